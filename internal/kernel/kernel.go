@@ -1,0 +1,93 @@
+// Package kernel holds the numeric routines of the CPU back end. Each exists as plain Go
+// and as assembly for every vector instruction set; a Set is one level's choice of them.
+//
+// A parallel kernel X takes a pool, scratch memory and its arguments. XScratch returns the
+// bytes of scratch it needs; it looks only at sizes, types and flags, and its answer also
+// covers any smaller sizes. Scratch must be 64-byte aligned and may hold anything.
+// Threads split outputs and never a sum, so results keep their bits at any thread count.
+// Like a slice expression, a kernel panics when a buffer is too short.
+package kernel
+
+//go:generate go run -C asmgen .
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+
+	"golang.org/x/sys/cpu"
+)
+
+// Level names an instruction set.
+type Level uint8
+
+// The levels. Plain runs everywhere.
+const (
+	Plain Level = iota
+	AVX2
+	AVX512
+)
+
+// String returns the level's name in lower case.
+func (l Level) String() string {
+	switch l {
+	case Plain:
+		return "plain"
+	case AVX2:
+		return "avx2"
+	case AVX512:
+		return "avx512"
+	}
+	return fmt.Sprintf("Level(%d)", uint8(l))
+}
+
+// Levels returns the levels that this CPU can run, slowest first.
+func Levels() []Level {
+	levels := []Level{Plain}
+	x86 := &cpu.X86
+	// F16C has no flag here, but every CPU with these three has it.
+	if runtime.GOARCH == "amd64" && x86.HasAVX2 && x86.HasFMA && x86.HasBMI2 {
+		levels = append(levels, AVX2)
+		if x86.HasAVX512F && x86.HasAVX512BW && x86.HasAVX512DQ && x86.HasAVX512VL {
+			levels = append(levels, AVX512)
+		}
+	}
+	return levels
+}
+
+// Set is the kernels of one level. It never changes, so goroutines may share it.
+type Set struct {
+	level Level
+}
+
+// New returns the kernels of a level, which must be one of Levels.
+func New(level Level) *Set {
+	if !slices.Contains(Levels(), level) {
+		panic(fmt.Sprintf("kernel: this CPU cannot run %v", level))
+	}
+	return &Set{
+		level: level,
+	}
+}
+
+// Best returns the fastest kernels that this CPU can run.
+func Best() *Set { return New(slices.Max(Levels())) }
+
+// Level returns the instruction set in use.
+func (s *Set) Level() Level { return s.level }
+
+// Hash derives a random word from a key and a counter.
+func Hash(key, counter uint32) uint32 { return mix(key ^ mix(counter+0x9e3779b9)) }
+
+// Uniform maps a random word to [0, 1).
+func Uniform(hash uint32) float32 { return float32(hash>>8) * 0x1p-24 }
+
+func mix(x uint32) uint32 {
+	x = (x ^ x>>16) * 0x7feb352d
+	x = (x ^ x>>15) * 0x846ca68b
+	return x ^ x>>16
+}
+
+func ceilDiv(n, unit int) int { return (n + unit - 1) / unit }
+
+func roundUp(n, unit int) int { return ceilDiv(n, unit) * unit }
