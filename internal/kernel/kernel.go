@@ -58,6 +58,9 @@ func Levels() []Level {
 // Set is the kernels of one level. It never changes, so goroutines may share it.
 type Set struct {
 	level Level
+	vectorRoutines
+	normRoutines
+	ropeRoutines
 }
 
 // New returns the kernels of a level, which must be one of Levels.
@@ -66,7 +69,10 @@ func New(level Level) *Set {
 		panic(fmt.Sprintf("kernel: this CPU cannot run %v", level))
 	}
 	return &Set{
-		level: level,
+		level:          level,
+		vectorRoutines: plainVector(),
+		normRoutines:   plainNorm(),
+		ropeRoutines:   plainRope(),
 	}
 }
 
