@@ -1,0 +1,50 @@
+package hub
+
+import (
+	"fmt"
+	"net/http"
+)
+
+// Values of the Hub's X-Error-Code header. Mirrors often send none.
+const (
+	codeNoFile     = "EntryNotFound"
+	codeNoRevision = "RevisionNotFound"
+	codeGated      = "GatedRepo"
+)
+
+// refusal is an HTTP error status.
+type refusal struct {
+	status int
+	code   string
+}
+
+func (r *refusal) Error() string {
+	return fmt.Sprintf("the server answered %d %s", r.status, http.StatusText(r.status))
+}
+
+// meansNoFile interprets a refusal for a commit that is known to exist.
+func (r *refusal) meansNoFile() bool {
+	return r.status == http.StatusNotFound && (r.code == codeNoFile || r.code == "")
+}
+
+// remedy says what a user can do about the refusal of a file.
+func (r *refusal) remedy(repo repo, revision, name string, hasToken bool) string {
+	access := "set HF_TOKEN"
+	if hasToken {
+		access = "check that the token (HF_TOKEN or the token file) is valid and may read it"
+	}
+	switch {
+	case r.code == codeGated:
+		return fmt.Sprintf("it is gated; accept its terms at %s/%s and %s", defaultEndpoint, repo.id, access)
+	case r.code == codeNoRevision:
+		return fmt.Sprintf("it has no branch, tag or commit %q; check the revision", revision)
+	case r.code == codeNoFile:
+		return fmt.Sprintf("it has no %s at revision %q; for an adapter or a GGUF release, name the base model",
+			name, revision)
+	case r.status == http.StatusUnauthorized, r.status == http.StatusForbidden, r.status == http.StatusNotFound:
+		// The Hub answers 401 for a repository that does not exist, so as to hide private ones.
+		return fmt.Sprintf("check the spelling (no local folder has that name either) and revision %q; "+
+			"if it is private or gated, %s", revision, access)
+	}
+	return "check HF_ENDPOINT and any proxy"
+}

@@ -1,0 +1,141 @@
+package hub
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+)
+
+var (
+	errNoFile   = errors.New("no such file")
+	errUncached = errors.New("not in the cache")
+)
+
+// snapshot fetches the files of one commit of a repository.
+type snapshot struct {
+	repo
+	client      *client
+	revision    string
+	commit      string
+	unreachable error // why only the cache can be used; nil when the Hub answers
+}
+
+// pin resolves a revision to a commit by fetching a file that the repository must have.
+// If the Hub is unreachable, it settles for the commit that the cache knows.
+func (c *client) pin(ctx context.Context, r repo, revision, required string) (*snapshot, error) {
+	revision = cmp.Or(revision, "main")
+	if !isRelativeName(revision) {
+		return nil, fmt.Errorf("revision %q is not a branch, tag or commit", revision)
+	}
+	s := &snapshot{repo: r, client: c, revision: revision, commit: r.cachedCommit(revision)}
+	cached := s.commit != "" && isFile(s.path(required))
+	attempts := maxAttempts
+	if cached {
+		attempts = 2 // there is little to gain by waiting
+	}
+	file, err := c.lookup(ctx, r.fileURL(revision, required), attempts)
+	var refused *refusal
+	switch {
+	case err == nil && commitPattern.MatchString(revision) && file.commit != revision:
+		return nil, fmt.Errorf("the server offers commit %s in place of %s; check HF_ENDPOINT", file.commit, revision)
+	case err == nil:
+		s.commit = file.commit
+		return s, s.store(ctx, required, file)
+	case errors.Is(err, ErrUnreachable) && cached:
+		c.Notice(fmt.Sprintf("%v; using the cached copy of %s (commit %.7s)", err, r.id, s.commit))
+		s.unreachable = err
+		return s, nil
+	case errors.Is(err, ErrUnreachable):
+		return nil, fmt.Errorf("not a local folder and not cached at revision %q, and %w", revision, err)
+	case errors.As(err, &refused):
+		err = fmt.Errorf("%w: %s", err, refused.remedy(r, revision, required, c.token != ""))
+		if cached {
+			err = fmt.Errorf("%w; or set HF_HUB_OFFLINE=1 to use the cached copy", err)
+		}
+	}
+	return nil, err
+}
+
+func (s *snapshot) dir() string { return filepath.Join(s.root, "snapshots", s.commit) }
+
+func (s *snapshot) path(name string) string { return filepath.Join(s.dir(), name) }
+
+func (s *snapshot) absencePath(name string) string {
+	return filepath.Join(s.root, ".no_exist", s.commit, name)
+}
+
+// saveRef records the commit under its revision, for use without a network.
+func (s *snapshot) saveRef() error {
+	if s.cachedCommit(s.revision) == s.commit {
+		return nil
+	}
+	return placeText(s.refPath(s.revision), s.commit)
+}
+
+// fetch makes a file appear in the snapshot's folder. The error wraps errNoFile if the
+// commit lacks the file, and errUncached if only the unreachable Hub could tell.
+func (s *snapshot) fetch(ctx context.Context, name string) error {
+	if !isRelativeName(name) {
+		return fmt.Errorf("%q is not a valid file name", name)
+	}
+	if isFile(s.path(name)) {
+		return nil
+	}
+	file, err := s.lookup(ctx, name)
+	if err != nil {
+		return err
+	}
+	return s.store(ctx, name, file)
+}
+
+// exists reports whether the commit is known to have a file, without downloading it.
+func (s *snapshot) exists(ctx context.Context, name string) bool {
+	_, err := s.lookup(ctx, name)
+	return err == nil || isFile(s.path(name))
+}
+
+func (s *snapshot) lookup(ctx context.Context, name string) (remoteFile, error) {
+	absent := fmt.Errorf("%s: %w in commit %.7s", name, errNoFile, s.commit)
+	if isFile(s.absencePath(name)) {
+		return remoteFile{}, absent
+	}
+	if s.unreachable != nil {
+		return remoteFile{}, fmt.Errorf("%s is %w, and %w", name, errUncached, s.unreachable)
+	}
+	file, err := s.client.lookup(ctx, s.fileURL(s.commit, name), maxAttempts)
+	var refused *refusal
+	if errors.As(err, &refused) && refused.meansNoFile() {
+		// A mirror's bare 404 may be passing, so only the Hub's own word is remembered.
+		if refused.code == codeNoFile {
+			_ = placeText(s.absencePath(name), "") // saves a request; a read-only cache does without
+		}
+		return remoteFile{}, absent
+	}
+	return file, s.explain(name, err)
+}
+
+// store downloads a file that was looked up, unless the cache has its contents already.
+func (s *snapshot) store(ctx context.Context, name string, file remoteFile) error {
+	if hasSize(s.path(name), file.size) {
+		return nil
+	}
+	d := download{client: s.client, remoteFile: file, name: name, url: s.fileURL(s.commit, name)}
+	blob := s.blobPath(file.etag)
+	if err := d.save(ctx, blob, filepath.Join(s.lockDir, file.etag+".lock")); err != nil {
+		return s.explain(name, err)
+	}
+	return placeLink(s.path(name), blob)
+}
+
+// explain adds the file's name to an error, and the remedy to a refusal.
+func (s *snapshot) explain(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if refused, ok := errors.AsType[*refusal](err); ok {
+		return fmt.Errorf("%s: %w: %s", name, err, refused.remedy(s.repo, s.revision, name, s.client.token != ""))
+	}
+	return fmt.Errorf("%s: %w", name, err)
+}
