@@ -1,0 +1,177 @@
+// Package config reads a training run's settings from an axolotl YAML file and from command-line overrides.
+//
+// One table of keys drives parsing, validation, the flags and docs/config.md. No key passes silently: each is
+// honoured, reported as having no effect, warned about, or refused.
+package config
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Config holds the checked settings of one run, with defaults filled in. [Keys] documents each setting.
+// Settings that depend on the size of the data are resolved by [Config.Steps].
+type Config struct {
+	BaseModel       string         // a folder or a Hub id
+	Revision        string         // of BaseModel on the Hub; empty for the default branch
+	TokenizerConfig string         // a folder or a Hub id; empty for BaseModel's own tokenizer
+	ModelOverrides  map[string]any // JSON values, numbers as json.Number, that replace fields of config.json
+	ReinitWeights   bool
+	OutputDir       string
+
+	Datasets              []Dataset
+	ValSetSize            float64 // a fraction of the rows if below 1, else a count
+	TrainOnInputs         bool
+	ExcessLengthStrategy  ExcessLength
+	SequenceLen           int
+	ShuffleMergedDatasets bool
+	CurriculumSampling    bool
+	Seed                  int
+
+	MicroBatchSize            int
+	GradientAccumulationSteps int
+	BatchSize                 int // rows a step on one rank: the product of the two above
+	EvalBatchSize             int
+	NumEpochs                 float64
+	MaxSteps                  int // 0 lets NumEpochs decide
+
+	Optimizer    Optimizer
+	LearningRate float64
+	WeightDecay  float64
+	AdamBeta1    float64
+	AdamBeta2    float64
+	AdamEpsilon  float64
+	OptimArgs    OptimArgs
+	MaxGradNorm  float64 // 0 switches clipping off
+
+	LRScheduler      Scheduler
+	CosineMinLRRatio float64
+	WarmupSteps      float64 // a fraction of the run if below 1, as are LoggingSteps and EvalSteps
+	WarmupRatio      float64
+	LoggingSteps     float64
+	EvalSteps        float64
+	EvalsPerEpoch    int
+	EvalStrategy     EvalStrategy
+
+	BF16                  bool // whether any of the precision keys asks for mixed precision
+	GradientCheckpointing bool
+	Compile               bool
+
+	// Notices tell of settings that have no effect or act differently here, and Warnings of services that the
+	// run goes without. The caller shows each once, at the start.
+	Notices, Warnings []string
+
+	file   string
+	places map[string]place // where each key that is set was written
+}
+
+// Dataset is one entry of the datasets key.
+type Dataset struct {
+	Path   string
+	DSType string // "json", or empty to go by the file
+	Type   DatasetType
+	Field  string // the column that a completion data set trains on
+}
+
+// OptimArgs holds the settings of optim_args. All but Maximize belong to SGD.
+type OptimArgs struct {
+	Momentum, Dampening float64
+	Nesterov, Maximize  bool
+}
+
+// DatasetType says how a data set's rows become tokens.
+type DatasetType string
+
+// The types of data set.
+const (
+	Pretokenized DatasetType = ""
+	Alpaca       DatasetType = "alpaca"
+	Completion   DatasetType = "completion"
+)
+
+// ExcessLength says what happens to a row of more than sequence_len tokens.
+type ExcessLength string
+
+// The ways to treat a row that is too long.
+const (
+	Drop     ExcessLength = "drop"
+	Truncate ExcessLength = "truncate"
+	Raise    ExcessLength = "raise"
+)
+
+// Optimizer is an update rule. The many names of AdamW's implementations all map to one value.
+type Optimizer string
+
+// The optimizers.
+const (
+	AdamW Optimizer = "adamw"
+	SGD   Optimizer = "sgd"
+)
+
+// Scheduler is the shape of the learning rate over a run.
+type Scheduler string
+
+// The learning-rate schedules.
+const (
+	Constant           Scheduler = "constant"
+	ConstantWithWarmup Scheduler = "constant_with_warmup"
+	Linear             Scheduler = "linear"
+	Cosine             Scheduler = "cosine"
+)
+
+// EvalStrategy says when to evaluate. The zero value leaves that to eval_steps and evals_per_epoch.
+type EvalStrategy string
+
+// The evaluation strategies.
+const (
+	EvalNever   EvalStrategy = "no"
+	EvalBySteps EvalStrategy = "steps"
+	EvalByEpoch EvalStrategy = "epoch"
+)
+
+// IsSet reports whether the file or a flag gave key a value other than null. A nested key is written like
+// "datasets[0].type" or "optim_args.momentum".
+func (c *Config) IsSet(key string) bool {
+	_, set := c.places[key]
+	return set
+}
+
+// Errorf returns an error about key that starts with the file and line, or the flag, that set it.
+// The format may use %w.
+func (c *Config) Errorf(key, format string, args ...any) error {
+	return c.placeOf(key).errorf(key, format, args...)
+}
+
+// placeOf returns where key was set, else where the nearest key around it was, else just the file.
+func (c *Config) placeOf(key string) place {
+	for key != "" {
+		if at, set := c.places[key]; set {
+			return at
+		}
+		key = key[:max(0, strings.LastIndexAny(key, ".["))]
+	}
+	return place{source: c.file}
+}
+
+// A place is a line of the config file, the whole file, or a flag.
+type place struct {
+	source string
+	line   int // 0 for the whole file
+	flag   bool
+}
+
+func (p place) String() string {
+	if p.flag || p.line == 0 {
+		return p.source
+	}
+	return fmt.Sprintf("%s:%d", p.source, p.line)
+}
+
+// errorf formats a message about key, which may be empty, at p.
+func (p place) errorf(key, format string, args ...any) error {
+	err := fmt.Errorf(format, args...)
+	if key == "" || p.flag && p.source == "--"+flagName(key) {
+		return fmt.Errorf("%v: %w", p, err)
+	}
+	return fmt.Errorf("%v: %s: %w", p, key, err)
+}

@@ -1,0 +1,185 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shoal/shoal/internal/suggest"
+)
+
+// A decoder fills a Config from nodes. It goes on after a problem, so that one run shows them all.
+type decoder struct {
+	Config
+
+	// Values as written, which validate folds into the Config.
+	precision struct {
+		bf16                             string
+		bfloat16, fp16, float16, float32 bool
+	}
+	checkpointing   string
+	baseModelConfig string
+
+	problems problems
+	idle     []string  // keys that have no effect
+	skipped  []skipped // keys that draw a warning
+}
+
+// decodeMap decodes the entries of the map at key parent, which is empty at the top level.
+func (d *decoder) decodeMap(parent string, keys table, entries []entry) {
+	for _, k := range keys {
+		if k.Class == Honoured && k.Default != "" {
+			d.fail(k.Name, k.read(d, k.Name, literal(k.Default)))
+		}
+	}
+	for _, e := range entries {
+		if k, known := keys.find(e.name); known {
+			d.decodeEntry(parent, k, e)
+		} else {
+			d.decodeUnknown(parent, keys, e)
+		}
+	}
+	for _, k := range keys {
+		if key := nested(parent, k.Name); k.required && !d.IsSet(key) && !d.problems.concern(key) {
+			d.fail(key, errors.New("this key is required; add it"))
+		}
+	}
+}
+
+func nested(parent, name string) string {
+	if parent == "" {
+		return name
+	}
+	return parent + "." + name
+}
+
+func (d *decoder) decodeEntry(parent string, k Key, e entry) {
+	if e.value.shape == null {
+		return
+	}
+	key := nested(parent, k.Name)
+	if first, repeated := d.places[key]; repeated {
+		d.failAt(e.at, key, errRepeated(first))
+		return
+	}
+	d.places[key] = e.at
+	if k.rival != "" && d.IsSet(k.rival) {
+		d.fail(key, fmt.Errorf("%s is set too (%v); keep one of the two", k.rival, d.places[k.rival]))
+	}
+	switch {
+	case k.Class == Honoured:
+		d.fail(key, k.read(d, key, e.value))
+	case k.Class == NoEffect:
+		d.idle = append(d.idle, key)
+	case k.switchedOff(e.value):
+	case k.read != nil:
+		d.fail(key, k.read(d, key, e.value))
+	case k.Class == Skipped:
+		d.skip(key, k.Doc)
+	default:
+		d.fail(key, errUnsupported(k.Doc))
+	}
+}
+
+func (d *decoder) decodeUnknown(parent string, keys table, e entry) {
+	key := nested(parent, printable(e.name))
+	switch {
+	case e.value.aliased:
+		// The key is only a home for an anchor.
+		d.idle = append(d.idle, key)
+	case d.problems.full():
+		d.problems.omitted++
+	default:
+		d.failAt(e.at, key, errors.New("unknown key"+d.adviseOnUnknown(parent, keys, e.name)))
+	}
+}
+
+// adviseOnUnknown tells a key that is indented wrongly from one that is misspelt.
+func (d *decoder) adviseOnUnknown(parent string, keys table, name string) string {
+	if _, topLevel := d.keys().find(name); topLevel && parent != "" {
+		return " here; it belongs at the top level, without indentation"
+	}
+	if hint := suggest.Hint(name, keys.names()); hint != "" {
+		return hint
+	}
+	if _, inDataset := datasetKeys(new(Dataset)).find(name); inDataset {
+		return " here; it belongs in an entry of datasets"
+	}
+	return "; remove it, or look it up in docs/config.md"
+}
+
+func errRepeated(first place) error {
+	return fmt.Errorf("already set at %v; keep one of the two", first)
+}
+
+func errUnsupported(feature string) error {
+	return fmt.Errorf("this version does not support %s; remove the setting", feature)
+}
+
+func (d *decoder) readDatasets(key string, n *node) error {
+	if n.shape != list {
+		return errExpected("a list whose entries start with `- path:`", n)
+	}
+	if len(n.items) == 0 {
+		return errors.New("the list is empty; add an entry that starts with `- path:`")
+	}
+	d.Datasets = make([]Dataset, len(n.items))
+	for i, item := range n.items {
+		itemKey := fmt.Sprintf("%s[%d]", key, i)
+		d.places[itemKey] = item.at
+		if item.shape != mapping {
+			d.fail(itemKey, errExpected("a map such as `path: data.jsonl`", item))
+			continue
+		}
+		d.decodeMap(itemKey, datasetKeys(&d.Datasets[i]), item.entries)
+		if field := nested(itemKey, "field"); d.Datasets[i].Type != Completion {
+			d.idleIfSet(field)
+		}
+	}
+	return nil
+}
+
+func (d *decoder) readOptimArgs(key string, n *node) error {
+	const want = "a map, or text such as momentum=0.9,nesterov=true"
+	if n.shape == list {
+		return errExpected(want, n)
+	}
+	entries := slices.Clone(n.entries)
+	for pair := range strings.FieldsFuncSeq(n.text, func(r rune) bool { return r == ',' }) {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return errExpected(want, n)
+		}
+		entries = append(entries, entry{strings.TrimSpace(name), d.places[key], literal(strings.TrimSpace(value))})
+	}
+	d.decodeMap(key, optimArgKeys(&d.OptimArgs), entries)
+	return nil
+}
+
+func (d *decoder) readPlugins(key string, n *node) error {
+	if n.shape != list {
+		return errExpected("a list", n)
+	}
+	for _, plugin := range n.items {
+		if class := plugin.text[strings.LastIndex(plugin.text, ".")+1:]; slices.Contains(speedPlugins(), class) {
+			d.idle = append(d.idle, class)
+		} else if plugin.shape != null {
+			d.failAt(plugin.at, key, errUnsupported("the plugin "+plugin.String()))
+		}
+	}
+	return nil
+}
+
+func (d *decoder) readSpecialTokens(key string, n *node) error {
+	if n.shape != mapping {
+		return errExpected("a map", n)
+	}
+	d.decodeMap(key, specialTokenKeys(), n.entries)
+	return nil
+}
+
+func (d *decoder) readBaseModelConfig(_ string, n *node) (err error) {
+	d.baseModelConfig, err = path().parse(n)
+	return err
+}

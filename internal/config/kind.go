@@ -1,0 +1,236 @@
+package config
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/shoal/shoal/internal/suggest"
+)
+
+const (
+	maxSize  = 1 << 24   // bounds batch sizes, lengths and epochs, so that their products cannot overflow
+	maxExact = 1<<53 - 1 // the largest integer that no other rounds to as a float64
+
+	textType = "string"
+)
+
+// A kind is a type of value together with its valid range.
+type kind[V any] struct {
+	name  string
+	parse func(*node) (V, error)
+}
+
+func errExpected(want string, got *node) error { return fmt.Errorf("expected %s, not %v", want, got) }
+
+func text() kind[string] {
+	return kind[string]{textType, func(n *node) (string, error) {
+		if n.shape != scalar || strings.TrimSpace(n.text) == "" {
+			return "", errExpected("a name", n)
+		}
+		return strings.TrimSpace(n.text), nil
+	}}
+}
+
+// path is text in which a leading ~ stands for the home folder.
+func path() kind[string] {
+	return kind[string]{textType, func(n *node) (string, error) {
+		name, err := text().parse(n)
+		rest, tilde := strings.CutPrefix(name, "~")
+		if !tilde || rest != "" && !os.IsPathSeparator(rest[0]) {
+			return name, err
+		}
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("cannot expand ~ (%w); write the full path", err)
+		}
+		return filepath.Join(home, rest), nil
+	}}
+}
+
+func boolean() kind[bool] {
+	return kind[bool]{"bool", func(n *node) (bool, error) {
+		if value, ok := n.boolean(); ok {
+			return value, nil
+		}
+		if n.text == "0" || n.text == "1" {
+			return n.text == "1", nil
+		}
+		return false, errExpected("true or false", n)
+	}}
+}
+
+// booleanOr yields "true", "false" or one of words.
+func booleanOr(words ...string) kind[string] {
+	return kind[string]{"bool", func(n *node) (string, error) {
+		if value, err := boolean().parse(n); err == nil {
+			return strconv.FormatBool(value), nil
+		}
+		if word := strings.ToLower(n.text); slices.Contains(words, word) {
+			return word, nil
+		}
+		return "", errExpected(either(append([]string{"true", "false"}, words...)), n)
+	}}
+}
+
+// numberWhere accepts the finite numbers that are valid, which want describes.
+func numberWhere(want string, valid func(float64) bool) kind[float64] {
+	return kind[float64]{"number", func(n *node) (float64, error) {
+		if value, ok := n.number(); ok && valid(value) {
+			return value, nil
+		}
+		return 0, errExpected(want, n)
+	}}
+}
+
+func anyNumber() kind[float64] { return numberWhere("a number", func(float64) bool { return true }) }
+
+func nonNegative() kind[float64] {
+	return numberWhere("a number of 0 or more", func(x float64) bool { return x >= 0 })
+}
+
+func positiveUpTo(most int) kind[float64] {
+	return numberWhere(fmt.Sprintf("a number above 0 and at most %d", most),
+		func(x float64) bool { return x > 0 && x <= float64(most) })
+}
+
+func ratio() kind[float64] {
+	return numberWhere("a number from 0 to 1", func(x float64) bool { return x >= 0 && x <= 1 })
+}
+
+func belowOne() kind[float64] {
+	return numberWhere("a number of 0 or more and below 1", func(x float64) bool { return x >= 0 && x < 1 })
+}
+
+func countOrFraction() kind[float64] {
+	return numberWhere("a count, or a fraction between 0 and 1",
+		func(x float64) bool { return x >= 0 && (x < 1 || isWhole(x)) })
+}
+
+func isWhole(x float64) bool { return x == math.Trunc(x) && math.Abs(x) <= maxExact }
+
+// integer accepts any spelling of a whole number, such as 2e8 or 4.0.
+func integer(least, most int) kind[int] {
+	return kind[int]{"integer", func(n *node) (int, error) {
+		value, ok := n.number()
+		switch {
+		case ok && value > float64(most):
+			return 0, errExpected(fmt.Sprintf("at most %d", most), n)
+		case !ok || !isWhole(value) || value < float64(least):
+			return 0, errExpected(fmt.Sprintf("a whole number of %d or more", least), n)
+		}
+		return int(value), nil
+	}}
+}
+
+// A spelling lists the words that mean value, separated by white space, the usual one first.
+type spelling[V any] struct {
+	value V
+	words string
+}
+
+// choice accepts the given spellings. The words of lacking are valid in axolotl, so they are refused as
+// unsupported rather than as misspelt.
+func choice[V any](spellings []spelling[V], lacking string) kind[V] {
+	return kind[V]{textType, func(n *node) (none V, err error) {
+		word := strings.ToLower(strings.TrimSpace(n.text))
+		var usual, all []string
+		for _, s := range spellings {
+			words := strings.Fields(s.words)
+			if slices.Contains(words, word) {
+				return s.value, nil
+			}
+			usual, all = append(usual, words[0]), append(all, words...)
+		}
+		if slices.Contains(strings.Fields(lacking), word) {
+			return none, fmt.Errorf("this version does not support %s; use %s", word, either(usual))
+		}
+		return none, fmt.Errorf("%w%s", errExpected(either(usual), n), suggest.Hint(word, all))
+	}}
+}
+
+// oneOf is a choice among values that spell themselves.
+func oneOf[V ~string](values ...V) kind[V] {
+	spellings := make([]spelling[V], len(values))
+	for i, value := range values {
+		spellings[i] = spelling[V]{value, string(value)}
+	}
+	return choice(spellings, "")
+}
+
+// either joins words as "a, b or c".
+func either(words []string) string {
+	last := len(words) - 1
+	if last == 0 {
+		return words[0]
+	}
+	return strings.Join(words[:last], ", ") + " or " + words[last]
+}
+
+// jsonObject accepts a map of anything that JSON can hold. A null in it stays, to clear a field.
+func jsonObject() kind[map[string]any] {
+	return kind[map[string]any]{"map", func(n *node) (map[string]any, error) {
+		if n.shape != mapping {
+			return nil, errExpected("a map", n)
+		}
+		return jsonFields(n)
+	}}
+}
+
+func jsonFields(n *node) (map[string]any, error) {
+	fields := make(map[string]any, len(n.entries))
+	for _, e := range n.entries {
+		value, err := jsonValue(e.value)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", printable(e.name), err)
+		}
+		fields[e.name] = value
+	}
+	return fields, nil
+}
+
+func jsonValue(n *node) (value any, err error) {
+	switch n.shape {
+	case mapping:
+		return jsonFields(n)
+	case list:
+		items := make([]any, len(n.items))
+		for i, item := range n.items {
+			if items[i], err = jsonValue(item); err != nil {
+				return nil, err
+			}
+		}
+		return items, nil
+	case scalar:
+		return jsonScalar(n)
+	}
+	return nil, nil
+}
+
+func jsonScalar(n *node) (any, error) {
+	if n.quoted {
+		return n.text, nil
+	}
+	if value, ok := n.boolean(); ok {
+		return value, nil
+	}
+	value, ok := n.number()
+	switch word := strings.ToLower(strings.TrimLeft(n.text, "+-")); {
+	case word == ".nan" || word == ".inf":
+		return nil, errors.New("a number must be finite")
+	case !ok:
+		return n.text, nil
+	case !isWhole(value):
+		return json.Number(strconv.FormatFloat(value, 'g', -1, 64)), nil
+	case strings.Contains(word, "."):
+		// Python tells 1.0 from 1 when it loads the saved config.json.
+		return json.Number(strconv.FormatFloat(value, 'f', 1, 64)), nil
+	}
+	return json.Number(strconv.Itoa(int(value))), nil
+}

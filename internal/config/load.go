@@ -1,0 +1,77 @@
+package config
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/shoal/shoal/internal/textfile"
+)
+
+// Load reads the YAML file at path and applies overrides, which map a key's name or flag to YAML text. An
+// override replaces the whole value of its key, and an empty one unsets it. The error has a line for each problem.
+func Load(path string, overrides map[string]string) (*Config, error) {
+	text, err := textfile.Read(path, maxFileBytes)
+	if err != nil {
+		return nil, err
+	}
+	return parse(path, string(text), overrides)
+}
+
+func parse(file, text string, overrides map[string]string) (*Config, error) {
+	d := &decoder{Config: Config{file: file, places: map[string]place{}}}
+	root, err := d.readYAML(place{source: file}, text)
+	switch {
+	case err != nil:
+		return nil, err
+	case root.shape == null:
+		return nil, d.Errorf("", "the file has no settings; `shoal init finetune` writes an example")
+	case root.shape != mapping:
+		return nil, root.at.errorf("", "%w", errExpected("lines of the form `key: value`", root))
+	}
+	keys := d.keys()
+	d.decodeMap("", keys, d.override(keys, root.entries, overrides))
+	d.validate()
+	if err := d.problems.err(); err != nil {
+		return nil, err
+	}
+	d.publishRemarks()
+	config := d.Config
+	return &config, nil
+}
+
+func (d *decoder) readYAML(origin place, text string) (*node, error) {
+	return (&reader{origin: origin, report: d.failAt}).read(text)
+}
+
+// override returns the file's entries with those of the flags in their place. A flag also displaces its key's
+// rival, so that --warmup-steps works on a file that sets warmup_ratio.
+func (d *decoder) override(keys table, entries []entry, overrides map[string]string) []entry {
+	for _, flag := range slices.Sorted(maps.Keys(overrides)) {
+		name := strings.ReplaceAll(flag, "-", "_")
+		at := place{source: "--" + printable(flagName(name)), flag: true}
+		key, known := keys.find(name)
+		value, err := d.readFlag(at, key, overrides[flag])
+		if err != nil {
+			d.problems.add(at, name, err)
+			continue
+		}
+		entries = slices.DeleteFunc(entries, func(e entry) bool {
+			other, ok := keys.find(e.name)
+			return known && ok && !e.at.flag && (other.Name == key.Name || other.Name == key.rival && value.shape != null)
+		})
+		entries = append(entries, entry{name, at, value})
+	}
+	return entries
+}
+
+// readFlag parses a flag's value. Unquoted text is taken as typed, since a path may hold "#" or ": ".
+func (d *decoder) readFlag(at place, key Key, text string) (*node, error) {
+	if len(text) > maxFileBytes {
+		return nil, at.errorf("", "the value is longer than %d bytes", maxFileBytes)
+	}
+	if key.Type == textType && text != "" && text != "null" && text[0] != '"' && text[0] != '\'' {
+		return literal(text), nil
+	}
+	return d.readYAML(at, text)
+}

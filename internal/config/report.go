@@ -1,0 +1,106 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// maxProblems keeps the error readable when the file is not a config at all.
+const maxProblems = 30
+
+type problem struct {
+	at  place
+	key string
+	err error
+}
+
+// problems collects what is wrong with a config.
+type problems struct {
+	list    []problem
+	omitted int
+}
+
+func (p *problems) full() bool { return len(p.list) == maxProblems }
+
+func (p *problems) add(at place, key string, err error) {
+	if p.full() {
+		p.omitted++
+		return
+	}
+	p.list = append(p.list, problem{at, key, err})
+}
+
+// concern reports whether one of keys already has a problem, which would make a further check mislead.
+func (p *problems) concern(keys ...string) bool {
+	return slices.ContainsFunc(p.list, func(q problem) bool { return slices.Contains(keys, q.key) })
+}
+
+// err joins the problems: those of the file's lines in order, then the others. It is nil if there are none.
+func (p *problems) err() error {
+	rank := func(q problem) int {
+		if q.at.flag || q.at.line == 0 {
+			return maxExact
+		}
+		return q.at.line
+	}
+	slices.SortStableFunc(p.list, func(a, b problem) int { return cmp.Compare(rank(a), rank(b)) })
+	var errs []error
+	for _, q := range p.list {
+		errs = append(errs, q.err)
+	}
+	if p.omitted > 0 {
+		errs = append(errs, fmt.Errorf("and %d more problems", p.omitted))
+	}
+	return errors.Join(errs...)
+}
+
+// fail records err, unless it is nil, as a problem with key.
+func (d *decoder) fail(key string, err error) {
+	if err != nil {
+		d.failAt(d.placeOf(key), key, err)
+	}
+}
+
+func (d *decoder) failAt(at place, key string, err error) {
+	d.problems.add(at, key, at.errorf(key, "%w", err))
+}
+
+// skipped holds the keys that share one warning.
+type skipped struct {
+	keys   []string
+	reason string
+}
+
+func (d *decoder) skip(key, reason string) {
+	i := slices.IndexFunc(d.skipped, func(s skipped) bool { return s.reason == reason })
+	if i < 0 {
+		i, d.skipped = len(d.skipped), append(d.skipped, skipped{reason: reason})
+	}
+	d.skipped[i].keys = append(d.skipped[i].keys, key)
+}
+
+// idleIfSet notes that the other settings leave keys without effect.
+func (d *decoder) idleIfSet(keys ...string) {
+	for _, key := range keys {
+		if d.IsSet(key) {
+			d.idle = append(d.idle, key)
+		}
+	}
+}
+
+func (d *decoder) notice(key, message string) {
+	d.Notices = append(d.Notices, d.Errorf(key, "%s", message).Error())
+}
+
+// publishRemarks turns the idle keys into one notice, and the skipped ones into a warning for each reason.
+func (d *decoder) publishRemarks() {
+	if len(d.idle) > 0 {
+		d.notice("", "no effect here: "+strings.Join(d.idle, ", "))
+	}
+	for _, s := range d.skipped {
+		d.Warnings = append(d.Warnings, d.places[s.keys[0]].errorf(strings.Join(s.keys, ", "), "%s", s.reason).Error())
+	}
+}

@@ -1,0 +1,73 @@
+package config
+
+import "math"
+
+// Steps holds a run's length and intervals, all in optimizer steps.
+type Steps struct {
+	PerEpoch int // an epoch's short last batch counts as a step
+	Total    int
+	Warmup   int
+	Logging  int // between log lines
+	Eval     int // between evaluations; 0 means that the run never evaluates
+}
+
+// Steps resolves the settings against the number of training rows and of data-parallel ranks, both positive.
+// It rounds as axolotl does, in the same floating-point order, so that a config gives the same run in both.
+func (c *Config) Steps(rows, dataRanks int) Steps {
+	globalBatch := c.BatchSize * dataRanks
+	s := Steps{PerEpoch: (rows + globalBatch - 1) / globalBatch, Total: c.MaxSteps}
+	if s.Total == 0 {
+		s.Total = max(1, int(math.Ceil(float64(rows)*c.NumEpochs/float64(globalBatch))))
+	}
+	s.Warmup = c.warmup(s.Total)
+	s.Logging = c.loggingInterval(s.Total)
+	s.Eval = c.evalInterval(s)
+	return s
+}
+
+func (c *Config) warmup(total int) int {
+	if c.WarmupSteps > 0 || c.IsSet("warmup_steps") {
+		return stepsOf(c.WarmupSteps, total)
+	}
+	steps := min(int(0.03*float64(total)), 100)
+	if c.WarmupRatio > 0 || c.IsSet("warmup_ratio") {
+		steps = int(c.WarmupRatio * float64(total))
+	}
+	switch {
+	case steps == 1:
+		return 2 // one step of warm-up would only be a step at rate 0
+	case steps == 0 && c.WarmupRatio > 0:
+		return 1
+	}
+	return steps
+}
+
+func (c *Config) loggingInterval(total int) int {
+	if c.LoggingSteps > 0 {
+		return stepsOf(c.LoggingSteps, total)
+	}
+	return min(max(int(0.005*float64(total)), 1), 10)
+}
+
+func (c *Config) evalInterval(s Steps) int {
+	evaluations := float64(c.EvalsPerEpoch) * c.NumEpochs
+	switch {
+	case c.ValSetSize == 0 || c.EvalStrategy == EvalNever:
+		return 0
+	case c.EvalSteps > 0:
+		return stepsOf(c.EvalSteps, s.Total)
+	case evaluations > 1:
+		return stepsOf(1/evaluations, s.Total)
+	case c.EvalStrategy == EvalBySteps && c.EvalsPerEpoch == 0:
+		return s.Logging
+	}
+	return s.PerEpoch
+}
+
+// stepsOf reads a value below 1 as a fraction of total, and any other as a count.
+func stepsOf(value float64, total int) int {
+	if value < 1 {
+		return int(math.Ceil(value * float64(total)))
+	}
+	return int(value)
+}

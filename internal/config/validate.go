@@ -1,0 +1,111 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+)
+
+// validate checks the rules that span several keys, and derives the fields that several keys decide.
+func (d *decoder) validate() {
+	d.MaxSteps = max(0, d.MaxSteps)
+	d.MaxGradNorm = max(0, d.MaxGradNorm)
+	if d.baseModelConfig != "" && d.baseModelConfig != d.BaseModel {
+		d.fail("base_model_config", errUnsupported("taking config.json from anywhere but base_model"))
+	}
+	d.validateBatch()
+	d.validateOptimizer()
+	d.validateSchedule()
+	d.validateEvaluation()
+	d.validatePrecision()
+	d.GradientCheckpointing = d.checkpointing != "false"
+	if d.GradientCheckpointing && d.checkpointing != "true" {
+		d.notice("gradient_checkpointing", d.checkpointing+" acts as true: activations are recomputed, not offloaded")
+	}
+}
+
+// validateBatch solves batch_size = micro_batch_size * gradient_accumulation_steps.
+func (d *decoder) validateBatch() {
+	const batch, micro, accumulation = "batch_size", "micro_batch_size", "gradient_accumulation_steps"
+	if d.problems.concern(batch, micro, accumulation) {
+		return
+	}
+	switch {
+	case !d.IsSet(batch):
+		d.BatchSize = d.MicroBatchSize * d.GradientAccumulationSteps
+	case d.IsSet(micro) && d.IsSet(accumulation):
+		if d.BatchSize != d.MicroBatchSize*d.GradientAccumulationSteps {
+			d.fail(batch, fmt.Errorf("%d is not %s (%d) times %s (%d); remove one of the three",
+				d.BatchSize, micro, d.MicroBatchSize, accumulation, d.GradientAccumulationSteps))
+		}
+	case d.IsSet(micro):
+		d.GradientAccumulationSteps = d.divideBatch(micro, d.MicroBatchSize)
+	case d.IsSet(accumulation):
+		d.MicroBatchSize = d.divideBatch(accumulation, d.GradientAccumulationSteps)
+	default:
+		d.fail(batch, fmt.Errorf("set %s or %s too, to say how the batch is split", micro, accumulation))
+	}
+	d.EvalBatchSize = cmp.Or(d.EvalBatchSize, d.MicroBatchSize)
+}
+
+func (d *decoder) divideBatch(key string, by int) int {
+	if d.BatchSize%by != 0 {
+		d.fail("batch_size", fmt.Errorf("%d is not a multiple of %s (%d); change one of the two", d.BatchSize, key, by))
+	}
+	return d.BatchSize / by
+}
+
+func (d *decoder) validateOptimizer() {
+	const momentum, dampening, nesterov = "optim_args.momentum", "optim_args.dampening", "optim_args.nesterov"
+	if d.problems.concern("optimizer", momentum, dampening, nesterov) {
+		return
+	}
+	if d.Optimizer == SGD {
+		d.idleIfSet("adam_beta1", "adam_beta2", "adam_epsilon")
+		if args := d.OptimArgs; args.Nesterov && (args.Momentum == 0 || args.Dampening != 0) {
+			d.fail(nesterov, errors.New("needs a momentum above 0 and no dampening"))
+		}
+		return
+	}
+	for _, key := range []string{momentum, dampening, nesterov} {
+		if d.IsSet(key) {
+			d.fail(key, errors.New("AdamW has no such setting; remove it, or set optimizer: sgd"))
+		}
+	}
+}
+
+func (d *decoder) validateSchedule() {
+	if d.LRScheduler != Cosine {
+		d.idleIfSet("cosine_min_lr_ratio")
+	}
+	if d.LRScheduler == Constant && d.WarmupSteps+d.WarmupRatio > 0 {
+		d.notice("lr_scheduler", "constant has no warm-up; constant_with_warmup does")
+	}
+}
+
+func (d *decoder) validateEvaluation() {
+	const strategy = "eval_strategy"
+	switch {
+	case d.EvalSteps == 0 && d.EvalsPerEpoch == 0:
+	case d.EvalStrategy == EvalByEpoch || d.EvalStrategy == EvalNever:
+		d.fail(strategy, fmt.Errorf("%s contradicts eval_steps or evals_per_epoch; remove one, or use steps",
+			d.EvalStrategy))
+	case d.ValSetSize == 0:
+		d.notice("val_set_size", "no rows are held out, so there is no evaluation")
+	}
+}
+
+func (d *decoder) validatePrecision() {
+	p := d.precision
+	half := p.bf16 == "true" || p.bfloat16 || p.fp16 || p.float16
+	if half && p.float32 {
+		d.fail("float32", errors.New("contradicts bf16 or fp16, which is true too; keep one"))
+	}
+	d.BF16 = half || p.bf16 == "auto" && !p.float32
+	const asBF16 = "runs as bf16, which needs no loss scaling"
+	if p.fp16 {
+		d.notice("fp16", asBF16)
+	} else if p.float16 {
+		d.notice("float16", asBF16)
+	}
+}

@@ -1,0 +1,63 @@
+// Package suggest finds the known name that a misspelt one most likely meant.
+package suggest
+
+import "strings"
+
+// Nearest returns the known name closest to name, or "" if none is close enough to be a plausible slip.
+// Case is ignored, and a dash or a space counts as an underscore. A tie goes to the earlier name.
+func Nearest(name string, known []string) string {
+	typed := fold(name)
+	// Allow one slip in three characters: more would relate names that only share their length.
+	best, bound := "", max(1, len(typed)/3)+1
+	for _, candidate := range known {
+		other := fold(candidate)
+		if gap := len(typed) - len(other); max(gap, -gap) >= bound {
+			continue
+		}
+		if edits := distance(typed, other); edits < bound {
+			best, bound = candidate, edits
+		}
+	}
+	return best
+}
+
+// Hint returns "; did you mean NAME?" for the end of a message, or "" if no known name is close to name.
+func Hint(name string, known []string) string {
+	if nearest := Nearest(name, known); nearest != "" {
+		return "; did you mean " + nearest + "?"
+	}
+	return ""
+}
+
+func fold(name string) []rune {
+	runes := []rune(strings.ToLower(name))
+	for i, r := range runes {
+		if r == '-' || r == ' ' {
+			runes[i] = '_'
+		}
+	}
+	return runes
+}
+
+// distance counts the insertions, deletions, substitutions and swaps of neighbours that turn a into b.
+func distance(a, b []rune) int {
+	older, old, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range a {
+		older, old, row = old, row, older
+		row[0] = i + 1
+		for j := range b {
+			substitute := old[j]
+			if a[i] != b[j] {
+				substitute++
+			}
+			row[j+1] = min(substitute, old[j+1]+1, row[j]+1)
+			if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
+				row[j+1] = min(row[j+1], older[j-1]+1)
+			}
+		}
+	}
+	return row[len(b)]
+}
