@@ -133,8 +133,8 @@ func (d *decoder) readDatasets(key string, n *node) error {
 			continue
 		}
 		d.decodeMap(itemKey, datasetKeys(&d.Datasets[i]), item.entries)
-		if field := nested(itemKey, "field"); d.Datasets[i].Type != Completion {
-			d.idleIfSet(field)
+		if d.Datasets[i].Type != Completion {
+			d.idleIfSet(nested(itemKey, "field"))
 		}
 	}
 	return nil

@@ -200,7 +200,7 @@ func (r *reader) convertMap(n *node, pairs []*ast.MappingValueNode) (*node, erro
 func merge(n *node, sources []*node, seen map[string]place) error {
 	for _, source := range sources {
 		if source.shape != mapping {
-			return n.at.errorf("<<", "only maps can be merged, not %v", source)
+			return source.at.errorf("<<", "only maps can be merged, not %v", source)
 		}
 		for _, e := range source.entries {
 			if _, taken := seen[e.name]; !taken {

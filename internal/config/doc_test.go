@@ -1,0 +1,77 @@
+package config
+
+import (
+	_ "embed"
+	"flag"
+	"os"
+	"strings"
+	"testing"
+	"text/template"
+)
+
+var update = flag.Bool("update", false, "rewrite docs/config.md from the table of keys")
+
+//go:embed testdata/config.md.tmpl
+var docTemplate string
+
+// A docGroup is a row of the reference: neighbouring keys that share a reason.
+type docGroup struct {
+	Doc  string
+	Keys []Key
+}
+
+func groupsOf(keys table, class Class) (groups []docGroup) {
+	for _, k := range keys {
+		if k.Class != class {
+			continue
+		}
+		if len(groups) == 0 || groups[len(groups)-1].Doc != k.Doc || class == Honoured {
+			groups = append(groups, docGroup{Doc: k.Doc})
+		}
+		last := &groups[len(groups)-1]
+		last.Keys = append(last.Keys, k)
+	}
+	return groups
+}
+
+func renderDoc(t *testing.T) string {
+	of := func(class Class) func(table) []docGroup {
+		return func(keys table) []docGroup { return groupsOf(keys, class) }
+	}
+	page := template.Must(template.New("").Funcs(template.FuncMap{
+		"honoured": of(Honoured), "noEffect": of(NoEffect), "skipped": of(Skipped), "unsupported": of(Unsupported),
+		"required": func(k Key) bool { return k.required },
+		"rival":    func(k Key) string { return k.rival },
+		"join":     strings.Join,
+	}).Parse(docTemplate))
+	d := new(decoder)
+	var out strings.Builder
+	err := page.Execute(&out, map[string]any{
+		"All": d.keys(), "Model": d.modelKeys(), "Data": d.dataKeys(), "Dataset": datasetKeys(new(Dataset)),
+		"Batch": d.batchKeys(), "Optimizer": d.optimizerKeys(), "OptimArgs": optimArgKeys(new(OptimArgs)),
+		"Schedule": d.scheduleKeys(), "Engine": d.engineKeys(), "SpeedPlugins": speedPlugins(),
+		"MaxKiB": maxFileBytes >> 10, "MaxValues": maxValues, "MaxDepth": maxDepth, "MaxKeyBytes": maxKeyBytes,
+		"MaxProblems": maxProblems,
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return out.String()
+}
+
+func TestDocIsCurrent(t *testing.T) {
+	const file = "../../docs/config.md"
+	want := renderDoc(t)
+	if *update {
+		if err := os.WriteFile(file, []byte(want), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	got, err := os.ReadFile(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if string(got) != want {
+		t.Error("docs/config.md is stale; run: go test ./internal/config -run Doc -update")
+	}
+}

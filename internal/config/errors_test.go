@@ -1,0 +1,133 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// wantProblem checks that err is one line that starts with want.
+func wantProblem(t *testing.T, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.HasPrefix(err.Error(), want) || strings.Contains(err.Error(), "\n") {
+		t.Errorf("got  %.300v\nwant %s", err, want)
+	}
+}
+
+func TestBadSettings(t *testing.T) {
+	for _, test := range [][2]string{
+		{"learning_rte: 1", "4: learning_rte: unknown key; did you mean learning_rate?"},
+		{"colour:", "4: colour: unknown key; remove it"},
+		{"path: x", "4: path: unknown key here; it belongs in an entry of datasets"},
+		{"adapter: lora", "4: adapter: this version does not support adapters"},
+		{"tensor_parallel_size: 2", "4: tensor_parallel_size: this version does not support"},
+		{"master_weights: false", "4: master_weights: this version does not support"},
+		{"base_model_config: other", "4: base_model_config: this version does not support"},
+		{"plugins:\n- a.LigerPlugin\n- a.KDPlugin", "6: plugins: this version does not support the plugin a.KDPlugin"},
+		{"special_tokens:\n  pad_token: a\n  eos_token: b", "6: special_tokens.eos_token: this version does not"},
+		{"optimizer: adamw_8bit", "4: optimizer: this version does not support adamw_8bit; use adamw_torch or sgd"},
+		{"optimizer: sdg\noptim_args: momentum=1", "4: optimizer: expected adamw_torch or sgd, not sdg; did you mean sgd?"},
+		{"weight_decay: .nan", "4: weight_decay: expected a number of 0 or more, not .nan"},
+		{"weight_decay: -0.1", "4: weight_decay: expected a number of 0 or more, not -0.1"},
+		{"weight_decay: 0,1", "4: weight_decay: expected a number of 0 or more, not 0,1"},
+		{"max_grad_norm: inf", "4: max_grad_norm: expected a number, not inf"},
+		{"adam_beta1: 1", "4: adam_beta1: expected a number of 0 or more and below 1"},
+		{"num_epochs: 0", "4: num_epochs: expected a number above 0"},
+		{"sequence_len: 2.5", "4: sequence_len: expected a whole number of 2 or more, not 2.5"},
+		{"sequence_len: 1e30", "4: sequence_len: expected at most 16777216"},
+		{"seed: [1]", "4: seed: expected a whole number of 0 or more, not a list"},
+		{"val_set_size: 1.5", "4: val_set_size: expected a count, or a fraction"},
+		{"compile: maybe", "4: compile: expected true or false, not maybe"},
+		{"output_dir: ''", `4: output_dir: expected a name, not ""`},
+		{"model_config: {a: {b: .nan}}", "4: overrides_of_model_config: a: b: a number must be finite"},
+		{"batch_size: 4", "4: batch_size: set micro_batch_size or gradient_accumulation_steps too"},
+		{"batch_size: 4\nmicro_batch_size: 3", "4: batch_size: 4 is not a multiple of micro_batch_size (3)"},
+		{"batch_size: 4\nmicro_batch_size: 0", "5: micro_batch_size: expected a whole number of 1 or more"},
+		{"batch_size: 4\nmicro_batch_size: 1\ngradient_accumulation_steps: 1", "4: batch_size: 4 is not micro"},
+		{"warmup_steps: 1\nwarmup_ratio: 0.1", "5: warmup_ratio: warmup_steps is set too (c.yml:4)"},
+		{"evals_per_epoch: 1\neval_steps: 2", "5: eval_steps: evals_per_epoch is set too (c.yml:4)"},
+		{"eval_steps: 2\neval_strategy: epoch", "5: eval_strategy: epoch contradicts eval_steps"},
+		{"bf16: true\nfloat32: true", "5: float32: contradicts bf16"},
+		{"optim_args: momentum=0.9", "4: optim_args.momentum: AdamW has no such setting"},
+		{"optim_args: momentum", "4: optim_args: expected a map, or text such as"},
+		{"optim_args: maximise=1", "4: optim_args.maximise: unknown key; did you mean maximize?"},
+		{"optimizer: sgd\noptim_args:\n  nesterov: true", "6: optim_args.nesterov: needs a momentum above 0"},
+		{"seed: 1\nseed: 1", "5: seed: already set at c.yml:4"},
+		{"model_revision: a\nrevision_of_model: b", "5: revision_of_model: already set at c.yml:4"},
+		{"optim_args:\n\tmaximize: true", "5: YAML does not allow a tab in indentation"},
+		{"fsdp:\n\t- a", "5: YAML does not allow a tab in indentation"},
+		{"---\nseed: 1", "5: a second YAML document"},
+		{"seed: *nowhere", "4: no anchor named nowhere"},
+		{"a: &a [*a]", "4: no anchor named a"},
+		{"<<: 3", "4: <<: only maps can be merged"},
+		{"seed: !!python/name:os.getpid x", "4: the YAML tag !!python/name:os.getpid is not supported"},
+		{"output_dir: \"open", "4: invalid YAML"},
+	} {
+		_, err := parse("c.yml", minimal+test[0], nil)
+		wantProblem(t, err, "c.yml:"+test[1])
+	}
+}
+
+func TestBadFlags(t *testing.T) {
+	for _, test := range [][3]string{
+		{"learning-rate", "fast", "--learning-rate: expected a number of 0 or more, not fast"},
+		{"learning-rate", "[", "--learning-rate: invalid YAML"},
+		{"learning-rte", "1", "--learning-rte: unknown key; did you mean learning_rate?"},
+		{"base-model", "", "c.yml: base_model: this key is required"},
+		{"datasets", "[]", "--datasets: the list is empty"},
+		{"datasets", "a.json", "--datasets: expected a list"},
+		{"datasets", "[a.json]", "--datasets: datasets[0]: expected a map"},
+		{"datasets", "[{type: alpaca}]", "--datasets: datasets[0].path: this key is required"},
+		{"datasets", "[{path: a, split: test}]", "--datasets: datasets[0].split: this version does not support"},
+		{"datasets", "[{path: a, type: chat_template}]", "--datasets: datasets[0].type: this version does not support"},
+		{"datasets", "[{path: a, seed: 1}]", "--datasets: datasets[0].seed: unknown key here; it belongs at the top"},
+	} {
+		_, err := parse("c.yml", minimal, map[string]string{test[0]: test[1]})
+		wantProblem(t, err, test[2])
+	}
+}
+
+func TestAllProblemsAtOnceInLineOrder(t *testing.T) {
+	_, err := parse("c.yml", "batch_size: 2\nsed: 1\nbase_model: a\nbase_model: b\ndatasets:\n  - path: a\n    typ: b", nil)
+	const want = `c.yml:1: batch_size: set micro_batch_size or gradient_accumulation_steps too, to say how the batch is split
+c.yml:2: sed: unknown key; did you mean seed?
+c.yml:4: base_model: already set at c.yml:3; keep one of the two
+c.yml:7: datasets[0].typ: unknown key; did you mean type?
+c.yml: learning_rate: this key is required; add it`
+	if err == nil || err.Error() != want {
+		t.Errorf("got:\n%v", err)
+	}
+}
+
+// lines joins count lines, each formatted with its number and the one before it.
+func lines(count int, format string) string {
+	var text strings.Builder
+	for i := 1; i <= count; i++ {
+		fmt.Fprintf(&text, format+"\n", i, i-1)
+	}
+	return text.String()
+}
+
+func TestProblemsAreCapped(t *testing.T) {
+	_, err := parse("c.yml", minimal+lines(maxProblems+5, "k%d: %d"), nil)
+	if got := fmt.Sprint(err); strings.Count(got, "\n") != maxProblems || !strings.HasSuffix(got, "and 5 more problems") {
+		t.Errorf("got:\n%v", err)
+	}
+}
+
+func TestFilesThatAreNoConfig(t *testing.T) {
+	for _, test := range [][2]string{
+		{"", "c.yml: the file has no settings"},
+		{"# only a comment\n", "c.yml: the file has no settings"},
+		{"- a\n- b", "c.yml:1: expected lines of the form `key: value`, not a list"},
+		{"a: " + strings.Repeat("[", 5000), "c.yml:1: values nest more than 32 levels"},
+		{strings.Repeat("- ", 5000) + "a", "c.yml:1: values nest more than 32 levels"},
+		{strings.Repeat("k", 5000) + ": 1", "c.yml:1: a key longer than 256 bytes"},
+		{lines(5000, "k%d: %d"), "c.yml: more than 10000 YAML tokens"},
+		{"a0: &a0 x\n" + lines(25, "a%[1]d: &a%[1]d [*a%[2]d, *a%[2]d, *a%[2]d]"), "c.yml:1: aliases expand"},
+		{"a0: &a0 x\n" + lines(50, "a%[1]d: &a%[1]d [*a%[2]d]"), "c.yml:1: aliases expand"},
+	} {
+		_, err := parse("c.yml", test[0], nil)
+		wantProblem(t, err, test[1])
+	}
+}
