@@ -57,10 +57,14 @@ func Levels() []Level {
 
 // Set is the kernels of one level. It never changes, so goroutines may share it.
 type Set struct {
-	level Level
+	level  Level
+	gemm   gemmRoutines
+	pack   packRoutines
+	attend attentionRoutines
 	vectorRoutines
 	normRoutines
 	ropeRoutines
+	lossRoutines
 }
 
 // New returns the kernels of a level, which must be one of Levels.
@@ -70,9 +74,13 @@ func New(level Level) *Set {
 	}
 	return &Set{
 		level:          level,
-		vectorRoutines: plainVector(),
-		normRoutines:   plainNorm(),
-		ropeRoutines:   plainRope(),
+		gemm:           newGemmRoutines(level),
+		pack:           newPackRoutines(level),
+		attend:         newAttentionRoutines(level),
+		vectorRoutines: newVectorRoutines(level),
+		normRoutines:   newNormRoutines(level),
+		ropeRoutines:   newRopeRoutines(level),
+		lossRoutines:   newLossRoutines(level),
 	}
 }
 

@@ -21,7 +21,13 @@ import (
 // families maps a name to the function that emits its routines for one instruction set.
 func families() map[string]func(*isa) {
 	return map[string]func(*isa){
-		// One line a family.
+		"attention": attention,
+		"gemm":      gemm,
+		"pack":      pack,
+		"loss":      lossFamily,
+		"norm":      normFamily,
+		"rope":      ropeFamily,
+		"vector":    vectorFamily,
 	}
 }
 
