@@ -34,7 +34,8 @@ type Progress struct {
 	Done, Total int64 // in bytes
 }
 
-// Model is a folder with a config.json.
+// Model is a folder with a config.json. Call FetchWeights before looking for weights in
+// Dir, or a Hub model will seem to have none.
 type Model struct {
 	Dir    string
 	Commit string // empty for a local model

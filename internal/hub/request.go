@@ -132,7 +132,7 @@ func (c *client) send(ctx context.Context, method, address string, offset int64)
 }
 
 func (c *client) checkRedirect(next *http.Request, via []*http.Request) error {
-	if len(via) >= maxRedirects {
+	if len(via) > maxRedirects {
 		return errors.New("too many redirects")
 	}
 	if next.Method == http.MethodHead && next.Response.Header.Get("X-Linked-Size") != "" {
