@@ -5,6 +5,7 @@ import (
 	"math"
 
 	. "github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/gotypes"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
@@ -73,6 +74,22 @@ func (v *isa) ret() {
 	RET()
 }
 
+// address returns where a scalar part of a parameter lies.
+func address(c gotypes.Component) Mem {
+	resolved, err := c.Resolve()
+	if err != nil {
+		panic(err)
+	}
+	return resolved.Addr
+}
+
+// scaled returns a register with an integer parameter times a power of two.
+func scaled(c gotypes.Component, factor int) reg.Register {
+	r := Load(c, GP64())
+	IMUL3Q(U8(factor), r, r)
+	return r
+}
+
 // label returns a label that is new to the routine.
 func (v *isa) label(name string) string {
 	v.labels++
@@ -125,19 +142,7 @@ func (v *isa) broadcast(from Mem) reg.VecVirtual {
 }
 
 // broadcastParam returns a register with a 32-bit parameter in every lane.
-func (v *isa) broadcastParam(name string) reg.VecVirtual {
-	param, err := Param(name).Resolve()
-	if err != nil {
-		panic(err)
-	}
-	x := v.vec()
-	if param.Type.String() == "float32" {
-		VBROADCASTSS(param.Addr, x)
-	} else {
-		VPBROADCASTD(param.Addr, x)
-	}
-	return x
-}
+func (v *isa) broadcastParam(name string) reg.VecVirtual { return v.broadcast(address(Param(name))) }
 
 // broadcastInt returns a register with the low 32 bits of a general register in every lane.
 func (v *isa) broadcastInt(from reg.Register) reg.VecVirtual {

@@ -167,3 +167,16 @@ func (v *isa) repeat(count Op, body func()) {
 	JNE(LabelRef(again))
 	Label(done)
 }
+
+// whileRoom runs body and adds step to index for as long as index+step <= limit.
+func (v *isa) whileRoom(index reg.Register, step int, limit Op, body func()) {
+	again, done, next := v.label("while"), v.label("done"), GP64()
+	Label(again)
+	LEAQ(Mem{Base: index, Disp: step}, next)
+	CMPQ(next, limit)
+	JG(LabelRef(done))
+	body()
+	ADDQ(U32(step), index)
+	JMP(LabelRef(again))
+	Label(done)
+}

@@ -1,0 +1,178 @@
+package kernel
+
+import (
+	"fmt"
+
+	"github.com/shoal/shoal/internal/pool"
+)
+
+// MatMulArgs describes the product of A, M by K, and B, K by N.
+type MatMulArgs struct {
+	M, N, K int
+	A, B    Operand
+	// Out receives the product, with OutStride elements from one row to the next.
+	Out       []float32
+	OutStride int
+	// Addend, if not nil, is added to the finished product. It has Out's stride and may be Out.
+	Addend []float32
+	// Epilogue, if set, receives each part of the product once, in place of Out and Addend.
+	// It may change the tile's data but must not keep it.
+	Epilogue func(worker int, t Tile)
+}
+
+// Tile is a finished block of a product, still in the cache.
+// Data[i*Stride+j] is the product's element (Row+i, Col+j).
+type Tile struct {
+	Row, Col, Rows, Cols, Stride int
+	Data                         []float32
+}
+
+const (
+	// stripRows is how many rows of A are packed, multiplied and handed on at a time.
+	// It is a whole number of register tiles and of vectors.
+	stripRows = 48
+	// maxSharedFloats bounds an operand that is packed once for all the tasks.
+	maxSharedFloats = 2 << 20
+	// sharedReaders is how many tasks must read the same part of an operand before it is packed
+	// once for them all. With fewer, each does better to pack straight into its own cache.
+	sharedReaders = 4
+)
+
+// MatMulScratch returns the scratch bytes that MatMul needs. It depends only on M, N and K.
+func (s *Set) MatMulScratch(args *MatMulArgs, threads int) int {
+	var c carver
+	m := matMul{Set: s, MatMulArgs: *args, threads: threads}
+	m.carveShared(&c)
+	return c.used + threads*m.workerBytes
+}
+
+// MatMul multiplies two matrices. Each element is a single chain of float32 multiply-adds
+// over k, so its bits depend on neither threads, blocks nor vector width.
+func (s *Set) MatMul(p *pool.Pool, scratch []byte, args *MatMulArgs) {
+	if args.M == 0 || args.N == 0 {
+		return
+	}
+	m := &matMul{Set: s, MatMulArgs: *args, threads: p.Threads()}
+	requireLen("MatMul's scratch", len(scratch), s.MatMulScratch(args, m.threads))
+	if args.Epilogue == nil && args.Addend != nil {
+		requireLen("MatMul's addend", len(args.Addend), extent(m.M, m.N, m.OutStride))
+	}
+	c := carver{memory: scratch}
+	sharedB := m.carveShared(&c)
+	m.workers = scratch[c.used:]
+	m.split()
+	if m.rowParts >= sharedReaders && m.K > 0 && m.K*roundUp(m.N, s.gemm.panel) <= len(sharedB) {
+		m.shareB(p, sharedB)
+	}
+	p.Run(m.rowParts*m.colParts, m.work)
+}
+
+func requireLen(what string, have, need int) {
+	if have < need {
+		panic(fmt.Sprintf("kernel: %s has length %d, but needs %d", what, have, need))
+	}
+}
+
+// matMul is one call's plan. A task is a rectangle of the product, at most one block of B wide,
+// which it sums over all of K: so there is no barrier between blocks, and no shared sum.
+type matMul struct {
+	*Set
+	MatMulArgs
+	threads            int
+	rowParts, colParts int
+	depth              int       // of every block of B but the last
+	packedB            []float32 // all of B in panels, if it is shared
+	workers            []byte
+	workerBytes        int
+}
+
+// matMulSpace is a worker's own memory.
+type matMulSpace struct {
+	a, b  []float32 // a strip of A, and a block of B
+	sums  []float32 // the task's product, while it cannot live in Out
+	hints hintList
+}
+
+func (m *matMul) carveShared(c *carver) []float32 {
+	var worker carver
+	m.carveSpace(&worker)
+	m.workerBytes = worker.used
+	if m.threads == 1 {
+		return nil
+	}
+	return carve[float32](c, min(m.K*roundUp(m.N, m.gemm.panel), maxSharedFloats))
+}
+
+func (m *matMul) carveSpace(c *carver) matMulSpace {
+	depth, width := min(m.K, m.gemm.depth), min(roundUp(m.N, m.gemm.panel), m.gemm.width)
+	return matMulSpace{
+		a:     carve[float32](c, min(m.M, stripRows)*paddedStride(depth)),
+		b:     carve[float32](c, depth*width),
+		sums:  carve[float32](c, min(m.M, m.maxRows())*paddedStride(width)),
+		hints: hintList{carve[uintptr](c, maxHints)[:0], uintptr(m.gemm.hintBytes)},
+	}
+}
+
+// paddedStride returns a stride for rows of n floats that is an odd number of cache lines,
+// so that the rows spread over all the sets of a cache.
+func paddedStride(n int) int { return roundUp(n, 16) | 16 }
+
+// maxRows returns the height of the tallest task. It falls as threads grow, to bound the scratch.
+func (m *matMul) maxRows() int { return max(4, 22/ceilDiv(m.threads, 16)) * stripRows }
+
+// split chooses the tasks: as large as the caches allow, because each packs its own operands,
+// and then cut across their longer side until the threads can finish together.
+func (m *matMul) split() {
+	const tasksPerThread, plentyPerThread, minRows = 3, 12, 2 * tileRows
+	panels := ceilDiv(m.N, m.gemm.panel)
+	m.rowParts, m.colParts = ceilDiv(m.M, m.maxRows()), ceilDiv(m.N, m.gemm.width)
+	m.depth = roundUp(ceilDiv(m.K, max(1, ceilDiv(m.K, m.gemm.depth))), 16)
+	// Below about 5 microseconds of work, a task is not worth handing to another thread.
+	worthwhile := m.M * m.N * (m.K + 16) >> 19
+	for m.threads > 1 {
+		tasks, rows, cols := m.rowParts*m.colParts, m.M/m.rowParts, m.N/m.colParts
+		even := tasks >= tasksPerThread*m.threads && tasks%m.threads == 0
+		canCutRows, canCutCols := rows >= 2*minRows, m.colParts < panels && (m.Epilogue == nil || tasks < m.threads)
+		switch {
+		case even || tasks >= min(plentyPerThread*m.threads, worthwhile):
+			return
+		case canCutRows && (rows >= cols || !canCutCols || m.Epilogue != nil):
+			m.rowParts++
+		case canCutCols:
+			m.colParts++
+		default:
+			return
+		}
+	}
+}
+
+// block is a task's rectangle of the product, and a range of k.
+type block struct{ row, rows, col, cols, k, depth int }
+
+// firstBlock returns where a task begins. Past the last task, it has no rows.
+func (m *matMul) firstBlock(task int) block {
+	if task >= m.rowParts*m.colParts {
+		return block{}
+	}
+	b := block{depth: min(m.depth, m.K)}
+	b.row, b.rows = evenPart(m.M, tileRows, m.rowParts, task%m.rowParts)
+	b.col, b.cols = evenPart(m.N, m.gemm.panel, m.colParts, task/m.rowParts)
+	return b
+}
+
+// evenPart cuts n into nearly equal parts, at multiples of unit, and returns one of them.
+func evenPart(n, unit, parts, index int) (first, count int) {
+	units := ceilDiv(n, unit)
+	first = units * index / parts * unit
+	return first, min(units*(index+1)/parts*unit, n) - first
+}
+
+// shareB packs all of B in one parallel pass.
+func (m *matMul) shareB(p *pool.Pool, packed []float32) {
+	m.packedB = packed
+	panel, pieces := m.gemm.panel, ceilDiv(m.K, m.depth)
+	p.Run(pieces*ceilDiv(m.N, panel), func(_, task int) {
+		k, col := task%pieces*m.depth, task/pieces*panel
+		m.pack.read(packed[col*m.K+k*panel:], panel, &m.B, k, col, min(m.depth, m.K-k), min(panel, m.N-col))
+	})
+}

@@ -1,0 +1,153 @@
+package kernel
+
+import "unsafe"
+
+// product describes out = addend + (start + a·b) on float32 blocks that fit in the caches.
+// Each element is one chain of multiply-adds over k, from its start. It is an alias so that
+// the generated declarations can spell the same type.
+type product = struct {
+	m, n, k int
+	// Element (i, k) of A is a[i*aRow + k*aStep].
+	a           []float32
+	aRow, aStep int
+	// B lies in panels of a fixed width, bPanel apart, whose rows are bStep apart.
+	// The last panel's rows are padded to whole vectors.
+	b             []float32
+	bStep, bPanel int
+	// Start and addend are zero if empty, and either may alias out. Addend has out's stride.
+	start       []float32
+	startStride int
+	addend, out []float32
+	outStride   int
+	// Hints are addresses to prefetch, at a steady pace, under cover of the arithmetic.
+	hints []uintptr
+}
+
+// gemmRoutines is one level's product routine, with the block sizes that suit it.
+type gemmRoutines struct {
+	multiply  func(p product)
+	lanes     int
+	panel     int // the width of a panel of B
+	hintBytes int // how much one hint fetches; zero if hints are ignored
+	// A block of B, depth by width, stays in the second-level cache while rows of A pass by.
+	depth, width int
+}
+
+// tileRows is the height of a register tile. Other heights work, a little more slowly.
+const tileRows = 6
+
+// run computes a product, after checking that it stays inside its slices.
+func (r *gemmRoutines) run(p *product) {
+	if p.k > 0 {
+		last := p.n - 1
+		_ = p.a[(p.m-1)*p.aRow+(p.k-1)*p.aStep]
+		_ = p.b[last/r.panel*p.bPanel+(p.k-1)*p.bStep+(last%r.panel|(r.lanes-1))]
+	}
+	if len(p.start) > 0 {
+		_ = p.start[extent(p.m, p.n, p.startStride)-1]
+	}
+	if len(p.addend) > 0 {
+		_ = p.addend[extent(p.m, p.n, p.outStride)-1]
+	}
+	_ = p.out[extent(p.m, p.n, p.outStride)-1]
+	r.multiply(*p)
+}
+
+// maxHints is more than the largest product has time to follow.
+const maxHints = 4096
+
+// hintList collects the memory that the work after a product will need. The addresses are
+// only ever prefetched, which cannot fault.
+type hintList struct {
+	addresses []uintptr
+	step      uintptr
+}
+
+// add appends a block of a matrix, as far as there is room.
+func (h *hintList) add(o *Operand, row, col, rows, cols int) {
+	if h.step == 0 || rows <= 0 {
+		return
+	}
+	const cacheLine = 64
+	first := uintptr(unsafe.Pointer(unsafe.SliceData(o.span(row, col, rows, cols).Data)))
+	rows, cols = o.stored(rows, cols)
+	length, stride := uintptr(cols*o.DType.Size()), uintptr(o.Stride*o.DType.Size())
+	list, used := h.addresses[:cap(h.addresses)], len(h.addresses)
+	for range rows {
+		for at := first &^ (cacheLine - 1); at < first+length && used < len(list); at += h.step {
+			list[used] = at
+			used++
+		}
+		first += stride
+	}
+	h.addresses = list[:used]
+}
+
+// take returns the addresses and empties the list.
+func (h *hintList) take() []uintptr {
+	addresses := h.addresses
+	h.addresses = addresses[:0]
+	return addresses
+}
+
+const plainPanel = 16
+
+func plainGemmRoutines() gemmRoutines {
+	return gemmRoutines{multiply: multiplyPlain, lanes: plainLanes, panel: plainPanel, depth: 256, width: 256}
+}
+
+// multiplyPlain works in tiles of two rows by four columns, which fit any CPU's registers.
+// The compiler fuses its multiply-adds only where the target always has the instruction.
+func multiplyPlain(p product) {
+	for i := 0; i < p.m; i += 2 {
+		rows := min(2, p.m-i)
+		for j := 0; j < p.n; j += plainLanes {
+			cols := min(plainLanes, p.n-j)
+			var sums [2][plainLanes]float32
+			for r := 0; r < rows && len(p.start) > 0; r++ {
+				copy(sums[r][:cols], p.start[(i+r)*p.startStride+j:])
+			}
+			accumulatePlain(&sums, &p, i*p.aRow, (rows-1)*p.aRow, j/plainPanel*p.bPanel+j%plainPanel)
+			for r := range rows {
+				at := (i+r)*p.outStride + j
+				for c, sum := range sums[r][:cols] {
+					if len(p.addend) > 0 {
+						sum += p.addend[at+c]
+					}
+					p.out[at+c] = sum
+				}
+			}
+		}
+	}
+}
+
+func accumulatePlain(sums *[2][plainLanes]float32, p *product, aAt, secondRow, bAt int) {
+	s0, s1, s2, s3 := sums[0][0], sums[0][1], sums[0][2], sums[0][3]
+	t0, t1, t2, t3 := sums[1][0], sums[1][1], sums[1][2], sums[1][3]
+	a, b := p.a, p.b
+	for range p.k {
+		x, y, row := a[aAt], a[aAt+secondRow], b[bAt:bAt+plainLanes:bAt+plainLanes]
+		s0, s1, s2, s3 = s0+x*row[0], s1+x*row[1], s2+x*row[2], s3+x*row[3]
+		t0, t1, t2, t3 = t0+y*row[0], t1+y*row[1], t2+y*row[2], t3+y*row[3]
+		aAt += p.aStep
+		bAt += p.bStep
+	}
+	*sums = [2][plainLanes]float32{{s0, s1, s2, s3}, {t0, t1, t2, t3}}
+}
+
+// carver deals out aligned pieces of scratch memory. With no memory it only adds up sizes,
+// so one function both measures a layout and builds it.
+type carver struct {
+	memory []byte
+	used   int
+}
+
+func carve[T any](c *carver, n int) []T {
+	var element T
+	from, size := c.used, n*int(unsafe.Sizeof(element))
+	c.used += roundUp(size, 64)
+	if c.memory == nil {
+		return nil
+	}
+	return view[T](c.memory[from : from+size : len(c.memory)])[:n:n]
+}
