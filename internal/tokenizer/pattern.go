@@ -8,6 +8,7 @@ import (
 	"unicode"
 
 	"github.com/dlclark/regexp2/v2"
+	"golang.org/x/text/unicode/rangetable"
 )
 
 // A pattern comes from a downloaded file, so both it and the work of one match are bounded.
@@ -62,42 +63,14 @@ func foreignSyntax(pattern string) string {
 	return ""
 }
 
-// forPatterns returns r as patterns must see it. Oniguruma's tables are those of Unicode 16, so a character added
-// since belongs to no category.
-func forPatterns(r rune) rune {
-	const unassigned = 0x378
-	if r >= rune(newInUnicode17.R16[0].Lo) && unicode.Is(newInUnicode17, r) {
-		return unassigned
-	}
-	return r
-}
+// patternRunes is the characters that Oniguruma's tables know. Go's are newer.
+var patternRunes = rangetable.Assigned("16.0.0")
 
-// newInUnicode17 lists the characters that Go's tables have and Oniguruma's lack.
-var newInUnicode17 = &unicode.RangeTable{
-	R16: []unicode.Range16{
-		{Lo: 0x088f, Hi: 0x088f, Stride: 1}, {Lo: 0x0c5c, Hi: 0x0c5c, Stride: 1}, {Lo: 0x0cdc, Hi: 0x0cdc, Stride: 1},
-		{Lo: 0x1acf, Hi: 0x1add, Stride: 1}, {Lo: 0x1ae0, Hi: 0x1aeb, Stride: 1}, {Lo: 0x20c1, Hi: 0x20c1, Stride: 1},
-		{Lo: 0x2b96, Hi: 0x2b96, Stride: 1}, {Lo: 0xa7ce, Hi: 0xa7cf, Stride: 1}, {Lo: 0xa7d2, Hi: 0xa7d2, Stride: 1},
-		{Lo: 0xa7d4, Hi: 0xa7d4, Stride: 1}, {Lo: 0xa7f1, Hi: 0xa7f1, Stride: 1}, {Lo: 0xfbc3, Hi: 0xfbd2, Stride: 1},
-		{Lo: 0xfd90, Hi: 0xfd91, Stride: 1}, {Lo: 0xfdc8, Hi: 0xfdce, Stride: 1},
-	},
-	R32: []unicode.Range32{
-		{Lo: 0x10940, Hi: 0x10959, Stride: 1}, {Lo: 0x10ec5, Hi: 0x10ec7, Stride: 1},
-		{Lo: 0x10ed0, Hi: 0x10ed8, Stride: 1}, {Lo: 0x10efa, Hi: 0x10efb, Stride: 1},
-		{Lo: 0x11b60, Hi: 0x11b67, Stride: 1}, {Lo: 0x11db0, Hi: 0x11ddb, Stride: 1},
-		{Lo: 0x11de0, Hi: 0x11de9, Stride: 1}, {Lo: 0x16ea0, Hi: 0x16eb8, Stride: 1},
-		{Lo: 0x16ebb, Hi: 0x16ed3, Stride: 1}, {Lo: 0x16ff2, Hi: 0x16ff6, Stride: 1},
-		{Lo: 0x187f8, Hi: 0x187ff, Stride: 1}, {Lo: 0x18d09, Hi: 0x18d1e, Stride: 1},
-		{Lo: 0x18d80, Hi: 0x18df2, Stride: 1}, {Lo: 0x1ccfa, Hi: 0x1ccfc, Stride: 1},
-		{Lo: 0x1ceba, Hi: 0x1ced0, Stride: 1}, {Lo: 0x1cee0, Hi: 0x1cef0, Stride: 1},
-		{Lo: 0x1e6c0, Hi: 0x1e6de, Stride: 1}, {Lo: 0x1e6e0, Hi: 0x1e6f5, Stride: 1},
-		{Lo: 0x1e6fe, Hi: 0x1e6ff, Stride: 1}, {Lo: 0x1f6d8, Hi: 0x1f6d8, Stride: 1},
-		{Lo: 0x1f777, Hi: 0x1f77a, Stride: 1}, {Lo: 0x1f8d0, Hi: 0x1f8d8, Stride: 1},
-		{Lo: 0x1fa54, Hi: 0x1fa57, Stride: 1}, {Lo: 0x1fa8a, Hi: 0x1fa8a, Stride: 1},
-		{Lo: 0x1fa8e, Hi: 0x1fa8e, Stride: 1}, {Lo: 0x1fac8, Hi: 0x1fac8, Stride: 1},
-		{Lo: 0x1facd, Hi: 0x1facd, Stride: 1}, {Lo: 0x1faea, Hi: 0x1faea, Stride: 1},
-		{Lo: 0x1faef, Hi: 0x1faef, Stride: 1}, {Lo: 0x1fbfa, Hi: 0x1fbfa, Stride: 1},
-		{Lo: 0x2b73a, Hi: 0x2b73f, Stride: 1}, {Lo: 0x2cea2, Hi: 0x2cead, Stride: 1},
-		{Lo: 0x323b0, Hi: 0x33479, Stride: 1},
-	},
+// forPatterns returns r as a pattern must see it: a character that Oniguruma does not know belongs to no category.
+func forPatterns(r rune) rune {
+	const firstUnassigned = 0x378
+	if r < firstUnassigned || unicode.Is(patternRunes, r) {
+		return r
+	}
+	return firstUnassigned
 }
