@@ -1,0 +1,81 @@
+package graph
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/tensor"
+)
+
+// MatMul multiplies a [m k] by b [k n], or two stacks of such matrices with the same
+// leading dimensions. It accumulates in float32.
+func MatMul(a, b Value) Value { return matMul(a, b, false) }
+
+// MatMulT multiplies a [m k] by the transpose of b [n k], as a linear layer does.
+func MatMulT(a, b Value) Value { return matMul(a, b, true) }
+
+func matMul(x, y Value, transposeY bool) Value {
+	return derive("MatMul", func(b *ir.Builder, args []*ir.Value) *ir.Value {
+		dtype := tensor.Wider(x.DType(), y.DType())
+		return b.Emit(ir.MatMul, ir.Product{TransposeB: transposeY, As: dtype, Out: dtype}, args[0], args[1], nil)
+	}, x, y)
+}
+
+// RMSNorm divides x by its root mean square along the last dimension, and scales it by weight.
+func RMSNorm(x, weight Value, epsilon float64) Value {
+	return derive("RMSNorm", func(b *ir.Builder, args []*ir.Value) *ir.Value {
+		return b.Emit(ir.Norm, ir.Normalization{Epsilon: float32(epsilon)}, args[0], args[1], nil)
+	}, x, weight)
+}
+
+// LayerNorm standardises x along the last dimension, scales it by weight and adds bias.
+func LayerNorm(x, weight, bias Value, epsilon float64) Value {
+	return derive("LayerNorm", func(b *ir.Builder, args []*ir.Value) *ir.Value {
+		return b.Emit(ir.Norm, ir.Normalization{Epsilon: float32(epsilon), Center: true}, args...)
+	}, x, weight, bias)
+}
+
+// RoPE rotates each head of x [tokens heads size], pairing element i with element
+// i + size/2. cos and sin are float32 [tokens size/2].
+func RoPE(x, cos, sin Value) Value {
+	return derive("RoPE", func(b *ir.Builder, args []*ir.Value) *ir.Value {
+		return b.Emit(ir.Rope, false, args...)
+	}, x, cos, sin)
+}
+
+// AttentionOptions adjusts Attention. The zero value is the usual form.
+type AttentionOptions struct {
+	// Scale multiplies the scores. Zero means 1/√size.
+	Scale float64
+	// Dropout is the rate at which attention weights are dropped.
+	Dropout float64
+	// Keys holds a random int32 for each token. It is needed only with Dropout.
+	Keys Value
+}
+
+// Attention is causal attention over a flat run of documents, in memory that is linear
+// in the tokens. q is [tokens heads size]; k and v may have fewer heads, each shared by a
+// group. positions gives each token's index in its document, so a 0 starts a new one, and
+// no token sees another document.
+func Attention(q, k, v, positions Value, options AttentionOptions) Value {
+	scale := cmp.Or(options.Scale, 1/math.Sqrt(float64(q.Dim(-1).Size())))
+	args := []Value{q, k, v, positions}
+	if options.Dropout != 0 {
+		args = append(args, Hash(Reshape(options.Keys, q.Dim(0), Fixed(1)), q.g.Iota(q.Dim(1))))
+	}
+	return derive("Attention", func(b *ir.Builder, args []*ir.Value) *ir.Value {
+		attr := ir.Attending{Scale: float32(scale), Dropout: float32(options.Dropout)}
+		return b.Emit(ir.Attention, attr, append(args, nil)[:5]...)
+	}, args...)
+}
+
+// LinearCrossEntropy returns, for each row of x [rows width], the float32 cross-entropy
+// of the logits x·weightᵀ against its int32 label. The logits are made a chunk of rows at
+// a time and never held whole. A label that is not a row of weight fails the run.
+func LinearCrossEntropy(x, weight, labels Value) Value {
+	return derive("LinearCrossEntropy", func(b *ir.Builder, args []*ir.Value) *ir.Value {
+		softmax := b.EmitAll(ir.LinearSoftmax, ir.Softmax{As: tensor.Wider(x.DType(), weight.DType())}, args...)
+		return b.Apply(ir.Sub, softmax...)
+	}, x, weight, labels)
+}

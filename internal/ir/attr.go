@@ -1,0 +1,75 @@
+package ir
+
+import "github.com/shoal/shoal/tensor"
+
+// Port is a named input.
+type Port struct {
+	Name string
+	Type Type
+}
+
+// Insertion repeats a value along new dimensions, which go before dimension At.
+type Insertion struct {
+	At   int
+	Dims Shape
+}
+
+// Range selects indices [Start, End) along a dimension.
+type Range struct {
+	Dim, Start, End int
+}
+
+// Reduction removes dimensions [From, To).
+type Reduction struct {
+	From, To int
+	Out      tensor.DType
+}
+
+// Product multiplies the matrices in the last two dimensions of its operands, which it
+// reads as the type As, whatever they are stored as.
+type Product struct {
+	TransposeA, TransposeB bool
+	As, Out                tensor.DType
+}
+
+// Lookup indexes the first dimension of a table.
+type Lookup struct {
+	Rows Dim
+	Out  tensor.DType
+}
+
+// Normalization is RMSNorm over the last dimension, or LayerNorm with Center.
+type Normalization struct {
+	Epsilon float32
+	Center  bool
+	Grads   [3]tensor.DType // NormGrad's result types, 0 where one is not wanted
+}
+
+// Attending is causal attention within documents.
+type Attending struct {
+	Scale, Dropout float32
+}
+
+// Softmax describes the logits x·weightᵀ, whose operands are read as the type As.
+type Softmax struct {
+	As    tensor.DType
+	Grads [2]tensor.DType // LinearSoftmaxGrad's result types, 0 where one is not wanted
+}
+
+// Callback is a Go function that the compiler does not look into.
+type Callback struct {
+	Name    string
+	Results []Type
+	Run     func(args, results []*tensor.Tensor) error
+	// Grad is optional. It fills dArgs, in which an entry is nil if it is not wanted.
+	Grad func(args, results, dResults, dArgs []*tensor.Tensor) error
+}
+
+// Fusion is a loop over the elements of one shape, in which only the results of the
+// Fused node reach memory. Nodes holds elementwise ops and broadcasts, perhaps after
+// one MatMul whose epilogue they are. They take the Fused node's arguments directly.
+type Fusion struct {
+	Nodes []*Node
+	Shape Shape
+	Split int // the loop sees Shape[:Split] as rows and Shape[Split:] as columns
+}

@@ -1,0 +1,194 @@
+package ir
+
+import (
+	"math"
+
+	"github.com/shoal/shoal/tensor"
+)
+
+// decomposition writes a composite in primitives. It may leave results in float32.
+type decomposition func(b *Builder, attr any, args []*Value) []*Value
+
+// decompositionOf defines what each composite means. A backward composite is the
+// gradient of its forward one's decomposition, so no derivative is written twice.
+func decompositionOf(op Op) decomposition {
+	switch op {
+	case Sigmoid:
+		return activation(sigmoid)
+	case SiLU:
+		return activation(func(b *Builder, x *Value) *Value { return b.Apply(Mul, x, sigmoid(b, x)) })
+	case GELU:
+		return activation(func(b *Builder, x *Value) *Value {
+			return gate(b, x, b.Apply(Erf, b.Scale(x, 1/math.Sqrt2)))
+		})
+	case GELUTanh:
+		return activation(func(b *Builder, x *Value) *Value {
+			cubic := b.Apply(Add, x, b.Scale(b.Apply(Mul, x, b.Apply(Mul, x, x)), 0.044715))
+			return gate(b, x, b.Apply(Tanh, b.Scale(cubic, math.Sqrt2/math.SqrtPi)))
+		})
+	case SiLUGrad:
+		return activationGrad(SiLU)
+	case GELUGrad:
+		return activationGrad(GELU)
+	case GELUTanhGrad:
+		return activationGrad(GELUTanh)
+	case SumSquares:
+		return activation(func(b *Builder, x *Value) *Value { return b.Reduce(Sum, b.Apply(Mul, x, x), 0, x.Rank()) })
+	case Norm:
+		return decomposeNorm
+	case NormGrad:
+		return decomposeNormGrad
+	case Rope:
+		return decomposeRope
+	case Attention:
+		return decomposeAttention
+	case AttentionGrad:
+		return func(b *Builder, attr any, args []*Value) []*Value {
+			wants := []tensor.DType{tensor.Float32, tensor.Float32, tensor.Float32}
+			return b.differentiateComposite(Attention, attr, args[:5], args[7:], wants)
+		}
+	case LinearSoftmax:
+		return decomposeLinearSoftmax
+	case LinearSoftmaxGrad:
+		return func(b *Builder, attr any, args []*Value) []*Value {
+			wants := attr.(Softmax).Grads
+			return append(b.differentiateComposite(LinearSoftmax, attr, args[:3], args[4:6], wants[:]), nil, nil)
+		}
+	}
+	return nil
+}
+
+// IsComposite reports whether op has a decomposition.
+func (op Op) IsComposite() bool { return decompositionOf(op) != nil }
+
+// Decompose appends the primitives that compute a composite which has no addend.
+func (b *Builder) Decompose(op Op, attr any, args []*Value) []*Value {
+	types := infer(&Node{Op: op, Attr: attr, Args: args, Origin: b.origin})
+	results := decompositionOf(op)(b, attr, args)
+	for i, result := range results {
+		if result != nil {
+			results[i] = b.Cast(result, types[i].DType)
+		}
+	}
+	return results
+}
+
+func (b *Builder) float32(x *Value) *Value { return b.Cast(x, tensor.Float32) }
+
+// perRow repeats v along the last dimension of like, and perColumn along all others.
+func (b *Builder) perRow(v, like *Value) *Value {
+	return b.Broadcast(v, v.Rank(), like.Shape[v.Rank():]...)
+}
+
+func (b *Builder) perColumn(v, like *Value) *Value {
+	return b.Broadcast(v, 0, like.Shape[:like.Rank()-v.Rank()]...)
+}
+
+func activation(f func(b *Builder, x *Value) *Value) decomposition {
+	return func(b *Builder, _ any, args []*Value) []*Value { return []*Value{f(b, b.float32(args[0]))} }
+}
+
+func activationGrad(forward Op) decomposition {
+	return func(b *Builder, _ any, args []*Value) []*Value {
+		return b.differentiateComposite(forward, nil, args[:1], args[1:], []tensor.DType{tensor.Float32})
+	}
+}
+
+// sigmoid takes the exponential of -|x| only, so neither it nor its gradient overflows.
+func sigmoid(b *Builder, x *Value) *Value {
+	negative := b.Apply(Less, x, b.Scalar(0))
+	small := b.Apply(Exp, b.Apply(Select, negative, x, b.Apply(Neg, x)))
+	return b.Apply(Div, b.Apply(Select, negative, small, b.Scalar(1)), b.Apply(Add, b.Scalar(1), small))
+}
+
+// gate returns x (1 + s) / 2.
+func gate(b *Builder, x, s *Value) *Value {
+	return b.Apply(Mul, b.Scale(x, 0.5), b.Apply(Add, b.Scalar(1), s))
+}
+
+func decomposeNorm(b *Builder, attr any, args []*Value) []*Value {
+	norm, x := attr.(Normalization), b.float32(args[0])
+	last := x.Rank() - 1
+	mean := func(v *Value) *Value {
+		return b.Apply(Div, b.Reduce(Sum, v, last, last+1), b.Scalar(float64(v.Shape[last].Size)))
+	}
+	if norm.Center {
+		x = b.Apply(Sub, x, b.perRow(mean(x), x))
+	}
+	spread := b.Apply(Sqrt, b.Apply(Add, mean(b.Apply(Mul, x, x)), b.Scalar(float64(norm.Epsilon))))
+	y := b.Apply(Mul, b.Apply(Div, x, b.perRow(spread, x)), b.perColumn(b.float32(args[1]), x))
+	if bias := args[2]; bias != nil {
+		y = b.Apply(Add, y, b.perColumn(b.float32(bias), y))
+	}
+	return []*Value{y}
+}
+
+func decomposeNormGrad(b *Builder, attr any, args []*Value) []*Value {
+	wants := attr.(Normalization).Grads
+	anyBias := args[1] // the bias's value does not affect any gradient
+	return b.differentiateComposite(Norm, attr, []*Value{b.float32(args[0]), args[1], anyBias}, args[2:3], wants[:])
+}
+
+func decomposeRope(b *Builder, attr any, args []*Value) []*Value {
+	x := b.float32(args[0])
+	half := x.Shape[2].Size / 2
+	cos, sin := b.Broadcast(args[1], 1, x.Shape[1]), b.Broadcast(args[2], 1, x.Shape[1])
+	if inverse := attr.(bool); inverse {
+		sin = b.Apply(Neg, sin)
+	}
+	low, high := b.Emit(Slice, Range{2, 0, half}, x), b.Emit(Slice, Range{2, half, 2 * half}, x)
+	return []*Value{b.Emit(Concat, 2,
+		b.Apply(Sub, b.Apply(Mul, low, cos), b.Apply(Mul, high, sin)),
+		b.Apply(Add, b.Apply(Mul, high, cos), b.Apply(Mul, low, sin)))}
+}
+
+// logSumExp reduces the last dimension.
+func (b *Builder) logSumExp(x *Value) *Value {
+	last := x.Rank() - 1
+	top := b.Apply(Detach, b.Reduce(Max, x, last, last+1))
+	total := b.Reduce(Sum, b.Apply(Exp, b.Apply(Sub, x, b.perRow(top, x))), last, last+1)
+	return b.Apply(Add, top, b.Apply(Log, total))
+}
+
+func decomposeAttention(b *Builder, attr any, args []*Value) []*Value {
+	attend, positions := attr.(Attending), args[3]
+	tokens, heads, size := args[0].Shape[0], args[0].Shape[1], args[0].Shape[2]
+	byHead := func(x *Value) *Value { // [tokens n size] -> [heads tokens size]
+		shared := b.Broadcast(b.float32(x), 2, Fixed(heads.Size/x.Shape[1].Size))
+		return b.Emit(Transpose, []int{1, 0, 2}, b.Reshape(shared, tokens, heads, size))
+	}
+	product := Product{TransposeB: true, As: tensor.Float32, Out: tensor.Float32}
+	scores := b.Scale(b.Emit(MatMul, product, byHead(args[0]), byHead(args[1]), nil), float64(attend.Scale))
+
+	index := b.Emit(Iota, tokens)
+	query, key := b.Broadcast(b.float32(index), 1, tokens), b.Broadcast(b.float32(index), 0, tokens)
+	start := b.Broadcast(b.float32(b.Apply(Sub, index, positions)), 1, tokens)
+	hidden := b.Apply(Add, b.Apply(Less, query, key), b.Apply(Less, key, start))
+	scores = b.Apply(Select, b.perColumn(hidden, scores), b.Scalar(math.Inf(-1)), scores)
+
+	total := b.logSumExp(scores)
+	weights := b.Apply(Exp, b.Apply(Sub, scores, b.perRow(total, scores)))
+	if attend.Dropout > 0 {
+		keys := b.Emit(Transpose, []int{1, 0}, args[4])
+		weights = b.Drop(weights, b.Apply(Hash, b.perRow(keys, weights), b.perColumn(positions, weights)), attend.Dropout)
+	}
+	product.TransposeB = false
+	out := b.Emit(MatMul, product, weights, byHead(args[2]), nil)
+	return []*Value{b.Emit(Transpose, []int{1, 0, 2}, out), b.Emit(Transpose, []int{1, 0}, total)}
+}
+
+// Drop zeroes the elements of x whose hash falls below the rate, and scales up the rest.
+func (b *Builder) Drop(x, hashes *Value, rate float32) *Value {
+	dropped := b.Apply(Less, b.Apply(Uniform, hashes), b.Scalar(float64(rate)))
+	return b.Apply(Select, dropped, b.Scalar(0), b.Scale(x, 1/(1-float64(rate))))
+}
+
+func decomposeLinearSoftmax(b *Builder, attr any, args []*Value) []*Value {
+	product := Product{TransposeB: true, As: attr.(Softmax).As, Out: tensor.Float32}
+	logits := b.Emit(MatMul, product, args[0], args[1], nil)
+	classes := b.Emit(Iota, logits.Shape[1])
+	// Looking the labels up refuses one that is out of range.
+	labels := b.Emit(Gather, Lookup{Rows: logits.Shape[1], Out: tensor.Int32}, classes, args[2])
+	chosen := b.Apply(Equal, b.perColumn(b.float32(classes), logits), b.perRow(b.float32(labels), logits))
+	return []*Value{b.logSumExp(logits), b.Reduce(Sum, b.Apply(Select, chosen, logits, b.Scalar(0)), 1, 2)}
+}

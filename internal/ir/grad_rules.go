@@ -1,0 +1,235 @@
+package ir
+
+import (
+	"math"
+	"slices"
+
+	"github.com/shoal/shoal/tensor"
+)
+
+// gradientRule returns the gradients of a node's leading arguments; nil stands for zero.
+type gradientRule func(p *pullback) []*Value
+
+// gradients has a rule for each primitive with a float argument, and for the composites
+// whose backward pass has a kernel. The others go through their decomposition.
+var gradients [OpCount]gradientRule
+
+// The rules build graphs and so refer to their own table, which an initialiser may not.
+func init() {
+	gradients = [OpCount]gradientRule{
+		Cast: unary(func(_ *Builder, _, _, dy *Value) *Value { return dy }),
+		Neg:  unary(func(b *Builder, _, _, dy *Value) *Value { return b.Apply(Neg, dy) }),
+		Abs:  unary(func(b *Builder, x, _, dy *Value) *Value { return b.Apply(Mul, dy, b.Apply(Sign, x)) }),
+		Sqrt: unary(func(b *Builder, _, y, dy *Value) *Value { return b.Apply(Div, dy, b.Scale(y, 2)) }),
+		Exp:  unary(func(b *Builder, _, y, dy *Value) *Value { return b.Apply(Mul, dy, y) }),
+		Log:  unary(func(b *Builder, x, _, dy *Value) *Value { return b.Apply(Div, dy, x) }),
+		Sin:  unary(func(b *Builder, x, _, dy *Value) *Value { return b.Apply(Mul, dy, b.Apply(Cos, x)) }),
+		Cos: unary(func(b *Builder, x, _, dy *Value) *Value {
+			return b.Apply(Neg, b.Apply(Mul, dy, b.Apply(Sin, x)))
+		}),
+		Tanh: unary(func(b *Builder, _, y, dy *Value) *Value {
+			return b.Apply(Mul, dy, b.Apply(Sub, b.Scalar(1), b.Apply(Mul, y, y)))
+		}),
+		Erf: unary(func(b *Builder, x, _, dy *Value) *Value {
+			return b.Apply(Mul, dy, b.Scale(b.Apply(Exp, b.Apply(Neg, b.Apply(Mul, x, x))), 2/math.SqrtPi))
+		}),
+		Sigmoid: unary(func(b *Builder, _, y, dy *Value) *Value {
+			return b.Apply(Mul, dy, b.Apply(Mul, y, b.Apply(Sub, b.Scalar(1), y)))
+		}),
+		SiLU:     unary(func(b *Builder, x, _, dy *Value) *Value { return b.Apply(SiLUGrad, x, dy) }),
+		GELU:     unary(func(b *Builder, x, _, dy *Value) *Value { return b.Apply(GELUGrad, x, dy) }),
+		GELUTanh: unary(func(b *Builder, x, _, dy *Value) *Value { return b.Apply(GELUTanhGrad, x, dy) }),
+
+		Sign: flat, Less: flat, Equal: flat,
+
+		Add:       each(func(p *pullback, _ int) *Value { return p.dy(0) }),
+		Sub:       each(subGrad),
+		Mul:       each(func(p *pullback, i int) *Value { return p.Apply(Mul, p.dy(0), p.node.Args[1-i]) }),
+		Div:       each(divGrad),
+		Maximum:   each(extremumGrad),
+		Minimum:   each(extremumGrad),
+		Select:    each(selectGrad),
+		Reshape:   unary(func(b *Builder, x, _, dy *Value) *Value { return b.Reshape(dy, x.Shape...) }),
+		Transpose: each(transposeGrad),
+		Broadcast: each(broadcastGrad),
+		Slice:     each(sliceGrad),
+		Concat:    each(concatGrad),
+		Sum:       each(func(p *pullback, _ int) *Value { return p.unreduce(p.dy(0)) }),
+		Max:       each(maxGrad),
+		MatMul:    each(matMulGrad),
+		Gather:    each(gatherGrad),
+		Scatter:   each(scatterGrad),
+		Opaque:    opaqueGrad,
+
+		Norm:          normGrad,
+		Rope:          ropeGrad,
+		Attention:     attentionGrad,
+		LinearSoftmax: linearSoftmaxGrad,
+	}
+}
+
+func flat(*pullback) []*Value { return nil }
+
+func unary(rule func(b *Builder, x, y, dy *Value) *Value) gradientRule {
+	return func(p *pullback) []*Value {
+		return []*Value{rule(p.Builder, p.node.Args[0], p.node.Results[0], p.dy(0))}
+	}
+}
+
+// each applies rule to the arguments whose gradient is wanted.
+func each(rule func(p *pullback, arg int) *Value) gradientRule {
+	return func(p *pullback) []*Value {
+		grads := make([]*Value, len(p.wants))
+		for i, dtype := range p.wants {
+			if dtype != 0 {
+				grads[i] = rule(p, i)
+			}
+		}
+		return grads
+	}
+}
+
+func subGrad(p *pullback, i int) *Value {
+	if i == 0 {
+		return p.dy(0)
+	}
+	return p.Apply(Neg, p.dy(0))
+}
+
+func divGrad(p *pullback, i int) *Value {
+	scaled := p.Apply(Div, p.dy(0), p.node.Args[1])
+	if i == 0 {
+		return scaled
+	}
+	return p.Apply(Neg, p.Apply(Mul, scaled, p.node.Results[0]))
+}
+
+// extremumGrad splits the gradient evenly at a tie, as PyTorch does.
+func extremumGrad(p *pullback, i int) *Value {
+	low, high := p.node.Args[1-i], p.node.Args[i]
+	if p.node.Op == Minimum {
+		low, high = high, low
+	}
+	return p.Apply(Mul, p.dy(0), p.Apply(Add, p.Apply(Less, low, high), p.Scale(p.Apply(Equal, low, high), 0.5)))
+}
+
+func selectGrad(p *pullback, i int) *Value {
+	if i == 0 {
+		return nil
+	}
+	args := []*Value{p.node.Args[0], p.Scalar(0), p.Scalar(0)}
+	args[i] = p.dy(0)
+	return p.Apply(Select, args...)
+}
+
+func transposeGrad(p *pullback, _ int) *Value {
+	order := p.node.Attr.([]int)
+	inverse := make([]int, len(order))
+	for to, from := range order {
+		inverse[from] = to
+	}
+	return p.Emit(Transpose, inverse, p.dy(0))
+}
+
+func broadcastGrad(p *pullback, _ int) *Value {
+	insert := p.node.Attr.(Insertion)
+	return p.Emit(Sum, Reduction{From: insert.At, To: insert.At + len(insert.Dims), Out: p.wants[0]}, p.dy(0))
+}
+
+func sliceGrad(p *pullback, _ int) *Value {
+	r, dy := p.node.Attr.(Range), p.dy(0)
+	zeros := func(size int) *Value { return p.Zeros(Type{dy.DType, dy.Shape.Splice(r.Dim, r.Dim+1, Fixed(size))}) }
+	return p.Emit(Concat, r.Dim, zeros(r.Start), dy, zeros(p.node.Args[0].Shape[r.Dim].Size-r.End))
+}
+
+func concatGrad(p *pullback, i int) *Value {
+	r := Range{Dim: p.node.Attr.(int)}
+	for _, part := range p.node.Args[:i+1] {
+		r.Start, r.End = r.End, r.End+part.Shape[r.Dim].Size
+	}
+	return p.Emit(Slice, r, p.dy(0))
+}
+
+// unreduce repeats v along the dimensions that the node's reduction removed.
+func (p *pullback) unreduce(v *Value) *Value {
+	r := p.node.Attr.(Reduction)
+	return p.Broadcast(v, r.From, p.node.Args[0].Shape[r.From:r.To]...)
+}
+
+func maxGrad(p *pullback, _ int) *Value {
+	r := p.node.Attr.(Reduction)
+	r.Out = tensor.Float32
+	winners := p.Apply(Equal, p.node.Args[0], p.unreduce(p.node.Results[0]))
+	return p.Apply(Mul, winners, p.unreduce(p.Apply(Div, p.dy(0), p.Emit(Sum, r, winners))))
+}
+
+func matMulGrad(p *pullback, i int) *Value {
+	a, b, dy, forward := p.node.Args[0], p.node.Args[1], p.dy(0), p.node.Attr.(Product)
+	multiply := func(x *Value, transposeX bool, y *Value, transposeY bool) *Value {
+		return p.Emit(MatMul, Product{transposeX, transposeY, forward.As, p.wants[i]}, x, y, nil)
+	}
+	switch {
+	case i == 0 && forward.TransposeA:
+		return multiply(b, forward.TransposeB, dy, true)
+	case i == 0:
+		return multiply(dy, false, b, !forward.TransposeB)
+	case forward.TransposeB:
+		return multiply(dy, true, a, forward.TransposeA)
+	}
+	return multiply(a, !forward.TransposeA, dy, false)
+}
+
+func gatherGrad(p *pullback, _ int) *Value {
+	return p.Emit(Scatter, Lookup{Rows: p.node.Args[0].Shape[0], Out: p.wants[0]}, p.dy(0), p.node.Args[1], nil)
+}
+
+func scatterGrad(p *pullback, _ int) *Value {
+	return p.Emit(Gather, Lookup{Rows: p.dy(0).Shape[0], Out: p.wants[0]}, p.dy(0), p.node.Args[1])
+}
+
+func opaqueGrad(p *pullback) []*Value {
+	n, forward := p.node, p.node.Attr.(*Callback)
+	n.require(forward.Grad != nil, "%s has no gradient; give it one, or detach its arguments", forward.Name)
+	args := slices.Concat(n.Args, n.Results)
+	for i, result := range n.Results {
+		args = append(args, p.Cast(p.dy(i), result.DType))
+	}
+	argCount, resultCount := len(n.Args), len(n.Results)
+	backward := &Callback{Name: "the gradient of " + forward.Name, Results: make([]Type, argCount)}
+	backward.Run = func(all, dArgs []*tensor.Tensor) error {
+		return forward.Grad(all[:argCount], all[argCount:argCount+resultCount], all[argCount+resultCount:], dArgs)
+	}
+	for i, arg := range n.Args {
+		if p.wants[i] != 0 {
+			backward.Results[i] = arg.Type
+		}
+	}
+	return p.EmitAll(Opaque, backward, args...)
+}
+
+func normGrad(p *pullback) []*Value {
+	attr := p.node.Attr.(Normalization)
+	attr.Grads = [3]tensor.DType(p.wants)
+	return p.EmitAll(NormGrad, attr, p.node.Args[0], p.node.Args[1], p.dy(0), nil)
+}
+
+func ropeGrad(p *pullback) []*Value {
+	if p.wants[1] != 0 || p.wants[2] != 0 {
+		return throughDecomposition(p)
+	}
+	return []*Value{p.Emit(Rope, !p.node.Attr.(bool), p.dy(0), p.node.Args[1], p.node.Args[2])}
+}
+
+func attentionGrad(p *pullback) []*Value {
+	return p.EmitAll(AttentionGrad, p.node.Attr, slices.Concat(p.node.Args, p.node.Results, p.dys[:1])...)
+}
+
+func linearSoftmaxGrad(p *pullback) []*Value {
+	attr := p.node.Attr.(Softmax)
+	attr.Grads[0] = p.wants[0]
+	if p.wants[1] != 0 {
+		attr.Grads[1] = tensor.Float32 // it is summed over chunks of rows
+	}
+	args := append(slices.Clone(p.node.Args), p.node.Results[0], p.dy(0), p.dy(1), nil)
+	return p.EmitAll(LinearSoftmaxGrad, attr, args...)[:2]
+}

@@ -1,0 +1,234 @@
+package ir
+
+import (
+	"slices"
+	"unicode"
+
+	"github.com/shoal/shoal/tensor"
+)
+
+// infer checks a node's arguments and returns the types of its results.
+func infer(n *Node) []Type {
+	info := &ops[n.Op]
+	if info.args != "*" {
+		n.require(len(n.Args) == len(info.args), "takes %d arguments, not %d", len(info.args), len(n.Args))
+		for i, kind := range info.args {
+			n.checkArg(i, kind)
+		}
+	}
+	types := info.infer(n)
+	for _, t := range types {
+		negative := slices.ContainsFunc(t.Shape, func(d Dim) bool { return d.Size < 0 })
+		n.require(!negative, "%v has a negative size", t)
+	}
+	if arg, result, ok := n.Op.Addend(); ok && n.Args[arg] != nil {
+		n.require(n.Args[arg].Equal(types[result]), "cannot add %v to %v", n.Args[arg].Type, types[result])
+	}
+	return types
+}
+
+func (n *Node) checkArg(i int, kind rune) {
+	arg := n.Args[i]
+	if arg == nil {
+		n.require(unicode.IsUpper(kind), "argument %d is missing", i+1)
+		return
+	}
+	switch kind = unicode.ToLower(kind); {
+	case kind == 'f' && !arg.DType.IsFloat():
+		panic(n.Errorf("argument %d is %v, not a float; cast it", i+1, arg.Type))
+	case kind == 'i' && arg.DType != tensor.Int32:
+		panic(n.Errorf("argument %d is %v, not int32", i+1, arg.Type))
+	}
+}
+
+func (n *Node) require(holds bool, format string, args ...any) {
+	if !holds {
+		panic(n.Errorf(format, args...))
+	}
+}
+
+func (n *Node) requireShape(what string, v *Value, want ...Dim) {
+	if v != nil && !v.Shape.Equal(want) {
+		panic(n.Errorf("%s has shape %v, not %v", what, v.Shape, Shape(want)))
+	}
+}
+
+func (n *Node) requireDim(x *Value, dim int) {
+	n.require(dim >= 0 && dim < x.Rank(), "%v has no dimension %d", x.Type, dim)
+}
+
+func one(dtype tensor.DType, shape Shape) []Type { return []Type{{dtype, shape}} }
+
+func declared(n *Node, t Type) []Type {
+	n.require(t.DType.Size() > 0, "%v is not an element type", t.DType)
+	return []Type{t}
+}
+
+func inferInput(n *Node) []Type { return declared(n, n.Attr.(Port).Type) }
+
+func inferRead(n *Node) []Type { return declared(n, n.Attr.(*Variable).typ) }
+
+func inferIota(n *Node) []Type { return one(tensor.Int32, Shape{n.Attr.(Dim)}) }
+
+func inferConstant(n *Node) []Type {
+	t := n.Attr.(*tensor.Tensor)
+	return one(t.DType(), FixedShape(t.Shape()...))
+}
+
+func inferWrite(n *Node) []Type {
+	v := n.Attr.(*Variable)
+	n.require(n.Args[0].Equal(v.typ), "variable %s is %v, not %v", v.name, v.typ, n.Args[0].Type)
+	return nil
+}
+
+func inferCast(n *Node) []Type {
+	x, to := n.Args[0], n.Attr.(tensor.DType)
+	n.require(to.IsFloat() || to == x.DType, "cannot cast %v to %v", x.Type, to)
+	return one(to, x.Shape)
+}
+
+func inferElementwise(n *Node) []Type { return one(promote(n, n.Args), commonShape(n)) }
+
+func inferSelect(n *Node) []Type { return one(promote(n, n.Args[1:]), commonShape(n)) }
+
+func inferUniform(n *Node) []Type { return one(tensor.Float32, n.Args[0].Shape) }
+
+func commonShape(n *Node) Shape {
+	var shape Shape
+	for _, arg := range n.Args {
+		if len(shape) == 0 {
+			shape = arg.Shape
+		} else if arg.Rank() > 0 && !arg.Shape.Equal(shape) {
+			panic(n.Errorf("shapes %v and %v differ", shape, arg.Shape))
+		}
+	}
+	return shape
+}
+
+// promote follows PyTorch: a scalar does not widen a tensor.
+func promote(n *Node, args []*Value) tensor.DType {
+	lead := args[0].Type
+	for _, arg := range args[1:] {
+		switch {
+		case arg.DType.IsFloat() != lead.DType.IsFloat():
+			panic(n.Errorf("cannot mix %v and %v; cast one", lead, arg.Type))
+		case (arg.Rank() == 0) == (lead.Rank() == 0):
+			lead.DType = tensor.Wider(lead.DType, arg.DType)
+		case arg.Rank() > 0:
+			lead = arg.Type
+		}
+	}
+	return lead.DType
+}
+
+func inferReshape(n *Node) []Type {
+	x, to := n.Args[0], n.Attr.(Shape)
+	n.require(slices.Equal(skeleton(x.Shape), skeleton(to)), "cannot view %v as %v", x.Shape, to)
+	return one(x.DType, to)
+}
+
+// skeleton merges neighbouring fixed dimensions, since a reshape may regroup only those.
+func skeleton(shape Shape) Shape {
+	merged := Shape{Fixed(1)}
+	for _, dim := range shape {
+		if dim.Extent != nil {
+			merged = append(merged, dim, Fixed(1))
+		} else {
+			merged[len(merged)-1].Size *= dim.Size
+		}
+	}
+	return merged
+}
+
+func inferTranspose(n *Node) []Type {
+	x, order := n.Args[0], n.Attr.([]int)
+	shape := make(Shape, x.Rank())
+	for i := range shape {
+		n.require(len(order) == len(shape) && slices.Contains(order, i), "%v is no order of %v", order, x.Shape)
+	}
+	for i, from := range order {
+		n.requireDim(x, from)
+		shape[i] = x.Shape[from]
+	}
+	return one(x.DType, shape)
+}
+
+func inferBroadcast(n *Node) []Type {
+	x, insert := n.Args[0], n.Attr.(Insertion)
+	n.require(insert.At >= 0 && insert.At <= x.Rank(), "%v has no position %d", x.Shape, insert.At)
+	return one(x.DType, x.Shape.Splice(insert.At, insert.At, insert.Dims...))
+}
+
+func inferSlice(n *Node) []Type {
+	x, r := n.Args[0], n.Attr.(Range)
+	n.requireDim(x, r.Dim)
+	dim := x.Shape[r.Dim]
+	n.require(dim.Extent == nil, "cannot slice the dynamic dimension %v; use Gather", dim)
+	n.require(0 <= r.Start && r.Start <= r.End && r.End <= dim.Size,
+		"[%d:%d] is outside dimension %d of %v", r.Start, r.End, r.Dim, x.Shape)
+	return one(x.DType, x.Shape.Splice(r.Dim, r.Dim+1, Fixed(r.End-r.Start)))
+}
+
+func inferConcat(n *Node) []Type {
+	first, dim, total := n.Args[0], n.Attr.(int), 0
+	for _, part := range n.Args {
+		n.requireDim(part, dim)
+		n.require(part.Shape[dim].Extent == nil, "cannot join along the dynamic dimension %v", part.Shape[dim])
+		fits := part.DType == first.DType && part.Shape.Splice(dim, dim+1, first.Shape[dim]).Equal(first.Shape)
+		n.require(fits, "cannot join %v and %v along dimension %d", first.Type, part.Type, dim)
+		total += part.Shape[dim].Size
+	}
+	return one(first.DType, first.Shape.Splice(dim, dim+1, Fixed(total)))
+}
+
+func inferReduction(n *Node) []Type {
+	x, r := n.Args[0], n.Attr.(Reduction)
+	n.require(0 <= r.From && r.From <= r.To && r.To <= x.Rank(), "%v has no dimension %d", x.Type, r.From)
+	return one(r.Out, x.Shape.Splice(r.From, r.To))
+}
+
+// Sizes returns the dimensions of a product of operands with these shapes, and the
+// inner dimension as the second operand has it.
+func (p Product) Sizes(a, b Shape) (m, n, k, kOfB Dim) {
+	m, k, kOfB, n = a[len(a)-2], a[len(a)-1], b[len(b)-2], b[len(b)-1]
+	if p.TransposeA {
+		m, k = k, m
+	}
+	if p.TransposeB {
+		kOfB, n = n, kOfB
+	}
+	return m, n, k, kOfB
+}
+
+func inferMatMul(n *Node) []Type {
+	a, b, p := n.Args[0].Shape, n.Args[1].Shape, n.Attr.(Product)
+	batch := len(a) - 2
+	n.require(batch >= 0 && len(a) == len(b) && a[:batch].Equal(b[:batch]),
+		"%v and %v are not matrices, or stacks of the same size", a, b)
+	rows, columns, k, kOfB := p.Sizes(a, b)
+	n.require(k == kOfB, "cannot multiply %v by %v: inner sizes %v and %v differ", a, b, k, kOfB)
+	return one(p.Out, a.Splice(batch, len(a), rows, columns))
+}
+
+func inferGather(n *Node) []Type {
+	table, indices := n.Args[0], n.Args[1]
+	n.requireDim(table, 0)
+	return one(n.Attr.(Lookup).Out, table.Shape.Splice(0, 1, indices.Shape...))
+}
+
+func inferScatter(n *Node) []Type {
+	rows, indices, lookup := n.Args[0], n.Args[1], n.Attr.(Lookup)
+	fits := rows.Rank() >= indices.Rank() && rows.Shape[:indices.Rank()].Equal(indices.Shape)
+	n.require(fits, "rows %v do not match indices %v", rows.Shape, indices.Shape)
+	return one(lookup.Out, rows.Shape.Splice(0, indices.Rank(), lookup.Rows))
+}
+
+func inferOpaque(n *Node) []Type { return n.Attr.(*Callback).Results }
+
+func inferFused(n *Node) []Type {
+	types := make([]Type, len(n.Results))
+	for i, result := range n.Results {
+		types[i] = Type{result.DType, n.Attr.(*Fusion).Shape}
+	}
+	return types
+}

@@ -1,0 +1,85 @@
+package ir
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shoal/shoal/tensor"
+)
+
+// Extent is a length that is known only at run time, such as a batch's tokens.
+type Extent struct {
+	Name string
+}
+
+// Dim is one dimension. With an Extent, Size is its upper bound: memory is planned
+// for the bound and work is done for the count, so a program compiles once.
+type Dim struct {
+	Size   int
+	Extent *Extent
+}
+
+// Fixed returns a dimension of a constant size.
+func Fixed(size int) Dim { return Dim{Size: size} }
+
+func (d Dim) String() string {
+	if d.Extent == nil {
+		return fmt.Sprint(d.Size)
+	}
+	return fmt.Sprintf("%s≤%d", d.Extent.Name, d.Size)
+}
+
+// Shape lists a value's dimensions. Shapes are shared, so they are never modified.
+type Shape []Dim
+
+// FixedShape returns a shape of constant sizes.
+func FixedShape(sizes ...int) Shape {
+	shape := make(Shape, len(sizes))
+	for i, size := range sizes {
+		shape[i] = Fixed(size)
+	}
+	return shape
+}
+
+// Len returns the largest number of elements that the shape can hold.
+func (s Shape) Len() int {
+	n := 1
+	for _, dim := range s {
+		n *= dim.Size
+	}
+	return n
+}
+
+// Equal reports whether the shapes agree for every count of their extents.
+func (s Shape) Equal(other Shape) bool { return slices.Equal(s, other) }
+
+// Splice returns a copy of s with dims in place of s[from:to].
+func (s Shape) Splice(from, to int, dims ...Dim) Shape {
+	return slices.Concat(s[:from], dims, s[to:])
+}
+
+func (s Shape) String() string {
+	names := make([]string, len(s))
+	for i, dim := range s {
+		names[i] = dim.String()
+	}
+	return "[" + strings.Join(names, " ") + "]"
+}
+
+// Type is a value's element type and shape. The zero Type marks an absent result.
+type Type struct {
+	DType tensor.DType
+	Shape Shape
+}
+
+// Rank returns the number of dimensions.
+func (t Type) Rank() int { return len(t.Shape) }
+
+// Bytes returns the storage that a value of this type needs at its bounds.
+func (t Type) Bytes() int { return t.Shape.Len() * t.DType.Size() }
+
+// Equal reports whether the types are the same.
+func (t Type) Equal(other Type) bool { return t.DType == other.DType && t.Shape.Equal(other.Shape) }
+
+func (t Type) String() string { return t.DType.String() + t.Shape.String() }

@@ -1,0 +1,44 @@
+package nn
+
+import (
+	"hash/fnv"
+	"math"
+)
+
+// Init is the normal distribution that a new parameter is drawn from. With no Std every
+// element is the Mean.
+type Init struct {
+	Mean, Std float64
+}
+
+// Initialize fills values with the parameter's initial elements, from the row-major index
+// first on. An element depends only on the seed, the name and its index, so any part of
+// a parameter can be made without the rest.
+func (p *Param) Initialize(values []float32, first int, seed uint64) {
+	stream := mix(mix(seed) ^ hashName(p.name))
+	for i := range values {
+		value := p.init.Mean
+		if p.init.Std != 0 {
+			value += p.init.Std * normal(mix(stream+uint64(first+i)*0x9e3779b97f4a7c15))
+		}
+		values[i] = float32(value)
+	}
+}
+
+// normal turns random bits into a standard normal number, by its quantile function.
+func normal(bits uint64) float64 {
+	return math.Sqrt2 * math.Erfinv((float64(bits>>12)+0.5)*0x1p-51-1)
+}
+
+// mix is the finaliser of SplitMix64.
+func mix(x uint64) uint64 {
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}
+
+func hashName(name string) uint64 {
+	h := fnv.New64a()
+	_, _ = h.Write([]byte(name)) // a hash never fails
+	return h.Sum64()
+}

@@ -1,0 +1,108 @@
+package nn
+
+import "github.com/shoal/shoal/graph"
+
+// LinearOptions adjusts a Linear layer.
+type LinearOptions struct {
+	// Init is the distribution of the weight. A bias starts at 0.
+	Init Init
+	Bias bool
+	// Transposed stores the weight as [in out], as GPT-2 does, instead of [out in].
+	Transposed bool
+	// Sections, in a Transposed layer, says that the output is that many equal parts with
+	// meanings of their own, such as a fused query, key and value. Each is stored and
+	// multiplied on its own, so that a layout can split it without regard to the others.
+	Sections int
+}
+
+// Linear computes x·Wᵀ + b.
+type Linear struct {
+	Weight, Bias *Param // Bias may be nil
+	transposed   bool
+}
+
+// Linear adds the parameters name.weight and perhaps name.bias. It panics if the
+// sections do not divide a Transposed layer's output.
+func (ps *Params) Linear(name string, in, out int, options LinearOptions) *Linear {
+	shape, sections := []int{out, in}, max(1, options.Sections)
+	if options.Transposed {
+		shape = []int{in, out}
+	}
+	if out%sections != 0 || sections > 1 && !options.Transposed {
+		panic("nn: the sections of " + name + " must divide the output of a Transposed layer")
+	}
+	l := &Linear{Weight: ps.New(name+".weight", options.Init, shape...), transposed: options.Transposed}
+	l.Weight.sections = sections
+	if options.Bias {
+		l.Bias = ps.New(name+".bias", Init{}, out)
+		l.Bias.sections = sections
+	}
+	return l
+}
+
+// Forward maps x [tokens in] to [tokens out].
+func (l *Linear) Forward(x graph.Value) graph.Value {
+	return graph.Concat(-1, l.ForwardSections(x)...)
+}
+
+// ForwardSections returns each section of the output on its own.
+func (l *Linear) ForwardSections(x graph.Value) []graph.Value {
+	multiply := graph.MatMulT
+	if l.transposed {
+		multiply = graph.MatMul
+	}
+	x = graph.Cast(x, l.Weight.owner.working)
+	outputs := l.Weight.sectionValues(x.Graph())
+	var biases []graph.Value
+	if l.Bias != nil {
+		biases = l.Bias.sectionValues(x.Graph())
+	}
+	for i, weight := range outputs {
+		if outputs[i] = multiply(x, weight); biases != nil {
+			outputs[i] = graph.Add(outputs[i], biases[i])
+		}
+	}
+	return outputs
+}
+
+// Embedding is a table with a row for each id.
+type Embedding struct {
+	Weight *Param
+}
+
+// Embedding adds the parameter name.weight.
+func (ps *Params) Embedding(name string, rows, width int, init Init) *Embedding {
+	return &Embedding{ps.New(name+".weight", init, rows, width)}
+}
+
+// Forward maps int32 ids [tokens] to [tokens width].
+func (e *Embedding) Forward(ids graph.Value) graph.Value {
+	return graph.Gather(e.Weight.Value(ids.Graph()), ids)
+}
+
+// Norm is RMSNorm, or LayerNorm if it has a Bias. Its parameters stay in float32.
+type Norm struct {
+	Weight, Bias *Param
+	epsilon      float64
+}
+
+// RMSNorm adds the parameter name.weight, which starts at 1.
+func (ps *Params) RMSNorm(name string, width int, epsilon float64) *Norm {
+	return &Norm{Weight: ps.New(name+".weight", Init{Mean: 1}, width), epsilon: epsilon}
+}
+
+// LayerNorm adds the parameters name.weight and name.bias, which start at 1 and 0.
+func (ps *Params) LayerNorm(name string, width int, epsilon float64) *Norm {
+	n := ps.RMSNorm(name, width, epsilon)
+	n.Bias = ps.New(name+".bias", Init{}, width)
+	return n
+}
+
+// Forward normalises each row of x.
+func (n *Norm) Forward(x graph.Value) graph.Value {
+	g := x.Graph()
+	if n.Bias == nil {
+		return graph.RMSNorm(x, n.Weight.master(g), n.epsilon)
+	}
+	return graph.LayerNorm(x, n.Weight.master(g), n.Bias.master(g), n.epsilon)
+}
