@@ -1,0 +1,215 @@
+package kernel
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/shoal/shoal/internal/pool"
+	"github.com/shoal/shoal/tensor"
+)
+
+// randomOperand returns a matrix in any format and order, with NaNs between its rows.
+func randomOperand(t testing.TB, rng *rand.Rand, rows, cols int) Operand {
+	o := Operand{Transposed: rng.IntN(2) == 0}
+	dtype := floatTypes()[rng.IntN(5)%3]
+	if rng.IntN(3) == 0 {
+		o.Round = floatTypes()[1+rng.IntN(2)]
+		dtype = tensor.Float32
+	}
+	rows, cols = o.stored(rows, cols)
+	o.Stride = cols + rng.IntN(3)
+	o.Buf = guardedBuf(t, dtype, extent(rows, cols, o.Stride))
+	for i := range rows * cols {
+		o.SetAt(i/cols*o.Stride+i%cols, float32(rng.NormFloat64()))
+	}
+	return o
+}
+
+// denseOperand returns the values that a kernel should read, in row-major order.
+func denseOperand(o Operand, rows, cols int) []float32 {
+	values := make([]float32, rows*cols)
+	for i := range values {
+		row, col := o.stored(i/cols, i%cols)
+		values[i] = roundTo(o.Round, o.At(row*o.Stride+col))
+	}
+	return values
+}
+
+// fusedMultiplyAdd rounds a*b+c once. Rounding to odd in float64 first makes that exact.
+func fusedMultiplyAdd(a, b, c float32) float32 {
+	x, y := float64(a)*float64(b), float64(c)
+	sum := x + y
+	fromY := sum - x
+	if lost := (x - (sum - fromY)) + (y - fromY); lost != 0 && math.Float64bits(sum)&1 == 0 {
+		sum = math.Nextafter(sum, math.Copysign(math.Inf(1), lost))
+	}
+	return float32(sum)
+}
+
+// productCase is a product and what it should give.
+type productCase struct {
+	MatMulArgs
+	exact, magnitude []float64
+	chained          []float32
+}
+
+func newProductCase(t *testing.T, rng *rand.Rand, m, n, k int) *productCase {
+	c := &productCase{MatMulArgs: MatMulArgs{M: m, N: n, K: k, OutStride: n + rng.IntN(3)}}
+	c.A, c.B = randomOperand(t, rng, m, k), randomOperand(t, rng, k, n)
+	a, b := denseOperand(c.A, m, k), denseOperand(c.B.transpose(), n, k)
+	c.exact, c.magnitude, c.chained = make([]float64, m*n), make([]float64, m*n), make([]float32, m*n)
+	for step := range k {
+		for i := range m {
+			for j := range n {
+				x, y, at := a[i*k+step], b[j*k+step], i*n+j
+				c.exact[at] += float64(x) * float64(y)
+				c.magnitude[at] += math.Abs(float64(x) * float64(y))
+				c.chained[at] = fusedMultiplyAdd(x, y, c.chained[at])
+			}
+		}
+	}
+	return c
+}
+
+// run returns the dense result of the product, after prepare has completed its arguments.
+func (c *productCase) run(t *testing.T, s *Set, p *pool.Pool, prepare func(args *MatMulArgs)) []float32 {
+	args := c.MatMulArgs
+	scratch := guardedScratch(t, s.MatMulScratch(&MatMulArgs{M: c.M, N: c.N, K: c.K}, p.Threads()))
+	args.Out = guardedBuf(t, tensor.Float32, extent(c.M, c.N, c.OutStride)).Float32s()
+	prepare(&args)
+	s.MatMul(p, scratch, &args)
+	var dense []float32
+	for i, x := range args.Out {
+		if i%c.OutStride < c.N {
+			dense = append(dense, x)
+		} else if math.Float32bits(x) != math.MaxUint32 {
+			t.Fatalf("element %d, between two rows, was written", i)
+		}
+	}
+	return dense
+}
+
+func (c *productCase) check(t *testing.T, s *Set, pools []*pool.Pool) {
+	got := c.run(t, s, pools[0], func(*MatMulArgs) {})
+	for i, want := range c.exact {
+		if !(math.Abs(float64(got[i])-want) <= 1e-6*c.magnitude[i]) {
+			t.Fatalf("element %d is %v, want %v", i, got[i], want)
+		}
+	}
+	if s.Level() != Plain && !slices.Equal(got, c.chained) {
+		t.Fatal("the product is not one chain of fused multiply-adds")
+	}
+	added := slices.Clone(got)
+	for i := range added {
+		added[i] += float32(i/c.N*c.OutStride + i%c.N)
+	}
+	count := func(values []float32) []float32 {
+		for i := range values {
+			if i%c.OutStride < c.N {
+				values[i] = float32(i)
+			}
+		}
+		return values
+	}
+	for _, p := range pools {
+		for _, mode := range []struct {
+			name    string
+			want    []float32
+			prepare func(*MatMulArgs)
+		}{
+			{"store", got, func(*MatMulArgs) {}},
+			{"accumulate", added, func(a *MatMulArgs) { a.Addend = count(a.Out) }},
+			{"add", added, func(a *MatMulArgs) { a.Addend = count(slices.Clone(a.Out)) }},
+			{"epilogue", added, func(a *MatMulArgs) { a.Epilogue = addTilesTo(count(a.Out), a.OutStride) }},
+		} {
+			if !slices.Equal(c.run(t, s, p, mode.prepare), mode.want) {
+				t.Fatalf("%s on %d threads gives other bits", mode.name, p.Threads())
+			}
+		}
+	}
+}
+
+func addTilesTo(out []float32, stride int) func(int, Tile) {
+	return func(_ int, tile Tile) {
+		for i := range tile.Rows {
+			for j := range tile.Cols {
+				out[(tile.Row+i)*stride+tile.Col+j] += tile.Data[i*tile.Stride+j]
+			}
+		}
+	}
+}
+
+func TestMatMul(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	shapes := [][3]int{
+		{0, 5, 5}, {5, 0, 5}, {55, 70, 0}, {1, 1, 1}, {1, 700, 130}, {1100, 3, 400}, {7, 9, 2000},
+		{53, 333, 401}, {301, 65, 390}, {400, 100, 70}, {60, 700, 40},
+	}
+	for range 150 {
+		shapes = append(shapes, [3]int{1 + rng.IntN(20), 1 + rng.IntN(140), 1 + rng.IntN(40)})
+	}
+	pools := []*pool.Pool{newPool(t, 1), newPool(t, 2), newPool(t, 5)}
+	for _, shape := range shapes {
+		t.Run(fmt.Sprint(shape), func(t *testing.T) {
+			c := newProductCase(t, rng, shape[0], shape[1], shape[2])
+			eachLevel(t, func(t *testing.T, s *Set) { c.check(t, s, pools) })
+		})
+	}
+}
+
+func TestMatMulScratchCoversSmallerSizes(t *testing.T) {
+	eachLevel(t, func(t *testing.T, s *Set) {
+		rng := rand.New(rand.NewPCG(3, 4))
+		for range 5000 {
+			limit, threads := 2<<rng.IntN(17), 1+rng.IntN(64)
+			large := MatMulArgs{M: rng.IntN(limit), N: rng.IntN(limit), K: rng.IntN(limit)}
+			small := MatMulArgs{M: rng.IntN(large.M + 1), N: rng.IntN(large.N + 1), K: rng.IntN(large.K + 1)}
+			need := s.MatMulScratch(&large, threads)
+			if need < s.MatMulScratch(&small, threads) || need > 72<<20 {
+				t.Fatalf("%d threads: %d bytes for %+v, against %+v", threads, need, large, small)
+			}
+		}
+	})
+}
+
+func TestMatMulFeedsManyThreads(t *testing.T) {
+	eachLevel(t, func(t *testing.T, s *Set) {
+		for _, shape := range [][3]int{{1024, 576, 576}, {512, 192, 576}, {576, 576, 1024}, {256, 576, 49152}} {
+			m := matMul{Set: s, MatMulArgs: MatMulArgs{M: shape[0], N: shape[1], K: shape[2]}, threads: 64}
+			if m.split(); m.rowParts*m.colParts < m.threads {
+				t.Errorf("%v makes only %d by %d tasks", shape, m.rowParts, m.colParts)
+			}
+		}
+	})
+}
+
+func TestMatMulRefusesShortBuffers(t *testing.T) {
+	eachLevel(t, func(t *testing.T, s *Set) {
+		const n = 20
+		square := func() []float32 { return make([]float32, n*n) }
+		for name, shorten := range map[string]func(*MatMulArgs, *[]byte){
+			"A":       func(a *MatMulArgs, _ *[]byte) { a.A.Buf = a.A.Slice(0, n*n-1) },
+			"B":       func(a *MatMulArgs, _ *[]byte) { a.B.Buf = a.B.Slice(0, n*n-1) },
+			"Out":     func(a *MatMulArgs, _ *[]byte) { a.Out = a.Out[:n*n-1] },
+			"Addend":  func(a *MatMulArgs, _ *[]byte) { a.Addend = a.Addend[:0] },
+			"scratch": func(_ *MatMulArgs, scratch *[]byte) { *scratch = (*scratch)[:len(*scratch)-1] },
+		} {
+			operand := Operand{Buf: Float32Buf(square()), Stride: n}
+			args := MatMulArgs{M: n, N: n, K: n, A: operand, B: operand, Out: square(), OutStride: n, Addend: square()}
+			scratch := guardedScratch(t, s.MatMulScratch(&args, 1))
+			shorten(&args, &scratch)
+			if !callPanics(func() { s.MatMul(newPool(t, 1), scratch, &args) }) {
+				t.Errorf("a short %s was accepted", name)
+			}
+		}
+	})
+}
+
+func callPanics(call func()) (panicked bool) {
+	defer func() { panicked = recover() != nil }()
+	call()
+	return false
+}
