@@ -51,7 +51,7 @@ func renderDoc(t *testing.T) string {
 		"Batch": d.batchKeys(), "Optimizer": d.optimizerKeys(), "OptimArgs": optimArgKeys(new(OptimArgs)),
 		"Schedule": d.scheduleKeys(), "Engine": d.engineKeys(), "SpeedPlugins": speedPlugins(),
 		"MaxKiB": maxFileBytes >> 10, "MaxValues": maxValues, "MaxDepth": maxDepth, "MaxKeyBytes": maxKeyBytes,
-		"MaxProblems": maxProblems,
+		"MaxProblems": maxProblems, "MaxTabs": maxTabs,
 	})
 	if err != nil {
 		t.Fatal(err)

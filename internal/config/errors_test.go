@@ -56,7 +56,10 @@ func TestBadSettings(t *testing.T) {
 		{"model_revision: a\nrevision_of_model: b", "5: revision_of_model: already set at c.yml:4"},
 		{"optim_args:\n\tmaximize: true", "5: YAML does not allow a tab in indentation"},
 		{"fsdp:\n\t- a", "5: YAML does not allow a tab in indentation"},
+		{"```", "4: a Markdown code fence"},
 		{"---\nseed: 1", "5: a second YAML document"},
+		{"---\n---\nseed: 1", "6: a second YAML document"},
+		{"...\nseed: 1", "5: a second YAML document"},
 		{"seed: *nowhere", "4: no anchor named nowhere"},
 		{"a: &a [*a]", "4: no anchor named a"},
 		{"<<: 3", "4: <<: only maps can be merged"},
@@ -88,8 +91,8 @@ func TestBadFlags(t *testing.T) {
 }
 
 func TestAllProblemsAtOnceInLineOrder(t *testing.T) {
-	_, err := parse("c.yml", "batch_size: 2\nsed: 1\nbase_model: a\nbase_model: b\ndatasets:\n  - path: a\n    typ: b", nil)
-	const want = `c.yml:1: batch_size: set micro_batch_size or gradient_accumulation_steps too, to say how the batch is split
+	_, err := parse("c.yml", "batch_size: 0\nsed: 1\nbase_model: a\nbase_model: b\ndatasets:\n- path: a\n  typ: b", nil)
+	const want = `c.yml:1: batch_size: expected a whole number of 1 or more, not 0
 c.yml:2: sed: unknown key; did you mean seed?
 c.yml:4: base_model: already set at c.yml:3; keep one of the two
 c.yml:7: datasets[0].typ: unknown key; did you mean type?
@@ -123,6 +126,7 @@ func TestFilesThatAreNoConfig(t *testing.T) {
 		{"a: " + strings.Repeat("[", 5000), "c.yml:1: values nest more than 32 levels"},
 		{strings.Repeat("- ", 5000) + "a", "c.yml:1: values nest more than 32 levels"},
 		{strings.Repeat("k", 5000) + ": 1", "c.yml:1: a key longer than 256 bytes"},
+		{`a: "` + strings.Repeat("\t", 200_000) + `b"`, "c.yml: more than 2048 tabs"},
 		{lines(5000, "k%d: %d"), "c.yml: more than 10000 YAML tokens"},
 		{"a0: &a0 x\n" + lines(25, "a%[1]d: &a%[1]d [*a%[2]d, *a%[2]d, *a%[2]d]"), "c.yml:1: aliases expand"},
 		{"a0: &a0 x\n" + lines(50, "a%[1]d: &a%[1]d [*a%[2]d]"), "c.yml:1: aliases expand"},

@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/json"
+	"math/rand/v2"
 	"strings"
 	"testing"
 )
@@ -34,4 +35,26 @@ func FuzzParse(f *testing.F) {
 			}
 		}
 	})
+}
+
+// TestReaderSurvivesAnySyntax strings YAML's punctuation together at random, which reaches corners of the
+// grammar far sooner than mutating bytes does.
+func TestReaderSurvivesAnySyntax(t *testing.T) {
+	pieces := []string{
+		"a", "b: ", ":", ": ", "- ", "? ", "\n", "\n", "\n  ", " ", "\t", "[", "]", "{", "}", ",", "&a ", "&", "*a", "*",
+		"<<: ", "!!str ", "!!map ", "!", "|", ">-", "|2", `"`, "'", `\`, `\u`, `\x`, "#",
+		"---", "...", "%YAML 1.2", "%TAG ", "~",
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 20_000 {
+		var text strings.Builder
+		for range 1 + random.IntN(10) {
+			text.WriteString(pieces[random.IntN(len(pieces))])
+		}
+		r := reader{origin: place{source: "c.yml"}, report: func(place, string, error) {}}
+		n, err := r.read(text.String())
+		if (n == nil) == (err == nil) || err != nil && strings.Contains(err.Error(), "\n") {
+			t.Fatalf("%q: got %v, %q", text.String(), n, err)
+		}
+	}
 }

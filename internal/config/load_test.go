@@ -222,7 +222,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for name, data := range map[string][]byte{
 		"bom": []byte("\ufeff" + clean), "crlf": []byte(crlf), "cr": []byte(strings.ReplaceAll(clean, "\n", "\r")),
 		"utf16le": wide(binary.LittleEndian), "utf16be": wide(binary.BigEndian),
-		"markers": []byte("---" + clean[len("# é"):] + "...\n"),
+		"nbsp":    []byte(strings.ReplaceAll(clean, " ", "\u00a0")),
+		"markers": []byte("%YAML 1.2\n---" + clean[len("# é\n"):] + "...\n"),
 	} {
 		file := filepath.Join(t.TempDir(), name+".yml")
 		if err := os.WriteFile(file, data, 0o644); err != nil {

@@ -18,6 +18,7 @@ const (
 	maxValues    = 10_000 // tokens in the text, and again values once aliases are expanded
 	maxDepth     = 32
 	maxKeyBytes  = 256
+	maxTabs      = 2048 // the lexer rescans the white space after each tab in quotes
 )
 
 // A reader turns YAML text into nodes.
@@ -29,27 +30,51 @@ type reader struct {
 
 // read parses one YAML document.
 func (r *reader) read(text string) (*node, error) {
-	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
+	// Text pasted from a web page has no-break spaces, which look like spaces but are none to YAML.
+	text = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(text)
+	if strings.Count(text, "\t") > maxTabs {
+		return nil, r.origin.errorf("", "more than %d tabs; use spaces", maxTabs)
+	}
 	tokens := lexer.Tokenize(text)
 	if err := r.checkLimits(tokens); err != nil {
 		return nil, err
+	}
+	if t := secondDocument(tokens); t != nil {
+		return nil, r.at(t).errorf("", "a second YAML document; remove the --- or ... above this line")
 	}
 	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
 	if err != nil {
 		return nil, r.syntaxError(text, err)
 	}
-	var body ast.Node
-	for _, doc := range file.Docs {
-		if doc.Body == nil || doc.Body.Type() == ast.DirectiveType {
-			continue
-		}
-		if body != nil {
-			return nil, r.at(doc.Body.GetToken()).errorf("", "a second YAML document; remove the --- above this line")
-		}
-		body = doc.Body
-	}
 	r.anchors = map[string]*node{}
-	return r.convert(body)
+	for _, doc := range file.Docs {
+		if doc.Body != nil && doc.Body.Type() != ast.DirectiveType {
+			return r.convert(doc.Body)
+		}
+	}
+	return r.convert(nil)
+}
+
+// secondDocument returns the first token of a second document, or nil. It goes by the tokens because the parser
+// silently drops all that follows an empty document.
+func secondDocument(tokens token.Tokens) *token.Token {
+	begun, ended, directiveLine := false, false, 0
+	for _, t := range tokens {
+		switch {
+		case t.Type == token.DocumentHeaderType:
+			begun, ended = true, ended || begun
+		case t.Type == token.DocumentEndType:
+			ended = true
+		case t.Type == token.DirectiveType:
+			directiveLine = t.Position.Line
+		case t.Type == token.CommentType || t.Position.Line == directiveLine:
+		case ended:
+			return t
+		default:
+			begun = true
+		}
+	}
+	return nil
 }
 
 func (r *reader) at(t *token.Token) place {
@@ -93,12 +118,25 @@ func (r *reader) syntaxError(text string, err error) error {
 		return r.origin.errorf("", "invalid YAML: %w", err)
 	}
 	at := r.at(syntax.GetToken())
-	if lines := strings.Split(text, "\n"); at.line >= 1 && at.line <= len(lines) &&
-		strings.HasPrefix(strings.TrimLeft(lines[at.line-1], " "), "\t") {
-		return at.errorf("", "YAML does not allow a tab in indentation; use spaces")
+	if cause := likelyCause(strings.Split(text, "\n"), at.line); cause != "" {
+		return at.errorf("", "%s", cause)
 	}
 	message := strings.Join(strings.Fields(syntax.GetMessage()), " ")
 	return at.errorf("", "invalid YAML: %.120s; check the indentation, colons and quotes here", message)
+}
+
+// likelyCause explains a syntax error at line by what editors and web pages leave in a file, if it can.
+func likelyCause(lines []string, line int) string {
+	if line < 1 || line > len(lines) {
+		return ""
+	}
+	switch text := strings.TrimLeft(lines[line-1], " "); {
+	case strings.HasPrefix(text, "\t"):
+		return "YAML does not allow a tab in indentation; use spaces"
+	case strings.HasPrefix(text, "```"):
+		return "a Markdown code fence; remove the lines that start with ```"
+	}
+	return ""
 }
 
 func (r *reader) convert(source ast.Node) (*node, error) {
@@ -193,7 +231,10 @@ func (r *reader) convertMap(n *node, pairs []*ast.MappingValueNode) (*node, erro
 			n.entries = append(n.entries, entry{key.text, key.at, value})
 		}
 	}
-	return n, merge(n, merged, seen)
+	if err := merge(n, merged, seen); err != nil {
+		return nil, err
+	}
+	return n, nil
 }
 
 // merge adds to n the entries of sources that it has not seen. Its own keys win, then those of earlier sources.
