@@ -89,7 +89,7 @@ func attentionInFloat64(a *AttentionArgs) map[string][]float64 {
 		}
 		var sum, meanGrad float64
 		top := slices.Max(scores)
-		for j, score := range scores {
+		for _, score := range scores {
 			sum += math.Exp(score - top)
 		}
 		logSums[query] = top + math.Log(sum)
