@@ -136,7 +136,7 @@ func (l *Loop) Run(scratch []byte, args *LoopArgs, b Block) {
 		return
 	}
 	var bases loopBases
-	bases[scratchBase] = unsafe.Pointer(unsafe.SliceData(scratch[:l.scratch]))
+	bases[scratchBase] = unsafe.Pointer(unsafe.SliceData(scratch[:l.scratch:len(scratch)]))
 	bases[constantBase] = unsafe.Pointer(unsafe.SliceData(l.constants))
 	l.bind(&bases, args, &b)
 	if l.flat && b.Cols == args.Width && (b.Tile == nil || b.TileStride == args.Width) {

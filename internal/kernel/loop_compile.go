@@ -11,9 +11,8 @@ func (s *Set) NewLoop(spec LoopSpec) *Loop {
 		panic(fmt.Sprintf("kernel: a loop of %d inputs, %d steps and %d outputs is too large",
 			len(spec.Inputs), len(spec.Steps), len(spec.Outputs)))
 	}
-	c := loopCompiler{set: s, spec: spec, loop: &Loop{inputs: len(spec.Inputs), flat: true}}
+	c := loopCompiler{set: s, spec: spec.simplified(), loop: &Loop{inputs: len(spec.Inputs), flat: true}}
 	c.describeBuffers()
-	c.skipFinalRounding()
 	c.findUses()
 	c.emitSteps()
 	c.emitOutputs()
@@ -66,17 +65,6 @@ func (c *loopCompiler) describeBuffers() {
 	}
 	for _, output := range c.spec.Outputs {
 		add(output.DType.Size(), Full)
-	}
-}
-
-// skipFinalRounding stores the unrounded value wherever the store rounds in the same way.
-func (c *loopCompiler) skipFinalRounding() {
-	c.spec.Outputs = slices.Clone(c.spec.Outputs)
-	for i, output := range c.spec.Outputs {
-		round, narrow := roundingOp(output.DType)
-		if step := output.Value - len(c.spec.Inputs); narrow && step >= 0 && c.spec.Steps[step].Op == round {
-			c.spec.Outputs[i].Value = c.spec.Steps[step].Args[0]
-		}
 	}
 }
 

@@ -30,6 +30,9 @@ func randomLoopSpec(rng *rand.Rand) LoopSpec {
 	}
 	for range rng.IntN(1 + rng.IntN(MaxLoopSteps+1)) {
 		step := LoopStep{Op: VectorOp(rng.IntN(int(vectorOpCount))), Bits: math.Float32bits(rng.Float32())}
+		if rng.IntN(2) == 0 { // the ops that NewLoop rewrites
+			step.Op = []VectorOp{OpMul, OpMul, OpAdd, OpSub, OpRoundBFloat16, OpRoundFloat16}[rng.IntN(6)]
+		}
 		integer := step.Op == OpIntAdd || step.Op == OpIntSub || step.Op == OpHash
 		from := floats
 		if integer || step.Op == OpIntToFloat || step.Op == OpUniform {
@@ -212,7 +215,8 @@ func gatedGradSpec(dtype tensor.DType) LoopSpec {
 
 // adamSpec is AdamW with clipping, on gradients of the given type, that a flag can skip.
 func adamSpec(dtype tensor.DType) LoopSpec {
-	const p, m, v, g, clip, rate1, rate2, correction, epsilon, stepSize, decay, finite = 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
+	const p, m, v, g = 0, 1, 2, 3
+	const clip, rate1, rate2, correction, epsilon, stepSize, decay, finite = 4, 5, 6, 7, 8, 9, 10, 11
 	spec := LoopSpec{Inputs: slices.Concat(slices.Repeat([]LoopInput{{tensor.Float32, Full}}, 3),
 		[]LoopInput{{dtype, Full}}, slices.Repeat([]LoopInput{{tensor.Float32, Single}}, 8))}
 	lerp := func(from, to, weight int) int {
@@ -257,13 +261,15 @@ func benchLoop(b *testing.B, spec func(tensor.DType) LoopSpec, n, inPlace int) {
 	})
 }
 
-// BenchmarkLoopStream is the ceiling for BenchmarkLoopAdamW: about the same traffic, and hardly any arithmetic.
+// BenchmarkLoopStream is the ceiling for BenchmarkLoopAdamW: the same traffic, and hardly any arithmetic.
 func BenchmarkLoopStream(b *testing.B) {
 	benchLoop(b, func(dtype tensor.DType) LoopSpec {
-		spec := LoopSpec{Inputs: []LoopInput{{tensor.Float32, Full}, {dtype, Full}}}
-		spec.Outputs = []LoopOutput{{tensor.Float32, spec.add(OpAdd, 0, 1)}}
+		spec := LoopSpec{Inputs: adamSpec(dtype).Inputs[:4]}
+		for i := range 3 {
+			spec.Outputs = append(spec.Outputs, LoopOutput{tensor.Float32, spec.add(OpAdd, i, 3)})
+		}
 		return spec
-	}, 32<<20, 1)
+	}, 16<<20, 3)
 }
 
 func BenchmarkLoopAdamW(b *testing.B)     { benchLoop(b, adamSpec, 16<<20, 3) }

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"cmp"
 	"math"
 	"unsafe"
 
@@ -14,7 +15,7 @@ type LossArgs struct {
 	Rows, Width, Vocab int
 
 	X      Buf     // [Rows, Width]
-	Weight Operand // stored as [Vocab, Width]
+	Weight Operand // stored as [Vocab, Width]; Transposed is ignored, and a zero Stride means Width
 	Labels []int32 // [Rows]; one outside [0, Vocab) picks nothing
 
 	LogSumExp []float32 // [Rows]; written with Stats, otherwise read
@@ -56,7 +57,7 @@ func (a *LossArgs) scratchLayout() (logits, dx int) {
 func (a *LossArgs) products(rows int, x, logits Buf) (forward, dx, dWeight MatMulArgs) {
 	input := Operand{Buf: x, Stride: a.Width}
 	weight := a.Weight
-	weight.Stride = max(weight.Stride, a.Width)
+	weight.Stride = cmp.Or(weight.Stride, a.Width)
 	dLogits := Operand{Buf: logits, Stride: paddedStride(a.Vocab)}
 	if x.DType != tensor.Float32 {
 		dLogits.Round = x.DType

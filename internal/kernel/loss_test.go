@@ -90,7 +90,9 @@ func runLoss(t *testing.T, s *Set, p *pool.Pool, a *LossArgs) {
 
 func TestLoss(t *testing.T) {
 	pools := threadCounts(t)
-	sizes := [][3]int{{0, 3, 5}, {4, 0, 5}, {4, 3, 0}, {1, 1, 1}, {7, 13, 67}, {19, 3, 2083}, {2*lossChunkMaxRows + 3, 3, 21}}
+	sizes := [][3]int{
+		{0, 3, 5}, {4, 0, 5}, {4, 3, 0}, {1, 1, 1}, {7, 13, 67}, {19, 3, 2083}, {2*lossChunkMaxRows + 3, 3, 21},
+	}
 	eachLevel(t, func(t *testing.T, s *Set) {
 		rng := rand.New(rand.NewPCG(10, 10))
 		for _, size := range sizes {
@@ -146,7 +148,8 @@ func TestLossAtExtremeLogits(t *testing.T) {
 			a.X.SetAt(0, 1)
 			a.DLogSumExp[0], a.DPicked[0] = 1, 0
 			runLoss(t, s, newPool(t, 1), a)
-			if !sameFloat(a.LogSumExp[0], c.logSumExp) || c.softmax != nil && !slices.EqualFunc(a.DWeight, c.softmax, sameFloat) {
+			wrongSoftmax := c.softmax != nil && !slices.EqualFunc(a.DWeight, c.softmax, sameFloat)
+			if !sameFloat(a.LogSumExp[0], c.logSumExp) || wrongSoftmax {
 				t.Errorf("logits %v give LogSumExp %g and softmax %v", c.logits, a.LogSumExp[0], a.DWeight)
 			}
 		}
@@ -172,7 +175,8 @@ func BenchmarkLossSoftmax(b *testing.B) {
 	const rows, vocab = 256, 49152
 	for _, level := range Levels() {
 		b.Run(level.String(), func(b *testing.B) {
-			s, logits, ones := New(level), benchBuf(b, tensor.Float32, rows*vocab).Float32s(), slices.Repeat([]float32{1}, rows)
+			s, ones := New(level), slices.Repeat([]float32{1}, rows)
+			logits := benchBuf(b, tensor.Float32, rows*vocab).Float32s()
 			args := &LossArgs{
 				Stats: true, WantDX: true, Labels: make([]int32, rows), DLogSumExp: ones, DPicked: ones,
 				LogSumExp: make([]float32, rows), Picked: make([]float32, rows),

@@ -50,6 +50,11 @@ const (
 
 	OpSelect // b if a is not zero, otherwise c
 
+	// NewLoop merges a product into its only use. The product is still rounded.
+	opMulAdd     // a*b + c
+	opMulSub     // a*b - c
+	opMulSubFrom // c - a*b
+
 	vectorOpCount
 )
 

@@ -39,8 +39,8 @@ func plainVectorOps() [vectorOpCount]vectorFunc {
 		OpGelu:     widePlain(func(x float64) float64 { return x * normalCDF(x) }),
 		OpGeluTanh: widePlain(func(x float64) float64 { return x * sigmoid(geluTanhLogit(x)) }),
 
-		OpRoundBFloat16: unaryPlain(func(a float32) float32 { return half.FromBFloat16(half.ToBFloat16(a)) }),
-		OpRoundFloat16:  unaryPlain(func(a float32) float32 { return half.FromFloat16(half.ToFloat16(a)) }),
+		OpRoundBFloat16: unaryPlain(func(a float32) float32 { return roundTo(tensor.BFloat16, a) }),
+		OpRoundFloat16:  unaryPlain(func(a float32) float32 { return roundTo(tensor.Float16, a) }),
 		OpIntToFloat:    unaryPlain(func(a float32) float32 { return float32(int32(math.Float32bits(a))) }),
 		OpUniform:       unaryPlain(func(a float32) float32 { return Uniform(math.Float32bits(a)) }),
 
@@ -59,7 +59,11 @@ func plainVectorOps() [vectorOpCount]vectorFunc {
 		OpIntAdd:  integerPlain(func(a, b uint32) uint32 { return a + b }),
 		OpIntSub:  integerPlain(func(a, b uint32) uint32 { return a - b }),
 		OpHash:    integerPlain(Hash),
-		OpSelect:  selectPlain,
+
+		OpSelect:     ternaryPlain(choose),
+		opMulAdd:     ternaryPlain(func(a, b, c float32) float32 { return float32(a*b) + c }),
+		opMulSub:     ternaryPlain(func(a, b, c float32) float32 { return float32(a*b) - c }),
+		opMulSubFrom: ternaryPlain(func(a, b, c float32) float32 { return c - float32(a*b) }),
 	}
 }
 
@@ -68,6 +72,13 @@ func indicator(holds bool) float32 {
 		return 1
 	}
 	return 0
+}
+
+func choose(condition, yes, no float32) float32 {
+	if condition != 0 {
+		return yes
+	}
+	return no
 }
 
 func sigmoid(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
@@ -122,6 +133,18 @@ func binaryPlain(f func(a, b float32) float32) vectorFunc {
 	}
 }
 
+func ternaryPlain(f func(a, b, c float32) float32) vectorFunc {
+	return func(dst, a, b, c *byte, n int, splats uint, _ uintptr, _ int) {
+		out := elementsAt[float32](dst, n)
+		x, xMask := argumentLanes(a, n, splats, 0)
+		y, yMask := argumentLanes(b, n, splats, 1)
+		z, zMask := argumentLanes(c, n, splats, 2)
+		for i := range out {
+			out[i] = f(x[i&xMask], y[i&yMask], z[i&zMask])
+		}
+	}
+}
+
 // widePlain evaluates f in float64 and rounds once.
 func widePlain(f func(x float64) float64) vectorFunc {
 	return unaryPlain(func(a float32) float32 { return float32(f(float64(a))) })
@@ -135,20 +158,6 @@ func integerPlain(f func(a, b uint32) uint32) vectorFunc {
 	return binaryPlain(func(a, b float32) float32 {
 		return math.Float32frombits(f(math.Float32bits(a), math.Float32bits(b)))
 	})
-}
-
-func selectPlain(dst, a, b, c *byte, n int, splats uint, _ uintptr, _ int) {
-	out := elementsAt[float32](dst, n)
-	x, xMask := argumentLanes(a, n, splats, 0)
-	y, yMask := argumentLanes(b, n, splats, 1)
-	z, zMask := argumentLanes(c, n, splats, 2)
-	for i := range out {
-		if x[i&xMask] != 0 {
-			out[i] = y[i&yMask]
-		} else {
-			out[i] = z[i&zMask]
-		}
-	}
 }
 
 func splatPlain(dst, a, _, _ *byte, n int, _ uint, _ uintptr, _ int) {

@@ -1,10 +1,6 @@
 package kernel
 
-import (
-	"unsafe"
-
-	"github.com/shoal/shoal/internal/pool"
-)
+import "github.com/shoal/shoal/internal/pool"
 
 // rowTaskElements is about how many elements make a task of a memory-bound kernel: several microseconds of work.
 const rowTaskElements = 16 << 10
@@ -32,7 +28,7 @@ type scratchRows struct {
 	width int
 }
 
-func wholeLines(elements int) int { return (elements + 15) &^ 15 }
+func wholeLines(floats int) int { return roundUp(floats, 16) }
 
 // scratchRowsSize returns the bytes that cutScratchRows takes.
 func scratchRowsSize(rows, width int) int { return 4 * rows * wholeLines(width) }
@@ -40,7 +36,7 @@ func scratchRowsSize(rows, width int) int { return 4 * rows * wholeLines(width) 
 // cutScratchRows takes a matrix off the front of scratch.
 func cutScratchRows(scratch []byte, rows, width int) (matrix scratchRows, rest []byte) {
 	size := scratchRowsSize(rows, width)
-	return scratchRows{elementsAt[float32](unsafe.SliceData(scratch), size/4), width}, scratch[size:]
+	return scratchRows{view[float32](scratch[:size]), width}, scratch[size:]
 }
 
 func (m scratchRows) row(i int) []float32 { return m.data[i*wholeLines(m.width):][:m.width] }

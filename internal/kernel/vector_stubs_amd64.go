@@ -90,6 +90,15 @@ func hashAVX2(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead ui
 func selectAVX2(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
 
 //go:noescape
+func mulAddAVX2(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
+
+//go:noescape
+func mulSubAVX2(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
+
+//go:noescape
+func mulSubFromAVX2(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
+
+//go:noescape
 func roundBF16AVX2(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
 
 //go:noescape
@@ -205,6 +214,15 @@ func hashAVX512(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead 
 
 //go:noescape
 func selectAVX512(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
+
+//go:noescape
+func mulAddAVX512(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
+
+//go:noescape
+func mulSubAVX512(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
+
+//go:noescape
+func mulSubFromAVX512(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
 
 //go:noescape
 func roundBF16AVX512(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)

@@ -47,6 +47,7 @@ func exactOp(op VectorOp, a, b, c float32) (result float32, ok bool) {
 		OpLess: pick(a < b, 1, 0), OpEqual: pick(a == b, 1, 0), OpSelect: pick(a != 0, b, c),
 		OpRoundBFloat16: roundTo(tensor.BFloat16, a), OpRoundFloat16: roundTo(tensor.Float16, a),
 		OpIntToFloat: float32(int32(i)), OpUniform: Uniform(i), OpHash: math.Float32frombits(Hash(i, j)),
+		opMulAdd: float32(x*y) + c, opMulSub: float32(x*y) - c, opMulSubFrom: c - float32(x*y),
 		OpIntAdd: math.Float32frombits(i + j), OpIntSub: math.Float32frombits(i - j),
 	}[op]
 	return result, ok

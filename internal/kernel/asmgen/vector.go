@@ -45,10 +45,10 @@ func vectorFamily(v *isa) {
 		v.hash(x[0], x[1])
 		return x[1]
 	})
-	v.elementwise("select", f32, f32, 3, func(x []reg.Register) reg.Register {
-		v.blend(v.compare(x[0], notEqual, v.zero()), x[1], x[2], x[0])
-		return x[0]
-	})
+	v.ternaryOp("select", func(a, b, c reg.Register) { v.blend(v.compare(a, notEqual, v.zero()), b, c, a) })
+	v.ternaryOp("mulAdd", func(a, b, c reg.Register) { VADDPS(c, v.product(a, b), a) })
+	v.ternaryOp("mulSub", func(a, b, c reg.Register) { VSUBPS(c, v.product(a, b), a) })
+	v.ternaryOp("mulSubFrom", func(a, b, c reg.Register) { VSUBPS(v.product(a, b), c, a) })
 
 	first := func(x []reg.Register) reg.Register { return x[0] }
 	for _, d := range []dtype{bf16, f16} {
@@ -74,6 +74,14 @@ func (v *isa) unaryOp(name string, op func(x reg.Register)) {
 func (v *isa) binaryOp(name string, op func(a, b reg.Register)) {
 	v.elementwise(name, f32, f32, 2, func(x []reg.Register) reg.Register {
 		op(x[0], x[1])
+		return x[0]
+	})
+}
+
+// ternaryOp emits a routine from code that replaces a with the result.
+func (v *isa) ternaryOp(name string, op func(a, b, c reg.Register)) {
+	v.elementwise(name, f32, f32, 3, func(x []reg.Register) reg.Register {
+		op(x[0], x[1], x[2])
 		return x[0]
 	})
 }
