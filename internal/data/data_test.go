@@ -150,7 +150,8 @@ func TestAlpaca(t *testing.T) {
 }
 
 func TestCompletion(t *testing.T) {
-	spec := specOf(t, "completion", `{"body": "abcde"} {"body": "abc"} {"body": ""} {"body": "`+strings.Repeat("x", 300)+`"}`)
+	long := strings.Repeat("x", 300)
+	spec := specOf(t, "completion", `{"body": "abcde"} {"body": "abc"} {"body": ""} {"body": "`+long+`"}`)
 	spec.Sources[0].Field, spec.SequenceLen = "body", 4
 	rows := append([]string{"^abc|^abc", "de$|de$", "^abc|^abc", "^xxx|^xxx"}, slices.Repeat([]string{"xxxx|xxxx"}, 63)...)
 	expect(t, spec, Tally{Kept: 67, Truncated: 1, TooShort: 2, Longest: 4}, rows...)
@@ -186,7 +187,7 @@ func TestBadFilesNameTheLine(t *testing.T) {
 	for text, want := range map[string]string{
 		" \n":                                             "the file has no rows",
 		"[]":                                              "the file has no rows",
-		"text,label\n":                                    "the file does not start with { or [",
+		"text,label\n":                                    `line 1: found "text,label", but JSON rows start with`,
 		"PAR1\x00":                                        "the format is Parquet",
 		good + "\n\n{\"input_ids\": [1, 2}\n":             "line 3: not valid JSON",
 		good + "\n{\"a\": 1\n" + good:                     "line 2: the row that starts here is not valid JSON: on line 3",
@@ -197,9 +198,9 @@ func TestBadFilesNameTheLine(t *testing.T) {
 		good + "\n{\"a\": \"caf\xe9\"}":                   "line 2: found byte 0xe9",
 		"[" + good + ",\n[1]]":                            "line 2: a row must be an object",
 		"[" + good + ",\n{\n\"a\": 1,\n\"b\": 2}]":        `line 2: no column "input_ids" among ["a", "b"]`,
-		`{"input_ids": "1,2"}`:                            `line 1: column "input_ids" must be a list of whole numbers, not a string`,
-		`{"input_ids": [1, 2.5]}`:                         `line 1: column "input_ids" must list whole numbers that fit 32 bits, but has 2.5`,
-		`{"input_ids": [[1, 2]]}`:                         `line 1: column "input_ids" must list whole numbers that fit 32 bits, but has a list`,
+		`{"input_ids": "1,2"}`:                            `line 1: column "input_ids" must be a list`,
+		`{"input_ids": [1, 2.5]}`:                         `line 1: column "input_ids" must list whole numbers`,
+		`{"input_ids": [[1, 2]]}`:                         `line 1: column "input_ids" must list whole numbers`,
 		`{"input_ids": [1, 256]}`:                         "line 1: token id 256 is outside",
 		`{"input_ids": [1, 2], "labels": [1, -1]}`:        "line 1: label -1 is outside",
 		`{"input_ids": [1, 2], "labels": []}`:             "line 1: labels has 0 entries but input_ids has 2",

@@ -39,7 +39,7 @@ func newFormat(source Source, spec *Spec, tokenizer func() (Tokenizer, error)) (
 		e, err := newEncoder(tokenizer)
 		return completion(e, spec, cmp.Or(source.Field, "text")), err
 	}
-	return nil, fmt.Errorf("type %q is not supported; use alpaca, completion, or no type for pretokenized rows", source.Type)
+	return nil, fmt.Errorf("type %q is not supported; use alpaca, completion, or none for pretokenized rows", source.Type)
 }
 
 // pretokenized reads input_ids with optional labels and attention_mask.
@@ -184,7 +184,7 @@ func newEncoder(load func() (Tokenizer, error)) (encoder, error) {
 	}
 	eos, ok := t.EOS()
 	if !ok {
-		return encoder{}, errors.New("the tokenizer has no token to end a text with; set eos_token in tokenizer_config.json")
+		return encoder{}, errors.New("the tokenizer has no end-of-text token; set eos_token in tokenizer_config.json")
 	}
 	return encoder{t, eos}, nil
 }

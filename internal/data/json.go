@@ -14,7 +14,7 @@ import (
 const maxRecordBytes = 64 << 20
 
 var (
-	errNotJSON  = errors.New(`the file does not start with { or [; ` + supportedFiles)
+	errNotJSON  = errors.New("JSON rows start with { or [, with no comment or title above them; " + supportedFiles)
 	errTooLarge = fmt.Errorf("the row is larger than the limit of %d MiB; split it", maxRecordBytes>>20)
 )
 
@@ -43,8 +43,8 @@ func (j *jsonReader) next() (object []byte, line int, err error) {
 			return nil, 0, j.explain(err)
 		}
 	}
-	if j.startsWithOtherText() {
-		return nil, 0, errNotJSON
+	if err := j.checkStart(); err != nil {
+		return nil, 0, err
 	}
 	value, err := j.decoder.ReadValue()
 	if err != nil {
@@ -58,12 +58,14 @@ func (j *jsonReader) next() (object []byte, line int, err error) {
 	return value, line, nil
 }
 
-func (j *jsonReader) startsWithOtherText() bool {
-	if j.decoder.InputOffset() > 0 {
-		return false
+// checkStart tells a file in some other format from one with a bad row.
+func (j *jsonReader) checkStart() error {
+	text := bytes.TrimLeft(j.decoder.UnreadBuffer(), " \t\r\n")
+	if j.decoder.InputOffset() > 0 || len(text) == 0 || text[0] == '{' {
+		return nil
 	}
-	text := bytes.TrimSpace(j.decoder.UnreadBuffer())
-	return len(text) > 0 && text[0] != '{'
+	first, _, _ := bytes.Cut(text, []byte{'\n'})
+	return fmt.Errorf("line %d: found %.24q, but %w", j.lineOf(text), first, errNotJSON)
 }
 
 // lineOf returns the line on which tail, the end of what the decoder has read ahead, starts.
@@ -91,10 +93,11 @@ func (j *jsonReader) explain(err error) error {
 		return err
 	}
 	at := j.lineOf(unread[min(max(syntax.ByteOffset-j.decoder.InputOffset(), 0), int64(len(unread))):])
+	err = fmt.Errorf("%w; look for a stray or missing comma, quote or bracket", syntax.Err)
 	if at > line {
-		return fmt.Errorf("line %d: the row that starts here is not valid JSON: on line %d, %w", line, at, syntax.Err)
+		return fmt.Errorf("line %d: the row that starts here is not valid JSON: on line %d, %w", line, at, err)
 	}
-	return fmt.Errorf("line %d: not valid JSON: %w", at, syntax.Err)
+	return fmt.Errorf("line %d: not valid JSON: %w", at, err)
 }
 
 // A meter counts the lines that pass through it, and refuses to read past a limit.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json/jsontext"
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,9 +14,10 @@ const maxListedColumns = 12
 
 // A record is one object of a data set, split into columns. Its buffers are reused from one object to the next.
 type record struct {
-	columns []column
-	input   bytes.Buffer
-	decoder jsontext.Decoder
+	columns  []column
+	input    bytes.Buffer
+	decoder  jsontext.Decoder
+	unquoted []byte
 }
 
 type column struct {
@@ -47,20 +47,14 @@ func (r *record) parse(object []byte) error {
 		if err != nil {
 			return err
 		}
-		if name, err = unquote(name); err != nil {
+		if bytes.IndexByte(name, '\\') < 0 {
+			name = name[1 : len(name)-1]
+		} else if name, err = jsontext.AppendUnquote(nil, name); err != nil {
 			return err
 		}
 		r.columns = append(r.columns, column{name, value})
 	}
 	return nil
-}
-
-// unquote returns the text of a valid JSON string, without copying it if it has no escapes.
-func unquote(quoted []byte) ([]byte, error) {
-	if bytes.IndexByte(quoted, '\\') < 0 {
-		return quoted[1 : len(quoted)-1], nil
-	}
-	return jsontext.AppendUnquote(nil, quoted)
 }
 
 // find returns a column's value, or nil. Failing an exact match it disregards case and outer spaces, so that an
@@ -109,8 +103,9 @@ func (r *record) text(name string) (string, error) {
 	}
 	switch v := r.find(name); v.Kind() {
 	case '"':
-		text, err := unquote(v)
-		return string(text), err
+		var err error
+		r.unquoted, err = jsontext.AppendUnquote(r.unquoted[:0], v)
+		return string(r.unquoted), err
 	case '0':
 		return string(v), nil
 	default:
@@ -133,8 +128,8 @@ func (r *record) appendInts(dst []int32, name string) ([]int32, error) {
 		var item []byte
 		item, items, _ = bytes.Cut(items, []byte{','})
 		item = bytes.TrimSpace(item)
-		x, err := strconv.ParseFloat(string(item), 64) // Data frames write 7 as 7.0.
-		if err != nil || x != math.Trunc(x) || math.Abs(x) > math.MaxInt32 {
+		x, err := strconv.ParseInt(string(bytes.TrimSuffix(item, []byte(".0"))), 10, 32) // Data frames write 7 as 7.0.
+		if err != nil {
 			return nil, fmt.Errorf("column %q must list whole numbers that fit 32 bits, but has %s", name, describe(item))
 		}
 		dst = append(dst, int32(x))

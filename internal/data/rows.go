@@ -110,7 +110,7 @@ func (b *builder) checkVocabulary(ids, labels []int32) error {
 	size := b.spec.VocabSize
 	for t, id := range ids {
 		if id < 0 || int(id) >= size {
-			return fmt.Errorf("token id %d is outside the model's vocabulary of %d; use the model's own tokenizer", id, size)
+			return fmt.Errorf("token id %d is outside the model's vocabulary of %d; use its own tokenizer", id, size)
 		}
 		if label := labels[t]; label != Ignore && (label < 0 || int(label) >= size) {
 			return fmt.Errorf("label %d is outside the model's vocabulary of %d; use %d for no loss", label, size, Ignore)

@@ -28,7 +28,8 @@ func rowNumbers(b *MicroBatch) (numbers []int) {
 }
 
 func TestLabelsStayInTheirDocument(t *testing.T) {
-	rows := mustLoad(t, specOf(t, "", `{"input_ids": [1, 2, 3, 4], "labels": [-100, -100, 3, 9]} {"input_ids": [5, 6]}`)).Train
+	const text = `{"input_ids": [1, 2, 3, 4], "labels": [-100, -100, 3, 9]} {"input_ids": [5, 6]}`
+	rows := mustLoad(t, specOf(t, "", text)).Train
 	s := mustSchedule(t, rows, Batching{MicroBatchSize: 3, MicroBatches: 1})
 	var got MicroBatch
 	s.Fill(&got, 0, 0)
@@ -71,13 +72,15 @@ func TestScheduleAgreesWithItsMicroBatches(t *testing.T) {
 					most = Counts{max(most.Rows, c.Rows), max(most.Tokens, c.Tokens), max(most.Labels, c.Labels)}
 				}
 				if s.StepCounts(step) != total || total.Labels == 0 || s.Bounds(step+1) != most {
-					t.Fatalf("%+v: step %d has %+v and %+v, want %+v and %+v", b, step, s.StepCounts(step), s.Bounds(step+1), total, most)
+					t.Fatalf("%+v: step %d has %+v and %+v, want %+v and %+v",
+						b, step, s.StepCounts(step), s.Bounds(step+1), total, most)
 				}
 			}
 			if b.Shuffle {
 				slices.Sort(seen)
 			}
-			if !slices.IsSorted(seen) || len(slices.Compact(seen)) != n || s.EpochAfter((epoch+1)*s.StepsPerEpoch()-1) != float64(epoch+1) {
+			if !slices.IsSorted(seen) || len(slices.Compact(seen)) != n ||
+				s.EpochAfter((epoch+1)*s.StepsPerEpoch()-1) != float64(epoch+1) {
 				t.Fatalf("%+v: epoch %d took rows %v of %d", b, epoch, seen, n)
 			}
 		}

@@ -40,7 +40,7 @@ func (s Source) check() error {
 		return fmt.Errorf("data set %s is not a local file and looks like a Hub data set or a URL; "+
 			"%s, so download it and give the file's path", s.Path, supportedFiles)
 	case errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("data set %s does not exist; check the path (a relative one starts at the working folder)", s.Path)
+		return fmt.Errorf("data set %s does not exist; check the path, which starts at the working folder", s.Path)
 	}
 	return err
 }

@@ -96,11 +96,12 @@ func gpt2WordLen(text string) int {
 	class := classOf(first)
 	last := 0
 	for i, r := range text[start:] {
-		if classOf(r) == class {
+		switch {
+		case classOf(r) == class:
 			last = start + i
-		} else if class == space && last > 0 {
+		case class == space && last > 0:
 			return last // White space leaves its last character to the word that follows.
-		} else {
+		default:
 			return start + i
 		}
 	}

@@ -96,7 +96,8 @@ func TestMatchesHuggingFace(t *testing.T) {
 				if ids, err := tok.Append(nil, text); err != nil || !slices.Equal(ids, c.IDs[i]) {
 					t.Errorf("Append(%+q) = %v, %v; want %v", text, ids, err, c.IDs[i])
 				}
-				if ids, _, err := tok.AppendInput([]int32{7}, text, g.Limit); err != nil || !slices.Equal(ids[1:], c.Inputs[i]) {
+				ids, _, err := tok.AppendInput([]int32{7}, text, g.Limit)
+				if err != nil || !slices.Equal(ids[1:], c.Inputs[i]) {
 					t.Errorf("AppendInput(%+q) = %v, %v; want 7 and %v", text, ids, err, c.Inputs[i])
 				}
 				for skip, want := range map[bool]string{false: c.Decoded[i], true: c.Skipped[i]} {

@@ -125,7 +125,8 @@ func TestRefusals(t *testing.T) {
 	part := func(name, kind string) object { return g.file(object{name: object{"type": kind}}) }
 	model := func(field string, value any) object { return g.file(object{"model": object{field: value}}) }
 	split := func(pattern, behavior string) object {
-		return g.file(object{"pre_tokenizer": object{"type": "Split", "pattern": object{"Regex": pattern}, "behavior": behavior}})
+		c := object{"type": "Split", "pattern": object{"Regex": pattern}, "behavior": behavior}
+		return g.file(object{"pre_tokenizer": c})
 	}
 	for want, content := range map[string]any{
 		`model "Unigram" is not`:             part("model", "Unigram"),
@@ -200,9 +201,11 @@ func FuzzEncode(f *testing.F) {
 	lossless := []*Tokenizer{g.load(f, "smollm2"), g.load(f, "llama3"), g.load(f, "empty matches")}
 	lossy := g.load(f, "added tokens")
 	f.Fuzz(func(t *testing.T, text string) {
-		if _, err := lossy.Append(nil, text); (err == nil) != utf8.ValidString(text) {
+		_, err := lossy.Append(nil, text)
+		if (err == nil) != utf8.ValidString(text) {
 			t.Fatalf("%q: got error %v", text, err)
-		} else if err != nil {
+		}
+		if err != nil {
 			return
 		}
 		for _, tok := range lossless {
