@@ -1,0 +1,66 @@
+package models
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/nn"
+	"github.com/shoal/shoal/tensor"
+)
+
+// noPadding stands for the padding id of an embedding that has none.
+const noPadding = -1
+
+// tokenEmbedding is an embedding with PyTorch's padding_idx: that row starts at zero and gets no gradient from being
+// looked up, though it does from a tied head.
+type tokenEmbedding struct {
+	*nn.Embedding
+	padding int
+}
+
+// Forward maps int32 ids [tokens] to [tokens width].
+func (e *tokenEmbedding) Forward(ids graph.Value) graph.Value {
+	rows := e.Embedding.Forward(ids)
+	if e.padding == noPadding {
+		return rows
+	}
+	isPadding := graph.Equal(column(ids), ids.Graph().Scalar(float64(e.padding)))
+	return graph.Select(isPadding, graph.Detach(rows), rows)
+}
+
+// column turns int32 [tokens] into float32 [tokens 1].
+func column(x graph.Value) graph.Value {
+	return graph.Reshape(graph.Cast(x, tensor.Float32), x.Dim(0), graph.Fixed(1))
+}
+
+// splitHeads turns [tokens heads×size] into [tokens heads size].
+func splitHeads(x graph.Value, size int) graph.Value {
+	return graph.Reshape(x, x.Dim(0), graph.Fixed(x.Dim(1).Size()/size), graph.Fixed(size))
+}
+
+// joinHeads undoes splitHeads.
+func joinHeads(x graph.Value) graph.Value {
+	return graph.Reshape(x, x.Dim(0), graph.Fixed(x.Dim(1).Size()*x.Dim(2).Size()))
+}
+
+type activation func(graph.Value) graph.Value
+
+func readActivation(f *fields, name, fallback string) activation {
+	byName := map[string]activation{
+		"gelu": graph.GELU, "gelu_new": graph.GELUTanh, "gelu_fast": graph.GELUTanh, "gelu_pytorch_tanh": graph.GELUTanh,
+		"relu": graph.ReLU, "silu": graph.SiLU, "swish": graph.SiLU,
+	}
+	chosen := f.text(name, fallback)
+	if byName[chosen] == nil {
+		supported := strings.Join(slices.Sorted(maps.Keys(byName)), ", ")
+		f.failf(name, "%s is not supported; the supported activations are %s", show(chosen), supported)
+	}
+	return byName[chosen]
+}
+
+// readInit returns the distribution of new weights.
+func readInit(f *fields) nn.Init {
+	return nn.Init{Std: f.number("initializer_range", 0.02, "from 0 to 1", func(x float64) bool { return 0 <= x && x <= 1 })}
+}

@@ -1,0 +1,169 @@
+// Package models builds the language models that a Hugging Face config.json describes, and matches their parameters
+// with stored weights. It only builds graphs, over logical shapes.
+package models
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/textfile"
+	"github.com/shoal/shoal/nn"
+	"github.com/shoal/shoal/tensor"
+)
+
+// ConfigFile is the name of the file that describes a model.
+const ConfigFile = "config.json"
+
+// headName is the output layer's weight in every family.
+const headName = "lm_head.weight"
+
+// Model is a causal language model.
+type Model struct {
+	// Params has the names, shapes and order that transformers saves. A tied head is not listed a second time.
+	Params *nn.Params
+	// Vocabulary is the number of token ids.
+	Vocabulary int
+	// MaxPositions is the length of the longest document that the model can take, or 0 if it has no hard limit.
+	MaxPositions int
+	// BOS is the id that begins a text, or -1 if the config names none in the vocabulary.
+	BOS int
+	// EOS lists the ids that end a text. It may be empty.
+	EOS []int
+	// HasDropout reports whether training needs random keys, given through Params.Train.
+	HasDropout bool
+
+	family family
+	config *fields
+	body   body
+	tokens *tokenEmbedding
+	head   *nn.Param // the embedding's weight, if they are tied
+	layers int
+}
+
+// body is the part of a model between the token embedding and the head.
+type body interface {
+	Forward(x, positions graph.Value) graph.Value
+}
+
+// Load builds the model that folder's config.json describes, with activations of the working type. It reads no other
+// file. overrides are JSON values that are merged into the config, nested objects field by field; nil drops a field.
+func Load(folder string, overrides map[string]any, working tensor.DType) (*Model, error) {
+	path := filepath.Join(folder, ConfigFile)
+	text, err := textfile.Read(path, maxConfigBytes)
+	if err != nil {
+		return nil, err
+	}
+	return parse(path, text, overrides, working)
+}
+
+func parse(path string, text []byte, overrides map[string]any, working tensor.DType) (*Model, error) {
+	f, err := parseConfig(path, text, overrides)
+	if err != nil {
+		return nil, err
+	}
+	m := &Model{Params: nn.NewParams(working), config: f, family: findFamily(f)}
+	if f.err() != nil {
+		return nil, f.err()
+	}
+	screenCommonFields(f)
+	m.family.build(m, f)
+	if f.refuseUnread(); f.err() != nil {
+		return nil, f.err()
+	}
+	return m, nil
+}
+
+// Hidden maps int32 ids [tokens] to the states that the head reads, [tokens width]. positions gives each token's
+// index in its document.
+func (m *Model) Hidden(ids, positions graph.Value) graph.Value {
+	return m.body.Forward(m.tokens.Forward(ids), positions)
+}
+
+// Losses returns a float32 cross-entropy for each label: that of predicting labels[i] from the token at labelAt[i].
+func (m *Model) Losses(ids, positions, labelAt, labels graph.Value) graph.Value {
+	rows := graph.Gather(m.Hidden(ids, positions), labelAt)
+	return graph.LinearCrossEntropy(rows, m.head.Value(ids.Graph()), labels)
+}
+
+// Config returns the config.json to save beside weights of the given type: the source's, with the overrides applied.
+func (m *Model) Config(dtype tensor.DType) []byte {
+	changes := map[string]any{}
+	for _, name := range []string{"dtype", "torch_dtype"} {
+		if _, ok := m.config.values[name]; ok {
+			changes[name] = dtype.String()
+		}
+	}
+	if len(changes) == 0 {
+		changes["dtype"] = dtype.String()
+	}
+	return formatConfig(merge(m.config.values, changes))
+}
+
+// family is one architecture.
+type family struct {
+	modelType string
+	class     string // the name of the causal language model in transformers
+	// prefix starts the name of every parameter but the head. A model saved without its head lacks it.
+	prefix string
+	// stack follows the prefix in the names of the layers' parameters, and depthField counts those layers.
+	stack, depthField string
+	// buffers end the names of tensors that some checkpoints store, though they follow from the config.
+	buffers []string
+	// build reads the family's fields and completes the model. A field that it does not read is refused.
+	build func(m *Model, f *fields)
+}
+
+func families() []family {
+	return []family{gpt2Family(), llamaFamily()}
+}
+
+func findFamily(f *fields) family {
+	modelType := f.text("model_type", "")
+	var supported []string
+	for _, candidate := range families() {
+		if candidate.modelType == modelType {
+			checkClass(f, candidate.class)
+			return candidate
+		}
+		supported = append(supported, candidate.modelType)
+	}
+	problem := fmt.Sprintf("%s is not supported", show(modelType))
+	if modelType == "" {
+		problem = "is missing"
+	}
+	f.failf("model_type", "%s; the supported architectures are %s", problem, strings.Join(supported, ", "))
+	return family{}
+}
+
+// checkClass refuses a model with another head, such as a classifier. Early Llama files spell the class "LLaMA".
+func checkClass(f *fields, class string) {
+	for _, listed := range f.list("architectures") {
+		if name, _ := listed.(string); !strings.EqualFold(name, class) {
+			f.failf("architectures", "%s is not supported; this model_type is trained as %s", show(listed), class)
+		}
+	}
+}
+
+// dropout adds a dropout layer.
+func (m *Model) dropout(name string, rate float64) *nn.Dropout {
+	m.HasDropout = m.HasDropout || rate > 0
+	return m.Params.Dropout(name, rate)
+}
+
+// addHead adds the output layer, after all others.
+func (m *Model) addHead(tied bool, init nn.Init) {
+	if m.head = m.tokens.Weight; !tied {
+		m.head = m.Params.New(headName, init, m.head.Shape()...)
+	}
+}
+
+// readSpecialTokens sets BOS and EOS. Small models often keep a large one's ids, which they cannot embed.
+func (m *Model) readSpecialTokens(f *fields, bos, eos int) {
+	m.BOS = -1
+	if ids := f.tokenIDs("bos_token_id", bos, m.Vocabulary); len(ids) > 0 {
+		m.BOS = ids[0]
+	}
+	m.EOS = f.tokenIDs("eos_token_id", eos, m.Vocabulary)
+}
