@@ -26,7 +26,8 @@ type AttentionArgs struct {
 // AttentionScratch returns the scratch bytes that Attention needs.
 func (s *Set) AttentionScratch(args *AttentionArgs, threads int) int {
 	var c carver
-	(&attention{Set: s, AttentionArgs: *args}).carveShared(&c, threads)
+	a := attention{Set: s, AttentionArgs: *args, threads: threads}
+	a.carveShared(&c)
 	return c.used
 }
 
@@ -37,19 +38,17 @@ func (s *Set) Attention(p *pool.Pool, scratch []byte, args *AttentionArgs) {
 		return
 	}
 	requireLen("Attention's scratch", len(scratch), s.AttentionScratch(args, p.Threads()))
-	a := &attention{Set: s, AttentionArgs: *args}
-	a.carveShared(&carver{memory: scratch}, p.Threads())
+	a := &attention{Set: s, AttentionArgs: *args, threads: p.Threads()}
+	a.carveShared(&carver{memory: scratch})
 	a.findBlocks()
-	p.Run(len(a.blocks)*a.Heads, func(worker, task int) {
-		t := a.task(worker)
-		t.forward(a.queryTask(task))
-	})
+	p.Run(len(a.blocks)*a.Heads, a.work)
 }
 
 // attention is one call's plan.
 type attention struct {
 	*Set
 	AttentionArgs
+	threads     int
 	blocks      []tokenRun // of queries, and equally of keys
 	stride      int        // of a tile with a row for each token
 	workers     []byte
@@ -61,52 +60,13 @@ type tokenRun struct{ first, count int }
 
 func (r tokenRun) end() int { return r.first + r.count }
 
-// attentionTask is a worker's memory. Scores have a row for each key and a column for each
-// query, which keeps each query's softmax in its own vector lane.
-type attentionTask struct {
-	*attention
-	k, v, q, dOut     []float32 // a row for each token
-	qT, dOutT, resT   []float32 // a column for each query; resT sums Out or DQ
-	scores, grads     []float32
-	maxima, sums      []float32 // one for each query, like the rest
-	factors, dots     []float32
-	logSums, infinity []float32
-	dropKeys          []int32
-	hints             hintList
-}
-
-func (a *attention) carveShared(c *carver, threads int) {
+func (a *attention) carveShared(c *carver) {
 	a.stride = roundUp(a.HeadDim, 16)
 	var worker carver
 	a.carveTask(&worker)
 	a.workerBytes = worker.used
-	a.workers = carve[byte](c, threads*a.workerBytes)
+	a.workers = carve[byte](c, a.threads*a.workerBytes)
 	a.blocks = carve[tokenRun](c, a.Tokens)[:0]
-}
-
-func (a *attention) carveTask(c *carver) attentionTask {
-	rows := func(n int) []float32 { return carve[float32](c, n*attentionBlock) }
-	return attentionTask{
-		attention: a,
-		k:         rows(a.stride), v: rows(a.stride), q: rows(a.stride), dOut: rows(a.stride),
-		qT: rows(a.stride), dOutT: rows(a.stride), resT: rows(a.stride),
-		scores: rows(attentionBlock), grads: rows(attentionBlock),
-		maxima: rows(1), sums: rows(1), factors: rows(1), dots: rows(1), logSums: rows(1), infinity: rows(1),
-		dropKeys: carve[int32](c, attentionBlock),
-		hints:    hintList{carve[uintptr](c, maxHints)[:0], uintptr(a.gemm.hintBytes)},
-	}
-}
-
-func (a *attention) task(worker int) attentionTask {
-	t := a.carveTask(&carver{memory: a.workers[worker*a.workerBytes:]})
-	fillFloats(t.infinity, float32(math.Inf(-1)))
-	return t
-}
-
-func fillFloats(values []float32, x float32) {
-	for i := range values {
-		values[i] = x
-	}
 }
 
 // findBlocks checks the layout and cuts each document into blocks.
@@ -152,97 +112,35 @@ func (a *attention) headOf(b Buf, head, heads int) *Operand {
 	return &Operand{Buf: b.From(head * a.HeadDim), Stride: heads * a.HeadDim}
 }
 
+func (a *attention) work(worker, task int) {
+	t := a.task(worker)
+	if next := task + a.threads; next < len(a.blocks)*a.Heads {
+		queries, head := a.queryTask(next)
+		t.hintQueries(queries, head, a.Q)
+	}
+	t.forward(a.queryTask(task))
+}
+
 func (t *attentionTask) forward(queries tokenRun, head int) {
+	t.hintQueries(queries, head, t.Out)
 	t.loadQueries(queries, head)
-	copy(t.maxima, t.infinity)
+	copy(t.maxima, t.minusInfinity)
 	clear(t.sums)
 	clear(t.resT)
-	n, visible := queries.count, t.visible(queries)
-	for first := visible.first; first < visible.end(); first += attentionBlock {
-		keys := visible.block(first)
-		t.loadKeys(keys, visible, head/t.group())
-		t.score(queries, keys)
-		t.attend.softmaxStep(t.scores, t.maxima, t.sums, t.factors, keys.count, n)
-		t.drop(t.scores, queries, keys)
-		t.attend.scaleColumns(t.resT, t.factors, t.HeadDim, n)
-		t.sumOverKeys(t.v, t.scores, queries, keys)
+	visible := t.visible(queries)
+	for first := visible.first; first < visible.end(); {
+		p := t.pair(queries, visible, first, head)
+		t.score(&p)
+		t.attend.softmaxStep(t.scores, t.maxima[p.col:], t.sums[p.col:], t.factors, p.keys.count, p.cols)
+		t.drop(t.scores, &p)
+		t.attend.scaleColumns(t.resT[p.col:], t.factors, t.HeadDim, p.cols)
+		t.sumOverKeys(p.v, t.scores, &p)
+		first = p.keys.end()
 	}
-	for j := range n {
+	for j := range queries.count {
 		t.factors[j] = 1 / t.sums[j]
 		t.LogSumExp[(queries.first+j)*t.Heads+head] = t.maxima[j] + float32(math.Log(float64(t.sums[j])))
 	}
-	t.attend.scaleColumns(t.resT, t.factors, t.HeadDim, n)
+	t.attend.scaleColumns(t.resT, t.factors, t.HeadDim, queries.count)
 	t.storeResult(t.headOf(t.Out, head, t.Heads), queries)
-}
-
-// loadQueries fills qT, already scaled, and dropKeys.
-func (t *attentionTask) loadQueries(queries tokenRun, head int) {
-	t.readColumns(t.qT, t.headOf(t.Q, head, t.Heads), queries)
-	fillFloats(t.factors, t.Scale)
-	t.attend.scaleColumns(t.qT, t.factors, t.HeadDim, queries.count)
-	for j := 0; j < queries.count && t.Dropout > 0; j++ {
-		t.dropKeys[j] = t.Keys[(queries.first+j)*t.Heads+head]
-	}
-}
-
-// loadKeys fills k and v, and asks for the next block of a run.
-func (t *attentionTask) loadKeys(keys, run tokenRun, kvHead int) {
-	k, v := t.headOf(t.K, kvHead, t.KVHeads), t.headOf(t.V, kvHead, t.KVHeads)
-	t.readRows(t.k, k, keys)
-	t.readRows(t.v, v, keys)
-	next := run.block(keys.end())
-	t.hints.add(k, next.first, 0, next.count, t.HeadDim)
-	t.hints.add(v, next.first, 0, next.count, t.HeadDim)
-}
-
-func (t *attentionTask) readRows(tile []float32, from *Operand, tokens tokenRun) {
-	t.pack.read(tile, t.stride, from, tokens.first, 0, tokens.count, t.HeadDim)
-}
-
-func (t *attentionTask) readColumns(tile []float32, from *Operand, tokens tokenRun) {
-	transposed := from.transpose()
-	t.pack.read(tile, attentionBlock, &transposed, 0, tokens.first, t.HeadDim, tokens.count)
-}
-
-// storeResult writes resT out as rows, by way of k.
-func (t *attentionTask) storeResult(to *Operand, queries tokenRun) {
-	result := Operand{Buf: Float32Buf(t.resT), Stride: attentionBlock, Transposed: true}
-	t.readRows(t.k, &result, tokenRun{0, queries.count})
-	t.pack.write(to, queries.first, queries.count, t.HeadDim, t.k, t.stride)
-}
-
-// score fills scores, with minus infinity where the key comes after the query.
-func (t *attentionTask) score(queries, keys tokenRun) {
-	t.dotPairs(t.scores, t.k, t.qT, queries, keys)
-	for i := 1; i < keys.count && keys == queries; i++ {
-		copy(t.scores[i*attentionBlock:], t.infinity[:i])
-	}
-}
-
-// dotPairs stores the dot product of each key's row with each query's column.
-func (t *attentionTask) dotPairs(tile, keyRows, queryColumns []float32, queries, keys tokenRun) {
-	t.gemm.run(&product{
-		m: keys.count, n: queries.count, k: t.HeadDim,
-		a: keyRows, aRow: t.stride, aStep: 1,
-		b: queryColumns, bStep: attentionBlock, bPanel: t.gemm.panel,
-		out: tile, outStride: attentionBlock,
-		hints: t.hints.take(),
-	})
-}
-
-// sumOverKeys adds to each query's column of resT the keys' rows, weighted by a tile.
-func (t *attentionTask) sumOverKeys(keyRows, weights []float32, queries, keys tokenRun) {
-	t.gemm.run(&product{
-		m: t.HeadDim, n: queries.count, k: keys.count,
-		a: keyRows, aRow: 1, aStep: t.stride,
-		b: weights, bStep: attentionBlock, bPanel: t.gemm.panel,
-		start: t.resT, startStride: attentionBlock, out: t.resT, outStride: attentionBlock,
-	})
-}
-
-func (t *attentionTask) drop(tile []float32, queries, keys tokenRun) {
-	if t.Dropout > 0 {
-		position := uint32(t.Positions[keys.first])
-		t.attend.dropScores(tile, t.dropKeys, position, t.Dropout, 1/(1-t.Dropout), keys.count, queries.count)
-	}
 }

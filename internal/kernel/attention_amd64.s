@@ -13,18 +13,36 @@ columns1:
 	VMOVUPS (CX), Y0
 	MOVQ    tile_base+0(FP), CX
 	LEAQ    (CX)(AX*4), CX
-	MOVQ    rows+48(FP), DX
-	TESTQ   DX, DX
-	JLE     repeated3
+	XORQ    DX, DX
 
-repeat2:
+while2:
+	LEAQ    4(DX), BX
+	CMPQ    BX, rows+48(FP)
+	JG      done3
+	VMULPS  (CX), Y0, Y1
+	VMOVUPS Y1, (CX)
+	VMULPS  256(CX), Y0, Y1
+	VMOVUPS Y1, 256(CX)
+	VMULPS  512(CX), Y0, Y1
+	VMOVUPS Y1, 512(CX)
+	VMULPS  768(CX), Y0, Y1
+	VMOVUPS Y1, 768(CX)
+	ADDQ    $0x00000400, CX
+	ADDQ    $0x00000004, DX
+	JMP     while2
+
+done3:
+while4:
+	LEAQ    1(DX), BX
+	CMPQ    BX, rows+48(FP)
+	JG      done5
 	VMULPS  (CX), Y0, Y1
 	VMOVUPS Y1, (CX)
 	ADDQ    $0x00000100, CX
-	DECQ    DX
-	JNE     repeat2
+	ADDQ    $0x00000001, DX
+	JMP     while4
 
-repeated3:
+done5:
 	ADDQ $0x08, AX
 	CMPQ AX, cols+56(FP)
 	JL   columns1
@@ -42,19 +60,38 @@ columns1:
 	LEAQ   (CX)(AX*4), CX
 	MOVQ   b_base+48(FP), DX
 	LEAQ   (DX)(AX*4), DX
-	MOVQ   rows+72(FP), BX
-	TESTQ  BX, BX
-	JLE    repeated3
+	XORQ   BX, BX
 
-repeat2:
+while2:
+	LEAQ        4(BX), SI
+	CMPQ        SI, rows+72(FP)
+	JG          done3
+	VMOVUPS     (DX), Y1
+	VFMADD231PS (CX), Y1, Y0
+	VMOVUPS     256(DX), Y1
+	VFMADD231PS 256(CX), Y1, Y0
+	VMOVUPS     512(DX), Y1
+	VFMADD231PS 512(CX), Y1, Y0
+	VMOVUPS     768(DX), Y1
+	VFMADD231PS 768(CX), Y1, Y0
+	ADDQ        $0x00000400, CX
+	ADDQ        $0x00000400, DX
+	ADDQ        $0x00000004, BX
+	JMP         while2
+
+done3:
+while4:
+	LEAQ        1(BX), SI
+	CMPQ        SI, rows+72(FP)
+	JG          done5
 	VMOVUPS     (DX), Y1
 	VFMADD231PS (CX), Y1, Y0
 	ADDQ        $0x00000100, CX
 	ADDQ        $0x00000100, DX
-	DECQ        BX
-	JNE         repeat2
+	ADDQ        $0x00000001, BX
+	JMP         while4
 
-repeated3:
+done5:
 	MOVQ    dots_base+0(FP), CX
 	LEAQ    (CX)(AX*4), CX
 	VMOVUPS Y0, (CX)
@@ -75,83 +112,203 @@ columns1:
 	MOVQ    scores_base+0(FP), DX
 	LEAQ    (DX)(AX*4), DX
 	VMOVUPS (CX), Y0
-	VMOVUPS (CX), Y1
-	MOVQ    rows+96(FP), BX
-	TESTQ   BX, BX
-	JLE     repeated3
+	XORQ    BX, BX
 
-repeat2:
-	VMAXPS (DX), Y1, Y1
-	ADDQ   $0x00000100, DX
-	DECQ   BX
-	JNE    repeat2
+while2:
+	LEAQ    4(BX), SI
+	CMPQ    SI, rows+96(FP)
+	JG      done3
+	VMOVUPS (DX), Y1
+	VMAXPS  256(DX), Y1, Y1
+	VMAXPS  512(DX), Y1, Y1
+	VMAXPS  768(DX), Y1, Y1
+	VMAXPS  Y1, Y0, Y0
+	ADDQ    $0x00000400, DX
+	ADDQ    $0x00000004, BX
+	JMP     while2
 
-repeated3:
-	VMOVUPS      Y1, (CX)
-	VSUBPS       Y1, Y0, Y0
-	VMOVUPS      splatc2af0000<>+0(SB), Y2
-	VMAXPS       Y0, Y2, Y0
-	VMOVUPS      splat42b20000<>+0(SB), Y2
-	VMINPS       Y0, Y2, Y0
-	VMOVUPS      splat4b40007e<>+0(SB), Y2
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y0, Y2
-	VSUBPS       splat4b40007e<>+0(SB), Y2, Y3
-	VFNMADD231PS splat3f318000<>+0(SB), Y3, Y0
-	VFNMADD231PS splatb95e8083<>+0(SB), Y3, Y0
-	VPSLLD       $0x17, Y2, Y2
-	VMOVUPS      splat3b3511a9<>+0(SB), Y3
-	VFMADD213PS  splat3c891d36<>+0(SB), Y0, Y3
-	VFMADD213PS  splat3daaac7a<>+0(SB), Y0, Y3
-	VFMADD213PS  splat3eaaaa48<>+0(SB), Y0, Y3
-	VFMADD213PS  splat3f7ffffe<>+0(SB), Y0, Y3
-	VFMADD213PS  splat40000000<>+0(SB), Y0, Y3
-	VFMADD213PS  splat40000000<>+0(SB), Y0, Y3
-	VMULPS       Y2, Y3, Y0
+done3:
+while4:
+	LEAQ    1(BX), SI
+	CMPQ    SI, rows+96(FP)
+	JG      done5
+	VMOVUPS (DX), Y1
+	VMAXPS  Y1, Y0, Y0
+	ADDQ    $0x00000100, DX
+	ADDQ    $0x00000001, BX
+	JMP     while4
+
+done5:
+	VXORPS Y1, Y1, Y1
+	MOVQ   scores_base+0(FP), DX
+	LEAQ   (DX)(AX*4), DX
+	XORQ   BX, BX
+
+while6:
+	LEAQ         4(BX), SI
+	CMPQ         SI, rows+96(FP)
+	JG           done7
+	VMOVUPS      (DX), Y2
+	VSUBPS       Y0, Y2, Y2
+	VMOVUPS      256(DX), Y3
+	VSUBPS       Y0, Y3, Y3
+	VMOVUPS      512(DX), Y4
+	VSUBPS       Y0, Y4, Y4
+	VMOVUPS      768(DX), Y5
+	VSUBPS       Y0, Y5, Y5
+	VMOVUPS      splatc2af0000<>+0(SB), Y6
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VMOVUPS      splat42b20000<>+0(SB), Y6
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+	VMOVUPS      splat4b40007e<>+0(SB), Y6
+	VMOVUPS      Y6, Y7
+	VMOVUPS      Y6, Y8
+	VMOVUPS      Y6, Y9
+	VMOVUPS      Y6, Y12
+	VMOVUPS      splat3fb8aa3b<>+0(SB), Y6
+	VFMADD231PS  Y6, Y2, Y7
+	VFMADD231PS  Y6, Y3, Y8
+	VFMADD231PS  Y6, Y4, Y9
+	VFMADD231PS  Y6, Y5, Y12
+	VMOVUPS      splat4b40007e<>+0(SB), Y13
+	VSUBPS       Y13, Y7, Y6
+	VSUBPS       Y13, Y8, Y10
+	VSUBPS       Y13, Y9, Y11
+	VSUBPS       Y13, Y12, Y13
+	VMOVUPS      splat3f318000<>+0(SB), Y14
+	VFNMADD231PS Y14, Y6, Y2
+	VFNMADD231PS Y14, Y10, Y3
+	VFNMADD231PS Y14, Y11, Y4
+	VFNMADD231PS Y14, Y13, Y5
+	VMOVUPS      splatb95e8083<>+0(SB), Y14
+	VFNMADD231PS Y14, Y6, Y2
+	VFNMADD231PS Y14, Y10, Y3
+	VFNMADD231PS Y14, Y11, Y4
+	VFNMADD231PS Y14, Y13, Y5
+	VMOVUPS      splat3b3511a9<>+0(SB), Y6
+	VMOVUPS      Y6, Y10
+	VMOVUPS      Y6, Y11
+	VMOVUPS      Y6, Y13
+	VMOVUPS      Y6, Y6
+	VMOVUPS      splat3c891d36<>+0(SB), Y14
+	VFMADD213PS  Y14, Y2, Y10
+	VFMADD213PS  Y14, Y3, Y11
+	VFMADD213PS  Y14, Y4, Y13
+	VFMADD213PS  Y14, Y5, Y6
+	VMOVUPS      splat3daaac7a<>+0(SB), Y14
+	VFMADD213PS  Y14, Y2, Y10
+	VFMADD213PS  Y14, Y3, Y11
+	VFMADD213PS  Y14, Y4, Y13
+	VFMADD213PS  Y14, Y5, Y6
+	VMOVUPS      splat3eaaaa48<>+0(SB), Y14
+	VFMADD213PS  Y14, Y2, Y10
+	VFMADD213PS  Y14, Y3, Y11
+	VFMADD213PS  Y14, Y4, Y13
+	VFMADD213PS  Y14, Y5, Y6
+	VMOVUPS      splat3f7ffffe<>+0(SB), Y14
+	VFMADD213PS  Y14, Y2, Y10
+	VFMADD213PS  Y14, Y3, Y11
+	VFMADD213PS  Y14, Y4, Y13
+	VFMADD213PS  Y14, Y5, Y6
+	VMOVUPS      splat40000000<>+0(SB), Y14
+	VFMADD213PS  Y14, Y2, Y10
+	VFMADD213PS  Y14, Y3, Y11
+	VFMADD213PS  Y14, Y4, Y13
+	VFMADD213PS  Y14, Y5, Y6
+	VMOVUPS      splat40000000<>+0(SB), Y14
+	VFMADD213PS  Y14, Y2, Y10
+	VFMADD213PS  Y14, Y3, Y11
+	VFMADD213PS  Y14, Y4, Y13
+	VFMADD213PS  Y14, Y5, Y6
+	VPSLLD       $0x17, Y7, Y7
+	VMULPS       Y7, Y10, Y2
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y8, Y11, Y3
+	VPSLLD       $0x17, Y9, Y9
+	VMULPS       Y9, Y13, Y4
+	VPSLLD       $0x17, Y12, Y12
+	VMULPS       Y12, Y6, Y5
+	VMOVUPS      Y2, (DX)
+	VMOVUPS      Y3, 256(DX)
+	VMOVUPS      Y4, 512(DX)
+	VMOVUPS      Y5, 768(DX)
+	VADDPS       Y2, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VADDPS       Y4, Y1, Y1
+	VADDPS       Y5, Y1, Y1
+	ADDQ         $0x00000400, DX
+	ADDQ         $0x00000004, BX
+	JMP          while6
+
+done7:
+while8:
+	LEAQ         1(BX), SI
+	CMPQ         SI, rows+96(FP)
+	JG           done9
+	VMOVUPS      (DX), Y2
+	VSUBPS       Y0, Y2, Y2
+	VMOVUPS      splatc2af0000<>+0(SB), Y3
+	VMAXPS       Y2, Y3, Y2
+	VMOVUPS      splat42b20000<>+0(SB), Y3
+	VMINPS       Y2, Y3, Y2
+	VMOVUPS      splat4b40007e<>+0(SB), Y3
+	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y2, Y3
+	VSUBPS       splat4b40007e<>+0(SB), Y3, Y4
+	VFNMADD231PS splat3f318000<>+0(SB), Y4, Y2
+	VFNMADD231PS splatb95e8083<>+0(SB), Y4, Y2
+	VMOVUPS      splat3b3511a9<>+0(SB), Y4
+	VFMADD213PS  splat3c891d36<>+0(SB), Y2, Y4
+	VFMADD213PS  splat3daaac7a<>+0(SB), Y2, Y4
+	VFMADD213PS  splat3eaaaa48<>+0(SB), Y2, Y4
+	VFMADD213PS  splat3f7ffffe<>+0(SB), Y2, Y4
+	VFMADD213PS  splat40000000<>+0(SB), Y2, Y4
+	VFMADD213PS  splat40000000<>+0(SB), Y2, Y4
+	VPSLLD       $0x17, Y3, Y3
+	VMULPS       Y3, Y4, Y2
+	VMOVUPS      Y2, (DX)
+	VADDPS       Y2, Y1, Y1
+	ADDQ         $0x00000100, DX
+	ADDQ         $0x00000001, BX
+	JMP          while8
+
+done9:
+	VMOVUPS      (CX), Y2
+	MOVQ         sums_base+48(FP), DX
+	LEAQ         (DX)(AX*4), DX
+	VSUBPS       Y0, Y2, Y2
+	VMOVUPS      splatc2af0000<>+0(SB), Y3
+	VMAXPS       Y2, Y3, Y2
+	VMOVUPS      splat42b20000<>+0(SB), Y3
+	VMINPS       Y2, Y3, Y2
+	VMOVUPS      splat4b40007e<>+0(SB), Y3
+	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y2, Y3
+	VSUBPS       splat4b40007e<>+0(SB), Y3, Y4
+	VFNMADD231PS splat3f318000<>+0(SB), Y4, Y2
+	VFNMADD231PS splatb95e8083<>+0(SB), Y4, Y2
+	VMOVUPS      splat3b3511a9<>+0(SB), Y4
+	VFMADD213PS  splat3c891d36<>+0(SB), Y2, Y4
+	VFMADD213PS  splat3daaac7a<>+0(SB), Y2, Y4
+	VFMADD213PS  splat3eaaaa48<>+0(SB), Y2, Y4
+	VFMADD213PS  splat3f7ffffe<>+0(SB), Y2, Y4
+	VFMADD213PS  splat40000000<>+0(SB), Y2, Y4
+	VFMADD213PS  splat40000000<>+0(SB), Y2, Y4
+	VPSLLD       $0x17, Y3, Y3
+	VMULPS       Y3, Y4, Y2
+	VFMADD231PS  (DX), Y2, Y1
+	VMOVUPS      Y0, (CX)
 	MOVQ         decays_base+72(FP), CX
 	LEAQ         (CX)(AX*4), CX
-	VMOVUPS      Y0, (CX)
-	VXORPS       Y2, Y2, Y2
-	MOVQ         scores_base+0(FP), CX
-	LEAQ         (CX)(AX*4), CX
-	MOVQ         rows+96(FP), DX
-	TESTQ        DX, DX
-	JLE          repeated5
-
-repeat4:
-	VMOVUPS      (CX), Y3
-	VSUBPS       Y1, Y3, Y3
-	VMOVUPS      splatc2af0000<>+0(SB), Y4
-	VMAXPS       Y3, Y4, Y3
-	VMOVUPS      splat42b20000<>+0(SB), Y4
-	VMINPS       Y3, Y4, Y3
-	VMOVUPS      splat4b40007e<>+0(SB), Y4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y3, Y4
-	VSUBPS       splat4b40007e<>+0(SB), Y4, Y5
-	VFNMADD231PS splat3f318000<>+0(SB), Y5, Y3
-	VFNMADD231PS splatb95e8083<>+0(SB), Y5, Y3
-	VPSLLD       $0x17, Y4, Y4
-	VMOVUPS      splat3b3511a9<>+0(SB), Y5
-	VFMADD213PS  splat3c891d36<>+0(SB), Y3, Y5
-	VFMADD213PS  splat3daaac7a<>+0(SB), Y3, Y5
-	VFMADD213PS  splat3eaaaa48<>+0(SB), Y3, Y5
-	VFMADD213PS  splat3f7ffffe<>+0(SB), Y3, Y5
-	VFMADD213PS  splat40000000<>+0(SB), Y3, Y5
-	VFMADD213PS  splat40000000<>+0(SB), Y3, Y5
-	VMULPS       Y4, Y5, Y3
-	VMOVUPS      Y3, (CX)
-	VADDPS       Y3, Y2, Y2
-	ADDQ         $0x00000100, CX
-	DECQ         DX
-	JNE          repeat4
-
-repeated5:
-	MOVQ        sums_base+48(FP), CX
-	LEAQ        (CX)(AX*4), CX
-	VFMADD231PS (CX), Y0, Y2
-	VMOVUPS     Y2, (CX)
-	ADDQ        $0x08, AX
-	CMPQ        AX, cols+104(FP)
-	JL          columns1
+	VMOVUPS      Y2, (CX)
+	VMOVUPS      Y1, (DX)
+	ADDQ         $0x08, AX
+	CMPQ         AX, cols+104(FP)
+	JL           columns1
 	VZEROUPPER
 	RET
 
@@ -292,43 +449,164 @@ columns1:
 	LEAQ    (CX)(AX*4), CX
 	MOVQ    grads_base+24(FP), DX
 	LEAQ    (DX)(AX*4), DX
-	MOVQ    rows+104(FP), BX
-	TESTQ   BX, BX
-	JLE     repeated3
+	XORQ    BX, BX
 
-repeat2:
+while2:
+	LEAQ         4(BX), SI
+	CMPQ         SI, rows+104(FP)
+	JG           done3
 	VMOVUPS      (CX), Y3
-	VMOVUPS      (DX), Y4
 	VSUBPS       Y1, Y3, Y3
-	VMOVUPS      splatc2af0000<>+0(SB), Y5
-	VMAXPS       Y3, Y5, Y3
-	VMOVUPS      splat42b20000<>+0(SB), Y5
-	VMINPS       Y3, Y5, Y3
-	VMOVUPS      splat4b40007e<>+0(SB), Y5
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y3, Y5
-	VSUBPS       splat4b40007e<>+0(SB), Y5, Y6
-	VFNMADD231PS splat3f318000<>+0(SB), Y6, Y3
-	VFNMADD231PS splatb95e8083<>+0(SB), Y6, Y3
-	VPSLLD       $0x17, Y5, Y5
-	VMOVUPS      splat3b3511a9<>+0(SB), Y6
-	VFMADD213PS  splat3c891d36<>+0(SB), Y3, Y6
-	VFMADD213PS  splat3daaac7a<>+0(SB), Y3, Y6
-	VFMADD213PS  splat3eaaaa48<>+0(SB), Y3, Y6
-	VFMADD213PS  splat3f7ffffe<>+0(SB), Y3, Y6
-	VFMADD213PS  splat40000000<>+0(SB), Y3, Y6
-	VFMADD213PS  splat40000000<>+0(SB), Y3, Y6
-	VMULPS       Y5, Y6, Y3
+	VMOVUPS      256(CX), Y4
+	VSUBPS       Y1, Y4, Y4
+	VMOVUPS      512(CX), Y5
+	VSUBPS       Y1, Y5, Y5
+	VMOVUPS      768(CX), Y6
+	VSUBPS       Y1, Y6, Y6
+	VMOVUPS      splatc2af0000<>+0(SB), Y7
+	VMAXPS       Y3, Y7, Y3
+	VMAXPS       Y4, Y7, Y4
+	VMAXPS       Y5, Y7, Y5
+	VMAXPS       Y6, Y7, Y6
+	VMOVUPS      splat42b20000<>+0(SB), Y7
+	VMINPS       Y3, Y7, Y3
+	VMINPS       Y4, Y7, Y4
+	VMINPS       Y5, Y7, Y5
+	VMINPS       Y6, Y7, Y6
+	VMOVUPS      splat4b40007e<>+0(SB), Y7
+	VMOVUPS      Y7, Y8
+	VMOVUPS      Y7, Y9
+	VMOVUPS      Y7, Y10
+	VMOVUPS      Y7, Y13
+	VMOVUPS      splat3fb8aa3b<>+0(SB), Y7
+	VFMADD231PS  Y7, Y3, Y8
+	VFMADD231PS  Y7, Y4, Y9
+	VFMADD231PS  Y7, Y5, Y10
+	VFMADD231PS  Y7, Y6, Y13
+	VMOVUPS      splat4b40007e<>+0(SB), Y14
+	VSUBPS       Y14, Y8, Y7
+	VSUBPS       Y14, Y9, Y11
+	VSUBPS       Y14, Y10, Y12
+	VSUBPS       Y14, Y13, Y14
+	VMOVUPS      splat3f318000<>+0(SB), Y15
+	VFNMADD231PS Y15, Y7, Y3
+	VFNMADD231PS Y15, Y11, Y4
+	VFNMADD231PS Y15, Y12, Y5
+	VFNMADD231PS Y15, Y14, Y6
+	VMOVUPS      splatb95e8083<>+0(SB), Y15
+	VFNMADD231PS Y15, Y7, Y3
+	VFNMADD231PS Y15, Y11, Y4
+	VFNMADD231PS Y15, Y12, Y5
+	VFNMADD231PS Y15, Y14, Y6
+	VMOVUPS      splat3b3511a9<>+0(SB), Y7
+	VMOVUPS      Y7, Y11
+	VMOVUPS      Y7, Y12
+	VMOVUPS      Y7, Y14
+	VMOVUPS      Y7, Y7
+	VMOVUPS      splat3c891d36<>+0(SB), Y15
+	VFMADD213PS  Y15, Y3, Y11
+	VFMADD213PS  Y15, Y4, Y12
+	VFMADD213PS  Y15, Y5, Y14
+	VFMADD213PS  Y15, Y6, Y7
+	VMOVUPS      splat3daaac7a<>+0(SB), Y15
+	VFMADD213PS  Y15, Y3, Y11
+	VFMADD213PS  Y15, Y4, Y12
+	VFMADD213PS  Y15, Y5, Y14
+	VFMADD213PS  Y15, Y6, Y7
+	VMOVUPS      splat3eaaaa48<>+0(SB), Y15
+	VFMADD213PS  Y15, Y3, Y11
+	VFMADD213PS  Y15, Y4, Y12
+	VFMADD213PS  Y15, Y5, Y14
+	VFMADD213PS  Y15, Y6, Y7
+	VMOVUPS      splat3f7ffffe<>+0(SB), Y15
+	VFMADD213PS  Y15, Y3, Y11
+	VFMADD213PS  Y15, Y4, Y12
+	VFMADD213PS  Y15, Y5, Y14
+	VFMADD213PS  Y15, Y6, Y7
+	VMOVUPS      splat40000000<>+0(SB), Y15
+	VFMADD213PS  Y15, Y3, Y11
+	VFMADD213PS  Y15, Y4, Y12
+	VFMADD213PS  Y15, Y5, Y14
+	VFMADD213PS  Y15, Y6, Y7
+	VMOVUPS      splat40000000<>+0(SB), Y15
+	VFMADD213PS  Y15, Y3, Y11
+	VFMADD213PS  Y15, Y4, Y12
+	VFMADD213PS  Y15, Y5, Y14
+	VFMADD213PS  Y15, Y6, Y7
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y8, Y11, Y3
+	VPSLLD       $0x17, Y9, Y9
+	VMULPS       Y9, Y12, Y4
+	VPSLLD       $0x17, Y10, Y10
+	VMULPS       Y10, Y14, Y5
+	VPSLLD       $0x17, Y13, Y13
+	VMULPS       Y13, Y7, Y6
 	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 512(CX)
+	VMOVUPS      Y6, 768(CX)
+	VMOVUPS      (DX), Y7
+	VSUBPS       Y2, Y7, Y7
+	VMULPS       Y0, Y7, Y7
+	VMULPS       Y3, Y7, Y7
+	VMOVUPS      Y7, (DX)
+	VMOVUPS      256(DX), Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VMULPS       Y4, Y3, Y3
+	VMOVUPS      Y3, 256(DX)
+	VMOVUPS      512(DX), Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VMULPS       Y5, Y3, Y3
+	VMOVUPS      Y3, 512(DX)
+	VMOVUPS      768(DX), Y3
+	VSUBPS       Y2, Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VMULPS       Y6, Y3, Y3
+	VMOVUPS      Y3, 768(DX)
+	ADDQ         $0x00000400, CX
+	ADDQ         $0x00000400, DX
+	ADDQ         $0x00000004, BX
+	JMP          while2
+
+done3:
+while4:
+	LEAQ         1(BX), SI
+	CMPQ         SI, rows+104(FP)
+	JG           done5
+	VMOVUPS      (CX), Y3
+	VSUBPS       Y1, Y3, Y3
+	VMOVUPS      splatc2af0000<>+0(SB), Y4
+	VMAXPS       Y3, Y4, Y3
+	VMOVUPS      splat42b20000<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VMOVUPS      splat4b40007e<>+0(SB), Y4
+	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y3, Y4
+	VSUBPS       splat4b40007e<>+0(SB), Y4, Y5
+	VFNMADD231PS splat3f318000<>+0(SB), Y5, Y3
+	VFNMADD231PS splatb95e8083<>+0(SB), Y5, Y3
+	VMOVUPS      splat3b3511a9<>+0(SB), Y5
+	VFMADD213PS  splat3c891d36<>+0(SB), Y3, Y5
+	VFMADD213PS  splat3daaac7a<>+0(SB), Y3, Y5
+	VFMADD213PS  splat3eaaaa48<>+0(SB), Y3, Y5
+	VFMADD213PS  splat3f7ffffe<>+0(SB), Y3, Y5
+	VFMADD213PS  splat40000000<>+0(SB), Y3, Y5
+	VFMADD213PS  splat40000000<>+0(SB), Y3, Y5
+	VPSLLD       $0x17, Y4, Y4
+	VMULPS       Y4, Y5, Y3
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      (DX), Y4
 	VSUBPS       Y2, Y4, Y4
 	VMULPS       Y0, Y4, Y4
 	VMULPS       Y3, Y4, Y4
 	VMOVUPS      Y4, (DX)
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000100, DX
-	DECQ         BX
-	JNE          repeat2
+	ADDQ         $0x00000001, BX
+	JMP          while4
 
-repeated3:
+done5:
 	ADDQ $0x08, AX
 	CMPQ AX, cols+112(FP)
 	JL   columns1
@@ -349,11 +627,129 @@ columns1:
 	VBROADCASTSS position+48(FP), Y3
 	MOVQ         tile_base+0(FP), CX
 	LEAQ         (CX)(AX*4), CX
-	MOVQ         rows+64(FP), DX
-	TESTQ        DX, DX
-	JLE          repeated3
+	XORQ         DX, DX
 
-repeat2:
+while2:
+	LEAQ      4(DX), BX
+	CMPQ      BX, rows+64(FP)
+	JG        done3
+	VMOVUPS   Y3, Y4
+	VPADDD    splat9e3779b9<>+0(SB), Y4, Y4
+	VPSRLD    $0x10, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPMULLD   splat7feb352d<>+0(SB), Y4, Y4
+	VPSRLD    $0x0f, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPMULLD   splat846ca68b<>+0(SB), Y4, Y4
+	VPSRLD    $0x10, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VXORPS    Y2, Y4, Y4
+	VPSRLD    $0x10, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPMULLD   splat7feb352d<>+0(SB), Y4, Y4
+	VPSRLD    $0x0f, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPMULLD   splat846ca68b<>+0(SB), Y4, Y4
+	VPSRLD    $0x10, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPSRLD    $0x08, Y4, Y4
+	VCVTDQ2PS Y4, Y4
+	VMULPS    splat33800000<>+0(SB), Y4, Y4
+	VMULPS    (CX), Y1, Y5
+	VCMPPS    $0x1d, Y0, Y4, Y4
+	VANDPS    Y4, Y5, Y5
+	VMOVUPS   Y5, (CX)
+	VPADDD    splat00000001<>+0(SB), Y3, Y3
+	VMOVUPS   Y3, Y4
+	VPADDD    splat9e3779b9<>+0(SB), Y4, Y4
+	VPSRLD    $0x10, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPMULLD   splat7feb352d<>+0(SB), Y4, Y4
+	VPSRLD    $0x0f, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPMULLD   splat846ca68b<>+0(SB), Y4, Y4
+	VPSRLD    $0x10, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VXORPS    Y2, Y4, Y4
+	VPSRLD    $0x10, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPMULLD   splat7feb352d<>+0(SB), Y4, Y4
+	VPSRLD    $0x0f, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPMULLD   splat846ca68b<>+0(SB), Y4, Y4
+	VPSRLD    $0x10, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPSRLD    $0x08, Y4, Y4
+	VCVTDQ2PS Y4, Y4
+	VMULPS    splat33800000<>+0(SB), Y4, Y4
+	VMULPS    256(CX), Y1, Y5
+	VCMPPS    $0x1d, Y0, Y4, Y4
+	VANDPS    Y4, Y5, Y5
+	VMOVUPS   Y5, 256(CX)
+	VPADDD    splat00000001<>+0(SB), Y3, Y3
+	VMOVUPS   Y3, Y4
+	VPADDD    splat9e3779b9<>+0(SB), Y4, Y4
+	VPSRLD    $0x10, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPMULLD   splat7feb352d<>+0(SB), Y4, Y4
+	VPSRLD    $0x0f, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPMULLD   splat846ca68b<>+0(SB), Y4, Y4
+	VPSRLD    $0x10, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VXORPS    Y2, Y4, Y4
+	VPSRLD    $0x10, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPMULLD   splat7feb352d<>+0(SB), Y4, Y4
+	VPSRLD    $0x0f, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPMULLD   splat846ca68b<>+0(SB), Y4, Y4
+	VPSRLD    $0x10, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPSRLD    $0x08, Y4, Y4
+	VCVTDQ2PS Y4, Y4
+	VMULPS    splat33800000<>+0(SB), Y4, Y4
+	VMULPS    512(CX), Y1, Y5
+	VCMPPS    $0x1d, Y0, Y4, Y4
+	VANDPS    Y4, Y5, Y5
+	VMOVUPS   Y5, 512(CX)
+	VPADDD    splat00000001<>+0(SB), Y3, Y3
+	VMOVUPS   Y3, Y4
+	VPADDD    splat9e3779b9<>+0(SB), Y4, Y4
+	VPSRLD    $0x10, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPMULLD   splat7feb352d<>+0(SB), Y4, Y4
+	VPSRLD    $0x0f, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPMULLD   splat846ca68b<>+0(SB), Y4, Y4
+	VPSRLD    $0x10, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VXORPS    Y2, Y4, Y4
+	VPSRLD    $0x10, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPMULLD   splat7feb352d<>+0(SB), Y4, Y4
+	VPSRLD    $0x0f, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPMULLD   splat846ca68b<>+0(SB), Y4, Y4
+	VPSRLD    $0x10, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VPSRLD    $0x08, Y4, Y4
+	VCVTDQ2PS Y4, Y4
+	VMULPS    splat33800000<>+0(SB), Y4, Y4
+	VMULPS    768(CX), Y1, Y5
+	VCMPPS    $0x1d, Y0, Y4, Y4
+	VANDPS    Y4, Y5, Y5
+	VMOVUPS   Y5, 768(CX)
+	VPADDD    splat00000001<>+0(SB), Y3, Y3
+	ADDQ      $0x00000400, CX
+	ADDQ      $0x00000004, DX
+	JMP       while2
+
+done3:
+while4:
+	LEAQ      1(DX), BX
+	CMPQ      BX, rows+64(FP)
+	JG        done5
 	VMOVUPS   Y3, Y4
 	VPADDD    splat9e3779b9<>+0(SB), Y4, Y4
 	VPSRLD    $0x10, Y4, Y5
@@ -382,10 +778,10 @@ repeat2:
 	VMOVUPS   Y5, (CX)
 	VPADDD    splat00000001<>+0(SB), Y3, Y3
 	ADDQ      $0x00000100, CX
-	DECQ      DX
-	JNE       repeat2
+	ADDQ      $0x00000001, DX
+	JMP       while4
 
-repeated3:
+done5:
 	ADDQ $0x08, AX
 	CMPQ AX, cols+72(FP)
 	JL   columns1
@@ -453,18 +849,44 @@ columns1:
 	VMOVUPS (CX), Z0
 	MOVQ    tile_base+0(FP), CX
 	LEAQ    (CX)(AX*4), CX
-	MOVQ    rows+48(FP), DX
-	TESTQ   DX, DX
-	JLE     repeated3
+	XORQ    DX, DX
 
-repeat2:
+while2:
+	LEAQ    8(DX), BX
+	CMPQ    BX, rows+48(FP)
+	JG      done3
+	VMULPS  (CX), Z0, Z1
+	VMOVUPS Z1, (CX)
+	VMULPS  256(CX), Z0, Z1
+	VMOVUPS Z1, 256(CX)
+	VMULPS  512(CX), Z0, Z1
+	VMOVUPS Z1, 512(CX)
+	VMULPS  768(CX), Z0, Z1
+	VMOVUPS Z1, 768(CX)
+	VMULPS  1024(CX), Z0, Z1
+	VMOVUPS Z1, 1024(CX)
+	VMULPS  1280(CX), Z0, Z1
+	VMOVUPS Z1, 1280(CX)
+	VMULPS  1536(CX), Z0, Z1
+	VMOVUPS Z1, 1536(CX)
+	VMULPS  1792(CX), Z0, Z1
+	VMOVUPS Z1, 1792(CX)
+	ADDQ    $0x00000800, CX
+	ADDQ    $0x00000008, DX
+	JMP     while2
+
+done3:
+while4:
+	LEAQ    1(DX), BX
+	CMPQ    BX, rows+48(FP)
+	JG      done5
 	VMULPS  (CX), Z0, Z1
 	VMOVUPS Z1, (CX)
 	ADDQ    $0x00000100, CX
-	DECQ    DX
-	JNE     repeat2
+	ADDQ    $0x00000001, DX
+	JMP     while4
 
-repeated3:
+done5:
 	ADDQ $0x10, AX
 	CMPQ AX, cols+56(FP)
 	JL   columns1
@@ -482,19 +904,46 @@ columns1:
 	LEAQ   (CX)(AX*4), CX
 	MOVQ   b_base+48(FP), DX
 	LEAQ   (DX)(AX*4), DX
-	MOVQ   rows+72(FP), BX
-	TESTQ  BX, BX
-	JLE    repeated3
+	XORQ   BX, BX
 
-repeat2:
+while2:
+	LEAQ        8(BX), SI
+	CMPQ        SI, rows+72(FP)
+	JG          done3
+	VMOVUPS     (DX), Z1
+	VFMADD231PS (CX), Z1, Z0
+	VMOVUPS     256(DX), Z1
+	VFMADD231PS 256(CX), Z1, Z0
+	VMOVUPS     512(DX), Z1
+	VFMADD231PS 512(CX), Z1, Z0
+	VMOVUPS     768(DX), Z1
+	VFMADD231PS 768(CX), Z1, Z0
+	VMOVUPS     1024(DX), Z1
+	VFMADD231PS 1024(CX), Z1, Z0
+	VMOVUPS     1280(DX), Z1
+	VFMADD231PS 1280(CX), Z1, Z0
+	VMOVUPS     1536(DX), Z1
+	VFMADD231PS 1536(CX), Z1, Z0
+	VMOVUPS     1792(DX), Z1
+	VFMADD231PS 1792(CX), Z1, Z0
+	ADDQ        $0x00000800, CX
+	ADDQ        $0x00000800, DX
+	ADDQ        $0x00000008, BX
+	JMP         while2
+
+done3:
+while4:
+	LEAQ        1(BX), SI
+	CMPQ        SI, rows+72(FP)
+	JG          done5
 	VMOVUPS     (DX), Z1
 	VFMADD231PS (CX), Z1, Z0
 	ADDQ        $0x00000100, CX
 	ADDQ        $0x00000100, DX
-	DECQ        BX
-	JNE         repeat2
+	ADDQ        $0x00000001, BX
+	JMP         while4
 
-repeated3:
+done5:
 	MOVQ    dots_base+0(FP), CX
 	LEAQ    (CX)(AX*4), CX
 	VMOVUPS Z0, (CX)
@@ -515,83 +964,287 @@ columns1:
 	MOVQ    scores_base+0(FP), DX
 	LEAQ    (DX)(AX*4), DX
 	VMOVUPS (CX), Z0
-	VMOVUPS (CX), Z1
-	MOVQ    rows+96(FP), BX
-	TESTQ   BX, BX
-	JLE     repeated3
+	XORQ    BX, BX
 
-repeat2:
-	VMAXPS (DX), Z1, Z1
-	ADDQ   $0x00000100, DX
-	DECQ   BX
-	JNE    repeat2
+while2:
+	LEAQ    8(BX), SI
+	CMPQ    SI, rows+96(FP)
+	JG      done3
+	VMOVUPS (DX), Z1
+	VMAXPS  256(DX), Z1, Z1
+	VMAXPS  512(DX), Z1, Z1
+	VMAXPS  768(DX), Z1, Z1
+	VMAXPS  1024(DX), Z1, Z1
+	VMAXPS  1280(DX), Z1, Z1
+	VMAXPS  1536(DX), Z1, Z1
+	VMAXPS  1792(DX), Z1, Z1
+	VMAXPS  Z1, Z0, Z0
+	ADDQ    $0x00000800, DX
+	ADDQ    $0x00000008, BX
+	JMP     while2
 
-repeated3:
-	VMOVUPS      Z1, (CX)
-	VSUBPS       Z1, Z0, Z0
-	VMOVUPS      splatc2af0000<>+0(SB), Z2
-	VMAXPS       Z0, Z2, Z0
-	VMOVUPS      splat42b20000<>+0(SB), Z2
-	VMINPS       Z0, Z2, Z0
-	VMOVUPS      splat4b40007e<>+0(SB), Z2
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Z0, Z2
-	VSUBPS       splat4b40007e<>+0(SB), Z2, Z3
-	VFNMADD231PS splat3f318000<>+0(SB), Z3, Z0
-	VFNMADD231PS splatb95e8083<>+0(SB), Z3, Z0
-	VPSLLD       $0x17, Z2, Z2
-	VMOVUPS      splat3b3511a9<>+0(SB), Z3
-	VFMADD213PS  splat3c891d36<>+0(SB), Z0, Z3
-	VFMADD213PS  splat3daaac7a<>+0(SB), Z0, Z3
-	VFMADD213PS  splat3eaaaa48<>+0(SB), Z0, Z3
-	VFMADD213PS  splat3f7ffffe<>+0(SB), Z0, Z3
-	VFMADD213PS  splat40000000<>+0(SB), Z0, Z3
-	VFMADD213PS  splat40000000<>+0(SB), Z0, Z3
-	VMULPS       Z2, Z3, Z0
+done3:
+while4:
+	LEAQ    1(BX), SI
+	CMPQ    SI, rows+96(FP)
+	JG      done5
+	VMOVUPS (DX), Z1
+	VMAXPS  Z1, Z0, Z0
+	ADDQ    $0x00000100, DX
+	ADDQ    $0x00000001, BX
+	JMP     while4
+
+done5:
+	VXORPS Z1, Z1, Z1
+	MOVQ   scores_base+0(FP), DX
+	LEAQ   (DX)(AX*4), DX
+	XORQ   BX, BX
+
+while6:
+	LEAQ         8(BX), SI
+	CMPQ         SI, rows+96(FP)
+	JG           done7
+	VMOVUPS      (DX), Z2
+	VSUBPS       Z0, Z2, Z2
+	VMOVUPS      256(DX), Z3
+	VSUBPS       Z0, Z3, Z3
+	VMOVUPS      512(DX), Z4
+	VSUBPS       Z0, Z4, Z4
+	VMOVUPS      768(DX), Z5
+	VSUBPS       Z0, Z5, Z5
+	VMOVUPS      1024(DX), Z6
+	VSUBPS       Z0, Z6, Z6
+	VMOVUPS      1280(DX), Z7
+	VSUBPS       Z0, Z7, Z7
+	VMOVUPS      1536(DX), Z8
+	VSUBPS       Z0, Z8, Z8
+	VMOVUPS      1792(DX), Z9
+	VSUBPS       Z0, Z9, Z9
+	VMOVUPS      splatc2af0000<>+0(SB), Z10
+	VMAXPS       Z2, Z10, Z2
+	VMAXPS       Z3, Z10, Z3
+	VMAXPS       Z4, Z10, Z4
+	VMAXPS       Z5, Z10, Z5
+	VMAXPS       Z6, Z10, Z6
+	VMAXPS       Z7, Z10, Z7
+	VMAXPS       Z8, Z10, Z8
+	VMAXPS       Z9, Z10, Z9
+	VMOVUPS      splat42b20000<>+0(SB), Z10
+	VMINPS       Z2, Z10, Z2
+	VMINPS       Z3, Z10, Z3
+	VMINPS       Z4, Z10, Z4
+	VMINPS       Z5, Z10, Z5
+	VMINPS       Z6, Z10, Z6
+	VMINPS       Z7, Z10, Z7
+	VMINPS       Z8, Z10, Z8
+	VMINPS       Z9, Z10, Z9
+	VMOVUPS      splat4b40007e<>+0(SB), Z10
+	VMOVUPS      Z10, Z11
+	VMOVUPS      Z10, Z12
+	VMOVUPS      Z10, Z13
+	VMOVUPS      Z10, Z14
+	VMOVUPS      Z10, Z15
+	VMOVUPS      Z10, Z16
+	VMOVUPS      Z10, Z17
+	VMOVUPS      Z10, Z24
+	VMOVUPS      splat3fb8aa3b<>+0(SB), Z10
+	VFMADD231PS  Z10, Z2, Z11
+	VFMADD231PS  Z10, Z3, Z12
+	VFMADD231PS  Z10, Z4, Z13
+	VFMADD231PS  Z10, Z5, Z14
+	VFMADD231PS  Z10, Z6, Z15
+	VFMADD231PS  Z10, Z7, Z16
+	VFMADD231PS  Z10, Z8, Z17
+	VFMADD231PS  Z10, Z9, Z24
+	VMOVUPS      splat4b40007e<>+0(SB), Z25
+	VSUBPS       Z25, Z11, Z10
+	VSUBPS       Z25, Z12, Z18
+	VSUBPS       Z25, Z13, Z19
+	VSUBPS       Z25, Z14, Z20
+	VSUBPS       Z25, Z15, Z21
+	VSUBPS       Z25, Z16, Z22
+	VSUBPS       Z25, Z17, Z23
+	VSUBPS       Z25, Z24, Z25
+	VMOVUPS      splat3f318000<>+0(SB), Z26
+	VFNMADD231PS Z26, Z10, Z2
+	VFNMADD231PS Z26, Z18, Z3
+	VFNMADD231PS Z26, Z19, Z4
+	VFNMADD231PS Z26, Z20, Z5
+	VFNMADD231PS Z26, Z21, Z6
+	VFNMADD231PS Z26, Z22, Z7
+	VFNMADD231PS Z26, Z23, Z8
+	VFNMADD231PS Z26, Z25, Z9
+	VMOVUPS      splatb95e8083<>+0(SB), Z26
+	VFNMADD231PS Z26, Z10, Z2
+	VFNMADD231PS Z26, Z18, Z3
+	VFNMADD231PS Z26, Z19, Z4
+	VFNMADD231PS Z26, Z20, Z5
+	VFNMADD231PS Z26, Z21, Z6
+	VFNMADD231PS Z26, Z22, Z7
+	VFNMADD231PS Z26, Z23, Z8
+	VFNMADD231PS Z26, Z25, Z9
+	VMOVUPS      splat3b3511a9<>+0(SB), Z10
+	VMOVUPS      Z10, Z18
+	VMOVUPS      Z10, Z19
+	VMOVUPS      Z10, Z20
+	VMOVUPS      Z10, Z21
+	VMOVUPS      Z10, Z22
+	VMOVUPS      Z10, Z23
+	VMOVUPS      Z10, Z25
+	VMOVUPS      Z10, Z10
+	VMOVUPS      splat3c891d36<>+0(SB), Z26
+	VFMADD213PS  Z26, Z2, Z18
+	VFMADD213PS  Z26, Z3, Z19
+	VFMADD213PS  Z26, Z4, Z20
+	VFMADD213PS  Z26, Z5, Z21
+	VFMADD213PS  Z26, Z6, Z22
+	VFMADD213PS  Z26, Z7, Z23
+	VFMADD213PS  Z26, Z8, Z25
+	VFMADD213PS  Z26, Z9, Z10
+	VMOVUPS      splat3daaac7a<>+0(SB), Z26
+	VFMADD213PS  Z26, Z2, Z18
+	VFMADD213PS  Z26, Z3, Z19
+	VFMADD213PS  Z26, Z4, Z20
+	VFMADD213PS  Z26, Z5, Z21
+	VFMADD213PS  Z26, Z6, Z22
+	VFMADD213PS  Z26, Z7, Z23
+	VFMADD213PS  Z26, Z8, Z25
+	VFMADD213PS  Z26, Z9, Z10
+	VMOVUPS      splat3eaaaa48<>+0(SB), Z26
+	VFMADD213PS  Z26, Z2, Z18
+	VFMADD213PS  Z26, Z3, Z19
+	VFMADD213PS  Z26, Z4, Z20
+	VFMADD213PS  Z26, Z5, Z21
+	VFMADD213PS  Z26, Z6, Z22
+	VFMADD213PS  Z26, Z7, Z23
+	VFMADD213PS  Z26, Z8, Z25
+	VFMADD213PS  Z26, Z9, Z10
+	VMOVUPS      splat3f7ffffe<>+0(SB), Z26
+	VFMADD213PS  Z26, Z2, Z18
+	VFMADD213PS  Z26, Z3, Z19
+	VFMADD213PS  Z26, Z4, Z20
+	VFMADD213PS  Z26, Z5, Z21
+	VFMADD213PS  Z26, Z6, Z22
+	VFMADD213PS  Z26, Z7, Z23
+	VFMADD213PS  Z26, Z8, Z25
+	VFMADD213PS  Z26, Z9, Z10
+	VMOVUPS      splat40000000<>+0(SB), Z26
+	VFMADD213PS  Z26, Z2, Z18
+	VFMADD213PS  Z26, Z3, Z19
+	VFMADD213PS  Z26, Z4, Z20
+	VFMADD213PS  Z26, Z5, Z21
+	VFMADD213PS  Z26, Z6, Z22
+	VFMADD213PS  Z26, Z7, Z23
+	VFMADD213PS  Z26, Z8, Z25
+	VFMADD213PS  Z26, Z9, Z10
+	VMOVUPS      splat40000000<>+0(SB), Z26
+	VFMADD213PS  Z26, Z2, Z18
+	VFMADD213PS  Z26, Z3, Z19
+	VFMADD213PS  Z26, Z4, Z20
+	VFMADD213PS  Z26, Z5, Z21
+	VFMADD213PS  Z26, Z6, Z22
+	VFMADD213PS  Z26, Z7, Z23
+	VFMADD213PS  Z26, Z8, Z25
+	VFMADD213PS  Z26, Z9, Z10
+	VPSLLD       $0x17, Z11, Z11
+	VMULPS       Z11, Z18, Z2
+	VPSLLD       $0x17, Z12, Z12
+	VMULPS       Z12, Z19, Z3
+	VPSLLD       $0x17, Z13, Z13
+	VMULPS       Z13, Z20, Z4
+	VPSLLD       $0x17, Z14, Z14
+	VMULPS       Z14, Z21, Z5
+	VPSLLD       $0x17, Z15, Z15
+	VMULPS       Z15, Z22, Z6
+	VPSLLD       $0x17, Z16, Z16
+	VMULPS       Z16, Z23, Z7
+	VPSLLD       $0x17, Z17, Z17
+	VMULPS       Z17, Z25, Z8
+	VPSLLD       $0x17, Z24, Z24
+	VMULPS       Z24, Z10, Z9
+	VMOVUPS      Z2, (DX)
+	VMOVUPS      Z3, 256(DX)
+	VMOVUPS      Z4, 512(DX)
+	VMOVUPS      Z5, 768(DX)
+	VMOVUPS      Z6, 1024(DX)
+	VMOVUPS      Z7, 1280(DX)
+	VMOVUPS      Z8, 1536(DX)
+	VMOVUPS      Z9, 1792(DX)
+	VADDPS       Z2, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VADDPS       Z4, Z1, Z1
+	VADDPS       Z5, Z1, Z1
+	VADDPS       Z6, Z1, Z1
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z8, Z1, Z1
+	VADDPS       Z9, Z1, Z1
+	ADDQ         $0x00000800, DX
+	ADDQ         $0x00000008, BX
+	JMP          while6
+
+done7:
+while8:
+	LEAQ         1(BX), SI
+	CMPQ         SI, rows+96(FP)
+	JG           done9
+	VMOVUPS      (DX), Z2
+	VSUBPS       Z0, Z2, Z2
+	VMOVUPS      splatc2af0000<>+0(SB), Z3
+	VMAXPS       Z2, Z3, Z2
+	VMOVUPS      splat42b20000<>+0(SB), Z3
+	VMINPS       Z2, Z3, Z2
+	VMOVUPS      splat4b40007e<>+0(SB), Z3
+	VFMADD231PS  splat3fb8aa3b<>+0(SB), Z2, Z3
+	VSUBPS       splat4b40007e<>+0(SB), Z3, Z4
+	VFNMADD231PS splat3f318000<>+0(SB), Z4, Z2
+	VFNMADD231PS splatb95e8083<>+0(SB), Z4, Z2
+	VMOVUPS      splat3b3511a9<>+0(SB), Z4
+	VFMADD213PS  splat3c891d36<>+0(SB), Z2, Z4
+	VFMADD213PS  splat3daaac7a<>+0(SB), Z2, Z4
+	VFMADD213PS  splat3eaaaa48<>+0(SB), Z2, Z4
+	VFMADD213PS  splat3f7ffffe<>+0(SB), Z2, Z4
+	VFMADD213PS  splat40000000<>+0(SB), Z2, Z4
+	VFMADD213PS  splat40000000<>+0(SB), Z2, Z4
+	VPSLLD       $0x17, Z3, Z3
+	VMULPS       Z3, Z4, Z2
+	VMOVUPS      Z2, (DX)
+	VADDPS       Z2, Z1, Z1
+	ADDQ         $0x00000100, DX
+	ADDQ         $0x00000001, BX
+	JMP          while8
+
+done9:
+	VMOVUPS      (CX), Z2
+	MOVQ         sums_base+48(FP), DX
+	LEAQ         (DX)(AX*4), DX
+	VSUBPS       Z0, Z2, Z2
+	VMOVUPS      splatc2af0000<>+0(SB), Z3
+	VMAXPS       Z2, Z3, Z2
+	VMOVUPS      splat42b20000<>+0(SB), Z3
+	VMINPS       Z2, Z3, Z2
+	VMOVUPS      splat4b40007e<>+0(SB), Z3
+	VFMADD231PS  splat3fb8aa3b<>+0(SB), Z2, Z3
+	VSUBPS       splat4b40007e<>+0(SB), Z3, Z4
+	VFNMADD231PS splat3f318000<>+0(SB), Z4, Z2
+	VFNMADD231PS splatb95e8083<>+0(SB), Z4, Z2
+	VMOVUPS      splat3b3511a9<>+0(SB), Z4
+	VFMADD213PS  splat3c891d36<>+0(SB), Z2, Z4
+	VFMADD213PS  splat3daaac7a<>+0(SB), Z2, Z4
+	VFMADD213PS  splat3eaaaa48<>+0(SB), Z2, Z4
+	VFMADD213PS  splat3f7ffffe<>+0(SB), Z2, Z4
+	VFMADD213PS  splat40000000<>+0(SB), Z2, Z4
+	VFMADD213PS  splat40000000<>+0(SB), Z2, Z4
+	VPSLLD       $0x17, Z3, Z3
+	VMULPS       Z3, Z4, Z2
+	VFMADD231PS  (DX), Z2, Z1
+	VMOVUPS      Z0, (CX)
 	MOVQ         decays_base+72(FP), CX
 	LEAQ         (CX)(AX*4), CX
-	VMOVUPS      Z0, (CX)
-	VXORPS       Z2, Z2, Z2
-	MOVQ         scores_base+0(FP), CX
-	LEAQ         (CX)(AX*4), CX
-	MOVQ         rows+96(FP), DX
-	TESTQ        DX, DX
-	JLE          repeated5
-
-repeat4:
-	VMOVUPS      (CX), Z3
-	VSUBPS       Z1, Z3, Z3
-	VMOVUPS      splatc2af0000<>+0(SB), Z4
-	VMAXPS       Z3, Z4, Z3
-	VMOVUPS      splat42b20000<>+0(SB), Z4
-	VMINPS       Z3, Z4, Z3
-	VMOVUPS      splat4b40007e<>+0(SB), Z4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Z3, Z4
-	VSUBPS       splat4b40007e<>+0(SB), Z4, Z5
-	VFNMADD231PS splat3f318000<>+0(SB), Z5, Z3
-	VFNMADD231PS splatb95e8083<>+0(SB), Z5, Z3
-	VPSLLD       $0x17, Z4, Z4
-	VMOVUPS      splat3b3511a9<>+0(SB), Z5
-	VFMADD213PS  splat3c891d36<>+0(SB), Z3, Z5
-	VFMADD213PS  splat3daaac7a<>+0(SB), Z3, Z5
-	VFMADD213PS  splat3eaaaa48<>+0(SB), Z3, Z5
-	VFMADD213PS  splat3f7ffffe<>+0(SB), Z3, Z5
-	VFMADD213PS  splat40000000<>+0(SB), Z3, Z5
-	VFMADD213PS  splat40000000<>+0(SB), Z3, Z5
-	VMULPS       Z4, Z5, Z3
-	VMOVUPS      Z3, (CX)
-	VADDPS       Z3, Z2, Z2
-	ADDQ         $0x00000100, CX
-	DECQ         DX
-	JNE          repeat4
-
-repeated5:
-	MOVQ        sums_base+48(FP), CX
-	LEAQ        (CX)(AX*4), CX
-	VFMADD231PS (CX), Z0, Z2
-	VMOVUPS     Z2, (CX)
-	ADDQ        $0x10, AX
-	CMPQ        AX, cols+104(FP)
-	JL          columns1
+	VMOVUPS      Z2, (CX)
+	VMOVUPS      Z1, (DX)
+	ADDQ         $0x10, AX
+	CMPQ         AX, cols+104(FP)
+	JL           columns1
 	VZEROUPPER
 	RET
 
@@ -612,43 +1265,260 @@ columns1:
 	LEAQ    (CX)(AX*4), CX
 	MOVQ    grads_base+24(FP), DX
 	LEAQ    (DX)(AX*4), DX
-	MOVQ    rows+104(FP), BX
-	TESTQ   BX, BX
-	JLE     repeated3
+	XORQ    BX, BX
 
-repeat2:
+while2:
+	LEAQ         8(BX), SI
+	CMPQ         SI, rows+104(FP)
+	JG           done3
 	VMOVUPS      (CX), Z3
-	VMOVUPS      (DX), Z4
 	VSUBPS       Z1, Z3, Z3
-	VMOVUPS      splatc2af0000<>+0(SB), Z5
-	VMAXPS       Z3, Z5, Z3
-	VMOVUPS      splat42b20000<>+0(SB), Z5
-	VMINPS       Z3, Z5, Z3
-	VMOVUPS      splat4b40007e<>+0(SB), Z5
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Z3, Z5
-	VSUBPS       splat4b40007e<>+0(SB), Z5, Z6
-	VFNMADD231PS splat3f318000<>+0(SB), Z6, Z3
-	VFNMADD231PS splatb95e8083<>+0(SB), Z6, Z3
-	VPSLLD       $0x17, Z5, Z5
-	VMOVUPS      splat3b3511a9<>+0(SB), Z6
-	VFMADD213PS  splat3c891d36<>+0(SB), Z3, Z6
-	VFMADD213PS  splat3daaac7a<>+0(SB), Z3, Z6
-	VFMADD213PS  splat3eaaaa48<>+0(SB), Z3, Z6
-	VFMADD213PS  splat3f7ffffe<>+0(SB), Z3, Z6
-	VFMADD213PS  splat40000000<>+0(SB), Z3, Z6
-	VFMADD213PS  splat40000000<>+0(SB), Z3, Z6
-	VMULPS       Z5, Z6, Z3
+	VMOVUPS      256(CX), Z4
+	VSUBPS       Z1, Z4, Z4
+	VMOVUPS      512(CX), Z5
+	VSUBPS       Z1, Z5, Z5
+	VMOVUPS      768(CX), Z6
+	VSUBPS       Z1, Z6, Z6
+	VMOVUPS      1024(CX), Z7
+	VSUBPS       Z1, Z7, Z7
+	VMOVUPS      1280(CX), Z8
+	VSUBPS       Z1, Z8, Z8
+	VMOVUPS      1536(CX), Z9
+	VSUBPS       Z1, Z9, Z9
+	VMOVUPS      1792(CX), Z10
+	VSUBPS       Z1, Z10, Z10
+	VMOVUPS      splatc2af0000<>+0(SB), Z11
+	VMAXPS       Z3, Z11, Z3
+	VMAXPS       Z4, Z11, Z4
+	VMAXPS       Z5, Z11, Z5
+	VMAXPS       Z6, Z11, Z6
+	VMAXPS       Z7, Z11, Z7
+	VMAXPS       Z8, Z11, Z8
+	VMAXPS       Z9, Z11, Z9
+	VMAXPS       Z10, Z11, Z10
+	VMOVUPS      splat42b20000<>+0(SB), Z11
+	VMINPS       Z3, Z11, Z3
+	VMINPS       Z4, Z11, Z4
+	VMINPS       Z5, Z11, Z5
+	VMINPS       Z6, Z11, Z6
+	VMINPS       Z7, Z11, Z7
+	VMINPS       Z8, Z11, Z8
+	VMINPS       Z9, Z11, Z9
+	VMINPS       Z10, Z11, Z10
+	VMOVUPS      splat4b40007e<>+0(SB), Z11
+	VMOVUPS      Z11, Z12
+	VMOVUPS      Z11, Z13
+	VMOVUPS      Z11, Z14
+	VMOVUPS      Z11, Z15
+	VMOVUPS      Z11, Z16
+	VMOVUPS      Z11, Z17
+	VMOVUPS      Z11, Z18
+	VMOVUPS      Z11, Z25
+	VMOVUPS      splat3fb8aa3b<>+0(SB), Z11
+	VFMADD231PS  Z11, Z3, Z12
+	VFMADD231PS  Z11, Z4, Z13
+	VFMADD231PS  Z11, Z5, Z14
+	VFMADD231PS  Z11, Z6, Z15
+	VFMADD231PS  Z11, Z7, Z16
+	VFMADD231PS  Z11, Z8, Z17
+	VFMADD231PS  Z11, Z9, Z18
+	VFMADD231PS  Z11, Z10, Z25
+	VMOVUPS      splat4b40007e<>+0(SB), Z26
+	VSUBPS       Z26, Z12, Z11
+	VSUBPS       Z26, Z13, Z19
+	VSUBPS       Z26, Z14, Z20
+	VSUBPS       Z26, Z15, Z21
+	VSUBPS       Z26, Z16, Z22
+	VSUBPS       Z26, Z17, Z23
+	VSUBPS       Z26, Z18, Z24
+	VSUBPS       Z26, Z25, Z26
+	VMOVUPS      splat3f318000<>+0(SB), Z27
+	VFNMADD231PS Z27, Z11, Z3
+	VFNMADD231PS Z27, Z19, Z4
+	VFNMADD231PS Z27, Z20, Z5
+	VFNMADD231PS Z27, Z21, Z6
+	VFNMADD231PS Z27, Z22, Z7
+	VFNMADD231PS Z27, Z23, Z8
+	VFNMADD231PS Z27, Z24, Z9
+	VFNMADD231PS Z27, Z26, Z10
+	VMOVUPS      splatb95e8083<>+0(SB), Z27
+	VFNMADD231PS Z27, Z11, Z3
+	VFNMADD231PS Z27, Z19, Z4
+	VFNMADD231PS Z27, Z20, Z5
+	VFNMADD231PS Z27, Z21, Z6
+	VFNMADD231PS Z27, Z22, Z7
+	VFNMADD231PS Z27, Z23, Z8
+	VFNMADD231PS Z27, Z24, Z9
+	VFNMADD231PS Z27, Z26, Z10
+	VMOVUPS      splat3b3511a9<>+0(SB), Z11
+	VMOVUPS      Z11, Z19
+	VMOVUPS      Z11, Z20
+	VMOVUPS      Z11, Z21
+	VMOVUPS      Z11, Z22
+	VMOVUPS      Z11, Z23
+	VMOVUPS      Z11, Z24
+	VMOVUPS      Z11, Z26
+	VMOVUPS      Z11, Z11
+	VMOVUPS      splat3c891d36<>+0(SB), Z27
+	VFMADD213PS  Z27, Z3, Z19
+	VFMADD213PS  Z27, Z4, Z20
+	VFMADD213PS  Z27, Z5, Z21
+	VFMADD213PS  Z27, Z6, Z22
+	VFMADD213PS  Z27, Z7, Z23
+	VFMADD213PS  Z27, Z8, Z24
+	VFMADD213PS  Z27, Z9, Z26
+	VFMADD213PS  Z27, Z10, Z11
+	VMOVUPS      splat3daaac7a<>+0(SB), Z27
+	VFMADD213PS  Z27, Z3, Z19
+	VFMADD213PS  Z27, Z4, Z20
+	VFMADD213PS  Z27, Z5, Z21
+	VFMADD213PS  Z27, Z6, Z22
+	VFMADD213PS  Z27, Z7, Z23
+	VFMADD213PS  Z27, Z8, Z24
+	VFMADD213PS  Z27, Z9, Z26
+	VFMADD213PS  Z27, Z10, Z11
+	VMOVUPS      splat3eaaaa48<>+0(SB), Z27
+	VFMADD213PS  Z27, Z3, Z19
+	VFMADD213PS  Z27, Z4, Z20
+	VFMADD213PS  Z27, Z5, Z21
+	VFMADD213PS  Z27, Z6, Z22
+	VFMADD213PS  Z27, Z7, Z23
+	VFMADD213PS  Z27, Z8, Z24
+	VFMADD213PS  Z27, Z9, Z26
+	VFMADD213PS  Z27, Z10, Z11
+	VMOVUPS      splat3f7ffffe<>+0(SB), Z27
+	VFMADD213PS  Z27, Z3, Z19
+	VFMADD213PS  Z27, Z4, Z20
+	VFMADD213PS  Z27, Z5, Z21
+	VFMADD213PS  Z27, Z6, Z22
+	VFMADD213PS  Z27, Z7, Z23
+	VFMADD213PS  Z27, Z8, Z24
+	VFMADD213PS  Z27, Z9, Z26
+	VFMADD213PS  Z27, Z10, Z11
+	VMOVUPS      splat40000000<>+0(SB), Z27
+	VFMADD213PS  Z27, Z3, Z19
+	VFMADD213PS  Z27, Z4, Z20
+	VFMADD213PS  Z27, Z5, Z21
+	VFMADD213PS  Z27, Z6, Z22
+	VFMADD213PS  Z27, Z7, Z23
+	VFMADD213PS  Z27, Z8, Z24
+	VFMADD213PS  Z27, Z9, Z26
+	VFMADD213PS  Z27, Z10, Z11
+	VMOVUPS      splat40000000<>+0(SB), Z27
+	VFMADD213PS  Z27, Z3, Z19
+	VFMADD213PS  Z27, Z4, Z20
+	VFMADD213PS  Z27, Z5, Z21
+	VFMADD213PS  Z27, Z6, Z22
+	VFMADD213PS  Z27, Z7, Z23
+	VFMADD213PS  Z27, Z8, Z24
+	VFMADD213PS  Z27, Z9, Z26
+	VFMADD213PS  Z27, Z10, Z11
+	VPSLLD       $0x17, Z12, Z12
+	VMULPS       Z12, Z19, Z3
+	VPSLLD       $0x17, Z13, Z13
+	VMULPS       Z13, Z20, Z4
+	VPSLLD       $0x17, Z14, Z14
+	VMULPS       Z14, Z21, Z5
+	VPSLLD       $0x17, Z15, Z15
+	VMULPS       Z15, Z22, Z6
+	VPSLLD       $0x17, Z16, Z16
+	VMULPS       Z16, Z23, Z7
+	VPSLLD       $0x17, Z17, Z17
+	VMULPS       Z17, Z24, Z8
+	VPSLLD       $0x17, Z18, Z18
+	VMULPS       Z18, Z26, Z9
+	VPSLLD       $0x17, Z25, Z25
+	VMULPS       Z25, Z11, Z10
 	VMOVUPS      Z3, (CX)
+	VMOVUPS      Z4, 256(CX)
+	VMOVUPS      Z5, 512(CX)
+	VMOVUPS      Z6, 768(CX)
+	VMOVUPS      Z7, 1024(CX)
+	VMOVUPS      Z8, 1280(CX)
+	VMOVUPS      Z9, 1536(CX)
+	VMOVUPS      Z10, 1792(CX)
+	VMOVUPS      (DX), Z11
+	VSUBPS       Z2, Z11, Z11
+	VMULPS       Z0, Z11, Z11
+	VMULPS       Z3, Z11, Z11
+	VMOVUPS      Z11, (DX)
+	VMOVUPS      256(DX), Z3
+	VSUBPS       Z2, Z3, Z3
+	VMULPS       Z0, Z3, Z3
+	VMULPS       Z4, Z3, Z3
+	VMOVUPS      Z3, 256(DX)
+	VMOVUPS      512(DX), Z3
+	VSUBPS       Z2, Z3, Z3
+	VMULPS       Z0, Z3, Z3
+	VMULPS       Z5, Z3, Z3
+	VMOVUPS      Z3, 512(DX)
+	VMOVUPS      768(DX), Z3
+	VSUBPS       Z2, Z3, Z3
+	VMULPS       Z0, Z3, Z3
+	VMULPS       Z6, Z3, Z3
+	VMOVUPS      Z3, 768(DX)
+	VMOVUPS      1024(DX), Z3
+	VSUBPS       Z2, Z3, Z3
+	VMULPS       Z0, Z3, Z3
+	VMULPS       Z7, Z3, Z3
+	VMOVUPS      Z3, 1024(DX)
+	VMOVUPS      1280(DX), Z3
+	VSUBPS       Z2, Z3, Z3
+	VMULPS       Z0, Z3, Z3
+	VMULPS       Z8, Z3, Z3
+	VMOVUPS      Z3, 1280(DX)
+	VMOVUPS      1536(DX), Z3
+	VSUBPS       Z2, Z3, Z3
+	VMULPS       Z0, Z3, Z3
+	VMULPS       Z9, Z3, Z3
+	VMOVUPS      Z3, 1536(DX)
+	VMOVUPS      1792(DX), Z3
+	VSUBPS       Z2, Z3, Z3
+	VMULPS       Z0, Z3, Z3
+	VMULPS       Z10, Z3, Z3
+	VMOVUPS      Z3, 1792(DX)
+	ADDQ         $0x00000800, CX
+	ADDQ         $0x00000800, DX
+	ADDQ         $0x00000008, BX
+	JMP          while2
+
+done3:
+while4:
+	LEAQ         1(BX), SI
+	CMPQ         SI, rows+104(FP)
+	JG           done5
+	VMOVUPS      (CX), Z3
+	VSUBPS       Z1, Z3, Z3
+	VMOVUPS      splatc2af0000<>+0(SB), Z4
+	VMAXPS       Z3, Z4, Z3
+	VMOVUPS      splat42b20000<>+0(SB), Z4
+	VMINPS       Z3, Z4, Z3
+	VMOVUPS      splat4b40007e<>+0(SB), Z4
+	VFMADD231PS  splat3fb8aa3b<>+0(SB), Z3, Z4
+	VSUBPS       splat4b40007e<>+0(SB), Z4, Z5
+	VFNMADD231PS splat3f318000<>+0(SB), Z5, Z3
+	VFNMADD231PS splatb95e8083<>+0(SB), Z5, Z3
+	VMOVUPS      splat3b3511a9<>+0(SB), Z5
+	VFMADD213PS  splat3c891d36<>+0(SB), Z3, Z5
+	VFMADD213PS  splat3daaac7a<>+0(SB), Z3, Z5
+	VFMADD213PS  splat3eaaaa48<>+0(SB), Z3, Z5
+	VFMADD213PS  splat3f7ffffe<>+0(SB), Z3, Z5
+	VFMADD213PS  splat40000000<>+0(SB), Z3, Z5
+	VFMADD213PS  splat40000000<>+0(SB), Z3, Z5
+	VPSLLD       $0x17, Z4, Z4
+	VMULPS       Z4, Z5, Z3
+	VMOVUPS      Z3, (CX)
+	VMOVUPS      (DX), Z4
 	VSUBPS       Z2, Z4, Z4
 	VMULPS       Z0, Z4, Z4
 	VMULPS       Z3, Z4, Z4
 	VMOVUPS      Z4, (DX)
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000100, DX
-	DECQ         BX
-	JNE          repeat2
+	ADDQ         $0x00000001, BX
+	JMP          while4
 
-repeated3:
+done5:
 	ADDQ $0x10, AX
 	CMPQ AX, cols+112(FP)
 	JL   columns1
@@ -669,11 +1539,237 @@ columns1:
 	VBROADCASTSS position+48(FP), Z3
 	MOVQ         tile_base+0(FP), CX
 	LEAQ         (CX)(AX*4), CX
-	MOVQ         rows+64(FP), DX
-	TESTQ        DX, DX
-	JLE          repeated3
+	XORQ         DX, DX
 
-repeat2:
+while2:
+	LEAQ      8(DX), BX
+	CMPQ      BX, rows+64(FP)
+	JG        done3
+	VMOVUPS   Z3, Z4
+	VPADDD    splat9e3779b9<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat7feb352d<>+0(SB), Z4, Z4
+	VPSRLD    $0x0f, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat846ca68b<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VXORPS    Z2, Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat7feb352d<>+0(SB), Z4, Z4
+	VPSRLD    $0x0f, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat846ca68b<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPSRLD    $0x08, Z4, Z4
+	VCVTDQ2PS Z4, Z4
+	VMULPS    splat33800000<>+0(SB), Z4, Z4
+	VMULPS    (CX), Z1, Z5
+	VCMPPS    $0x1d, Z0, Z4, K1
+	VMOVAPS.Z Z5, K1, Z5
+	VMOVUPS   Z5, (CX)
+	VPADDD    splat00000001<>+0(SB), Z3, Z3
+	VMOVUPS   Z3, Z4
+	VPADDD    splat9e3779b9<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat7feb352d<>+0(SB), Z4, Z4
+	VPSRLD    $0x0f, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat846ca68b<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VXORPS    Z2, Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat7feb352d<>+0(SB), Z4, Z4
+	VPSRLD    $0x0f, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat846ca68b<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPSRLD    $0x08, Z4, Z4
+	VCVTDQ2PS Z4, Z4
+	VMULPS    splat33800000<>+0(SB), Z4, Z4
+	VMULPS    256(CX), Z1, Z5
+	VCMPPS    $0x1d, Z0, Z4, K1
+	VMOVAPS.Z Z5, K1, Z5
+	VMOVUPS   Z5, 256(CX)
+	VPADDD    splat00000001<>+0(SB), Z3, Z3
+	VMOVUPS   Z3, Z4
+	VPADDD    splat9e3779b9<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat7feb352d<>+0(SB), Z4, Z4
+	VPSRLD    $0x0f, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat846ca68b<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VXORPS    Z2, Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat7feb352d<>+0(SB), Z4, Z4
+	VPSRLD    $0x0f, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat846ca68b<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPSRLD    $0x08, Z4, Z4
+	VCVTDQ2PS Z4, Z4
+	VMULPS    splat33800000<>+0(SB), Z4, Z4
+	VMULPS    512(CX), Z1, Z5
+	VCMPPS    $0x1d, Z0, Z4, K1
+	VMOVAPS.Z Z5, K1, Z5
+	VMOVUPS   Z5, 512(CX)
+	VPADDD    splat00000001<>+0(SB), Z3, Z3
+	VMOVUPS   Z3, Z4
+	VPADDD    splat9e3779b9<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat7feb352d<>+0(SB), Z4, Z4
+	VPSRLD    $0x0f, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat846ca68b<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VXORPS    Z2, Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat7feb352d<>+0(SB), Z4, Z4
+	VPSRLD    $0x0f, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat846ca68b<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPSRLD    $0x08, Z4, Z4
+	VCVTDQ2PS Z4, Z4
+	VMULPS    splat33800000<>+0(SB), Z4, Z4
+	VMULPS    768(CX), Z1, Z5
+	VCMPPS    $0x1d, Z0, Z4, K1
+	VMOVAPS.Z Z5, K1, Z5
+	VMOVUPS   Z5, 768(CX)
+	VPADDD    splat00000001<>+0(SB), Z3, Z3
+	VMOVUPS   Z3, Z4
+	VPADDD    splat9e3779b9<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat7feb352d<>+0(SB), Z4, Z4
+	VPSRLD    $0x0f, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat846ca68b<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VXORPS    Z2, Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat7feb352d<>+0(SB), Z4, Z4
+	VPSRLD    $0x0f, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat846ca68b<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPSRLD    $0x08, Z4, Z4
+	VCVTDQ2PS Z4, Z4
+	VMULPS    splat33800000<>+0(SB), Z4, Z4
+	VMULPS    1024(CX), Z1, Z5
+	VCMPPS    $0x1d, Z0, Z4, K1
+	VMOVAPS.Z Z5, K1, Z5
+	VMOVUPS   Z5, 1024(CX)
+	VPADDD    splat00000001<>+0(SB), Z3, Z3
+	VMOVUPS   Z3, Z4
+	VPADDD    splat9e3779b9<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat7feb352d<>+0(SB), Z4, Z4
+	VPSRLD    $0x0f, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat846ca68b<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VXORPS    Z2, Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat7feb352d<>+0(SB), Z4, Z4
+	VPSRLD    $0x0f, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat846ca68b<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPSRLD    $0x08, Z4, Z4
+	VCVTDQ2PS Z4, Z4
+	VMULPS    splat33800000<>+0(SB), Z4, Z4
+	VMULPS    1280(CX), Z1, Z5
+	VCMPPS    $0x1d, Z0, Z4, K1
+	VMOVAPS.Z Z5, K1, Z5
+	VMOVUPS   Z5, 1280(CX)
+	VPADDD    splat00000001<>+0(SB), Z3, Z3
+	VMOVUPS   Z3, Z4
+	VPADDD    splat9e3779b9<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat7feb352d<>+0(SB), Z4, Z4
+	VPSRLD    $0x0f, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat846ca68b<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VXORPS    Z2, Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat7feb352d<>+0(SB), Z4, Z4
+	VPSRLD    $0x0f, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat846ca68b<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPSRLD    $0x08, Z4, Z4
+	VCVTDQ2PS Z4, Z4
+	VMULPS    splat33800000<>+0(SB), Z4, Z4
+	VMULPS    1536(CX), Z1, Z5
+	VCMPPS    $0x1d, Z0, Z4, K1
+	VMOVAPS.Z Z5, K1, Z5
+	VMOVUPS   Z5, 1536(CX)
+	VPADDD    splat00000001<>+0(SB), Z3, Z3
+	VMOVUPS   Z3, Z4
+	VPADDD    splat9e3779b9<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat7feb352d<>+0(SB), Z4, Z4
+	VPSRLD    $0x0f, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat846ca68b<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VXORPS    Z2, Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat7feb352d<>+0(SB), Z4, Z4
+	VPSRLD    $0x0f, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPMULLD   splat846ca68b<>+0(SB), Z4, Z4
+	VPSRLD    $0x10, Z4, Z5
+	VXORPS    Z5, Z4, Z4
+	VPSRLD    $0x08, Z4, Z4
+	VCVTDQ2PS Z4, Z4
+	VMULPS    splat33800000<>+0(SB), Z4, Z4
+	VMULPS    1792(CX), Z1, Z5
+	VCMPPS    $0x1d, Z0, Z4, K1
+	VMOVAPS.Z Z5, K1, Z5
+	VMOVUPS   Z5, 1792(CX)
+	VPADDD    splat00000001<>+0(SB), Z3, Z3
+	ADDQ      $0x00000800, CX
+	ADDQ      $0x00000008, DX
+	JMP       while2
+
+done3:
+while4:
+	LEAQ      1(DX), BX
+	CMPQ      BX, rows+64(FP)
+	JG        done5
 	VMOVUPS   Z3, Z4
 	VPADDD    splat9e3779b9<>+0(SB), Z4, Z4
 	VPSRLD    $0x10, Z4, Z5
@@ -702,10 +1798,10 @@ repeat2:
 	VMOVUPS   Z5, (CX)
 	VPADDD    splat00000001<>+0(SB), Z3, Z3
 	ADDQ      $0x00000100, CX
-	DECQ      DX
-	JNE       repeat2
+	ADDQ      $0x00000001, DX
+	JMP       while4
 
-repeated3:
+done5:
 	ADDQ $0x10, AX
 	CMPQ AX, cols+72(FP)
 	JL   columns1

@@ -10,7 +10,7 @@ import (
 // AttentionGradScratch returns the scratch bytes that AttentionGrad needs.
 func (s *Set) AttentionGradScratch(args *AttentionArgs, threads int) int {
 	var c carver
-	g := attentionGrad{attention: attention{Set: s, AttentionArgs: *args}, threads: threads}
+	g := attentionGrad{attention: attention{Set: s, AttentionArgs: *args, threads: threads}}
 	g.carveShared(&c)
 	return c.used
 }
@@ -21,7 +21,7 @@ func (s *Set) AttentionGrad(p *pool.Pool, scratch []byte, args *AttentionArgs) {
 		return
 	}
 	requireLen("AttentionGrad's scratch", len(scratch), s.AttentionGradScratch(args, p.Threads()))
-	g := &attentionGrad{attention: attention{Set: s, AttentionArgs: *args}, threads: p.Threads()}
+	g := &attentionGrad{attention: attention{Set: s, AttentionArgs: *args, threads: p.Threads()}}
 	g.carveShared(&carver{memory: scratch})
 	g.findBlocks()
 	g.findDocuments()
@@ -36,13 +36,12 @@ func (s *Set) AttentionGrad(p *pool.Pool, scratch []byte, args *AttentionArgs) {
 // of queries and, within each, over heads; both ways to split the work keep to that.
 type attentionGrad struct {
 	attention
-	threads   int
 	documents []tokenRun // longest first
 	keySums   []float32  // DK and DV in float32, in one slot per worker or per head, whichever are fewer
 }
 
 func (g *attentionGrad) carveShared(c *carver) {
-	g.attention.carveShared(c, g.threads)
+	g.attention.carveShared(c)
 	g.documents = carve[tokenRun](c, g.Tokens)[:0]
 	g.keySums = carve[float32](c, min(g.threads, g.KVHeads)*2*g.Tokens*g.stride)
 }
@@ -106,8 +105,15 @@ func (g *attentionGrad) keyGrads(worker int, queries, keys tokenRun, kvHead int,
 	for first := queries.first; first < queries.end(); first += attentionBlock {
 		block := queries.block(first)
 		seen := tokenRun{keys.first, min(keys.end(), block.end()) - keys.first}
+		firstHead := kvHead * g.group()
 		for member := range g.group() {
-			t.backward(block, seen, kvHead*g.group()+member, withDQ, dK, dV)
+			next := block
+			if member+1 == g.group() {
+				next = queries.block(block.end())
+			}
+			t.hints.reset()
+			t.hintQueries(next, firstHead+(member+1)%g.group(), g.Q, g.Out, g.DOut)
+			t.backward(block, seen, firstHead+member, withDQ, dK, dV)
 		}
 	}
 	g.pack.write(g.headOf(g.DK, kvHead, g.KVHeads), keys.first, keys.count, g.HeadDim, dK, g.stride)
@@ -118,23 +124,26 @@ func (g *attentionGrad) keyGrads(worker int, queries, keys tokenRun, kvHead int,
 // and adds to the keys' rows of dK and dV unless those are nil.
 func (t *attentionTask) backward(queries, run tokenRun, head int, withDQ bool, dK, dV []float32) {
 	t.loadQueryGrads(queries, head)
-	clear(t.resT)
-	for first := run.first; first < run.end(); first += attentionBlock {
-		keys := run.block(first)
-		t.loadKeys(keys, run, head/t.group())
-		t.score(queries, keys)
-		t.dotPairs(t.grads, t.v, t.dOutT, queries, keys)
-		t.drop(t.grads, queries, keys)
-		t.attend.softmaxGrad(t.scores, t.grads, t.logSums, t.dots, t.Scale, keys.count, queries.count)
+	if withDQ {
+		clear(t.resT)
+		t.hintQueries(queries, head, t.DQ)
+	}
+	for first := run.first; first < run.end(); {
+		p := t.pair(queries, run, first, head)
+		t.score(&p)
+		t.dotPairs(t.grads, p.v, t.dOutT, &p)
+		t.drop(t.grads, &p)
+		t.attend.softmaxGrad(t.scores, t.grads, t.logSums[p.col:], t.dots[p.col:], t.Scale, p.keys.count, p.cols)
 		if withDQ {
-			t.sumOverKeys(t.k, t.grads, queries, keys)
+			t.sumOverKeys(p.k, t.grads, &p)
 		}
 		if dK != nil {
 			at := (first - run.first) * t.stride
-			t.sumOverQueries(dK[at:], t.grads, t.q, queries, keys)
-			t.drop(t.scores, queries, keys)
-			t.sumOverQueries(dV[at:], t.scores, t.dOut, queries, keys)
+			t.sumOverQueries(dK[at:], t.grads, t.q, &p)
+			t.drop(t.scores, &p)
+			t.sumOverQueries(dV[at:], t.scores, t.dOut, &p)
 		}
+		first = p.keys.end()
 	}
 	if withDQ {
 		t.storeResult(t.headOf(t.DQ, head, t.Heads), queries)
@@ -158,11 +167,11 @@ func (t *attentionTask) loadQueryGrads(queries tokenRun, head int) {
 }
 
 // sumOverQueries adds to each key's row of sums the queries' rows, weighted by a tile.
-func (t *attentionTask) sumOverQueries(sums, weights, queryRows []float32, queries, keys tokenRun) {
+func (t *attentionTask) sumOverQueries(sums, weights, queryRows []float32, p *pairing) {
 	t.gemm.run(&product{
-		m: keys.count, n: t.HeadDim, k: queries.count,
+		m: p.keys.count, n: t.HeadDim, k: p.cols,
 		a: weights, aRow: attentionBlock, aStep: 1,
-		b: queryRows, bStep: t.stride, bPanel: t.gemm.panel,
+		b: queryRows[p.col*t.stride:], bStep: t.stride, bPanel: t.gemm.panel,
 		start: sums, startStride: t.stride, out: sums, outStride: t.stride,
-	})
+	}, &t.hints)
 }

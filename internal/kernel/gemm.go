@@ -109,7 +109,7 @@ func (m *matMul) carveSpace(c *carver) matMulSpace {
 		a:     carve[float32](c, min(m.M, stripRows)*paddedStride(depth)),
 		b:     carve[float32](c, depth*width),
 		sums:  carve[float32](c, min(m.M, m.maxRows())*paddedStride(width)),
-		hints: hintList{carve[uintptr](c, maxHints)[:0], uintptr(m.gemm.hintBytes)},
+		hints: m.gemm.carveHints(c),
 	}
 }
 

@@ -97,8 +97,8 @@ k7:
 	JAE        hinted10
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R13)
-	PREFETCHT1 64(R13)
+	PREFETCHT0 (R13)
+	PREFETCHT0 64(R13)
 
 hinted10:
 	VMOVUPS      (R10), Y12
@@ -298,8 +298,8 @@ single6:
 	JAE        hinted11
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R13)
-	PREFETCHT1 64(R13)
+	PREFETCHT0 (R13)
+	PREFETCHT0 64(R13)
 
 hinted11:
 step8:
@@ -467,6 +467,205 @@ absent15:
 	LEAQ  (R9)(BX*2), R10
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
+	CMPQ  R11, $0x08
+	JL    single16
+
+k17:
+	CMPQ       R8, (SP)
+	JAE        hinted20
+	MOVQ       (R8), R12
+	ADDQ       $0x08, R8
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+
+hinted20:
+	VMOVUPS      (DX), Y12
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSS (R9), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R9)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R10), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R10)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R10)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Y12
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSS (R9), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R9)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R10), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R10)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R10)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Y12
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSS (R9), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R9)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R10), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R10)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R10)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Y12
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSS (R9), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R9)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R10), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R10)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R10)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Y12
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSS (R9), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R9)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R10), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R10)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R10)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Y12
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSS (R9), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R9)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R10), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R10)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R10)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Y12
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSS (R9), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R9)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R10), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R10)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R10)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Y12
+	VMOVUPS      32(DX), Y13
+	VBROADCASTSS (R9), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R9)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R10), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R10)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R10)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	SUBQ         $0x08, R11
+	CMPQ         R11, $0x08
+	JGE          k17
 
 single16:
 	DECQ       R11
@@ -474,13 +673,13 @@ single16:
 	TESTQ      $0x00000007, R11
 	JNE        step18
 	CMPQ       R8, (SP)
-	JAE        hinted20
+	JAE        hinted21
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R12)
-	PREFETCHT1 64(R12)
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
 
-hinted20:
+hinted21:
 step18:
 	VMOVUPS      (DX), Y12
 	VMOVUPS      32(DX), Y13
@@ -509,7 +708,7 @@ step18:
 
 summed19:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent21
+	JE           absent22
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x08, DX
@@ -552,7 +751,7 @@ summed19:
 	VMASKMOVPS   32(R9), Y12, Y12
 	VADDPS       Y12, Y11, Y11
 
-absent21:
+absent22:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x08, DX
@@ -588,7 +787,7 @@ narrower14:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower22
+	JLE  narrower23
 
 	// A tile of 6 rows by 1 vectors.
 	VXORPS       Y0, Y0, Y0
@@ -598,7 +797,7 @@ narrower14:
 	VXORPS       Y4, Y4, Y4
 	VXORPS       Y5, Y5, Y5
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent23
+	JE           absent24
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -629,28 +828,25 @@ narrower14:
 	VMASKMOVPS   (R10), Y5, Y5
 	VMOVAPS      Y5, Y5
 
-absent23:
+absent24:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	LEAQ  (R9)(BX*2), R10
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
+	CMPQ  R11, $0x08
+	JL    single25
 
-single24:
-	DECQ       R11
-	JL         summed27
-	TESTQ      $0x00000007, R11
-	JNE        step26
+k26:
 	CMPQ       R8, (SP)
-	JAE        hinted28
+	JAE        hinted29
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R12)
-	PREFETCHT1 64(R12)
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
 
-hinted28:
-step26:
+hinted29:
 	VMOVUPS      (DX), Y6
 	VBROADCASTSS (R9), Y7
 	VFMADD231PS  Y6, Y7, Y0
@@ -667,11 +863,157 @@ step26:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single24
+	VMOVUPS      (DX), Y6
+	VBROADCASTSS (R9), Y7
+	VFMADD231PS  Y6, Y7, Y0
+	VBROADCASTSS (R9)(BX*1), Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS (R9)(BX*2), Y7
+	VFMADD231PS  Y6, Y7, Y2
+	VBROADCASTSS (R10), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS (R10)(BX*1), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS (R10)(BX*2), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Y6
+	VBROADCASTSS (R9), Y7
+	VFMADD231PS  Y6, Y7, Y0
+	VBROADCASTSS (R9)(BX*1), Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS (R9)(BX*2), Y7
+	VFMADD231PS  Y6, Y7, Y2
+	VBROADCASTSS (R10), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS (R10)(BX*1), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS (R10)(BX*2), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Y6
+	VBROADCASTSS (R9), Y7
+	VFMADD231PS  Y6, Y7, Y0
+	VBROADCASTSS (R9)(BX*1), Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS (R9)(BX*2), Y7
+	VFMADD231PS  Y6, Y7, Y2
+	VBROADCASTSS (R10), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS (R10)(BX*1), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS (R10)(BX*2), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Y6
+	VBROADCASTSS (R9), Y7
+	VFMADD231PS  Y6, Y7, Y0
+	VBROADCASTSS (R9)(BX*1), Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS (R9)(BX*2), Y7
+	VFMADD231PS  Y6, Y7, Y2
+	VBROADCASTSS (R10), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS (R10)(BX*1), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS (R10)(BX*2), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Y6
+	VBROADCASTSS (R9), Y7
+	VFMADD231PS  Y6, Y7, Y0
+	VBROADCASTSS (R9)(BX*1), Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS (R9)(BX*2), Y7
+	VFMADD231PS  Y6, Y7, Y2
+	VBROADCASTSS (R10), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS (R10)(BX*1), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS (R10)(BX*2), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Y6
+	VBROADCASTSS (R9), Y7
+	VFMADD231PS  Y6, Y7, Y0
+	VBROADCASTSS (R9)(BX*1), Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS (R9)(BX*2), Y7
+	VFMADD231PS  Y6, Y7, Y2
+	VBROADCASTSS (R10), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS (R10)(BX*1), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS (R10)(BX*2), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Y6
+	VBROADCASTSS (R9), Y7
+	VFMADD231PS  Y6, Y7, Y0
+	VBROADCASTSS (R9)(BX*1), Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS (R9)(BX*2), Y7
+	VFMADD231PS  Y6, Y7, Y2
+	VBROADCASTSS (R10), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS (R10)(BX*1), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS (R10)(BX*2), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	SUBQ         $0x08, R11
+	CMPQ         R11, $0x08
+	JGE          k26
 
-summed27:
+single25:
+	DECQ       R11
+	JL         summed28
+	TESTQ      $0x00000007, R11
+	JNE        step27
+	CMPQ       R8, (SP)
+	JAE        hinted30
+	MOVQ       (R8), R12
+	ADDQ       $0x08, R8
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+
+hinted30:
+step27:
+	VMOVUPS      (DX), Y6
+	VBROADCASTSS (R9), Y7
+	VFMADD231PS  Y6, Y7, Y0
+	VBROADCASTSS (R9)(BX*1), Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS (R9)(BX*2), Y7
+	VFMADD231PS  Y6, Y7, Y2
+	VBROADCASTSS (R10), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS (R10)(BX*1), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS (R10)(BX*2), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	JMP          single25
+
+summed28:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent29
+	JE           absent31
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -702,7 +1044,7 @@ summed27:
 	VMASKMOVPS   (R9), Y6, Y6
 	VADDPS       Y6, Y5, Y5
 
-absent29:
+absent31:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -728,23 +1070,23 @@ absent29:
 	VMASKMOVPS   Y5, Y6, (R9)
 	JMP          band13
 
-narrower22:
+narrower23:
 band13:
 	ADDQ $0x00000006, AX
 	JMP  while1
 
 done2:
-while30:
+while32:
 	LEAQ 4(AX), CX
 	CMPQ CX, p_m+0(FP)
-	JG   done31
+	JG   done33
 	XORQ CX, CX
 	MOVQ p_b_base+64(FP), DX
 
-while32:
+while34:
 	LEAQ 16(CX), R9
 	CMPQ R9, p_n+8(FP)
-	JG   done33
+	JG   done35
 
 	// A tile of 4 rows by 2 vectors.
 	VXORPS  Y0, Y0, Y0
@@ -756,7 +1098,7 @@ while32:
 	VXORPS  Y6, Y6, Y6
 	VXORPS  Y7, Y7, Y7
 	CMPQ    p_start_len+112(FP), $0x00
-	JE      absent34
+	JE      absent36
 	MOVQ    p_startStride+128(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -783,7 +1125,7 @@ while32:
 	VMOVUPS 32(R10), Y7
 	VMOVAPS Y7, Y7
 
-absent34:
+absent36:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -792,17 +1134,17 @@ absent34:
 	MOVQ  DX, R10
 	MOVQ  p_k+16(FP), R12
 	CMPQ  R12, $0x08
-	JL    single35
+	JL    single37
 
-k36:
+k38:
 	CMPQ       R8, (SP)
-	JAE        hinted39
+	JAE        hinted41
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R13)
-	PREFETCHT1 64(R13)
+	PREFETCHT0 (R13)
+	PREFETCHT0 64(R13)
 
-hinted39:
+hinted41:
 	VMOVUPS      (R10), Y8
 	VMOVUPS      32(R10), Y9
 	VBROADCASTSS (R9), Y10
@@ -941,22 +1283,22 @@ hinted39:
 	ADDQ         DI, R10
 	SUBQ         $0x08, R12
 	CMPQ         R12, $0x08
-	JGE          k36
+	JGE          k38
 
-single35:
+single37:
 	DECQ       R12
-	JL         summed38
+	JL         summed40
 	TESTQ      $0x00000007, R12
-	JNE        step37
+	JNE        step39
 	CMPQ       R8, (SP)
-	JAE        hinted40
+	JAE        hinted42
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R13)
-	PREFETCHT1 64(R13)
+	PREFETCHT0 (R13)
+	PREFETCHT0 64(R13)
 
-hinted40:
-step37:
+hinted42:
+step39:
 	VMOVUPS      (R10), Y8
 	VMOVUPS      32(R10), Y9
 	VBROADCASTSS (R9), Y10
@@ -974,11 +1316,11 @@ step37:
 	ADDQ         SI, R9
 	ADDQ         SI, R11
 	ADDQ         DI, R10
-	JMP          single35
+	JMP          single37
 
-summed38:
+summed40:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent41
+	JE      absent43
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -1005,7 +1347,7 @@ summed38:
 	VMOVUPS 32(R10), Y8
 	VADDPS  Y8, Y7, Y7
 
-absent41:
+absent43:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -1027,13 +1369,13 @@ absent41:
 	IMUL3Q  $0x04, R9, R9
 	ADDQ    R9, DX
 	ADDQ    $0x00000010, CX
-	JMP     while32
+	JMP     while34
 
-done33:
+done35:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x08, R9
-	JLE  narrower43
+	JLE  narrower45
 
 	// A tile of 4 rows by 2 vectors.
 	VXORPS       Y0, Y0, Y0
@@ -1045,7 +1387,7 @@ done33:
 	VXORPS       Y6, Y6, Y6
 	VXORPS       Y7, Y7, Y7
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent44
+	JE           absent46
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x08, R9
@@ -1078,7 +1420,7 @@ done33:
 	VMASKMOVPS   32(R10), Y7, Y7
 	VMOVAPS      Y7, Y7
 
-absent44:
+absent46:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -1086,20 +1428,20 @@ absent44:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 
-single45:
+single47:
 	DECQ       R11
-	JL         summed48
+	JL         summed50
 	TESTQ      $0x00000007, R11
-	JNE        step47
+	JNE        step49
 	CMPQ       R8, (SP)
-	JAE        hinted49
+	JAE        hinted51
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R12)
-	PREFETCHT1 64(R12)
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
 
-hinted49:
-step47:
+hinted51:
+step49:
 	VMOVUPS      (DX), Y8
 	VMOVUPS      32(DX), Y9
 	VBROADCASTSS (R9), Y10
@@ -1117,11 +1459,11 @@ step47:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single45
+	JMP          single47
 
-summed48:
+summed50:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent50
+	JE           absent52
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x08, DX
@@ -1154,7 +1496,7 @@ summed48:
 	VMASKMOVPS   32(R9), Y8, Y8
 	VADDPS       Y8, Y7, Y7
 
-absent50:
+absent52:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x08, DX
@@ -1178,13 +1520,13 @@ absent50:
 	ADDQ         DX, R9
 	VMOVUPS      Y6, (R9)
 	VMASKMOVPS   Y7, Y8, 32(R9)
-	JMP          band42
+	JMP          band44
 
-narrower43:
+narrower45:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower51
+	JLE  narrower53
 
 	// A tile of 4 rows by 1 vectors.
 	VXORPS       Y0, Y0, Y0
@@ -1192,7 +1534,7 @@ narrower43:
 	VXORPS       Y2, Y2, Y2
 	VXORPS       Y3, Y3, Y3
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent52
+	JE           absent54
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -1217,7 +1559,7 @@ narrower43:
 	VMASKMOVPS   (R10), Y3, Y3
 	VMOVAPS      Y3, Y3
 
-absent52:
+absent54:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -1225,20 +1567,20 @@ absent52:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 
-single53:
+single55:
 	DECQ       R11
-	JL         summed56
+	JL         summed58
 	TESTQ      $0x00000007, R11
-	JNE        step55
+	JNE        step57
 	CMPQ       R8, (SP)
-	JAE        hinted57
+	JAE        hinted59
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R12)
-	PREFETCHT1 64(R12)
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
 
-hinted57:
-step55:
+hinted59:
+step57:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (R9), Y5
 	VFMADD231PS  Y4, Y5, Y0
@@ -1251,11 +1593,11 @@ step55:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single53
+	JMP          single55
 
-summed56:
+summed58:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent58
+	JE           absent60
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -1280,7 +1622,7 @@ summed56:
 	VMASKMOVPS   (R9), Y4, Y4
 	VADDPS       Y4, Y3, Y3
 
-absent58:
+absent60:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -1300,25 +1642,25 @@ absent58:
 	VMASKMOVPS   Y2, Y4, (R9)
 	ADDQ         DX, R9
 	VMASKMOVPS   Y3, Y4, (R9)
-	JMP          band42
+	JMP          band44
 
-narrower51:
-band42:
+narrower53:
+band44:
 	ADDQ $0x00000004, AX
-	JMP  while30
+	JMP  while32
 
-done31:
-while59:
+done33:
+while61:
 	LEAQ 2(AX), CX
 	CMPQ CX, p_m+0(FP)
-	JG   done60
+	JG   done62
 	XORQ CX, CX
 	MOVQ p_b_base+64(FP), DX
 
-while61:
+while63:
 	LEAQ 16(CX), R9
 	CMPQ R9, p_n+8(FP)
-	JG   done62
+	JG   done64
 
 	// A tile of 2 rows by 2 vectors.
 	VXORPS  Y0, Y0, Y0
@@ -1326,7 +1668,7 @@ while61:
 	VXORPS  Y2, Y2, Y2
 	VXORPS  Y3, Y3, Y3
 	CMPQ    p_start_len+112(FP), $0x00
-	JE      absent63
+	JE      absent65
 	MOVQ    p_startStride+128(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -1343,27 +1685,27 @@ while61:
 	VMOVUPS 32(R10), Y3
 	VMOVAPS Y3, Y3
 
-absent63:
+absent65:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  DX, R10
 	MOVQ  p_k+16(FP), R11
 
-single64:
+single66:
 	DECQ       R11
-	JL         summed67
+	JL         summed69
 	TESTQ      $0x00000007, R11
-	JNE        step66
+	JNE        step68
 	CMPQ       R8, (SP)
-	JAE        hinted68
+	JAE        hinted70
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R12)
-	PREFETCHT1 64(R12)
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
 
-hinted68:
-step66:
+hinted70:
+step68:
 	VMOVUPS      (R10), Y4
 	VMOVUPS      32(R10), Y5
 	VBROADCASTSS (R9), Y6
@@ -1374,11 +1716,11 @@ step66:
 	VFMADD231PS  Y5, Y6, Y3
 	ADDQ         SI, R9
 	ADDQ         DI, R10
-	JMP          single64
+	JMP          single66
 
-summed67:
+summed69:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent69
+	JE      absent71
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -1395,7 +1737,7 @@ summed67:
 	VMOVUPS 32(R10), Y4
 	VADDPS  Y4, Y3, Y3
 
-absent69:
+absent71:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -1411,13 +1753,13 @@ absent69:
 	IMUL3Q  $0x04, R9, R9
 	ADDQ    R9, DX
 	ADDQ    $0x00000010, CX
-	JMP     while61
+	JMP     while63
 
-done62:
+done64:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x08, R9
-	JLE  narrower71
+	JLE  narrower73
 
 	// A tile of 2 rows by 2 vectors.
 	VXORPS       Y0, Y0, Y0
@@ -1425,7 +1767,7 @@ done62:
 	VXORPS       Y2, Y2, Y2
 	VXORPS       Y3, Y3, Y3
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent72
+	JE           absent74
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x08, R9
@@ -1448,26 +1790,26 @@ done62:
 	VMASKMOVPS   32(R10), Y3, Y3
 	VMOVAPS      Y3, Y3
 
-absent72:
+absent74:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single73:
+single75:
 	DECQ       R10
-	JL         summed76
+	JL         summed78
 	TESTQ      $0x00000007, R10
-	JNE        step75
+	JNE        step77
 	CMPQ       R8, (SP)
-	JAE        hinted77
+	JAE        hinted79
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R11)
-	PREFETCHT1 64(R11)
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
 
-hinted77:
-step75:
+hinted79:
+step77:
 	VMOVUPS      (DX), Y4
 	VMOVUPS      32(DX), Y5
 	VBROADCASTSS (R9), Y6
@@ -1478,11 +1820,11 @@ step75:
 	VFMADD231PS  Y5, Y6, Y3
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single73
+	JMP          single75
 
-summed76:
+summed78:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent78
+	JE           absent80
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x08, DX
@@ -1505,7 +1847,7 @@ summed76:
 	VMASKMOVPS   32(R9), Y4, Y4
 	VADDPS       Y4, Y3, Y3
 
-absent78:
+absent80:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x08, DX
@@ -1523,19 +1865,19 @@ absent78:
 	ADDQ         DX, R9
 	VMOVUPS      Y2, (R9)
 	VMASKMOVPS   Y3, Y4, 32(R9)
-	JMP          band70
+	JMP          band72
 
-narrower71:
+narrower73:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower79
+	JLE  narrower81
 
 	// A tile of 2 rows by 1 vectors.
 	VXORPS       Y0, Y0, Y0
 	VXORPS       Y1, Y1, Y1
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent80
+	JE           absent82
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -1554,26 +1896,26 @@ narrower71:
 	VMASKMOVPS   (R10), Y1, Y1
 	VMOVAPS      Y1, Y1
 
-absent80:
+absent82:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single81:
+single83:
 	DECQ       R10
-	JL         summed84
+	JL         summed86
 	TESTQ      $0x00000007, R10
-	JNE        step83
+	JNE        step85
 	CMPQ       R8, (SP)
-	JAE        hinted85
+	JAE        hinted87
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R11)
-	PREFETCHT1 64(R11)
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
 
-hinted85:
-step83:
+hinted87:
+step85:
 	VMOVUPS      (DX), Y2
 	VBROADCASTSS (R9), Y3
 	VFMADD231PS  Y2, Y3, Y0
@@ -1581,11 +1923,11 @@ step83:
 	VFMADD231PS  Y2, Y3, Y1
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single81
+	JMP          single83
 
-summed84:
+summed86:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent86
+	JE           absent88
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -1604,7 +1946,7 @@ summed84:
 	VMASKMOVPS   (R9), Y2, Y2
 	VADDPS       Y2, Y1, Y1
 
-absent86:
+absent88:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -1620,31 +1962,31 @@ absent86:
 	VMASKMOVPS   Y0, Y2, (R9)
 	ADDQ         DX, R9
 	VMASKMOVPS   Y1, Y2, (R9)
-	JMP          band70
+	JMP          band72
 
-narrower79:
-band70:
+narrower81:
+band72:
 	ADDQ $0x00000002, AX
-	JMP  while59
+	JMP  while61
 
-done60:
-while87:
+done62:
+while89:
 	LEAQ 1(AX), CX
 	CMPQ CX, p_m+0(FP)
-	JG   done88
+	JG   done90
 	XORQ CX, CX
 	MOVQ p_b_base+64(FP), DX
 
-while89:
+while91:
 	LEAQ 16(CX), R9
 	CMPQ R9, p_n+8(FP)
-	JG   done90
+	JG   done92
 
 	// A tile of 1 rows by 2 vectors.
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	CMPQ    p_start_len+112(FP), $0x00
-	JE      absent91
+	JE      absent93
 	MOVQ    p_startStride+128(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -1656,27 +1998,27 @@ while89:
 	VMOVUPS 32(R10), Y1
 	VMOVAPS Y1, Y1
 
-absent91:
+absent93:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  DX, R10
 	MOVQ  p_k+16(FP), R11
 
-single92:
+single94:
 	DECQ       R11
-	JL         summed95
+	JL         summed97
 	TESTQ      $0x00000007, R11
-	JNE        step94
+	JNE        step96
 	CMPQ       R8, (SP)
-	JAE        hinted96
+	JAE        hinted98
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R12)
-	PREFETCHT1 64(R12)
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
 
-hinted96:
-step94:
+hinted98:
+step96:
 	VMOVUPS      (R10), Y2
 	VMOVUPS      32(R10), Y3
 	VBROADCASTSS (R9), Y4
@@ -1684,11 +2026,11 @@ step94:
 	VFMADD231PS  Y3, Y4, Y1
 	ADDQ         SI, R9
 	ADDQ         DI, R10
-	JMP          single92
+	JMP          single94
 
-summed95:
+summed97:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent97
+	JE      absent99
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -1700,7 +2042,7 @@ summed95:
 	VMOVUPS 32(R10), Y2
 	VADDPS  Y2, Y1, Y1
 
-absent97:
+absent99:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -1713,19 +2055,19 @@ absent97:
 	IMUL3Q  $0x04, R9, R9
 	ADDQ    R9, DX
 	ADDQ    $0x00000010, CX
-	JMP     while89
+	JMP     while91
 
-done90:
+done92:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x08, R9
-	JLE  narrower99
+	JLE  narrower101
 
 	// A tile of 1 rows by 2 vectors.
 	VXORPS       Y0, Y0, Y0
 	VXORPS       Y1, Y1, Y1
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent100
+	JE           absent102
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x08, R9
@@ -1743,26 +2085,26 @@ done90:
 	VMASKMOVPS   32(R10), Y1, Y1
 	VMOVAPS      Y1, Y1
 
-absent100:
+absent102:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single101:
+single103:
 	DECQ       R10
-	JL         summed104
+	JL         summed106
 	TESTQ      $0x00000007, R10
-	JNE        step103
+	JNE        step105
 	CMPQ       R8, (SP)
-	JAE        hinted105
+	JAE        hinted107
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R11)
-	PREFETCHT1 64(R11)
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
 
-hinted105:
-step103:
+hinted107:
+step105:
 	VMOVUPS      (DX), Y2
 	VMOVUPS      32(DX), Y3
 	VBROADCASTSS (R9), Y4
@@ -1770,11 +2112,11 @@ step103:
 	VFMADD231PS  Y3, Y4, Y1
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single101
+	JMP          single103
 
-summed104:
+summed106:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent106
+	JE           absent108
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x08, DX
@@ -1792,7 +2134,7 @@ summed104:
 	VMASKMOVPS   32(R9), Y2, Y2
 	VADDPS       Y2, Y1, Y1
 
-absent106:
+absent108:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x08, DX
@@ -1807,18 +2149,18 @@ absent106:
 	LEAQ         (R9)(CX*4), R9
 	VMOVUPS      Y0, (R9)
 	VMASKMOVPS   Y1, Y2, 32(R9)
-	JMP          band98
+	JMP          band100
 
-narrower99:
+narrower101:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower107
+	JLE  narrower109
 
 	// A tile of 1 rows by 1 vectors.
 	VXORPS       Y0, Y0, Y0
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent108
+	JE           absent110
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -1834,36 +2176,36 @@ narrower99:
 	VMASKMOVPS   (R10), Y0, Y0
 	VMOVAPS      Y0, Y0
 
-absent108:
+absent110:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single109:
+single111:
 	DECQ       R10
-	JL         summed112
+	JL         summed114
 	TESTQ      $0x00000007, R10
-	JNE        step111
+	JNE        step113
 	CMPQ       R8, (SP)
-	JAE        hinted113
+	JAE        hinted115
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R11)
-	PREFETCHT1 64(R11)
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
 
-hinted113:
-step111:
+hinted115:
+step113:
 	VMOVUPS      (DX), Y1
 	VBROADCASTSS (R9), Y2
 	VFMADD231PS  Y1, Y2, Y0
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single109
+	JMP          single111
 
-summed112:
+summed114:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent114
+	JE           absent116
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -1879,7 +2221,7 @@ summed112:
 	VMASKMOVPS   (R9), Y1, Y1
 	VADDPS       Y1, Y0, Y0
 
-absent114:
+absent116:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -1893,14 +2235,14 @@ absent114:
 	ADDQ         p_out_base+160(FP), R9
 	LEAQ         (R9)(CX*4), R9
 	VMASKMOVPS   Y0, Y1, (R9)
-	JMP          band98
+	JMP          band100
 
-narrower107:
-band98:
+narrower109:
+band100:
 	ADDQ $0x00000001, AX
-	JMP  while87
+	JMP  while89
 
-done88:
+done90:
 	VZEROUPPER
 	RET
 
@@ -2095,10 +2437,10 @@ k7:
 	JAE        hinted10
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R13)
-	PREFETCHT1 64(R13)
-	PREFETCHT1 128(R13)
-	PREFETCHT1 192(R13)
+	PREFETCHT0 (R13)
+	PREFETCHT0 64(R13)
+	PREFETCHT0 128(R13)
+	PREFETCHT0 192(R13)
 
 hinted10:
 	VMOVUPS      (R10), Z24
@@ -2410,10 +2752,10 @@ single6:
 	JAE        hinted11
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R13)
-	PREFETCHT1 64(R13)
-	PREFETCHT1 128(R13)
-	PREFETCHT1 192(R13)
+	PREFETCHT0 (R13)
+	PREFETCHT0 64(R13)
+	PREFETCHT0 128(R13)
+	PREFETCHT0 192(R13)
 
 hinted11:
 step8:
@@ -2667,6 +3009,319 @@ absent15:
 	LEAQ  (R9)(BX*2), R10
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
+	CMPQ  R11, $0x08
+	JL    single16
+
+k17:
+	CMPQ       R8, (SP)
+	JAE        hinted20
+	MOVQ       (R8), R12
+	ADDQ       $0x08, R8
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+
+hinted20:
+	VMOVUPS      (DX), Z24
+	VMOVUPS      64(DX), Z25
+	VMOVUPS      128(DX), Z26
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSS (R9), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R10), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R10)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R10)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z24
+	VMOVUPS      64(DX), Z25
+	VMOVUPS      128(DX), Z26
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSS (R9), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R10), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R10)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R10)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z24
+	VMOVUPS      64(DX), Z25
+	VMOVUPS      128(DX), Z26
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSS (R9), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R10), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R10)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R10)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z24
+	VMOVUPS      64(DX), Z25
+	VMOVUPS      128(DX), Z26
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSS (R9), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R10), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R10)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R10)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z24
+	VMOVUPS      64(DX), Z25
+	VMOVUPS      128(DX), Z26
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSS (R9), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R10), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R10)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R10)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z24
+	VMOVUPS      64(DX), Z25
+	VMOVUPS      128(DX), Z26
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSS (R9), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R10), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R10)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R10)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z24
+	VMOVUPS      64(DX), Z25
+	VMOVUPS      128(DX), Z26
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSS (R9), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R10), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R10)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R10)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z24
+	VMOVUPS      64(DX), Z25
+	VMOVUPS      128(DX), Z26
+	VMOVUPS      192(DX), Z27
+	VBROADCASTSS (R9), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R10), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R10)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R10)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	SUBQ         $0x08, R11
+	CMPQ         R11, $0x08
+	JGE          k17
 
 single16:
 	DECQ       R11
@@ -2674,15 +3329,15 @@ single16:
 	TESTQ      $0x00000007, R11
 	JNE        step18
 	CMPQ       R8, (SP)
-	JAE        hinted20
+	JAE        hinted21
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R12)
-	PREFETCHT1 64(R12)
-	PREFETCHT1 128(R12)
-	PREFETCHT1 192(R12)
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
 
-hinted20:
+hinted21:
 step18:
 	VMOVUPS      (DX), Z24
 	VMOVUPS      64(DX), Z25
@@ -2725,7 +3380,7 @@ step18:
 
 summed19:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent21
+	JE           absent22
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -2792,7 +3447,7 @@ summed19:
 	VMOVUPS.Z    192(R9), K1, Z24
 	VADDPS       Z24, Z23, Z23
 
-absent21:
+absent22:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -2840,7 +3495,7 @@ narrower14:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x20, R9
-	JLE  narrower22
+	JLE  narrower23
 
 	// A tile of 6 rows by 3 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -2862,7 +3517,7 @@ narrower14:
 	VXORPS       Z16, Z16, Z16
 	VXORPS       Z17, Z17, Z17
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent23
+	JE           absent24
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x20, R9
@@ -2917,30 +3572,27 @@ narrower14:
 	VMOVUPS.Z    128(R10), K1, Z17
 	VMOVAPS      Z17, Z17
 
-absent23:
+absent24:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	LEAQ  (R9)(BX*2), R10
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
+	CMPQ  R11, $0x08
+	JL    single25
 
-single24:
-	DECQ       R11
-	JL         summed27
-	TESTQ      $0x00000007, R11
-	JNE        step26
+k26:
 	CMPQ       R8, (SP)
-	JAE        hinted28
+	JAE        hinted29
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R12)
-	PREFETCHT1 64(R12)
-	PREFETCHT1 128(R12)
-	PREFETCHT1 192(R12)
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
 
-hinted28:
-step26:
+hinted29:
 	VMOVUPS      (DX), Z18
 	VMOVUPS      64(DX), Z19
 	VMOVUPS      128(DX), Z20
@@ -2971,11 +3623,271 @@ step26:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single24
+	VMOVUPS      (DX), Z18
+	VMOVUPS      64(DX), Z19
+	VMOVUPS      128(DX), Z20
+	VBROADCASTSS (R9), Z21
+	VFMADD231PS  Z18, Z21, Z0
+	VFMADD231PS  Z19, Z21, Z1
+	VFMADD231PS  Z20, Z21, Z2
+	VBROADCASTSS (R9)(BX*1), Z21
+	VFMADD231PS  Z18, Z21, Z3
+	VFMADD231PS  Z19, Z21, Z4
+	VFMADD231PS  Z20, Z21, Z5
+	VBROADCASTSS (R9)(BX*2), Z21
+	VFMADD231PS  Z18, Z21, Z6
+	VFMADD231PS  Z19, Z21, Z7
+	VFMADD231PS  Z20, Z21, Z8
+	VBROADCASTSS (R10), Z21
+	VFMADD231PS  Z18, Z21, Z9
+	VFMADD231PS  Z19, Z21, Z10
+	VFMADD231PS  Z20, Z21, Z11
+	VBROADCASTSS (R10)(BX*1), Z21
+	VFMADD231PS  Z18, Z21, Z12
+	VFMADD231PS  Z19, Z21, Z13
+	VFMADD231PS  Z20, Z21, Z14
+	VBROADCASTSS (R10)(BX*2), Z21
+	VFMADD231PS  Z18, Z21, Z15
+	VFMADD231PS  Z19, Z21, Z16
+	VFMADD231PS  Z20, Z21, Z17
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z18
+	VMOVUPS      64(DX), Z19
+	VMOVUPS      128(DX), Z20
+	VBROADCASTSS (R9), Z21
+	VFMADD231PS  Z18, Z21, Z0
+	VFMADD231PS  Z19, Z21, Z1
+	VFMADD231PS  Z20, Z21, Z2
+	VBROADCASTSS (R9)(BX*1), Z21
+	VFMADD231PS  Z18, Z21, Z3
+	VFMADD231PS  Z19, Z21, Z4
+	VFMADD231PS  Z20, Z21, Z5
+	VBROADCASTSS (R9)(BX*2), Z21
+	VFMADD231PS  Z18, Z21, Z6
+	VFMADD231PS  Z19, Z21, Z7
+	VFMADD231PS  Z20, Z21, Z8
+	VBROADCASTSS (R10), Z21
+	VFMADD231PS  Z18, Z21, Z9
+	VFMADD231PS  Z19, Z21, Z10
+	VFMADD231PS  Z20, Z21, Z11
+	VBROADCASTSS (R10)(BX*1), Z21
+	VFMADD231PS  Z18, Z21, Z12
+	VFMADD231PS  Z19, Z21, Z13
+	VFMADD231PS  Z20, Z21, Z14
+	VBROADCASTSS (R10)(BX*2), Z21
+	VFMADD231PS  Z18, Z21, Z15
+	VFMADD231PS  Z19, Z21, Z16
+	VFMADD231PS  Z20, Z21, Z17
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z18
+	VMOVUPS      64(DX), Z19
+	VMOVUPS      128(DX), Z20
+	VBROADCASTSS (R9), Z21
+	VFMADD231PS  Z18, Z21, Z0
+	VFMADD231PS  Z19, Z21, Z1
+	VFMADD231PS  Z20, Z21, Z2
+	VBROADCASTSS (R9)(BX*1), Z21
+	VFMADD231PS  Z18, Z21, Z3
+	VFMADD231PS  Z19, Z21, Z4
+	VFMADD231PS  Z20, Z21, Z5
+	VBROADCASTSS (R9)(BX*2), Z21
+	VFMADD231PS  Z18, Z21, Z6
+	VFMADD231PS  Z19, Z21, Z7
+	VFMADD231PS  Z20, Z21, Z8
+	VBROADCASTSS (R10), Z21
+	VFMADD231PS  Z18, Z21, Z9
+	VFMADD231PS  Z19, Z21, Z10
+	VFMADD231PS  Z20, Z21, Z11
+	VBROADCASTSS (R10)(BX*1), Z21
+	VFMADD231PS  Z18, Z21, Z12
+	VFMADD231PS  Z19, Z21, Z13
+	VFMADD231PS  Z20, Z21, Z14
+	VBROADCASTSS (R10)(BX*2), Z21
+	VFMADD231PS  Z18, Z21, Z15
+	VFMADD231PS  Z19, Z21, Z16
+	VFMADD231PS  Z20, Z21, Z17
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z18
+	VMOVUPS      64(DX), Z19
+	VMOVUPS      128(DX), Z20
+	VBROADCASTSS (R9), Z21
+	VFMADD231PS  Z18, Z21, Z0
+	VFMADD231PS  Z19, Z21, Z1
+	VFMADD231PS  Z20, Z21, Z2
+	VBROADCASTSS (R9)(BX*1), Z21
+	VFMADD231PS  Z18, Z21, Z3
+	VFMADD231PS  Z19, Z21, Z4
+	VFMADD231PS  Z20, Z21, Z5
+	VBROADCASTSS (R9)(BX*2), Z21
+	VFMADD231PS  Z18, Z21, Z6
+	VFMADD231PS  Z19, Z21, Z7
+	VFMADD231PS  Z20, Z21, Z8
+	VBROADCASTSS (R10), Z21
+	VFMADD231PS  Z18, Z21, Z9
+	VFMADD231PS  Z19, Z21, Z10
+	VFMADD231PS  Z20, Z21, Z11
+	VBROADCASTSS (R10)(BX*1), Z21
+	VFMADD231PS  Z18, Z21, Z12
+	VFMADD231PS  Z19, Z21, Z13
+	VFMADD231PS  Z20, Z21, Z14
+	VBROADCASTSS (R10)(BX*2), Z21
+	VFMADD231PS  Z18, Z21, Z15
+	VFMADD231PS  Z19, Z21, Z16
+	VFMADD231PS  Z20, Z21, Z17
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z18
+	VMOVUPS      64(DX), Z19
+	VMOVUPS      128(DX), Z20
+	VBROADCASTSS (R9), Z21
+	VFMADD231PS  Z18, Z21, Z0
+	VFMADD231PS  Z19, Z21, Z1
+	VFMADD231PS  Z20, Z21, Z2
+	VBROADCASTSS (R9)(BX*1), Z21
+	VFMADD231PS  Z18, Z21, Z3
+	VFMADD231PS  Z19, Z21, Z4
+	VFMADD231PS  Z20, Z21, Z5
+	VBROADCASTSS (R9)(BX*2), Z21
+	VFMADD231PS  Z18, Z21, Z6
+	VFMADD231PS  Z19, Z21, Z7
+	VFMADD231PS  Z20, Z21, Z8
+	VBROADCASTSS (R10), Z21
+	VFMADD231PS  Z18, Z21, Z9
+	VFMADD231PS  Z19, Z21, Z10
+	VFMADD231PS  Z20, Z21, Z11
+	VBROADCASTSS (R10)(BX*1), Z21
+	VFMADD231PS  Z18, Z21, Z12
+	VFMADD231PS  Z19, Z21, Z13
+	VFMADD231PS  Z20, Z21, Z14
+	VBROADCASTSS (R10)(BX*2), Z21
+	VFMADD231PS  Z18, Z21, Z15
+	VFMADD231PS  Z19, Z21, Z16
+	VFMADD231PS  Z20, Z21, Z17
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z18
+	VMOVUPS      64(DX), Z19
+	VMOVUPS      128(DX), Z20
+	VBROADCASTSS (R9), Z21
+	VFMADD231PS  Z18, Z21, Z0
+	VFMADD231PS  Z19, Z21, Z1
+	VFMADD231PS  Z20, Z21, Z2
+	VBROADCASTSS (R9)(BX*1), Z21
+	VFMADD231PS  Z18, Z21, Z3
+	VFMADD231PS  Z19, Z21, Z4
+	VFMADD231PS  Z20, Z21, Z5
+	VBROADCASTSS (R9)(BX*2), Z21
+	VFMADD231PS  Z18, Z21, Z6
+	VFMADD231PS  Z19, Z21, Z7
+	VFMADD231PS  Z20, Z21, Z8
+	VBROADCASTSS (R10), Z21
+	VFMADD231PS  Z18, Z21, Z9
+	VFMADD231PS  Z19, Z21, Z10
+	VFMADD231PS  Z20, Z21, Z11
+	VBROADCASTSS (R10)(BX*1), Z21
+	VFMADD231PS  Z18, Z21, Z12
+	VFMADD231PS  Z19, Z21, Z13
+	VFMADD231PS  Z20, Z21, Z14
+	VBROADCASTSS (R10)(BX*2), Z21
+	VFMADD231PS  Z18, Z21, Z15
+	VFMADD231PS  Z19, Z21, Z16
+	VFMADD231PS  Z20, Z21, Z17
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z18
+	VMOVUPS      64(DX), Z19
+	VMOVUPS      128(DX), Z20
+	VBROADCASTSS (R9), Z21
+	VFMADD231PS  Z18, Z21, Z0
+	VFMADD231PS  Z19, Z21, Z1
+	VFMADD231PS  Z20, Z21, Z2
+	VBROADCASTSS (R9)(BX*1), Z21
+	VFMADD231PS  Z18, Z21, Z3
+	VFMADD231PS  Z19, Z21, Z4
+	VFMADD231PS  Z20, Z21, Z5
+	VBROADCASTSS (R9)(BX*2), Z21
+	VFMADD231PS  Z18, Z21, Z6
+	VFMADD231PS  Z19, Z21, Z7
+	VFMADD231PS  Z20, Z21, Z8
+	VBROADCASTSS (R10), Z21
+	VFMADD231PS  Z18, Z21, Z9
+	VFMADD231PS  Z19, Z21, Z10
+	VFMADD231PS  Z20, Z21, Z11
+	VBROADCASTSS (R10)(BX*1), Z21
+	VFMADD231PS  Z18, Z21, Z12
+	VFMADD231PS  Z19, Z21, Z13
+	VFMADD231PS  Z20, Z21, Z14
+	VBROADCASTSS (R10)(BX*2), Z21
+	VFMADD231PS  Z18, Z21, Z15
+	VFMADD231PS  Z19, Z21, Z16
+	VFMADD231PS  Z20, Z21, Z17
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	SUBQ         $0x08, R11
+	CMPQ         R11, $0x08
+	JGE          k26
 
-summed27:
+single25:
+	DECQ       R11
+	JL         summed28
+	TESTQ      $0x00000007, R11
+	JNE        step27
+	CMPQ       R8, (SP)
+	JAE        hinted30
+	MOVQ       (R8), R12
+	ADDQ       $0x08, R8
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+
+hinted30:
+step27:
+	VMOVUPS      (DX), Z18
+	VMOVUPS      64(DX), Z19
+	VMOVUPS      128(DX), Z20
+	VBROADCASTSS (R9), Z21
+	VFMADD231PS  Z18, Z21, Z0
+	VFMADD231PS  Z19, Z21, Z1
+	VFMADD231PS  Z20, Z21, Z2
+	VBROADCASTSS (R9)(BX*1), Z21
+	VFMADD231PS  Z18, Z21, Z3
+	VFMADD231PS  Z19, Z21, Z4
+	VFMADD231PS  Z20, Z21, Z5
+	VBROADCASTSS (R9)(BX*2), Z21
+	VFMADD231PS  Z18, Z21, Z6
+	VFMADD231PS  Z19, Z21, Z7
+	VFMADD231PS  Z20, Z21, Z8
+	VBROADCASTSS (R10), Z21
+	VFMADD231PS  Z18, Z21, Z9
+	VFMADD231PS  Z19, Z21, Z10
+	VFMADD231PS  Z20, Z21, Z11
+	VBROADCASTSS (R10)(BX*1), Z21
+	VFMADD231PS  Z18, Z21, Z12
+	VFMADD231PS  Z19, Z21, Z13
+	VFMADD231PS  Z20, Z21, Z14
+	VBROADCASTSS (R10)(BX*2), Z21
+	VFMADD231PS  Z18, Z21, Z15
+	VFMADD231PS  Z19, Z21, Z16
+	VFMADD231PS  Z20, Z21, Z17
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	JMP          single25
+
+summed28:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent29
+	JE           absent31
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -3030,7 +3942,7 @@ summed27:
 	VMOVUPS.Z    128(R9), K1, Z18
 	VADDPS       Z18, Z17, Z17
 
-absent29:
+absent31:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -3068,11 +3980,11 @@ absent29:
 	VMOVUPS      Z17, K1, 128(R9)
 	JMP          band13
 
-narrower22:
+narrower23:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x10, R9
-	JLE  narrower30
+	JLE  narrower32
 
 	// A tile of 6 rows by 2 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -3088,7 +4000,7 @@ narrower22:
 	VXORPS       Z10, Z10, Z10
 	VXORPS       Z11, Z11, Z11
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent31
+	JE           absent33
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x10, R9
@@ -3131,30 +4043,27 @@ narrower22:
 	VMOVUPS.Z    64(R10), K1, Z11
 	VMOVAPS      Z11, Z11
 
-absent31:
+absent33:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	LEAQ  (R9)(BX*2), R10
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
+	CMPQ  R11, $0x08
+	JL    single34
 
-single32:
-	DECQ       R11
-	JL         summed35
-	TESTQ      $0x00000007, R11
-	JNE        step34
+k35:
 	CMPQ       R8, (SP)
-	JAE        hinted36
+	JAE        hinted38
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R12)
-	PREFETCHT1 64(R12)
-	PREFETCHT1 128(R12)
-	PREFETCHT1 192(R12)
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
 
-hinted36:
-step34:
+hinted38:
 	VMOVUPS      (DX), Z12
 	VMOVUPS      64(DX), Z13
 	VBROADCASTSS (R9), Z14
@@ -3178,11 +4087,215 @@ step34:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single32
+	VMOVUPS      (DX), Z12
+	VMOVUPS      64(DX), Z13
+	VBROADCASTSS (R9), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS (R9)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS (R9)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS (R10), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS (R10)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS (R10)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z12
+	VMOVUPS      64(DX), Z13
+	VBROADCASTSS (R9), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS (R9)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS (R9)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS (R10), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS (R10)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS (R10)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z12
+	VMOVUPS      64(DX), Z13
+	VBROADCASTSS (R9), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS (R9)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS (R9)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS (R10), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS (R10)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS (R10)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z12
+	VMOVUPS      64(DX), Z13
+	VBROADCASTSS (R9), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS (R9)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS (R9)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS (R10), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS (R10)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS (R10)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z12
+	VMOVUPS      64(DX), Z13
+	VBROADCASTSS (R9), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS (R9)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS (R9)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS (R10), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS (R10)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS (R10)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z12
+	VMOVUPS      64(DX), Z13
+	VBROADCASTSS (R9), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS (R9)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS (R9)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS (R10), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS (R10)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS (R10)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z12
+	VMOVUPS      64(DX), Z13
+	VBROADCASTSS (R9), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS (R9)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS (R9)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS (R10), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS (R10)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS (R10)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	SUBQ         $0x08, R11
+	CMPQ         R11, $0x08
+	JGE          k35
 
-summed35:
+single34:
+	DECQ       R11
+	JL         summed37
+	TESTQ      $0x00000007, R11
+	JNE        step36
+	CMPQ       R8, (SP)
+	JAE        hinted39
+	MOVQ       (R8), R12
+	ADDQ       $0x08, R8
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+
+hinted39:
+step36:
+	VMOVUPS      (DX), Z12
+	VMOVUPS      64(DX), Z13
+	VBROADCASTSS (R9), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS (R9)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS (R9)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	VBROADCASTSS (R10), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS (R10)(BX*1), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS (R10)(BX*2), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	JMP          single34
+
+summed37:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent37
+	JE           absent40
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -3225,7 +4338,7 @@ summed35:
 	VMOVUPS.Z    64(R9), K1, Z12
 	VADDPS       Z12, Z11, Z11
 
-absent37:
+absent40:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -3257,11 +4370,11 @@ absent37:
 	VMOVUPS      Z11, K1, 64(R9)
 	JMP          band13
 
-narrower30:
+narrower32:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower38
+	JLE  narrower41
 
 	// A tile of 6 rows by 1 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -3271,7 +4384,7 @@ narrower30:
 	VXORPS       Z4, Z4, Z4
 	VXORPS       Z5, Z5, Z5
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent39
+	JE           absent42
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -3302,30 +4415,27 @@ narrower30:
 	VMOVUPS.Z    (R10), K1, Z5
 	VMOVAPS      Z5, Z5
 
-absent39:
+absent42:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	LEAQ  (R9)(BX*2), R10
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
+	CMPQ  R11, $0x08
+	JL    single43
 
-single40:
-	DECQ       R11
-	JL         summed43
-	TESTQ      $0x00000007, R11
-	JNE        step42
+k44:
 	CMPQ       R8, (SP)
-	JAE        hinted44
+	JAE        hinted47
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R12)
-	PREFETCHT1 64(R12)
-	PREFETCHT1 128(R12)
-	PREFETCHT1 192(R12)
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
 
-hinted44:
-step42:
+hinted47:
 	VMOVUPS      (DX), Z6
 	VBROADCASTSS (R9), Z7
 	VFMADD231PS  Z6, Z7, Z0
@@ -3342,11 +4452,159 @@ step42:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single40
+	VMOVUPS      (DX), Z6
+	VBROADCASTSS (R9), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS (R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS (R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS (R10), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS (R10)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS (R10)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z6
+	VBROADCASTSS (R9), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS (R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS (R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS (R10), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS (R10)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS (R10)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z6
+	VBROADCASTSS (R9), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS (R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS (R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS (R10), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS (R10)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS (R10)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z6
+	VBROADCASTSS (R9), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS (R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS (R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS (R10), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS (R10)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS (R10)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z6
+	VBROADCASTSS (R9), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS (R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS (R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS (R10), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS (R10)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS (R10)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z6
+	VBROADCASTSS (R9), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS (R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS (R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS (R10), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS (R10)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS (R10)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	VMOVUPS      (DX), Z6
+	VBROADCASTSS (R9), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS (R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS (R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS (R10), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS (R10)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS (R10)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	SUBQ         $0x08, R11
+	CMPQ         R11, $0x08
+	JGE          k44
 
-summed43:
+single43:
+	DECQ       R11
+	JL         summed46
+	TESTQ      $0x00000007, R11
+	JNE        step45
+	CMPQ       R8, (SP)
+	JAE        hinted48
+	MOVQ       (R8), R12
+	ADDQ       $0x08, R8
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
+
+hinted48:
+step45:
+	VMOVUPS      (DX), Z6
+	VBROADCASTSS (R9), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS (R9)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS (R9)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	VBROADCASTSS (R10), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS (R10)(BX*1), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS (R10)(BX*2), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	ADDQ         SI, R9
+	ADDQ         SI, R10
+	ADDQ         DI, DX
+	JMP          single43
+
+summed46:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent45
+	JE           absent49
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -3377,7 +4635,7 @@ summed43:
 	VMOVUPS.Z    (R9), K1, Z6
 	VADDPS       Z6, Z5, Z5
 
-absent45:
+absent49:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -3403,23 +4661,23 @@ absent45:
 	VMOVUPS      Z5, K1, (R9)
 	JMP          band13
 
-narrower38:
+narrower41:
 band13:
 	ADDQ $0x00000006, AX
 	JMP  while1
 
 done2:
-while46:
+while50:
 	LEAQ 4(AX), CX
 	CMPQ CX, p_m+0(FP)
-	JG   done47
+	JG   done51
 	XORQ CX, CX
 	MOVQ p_b_base+64(FP), DX
 
-while48:
+while52:
 	LEAQ 64(CX), R9
 	CMPQ R9, p_n+8(FP)
-	JG   done49
+	JG   done53
 
 	// A tile of 4 rows by 4 vectors.
 	VXORPS  Z0, Z0, Z0
@@ -3439,7 +4697,7 @@ while48:
 	VXORPS  Z14, Z14, Z14
 	VXORPS  Z15, Z15, Z15
 	CMPQ    p_start_len+112(FP), $0x00
-	JE      absent50
+	JE      absent54
 	MOVQ    p_startStride+128(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -3482,7 +4740,7 @@ while48:
 	VMOVUPS 192(R10), Z15
 	VMOVAPS Z15, Z15
 
-absent50:
+absent54:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -3491,19 +4749,19 @@ absent50:
 	MOVQ  DX, R10
 	MOVQ  p_k+16(FP), R12
 	CMPQ  R12, $0x08
-	JL    single51
+	JL    single55
 
-k52:
+k56:
 	CMPQ       R8, (SP)
-	JAE        hinted55
+	JAE        hinted59
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R13)
-	PREFETCHT1 64(R13)
-	PREFETCHT1 128(R13)
-	PREFETCHT1 192(R13)
+	PREFETCHT0 (R13)
+	PREFETCHT0 64(R13)
+	PREFETCHT0 128(R13)
+	PREFETCHT0 192(R13)
 
-hinted55:
+hinted59:
 	VMOVUPS      (R10), Z16
 	VMOVUPS      64(R10), Z17
 	VMOVUPS      128(R10), Z18
@@ -3722,24 +4980,24 @@ hinted55:
 	ADDQ         DI, R10
 	SUBQ         $0x08, R12
 	CMPQ         R12, $0x08
-	JGE          k52
+	JGE          k56
 
-single51:
+single55:
 	DECQ       R12
-	JL         summed54
+	JL         summed58
 	TESTQ      $0x00000007, R12
-	JNE        step53
+	JNE        step57
 	CMPQ       R8, (SP)
-	JAE        hinted56
+	JAE        hinted60
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R13)
-	PREFETCHT1 64(R13)
-	PREFETCHT1 128(R13)
-	PREFETCHT1 192(R13)
+	PREFETCHT0 (R13)
+	PREFETCHT0 64(R13)
+	PREFETCHT0 128(R13)
+	PREFETCHT0 192(R13)
 
-hinted56:
-step53:
+hinted60:
+step57:
 	VMOVUPS      (R10), Z16
 	VMOVUPS      64(R10), Z17
 	VMOVUPS      128(R10), Z18
@@ -3767,11 +5025,11 @@ step53:
 	ADDQ         SI, R9
 	ADDQ         SI, R11
 	ADDQ         DI, R10
-	JMP          single51
+	JMP          single55
 
-summed54:
+summed58:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent57
+	JE      absent61
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -3814,7 +5072,7 @@ summed54:
 	VMOVUPS 192(R10), Z16
 	VADDPS  Z16, Z15, Z15
 
-absent57:
+absent61:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -3844,13 +5102,13 @@ absent57:
 	IMUL3Q  $0x04, R9, R9
 	ADDQ    R9, DX
 	ADDQ    $0x00000040, CX
-	JMP     while48
+	JMP     while52
 
-done49:
+done53:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x30, R9
-	JLE  narrower59
+	JLE  narrower63
 
 	// A tile of 4 rows by 4 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -3870,7 +5128,7 @@ done49:
 	VXORPS       Z14, Z14, Z14
 	VXORPS       Z15, Z15, Z15
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent60
+	JE           absent64
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x30, R9
@@ -3919,7 +5177,7 @@ done49:
 	VMOVUPS.Z    192(R10), K1, Z15
 	VMOVAPS      Z15, Z15
 
-absent60:
+absent64:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -3927,22 +5185,22 @@ absent60:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 
-single61:
+single65:
 	DECQ       R11
-	JL         summed64
+	JL         summed68
 	TESTQ      $0x00000007, R11
-	JNE        step63
+	JNE        step67
 	CMPQ       R8, (SP)
-	JAE        hinted65
+	JAE        hinted69
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R12)
-	PREFETCHT1 64(R12)
-	PREFETCHT1 128(R12)
-	PREFETCHT1 192(R12)
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
 
-hinted65:
-step63:
+hinted69:
+step67:
 	VMOVUPS      (DX), Z16
 	VMOVUPS      64(DX), Z17
 	VMOVUPS      128(DX), Z18
@@ -3970,11 +5228,11 @@ step63:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single61
+	JMP          single65
 
-summed64:
+summed68:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent66
+	JE           absent70
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -4023,7 +5281,7 @@ summed64:
 	VMOVUPS.Z    192(R9), K1, Z16
 	VADDPS       Z16, Z15, Z15
 
-absent66:
+absent70:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -4055,13 +5313,13 @@ absent66:
 	VMOVUPS      Z13, 64(R9)
 	VMOVUPS      Z14, 128(R9)
 	VMOVUPS      Z15, K1, 192(R9)
-	JMP          band58
+	JMP          band62
 
-narrower59:
+narrower63:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x20, R9
-	JLE  narrower67
+	JLE  narrower71
 
 	// A tile of 4 rows by 3 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -4077,7 +5335,7 @@ narrower59:
 	VXORPS       Z10, Z10, Z10
 	VXORPS       Z11, Z11, Z11
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent68
+	JE           absent72
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x20, R9
@@ -4118,7 +5376,7 @@ narrower59:
 	VMOVUPS.Z    128(R10), K1, Z11
 	VMOVAPS      Z11, Z11
 
-absent68:
+absent72:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -4126,22 +5384,22 @@ absent68:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 
-single69:
+single73:
 	DECQ       R11
-	JL         summed72
+	JL         summed76
 	TESTQ      $0x00000007, R11
-	JNE        step71
+	JNE        step75
 	CMPQ       R8, (SP)
-	JAE        hinted73
+	JAE        hinted77
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R12)
-	PREFETCHT1 64(R12)
-	PREFETCHT1 128(R12)
-	PREFETCHT1 192(R12)
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
 
-hinted73:
-step71:
+hinted77:
+step75:
 	VMOVUPS      (DX), Z12
 	VMOVUPS      64(DX), Z13
 	VMOVUPS      128(DX), Z14
@@ -4164,11 +5422,11 @@ step71:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single69
+	JMP          single73
 
-summed72:
+summed76:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent74
+	JE           absent78
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -4209,7 +5467,7 @@ summed72:
 	VMOVUPS.Z    128(R9), K1, Z12
 	VADDPS       Z12, Z11, Z11
 
-absent74:
+absent78:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -4237,13 +5495,13 @@ absent74:
 	VMOVUPS      Z9, (R9)
 	VMOVUPS      Z10, 64(R9)
 	VMOVUPS      Z11, K1, 128(R9)
-	JMP          band58
+	JMP          band62
 
-narrower67:
+narrower71:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x10, R9
-	JLE  narrower75
+	JLE  narrower79
 
 	// A tile of 4 rows by 2 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -4255,7 +5513,7 @@ narrower67:
 	VXORPS       Z6, Z6, Z6
 	VXORPS       Z7, Z7, Z7
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent76
+	JE           absent80
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x10, R9
@@ -4288,7 +5546,7 @@ narrower67:
 	VMOVUPS.Z    64(R10), K1, Z7
 	VMOVAPS      Z7, Z7
 
-absent76:
+absent80:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -4296,22 +5554,22 @@ absent76:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 
-single77:
+single81:
 	DECQ       R11
-	JL         summed80
+	JL         summed84
 	TESTQ      $0x00000007, R11
-	JNE        step79
+	JNE        step83
 	CMPQ       R8, (SP)
-	JAE        hinted81
+	JAE        hinted85
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R12)
-	PREFETCHT1 64(R12)
-	PREFETCHT1 128(R12)
-	PREFETCHT1 192(R12)
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
 
-hinted81:
-step79:
+hinted85:
+step83:
 	VMOVUPS      (DX), Z8
 	VMOVUPS      64(DX), Z9
 	VBROADCASTSS (R9), Z10
@@ -4329,11 +5587,11 @@ step79:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single77
+	JMP          single81
 
-summed80:
+summed84:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent82
+	JE           absent86
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -4366,7 +5624,7 @@ summed80:
 	VMOVUPS.Z    64(R9), K1, Z8
 	VADDPS       Z8, Z7, Z7
 
-absent82:
+absent86:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -4390,13 +5648,13 @@ absent82:
 	ADDQ         DX, R9
 	VMOVUPS      Z6, (R9)
 	VMOVUPS      Z7, K1, 64(R9)
-	JMP          band58
+	JMP          band62
 
-narrower75:
+narrower79:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower83
+	JLE  narrower87
 
 	// A tile of 4 rows by 1 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -4404,7 +5662,7 @@ narrower75:
 	VXORPS       Z2, Z2, Z2
 	VXORPS       Z3, Z3, Z3
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent84
+	JE           absent88
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -4429,7 +5687,7 @@ narrower75:
 	VMOVUPS.Z    (R10), K1, Z3
 	VMOVAPS      Z3, Z3
 
-absent84:
+absent88:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -4437,22 +5695,22 @@ absent84:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 
-single85:
+single89:
 	DECQ       R11
-	JL         summed88
+	JL         summed92
 	TESTQ      $0x00000007, R11
-	JNE        step87
+	JNE        step91
 	CMPQ       R8, (SP)
-	JAE        hinted89
+	JAE        hinted93
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R12)
-	PREFETCHT1 64(R12)
-	PREFETCHT1 128(R12)
-	PREFETCHT1 192(R12)
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
 
-hinted89:
-step87:
+hinted93:
+step91:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (R9), Z5
 	VFMADD231PS  Z4, Z5, Z0
@@ -4465,11 +5723,11 @@ step87:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single85
+	JMP          single89
 
-summed88:
+summed92:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent90
+	JE           absent94
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -4494,7 +5752,7 @@ summed88:
 	VMOVUPS.Z    (R9), K1, Z4
 	VADDPS       Z4, Z3, Z3
 
-absent90:
+absent94:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -4514,25 +5772,25 @@ absent90:
 	VMOVUPS      Z2, K1, (R9)
 	ADDQ         DX, R9
 	VMOVUPS      Z3, K1, (R9)
-	JMP          band58
+	JMP          band62
 
-narrower83:
-band58:
+narrower87:
+band62:
 	ADDQ $0x00000004, AX
-	JMP  while46
+	JMP  while50
 
-done47:
-while91:
+done51:
+while95:
 	LEAQ 2(AX), CX
 	CMPQ CX, p_m+0(FP)
-	JG   done92
+	JG   done96
 	XORQ CX, CX
 	MOVQ p_b_base+64(FP), DX
 
-while93:
+while97:
 	LEAQ 64(CX), R9
 	CMPQ R9, p_n+8(FP)
-	JG   done94
+	JG   done98
 
 	// A tile of 2 rows by 4 vectors.
 	VXORPS  Z0, Z0, Z0
@@ -4544,7 +5802,7 @@ while93:
 	VXORPS  Z6, Z6, Z6
 	VXORPS  Z7, Z7, Z7
 	CMPQ    p_start_len+112(FP), $0x00
-	JE      absent95
+	JE      absent99
 	MOVQ    p_startStride+128(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -4569,29 +5827,29 @@ while93:
 	VMOVUPS 192(R10), Z7
 	VMOVAPS Z7, Z7
 
-absent95:
+absent99:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  DX, R10
 	MOVQ  p_k+16(FP), R11
 
-single96:
+single100:
 	DECQ       R11
-	JL         summed99
+	JL         summed103
 	TESTQ      $0x00000007, R11
-	JNE        step98
+	JNE        step102
 	CMPQ       R8, (SP)
-	JAE        hinted100
+	JAE        hinted104
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R12)
-	PREFETCHT1 64(R12)
-	PREFETCHT1 128(R12)
-	PREFETCHT1 192(R12)
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
 
-hinted100:
-step98:
+hinted104:
+step102:
 	VMOVUPS      (R10), Z8
 	VMOVUPS      64(R10), Z9
 	VMOVUPS      128(R10), Z10
@@ -4608,11 +5866,11 @@ step98:
 	VFMADD231PS  Z11, Z12, Z7
 	ADDQ         SI, R9
 	ADDQ         DI, R10
-	JMP          single96
+	JMP          single100
 
-summed99:
+summed103:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent101
+	JE      absent105
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -4637,7 +5895,7 @@ summed99:
 	VMOVUPS 192(R10), Z8
 	VADDPS  Z8, Z7, Z7
 
-absent101:
+absent105:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -4657,13 +5915,13 @@ absent101:
 	IMUL3Q  $0x04, R9, R9
 	ADDQ    R9, DX
 	ADDQ    $0x00000040, CX
-	JMP     while93
+	JMP     while97
 
-done94:
+done98:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x30, R9
-	JLE  narrower103
+	JLE  narrower107
 
 	// A tile of 2 rows by 4 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -4675,7 +5933,7 @@ done94:
 	VXORPS       Z6, Z6, Z6
 	VXORPS       Z7, Z7, Z7
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent104
+	JE           absent108
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x30, R9
@@ -4706,28 +5964,28 @@ done94:
 	VMOVUPS.Z    192(R10), K1, Z7
 	VMOVAPS      Z7, Z7
 
-absent104:
+absent108:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single105:
+single109:
 	DECQ       R10
-	JL         summed108
+	JL         summed112
 	TESTQ      $0x00000007, R10
-	JNE        step107
+	JNE        step111
 	CMPQ       R8, (SP)
-	JAE        hinted109
+	JAE        hinted113
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R11)
-	PREFETCHT1 64(R11)
-	PREFETCHT1 128(R11)
-	PREFETCHT1 192(R11)
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	PREFETCHT0 128(R11)
+	PREFETCHT0 192(R11)
 
-hinted109:
-step107:
+hinted113:
+step111:
 	VMOVUPS      (DX), Z8
 	VMOVUPS      64(DX), Z9
 	VMOVUPS      128(DX), Z10
@@ -4744,11 +6002,11 @@ step107:
 	VFMADD231PS  Z11, Z12, Z7
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single105
+	JMP          single109
 
-summed108:
+summed112:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent110
+	JE           absent114
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -4779,7 +6037,7 @@ summed108:
 	VMOVUPS.Z    192(R9), K1, Z8
 	VADDPS       Z8, Z7, Z7
 
-absent110:
+absent114:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -4801,13 +6059,13 @@ absent110:
 	VMOVUPS      Z5, 64(R9)
 	VMOVUPS      Z6, 128(R9)
 	VMOVUPS      Z7, K1, 192(R9)
-	JMP          band102
+	JMP          band106
 
-narrower103:
+narrower107:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x20, R9
-	JLE  narrower111
+	JLE  narrower115
 
 	// A tile of 2 rows by 3 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -4817,7 +6075,7 @@ narrower103:
 	VXORPS       Z4, Z4, Z4
 	VXORPS       Z5, Z5, Z5
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent112
+	JE           absent116
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x20, R9
@@ -4844,28 +6102,28 @@ narrower103:
 	VMOVUPS.Z    128(R10), K1, Z5
 	VMOVAPS      Z5, Z5
 
-absent112:
+absent116:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single113:
+single117:
 	DECQ       R10
-	JL         summed116
+	JL         summed120
 	TESTQ      $0x00000007, R10
-	JNE        step115
+	JNE        step119
 	CMPQ       R8, (SP)
-	JAE        hinted117
+	JAE        hinted121
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R11)
-	PREFETCHT1 64(R11)
-	PREFETCHT1 128(R11)
-	PREFETCHT1 192(R11)
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	PREFETCHT0 128(R11)
+	PREFETCHT0 192(R11)
 
-hinted117:
-step115:
+hinted121:
+step119:
 	VMOVUPS      (DX), Z6
 	VMOVUPS      64(DX), Z7
 	VMOVUPS      128(DX), Z8
@@ -4879,11 +6137,11 @@ step115:
 	VFMADD231PS  Z8, Z9, Z5
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single113
+	JMP          single117
 
-summed116:
+summed120:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent118
+	JE           absent122
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -4910,7 +6168,7 @@ summed116:
 	VMOVUPS.Z    128(R9), K1, Z6
 	VADDPS       Z6, Z5, Z5
 
-absent118:
+absent122:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -4930,13 +6188,13 @@ absent118:
 	VMOVUPS      Z3, (R9)
 	VMOVUPS      Z4, 64(R9)
 	VMOVUPS      Z5, K1, 128(R9)
-	JMP          band102
+	JMP          band106
 
-narrower111:
+narrower115:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x10, R9
-	JLE  narrower119
+	JLE  narrower123
 
 	// A tile of 2 rows by 2 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -4944,7 +6202,7 @@ narrower111:
 	VXORPS       Z2, Z2, Z2
 	VXORPS       Z3, Z3, Z3
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent120
+	JE           absent124
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x10, R9
@@ -4967,28 +6225,28 @@ narrower111:
 	VMOVUPS.Z    64(R10), K1, Z3
 	VMOVAPS      Z3, Z3
 
-absent120:
+absent124:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single121:
+single125:
 	DECQ       R10
-	JL         summed124
+	JL         summed128
 	TESTQ      $0x00000007, R10
-	JNE        step123
+	JNE        step127
 	CMPQ       R8, (SP)
-	JAE        hinted125
+	JAE        hinted129
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R11)
-	PREFETCHT1 64(R11)
-	PREFETCHT1 128(R11)
-	PREFETCHT1 192(R11)
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	PREFETCHT0 128(R11)
+	PREFETCHT0 192(R11)
 
-hinted125:
-step123:
+hinted129:
+step127:
 	VMOVUPS      (DX), Z4
 	VMOVUPS      64(DX), Z5
 	VBROADCASTSS (R9), Z6
@@ -4999,11 +6257,11 @@ step123:
 	VFMADD231PS  Z5, Z6, Z3
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single121
+	JMP          single125
 
-summed124:
+summed128:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent126
+	JE           absent130
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -5026,7 +6284,7 @@ summed124:
 	VMOVUPS.Z    64(R9), K1, Z4
 	VADDPS       Z4, Z3, Z3
 
-absent126:
+absent130:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -5044,19 +6302,19 @@ absent126:
 	ADDQ         DX, R9
 	VMOVUPS      Z2, (R9)
 	VMOVUPS      Z3, K1, 64(R9)
-	JMP          band102
+	JMP          band106
 
-narrower119:
+narrower123:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower127
+	JLE  narrower131
 
 	// A tile of 2 rows by 1 vectors.
 	VXORPS       Z0, Z0, Z0
 	VXORPS       Z1, Z1, Z1
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent128
+	JE           absent132
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -5075,28 +6333,28 @@ narrower119:
 	VMOVUPS.Z    (R10), K1, Z1
 	VMOVAPS      Z1, Z1
 
-absent128:
+absent132:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single129:
+single133:
 	DECQ       R10
-	JL         summed132
+	JL         summed136
 	TESTQ      $0x00000007, R10
-	JNE        step131
+	JNE        step135
 	CMPQ       R8, (SP)
-	JAE        hinted133
+	JAE        hinted137
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R11)
-	PREFETCHT1 64(R11)
-	PREFETCHT1 128(R11)
-	PREFETCHT1 192(R11)
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	PREFETCHT0 128(R11)
+	PREFETCHT0 192(R11)
 
-hinted133:
-step131:
+hinted137:
+step135:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (R9), Z3
 	VFMADD231PS  Z2, Z3, Z0
@@ -5104,11 +6362,11 @@ step131:
 	VFMADD231PS  Z2, Z3, Z1
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single129
+	JMP          single133
 
-summed132:
+summed136:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent134
+	JE           absent138
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -5127,7 +6385,7 @@ summed132:
 	VMOVUPS.Z    (R9), K1, Z2
 	VADDPS       Z2, Z1, Z1
 
-absent134:
+absent138:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -5143,25 +6401,25 @@ absent134:
 	VMOVUPS      Z0, K1, (R9)
 	ADDQ         DX, R9
 	VMOVUPS      Z1, K1, (R9)
-	JMP          band102
+	JMP          band106
 
-narrower127:
-band102:
+narrower131:
+band106:
 	ADDQ $0x00000002, AX
-	JMP  while91
+	JMP  while95
 
-done92:
-while135:
+done96:
+while139:
 	LEAQ 1(AX), CX
 	CMPQ CX, p_m+0(FP)
-	JG   done136
+	JG   done140
 	XORQ CX, CX
 	MOVQ p_b_base+64(FP), DX
 
-while137:
+while141:
 	LEAQ 64(CX), R9
 	CMPQ R9, p_n+8(FP)
-	JG   done138
+	JG   done142
 
 	// A tile of 1 rows by 4 vectors.
 	VXORPS  Z0, Z0, Z0
@@ -5169,7 +6427,7 @@ while137:
 	VXORPS  Z2, Z2, Z2
 	VXORPS  Z3, Z3, Z3
 	CMPQ    p_start_len+112(FP), $0x00
-	JE      absent139
+	JE      absent143
 	MOVQ    p_startStride+128(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -5185,29 +6443,29 @@ while137:
 	VMOVUPS 192(R10), Z3
 	VMOVAPS Z3, Z3
 
-absent139:
+absent143:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  DX, R10
 	MOVQ  p_k+16(FP), R11
 
-single140:
+single144:
 	DECQ       R11
-	JL         summed143
+	JL         summed147
 	TESTQ      $0x00000007, R11
-	JNE        step142
+	JNE        step146
 	CMPQ       R8, (SP)
-	JAE        hinted144
+	JAE        hinted148
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R12)
-	PREFETCHT1 64(R12)
-	PREFETCHT1 128(R12)
-	PREFETCHT1 192(R12)
+	PREFETCHT0 (R12)
+	PREFETCHT0 64(R12)
+	PREFETCHT0 128(R12)
+	PREFETCHT0 192(R12)
 
-hinted144:
-step142:
+hinted148:
+step146:
 	VMOVUPS      (R10), Z4
 	VMOVUPS      64(R10), Z5
 	VMOVUPS      128(R10), Z6
@@ -5219,11 +6477,11 @@ step142:
 	VFMADD231PS  Z7, Z8, Z3
 	ADDQ         SI, R9
 	ADDQ         DI, R10
-	JMP          single140
+	JMP          single144
 
-summed143:
+summed147:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent145
+	JE      absent149
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -5239,7 +6497,7 @@ summed143:
 	VMOVUPS 192(R10), Z4
 	VADDPS  Z4, Z3, Z3
 
-absent145:
+absent149:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -5254,13 +6512,13 @@ absent145:
 	IMUL3Q  $0x04, R9, R9
 	ADDQ    R9, DX
 	ADDQ    $0x00000040, CX
-	JMP     while137
+	JMP     while141
 
-done138:
+done142:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x30, R9
-	JLE  narrower147
+	JLE  narrower151
 
 	// A tile of 1 rows by 4 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -5268,7 +6526,7 @@ done138:
 	VXORPS       Z2, Z2, Z2
 	VXORPS       Z3, Z3, Z3
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent148
+	JE           absent152
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x30, R9
@@ -5290,28 +6548,28 @@ done138:
 	VMOVUPS.Z    192(R10), K1, Z3
 	VMOVAPS      Z3, Z3
 
-absent148:
+absent152:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single149:
+single153:
 	DECQ       R10
-	JL         summed152
+	JL         summed156
 	TESTQ      $0x00000007, R10
-	JNE        step151
+	JNE        step155
 	CMPQ       R8, (SP)
-	JAE        hinted153
+	JAE        hinted157
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R11)
-	PREFETCHT1 64(R11)
-	PREFETCHT1 128(R11)
-	PREFETCHT1 192(R11)
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	PREFETCHT0 128(R11)
+	PREFETCHT0 192(R11)
 
-hinted153:
-step151:
+hinted157:
+step155:
 	VMOVUPS      (DX), Z4
 	VMOVUPS      64(DX), Z5
 	VMOVUPS      128(DX), Z6
@@ -5323,11 +6581,11 @@ step151:
 	VFMADD231PS  Z7, Z8, Z3
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single149
+	JMP          single153
 
-summed152:
+summed156:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent154
+	JE           absent158
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -5349,7 +6607,7 @@ summed152:
 	VMOVUPS.Z    192(R9), K1, Z4
 	VADDPS       Z4, Z3, Z3
 
-absent154:
+absent158:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -5366,20 +6624,20 @@ absent154:
 	VMOVUPS      Z1, 64(R9)
 	VMOVUPS      Z2, 128(R9)
 	VMOVUPS      Z3, K1, 192(R9)
-	JMP          band146
+	JMP          band150
 
-narrower147:
+narrower151:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x20, R9
-	JLE  narrower155
+	JLE  narrower159
 
 	// A tile of 1 rows by 3 vectors.
 	VXORPS       Z0, Z0, Z0
 	VXORPS       Z1, Z1, Z1
 	VXORPS       Z2, Z2, Z2
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent156
+	JE           absent160
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x20, R9
@@ -5399,28 +6657,28 @@ narrower147:
 	VMOVUPS.Z    128(R10), K1, Z2
 	VMOVAPS      Z2, Z2
 
-absent156:
+absent160:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single157:
+single161:
 	DECQ       R10
-	JL         summed160
+	JL         summed164
 	TESTQ      $0x00000007, R10
-	JNE        step159
+	JNE        step163
 	CMPQ       R8, (SP)
-	JAE        hinted161
+	JAE        hinted165
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R11)
-	PREFETCHT1 64(R11)
-	PREFETCHT1 128(R11)
-	PREFETCHT1 192(R11)
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	PREFETCHT0 128(R11)
+	PREFETCHT0 192(R11)
 
-hinted161:
-step159:
+hinted165:
+step163:
 	VMOVUPS      (DX), Z3
 	VMOVUPS      64(DX), Z4
 	VMOVUPS      128(DX), Z5
@@ -5430,11 +6688,11 @@ step159:
 	VFMADD231PS  Z5, Z6, Z2
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single157
+	JMP          single161
 
-summed160:
+summed164:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent162
+	JE           absent166
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -5454,7 +6712,7 @@ summed160:
 	VMOVUPS.Z    128(R9), K1, Z3
 	VADDPS       Z3, Z2, Z2
 
-absent162:
+absent166:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -5470,19 +6728,19 @@ absent162:
 	VMOVUPS      Z0, (R9)
 	VMOVUPS      Z1, 64(R9)
 	VMOVUPS      Z2, K1, 128(R9)
-	JMP          band146
+	JMP          band150
 
-narrower155:
+narrower159:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x10, R9
-	JLE  narrower163
+	JLE  narrower167
 
 	// A tile of 1 rows by 2 vectors.
 	VXORPS       Z0, Z0, Z0
 	VXORPS       Z1, Z1, Z1
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent164
+	JE           absent168
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x10, R9
@@ -5500,28 +6758,28 @@ narrower155:
 	VMOVUPS.Z    64(R10), K1, Z1
 	VMOVAPS      Z1, Z1
 
-absent164:
+absent168:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single165:
+single169:
 	DECQ       R10
-	JL         summed168
+	JL         summed172
 	TESTQ      $0x00000007, R10
-	JNE        step167
+	JNE        step171
 	CMPQ       R8, (SP)
-	JAE        hinted169
+	JAE        hinted173
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R11)
-	PREFETCHT1 64(R11)
-	PREFETCHT1 128(R11)
-	PREFETCHT1 192(R11)
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	PREFETCHT0 128(R11)
+	PREFETCHT0 192(R11)
 
-hinted169:
-step167:
+hinted173:
+step171:
 	VMOVUPS      (DX), Z2
 	VMOVUPS      64(DX), Z3
 	VBROADCASTSS (R9), Z4
@@ -5529,11 +6787,11 @@ step167:
 	VFMADD231PS  Z3, Z4, Z1
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single165
+	JMP          single169
 
-summed168:
+summed172:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent170
+	JE           absent174
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -5551,7 +6809,7 @@ summed168:
 	VMOVUPS.Z    64(R9), K1, Z2
 	VADDPS       Z2, Z1, Z1
 
-absent170:
+absent174:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -5566,18 +6824,18 @@ absent170:
 	LEAQ         (R9)(CX*4), R9
 	VMOVUPS      Z0, (R9)
 	VMOVUPS      Z1, K1, 64(R9)
-	JMP          band146
+	JMP          band150
 
-narrower163:
+narrower167:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower171
+	JLE  narrower175
 
 	// A tile of 1 rows by 1 vectors.
 	VXORPS       Z0, Z0, Z0
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent172
+	JE           absent176
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -5593,38 +6851,38 @@ narrower163:
 	VMOVUPS.Z    (R10), K1, Z0
 	VMOVAPS      Z0, Z0
 
-absent172:
+absent176:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single173:
+single177:
 	DECQ       R10
-	JL         summed176
+	JL         summed180
 	TESTQ      $0x00000007, R10
-	JNE        step175
+	JNE        step179
 	CMPQ       R8, (SP)
-	JAE        hinted177
+	JAE        hinted181
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
-	PREFETCHT1 (R11)
-	PREFETCHT1 64(R11)
-	PREFETCHT1 128(R11)
-	PREFETCHT1 192(R11)
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	PREFETCHT0 128(R11)
+	PREFETCHT0 192(R11)
 
-hinted177:
-step175:
+hinted181:
+step179:
 	VMOVUPS      (DX), Z1
 	VBROADCASTSS (R9), Z2
 	VFMADD231PS  Z1, Z2, Z0
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single173
+	JMP          single177
 
-summed176:
+summed180:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent178
+	JE           absent182
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -5640,7 +6898,7 @@ summed176:
 	VMOVUPS.Z    (R9), K1, Z1
 	VADDPS       Z1, Z0, Z0
 
-absent178:
+absent182:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -5654,14 +6912,14 @@ absent178:
 	ADDQ         p_out_base+160(FP), R9
 	LEAQ         (R9)(CX*4), R9
 	VMOVUPS      Z0, K1, (R9)
-	JMP          band146
+	JMP          band150
 
-narrower171:
-band146:
+narrower175:
+band150:
 	ADDQ $0x00000001, AX
-	JMP  while135
+	JMP  while139
 
-done136:
+done140:
 	VZEROUPPER
 	RET
 

@@ -84,7 +84,7 @@ func rotatingBufs(b *testing.B, dtype tensor.DType, n, total int) func() Buf {
 
 // benchmarkLinear times one of a linear layer's three products, with weights that come from DRAM.
 func benchmarkLinear(b *testing.B, s *Set, dtype tensor.DType, pass string, tokens, in, out int) {
-	const beyondCaches = 96 << 20
+	const beyondCaches = 64 << 20
 	weights := rotatingBufs(b, tensor.Float32, in*out, beyondCaches)
 	x := Operand{Buf: rotatingBufs(b, dtype, tokens*in, 0)(), Stride: in}
 	dy := Operand{Buf: rotatingBufs(b, dtype, tokens*out, 0)(), Stride: out}
@@ -145,6 +145,9 @@ func BenchmarkAttention(b *testing.B) {
 			timed := func(products int, kernel func(*Set, *pool.Pool, []byte, *AttentionArgs)) func(*testing.B) {
 				return func(b *testing.B) {
 					a, p := withAttentionOutputs(b, shape.inputs(b, dtype)), newPool(b, runtime.GOMAXPROCS(0))
+					for _, buf := range []*Buf{&a.Q, &a.K, &a.V, &a.Out, &a.DOut, &a.DQ, &a.DK, &a.DV} {
+						buf.Data = append(arenaMemory(b, len(buf.Data))[:0], buf.Data...)
+					}
 					scratch := arenaMemory(b, s.AttentionGradScratch(a, p.Threads()))
 					s.Attention(p, scratch, a)
 					reportShareOfPeak(b, s, products*flops, func() { kernel(s, p, scratch, a) })

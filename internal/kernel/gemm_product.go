@@ -36,8 +36,12 @@ type gemmRoutines struct {
 // tileRows is the height of a register tile. Other heights work, a little more slowly.
 const tileRows = 6
 
+// stepsPerHint is how many steps of k a register tile takes for each hint that it follows.
+const stepsPerHint = 8
+
 // run computes a product, after checking that it stays inside its slices.
-func (r *gemmRoutines) run(p *product) {
+// It takes as many hints off the end of the list as it has time for.
+func (r *gemmRoutines) run(p *product, hints *hintList) {
 	if p.k > 0 {
 		last := p.n - 1
 		_ = p.a[(p.m-1)*p.aRow+(p.k-1)*p.aStep]
@@ -50,6 +54,7 @@ func (r *gemmRoutines) run(p *product) {
 		_ = p.addend[extent(p.m, p.n, p.outStride)-1]
 	}
 	_ = p.out[extent(p.m, p.n, p.outStride)-1]
+	p.hints = hints.take(ceilDiv(p.m, tileRows) * ceilDiv(p.n, r.panel) * ceilDiv(p.k, stepsPerHint))
 	r.multiply(*p)
 }
 
@@ -61,6 +66,10 @@ const maxHints = 4096
 type hintList struct {
 	addresses []uintptr
 	step      uintptr
+}
+
+func (r *gemmRoutines) carveHints(c *carver) hintList {
+	return hintList{carve[uintptr](c, maxHints)[:0], uintptr(r.hintBytes)}
 }
 
 // add appends a block of a matrix, as far as there is room.
@@ -83,12 +92,16 @@ func (h *hintList) add(o *Operand, row, col, rows, cols int) {
 	h.addresses = list[:used]
 }
 
-// take returns the addresses and empties the list.
-func (h *hintList) take() []uintptr {
-	addresses := h.addresses
-	h.addresses = addresses[:0]
-	return addresses
+// take removes and returns the last n addresses, or as many as there are.
+func (h *hintList) take(n int) []uintptr {
+	left := max(0, len(h.addresses)-n)
+	taken := h.addresses[left:]
+	h.addresses = h.addresses[:left]
+	return taken
 }
+
+// reset forgets the addresses.
+func (h *hintList) reset() { h.addresses = h.addresses[:0] }
 
 const plainPanel = 16
 

@@ -30,13 +30,13 @@ func (t *matMulTask) multiplyBlock(b, next block) {
 	p.b, p.bPanel = t.panelsOfB(b)
 	strips := ceilDiv(b.rows, stripRows)
 	for strip := range strips {
+		t.hints.reset()
+		t.hintB(next, strip, strips)
 		if strip+1 < strips {
 			t.hintStrip(b, strip+1)
 		} else if next.rows > 0 {
 			t.hintStrip(next, 0)
 		}
-		t.hintB(next, strip, strips)
-		p.hints = t.hints.take()
 		t.multiplyStrip(&p, b, strip)
 	}
 }
@@ -48,7 +48,9 @@ func (b block) strip(index int) (row, rows int) {
 func (t *matMulTask) multiplyStrip(p *product, b block, strip int) {
 	row, rows := b.strip(strip)
 	p.m = rows
-	p.a, p.aRow = t.rowsOfA(b, row, rows)
+	if b.depth > 0 {
+		p.a, p.aRow = t.pack.rows(t.a, paddedStride(b.depth), &t.A, row, b.k, rows, b.depth)
+	}
 	if b.k > 0 {
 		p.start, p.startStride = t.partialSums(b, strip)
 	}
@@ -61,7 +63,7 @@ func (t *matMulTask) multiplyStrip(p *product, b block, strip int) {
 			p.addend = t.Addend[at:]
 		}
 	}
-	t.gemm.run(p)
+	t.gemm.run(p, &t.hints)
 	if t.isLast(b) && t.Epilogue != nil {
 		t.Epilogue(t.worker, Tile{row, b.col, rows, b.cols, p.outStride, p.out[:extent(rows, b.cols, p.outStride)]})
 	}
@@ -74,19 +76,6 @@ func (t *matMulTask) partialSums(b block, strip int) (sums []float32, stride int
 		return t.sums, stride // Nothing waits, so all strips can use the same warm memory.
 	}
 	return t.sums[strip*stripRows*stride:], stride
-}
-
-// rowsOfA returns a strip of A as float32 rows: in place, if that is how it is stored.
-func (t *matMulTask) rowsOfA(b block, row, rows int) (a []float32, stride int) {
-	switch {
-	case b.depth == 0:
-		return nil, 0
-	case t.A.format() == formatF32 && !t.A.Transposed:
-		return t.A.span(row, b.k, rows, b.depth).Float32s(), t.A.Stride
-	}
-	stride = paddedStride(b.depth)
-	t.pack.read(t.a, stride, &t.A, row, b.k, rows, b.depth)
-	return t.a, stride
 }
 
 // panelsOfB returns a block of B in panels, and the distance between them.

@@ -100,6 +100,16 @@ func (r *packRoutines) read(dst []float32, stride int, o *Operand, row, col, row
 	}
 }
 
+// rows returns a block of o as float32 rows, and their stride: in place if that is how they
+// are stored, and otherwise read into spare.
+func (r *packRoutines) rows(spare []float32, stride int, o *Operand, row, col, rows, cols int) ([]float32, int) {
+	if o.format() == formatF32 && !o.Transposed {
+		return o.span(row, col, rows, cols).Float32s(), o.Stride
+	}
+	r.read(spare, stride, o, row, col, rows, cols)
+	return spare, stride
+}
+
 // write rounds the rows of src into rows of o, which is neither transposed nor rounded.
 func (r *packRoutines) write(o *Operand, row, rows, cols int, src []float32, stride int) {
 	_ = src[extent(rows, roundUp(cols, r.lanes), stride)-1]

@@ -6,9 +6,9 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// attentionBlock is the row length of every tile here; kernel.attentionRoutines explains
+// tileRowBytes is the row length of every tile here; kernel.attentionRoutines explains
 // the routines. A lane is a query, so nothing is ever reduced across lanes.
-const attentionBlock = 64
+const tileRowBytes = 4 * 64
 
 func attention(v *isa) {
 	scaleColumns(v)
@@ -43,24 +43,52 @@ func (c columns) of(name string) Mem {
 	return Mem{Base: at}
 }
 
-// eachRow runs body for each row, moving the places down their tiles.
-func (c columns) eachRow(body func(), places ...Mem) {
-	c.repeat(address(Param("rows")), func() {
-		body()
-		for _, place := range places {
-			ADDQ(U32(4*attentionBlock), place.Base)
+// eachRows runs body over the rows, as many at once as there are registers for their
+// exponentials and then one by one, moving the places down their tiles.
+func (c columns) eachRows(body func(rows int), places ...Mem) {
+	row := GP64()
+	XORQ(row, row)
+	for _, rows := range []int{c.registers / 4, 1} {
+		c.whileRoom(row, rows, address(Param("rows")), func() {
+			body(rows)
+			for _, place := range places {
+				ADDQ(U32(rows*tileRowBytes), place.Base)
+			}
+		})
+	}
+}
+
+// eachRow runs body for each row, with the row's offset from the places.
+func (c columns) eachRow(body func(offset int), places ...Mem) {
+	c.eachRows(func(rows int) {
+		for i := range rows {
+			body(i * tileRowBytes)
 		}
-	})
+	}, places...)
+}
+
+// exponentiate replaces some rows of scores with exp(score - shift), and returns them.
+func (c columns) exponentiate(scores Mem, rows int, shift reg.Register) []reg.Register {
+	xs := make([]reg.Register, rows)
+	for i := range xs {
+		xs[i] = c.copy(scores.Offset(i * tileRowBytes))
+		VSUBPS(shift, xs[i], xs[i])
+	}
+	c.expAll(xs)
+	for i, x := range xs {
+		VMOVUPS(x, scores.Offset(i*tileRowBytes))
+	}
+	return xs
 }
 
 func scaleColumns(v *isa) {
 	v.function("scaleColumns", "func(tile, factors []float32, rows, cols int)")
 	v.eachColumns(func(c columns) {
 		factor, tile := v.copy(c.of("factors")), c.of("tile")
-		c.eachRow(func() {
+		c.eachRow(func(offset int) {
 			x := v.vec()
-			VMULPS(tile, factor, x)
-			VMOVUPS(x, tile)
+			VMULPS(tile.Offset(offset), factor, x)
+			VMOVUPS(x, tile.Offset(offset))
 		}, tile)
 	})
 }
@@ -69,7 +97,7 @@ func dotColumns(v *isa) {
 	v.function("dotColumns", "func(dots, a, b []float32, rows, cols int)")
 	v.eachColumns(func(c columns) {
 		sum, a, b := v.zero(), c.of("a"), c.of("b")
-		c.eachRow(func() { VFMADD231PS(a, v.copy(b), sum) }, a, b)
+		c.eachRow(func(offset int) { VFMADD231PS(a.Offset(offset), v.copy(b.Offset(offset)), sum) }, a, b)
 		VMOVUPS(sum, c.of("dots"))
 	})
 }
@@ -78,23 +106,29 @@ func softmaxStep(v *isa) {
 	v.function("softmaxStep", "func(scores, maxima, sums, decays []float32, rows, cols int)")
 	v.eachColumns(func(c columns) {
 		maxima, scores := c.of("maxima"), c.of("scores")
-		decay, maximum := v.copy(maxima), v.copy(maxima)
-		c.eachRow(func() { VMAXPS(scores, maximum, maximum) }, scores)
-		VMOVUPS(maximum, maxima)
-		VSUBPS(maximum, decay, decay)
-		v.exp(decay)
-		VMOVUPS(decay, c.of("decays"))
+		maximum := v.copy(maxima)
+		c.eachRows(func(rows int) {
+			// A chain of its own for each group, so that the groups overlap.
+			top := v.copy(scores)
+			for i := 1; i < rows; i++ {
+				VMAXPS(scores.Offset(i*tileRowBytes), top, top)
+			}
+			VMAXPS(top, maximum, maximum)
+		}, scores)
 
 		sum, scores := v.zero(), c.of("scores")
-		c.eachRow(func() {
-			x := v.copy(scores)
-			VSUBPS(maximum, x, x)
-			v.exp(x)
-			VMOVUPS(x, scores)
-			VADDPS(x, sum, sum)
+		c.eachRows(func(rows int) {
+			for _, x := range c.exponentiate(scores, rows, maximum) {
+				VADDPS(x, sum, sum)
+			}
 		}, scores)
-		sums := c.of("sums")
+
+		decay, sums := v.copy(maxima), c.of("sums")
+		VSUBPS(maximum, decay, decay)
+		v.exp(decay)
 		VFMADD231PS(sums, decay, sum)
+		VMOVUPS(maximum, maxima)
+		VMOVUPS(decay, c.of("decays"))
 		VMOVUPS(sum, sums)
 	})
 }
@@ -105,15 +139,14 @@ func softmaxGrad(v *isa) {
 	v.eachColumns(func(c columns) {
 		logSum, dot := v.copy(c.of("logSums")), v.copy(c.of("dots"))
 		scores, grads := c.of("scores"), c.of("grads")
-		c.eachRow(func() {
-			x, grad := v.copy(scores), v.copy(grads)
-			VSUBPS(logSum, x, x)
-			v.exp(x)
-			VMOVUPS(x, scores)
-			VSUBPS(dot, grad, grad)
-			VMULPS(scale, grad, grad)
-			VMULPS(x, grad, grad)
-			VMOVUPS(grad, grads)
+		c.eachRows(func(rows int) {
+			for i, probability := range c.exponentiate(scores, rows, logSum) {
+				grad := v.copy(grads.Offset(i * tileRowBytes))
+				VSUBPS(dot, grad, grad)
+				VMULPS(scale, grad, grad)
+				VMULPS(probability, grad, grad)
+				VMOVUPS(grad, grads.Offset(i*tileRowBytes))
+			}
 		}, scores, grads)
 	})
 }
@@ -123,13 +156,13 @@ func dropScores(v *isa) {
 	rate, scale := v.broadcastParam("rate"), v.broadcastParam("scale")
 	v.eachColumns(func(c columns) {
 		key, position, tile := v.copy(c.of("keys")), v.broadcastParam("position"), c.of("tile")
-		c.eachRow(func() {
+		c.eachRow(func(offset int) {
 			draw, x := v.copy(position), v.vec()
 			v.hash(key, draw)
 			v.uniform(draw)
-			VMULPS(tile, scale, x)
+			VMULPS(tile.Offset(offset), scale, x)
 			v.keep(v.compare(draw, greaterOrEqual, rate), x)
-			VMOVUPS(x, tile)
+			VMOVUPS(x, tile.Offset(offset))
 			VPADDD(v.bits(1), position, position)
 		}, tile)
 	})

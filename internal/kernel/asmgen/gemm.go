@@ -112,7 +112,7 @@ func (g *multiplier) tile(rows, vectors int, masked bool) {
 			VMOVAPS(g.load(f32, at, t), sum)
 		})
 	})
-	g.accumulate(tile, rows >= 4 && !masked)
+	g.accumulate(tile, rows == tileRows || rows >= 4 && !masked)
 	g.ifPresent("addend", func() {
 		g.visit(tile, masked, "addend", "outStride", func(sum reg.Register, at Mem, t *tail) {
 			VADDPS(g.load(f32, at, t), sum, sum)
@@ -226,7 +226,7 @@ func (g *multiplier) prefetch() {
 	MOVQ(Mem{Base: g.hint}, at)
 	ADDQ(U8(8), g.hint)
 	for offset := 0; offset < g.hintBytes(); offset += cacheLine {
-		PREFETCHT1(Mem{Base: at, Disp: offset})
+		PREFETCHT0(Mem{Base: at, Disp: offset})
 	}
 	Label(none)
 }

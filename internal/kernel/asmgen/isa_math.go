@@ -10,28 +10,50 @@ import (
 
 // exp replaces x with e^x, to about one unit in the last place, using two more registers.
 // Below -87 it gives exactly 0, never a subnormal; overflow gives infinity; NaN stays NaN.
-func (v *isa) exp(x reg.Register) {
+func (v *isa) exp(x reg.Register) { v.expAll([]reg.Register{x}) }
+
+// expAll interleaves exp over several vectors, which hides its long chain of dependencies.
+// Between them they use one further register.
+func (v *isa) expAll(xs []reg.Register) {
+	each := func(constant float32, step func(i int, c Op)) {
+		var c Op = v.constant(constant)
+		if len(xs) > 1 {
+			c = v.copy(c)
+		}
+		for i := range xs {
+			step(i, c)
+		}
+	}
 	// On a NaN, MAX and MIN return their first operand.
-	VMAXPS(x, v.copy(v.constant(-87.5)), x)
-	VMINPS(x, v.copy(v.constant(89)), x)
+	lowest := v.copy(v.constant(-87.5))
+	for _, x := range xs {
+		VMAXPS(x, lowest, x)
+	}
+	highest := v.copy(v.constant(89))
+	for _, x := range xs {
+		VMINPS(x, highest, x)
+	}
 
 	// x = n ln 2 + r. Adding shifter rounds n to an integer and leaves the exponent field
 	// of 2^(n-1) in the low bits; unlike 2^n, that is finite for the largest n.
 	const shifter, ln2High = 0x1.8p23 + 126, 0.693359375
-	scale, n := v.copy(v.constant(shifter)), v.vec()
-	VFMADD231PS(v.constant(math.Log2E), x, scale)
-	VSUBPS(v.constant(shifter), scale, n)
-	VFNMADD231PS(v.constant(ln2High), n, x)
-	VFNMADD231PS(v.constant(math.Ln2-ln2High), n, x)
-	VPSLLD(U8(23), scale, scale)
+	scales, ns, sums := make([]reg.Register, len(xs)), make([]reg.Register, len(xs)), make([]reg.Register, len(xs))
+	each(shifter, func(i int, c Op) { scales[i], ns[i] = v.copy(c), v.vec() })
+	each(math.Log2E, func(i int, c Op) { VFMADD231PS(c, xs[i], scales[i]) })
+	each(shifter, func(i int, c Op) { VSUBPS(c, scales[i], ns[i]) })
+	each(ln2High, func(i int, c Op) { VFNMADD231PS(c, ns[i], xs[i]) })
+	each(math.Ln2-ln2High, func(i int, c Op) { VFNMADD231PS(c, ns[i], xs[i]) })
 
 	// Twice a polynomial fit of e^r for |r| <= ln(2)/2, highest power first.
 	coefficients := []float32{0.00138144673, 0.00836878042, 0.0416683942, 0.166665201, 0.499999934, 1, 1}
-	sum := v.copy(v.constant(2 * coefficients[0]))
-	for _, c := range coefficients[1:] {
-		VFMADD213PS(v.constant(2*c), x, sum)
+	each(2*coefficients[0], func(i int, c Op) { sums[i] = v.copy(c) })
+	for _, coefficient := range coefficients[1:] {
+		each(2*coefficient, func(i int, c Op) { VFMADD213PS(c, xs[i], sums[i]) })
 	}
-	VMULPS(scale, sum, x)
+	for i, x := range xs {
+		VPSLLD(U8(23), scales[i], scales[i])
+		VMULPS(scales[i], sums[i], x)
+	}
 }
 
 // hash replaces each counter in x with kernel.Hash(key, counter).
