@@ -148,7 +148,7 @@ func fetchWeights(ctx context.Context, s *snapshot) error {
 				pickle, safetensors.PickleRemedy)
 		}
 	}
-	return fmt.Errorf("it has neither %s nor %s; use its safetensors release, or set reinit_weights to train from scratch",
+	return fmt.Errorf("it has no %s or %s; use its safetensors release, or set reinit_weights to train from scratch",
 		safetensors.ModelFile, safetensors.IndexFile)
 }
 
