@@ -12,12 +12,12 @@ datasets:
 val_set_size: 12 # rows held out for evaluation
 sequence_len: 128 # longer rows are dropped
 
-micro_batch_size: 7 # rows in one pass; lower it to save memory
+micro_batch_size: 12 # rows in one pass; lower it to save memory
 gradient_accumulation_steps: 1 # passes in one optimizer step
-num_epochs: 2
+num_epochs: 3
 
 optimizer: adamw_torch
-learning_rate: 1e-4
+learning_rate: 5e-5
 lr_scheduler: cosine
 warmup_steps: 3
 bf16: false # true keeps activations in 16 bits
