@@ -59,7 +59,7 @@ func (g *Graph) Scalar(x float64) Value {
 }
 
 // Iota returns 0, 1, 2, ... as int32, along one dimension.
-func (g *Graph) Iota(dim Dim) Value { return g.leaf(ir.Iota, dim.dim) }
+func (g *Graph) Iota(dim Dim) Value { return g.leaf(ir.Iota, dim.unwrap()) }
 
 // Read returns the latest value of v: what Write last gave it in this graph, or else
 // its value when the run starts.

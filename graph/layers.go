@@ -75,7 +75,8 @@ func Attention(q, k, v, positions Value, options AttentionOptions) Value {
 // a time and never held whole. A label that is not a row of weight fails the run.
 func LinearCrossEntropy(x, weight, labels Value) Value {
 	return derive("LinearCrossEntropy", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		softmax := b.EmitAll(ir.LinearSoftmax, ir.Softmax{As: tensor.Wider(x.DType(), weight.DType())}, args...)
+		dtype := tensor.Wider(x.DType(), weight.DType())
+		softmax := b.EmitAll(ir.LinearSoftmax, ir.Softmax{As: dtype}, b.Cast(args[0], dtype), args[1], args[2])
 		return b.Apply(ir.Sub, softmax...)
 	}, x, weight, labels)
 }

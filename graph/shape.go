@@ -59,7 +59,7 @@ func Concat(dim int, parts ...Value) Value {
 func Gather(table, indices Value) Value {
 	rows := table.Dim(0)
 	return derive("Gather", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		return b.Emit(ir.Gather, ir.Lookup{Rows: rows.dim, Out: args[0].DType}, args...)
+		return b.Emit(ir.Gather, ir.Lookup{Rows: rows.unwrap(), Out: args[0].DType}, args...)
 	}, table, indices)
 }
 

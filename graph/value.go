@@ -6,27 +6,31 @@ import (
 )
 
 // Dim is the length of one dimension of a value. Dims can be compared with ==.
-type Dim struct{ dim ir.Dim }
+type Dim ir.DimHandle
+
+func wrap(dim ir.Dim) Dim { return Dim(dim.Handle()) }
+
+func (d Dim) unwrap() ir.Dim { return ir.DimHandle(d).Dim() }
 
 // Fixed returns a dimension of a constant size.
-func Fixed(size int) Dim { return Dim{ir.Fixed(size)} }
+func Fixed(size int) Dim { return wrap(ir.Fixed(size)) }
 
 // Dynamic returns a new dimension whose length, at most bound, each run takes from its
 // inputs. Memory is planned for the bound and work is done for the actual length.
 func Dynamic(name string, bound int) Dim {
-	return Dim{ir.Dim{Size: bound, Extent: &ir.Extent{Name: name}}}
+	return wrap(ir.Dim{Size: bound, Extent: &ir.Extent{Name: name}})
 }
 
 // Size returns the length of a fixed dimension, or the bound of a dynamic one.
-func (d Dim) Size() int { return d.dim.Size }
+func (d Dim) Size() int { return d.unwrap().Size }
 
 // String returns the size, with the name of a dynamic dimension.
-func (d Dim) String() string { return d.dim.String() }
+func (d Dim) String() string { return d.unwrap().String() }
 
 func shapeOf(dims []Dim) ir.Shape {
 	shape := make(ir.Shape, len(dims))
 	for i, d := range dims {
-		shape[i] = d.dim
+		shape[i] = d.unwrap()
 	}
 	return shape
 }
@@ -55,7 +59,7 @@ func (x Value) DType() tensor.DType { return x.typ().DType }
 func (x Value) Dims() []Dim {
 	dims := make([]Dim, x.typ().Rank())
 	for i, dim := range x.typ().Shape {
-		dims[i] = Dim{dim}
+		dims[i] = wrap(dim)
 	}
 	return dims
 }
@@ -65,7 +69,7 @@ func (x Value) Dims() []Dim {
 func (x Value) Dim(i int) Dim {
 	var dim Dim
 	x.g.build("Dim", []Value{x}, func(b *ir.Builder, _ []*ir.Value) []*ir.Value {
-		dim.dim = x.v.Shape[axis(b, "Dim", x.v, i)]
+		dim = wrap(x.v.Shape[axis(b, "Dim", x.v, i)])
 		return nil
 	})
 	return dim

@@ -86,7 +86,8 @@ const (
 	Effect                        // must run even if no result is used
 	Elementwise                   // can join a fused loop
 	View                          // shares the storage of its argument
-	Cheap                         // costs about one pass over its operands
+	Cheap                         // costs about one pass over its result, so it is redone and not saved
+	Reducing                      // costs one pass over its operand, and gives much less
 )
 
 const pointwise = Elementwise | Cheap
@@ -137,8 +138,8 @@ var ops = [OpCount]opInfo{
 	Broadcast: {"Broadcast", Cheap, "a", inferBroadcast},
 	Slice:     {"Slice", Cheap, "a", inferSlice},
 	Concat:    {"Concat", Cheap, "*", inferConcat},
-	Sum:       {"Sum", Cheap, "f", inferReduction},
-	Max:       {"Max", Cheap, "f", inferReduction},
+	Sum:       {"Sum", Reducing, "f", inferReduction},
+	Max:       {"Max", Reducing, "f", inferReduction},
 	MatMul:    {"MatMul", 0, "ffF", inferMatMul},
 	Gather:    {"Gather", 0, "ai", inferGather},
 	Scatter:   {"Scatter", 0, "fiF", inferScatter},
@@ -152,7 +153,7 @@ var ops = [OpCount]opInfo{
 	SiLUGrad:          {"SiLUGrad", pointwise, "ff", inferElementwise},
 	GELUGrad:          {"GELUGrad", pointwise, "ff", inferElementwise},
 	GELUTanhGrad:      {"GELUTanhGrad", pointwise, "ff", inferElementwise},
-	SumSquares:        {"SumSquares", Cheap, "f", inferSumSquares},
+	SumSquares:        {"SumSquares", Reducing, "f", inferSumSquares},
 	Norm:              {"Norm", Cheap, "ffF", inferNorm},
 	NormGrad:          {"NormGrad", 0, "fffF", inferNormGrad},
 	Rope:              {"Rope", Cheap, "fff", inferRope},

@@ -30,6 +30,15 @@ func (d Dim) String() string {
 	return fmt.Sprintf("%s≤%d", d.Extent.Name, d.Size)
 }
 
+// DimHandle hides a Dim's fields, so that package graph can export it as a type of its own.
+type DimHandle struct{ dim Dim }
+
+// Handle wraps d.
+func (d Dim) Handle() DimHandle { return DimHandle{d} }
+
+// Dim unwraps h.
+func (h DimHandle) Dim() Dim { return h.dim }
+
 // Shape lists a value's dimensions. Shapes are shared, so they are never modified.
 type Shape []Dim
 

@@ -9,11 +9,12 @@ func Verify(f *Func) error {
 			op  Op
 			key any
 		}
-		bound := map[binding]bool{}
+		bound, counted := map[binding]bool{}, inputExtents(f)
 		for _, n := range f.Nodes {
 			verifyNode(n, defined)
 			for result := range n.Values() {
 				n.require(result.Node == n, "a result belongs to another node")
+				verifyExtents(n, result, counted)
 			}
 			if name, key := bindingOf(n); key != nil {
 				n.require(!bound[binding{n.Op, key}], "%s appears twice in %s", name, f.Name)
@@ -24,6 +25,26 @@ func Verify(f *Func) error {
 			}
 		}
 	})
+}
+
+func inputExtents(f *Func) map[*Extent]bool {
+	extents := map[*Extent]bool{}
+	for _, n := range f.Nodes {
+		if port, ok := n.Attr.(Port); ok {
+			for _, dim := range port.Type.Shape {
+				extents[dim.Extent] = true
+			}
+		}
+	}
+	return extents
+}
+
+func verifyExtents(n *Node, v *Value, counted map[*Extent]bool) {
+	for _, dim := range v.Shape {
+		if dim.Extent != nil && !counted[dim.Extent] {
+			panic(n.Errorf("no input has the dynamic dimension %v, so its length is unknown", dim))
+		}
+	}
 }
 
 func bindingOf(n *Node) (name string, key any) {

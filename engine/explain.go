@@ -1,0 +1,51 @@
+package engine
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/shoal/shoal/internal/ir"
+)
+
+// Break is a place where compiled code stops to call a Go function.
+type Break struct {
+	// Graph and Function are the names of the graph and of the graph.Function.
+	Graph, Function string
+	// Source is the Go file and line that called graph.Opaque.
+	Source string
+}
+
+// String says what is called, and where.
+func (b Break) String() string {
+	return fmt.Sprintf("%s calls %s, from %s", b.Graph, b.Function, b.Source)
+}
+
+// Breaks lists the graph breaks, in the order in which each graph meets them.
+func (p *Program) Breaks() []Break {
+	var breaks []Break
+	for _, g := range p.graphs {
+		for _, n := range p.funcs[g].Nodes {
+			if n.Op == ir.Opaque {
+				breaks = append(breaks, Break{p.funcs[g].Name, n.Attr.(*ir.Callback).Name, n.Source.String()})
+			}
+		}
+	}
+	return breaks
+}
+
+// Explain describes the program for a person: its memory, its graph breaks, and each
+// graph's ops in the order in which they run. The wording may change between releases.
+func (p *Program) Explain() string {
+	var text strings.Builder
+	memory, breaks := p.Memory(), p.Breaks()
+	fmt.Fprintf(&text, "kernels: %s\nvariables: %d bytes\nworkspace: %d bytes\ngraph breaks: %d\n",
+		p.Kernels(), memory.Variables, memory.Workspace, len(breaks))
+	for _, b := range breaks {
+		fmt.Fprintf(&text, "  %v\n", b)
+	}
+	for _, g := range p.graphs {
+		f := p.funcs[g]
+		fmt.Fprintf(&text, "\ngraph %s: %d ops\n%v", f.Name, len(f.Nodes), f)
+	}
+	return text.String()
+}

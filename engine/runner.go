@@ -1,0 +1,103 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/backend/cpu"
+	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/tensor"
+)
+
+// Tensors holds a graph's inputs or outputs by name.
+type Tensors map[string]*tensor.Tensor
+
+// Runner is a Program with memory and threads. Its variables start as zeros. It is not
+// safe for concurrent use, except where a method says so.
+type Runner struct {
+	program *Program
+	machine *cpu.Machine
+}
+
+var errClosed = errors.New("the runner is closed")
+
+// Start allocates the program's memory, outside the Go heap, and starts its threads.
+func (p *Program) Start() (*Runner, error) {
+	machine, err := p.backend.Start()
+	if err != nil {
+		return nil, err
+	}
+	return &Runner{program: p, machine: machine}, nil
+}
+
+// Close frees the memory and stops the threads. Closing twice is harmless.
+func (r *Runner) Close() error {
+	machine := r.machine
+	if r.machine = nil; machine == nil {
+		return nil
+	}
+	return machine.Close()
+}
+
+// Run runs one of the program's graphs and returns copies of its outputs. Each dynamic
+// dimension takes its length from the inputs. Wrong inputs change nothing, but an error
+// during the run may leave some variables updated.
+func (r *Runner) Run(g *graph.Graph, inputs Tensors) (Tensors, error) {
+	f := r.program.funcs[g]
+	switch {
+	case r.machine == nil:
+		return nil, errClosed
+	case f == nil:
+		return nil, errors.New("the graph was not compiled into this program")
+	}
+	counts, err := measure(f, inputs)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", f.Name, err)
+	}
+	return r.machine.Run(f, inputs, lengthsFrom(counts))
+}
+
+// measure checks inputs against the ports of f, and returns the counts of their extents.
+func measure(f *ir.Func, inputs Tensors) (map[*ir.Extent]int, error) {
+	counts, ports := map[*ir.Extent]int{}, map[string]bool{}
+	for _, n := range f.Nodes {
+		port, ok := n.Attr.(ir.Port)
+		if !ok {
+			continue
+		}
+		ports[port.Name] = true
+		if inputs[port.Name] == nil {
+			return nil, fmt.Errorf("input %s is missing", port.Name)
+		}
+		if err := match(inputs[port.Name], port.Type, counts); err != nil {
+			return nil, fmt.Errorf("input %s %w", port.Name, err)
+		}
+	}
+	for name := range inputs {
+		if !ports[name] {
+			return nil, fmt.Errorf("there is no input %s", name)
+		}
+	}
+	return counts, nil
+}
+
+// match checks t against a type, and notes the count of each extent that it first meets.
+func match(t *tensor.Tensor, want ir.Type, counts map[*ir.Extent]int) error {
+	shape := t.Shape()
+	if t.DType() != want.DType || len(shape) != want.Rank() {
+		return fmt.Errorf("is %v, not %v", t, want)
+	}
+	for i, dim := range want.Shape {
+		count, seen := counts[dim.Extent]
+		switch {
+		case shape[i] > dim.Size || dim.Extent == nil && shape[i] != dim.Size:
+			return fmt.Errorf("is %v, not %v", t, want)
+		case seen && count != shape[i]:
+			return fmt.Errorf("has %d %s, but elsewhere there are %d", shape[i], dim.Extent.Name, count)
+		case dim.Extent != nil:
+			counts[dim.Extent] = shape[i]
+		}
+	}
+	return nil
+}

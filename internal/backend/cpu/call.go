@@ -1,0 +1,130 @@
+package cpu
+
+import (
+	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/internal/pool"
+	"github.com/shoal/shoal/tensor"
+)
+
+// routine is how the back end runs an op.
+type routine struct {
+	run func(c *call) error
+	// scratch, if set, is given a call at its bounds and without memory.
+	scratch func(c *call) int
+}
+
+// routineOf returns the routine for n. Leaves and views have none, and neither have the
+// plain elementwise loops, which a Machine runs in batches.
+func routineOf(n *ir.Node) routine {
+	if productOf(n) != nil {
+		return routine{runMatMul, matMulScratch}
+	}
+	return routines[n.Op]
+}
+
+var routines = [ir.OpCount]routine{
+	ir.Input:  {run: runInput},
+	ir.Output: {run: runOutput},
+	ir.Write:  {run: runWrite},
+	ir.Opaque: {run: runOpaque},
+
+	ir.Iota:      {run: runIota},
+	ir.Transpose: {run: runTranspose},
+	ir.Broadcast: {run: runBroadcast},
+	ir.Slice:     {run: runSlice},
+	ir.Concat:    {run: runConcat},
+	ir.Gather:    {run: runGather},
+	ir.Scatter:   {runScatter, scatterScratch},
+
+	ir.Sum:        {runSum, sumScratch},
+	ir.SumSquares: {runSumSquares, sumScratch},
+	ir.Max:        {run: runMax},
+
+	ir.Norm:              {runNorm, normScratch},
+	ir.NormGrad:          {runNorm, normScratch},
+	ir.Rope:              {runRope, ropeScratch},
+	ir.Attention:         {runAttention, attentionScratch},
+	ir.AttentionGrad:     {runAttention, attentionScratch},
+	ir.LinearSoftmax:     {runLoss, lossScratch},
+	ir.LinearSoftmaxGrad: {runLoss, lossScratch},
+}
+
+// view is a value in memory, dense at the lengths of the current run. An absent argument
+// or result has no type and no data.
+type view struct {
+	kernel.Buf
+	shape   tensor.Shape
+	storage []byte // at the bounds
+}
+
+func (v *view) tensor() *tensor.Tensor {
+	if v.DType == 0 {
+		return nil
+	}
+	return tensor.FromBytes(v.DType, v.Data, v.shape...)
+}
+
+// call is a node bound to memory. A Machine makes its calls once and reuses them.
+type call struct {
+	*ir.Node
+	args, results []view
+	scratch       []byte
+	kernels       *kernel.Set
+	threads       int
+	pool          *pool.Pool
+	machine       *Machine
+	loop          *loopCall
+}
+
+func (p *Program) newCall(n *ir.Node) *call {
+	views := func(values []*ir.Value) []view {
+		views := make([]view, len(values))
+		for i, v := range values {
+			if v != nil {
+				views[i] = view{Buf: kernel.Buf{DType: v.DType}, shape: make(tensor.Shape, v.Rank())}
+			}
+		}
+		return views
+	}
+	return &call{Node: n, args: views(n.Args), results: views(n.Results), kernels: p.kernels, threads: p.threads}
+}
+
+// resize gives the views the lengths of one run.
+func (c *call) resize(length func(ir.Dim) int) {
+	resize := func(views []view, values []*ir.Value) {
+		for i, value := range values {
+			if value == nil {
+				continue
+			}
+			v := &views[i]
+			for d, dim := range value.Shape {
+				v.shape[d] = length(dim)
+			}
+			if v.storage != nil {
+				size := v.shape.Len() * v.DType.Size()
+				v.Data = v.storage[:size:size]
+			}
+		}
+	}
+	resize(c.args, c.Args)
+	resize(c.results, c.Results)
+}
+
+// taskElements is the work in one task of a memory-bound op: enough to repay claiming it.
+const taskElements = 16 << 10
+
+// parallel covers [0, count) with ranges, for items of that many elements each.
+func (c *call) parallel(count, elements int, job func(worker, from, to int)) {
+	step := itemsPerTask(elements)
+	c.pool.Run(ceilDiv(count, step), func(worker, task int) { job(worker, task*step, min(count, (task+1)*step)) })
+}
+
+func itemsPerTask(elements int) int { return max(1, taskElements/max(1, elements)) }
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+// around returns the number of elements before, in and after dimensions [from, to).
+func around(shape tensor.Shape, from, to int) (outer, middle, inner int) {
+	return shape[:from].Len(), shape[from:to].Len(), shape[to:].Len()
+}

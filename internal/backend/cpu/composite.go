@@ -1,0 +1,121 @@
+package cpu
+
+import (
+	"fmt"
+
+	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/kernel"
+)
+
+func normArgs(c *call) *kernel.NormArgs {
+	attr, x := c.Attr.(ir.Normalization), &c.args[0]
+	last := len(x.shape) - 1
+	args := &kernel.NormArgs{
+		Rows: x.shape[:last].Len(), Width: x.shape[last], Epsilon: attr.Epsilon, Center: attr.Center,
+		X: x.Buf, Weight: c.args[1].Buf,
+	}
+	if c.Op == ir.Norm {
+		args.Bias, args.Out = c.args[2].Buf, c.results[0].Buf
+	} else {
+		args.DOut, args.Addend = c.args[2].Buf, c.args[3].Buf
+		args.DX, args.DWeight, args.DBias = c.results[0].Buf, c.results[1].Buf, c.results[2].Buf
+	}
+	return args
+}
+
+func normScratch(c *call) int {
+	if c.Op == ir.Norm {
+		return c.kernels.NormScratch(normArgs(c), c.threads)
+	}
+	return c.kernels.NormGradScratch(normArgs(c), c.threads)
+}
+
+func runNorm(c *call) error {
+	if c.Op == ir.Norm {
+		c.kernels.Norm(c.pool, c.scratch, normArgs(c))
+	} else {
+		c.kernels.NormGrad(c.pool, c.scratch, normArgs(c))
+	}
+	return nil
+}
+
+func ropeArgs(c *call) *kernel.RopeArgs {
+	x := &c.args[0]
+	return &kernel.RopeArgs{
+		Tokens: x.shape[0], Heads: x.shape[1], HeadDim: x.shape[2], Inverse: c.Attr.(bool),
+		X: x.Buf, Out: c.results[0].Buf, Cos: c.args[1].Float32s(), Sin: c.args[2].Float32s(),
+	}
+}
+
+func ropeScratch(c *call) int { return c.kernels.RopeScratch(ropeArgs(c), c.threads) }
+
+func runRope(c *call) error {
+	c.kernels.Rope(c.pool, c.scratch, ropeArgs(c))
+	return nil
+}
+
+func attentionArgs(c *call) *kernel.AttentionArgs {
+	attr, q, k, forward := c.Attr.(ir.Attending), &c.args[0], &c.args[1], c.results
+	args := &kernel.AttentionArgs{
+		Tokens: q.shape[0], Heads: q.shape[1], KVHeads: k.shape[1], HeadDim: q.shape[2],
+		Scale: attr.Scale, Dropout: attr.Dropout,
+		Q: q.Buf, K: k.Buf, V: c.args[2].Buf, Positions: c.args[3].Int32s(), Keys: c.args[4].Int32s(),
+	}
+	if c.Op == ir.AttentionGrad {
+		forward, args.DOut = c.args[5:], c.args[7].Buf
+		args.DQ, args.DK, args.DV = c.results[0].Buf, c.results[1].Buf, c.results[2].Buf
+	}
+	args.Out, args.LogSumExp = forward[0].Buf, forward[1].Float32s()
+	return args
+}
+
+func attentionScratch(c *call) int {
+	if c.Op == ir.Attention {
+		return c.kernels.AttentionScratch(attentionArgs(c), c.threads)
+	}
+	return c.kernels.AttentionGradScratch(attentionArgs(c), c.threads)
+}
+
+func runAttention(c *call) error {
+	args := attentionArgs(c)
+	if c.Op == ir.AttentionGrad {
+		c.kernels.AttentionGrad(c.pool, c.scratch, args)
+		return nil
+	}
+	for t, position := range args.Positions {
+		if position != 0 && (t == 0 || position != args.Positions[t-1]+1) {
+			return fmt.Errorf("token %d has position %d; positions count up from 0 in each document", t, position)
+		}
+	}
+	c.kernels.Attention(c.pool, c.scratch, args)
+	return nil
+}
+
+func lossArgs(c *call) *kernel.LossArgs {
+	x, weight, stats := &c.args[0], &c.args[1], c.results
+	args := &kernel.LossArgs{
+		Rows: x.shape[0], Width: x.shape[1], Vocab: weight.shape[0], Stats: true,
+		X: x.Buf, Weight: operand(weight, false, c.Attr.(ir.Softmax).As), Labels: c.args[2].Int32s(),
+	}
+	if c.Op == ir.LinearSoftmaxGrad {
+		stats, args.Stats = c.results[2:], c.Args[3] == nil
+		args.LogSumExp, args.DLogSumExp, args.DPicked = c.args[3].Float32s(), c.args[4].Float32s(), c.args[5].Float32s()
+		args.DX, args.DWeight, args.DWeightAddend = c.results[0].Buf, c.results[1].Float32s(), c.args[6].Float32s()
+		args.WantDX, args.WantDWeight = c.Results[0] != nil, c.Results[1] != nil
+	}
+	if args.Stats {
+		args.LogSumExp, args.Picked = stats[0].Float32s(), stats[1].Float32s()
+	}
+	return args
+}
+
+func lossScratch(c *call) int { return c.kernels.LossScratch(lossArgs(c), c.threads) }
+
+func runLoss(c *call) error {
+	args := lossArgs(c)
+	if err := checkIndices("label", args.Labels, args.Vocab); err != nil {
+		return err
+	}
+	c.kernels.Loss(c.pool, c.scratch, args)
+	return nil
+}

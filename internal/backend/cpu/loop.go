@@ -1,0 +1,203 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/shoal/shoal/internal/compile"
+	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/tensor"
+)
+
+// A node takes at most two steps, itself and its rounding. These fail to compile if the
+// compiler may build a loop that the kernel cannot hold.
+const (
+	_ = uint(kernel.MaxLoopSteps - 2*compile.MaxFusedNodes)
+	_ = uint(kernel.MaxLoopInputs - compile.MaxFusedArgs)
+)
+
+var vectorOps = map[ir.Op]kernel.VectorOp{
+	ir.Neg: kernel.OpNeg, ir.Abs: kernel.OpAbs, ir.Sign: kernel.OpSign, ir.Sqrt: kernel.OpSqrt,
+	ir.Exp: kernel.OpExp, ir.Log: kernel.OpLog, ir.Sin: kernel.OpSin, ir.Cos: kernel.OpCos,
+	ir.Tanh: kernel.OpTanh, ir.Erf: kernel.OpErf, ir.Sigmoid: kernel.OpSigmoid,
+	ir.SiLU: kernel.OpSilu, ir.GELU: kernel.OpGelu, ir.GELUTanh: kernel.OpGeluTanh,
+	ir.SiLUGrad: kernel.OpSiluGrad, ir.GELUGrad: kernel.OpGeluGrad, ir.GELUTanhGrad: kernel.OpGeluTanhGrad,
+	ir.Add: kernel.OpAdd, ir.Sub: kernel.OpSub, ir.Mul: kernel.OpMul, ir.Div: kernel.OpDiv,
+	ir.Maximum: kernel.OpMaximum, ir.Minimum: kernel.OpMinimum, ir.Less: kernel.OpLess, ir.Equal: kernel.OpEqual,
+	ir.Select: kernel.OpSelect, ir.Hash: kernel.OpHash, ir.Uniform: kernel.OpUniform,
+}
+
+// integerOps replace those of vectorOps when the first argument is an int32.
+var integerOps = map[ir.Op]kernel.VectorOp{
+	ir.Add: kernel.OpIntAdd, ir.Sub: kernel.OpIntSub, ir.Cast: kernel.OpIntToFloat,
+}
+
+var roundings = map[tensor.DType]kernel.VectorOp{
+	tensor.BFloat16: kernel.OpRoundBFloat16, tensor.Float16: kernel.OpRoundFloat16,
+}
+
+// loop is an elementwise node, or a product's epilogue, as a kernel.Loop.
+type loop struct {
+	*kernel.Loop
+	inputs  []loopInput
+	split   int
+	product *ir.Node // if set, its tile is input 0
+}
+
+type loopInput struct {
+	value  *ir.Value
+	access kernel.Access
+}
+
+// members returns the nodes that n stands for.
+func members(n *ir.Node) []*ir.Node {
+	if fusion, ok := n.Attr.(*ir.Fusion); ok {
+		return fusion.Nodes
+	}
+	return []*ir.Node{n}
+}
+
+// productOf returns the MatMul that n is or starts with, if any.
+func productOf(n *ir.Node) *ir.Node {
+	if first := members(n)[0]; first.Op == ir.MatMul {
+		return first
+	}
+	return nil
+}
+
+// newLoop returns nil for a node that needs no loop.
+func newLoop(n *ir.Node, kernels *kernel.Set) *loop {
+	l := &loop{product: productOf(n)}
+	switch {
+	case n.Op == ir.Fused:
+		l.split = n.Attr.(*ir.Fusion).Split
+	case n.Op.Is(ir.Elementwise):
+	case n.Op == ir.MatMul && n.Results[0].DType != tensor.Float32: // the epilogue rounds
+		l.split = n.Results[0].Rank() - 1
+	default:
+		return nil
+	}
+	l.collectInputs(members(n))
+	l.Loop = kernels.NewLoop(l.spec(members(n), n.Results))
+	return l
+}
+
+// inputOf says how a member reads an argument that comes from outside the loop.
+func inputOf(member *ir.Node, arg *ir.Value) loopInput {
+	switch {
+	case arg.Rank() == 0:
+		return loopInput{arg, kernel.Single}
+	case member.Op != ir.Broadcast:
+		return loopInput{arg, kernel.Full}
+	case member.Attr.(ir.Insertion).At == 0:
+		return loopInput{arg, kernel.PerColumn}
+	}
+	return loopInput{arg, kernel.PerRow}
+}
+
+func (l *loop) collectInputs(nodes []*ir.Node) {
+	for i, member := range nodes {
+		if member == l.product {
+			l.inputs = append(l.inputs, loopInput{access: kernel.Full})
+			continue
+		}
+		for _, arg := range member.Args {
+			inside := slices.ContainsFunc(nodes[:i], func(n *ir.Node) bool { return n.Results[0] == arg })
+			if input := inputOf(member, arg); !inside && !slices.Contains(l.inputs, input) {
+				l.inputs = append(l.inputs, input)
+			}
+		}
+	}
+}
+
+func (l *loop) spec(nodes []*ir.Node, results []*ir.Value) kernel.LoopSpec {
+	var spec kernel.LoopSpec
+	for _, input := range l.inputs {
+		dtype := tensor.Float32
+		if input.value != nil {
+			dtype = input.value.DType
+		}
+		spec.Inputs = append(spec.Inputs, kernel.LoopInput{DType: dtype, Access: input.access})
+	}
+	emit := func(op kernel.VectorOp, args [3]int) int {
+		spec.Steps = append(spec.Steps, kernel.LoopStep{Op: op, Args: args})
+		return len(spec.Inputs) + len(spec.Steps) - 1
+	}
+	// A 16-bit value is rounded when another step reads it; storing it rounds it anyway.
+	exact, unrounded := map[*ir.Value]int{}, map[*ir.Value]int{}
+	read := func(member *ir.Node, arg *ir.Value) int {
+		raw, inside := unrounded[arg]
+		if !inside {
+			return slices.Index(l.inputs, inputOf(member, arg))
+		}
+		if _, done := exact[arg]; !done {
+			if exact[arg] = raw; arg.DType.Size() == 2 {
+				exact[arg] = emit(roundings[arg.DType], [3]int{raw})
+			}
+		}
+		return exact[arg]
+	}
+	for _, member := range nodes {
+		var args [3]int // a product is input 0
+		for i, arg := range member.Args {
+			if member != l.product {
+				args[i] = read(member, arg)
+			}
+		}
+		result := member.Results[0]
+		if unrounded[result] = args[0]; member.Op == ir.Broadcast {
+			exact[result] = args[0]
+		} else if op, computes := vectorOpOf(member); computes {
+			unrounded[result] = emit(op, args)
+		}
+	}
+	for _, result := range results {
+		spec.Outputs = append(spec.Outputs, kernel.LoopOutput{DType: result.DType, Value: unrounded[result]})
+	}
+	return spec
+}
+
+// vectorOpOf reports false for a node that only passes a value on.
+func vectorOpOf(n *ir.Node) (kernel.VectorOp, bool) {
+	copies := n.Op == ir.Cast && n.Results[0].DType == tensor.Int32
+	if op, ok := integerOps[n.Op]; ok && n.Args[0].DType == tensor.Int32 && !copies {
+		return op, true
+	}
+	op, ok := vectorOps[n.Op]
+	return op, ok
+}
+
+// readsOnlyElementwise reports whether the loop needs each element of v only to compute
+// that same element, so that a result may overwrite it.
+func (l *loop) readsOnlyElementwise(v *ir.Value) bool {
+	if l.product != nil && slices.Contains(l.product.Args, v) {
+		return false
+	}
+	return !slices.ContainsFunc(l.inputs, func(input loopInput) bool {
+		return input.value == v && input.access != kernel.Full
+	})
+}
+
+// loopCall is a loop bound to a call's memory.
+type loopCall struct {
+	*loop
+	args       kernel.LoopArgs
+	shape      tensor.Shape // of the results, kept current by the call
+	rectangles bool         // some input is read by row or by column
+}
+
+func (l *loop) bind(c *call) *loopCall {
+	bound := &loopCall{loop: l, shape: c.results[0].shape}
+	for _, input := range l.inputs {
+		var storage []byte
+		if input.value != nil {
+			storage = c.args[slices.Index(c.Args, input.value)].storage
+		}
+		bound.args.Inputs = append(bound.args.Inputs, storage)
+		bound.rectangles = bound.rectangles || input.access == kernel.PerRow || input.access == kernel.PerColumn
+	}
+	for _, result := range c.results {
+		bound.args.Outputs = append(bound.args.Outputs, result.storage)
+	}
+	return bound
+}

@@ -1,0 +1,186 @@
+package cpu
+
+import (
+	"os"
+
+	"github.com/shoal/shoal/internal/compile"
+	"github.com/shoal/shoal/internal/host"
+	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/pool"
+	"github.com/shoal/shoal/tensor"
+)
+
+// Machine is a Program with its memory and threads. It runs one function at a time.
+type Machine struct {
+	program *Program
+	block   *host.Block
+	pool    *pool.Pool
+	entries map[*ir.Func]*entry
+
+	inputs, outputs map[string]*tensor.Tensor // of the run in progress
+}
+
+// entry is a function bound to a Machine's memory.
+type entry struct {
+	calls []*call
+	steps []func() error
+}
+
+// Start allocates the program's memory and makes all of it resident, so that a run which
+// does not fit ends here and not hours later, at its longest batch.
+func (p *Program) Start() (*Machine, error) {
+	variables, workspace := p.Memory()
+	block, err := host.Alloc(variables + workspace + compile.Alignment)
+	if err != nil {
+		return nil, err
+	}
+	m := &Machine{program: p, block: block, pool: pool.New(p.threads), entries: map[*ir.Func]*entry{}}
+	const chunk = 8 << 20
+	memory, page := block.Bytes(), os.Getpagesize()
+	m.pool.Run(ceilDiv(len(memory), chunk), func(_, task int) {
+		for at := task * chunk; at < min(len(memory), (task+1)*chunk); at += page {
+			memory[at] = 0
+		}
+	})
+	for f, layout := range p.layouts {
+		m.entries[f] = m.bind(f, layout)
+	}
+	return m, nil
+}
+
+// Close stops the threads and frees the memory.
+func (m *Machine) Close() error {
+	m.pool.Close()
+	return m.block.Free()
+}
+
+// Storage returns the memory of a variable.
+func (m *Machine) Storage(v *ir.Variable) []byte {
+	return m.memory(&compile.Buffer{Variable: v, Size: v.Type().Bytes()})
+}
+
+func (m *Machine) memory(b *compile.Buffer) []byte {
+	start := m.program.offset(b)
+	return m.block.Bytes()[start : start+b.Size : start+b.Size]
+}
+
+func (m *Machine) loopScratch(worker int) []byte {
+	start := m.program.variableBytes + worker*m.program.loopScratch
+	return m.block.Bytes()[start : start+m.program.loopScratch]
+}
+
+func (m *Machine) bind(f *ir.Func, layout *compile.Layout) *entry {
+	e := new(entry)
+	var batch *loopBatch
+	for _, n := range f.Nodes {
+		run, l := routineOf(n).run, m.program.loops[n]
+		if run == nil && l == nil {
+			continue
+		}
+		c := m.bindCall(n, layout)
+		e.calls = append(e.calls, c)
+		if l != nil {
+			c.loop = l.bind(c)
+		}
+		if run != nil {
+			e.steps, batch = append(e.steps, func() error { return c.blame(run(c)) }), nil
+			continue
+		}
+		if reads, writes := m.footprint(n, layout); batch == nil || !batch.add(c, reads, writes) {
+			batch = newLoopBatch(m, c, reads, writes)
+			e.steps = append(e.steps, batch.run)
+		}
+	}
+	return e
+}
+
+func (m *Machine) bindCall(n *ir.Node, layout *compile.Layout) *call {
+	c := m.program.newCall(n)
+	c.machine, c.pool = m, m.pool
+	attach := func(views []view, values []*ir.Value) {
+		for i, v := range values {
+			if b := layout.Values[v]; b != nil {
+				views[i].storage = m.memory(b)
+			} else if v != nil {
+				views[i].storage = v.Root().Node.Attr.(*tensor.Tensor).Bytes()
+			}
+		}
+	}
+	attach(c.args, n.Args)
+	attach(c.results, n.Results)
+	if b := layout.Scratch[n]; b != nil {
+		c.scratch = m.memory(b)
+	}
+	return c
+}
+
+// footprint returns the parts of the block that n reads and writes.
+func (m *Machine) footprint(n *ir.Node, layout *compile.Layout) (reads, writes []span) {
+	spans := func(values []*ir.Value) (spans []span) {
+		for _, v := range values {
+			if b := layout.Values[v]; b != nil {
+				spans = append(spans, span{m.program.offset(b), m.program.offset(b) + b.Size})
+			}
+		}
+		return spans
+	}
+	return spans(n.Args), spans(n.Results)
+}
+
+// Run runs f on inputs that match its ports, where length gives each dimension's length.
+// After an error, some variables may already have their new values.
+func (m *Machine) Run(f *ir.Func, inputs map[string]*tensor.Tensor, length func(ir.Dim) int) (
+	map[string]*tensor.Tensor, error,
+) {
+	e := m.entries[f]
+	m.inputs, m.outputs = inputs, map[string]*tensor.Tensor{}
+	for _, c := range e.calls {
+		c.resize(length)
+	}
+	for _, step := range e.steps {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	return m.outputs, nil
+}
+
+// blame adds the op and the line that built it to an error.
+func (c *call) blame(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &ir.Error{Op: c.Label(), Source: c.Source, Err: err}
+}
+
+func runInput(c *call) error {
+	copy(c.results[0].Data, c.machine.inputs[c.Attr.(ir.Port).Name].Bytes())
+	return nil
+}
+
+func runOutput(c *call) error {
+	output := tensor.New(c.args[0].DType, c.args[0].shape...)
+	copy(output.Bytes(), c.args[0].Data)
+	c.machine.outputs[c.Attr.(string)] = output
+	return nil
+}
+
+// runWrite has nothing to do for a value that was computed in its variable's storage.
+func runWrite(c *call) error {
+	c.copyUnlessSame(c.machine.Storage(c.Attr.(*ir.Variable)), c.args[0].Data)
+	return nil
+}
+
+func runOpaque(c *call) error {
+	tensors := func(views []view) []*tensor.Tensor {
+		tensors := make([]*tensor.Tensor, len(views))
+		for i := range views {
+			tensors[i] = views[i].tensor()
+		}
+		return tensors
+	}
+	for _, result := range c.results {
+		clear(result.Data)
+	}
+	return c.Attr.(*ir.Callback).Run(tensors(c.args), tensors(c.results))
+}

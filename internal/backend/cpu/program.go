@@ -1,0 +1,84 @@
+// Package cpu runs compiled functions with the kernels of package kernel. It owns their
+// memory: one block outside the Go heap, laid out before anything is allocated.
+package cpu
+
+import (
+	"github.com/shoal/shoal/internal/compile"
+	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/kernel"
+)
+
+// Program is functions with their memory planned. It is immutable and holds no tensor.
+//
+// Its block of memory has the variables, then each thread's scratch for fused loops, then
+// the arena, which the functions share because only one runs at a time.
+type Program struct {
+	kernels *kernel.Set
+	threads int
+	layouts map[*ir.Func]*compile.Layout
+	loops   map[*ir.Node]*loop
+
+	variables     map[*ir.Variable]int // offsets
+	variableBytes int
+	loopScratch   int // for each thread
+	arenaBytes    int
+}
+
+// Plan lays out the variables and the functions for a number of threads.
+func Plan(funcs []*ir.Func, variables []*ir.Variable, kernels *kernel.Set, threads int) *Program {
+	p := &Program{
+		kernels: kernels, threads: threads, layouts: map[*ir.Func]*compile.Layout{},
+		loops: map[*ir.Node]*loop{}, variables: map[*ir.Variable]int{},
+	}
+	for _, v := range variables {
+		p.variables[v] = p.variableBytes
+		p.variableBytes += compile.Align(v.Type().Bytes())
+	}
+	for _, f := range funcs {
+		for _, n := range f.Nodes {
+			if l := newLoop(n, kernels); l != nil {
+				p.loops[n] = l
+				p.loopScratch = max(p.loopScratch, compile.Align(l.Scratch()))
+			}
+		}
+		p.layouts[f] = compile.PlanMemory(f, planning{p})
+		p.arenaBytes = max(p.arenaBytes, p.layouts[f].Arena)
+	}
+	return p
+}
+
+// Memory returns the bytes that a Machine takes for variables, and for everything else.
+func (p *Program) Memory() (variables, workspace int) {
+	return p.variableBytes, p.threads*p.loopScratch + p.arenaBytes
+}
+
+// offset returns where a buffer lies in the block.
+func (p *Program) offset(b *compile.Buffer) int {
+	if b.Variable != nil {
+		return p.variables[b.Variable]
+	}
+	return p.variableBytes + p.threads*p.loopScratch + b.Offset
+}
+
+// planning answers the memory planner's questions about the kernels.
+type planning struct{ *Program }
+
+func (p planning) Scratch(n *ir.Node) int {
+	scratch := routineOf(n).scratch
+	if scratch == nil {
+		return 0
+	}
+	c := p.newCall(n)
+	c.resize(func(d ir.Dim) int { return d.Size })
+	return scratch(c)
+}
+
+func (p planning) InPlace(n *ir.Node, result, arg int) bool {
+	if slot, sum, ok := n.Op.Addend(); ok && arg == slot {
+		return result == sum
+	}
+	if l := p.loops[n]; l != nil {
+		return l.readsOnlyElementwise(n.Args[arg])
+	}
+	return n.Op == ir.Rope && arg == 0 || n.Op == ir.Norm && arg == 0 || n.Op == ir.NormGrad && result == 0 && arg == 2
+}

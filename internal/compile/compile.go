@@ -1,0 +1,70 @@
+// Package compile turns a function as it was written into one that a back end runs well.
+// Each pass has a file, and edits a private copy of the function in place.
+package compile
+
+import (
+	"fmt"
+
+	"github.com/shoal/shoal/internal/ir"
+)
+
+// Options selects passes.
+type Options struct {
+	// Recompute keeps, of each block, only the values that leave it, and computes the
+	// rest again in the backward pass.
+	Recompute bool
+	// Unfused decomposes the composites and leaves every primitive on its own.
+	Unfused bool
+}
+
+type pass struct {
+	name    string
+	run     func(*ir.Func)
+	enabled bool
+}
+
+func (o Options) passes() []pass {
+	return []pass{
+		{"decompose", decompose, o.Unfused},
+		{"simplify", simplify, !o.Unfused},
+		{"fold casts", foldCasts, !o.Unfused},
+		{"merge loss", mergeLoss, !o.Unfused},
+		{"recompute", func(f *ir.Func) { recompute(f, o.Recompute) }, true},
+		{"absorb addends", absorbAddends, !o.Unfused},
+		{"separate writes", separateWrites, true},
+		{"schedule", schedule, true},
+		{"fuse", fuse, !o.Unfused},
+	}
+}
+
+// Compile runs the passes on a copy of source, and verifies what each one leaves.
+func Compile(source *ir.Func, options Options) (*ir.Func, error) {
+	if err := ir.Verify(source); err != nil {
+		return nil, err
+	}
+	f := ir.Rewrite(source, (*ir.Builder).Copy)
+	tidy(f)
+	for _, p := range options.passes() {
+		if !p.enabled {
+			continue
+		}
+		if err := ir.Catch(func() { p.run(f) }); err != nil {
+			return nil, err
+		}
+		tidy(f)
+		if err := ir.Verify(f); err != nil {
+			return nil, fmt.Errorf("a bug in the compiler's %s pass: %w", p.name, err)
+		}
+	}
+	return f, nil
+}
+
+// decompose writes every composite in primitives.
+func decompose(f *ir.Func) {
+	*f = *ir.Rewrite(f, func(b *ir.Builder, n *ir.Node, args []*ir.Value) []*ir.Value {
+		if n.Op.IsComposite() {
+			return b.Decompose(n.Op, n.Attr, args)
+		}
+		return b.Copy(n, args)
+	})
+}

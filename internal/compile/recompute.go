@@ -1,0 +1,78 @@
+package compile
+
+import "github.com/shoal/shoal/internal/ir"
+
+// recompute decides which forward values the backward pass gets by computing them again,
+// just before their first use, so that they need not be saved.
+//
+// Cheap values are always redone if that keeps nothing else alive: the outputs of norms
+// and activations, dropout masks, and casts of weights. With blocks, so is everything
+// inside a block, which is activation checkpointing.
+func recompute(f *ir.Func, blocks bool) {
+	r := recomputer{
+		blocks: blocks, saved: map[*ir.Value]bool{}, leavesBlock: map[*ir.Value]bool{},
+		decided: map[*ir.Value]bool{}, copies: renaming{},
+	}
+	for _, n := range f.Nodes {
+		for arg := range n.Operands() {
+			if n.Backward {
+				r.saved[arg], r.saved[arg.Root()] = true, true
+			} else if n.Block != arg.Node.Block {
+				r.leavesBlock[arg] = true
+			}
+		}
+	}
+	for _, n := range f.Nodes {
+		if n.Backward {
+			r.redoArgs(n)
+		}
+	}
+}
+
+type recomputer struct {
+	blocks      bool
+	saved       map[*ir.Value]bool // wanted by the backward pass
+	leavesBlock map[*ir.Value]bool
+	decided     map[*ir.Value]bool
+	copies      renaming
+}
+
+func (r *recomputer) redoArgs(n *ir.Node) {
+	for arg := range n.Operands() {
+		if r.copies[arg] == nil && r.shouldRedo(arg) {
+			origin := arg.Node.Origin
+			origin.Backward = true
+			again := ir.NewNode(origin, arg.Node.Op, arg.Node.Attr, arg.Node.Args...)
+			r.redoArgs(again)
+			r.copies.add(arg.Node.Results, again.Results)
+		}
+	}
+	r.copies.apply(n)
+}
+
+func (r *recomputer) shouldRedo(v *ir.Value) bool {
+	redo, known := r.decided[v]
+	if !known {
+		redo = r.decide(v)
+		r.decided[v] = redo
+	}
+	return redo
+}
+
+func (r *recomputer) decide(v *ir.Value) bool {
+	n := v.Node
+	switch {
+	case n.Backward || n.Op.Is(ir.Leaf|ir.Effect) || n.Op == ir.LinearSoftmaxGrad:
+		return false
+	case r.blocks && n.Block != 0:
+		return !r.leavesBlock[v]
+	case !n.Op.Is(ir.Cheap):
+		return false
+	}
+	for arg := range n.Operands() {
+		if !arg.Node.Op.Is(ir.Leaf) && !r.saved[arg] && !r.shouldRedo(arg) {
+			return false
+		}
+	}
+	return true
+}
