@@ -62,5 +62,6 @@ func readActivation(f *fields, name, fallback string) activation {
 
 // readInit returns the distribution of new weights.
 func readInit(f *fields) nn.Init {
-	return nn.Init{Std: f.number("initializer_range", 0.02, "from 0 to 1", func(x float64) bool { return 0 <= x && x <= 1 })}
+	valid := func(x float64) bool { return 0 <= x && x <= 1 }
+	return nn.Init{Std: f.number("initializer_range", 0.02, "a number from 0 to 1", valid)}
 }
