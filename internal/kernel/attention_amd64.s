@@ -191,6 +191,10 @@ while6:
 	VFNMADD231PS Y14, Y10, Y3
 	VFNMADD231PS Y14, Y11, Y4
 	VFNMADD231PS Y14, Y13, Y5
+	VPSLLD       $0x17, Y7, Y7
+	VPSLLD       $0x17, Y8, Y8
+	VPSLLD       $0x17, Y9, Y9
+	VPSLLD       $0x17, Y12, Y12
 	VMOVUPS      splat3b3511a9<>+0(SB), Y6
 	VMOVUPS      Y6, Y10
 	VMOVUPS      Y6, Y11
@@ -226,13 +230,9 @@ while6:
 	VFMADD213PS  Y14, Y3, Y11
 	VFMADD213PS  Y14, Y4, Y13
 	VFMADD213PS  Y14, Y5, Y6
-	VPSLLD       $0x17, Y7, Y7
 	VMULPS       Y7, Y10, Y2
-	VPSLLD       $0x17, Y8, Y8
 	VMULPS       Y8, Y11, Y3
-	VPSLLD       $0x17, Y9, Y9
 	VMULPS       Y9, Y13, Y4
-	VPSLLD       $0x17, Y12, Y12
 	VMULPS       Y12, Y6, Y5
 	VMOVUPS      Y2, (DX)
 	VMOVUPS      Y3, 256(DX)
@@ -262,6 +262,7 @@ while8:
 	VSUBPS       splat4b40007e<>+0(SB), Y3, Y4
 	VFNMADD231PS splat3f318000<>+0(SB), Y4, Y2
 	VFNMADD231PS splatb95e8083<>+0(SB), Y4, Y2
+	VPSLLD       $0x17, Y3, Y3
 	VMOVUPS      splat3b3511a9<>+0(SB), Y4
 	VFMADD213PS  splat3c891d36<>+0(SB), Y2, Y4
 	VFMADD213PS  splat3daaac7a<>+0(SB), Y2, Y4
@@ -269,7 +270,6 @@ while8:
 	VFMADD213PS  splat3f7ffffe<>+0(SB), Y2, Y4
 	VFMADD213PS  splat40000000<>+0(SB), Y2, Y4
 	VFMADD213PS  splat40000000<>+0(SB), Y2, Y4
-	VPSLLD       $0x17, Y3, Y3
 	VMULPS       Y3, Y4, Y2
 	VMOVUPS      Y2, (DX)
 	VADDPS       Y2, Y1, Y1
@@ -291,6 +291,7 @@ done9:
 	VSUBPS       splat4b40007e<>+0(SB), Y3, Y4
 	VFNMADD231PS splat3f318000<>+0(SB), Y4, Y2
 	VFNMADD231PS splatb95e8083<>+0(SB), Y4, Y2
+	VPSLLD       $0x17, Y3, Y3
 	VMOVUPS      splat3b3511a9<>+0(SB), Y4
 	VFMADD213PS  splat3c891d36<>+0(SB), Y2, Y4
 	VFMADD213PS  splat3daaac7a<>+0(SB), Y2, Y4
@@ -298,7 +299,6 @@ done9:
 	VFMADD213PS  splat3f7ffffe<>+0(SB), Y2, Y4
 	VFMADD213PS  splat40000000<>+0(SB), Y2, Y4
 	VFMADD213PS  splat40000000<>+0(SB), Y2, Y4
-	VPSLLD       $0x17, Y3, Y3
 	VMULPS       Y3, Y4, Y2
 	VFMADD231PS  (DX), Y2, Y1
 	VMOVUPS      Y0, (CX)
@@ -498,6 +498,10 @@ while2:
 	VFNMADD231PS Y15, Y11, Y4
 	VFNMADD231PS Y15, Y12, Y5
 	VFNMADD231PS Y15, Y14, Y6
+	VPSLLD       $0x17, Y8, Y8
+	VPSLLD       $0x17, Y9, Y9
+	VPSLLD       $0x17, Y10, Y10
+	VPSLLD       $0x17, Y13, Y13
 	VMOVUPS      splat3b3511a9<>+0(SB), Y7
 	VMOVUPS      Y7, Y11
 	VMOVUPS      Y7, Y12
@@ -533,13 +537,9 @@ while2:
 	VFMADD213PS  Y15, Y4, Y12
 	VFMADD213PS  Y15, Y5, Y14
 	VFMADD213PS  Y15, Y6, Y7
-	VPSLLD       $0x17, Y8, Y8
 	VMULPS       Y8, Y11, Y3
-	VPSLLD       $0x17, Y9, Y9
 	VMULPS       Y9, Y12, Y4
-	VPSLLD       $0x17, Y10, Y10
 	VMULPS       Y10, Y14, Y5
-	VPSLLD       $0x17, Y13, Y13
 	VMULPS       Y13, Y7, Y6
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y4, 256(CX)
@@ -586,6 +586,7 @@ while4:
 	VSUBPS       splat4b40007e<>+0(SB), Y4, Y5
 	VFNMADD231PS splat3f318000<>+0(SB), Y5, Y3
 	VFNMADD231PS splatb95e8083<>+0(SB), Y5, Y3
+	VPSLLD       $0x17, Y4, Y4
 	VMOVUPS      splat3b3511a9<>+0(SB), Y5
 	VFMADD213PS  splat3c891d36<>+0(SB), Y3, Y5
 	VFMADD213PS  splat3daaac7a<>+0(SB), Y3, Y5
@@ -593,7 +594,6 @@ while4:
 	VFMADD213PS  splat3f7ffffe<>+0(SB), Y3, Y5
 	VFMADD213PS  splat40000000<>+0(SB), Y3, Y5
 	VFMADD213PS  splat40000000<>+0(SB), Y3, Y5
-	VPSLLD       $0x17, Y4, Y4
 	VMULPS       Y4, Y5, Y3
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      (DX), Y4
@@ -1083,6 +1083,14 @@ while6:
 	VFNMADD231PS Z26, Z22, Z7
 	VFNMADD231PS Z26, Z23, Z8
 	VFNMADD231PS Z26, Z25, Z9
+	VPSLLD       $0x17, Z11, Z11
+	VPSLLD       $0x17, Z12, Z12
+	VPSLLD       $0x17, Z13, Z13
+	VPSLLD       $0x17, Z14, Z14
+	VPSLLD       $0x17, Z15, Z15
+	VPSLLD       $0x17, Z16, Z16
+	VPSLLD       $0x17, Z17, Z17
+	VPSLLD       $0x17, Z24, Z24
 	VMOVUPS      splat3b3511a9<>+0(SB), Z10
 	VMOVUPS      Z10, Z18
 	VMOVUPS      Z10, Z19
@@ -1146,21 +1154,13 @@ while6:
 	VFMADD213PS  Z26, Z7, Z23
 	VFMADD213PS  Z26, Z8, Z25
 	VFMADD213PS  Z26, Z9, Z10
-	VPSLLD       $0x17, Z11, Z11
 	VMULPS       Z11, Z18, Z2
-	VPSLLD       $0x17, Z12, Z12
 	VMULPS       Z12, Z19, Z3
-	VPSLLD       $0x17, Z13, Z13
 	VMULPS       Z13, Z20, Z4
-	VPSLLD       $0x17, Z14, Z14
 	VMULPS       Z14, Z21, Z5
-	VPSLLD       $0x17, Z15, Z15
 	VMULPS       Z15, Z22, Z6
-	VPSLLD       $0x17, Z16, Z16
 	VMULPS       Z16, Z23, Z7
-	VPSLLD       $0x17, Z17, Z17
 	VMULPS       Z17, Z25, Z8
-	VPSLLD       $0x17, Z24, Z24
 	VMULPS       Z24, Z10, Z9
 	VMOVUPS      Z2, (DX)
 	VMOVUPS      Z3, 256(DX)
@@ -1198,6 +1198,7 @@ while8:
 	VSUBPS       splat4b40007e<>+0(SB), Z3, Z4
 	VFNMADD231PS splat3f318000<>+0(SB), Z4, Z2
 	VFNMADD231PS splatb95e8083<>+0(SB), Z4, Z2
+	VPSLLD       $0x17, Z3, Z3
 	VMOVUPS      splat3b3511a9<>+0(SB), Z4
 	VFMADD213PS  splat3c891d36<>+0(SB), Z2, Z4
 	VFMADD213PS  splat3daaac7a<>+0(SB), Z2, Z4
@@ -1205,7 +1206,6 @@ while8:
 	VFMADD213PS  splat3f7ffffe<>+0(SB), Z2, Z4
 	VFMADD213PS  splat40000000<>+0(SB), Z2, Z4
 	VFMADD213PS  splat40000000<>+0(SB), Z2, Z4
-	VPSLLD       $0x17, Z3, Z3
 	VMULPS       Z3, Z4, Z2
 	VMOVUPS      Z2, (DX)
 	VADDPS       Z2, Z1, Z1
@@ -1227,6 +1227,7 @@ done9:
 	VSUBPS       splat4b40007e<>+0(SB), Z3, Z4
 	VFNMADD231PS splat3f318000<>+0(SB), Z4, Z2
 	VFNMADD231PS splatb95e8083<>+0(SB), Z4, Z2
+	VPSLLD       $0x17, Z3, Z3
 	VMOVUPS      splat3b3511a9<>+0(SB), Z4
 	VFMADD213PS  splat3c891d36<>+0(SB), Z2, Z4
 	VFMADD213PS  splat3daaac7a<>+0(SB), Z2, Z4
@@ -1234,7 +1235,6 @@ done9:
 	VFMADD213PS  splat3f7ffffe<>+0(SB), Z2, Z4
 	VFMADD213PS  splat40000000<>+0(SB), Z2, Z4
 	VFMADD213PS  splat40000000<>+0(SB), Z2, Z4
-	VPSLLD       $0x17, Z3, Z3
 	VMULPS       Z3, Z4, Z2
 	VFMADD231PS  (DX), Z2, Z1
 	VMOVUPS      Z0, (CX)
@@ -1350,6 +1350,14 @@ while2:
 	VFNMADD231PS Z27, Z23, Z8
 	VFNMADD231PS Z27, Z24, Z9
 	VFNMADD231PS Z27, Z26, Z10
+	VPSLLD       $0x17, Z12, Z12
+	VPSLLD       $0x17, Z13, Z13
+	VPSLLD       $0x17, Z14, Z14
+	VPSLLD       $0x17, Z15, Z15
+	VPSLLD       $0x17, Z16, Z16
+	VPSLLD       $0x17, Z17, Z17
+	VPSLLD       $0x17, Z18, Z18
+	VPSLLD       $0x17, Z25, Z25
 	VMOVUPS      splat3b3511a9<>+0(SB), Z11
 	VMOVUPS      Z11, Z19
 	VMOVUPS      Z11, Z20
@@ -1413,21 +1421,13 @@ while2:
 	VFMADD213PS  Z27, Z8, Z24
 	VFMADD213PS  Z27, Z9, Z26
 	VFMADD213PS  Z27, Z10, Z11
-	VPSLLD       $0x17, Z12, Z12
 	VMULPS       Z12, Z19, Z3
-	VPSLLD       $0x17, Z13, Z13
 	VMULPS       Z13, Z20, Z4
-	VPSLLD       $0x17, Z14, Z14
 	VMULPS       Z14, Z21, Z5
-	VPSLLD       $0x17, Z15, Z15
 	VMULPS       Z15, Z22, Z6
-	VPSLLD       $0x17, Z16, Z16
 	VMULPS       Z16, Z23, Z7
-	VPSLLD       $0x17, Z17, Z17
 	VMULPS       Z17, Z24, Z8
-	VPSLLD       $0x17, Z18, Z18
 	VMULPS       Z18, Z26, Z9
-	VPSLLD       $0x17, Z25, Z25
 	VMULPS       Z25, Z11, Z10
 	VMOVUPS      Z3, (CX)
 	VMOVUPS      Z4, 256(CX)
@@ -1498,6 +1498,7 @@ while4:
 	VSUBPS       splat4b40007e<>+0(SB), Z4, Z5
 	VFNMADD231PS splat3f318000<>+0(SB), Z5, Z3
 	VFNMADD231PS splatb95e8083<>+0(SB), Z5, Z3
+	VPSLLD       $0x17, Z4, Z4
 	VMOVUPS      splat3b3511a9<>+0(SB), Z5
 	VFMADD213PS  splat3c891d36<>+0(SB), Z3, Z5
 	VFMADD213PS  splat3daaac7a<>+0(SB), Z3, Z5
@@ -1505,7 +1506,6 @@ while4:
 	VFMADD213PS  splat3f7ffffe<>+0(SB), Z3, Z5
 	VFMADD213PS  splat40000000<>+0(SB), Z3, Z5
 	VFMADD213PS  splat40000000<>+0(SB), Z3, Z5
-	VPSLLD       $0x17, Z4, Z4
 	VMULPS       Z4, Z5, Z3
 	VMOVUPS      Z3, (CX)
 	VMOVUPS      (DX), Z4

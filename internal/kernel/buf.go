@@ -94,3 +94,26 @@ func view[To, From any](values []From) []To {
 	}
 	return unsafe.Slice((*To)(unsafe.Pointer(unsafe.SliceData(values))), length)
 }
+
+func requireLen(what string, have, need int) {
+	if have < need {
+		panic(fmt.Sprintf("kernel: %s has length %d, but needs %d", what, have, need))
+	}
+}
+
+// carver deals out aligned pieces of scratch memory. With no memory it only adds up sizes,
+// so one function both measures a layout and builds it.
+type carver struct {
+	memory []byte
+	used   int
+}
+
+func carve[T any](c *carver, n int) []T {
+	var element T
+	from, size := c.used, n*int(unsafe.Sizeof(element))
+	c.used += roundUp(size, 64)
+	if c.memory == nil {
+		return nil
+	}
+	return view[T](c.memory[from : from+size : len(c.memory)])[:n:n]
+}

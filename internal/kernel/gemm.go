@@ -1,10 +1,6 @@
 package kernel
 
-import (
-	"fmt"
-
-	"github.com/shoal/shoal/internal/pool"
-)
+import "github.com/shoal/shoal/internal/pool"
 
 // MatMulArgs describes the product of A, M by K, and B, K by N.
 type MatMulArgs struct {
@@ -47,7 +43,8 @@ func (s *Set) MatMulScratch(args *MatMulArgs, threads int) int {
 }
 
 // MatMul multiplies two matrices. Each element is a single chain of float32 multiply-adds
-// over k, so its bits depend on neither threads, blocks nor vector width.
+// over k, so its bits depend on neither threads, blocks nor vector width. (At level Plain they
+// are fused only where Go fuses them, which by default is not on amd64.)
 func (s *Set) MatMul(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 	if args.M == 0 || args.N == 0 {
 		return
@@ -58,19 +55,16 @@ func (s *Set) MatMul(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 		requireLen("MatMul's addend", len(args.Addend), extent(m.M, m.N, m.OutStride))
 	}
 	c := carver{memory: scratch}
-	sharedB := m.carveShared(&c)
+	sharedA, sharedB := m.carveShared(&c)
 	m.workers = scratch[c.used:]
 	m.split()
+	if m.colParts >= sharedReaders && m.K > 0 && m.M*paddedStride(m.K) <= len(sharedA) && !m.A.isFloat32Rows() {
+		m.shareA(p, sharedA)
+	}
 	if m.rowParts >= sharedReaders && m.K > 0 && m.K*roundUp(m.N, s.gemm.panel) <= len(sharedB) {
 		m.shareB(p, sharedB)
 	}
 	p.Run(m.rowParts*m.colParts, m.work)
-}
-
-func requireLen(what string, have, need int) {
-	if have < need {
-		panic(fmt.Sprintf("kernel: %s has length %d, but needs %d", what, have, need))
-	}
 }
 
 // matMul is one call's plan. A task is a rectangle of the product, at most one block of B wide,
@@ -93,14 +87,17 @@ type matMulSpace struct {
 	hints hintList
 }
 
-func (m *matMul) carveShared(c *carver) []float32 {
+// carveShared sizes the workers' memory, and returns the room for operands that they share.
+func (m *matMul) carveShared(c *carver) (a, b []float32) {
 	var worker carver
 	m.carveSpace(&worker)
 	m.workerBytes = worker.used
 	if m.threads == 1 {
-		return nil
+		return nil, nil
 	}
-	return carve[float32](c, min(m.K*roundUp(m.N, m.gemm.panel), maxSharedFloats))
+	a = carve[float32](c, min(m.M*paddedStride(m.K), maxSharedFloats))
+	b = carve[float32](c, min(m.K*roundUp(m.N, m.gemm.panel), maxSharedFloats))
+	return a, b
 }
 
 func (m *matMul) carveSpace(c *carver) matMulSpace {
@@ -118,7 +115,10 @@ func (m *matMul) carveSpace(c *carver) matMulSpace {
 func paddedStride(n int) int { return roundUp(n, 16) | 16 }
 
 // maxRows returns the height of the tallest task. It falls as threads grow, to bound the scratch.
-func (m *matMul) maxRows() int { return max(4, 22/ceilDiv(m.threads, 16)) * stripRows }
+func (m *matMul) maxRows() int {
+	const minStrips, maxStrips, threadsAtMax = 4, 22, 12
+	return max(minStrips, maxStrips/ceilDiv(m.threads, threadsAtMax)) * stripRows
+}
 
 // split chooses the tasks: as large as the caches allow, because each packs its own operands,
 // and then cut across their longer side until the threads can finish together.
@@ -165,6 +165,16 @@ func evenPart(n, unit, parts, index int) (first, count int) {
 	units := ceilDiv(n, unit)
 	first = units * index / parts * unit
 	return first, min(units*(index+1)/parts*unit, n) - first
+}
+
+// shareA replaces A with a float32 copy, which the tasks then read in place.
+func (m *matMul) shareA(p *pool.Pool, packed []float32) {
+	stride, pieces := paddedStride(m.K), ceilDiv(m.K, m.depth)
+	p.Run(pieces*ceilDiv(m.M, stripRows), func(_, task int) {
+		row, k := task/pieces*stripRows, task%pieces*m.depth
+		m.pack.read(packed[row*stride+k:], stride, &m.A, row, k, min(stripRows, m.M-row), min(m.depth, m.K-k))
+	})
+	m.A = Operand{Buf: Float32Buf(packed), Stride: stride}
 }
 
 // shareB packs all of B in one parallel pass.

@@ -81,15 +81,23 @@ func (h *hintList) add(o *Operand, row, col, rows, cols int) {
 	first := uintptr(unsafe.Pointer(unsafe.SliceData(o.span(row, col, rows, cols).Data)))
 	rows, cols = o.stored(rows, cols)
 	length, stride := uintptr(cols*o.DType.Size()), uintptr(o.Stride*o.DType.Size())
-	list, used := h.addresses[:cap(h.addresses)], len(h.addresses)
-	for range rows {
-		for at := first &^ (cacheLine - 1); at < first+length && used < len(list); at += h.step {
-			list[used] = at
-			used++
-		}
-		first += stride
+	// Row starts differ in alignment only if the stride does, and then any row may need the slack.
+	slack := first % cacheLine
+	if stride%cacheLine != 0 {
+		slack = cacheLine - 1
 	}
-	h.addresses = list[:used]
+	used := len(h.addresses)
+	perRow := ceilDiv(int(length+slack), int(h.step))
+	h.addresses = h.addresses[:min(used+rows*perRow, cap(h.addresses))]
+	list, step, at, left := h.addresses[used:], h.step, first, perRow
+	for i := range list {
+		list[i] = at
+		at += step
+		if left--; left == 0 {
+			first += stride
+			at, left = first, perRow
+		}
+	}
 }
 
 // take removes and returns the last n addresses, or as many as there are.
@@ -146,21 +154,4 @@ func accumulatePlain(sums *[2][plainLanes]float32, p *product, aAt, secondRow, b
 		bAt += p.bStep
 	}
 	*sums = [2][plainLanes]float32{{s0, s1, s2, s3}, {t0, t1, t2, t3}}
-}
-
-// carver deals out aligned pieces of scratch memory. With no memory it only adds up sizes,
-// so one function both measures a layout and builds it.
-type carver struct {
-	memory []byte
-	used   int
-}
-
-func carve[T any](c *carver, n int) []T {
-	var element T
-	from, size := c.used, n*int(unsafe.Sizeof(element))
-	c.used += roundUp(size, 64)
-	if c.memory == nil {
-		return nil
-	}
-	return view[T](c.memory[from : from+size : len(c.memory)])[:n:n]
 }

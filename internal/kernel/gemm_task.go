@@ -26,8 +26,10 @@ func (m *matMul) isLast(b block) bool { return b.k+b.depth == m.K }
 // multiplyBlock runs the rows of A past one block of B, strip by strip. Each strip's arithmetic
 // hides the fetching of the next strip, and of its share of the next block of B.
 func (t *matMulTask) multiplyBlock(b, next block) {
-	p := product{n: b.cols, k: b.depth, aStep: 1, bStep: t.gemm.panel}
-	p.b, p.bPanel = t.panelsOfB(b)
+	p := product{n: b.cols, k: b.depth}
+	if b.depth > 0 {
+		p.b, p.bStep, p.bPanel = t.panelsOfB(b)
+	}
 	strips := ceilDiv(b.rows, stripRows)
 	for strip := range strips {
 		t.hints.reset()
@@ -49,7 +51,7 @@ func (t *matMulTask) multiplyStrip(p *product, b block, strip int) {
 	row, rows := b.strip(strip)
 	p.m = rows
 	if b.depth > 0 {
-		p.a, p.aRow = t.pack.rows(t.a, paddedStride(b.depth), &t.A, row, b.k, rows, b.depth)
+		p.a, p.aRow, p.aStep = t.stripOfA(b, row, rows)
 	}
 	if b.k > 0 {
 		p.start, p.startStride = t.partialSums(b, strip)
@@ -78,11 +80,25 @@ func (t *matMulTask) partialSums(b block, strip int) (sums []float32, stride int
 	return t.sums[strip*stripRows*stride:], stride
 }
 
-// panelsOfB returns a block of B in panels, and the distance between them.
-func (t *matMulTask) panelsOfB(b block) (panels []float32, distance int) {
+// stripOfA returns a strip of A, and the distances between its rows and between its columns.
+func (t *matMulTask) stripOfA(b block, row, rows int) (a []float32, rowStep, colStep int) {
+	if t.A.Transposed && t.A.format() == formatF32 && b.cols <= t.gemm.panel {
+		// Each element is used once, so transposing it first cannot pay.
+		return t.A.span(row, b.k, rows, b.depth).Float32s(), 1, t.A.Stride
+	}
+	a, rowStep = t.pack.rows(t.a, paddedStride(b.depth), &t.A, row, b.k, rows, b.depth)
+	return a, rowStep, 1
+}
+
+// panelsOfB returns a block of B, and the distances between its rows and between its panels.
+func (t *matMulTask) panelsOfB(b block) (panels []float32, rowStep, panelStep int) {
+	const fewRows = 3 * tileRows // too few to pay for a copy
 	panel := t.gemm.panel
-	if t.packedB != nil {
-		return t.packedB[b.col*t.K+b.k*panel:], t.K * panel
+	switch {
+	case t.packedB != nil:
+		return t.packedB[b.col*t.K+b.k*panel:], panel, t.K * panel
+	case t.B.isFloat32Rows() && b.rows <= fewRows && b.cols%t.gemm.lanes == 0:
+		return t.B.span(b.k, b.col, b.depth, b.cols).Float32s(), t.B.Stride, panel
 	}
 	// Stored rows are read from end to end, a few at a time, which hardware prefetchers follow.
 	run := 16
@@ -95,7 +111,7 @@ func (t *matMulTask) panelsOfB(b block) (panels []float32, distance int) {
 			t.pack.read(dst, panel, &t.B, b.k+k, b.col+col, min(run, b.depth-k), min(panel, b.cols-col))
 		}
 	}
-	return t.b, b.depth * panel
+	return t.b, panel, b.depth * panel
 }
 
 // hintStrip lists the memory that multiplyStrip will touch.

@@ -147,6 +147,7 @@ func TestMatMul(t *testing.T) {
 	shapes := [][3]int{
 		{0, 5, 5}, {5, 0, 5}, {55, 70, 0}, {1, 1, 1}, {1, 700, 130}, {1100, 3, 400}, {7, 9, 2000},
 		{53, 333, 401}, {301, 65, 390}, {400, 100, 70}, {60, 700, 40},
+		{30, 1300, 390}, {16, 192, 500}, {100, 16, 500},
 	}
 	for range 150 {
 		shapes = append(shapes, [3]int{1 + rng.IntN(20), 1 + rng.IntN(140), 1 + rng.IntN(40)})
@@ -167,9 +168,10 @@ func TestMatMulScratchCoversSmallerSizes(t *testing.T) {
 			limit, threads := 2<<rng.IntN(17), 1+rng.IntN(64)
 			large := MatMulArgs{M: rng.IntN(limit), N: rng.IntN(limit), K: rng.IntN(limit)}
 			small := MatMulArgs{M: rng.IntN(large.M + 1), N: rng.IntN(large.N + 1), K: rng.IntN(large.K + 1)}
-			need := s.MatMulScratch(&large, threads)
-			if need < s.MatMulScratch(&small, threads) || need > 72<<20 {
-				t.Fatalf("%d threads: %d bytes for %+v, against %+v", threads, need, large, small)
+			need, less := s.MatMulScratch(&large, threads), s.MatMulScratch(&small, threads)
+			if need < less || need > 72<<20 {
+				t.Fatalf("%d threads: %d bytes for %dx%dx%d, and %d for a smaller product",
+					threads, need, large.M, large.N, large.K, less)
 			}
 		}
 	})

@@ -75,6 +75,9 @@ func (o *Operand) format() format {
 	return formatF32
 }
 
+// isFloat32Rows reports whether o is already what packing would make of it.
+func (o *Operand) isFloat32Rows() bool { return o.format() == formatF32 && !o.Transposed }
+
 type (
 	packFunc   func(dst []float32, dstStride int, src []byte, srcStride, rows, cols int)
 	unpackFunc func(dst []byte, dstStride int, src []float32, srcStride, rows, cols int)
@@ -103,7 +106,7 @@ func (r *packRoutines) read(dst []float32, stride int, o *Operand, row, col, row
 // rows returns a block of o as float32 rows, and their stride: in place if that is how they
 // are stored, and otherwise read into spare.
 func (r *packRoutines) rows(spare []float32, stride int, o *Operand, row, col, rows, cols int) ([]float32, int) {
-	if o.format() == formatF32 && !o.Transposed {
+	if o.isFloat32Rows() {
 		return o.span(row, col, rows, cols).Float32s(), o.Stride
 	}
 	r.read(spare, stride, o, row, col, rows, cols)

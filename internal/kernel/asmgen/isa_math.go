@@ -43,6 +43,9 @@ func (v *isa) expAll(xs []reg.Register) {
 	each(shifter, func(i int, c Op) { VSUBPS(c, scales[i], ns[i]) })
 	each(ln2High, func(i int, c Op) { VFNMADD231PS(c, ns[i], xs[i]) })
 	each(math.Ln2-ln2High, func(i int, c Op) { VFNMADD231PS(c, ns[i], xs[i]) })
+	for _, scale := range scales {
+		VPSLLD(U8(23), scale, scale)
+	}
 
 	// Twice a polynomial fit of e^r for |r| <= ln(2)/2, highest power first.
 	coefficients := []float32{0.00138144673, 0.00836878042, 0.0416683942, 0.166665201, 0.499999934, 1, 1}
@@ -51,7 +54,6 @@ func (v *isa) expAll(xs []reg.Register) {
 		each(2*coefficient, func(i int, c Op) { VFMADD213PS(c, xs[i], sums[i]) })
 	}
 	for i, x := range xs {
-		VPSLLD(U8(23), scales[i], scales[i])
 		VMULPS(scales[i], sums[i], x)
 	}
 }
