@@ -174,7 +174,8 @@ func testEveryOp(t *testing.T, golden map[string][]float32, types []tensor.DType
 			}
 			for j, value := range got.Float32s() {
 				if !matches(result.golden, dtype, value, want[j]) {
-					t.Errorf("%s %s: element %d of tensor %d is %v, want %v", result.golden, result.operand, j, i, value, want[j])
+					t.Errorf("%s %s: element %d of tensor %d is %v, want %v",
+						result.golden, result.operand, j, i, value, want[j])
 				}
 			}
 			want = want[shape.Len():]

@@ -162,7 +162,8 @@ func TestASkippedStepKeepsEveryBit(t *testing.T) {
 	poisons := []float64{math.NaN(), math.Inf(1), math.Inf(-1), 1e30} // the last overflows only in the norm
 	for _, r := range data.Runs {
 		t.Run(r.Name, func(t *testing.T) {
-			plain, guarded := newTrainer(t, data, r, engine.Options{}, false), newTrainer(t, data, r, engine.Options{}, true)
+			plain := newTrainer(t, data, r, engine.Options{}, false)
+			guarded := newTrainer(t, data, r, engine.Options{}, true)
 			for step, grads := range data.Gradients {
 				bad := [][]float32{grads[0], slices.Clone(grads[1])}
 				bad[1][2] = float32(poisons[step%len(poisons)])

@@ -45,7 +45,8 @@ func (s *stored) match(m *Model) (map[string]safetensors.Info, error) {
 			name = m.family.prefix + name
 		}
 		if other, taken := unused[name]; taken {
-			return nil, fmt.Errorf("the weights have both %s and %s; keep one", printable(other.Name), printable(info.Name))
+			return nil, fmt.Errorf("the weights have both %s and %s; keep one",
+				printable(other.Name), printable(info.Name))
 		}
 		unused[name] = info
 	}
@@ -76,7 +77,8 @@ func checkCopies(p *nn.Param, copies []safetensors.Info) error {
 	}
 	for _, info := range copies {
 		if !slices.Equal(info.Shape, p.Shape()) {
-			return fmt.Errorf("%s has shape %v, but the model needs %v; %s", info.Name, info.Shape, p.Shape(), mismatchRemedy)
+			return fmt.Errorf("%s has shape %v, but the model needs %v; %s",
+				info.Name, info.Shape, p.Shape(), mismatchRemedy)
 		}
 		if !info.DType.IsFloat() {
 			return fmt.Errorf("%s is not float32, bfloat16 or float16; use a model saved in one of those", info.Name)

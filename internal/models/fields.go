@@ -129,7 +129,8 @@ func (f *fields) number(name string, fallback float64, expected string, valid fu
 
 // positive reads a number that is above 0 and finite, in float32 too.
 func (f *fields) positive(name string, fallback float64) float64 {
-	return f.number(name, fallback, "a number from 1e-30 to 1e30", func(x float64) bool { return 1e-30 <= x && x <= 1e30 })
+	valid := func(x float64) bool { return 1e-30 <= x && x <= 1e30 }
+	return f.number(name, fallback, "a number from 1e-30 to 1e30", valid)
 }
 
 // rate reads a probability of dropout.

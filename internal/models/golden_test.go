@@ -105,7 +105,8 @@ func (h harness) golden(folder string) results {
 	want := results{"losses": read("losses", safetensors.Box{Offset: []int{0}, Size: losses.Shape})}
 	for _, p := range h.model.Params.All() {
 		for _, piece := range p.Pieces() {
-			want[piece.Variable.Name()] = read(p.Name(), safetensors.Box{Offset: piece.Offset, Size: piece.Variable.Shape()})
+			box := safetensors.Box{Offset: piece.Offset, Size: piece.Variable.Shape()}
+			want[piece.Variable.Name()] = read(p.Name(), box)
 		}
 	}
 	return want
