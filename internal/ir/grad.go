@@ -145,7 +145,7 @@ func (b *Builder) differentiateComposite(op Op, attr any, args, dys []*Value, wa
 		}
 	}
 	start := len(b.nodes)
-	dxs := b.pullBack(start, b.Decompose(op, attr, args)[:len(dys)], dys, xs)
+	dxs := b.pullBack(start, decompositionOf(op)(b, attr, args)[:len(dys)], dys, xs)
 	grads := make([]*Value, len(wants))
 	for i, dtype := range wants {
 		if dtype != 0 {

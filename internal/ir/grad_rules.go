@@ -221,7 +221,8 @@ func ropeGrad(p *pullback) []*Value {
 }
 
 func attentionGrad(p *pullback) []*Value {
-	return p.EmitAll(AttentionGrad, p.node.Attr, slices.Concat(p.node.Args, p.node.Results, p.dys[:1])...)
+	dOut := p.Cast(p.dy(0), p.node.Results[0].DType)
+	return p.EmitAll(AttentionGrad, p.node.Attr, slices.Concat(p.node.Args, p.node.Results, []*Value{dOut})...)
 }
 
 func linearSoftmaxGrad(p *pullback) []*Value {
