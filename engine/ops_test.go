@@ -169,10 +169,8 @@ func TestGradientsMatchFiniteDifferences(t *testing.T) {
 			runner := start(t, engine.Options{Threads: 1}, g)
 			total := func() float64 { return float64(must(runner.Run(g, inputs))(t)["total"].Float32s()[0]) }
 			rng := rand.New(rand.NewPCG(5, 6))
-			for _, input := range inputs { // break the ties that rounding made, where there is no derivative
-				for i := range input.Float32s() {
-					input.Float32s()[i] += 0.02 * rng.Float32()
-				}
+			for i, shape := range c.shapes { // unrounded values, which do not tie
+				inputs[fmt.Sprint("x", i)] = random(rng, shape...)
 			}
 			outputs := must(runner.Run(g, inputs))(t)
 			for i, shape := range c.shapes {

@@ -46,7 +46,8 @@ func drawProgram(t *rapid.T, dtypes ...tensor.DType) randomProgram {
 	pick := func(from values) graph.Value { return from[len(from)-1-rapid.IntRange(0, len(from)-1).Draw(t, "back")] }
 	vector := func() graph.Value { return graph.Sum(pick(weights), 0) }
 	ops := []func(a graph.Value) graph.Value{
-		graph.Tanh, graph.Neg, graph.Sin, cube,
+		graph.Tanh, graph.Neg, graph.Sin,
+		func(a graph.Value) graph.Value { return cube(graph.Tanh(a)) }, // bounded, to keep the program well conditioned
 		func(a graph.Value) graph.Value { return graph.Add(a, pick(pool)) },
 		func(a graph.Value) graph.Value { return graph.Mul(graph.Tanh(a), pick(pool)) },
 		func(a graph.Value) graph.Value { return graph.Add(a, graph.Cast(vector(), a.DType())) },
