@@ -1,0 +1,150 @@
+package train
+
+import (
+	"slices"
+
+	"github.com/shoal/shoal/engine"
+	"github.com/shoal/shoal/foreach"
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/data"
+	"github.com/shoal/shoal/internal/models"
+	"github.com/shoal/shoal/optim"
+	"github.com/shoal/shoal/tensor"
+)
+
+// The names of the graphs' inputs and outputs.
+const (
+	inIDs       = "ids"
+	inPositions = "positions"
+	inKeys      = "keys"
+	inLabelAt   = "label_at"
+	inLabels    = "labels"
+	inScale     = "scale" // 1 / the label tokens of the whole step
+	inRate      = "learning_rate"
+
+	outLoss = "loss"
+	outNorm = "grad_norm"
+)
+
+// graphs holds the entry points of a run's program, and the state that they share.
+type graphs struct {
+	// microStep runs one micro-batch forward and backward, and update ends a step. When a step is a single
+	// micro-batch they are the same graph, whose gradients are temporaries that share memory with the activations.
+	microStep, update *graph.Graph
+	evaluate          *graph.Graph // nil if the run never evaluates
+
+	shape        batchShape // of microStep
+	weights      []*graph.Variable
+	accumulators []*graph.Variable
+	optimizer    *optim.Optimizer
+}
+
+// buildGraphs builds the program for micro-batches up to the given sizes. Validation is zero if there is none.
+func buildGraphs(model *models.Model, c *config.Config, training, validation data.Counts) *graphs {
+	gs := &graphs{shape: newBatchShape(training)}
+	var params []optim.Param
+	for _, p := range model.Params.All() {
+		for _, piece := range p.Pieces() {
+			param := optim.Param{Variable: piece.Variable}
+			if p.Decays() {
+				param.WeightDecay = c.WeightDecay
+			}
+			gs.weights, params = append(gs.weights, piece.Variable), append(params, param)
+		}
+	}
+	gs.optimizer = optim.New("optimizer", updateRule(c), params)
+
+	if c.GradientAccumulationSteps == 1 {
+		g := graph.New("step")
+		gs.microStep, gs.update = g, g
+		gs.descend(gs.differentiate(model), c.MaxGradNorm)
+	} else {
+		gs.microStep, gs.update = graph.New("micro-step"), graph.New("update")
+		gs.descend(gs.accumulate(gs.differentiate(model)), c.MaxGradNorm)
+		foreach.Write(gs.accumulators, foreach.Zero(foreach.Read(gs.update, gs.accumulators)))
+	}
+	if validation.Rows > 0 {
+		gs.evaluate = graph.New("evaluate")
+		gs.evaluate.Output(outLoss, newBatchShape(validation).totalLoss(gs.evaluate, model))
+	}
+	return gs
+}
+
+func updateRule(c *config.Config) optim.Rule {
+	args := c.OptimArgs
+	if c.Optimizer == config.SGD {
+		return optim.SGD{Momentum: args.Momentum, Dampening: args.Dampening, Nesterov: args.Nesterov, Maximize: args.Maximize}
+	}
+	return optim.AdamW{Beta1: c.AdamBeta1, Beta2: c.AdamBeta2, Epsilon: c.AdamEpsilon, Maximize: args.Maximize}
+}
+
+// all returns each graph once.
+func (gs *graphs) all() []*graph.Graph {
+	all := slices.Compact([]*graph.Graph{gs.microStep, gs.update})
+	if gs.evaluate != nil {
+		all = append(all, gs.evaluate)
+	}
+	return all
+}
+
+// objective is a loss with its gradient for each weight.
+type objective struct {
+	loss  graph.Value
+	grads foreach.List
+}
+
+// differentiate builds a micro-batch's share of the step's objective. The shares add up to the mean over all label
+// tokens, however the step is split.
+func (gs *graphs) differentiate(model *models.Model) objective {
+	g := gs.microStep
+	model.Params.Train(g.Input(inKeys, tensor.Int32, gs.shape.tokens))
+	loss := graph.Mul(gs.shape.totalLoss(g, model), g.Input(inScale, tensor.Float32))
+	return objective{loss, graph.Grad(loss, foreach.Read(g, gs.weights)...)}
+}
+
+// accumulate makes the micro-step add its share to float32 variables, and returns their sums as the update sees them.
+func (gs *graphs) accumulate(share objective) objective {
+	gs.accumulators = []*graph.Variable{graph.NewVariable("sum.loss", tensor.Float32)}
+	for _, w := range gs.weights {
+		gs.accumulators = append(gs.accumulators, graph.NewVariable("sum.grad."+w.Name(), tensor.Float32, w.Shape()...))
+	}
+	terms := append(foreach.List{share.loss}, share.grads...)
+	foreach.Write(gs.accumulators, foreach.Add(foreach.Read(gs.microStep, gs.accumulators), terms))
+	sums := foreach.Read(gs.update, gs.accumulators)
+	return objective{sums[0], sums[1:]}
+}
+
+// descend builds the update, which changes nothing unless both the loss and the gradients' norm are finite.
+func (gs *graphs) descend(total objective, maxNorm float64) {
+	g := gs.update
+	grads, norm := optim.ClipGradNorm(total.grads, maxNorm)
+	finite := graph.Mul(optim.IsFinite(total.loss), optim.IsFinite(norm))
+	gs.optimizer.StepIf(finite, grads, g.Input(inRate, tensor.Float32))
+	g.Output(outLoss, total.loss)
+	g.Output(outNorm, norm)
+}
+
+// batchShape holds the lengths that vary between micro-batches. They are bounded by the largest in the run, so one
+// compilation serves every packing.
+type batchShape struct{ tokens, labels graph.Dim }
+
+func newBatchShape(largest data.Counts) batchShape {
+	return batchShape{graph.Dynamic("tokens", largest.Tokens), graph.Dynamic("labels", largest.Labels)}
+}
+
+// totalLoss declares a micro-batch as inputs of g, and returns the sum of its label tokens' losses.
+func (s batchShape) totalLoss(g *graph.Graph, model *models.Model) graph.Value {
+	return graph.Sum(model.Losses(
+		g.Input(inIDs, tensor.Int32, s.tokens), g.Input(inPositions, tensor.Int32, s.tokens),
+		g.Input(inLabelAt, tensor.Int32, s.labels), g.Input(inLabels, tensor.Int32, s.labels)))
+}
+
+// batchInputs returns the inputs that totalLoss declares.
+func batchInputs(b *data.MicroBatch) engine.Tensors {
+	return engine.Tensors{
+		inIDs: vector(b.IDs), inPositions: vector(b.Positions), inLabelAt: vector(b.LabelAt), inLabels: vector(b.Labels),
+	}
+}
+
+func vector(values []int32) *tensor.Tensor { return tensor.FromInt32s(values, len(values)) }

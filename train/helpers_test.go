@@ -1,0 +1,205 @@
+package train
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/shoal/shoal/internal/safetensors"
+	"github.com/shoal/shoal/tensor"
+)
+
+// settings is a config, or any other JSON object.
+type settings map[string]any
+
+func (s settings) with(changes settings) settings {
+	merged := maps.Clone(s)
+	maps.Copy(merged, changes)
+	return merged
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// writeJSON writes each value as a line of a new file, whose path it returns.
+func writeJSON[T any](t *testing.T, name string, values ...T) string {
+	t.Helper()
+	var text []byte
+	for _, value := range values {
+		text = append(append(text, must(json.Marshal(value))...), '\n')
+	}
+	path := filepath.Join(t.TempDir(), name)
+	if err := os.WriteFile(path, text, 0o666); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func readJSON[T any](t *testing.T, path ...string) (value T) {
+	t.Helper()
+	if err := json.Unmarshal(must(os.ReadFile(filepath.Join(path...))), &value); err != nil {
+		t.Fatal(err)
+	}
+	return value
+}
+
+// row returns a row of that many tokens, of which the last few bear loss.
+func row(tokens, labelled int) settings {
+	ids, labels := make([]int, tokens), make([]int, tokens)
+	for i := range ids {
+		ids[i], labels[i] = (7*i+tokens)%31, -100
+		if i >= tokens-labelled {
+			labels[i] = ids[i]
+		}
+	}
+	return settings{"input_ids": ids, "labels": labels}
+}
+
+func dataOf(t *testing.T, rows ...settings) []settings {
+	return []settings{{"path": writeJSON(t, "rows.jsonl", rows...)}}
+}
+
+// configure returns a config that trains the tiny Llama on its rows in file order, but for the changes.
+func configure(t *testing.T, changes settings) *Config {
+	t.Helper()
+	path := writeJSON(t, "config.yml", settings{
+		"base_model": "testdata/llama/base", "datasets": []settings{{"path": "testdata/rows.jsonl"}},
+		"output_dir": filepath.Join(t.TempDir(), "out"), "shuffle_merged_datasets": false, "curriculum_sampling": true,
+		"learning_rate": 0.01, "lr_scheduler": "constant", "logging_steps": 1, "bf16": false,
+	}.with(changes))
+	cfg, err := LoadConfig(path, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return cfg
+}
+
+// outcome is all that a run reported.
+type outcome struct {
+	dir         string
+	forecast    Forecast
+	starts      int
+	logs        []Metrics
+	evaluations []Evaluation
+	remarks     string // notices and warnings
+	summary     Summary
+	err         error
+}
+
+func attempt(t *testing.T, threads int, changes settings) *outcome {
+	t.Helper()
+	cfg := configure(t, changes)
+	o := &outcome{dir: cfg.settings.OutputDir}
+	remark := func(message string) { o.remarks += message + "\n" }
+	o.summary, o.err = Run(t.Context(), cfg, Options{Threads: threads, Callbacks: Callbacks{
+		Notice: remark, Warning: remark,
+		Start:    func(f Forecast) { o.forecast, o.starts = f, o.starts+1 },
+		Log:      func(m Metrics) { o.logs = append(o.logs, m) },
+		Evaluate: func(e Evaluation) { o.evaluations = append(o.evaluations, e) },
+	}})
+	return o
+}
+
+func succeed(t *testing.T, changes settings) *outcome {
+	t.Helper()
+	o := attempt(t, 1, changes)
+	if o.err != nil {
+		t.Fatal(o.err)
+	}
+	return o
+}
+
+// entries parses metrics.jsonl.
+func entries(t *testing.T, dir string) (list []settings) {
+	t.Helper()
+	for line := range bytes.Lines(must(os.ReadFile(filepath.Join(dir, metricsFile)))) {
+		var entry settings
+		if err := json.Unmarshal(line, &entry); err != nil {
+			t.Fatalf("%s: %v", line, err)
+		}
+		list = append(list, entry)
+	}
+	return list
+}
+
+func readWeights(t *testing.T, dir string) map[string]*tensor.Tensor {
+	t.Helper()
+	r := must(safetensors.Open(dir))
+	weights := map[string]*tensor.Tensor{}
+	for _, info := range r.Tensors() {
+		weights[info.Name] = tensor.New(info.DType, info.Shape...)
+		check(t, r.Read(weights[info.Name].Bytes(), info.Name, info.DType, safetensors.Box{}))
+	}
+	check(t, r.Close())
+	return weights
+}
+
+// alterModel returns a copy of the tiny Llama with its weights edited and then stored as dtype.
+func alterModel(t *testing.T, dtype tensor.DType, edit func(map[string]*tensor.Tensor)) string {
+	t.Helper()
+	const base = "testdata/llama/base"
+	dir, weights := t.TempDir(), readWeights(t, base)
+	edit(weights)
+	var infos []safetensors.Info
+	for name, w := range weights {
+		infos = append(infos, safetensors.Info{Name: name, DType: dtype, Shape: w.Shape()})
+	}
+	out := must(safetensors.CreateModel(dir, infos, 0))
+	for name, w := range weights {
+		check(t, out.Write(name, w.DType(), w.Bytes()))
+	}
+	check(t, out.Commit())
+	check(t, copyFile(dir, base, "config.json"))
+	return dir
+}
+
+func sameBits(a, b map[string]*tensor.Tensor) bool {
+	return maps.EqualFunc(a, b, func(x, y *tensor.Tensor) bool { return bytes.Equal(x.Bytes(), y.Bytes()) })
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantNear(t *testing.T, what string, got, want, tolerance float64) {
+	t.Helper()
+	if !(math.Abs(got-want) <= tolerance*math.Abs(want)) {
+		t.Errorf("%s is %v, want %v", what, got, want)
+	}
+}
+
+func wantWords(t *testing.T, text string, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if !strings.Contains(text, word) {
+			t.Errorf("%q is missing from: %s", word, text)
+		}
+	}
+}
+
+func wantError(t *testing.T, err error, words ...string) {
+	t.Helper()
+	if err == nil {
+		t.Fatalf("no error, want one with %q", words)
+	}
+	wantWords(t, err.Error(), words...)
+}
+
+func wantNoModel(t *testing.T, dir string) {
+	t.Helper()
+	if _, err := os.Stat(filepath.Join(dir, safetensors.ModelFile)); err == nil {
+		t.Error("a model was saved")
+	}
+}

@@ -1,0 +1,136 @@
+package train
+
+import (
+	"runtime/debug"
+
+	"github.com/shoal/shoal/engine"
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/data"
+	"github.com/shoal/shoal/internal/host"
+)
+
+// Forecast says what a run will do and what it will take.
+type Forecast struct {
+	// Model is base_model, as the config gives it.
+	Model      string `json:"model"`
+	Parameters int64  `json:"parameters"`
+	// Precision is the type of the activations: "float32" or "bfloat16".
+	Precision string `json:"precision"`
+
+	Rows           int `json:"rows"`
+	ValidationRows int `json:"validation_rows"`
+	// BatchSize is the number of rows in a full step.
+	BatchSize int     `json:"batch_size"`
+	Steps     int     `json:"steps"`
+	Epochs    float64 `json:"epochs"`
+	// Tokens and FLOPs are sums over all steps, without evaluation. FLOPs takes each row to be of the mean length.
+	Tokens int64   `json:"tokens"`
+	FLOPs  float64 `json:"flops"`
+
+	Threads int `json:"threads"`
+	// Kernels names the instruction set that the run computes with.
+	Kernels string `json:"kernels"`
+
+	Memory Memory `json:"memory"`
+	// PeakBytes is the most resident memory that the process will hold, from reading the data to saving the model.
+	PeakBytes int64 `json:"peak_bytes"`
+
+	program *engine.Program
+}
+
+// Explain describes the compiled program.
+func (f Forecast) Explain() string { return f.program.Explain() }
+
+// Memory gives the bytes that a process holds while it trains, by kind.
+type Memory struct {
+	Weights int64 `json:"weights_bytes"`
+	// Gradients is their sum across micro-batches. With one micro-batch a step it is 0, and they are in Workspace.
+	Gradients int64 `json:"gradients_bytes"`
+	Optimizer int64 `json:"optimizer_bytes"`
+	// Workspace holds the activations and all other temporaries of the largest micro-batch.
+	Workspace int64 `json:"workspace_bytes"`
+	// Data is the tokenised rows.
+	Data int64 `json:"data_bytes"`
+	// Process is the rest: code, the compiled program, and buffers for loading and saving.
+	Process int64 `json:"process_bytes"`
+}
+
+// Total returns the sum of all kinds.
+func (m Memory) Total() int64 {
+	return m.Weights + m.Gradients + m.Optimizer + m.Workspace + m.Data + m.Process
+}
+
+// growthBytes allows for what a process gains after it is measured: buffers for loading and saving, the threads'
+// stacks, and garbage between collections.
+const growthBytes = 16 << 20
+
+// footprint is the memory of a process that has prepared a job and not yet started it.
+type footprint struct {
+	overhead int64 // what it holds now, besides the data
+	peak     int64 // the most it has held, which was while it tokenised or compiled
+}
+
+// measureProcess first hands the tokenizer and the compiler's garbage back to the system, so that neither adds to
+// the memory of training.
+func measureProcess(j *job) footprint {
+	debug.FreeOSMemory()
+	resident, _ := host.ResidentMemory()
+	return footprint{overhead: max(0, resident.Current-j.dataset.Bytes), peak: resident.Peak}
+}
+
+func (j *job) forecast(process footprint) Forecast {
+	rows, tokens, labels := j.volume()
+	meanRow := map[graph.Dim]int{
+		j.graphs.shape.tokens: int((tokens + rows/2) / rows),
+		j.graphs.shape.labels: int((labels + rows/2) / rows),
+	}
+	flopsPerToken := j.program.FLOPs(j.graphs.microStep, meanRow) / float64(meanRow[j.graphs.shape.tokens])
+	memory := j.memory(process.overhead + growthBytes)
+	return Forecast{
+		Model: j.config.BaseModel, Parameters: j.parameters(), Precision: j.model.Params.Working().String(),
+		Rows: j.dataset.Train.Len(), ValidationRows: j.dataset.Validation.Len(), BatchSize: j.config.BatchSize,
+		Steps: j.steps.Total, Epochs: j.batches.EpochAfter(j.steps.Total - 1),
+		Tokens: tokens, FLOPs: flopsPerToken * float64(tokens),
+		Threads: j.options.Threads, Kernels: j.program.Kernels(),
+		Memory: memory, PeakBytes: max(memory.Total(), process.peak),
+		program: j.program,
+	}
+}
+
+// volume adds up the sizes of all steps. It visits only those of an unfinished last epoch.
+func (j *job) volume() (rows, tokens, labels int64) {
+	add := func(c data.Counts, times int) {
+		rows += int64(c.Rows) * int64(times)
+		tokens += int64(c.Tokens) * int64(times)
+		labels += int64(c.Labels) * int64(times)
+	}
+	epochs := j.steps.Total / j.steps.PerEpoch
+	add(j.dataset.Train.Counts(), epochs)
+	for step := epochs * j.steps.PerEpoch; step < j.steps.Total; step++ {
+		add(j.batches.StepCounts(step), 1)
+	}
+	return rows, tokens, labels
+}
+
+func (j *job) parameters() (count int64) {
+	for _, p := range j.model.Params.All() {
+		count += int64(p.Shape().Len())
+	}
+	return count
+}
+
+func (j *job) memory(process int64) Memory {
+	bytesOf := func(variables []*graph.Variable) (sum int64) {
+		for _, v := range variables {
+			sum += j.program.VariableBytes(v)
+		}
+		return sum
+	}
+	planned := j.program.Memory()
+	m := Memory{
+		Weights: bytesOf(j.graphs.weights), Gradients: bytesOf(j.graphs.accumulators),
+		Workspace: planned.Workspace, Data: j.dataset.Bytes, Process: process,
+	}
+	m.Optimizer = planned.Variables - m.Weights - m.Gradients
+	return m
+}

@@ -1,0 +1,109 @@
+package train
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/shoal/shoal/internal/host"
+	"github.com/shoal/shoal/internal/units"
+)
+
+func plan(t *testing.T, changes settings) Forecast {
+	t.Helper()
+	forecast, err := Plan(t.Context(), configure(t, changes), Options{})
+	check(t, err)
+	return forecast
+}
+
+func TestPlanMatchesTheRun(t *testing.T) {
+	run := settings{"micro_batch_size": 3, "num_epochs": 2.5, "val_set_size": 2, "curriculum_sampling": false}
+	f, o := plan(t, run), succeed(t, run)
+	var parameters int64
+	for _, w := range readWeights(t, o.dir) {
+		parameters += int64(w.Shape().Len())
+	}
+	if f.Steps != o.summary.Steps || f.Tokens != o.summary.Tokens || f.Parameters != parameters ||
+		f.Rows != 15 || f.ValidationRows != 2 || f.Epochs != o.logs[len(o.logs)-1].Epoch {
+		t.Errorf("planned %+v, but ran %+v with %d parameters", f, o.summary, parameters)
+	}
+}
+
+func TestPlanTouchesNeitherWeightsNorOutput(t *testing.T) {
+	base, out := t.TempDir(), filepath.Join(t.TempDir(), "out")
+	check(t, copyFile(base, "testdata/llama/base", "config.json"))
+	check(t, os.WriteFile(filepath.Join(base, "model.safetensors"), []byte("damaged"), 0o666))
+	plan(t, settings{"base_model": base, "output_dir": out})
+	if _, err := os.Stat(out); err == nil {
+		t.Error("output_dir was made")
+	}
+}
+
+// large returns a run on long rows, with a model of 34M parameters.
+func large(t *testing.T) settings {
+	return settings{
+		"overrides_of_model_config": settings{"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 8},
+		"datasets":                  dataOf(t, slices.Repeat([]settings{row(512, 511)}, 8)...),
+		"micro_batch_size":          8,
+	}
+}
+
+func TestPlanByKind(t *testing.T) {
+	f := plan(t, large(t).with(settings{"micro_batch_size": 4, "gradient_accumulation_steps": 2}))
+	size := 4 * float64(f.Parameters)
+	wantNear(t, "weights", float64(f.Memory.Weights), size, 1e-3)
+	wantNear(t, "gradients", float64(f.Memory.Gradients), size, 1e-3)
+	wantNear(t, "AdamW's state", float64(f.Memory.Optimizer), 2*size, 1e-3)
+	// Six FLOPs for each parameter and token, and a little for attention.
+	wantNear(t, "FLOPs", f.FLOPs, 6*float64(f.Parameters)*float64(f.Tokens), 0.15)
+	if f.PeakBytes < f.Memory.Total() {
+		t.Errorf("the peak of %d is below the sum of %+v", f.PeakBytes, f.Memory)
+	}
+	if whole := plan(t, large(t)).Memory; whole.Gradients != 0 {
+		t.Errorf("a step of one micro-batch has %d bytes of accumulators", whole.Gradients)
+	}
+}
+
+// refusal returns what checkFit says to a run that may take that share of what it needs.
+func refusal(t *testing.T, run settings, share float64) error {
+	t.Helper()
+	j := must(prepare(t.Context(), configure(t, run), Options{}))
+	need := j.memory(growthBytes)
+	available := host.Memory{Bytes: int64(share*float64(need.Total())) - need.Data, Limit: host.CgroupLimit}
+	return j.checkFit(t.Context(), need, available)
+}
+
+func TestRefusalForecastsEachRemedy(t *testing.T) {
+	run := large(t)
+	check(t, refusal(t, run, 1))
+	err := refusal(t, run, 0.8)
+	wantError(t, err, string(host.CgroupLimit), "(fits)")
+	for line, change := range map[string]settings{
+		"gradient_checkpointing: true":                        {"gradient_checkpointing": true},
+		"micro_batch_size: 4, gradient_accumulation_steps: 2": {"micro_batch_size": 4, "gradient_accumulation_steps": 2},
+		"bf16: true": {"bf16": true},
+		"sequence_len: 256, excess_length_strategy: truncate": {"sequence_len": 256, "excess_length_strategy": "truncate"},
+		"optimizer: sgd": {"optimizer": "sgd"},
+	} {
+		memory := plan(t, run.with(change)).Memory
+		memory.Process = growthBytes
+		wantError(t, err, line+" -> "+units.Bytes(memory.Total()))
+	}
+}
+
+func TestRefusalListsOnlyWhatHelps(t *testing.T) {
+	// With so few tokens, the memory is all weights, gradients and optimizer state.
+	short := large(t).with(settings{"datasets": dataOf(t, row(4, 2), row(4, 2)), "micro_batch_size": 2, "bf16": true})
+	err := refusal(t, short, 0.9)
+	wantError(t, err, "optimizer: sgd")
+	if idle := regexp.MustCompile("checkpointing|micro_batch|bf16|sequence_len").FindString(err.Error()); idle != "" {
+		t.Errorf("%s saves nothing, but is in: %v", idle, err)
+	}
+	wantError(t, refusal(t, short.with(settings{"optimizer": "sgd"}), 0.9), "no setting would help")
+
+	lines := strings.Split(refusal(t, large(t), 0.25).Error(), "\n")
+	wantWords(t, lines[len(lines)-1], "all of these together", "(fits)")
+}

@@ -1,0 +1,188 @@
+package train
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/shoal/shoal/engine"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/data"
+	"github.com/shoal/shoal/internal/hub"
+	"github.com/shoal/shoal/internal/models"
+	"github.com/shoal/shoal/internal/tokenizer"
+	"github.com/shoal/shoal/optim"
+	"github.com/shoal/shoal/tensor"
+)
+
+// A job is all that is known of a run before a weight is read. It never changes once prepared, so workers share it.
+type job struct {
+	config  *config.Config
+	options Options
+
+	base         *hub.Model
+	tokenizerDir string
+	model        *models.Model
+	dataset      *data.Dataset
+
+	steps      config.Steps
+	rateShare  optim.Schedule
+	batches    *data.Schedule
+	validation *data.Schedule // a micro-batch a step; nil if the run never evaluates
+
+	graphs  *graphs
+	program *engine.Program
+}
+
+func prepare(ctx context.Context, cfg *Config, options Options) (*job, error) {
+	j := &job{config: cfg.settings, options: options.withDefaults()}
+	for _, message := range j.config.Notices {
+		j.options.Notice(message)
+	}
+	for _, message := range j.config.Warnings {
+		j.options.Warning(message)
+	}
+	if err := j.locate(ctx); err != nil {
+		return nil, err
+	}
+	if err := j.build(ctx); err != nil {
+		return nil, err
+	}
+	if tally := j.dataset.Tally; tally.Dropped()+tally.Truncated > 0 {
+		j.options.Notice(tally.String())
+	}
+	return j, nil
+}
+
+// with returns the job that other settings make of the same model and data files.
+func (j *job) with(ctx context.Context, c *config.Config) (*job, error) {
+	variant := &job{config: c, options: j.options, base: j.base, tokenizerDir: j.tokenizerDir}
+	if c.SequenceLen == j.config.SequenceLen {
+		variant.dataset = j.dataset
+	}
+	return variant, variant.build(ctx)
+}
+
+// locate finds the folders of the model and the tokenizer, and downloads all but the weights.
+func (j *job) locate(ctx context.Context) (err error) {
+	c := j.config
+	options := hub.Options{
+		Getenv: os.Getenv, Notice: j.options.Notice,
+		Progress: func(p hub.Progress) { j.options.Download(p.File, p.Done, p.Total) },
+	}
+	if j.base, err = hub.Resolve(ctx, c.BaseModel, c.Revision, options); err != nil {
+		return c.Errorf("base_model", "%w", err)
+	}
+	j.tokenizerDir = j.base.Dir
+	if c.TokenizerConfig == "" || c.TokenizerConfig == c.BaseModel {
+		return nil
+	}
+	if info, err := os.Stat(c.TokenizerConfig); err == nil && info.IsDir() {
+		j.tokenizerDir = c.TokenizerConfig // unlike a model's folder, it needs no config.json
+		return nil
+	}
+	other, err := hub.Resolve(ctx, c.TokenizerConfig, "", options)
+	if err != nil {
+		return c.Errorf("tokenizer_config", "%w", err)
+	}
+	j.tokenizerDir = other.Dir
+	return nil
+}
+
+// build makes the model, the rows unless the job has them, the schedules and the program.
+func (j *job) build(ctx context.Context) (err error) {
+	working := tensor.Float32
+	if j.config.BF16 {
+		working = tensor.BFloat16
+	}
+	if j.model, err = models.Load(j.base.Dir, j.config.ModelOverrides, working); err != nil {
+		return err
+	}
+	if j.dataset == nil {
+		if j.dataset, err = data.Load(ctx, j.dataSpec()); err != nil {
+			return err
+		}
+	}
+	if limit, longest := j.model.MaxPositions, j.longestRow(); limit > 0 && longest > limit {
+		return j.config.Errorf("sequence_len",
+			"a row has %d tokens, but the model has only %d positions; set sequence_len to %[2]d or less", longest, limit)
+	}
+	if err := j.schedule(); err != nil {
+		return err
+	}
+	return j.compile()
+}
+
+func (j *job) dataSpec() data.Spec {
+	c := j.config
+	spec := data.Spec{
+		SequenceLen: c.SequenceLen, VocabSize: j.model.Vocabulary, Excess: data.Excess(c.ExcessLengthStrategy),
+		TrainOnInputs: c.TrainOnInputs, ShuffleMerged: c.ShuffleMergedDatasets, ValSetSize: c.ValSetSize,
+		Seed: int64(c.Seed), Threads: j.options.Threads,
+		LoadTokenizer: func() (data.Tokenizer, error) { return tokenizer.Load(j.tokenizerDir) },
+	}
+	for _, ds := range c.Datasets {
+		source := data.Source{Path: ds.Path, Format: ds.DSType, Type: string(ds.Type)}
+		if ds.Type == config.Completion {
+			source.Field = ds.Field
+		}
+		spec.Sources = append(spec.Sources, source)
+	}
+	return spec
+}
+
+// longestRow returns the tokens in the longest row that was kept.
+func (j *job) longestRow() (longest int) {
+	for _, rows := range []data.Rows{j.dataset.Train, j.dataset.Validation} {
+		// The only error is that there are no rows.
+		if oneByOne, err := data.NewSchedule(rows, data.Batching{MicroBatchSize: 1, MicroBatches: 1}); err == nil {
+			longest = max(longest, oneByOne.Bounds(rows.Len()).Tokens)
+		}
+	}
+	return longest
+}
+
+// schedule settles which rows and which learning rate each step gets.
+func (j *job) schedule() (err error) {
+	c := j.config
+	j.steps = c.Steps(j.dataset.Train.Len(), 1)
+	j.rateShare = rateSchedule(c, j.steps)
+	j.batches, err = data.NewSchedule(j.dataset.Train, data.Batching{
+		MicroBatchSize: c.MicroBatchSize, MicroBatches: c.GradientAccumulationSteps,
+		Shuffle: !c.CurriculumSampling, Seed: int64(c.Seed),
+	})
+	if err != nil || j.steps.Eval == 0 || j.dataset.Validation.Len() == 0 {
+		return err
+	}
+	j.validation, err = data.NewSchedule(j.dataset.Validation,
+		data.Batching{MicroBatchSize: c.EvalBatchSize, MicroBatches: 1})
+	return err
+}
+
+func rateSchedule(c *config.Config, steps config.Steps) optim.Schedule {
+	switch c.LRScheduler {
+	case config.Constant:
+		return optim.Constant(0) // as in transformers, it ignores the warm-up
+	case config.ConstantWithWarmup:
+		return optim.Constant(steps.Warmup)
+	case config.Linear:
+		return optim.Linear(steps.Warmup, steps.Total)
+	default:
+		return optim.Cosine(steps.Warmup, steps.Total, c.CosineMinLRRatio)
+	}
+}
+
+func (j *job) compile() (err error) {
+	var validation data.Counts
+	if j.validation != nil {
+		validation = j.validation.Bounds(j.validation.StepsPerEpoch())
+	}
+	j.graphs = buildGraphs(j.model, j.config, j.batches.Bounds(j.steps.Total), validation)
+	options := engine.Options{
+		Threads: j.options.Threads, Recompute: j.config.GradientCheckpointing, Unfused: !j.config.Compile,
+	}
+	if j.program, err = engine.Compile(options, j.graphs.all()...); err != nil {
+		return fmt.Errorf("compiling %s: %w", j.config.BaseModel, err)
+	}
+	return nil
+}
