@@ -1,0 +1,124 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"runtime"
+	"runtime/debug"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shoal/shoal/internal/examples"
+	"github.com/shoal/shoal/internal/report"
+	"github.com/shoal/shoal/train"
+)
+
+const flagsHelp = `Any key of the config is also a flag, which replaces the file's value. A flag's value is YAML,
+and an empty one unsets the key.`
+
+func newTrain() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "train CONFIG.yml",
+		Short: "Train a model, and write it with its logs to output_dir",
+		Long:  "Train a model, and write it with its logs to output_dir.\n\n" + flagsHelp,
+		Example: `  shoal train finetune.yml
+  shoal train finetune.yml --learning-rate 1e-5 --gradient-checkpointing --output-dir out/second`,
+	}
+	return readConfig(cmd, func(cfg *train.Config, options train.Options, console *report.Console) error {
+		summary, err := train.Run(cmd.Context(), cfg, options)
+		if err == nil {
+			console.Finish(summary)
+		}
+		return err
+	})
+}
+
+func newPlan() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "plan CONFIG.yml",
+		Short: "Forecast a run's steps, FLOPs and memory without reading weights",
+		Long:  "Forecast a run's steps, FLOPs and memory without reading or downloading weights.\n\n" + flagsHelp,
+		Example: `  shoal plan finetune.yml
+  shoal plan finetune.yml --micro-batch-size 4 --json`,
+	}
+	asJSON := cmd.Flags().Bool("json", false, "Print the forecast as a JSON object.")
+	explain := cmd.Flags().Bool("explain", false, "Print the compiled program too.")
+	return readConfig(cmd, func(cfg *train.Config, options train.Options, _ *report.Console) error {
+		forecast, err := train.Plan(cmd.Context(), cfg, options)
+		if err != nil {
+			return err
+		}
+		p := plan{Forecast: forecast}
+		if *explain {
+			p.Program = forecast.Explain()
+		}
+		return p.write(cmd.OutOrStdout(), *asJSON)
+	})
+}
+
+// plan is the output of the verb.
+type plan struct {
+	train.Forecast
+	Program string `json:"program,omitempty"`
+}
+
+func (p plan) write(w io.Writer, asJSON bool) error {
+	if asJSON {
+		encoder := json.NewEncoder(w)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(p)
+	}
+	_, err := fmt.Fprintln(w, strings.TrimSpace(p.Program+"\n"+report.Plan(p.Forecast)))
+	return err
+}
+
+func newInit() *cobra.Command {
+	var names []string
+	list := "Examples that `shoal init NAME` writes into the current folder:\n"
+	for _, example := range examples.List() {
+		names = append(names, example.Name)
+		list += fmt.Sprintf("\n  %-14s%s", example.Name, example.Description)
+	}
+	return &cobra.Command{
+		Use:       "init [NAME]",
+		Short:     "Write an example config and its data into the current folder",
+		Long:      list,
+		Args:      cobra.MaximumNArgs(1),
+		ValidArgs: names,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			text := list
+			if len(args) == 1 {
+				paths, err := examples.Write(args[0], ".")
+				if err != nil {
+					return err
+				}
+				text = fmt.Sprintf("Wrote %s\nNext: shoal train %s.yml", strings.Join(paths, ", "), args[0])
+			}
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), text)
+			return err
+		},
+	}
+}
+
+func newVersion() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the version",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), version())
+			return err
+		},
+	}
+}
+
+// version describes the binary. The Go tool stamps it with the module's tag or commit.
+func version() string {
+	release := "(devel)"
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		release = info.Main.Version
+	}
+	return fmt.Sprintf("shoal %s %s %s/%s", release, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
