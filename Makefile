@@ -1,0 +1,78 @@
+# Any Go from 1.21 on fetches this release by itself.
+export GOTOOLCHAIN := go1.27.3
+
+FUZZTIME ?= 20s
+PYTHON ?= python3
+# An interpreter that already has reference/requirements.txt, to spare making an environment for it.
+REFERENCE_PYTHON ?=
+
+DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
+DEMO_FALLBACK := distilbert/distilgpt2
+ASMGEN := internal/kernel/asmgen
+LINT_ENV := .cache/lint
+REFERENCE_ENV := reference/.venv
+# Between them these select every file that has a build constraint.
+LINT_PLATFORMS := linux/amd64 darwin/arm64 windows/amd64
+
+.PHONY: build test demo lint lint-go lint-python generate golden fuzz clean
+
+build:
+	go build -o bin/shoal ./cmd/shoal
+
+test:
+	go test ./...
+
+# Capturing the errors of the real run would hide its progress bar, so a failure is explained by a trial of one step.
+demo: build
+	mkdir -p demo
+	cd demo && { test -f finetune.yml || ../bin/shoal init finetune; }
+	@cd demo && train() { ../bin/shoal train finetune.yml --base-model "$$@"; } && \
+	train $(DEMO_MODEL) || { \
+		test $$? = 1 && \
+		train $(DEMO_MODEL) --max-steps 1 --output-dir out/trial 2>&1 | grep -qF 'model $(DEMO_MODEL): ' && \
+		echo '$(DEMO_MODEL) cannot be had, so the demo uses $(DEMO_FALLBACK).' && \
+		train $(DEMO_FALLBACK); \
+	}
+
+lint: lint-go lint-python
+
+lint-go: bin/golangci-lint
+	for p in $(LINT_PLATFORMS); do CGO_ENABLED=0 GOOS=$${p%/*} GOARCH=$${p#*/} bin/golangci-lint run || exit; done
+	cd $(ASMGEN) && "$(CURDIR)/bin/golangci-lint" run
+
+lint-python: $(LINT_ENV)/installed
+	$(LINT_ENV)/bin/ruff check .
+	$(LINT_ENV)/bin/ruff format --check . --exclude '*.md'
+	$(LINT_ENV)/bin/mypy --config-file reference/pyproject.toml reference
+
+# The assembly kernels, and the page that lists the config keys.
+generate:
+	go generate ./...
+	go test ./internal/config -run Doc -update
+
+golden: $(if $(REFERENCE_PYTHON),,$(REFERENCE_ENV)/installed)
+	for script in reference/*_golden.py; do $(or $(REFERENCE_PYTHON),$(REFERENCE_ENV)/bin/python) $$script || exit; done
+
+# The go command fuzzes only one target at a time.
+fuzz:
+	@for pkg in $$(go list ./...); do \
+		tests=$$(go test -list '^Fuzz' $$pkg) || exit; \
+		for target in $$(echo "$$tests" | grep '^Fuzz'); do \
+			echo "$$pkg $$target"; \
+			go test $$pkg -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) || exit; \
+		done; \
+	done
+
+clean:
+	rm -rf bin demo .cache .mypy_cache .ruff_cache reference/.ruff_cache $(REFERENCE_ENV)
+
+bin/golangci-lint: tools/go.mod tools/go.sum
+	go build -C tools -o ../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+	touch $@
+
+$(LINT_ENV)/installed: reference/requirements-lint.txt
+$(REFERENCE_ENV)/installed: reference/requirements.txt
+$(LINT_ENV)/installed $(REFERENCE_ENV)/installed:
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
