@@ -74,7 +74,9 @@ func buildGraphs(model *models.Model, c *config.Config, training, validation dat
 func updateRule(c *config.Config) optim.Rule {
 	args := c.OptimArgs
 	if c.Optimizer == config.SGD {
-		return optim.SGD{Momentum: args.Momentum, Dampening: args.Dampening, Nesterov: args.Nesterov, Maximize: args.Maximize}
+		return optim.SGD{
+			Momentum: args.Momentum, Dampening: args.Dampening, Nesterov: args.Nesterov, Maximize: args.Maximize,
+		}
 	}
 	return optim.AdamW{Beta1: c.AdamBeta1, Beta2: c.AdamBeta2, Epsilon: c.AdamEpsilon, Maximize: args.Maximize}
 }
@@ -143,7 +145,8 @@ func (s batchShape) totalLoss(g *graph.Graph, model *models.Model) graph.Value {
 // batchInputs returns the inputs that totalLoss declares.
 func batchInputs(b *data.MicroBatch) engine.Tensors {
 	return engine.Tensors{
-		inIDs: vector(b.IDs), inPositions: vector(b.Positions), inLabelAt: vector(b.LabelAt), inLabels: vector(b.Labels),
+		inIDs: vector(b.IDs), inPositions: vector(b.Positions),
+		inLabelAt: vector(b.LabelAt), inLabels: vector(b.Labels),
 	}
 }
 

@@ -1,6 +1,7 @@
 package train
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -52,12 +53,12 @@ func (j *job) randomWeights(reason string) firstWeights {
 
 // load fills the runner's part of every parameter in place, several parameters at a time.
 func (w *worker) load(ctx context.Context, source models.Source) error {
-	ctx, fail := context.WithCancelCause(ctx)
+	failure, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var loading sync.WaitGroup
 	slots := make(chan struct{}, min(w.options.Threads, maxLoaders))
 	for _, p := range w.model.Params.All() {
-		if slots <- struct{}{}; ctx.Err() != nil {
+		if slots <- struct{}{}; failure.Err() != nil {
 			break
 		}
 		loading.Go(func() {
@@ -68,7 +69,7 @@ func (w *worker) load(ctx context.Context, source models.Source) error {
 		})
 	}
 	loading.Wait()
-	return context.Cause(ctx)
+	return cmp.Or(ctx.Err(), context.Cause(failure))
 }
 
 func (w *worker) loadParam(p *nn.Param, source models.Source) error {

@@ -36,7 +36,8 @@ type stepEntry struct {
 
 func newStepEntry(m Metrics) stepEntry {
 	return stepEntry{
-		m.Step, number(m.Loss), number(m.GradNorm), m.LearningRate, m.Epoch, m.TokensPerSecond, m.MemoryBytes, m.Skipped,
+		Step: m.Step, Loss: number(m.Loss), GradNorm: number(m.GradNorm), LearningRate: m.LearningRate, Epoch: m.Epoch,
+		TokensPerSecond: m.TokensPerSecond, MemoryBytes: m.MemoryBytes, Skipped: m.Skipped,
 	}
 }
 

@@ -30,7 +30,8 @@ func TestLossIsTheMeanOverAllLabelTokens(t *testing.T) {
 
 func TestShortLastStepKeepsItsScale(t *testing.T) {
 	logs := succeed(t, settings{
-		"datasets": dataOf(t, slices.Repeat([]settings{row(9, 4)}, 5)...), "gradient_accumulation_steps": 2, "learning_rate": 0,
+		"datasets":                    dataOf(t, slices.Repeat([]settings{row(9, 4)}, 5)...),
+		"gradient_accumulation_steps": 2, "learning_rate": 0,
 	}).logs
 	if len(logs) != 3 {
 		t.Fatalf("%d steps, want 3", len(logs))
@@ -55,7 +56,8 @@ func TestLoggedLossIsTheMeanSinceTheLastLine(t *testing.T) {
 }
 
 func TestOnlyConstantIgnoresWarmup(t *testing.T) {
-	for scheduler, want := range map[string][]float64{"constant": {0.01, 0.01, 0.01}, "constant_with_warmup": {0, 0.005, 0.01}} {
+	rates := map[string][]float64{"constant": {0.01, 0.01, 0.01}, "constant_with_warmup": {0, 0.005, 0.01}}
+	for scheduler, want := range rates {
 		for i, m := range succeed(t, settings{"lr_scheduler": scheduler, "warmup_steps": 2, "max_steps": 3}).logs {
 			wantNear(t, "the rate of "+scheduler, m.LearningRate, want[i], 0)
 		}
@@ -70,7 +72,8 @@ func TestRowsWithNoLabel(t *testing.T) {
 	wantWords(t, with.remarks, "kept 1 of 3 rows", "2 with no label")
 	wantNear(t, "loss", with.logs[0].Loss, without.logs[0].Loss, 0)
 
-	wantError(t, attempt(t, 1, cut.with(settings{"datasets": dataOf(t, row(42, 2))})).err, "no row is left", "sequence_len")
+	none := attempt(t, 1, cut.with(settings{"datasets": dataOf(t, row(42, 2))}))
+	wantError(t, none.err, "no row is left", "sequence_len")
 }
 
 func TestManyPackingsShareOneProgram(t *testing.T) {
@@ -78,7 +81,8 @@ func TestManyPackingsShareOneProgram(t *testing.T) {
 	for tokens := 2; tokens < 52; tokens++ {
 		rows = append(rows, row(tokens, tokens/2), row(3, 1))
 	}
-	j := must(prepare(t.Context(), configure(t, settings{"datasets": dataOf(t, rows...), "micro_batch_size": 2}), Options{}))
+	cfg := configure(t, settings{"datasets": dataOf(t, rows...), "micro_batch_size": 2})
+	j := must(prepare(t.Context(), cfg, Options{}))
 	if shape := j.graphs.shape; shape.tokens.Size() != 54 || shape.labels.Size() != 26 {
 		t.Errorf("compiled for %v and %v, want the largest micro-batch: 54 and 26", shape.tokens, shape.labels)
 	}
@@ -98,8 +102,9 @@ func TestSameBitsAtAnyThreadCount(t *testing.T) {
 	model := settings{"n_embd": 96, "n_positions": 80, "vocab_size": 301, "resid_pdrop": 0.1, "attn_pdrop": 0.1}
 	for _, bf16 := range []bool{false, true} {
 		run := settings{
-			"base_model": "testdata/gpt2/base", "reinit_weights": true, "overrides_of_model_config": model, "bf16": bf16,
-			"datasets": dataOf(t, rows...), "micro_batch_size": 3, "gradient_accumulation_steps": 2, "curriculum_sampling": false,
+			"base_model": "testdata/gpt2/base", "reinit_weights": true, "overrides_of_model_config": model,
+			"datasets": dataOf(t, rows...), "micro_batch_size": 3, "gradient_accumulation_steps": 2,
+			"curriculum_sampling": false, "bf16": bf16,
 		}
 		one := succeed(t, run)
 		for _, threads := range []int{2, 5} {
@@ -117,7 +122,8 @@ func TestSameBitsAtAnyThreadCount(t *testing.T) {
 
 func TestDropoutActsInTrainingOnly(t *testing.T) {
 	run := settings{
-		"base_model": "testdata/gpt2/base", "datasets": dataOf(t, row(9, 8), row(9, 8)), "val_set_size": 1, "max_steps": 1,
+		"base_model": "testdata/gpt2/base", "datasets": dataOf(t, row(9, 8), row(9, 8)),
+		"val_set_size": 1, "max_steps": 1,
 	}
 	plain := succeed(t, run)
 	dropped := succeed(t, run.with(settings{"overrides_of_model_config": settings{"resid_pdrop": 0.5}}))
@@ -170,7 +176,8 @@ func TestInfiniteNormKeepsJSONValidAndEndsTheRun(t *testing.T) {
 		}
 		state := readJSON[trainerState](t, o.dir, stateFile)
 		for _, entry := range []settings{entries(t, o.dir)[0], state.LogHistory[0].(map[string]any)} {
-			if norm, has := entry["grad_norm"]; !has || norm != nil || entry["skipped"] != true || entry["loss"] == nil {
+			norm, has := entry["grad_norm"]
+			if !has || norm != nil || entry["skipped"] != true || entry["loss"] == nil {
 				t.Errorf("got %v, want a loss, a null norm and the flag", entry)
 			}
 		}

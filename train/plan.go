@@ -1,6 +1,7 @@
 package train
 
 import (
+	"context"
 	"runtime/debug"
 
 	"github.com/shoal/shoal/engine"
@@ -70,9 +71,19 @@ type footprint struct {
 	peak     int64 // the most it has held, which was while it tokenised or compiled
 }
 
+// plan returns the job's forecast, and an error as well if the run cannot fit in memory.
+func (j *job) plan(ctx context.Context) (Forecast, error) {
+	forecast := j.forecast(j.measureProcess())
+	available, known := host.AvailableMemory()
+	if !known {
+		return forecast, nil
+	}
+	return forecast, j.checkFit(ctx, forecast.Memory, available)
+}
+
 // measureProcess first hands the tokenizer and the compiler's garbage back to the system, so that neither adds to
 // the memory of training.
-func measureProcess(j *job) footprint {
+func (j *job) measureProcess() footprint {
 	debug.FreeOSMemory()
 	resident, _ := host.ResidentMemory()
 	return footprint{overhead: max(0, resident.Current-j.dataset.Bytes), peak: resident.Peak}

@@ -82,10 +82,14 @@ func TestRefusalForecastsEachRemedy(t *testing.T) {
 	err := refusal(t, run, 0.8)
 	wantError(t, err, string(host.CgroupLimit), "(fits)")
 	for line, change := range map[string]settings{
-		"gradient_checkpointing: true":                        {"gradient_checkpointing": true},
-		"micro_batch_size: 4, gradient_accumulation_steps: 2": {"micro_batch_size": 4, "gradient_accumulation_steps": 2},
+		"gradient_checkpointing: true": {"gradient_checkpointing": true},
+		"micro_batch_size: 4, gradient_accumulation_steps: 2": {
+			"micro_batch_size": 4, "gradient_accumulation_steps": 2,
+		},
 		"bf16: true": {"bf16": true},
-		"sequence_len: 256, excess_length_strategy: truncate": {"sequence_len": 256, "excess_length_strategy": "truncate"},
+		"sequence_len: 256, excess_length_strategy: truncate": {
+			"sequence_len": 256, "excess_length_strategy": "truncate",
+		},
 		"optimizer: sgd": {"optimizer": "sgd"},
 	} {
 		memory := plan(t, run.with(change)).Memory

@@ -104,8 +104,8 @@ func (j *job) build(ctx context.Context) (err error) {
 		}
 	}
 	if limit, longest := j.model.MaxPositions, j.longestRow(); limit > 0 && longest > limit {
-		return j.config.Errorf("sequence_len",
-			"a row has %d tokens, but the model has only %d positions; set sequence_len to %[2]d or less", longest, limit)
+		return j.config.Errorf("sequence_len", "a row has %d tokens, but the model has only %d positions; "+
+			"set sequence_len to %[2]d or less", longest, limit)
 	}
 	if err := j.schedule(); err != nil {
 		return err

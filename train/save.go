@@ -58,7 +58,7 @@ func (w *worker) saveWeights(dir string, dtype tensor.DType) (err error) {
 	reader := rowReader{worker: w}
 	for _, p := range params {
 		rows := p.Shape()[0]
-		chunk := max(1, chunkBytes/rowBytes(p.Shape(), tensor.Float32))
+		chunk := max(1, chunkBytes/rowBytes(p.Shape()))
 		for first := 0; first < rows; first += chunk {
 			data, err := reader.read(p, first, min(first+chunk, rows))
 			if err == nil {
@@ -80,7 +80,7 @@ type rowReader struct {
 
 // read returns rows [first, end) of p. They are valid until the next call.
 func (r *rowReader) read(p *nn.Param, first, end int) ([]byte, error) {
-	stride := rowBytes(p.Shape(), tensor.Float32)
+	stride := rowBytes(p.Shape())
 	r.joined = resize(r.joined, (end-first)*stride)
 	for _, piece := range p.Pieces() {
 		shape, top, left := piece.Variable.Shape(), piece.Offset[0], 0
@@ -91,7 +91,7 @@ func (r *rowReader) read(p *nn.Param, first, end int) ([]byte, error) {
 		if from >= to {
 			continue
 		}
-		width := rowBytes(shape, tensor.Float32)
+		width := rowBytes(shape)
 		shape[0], r.part = to-from, resize(r.part, (to-from)*width)
 		err := r.runner.ReadRows(piece.Variable, from-top, tensor.FromBytes(tensor.Float32, r.part, shape...))
 		if err != nil {
@@ -104,7 +104,7 @@ func (r *rowReader) read(p *nn.Param, first, end int) ([]byte, error) {
 	return r.joined, nil
 }
 
-func rowBytes(shape tensor.Shape, dtype tensor.DType) int { return shape[1:].Len() * dtype.Size() }
+func rowBytes(shape tensor.Shape) int { return shape[1:].Len() * tensor.Float32.Size() }
 
 func resize(buffer []byte, size int) []byte {
 	if size > cap(buffer) {

@@ -90,6 +90,15 @@ func TestStateFile(t *testing.T) {
 	}
 }
 
+func TestLoadingErrorEndsTheRun(t *testing.T) {
+	// The stored head differs from the embedding, which shows only as the weights are read.
+	o := attempt(t, 3, settings{"overrides_of_model_config": settings{"tie_word_embeddings": true}})
+	wantError(t, o.err, "lm_head.weight", "differ")
+	if o.starts != 0 {
+		t.Error("the run started")
+	}
+}
+
 func TestRefusesBeforeTraining(t *testing.T) {
 	base := alterModel(t, tensor.Float32, func(map[string]*tensor.Tensor) {})
 	for _, c := range []struct {
@@ -102,7 +111,7 @@ func TestRefusesBeforeTraining(t *testing.T) {
 		{settings{"tokenizer_config": "./absent"}, []string{"tokenizer_config", "no such folder"}},
 		{settings{"overrides_of_model_config": settings{"vocab_size": 40}}, []string{"embed_tokens", "reinit_weights"}},
 		{
-			settings{"base_model": "testdata/gpt2/base", "datasets": dataOf(t, row(9, 2), row(17, 2)), "val_set_size": 1},
+			settings{"base_model": "testdata/gpt2/base", "datasets": dataOf(t, row(9, 2), row(17, 2))},
 			[]string{"17 tokens", "set sequence_len to 16"},
 		},
 	} {
@@ -115,7 +124,9 @@ func TestRefusesBeforeTraining(t *testing.T) {
 }
 
 func TestRefusesAModelTooLargeForTheDisk(t *testing.T) {
-	vast := settings{"hidden_size": 1 << 14, "intermediate_size": 1 << 20, "num_hidden_layers": 200}
+	vast := settings{
+		"hidden_size": 1 << 17, "num_attention_heads": 64, "intermediate_size": 1 << 20, "num_hidden_layers": 40,
+	}
 	j := must(prepare(t.Context(), configure(t, settings{"overrides_of_model_config": vast}), Options{}))
 	wantError(t, j.checkRoom(tensor.Float32), "output_dir", "TiB", "make room")
 }

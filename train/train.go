@@ -94,17 +94,18 @@ type Summary struct {
 }
 
 // Plan forecasts the run that cfg describes. It tokenises the data and compiles the program, but neither reads nor
-// downloads weights, and leaves output_dir alone.
+// downloads weights, and leaves output_dir alone. If the run cannot fit on this machine, it warns.
 func Plan(ctx context.Context, cfg *Config, options Options) (Forecast, error) {
 	j, err := prepare(ctx, cfg, options)
 	if err != nil {
 		return Forecast{}, err
 	}
-	forecast := j.forecast(measureProcess(j))
-	if available, ok := host.AvailableMemory(); ok {
-		if err := j.checkFit(ctx, forecast.Memory, available); err != nil {
-			j.options.Warning(err.Error())
-		}
+	forecast, refusal := j.plan(ctx)
+	if err := ctx.Err(); err != nil {
+		return Forecast{}, err
+	}
+	if refusal != nil {
+		j.options.Warning(refusal.Error())
 	}
 	return forecast, nil
 }
@@ -117,11 +118,9 @@ func Run(ctx context.Context, cfg *Config, options Options) (Summary, error) {
 	if err != nil {
 		return Summary{}, err
 	}
-	forecast := j.forecast(measureProcess(j))
-	if available, ok := host.AvailableMemory(); ok {
-		if err := j.checkFit(ctx, forecast.Memory, available); err != nil {
-			return Summary{}, err
-		}
+	forecast, err := j.plan(ctx)
+	if err != nil {
+		return Summary{}, err
 	}
 	return j.run(ctx, forecast)
 }

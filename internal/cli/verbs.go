@@ -16,7 +16,7 @@ import (
 )
 
 const flagsHelp = `Any key of the config is also a flag, which replaces the file's value. A flag's value is YAML,
-and an empty one unsets the key.`
+and an empty one unsets the key. A switch is on when given alone, and off as in --bf16 false.`
 
 func newTrain() *cobra.Command {
 	cmd := &cobra.Command{

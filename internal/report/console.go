@@ -63,7 +63,7 @@ func (c *Console) Callbacks() train.Callbacks {
 func (c *Console) Finish(s train.Summary) {
 	c.Close()
 	if s.SkippedSteps > 0 {
-		c.printf(c.remarks, "warning: %d of %d steps were skipped because they were not finite", s.SkippedSteps, s.Steps)
+		c.printf(c.remarks, "warning: %d of %d steps were not finite, and were skipped", s.SkippedSteps, s.Steps)
 	}
 	c.printf(c.results, "Trained on %s tokens in %s, with a mean loss of %.4f. The model is in %s",
 		units.Count(s.Tokens), units.Duration(s.Runtime), s.Loss, s.OutputDir)
@@ -113,9 +113,9 @@ func (c *Console) showDownload(file string, done, total int64) {
 }
 
 func (c *Console) start(f train.Forecast) {
-	c.printf(c.results, "Training %s (%s parameters, %s) for %d steps of %d rows, on %d threads (%s) in %s",
-		f.Model, units.Count(f.Parameters), f.Precision, f.Steps, f.BatchSize, f.Threads, f.Kernels,
-		units.Bytes(f.PeakBytes))
+	c.printf(c.results, "Training %s (%s parameters, %s) for %s of %s, on %s (%s) in %s",
+		f.Model, units.Count(f.Parameters), f.Precision, plural(f.Steps, "step"), plural(f.BatchSize, "row"),
+		plural(f.Threads, "thread"), f.Kernels, units.Bytes(f.PeakBytes))
 	c.steps, c.pace = f.Steps, pace{start: time.Now()}
 	if c.terminal {
 		c.openBar("training", int64(f.Steps))

@@ -17,9 +17,9 @@ func Plan(f train.Forecast) string {
 	fact("Model", "%s", f.Model)
 	fact("Parameters", "%s, with %s activations", units.Count(f.Parameters), f.Precision)
 	fact("Rows", "%d to train on, %d to evaluate on", f.Rows, f.ValidationRows)
-	fact("Steps", "%d of %d rows (%.2f epochs)", f.Steps, f.BatchSize, f.Epochs)
+	fact("Steps", "%d of %s (%.2f epochs)", f.Steps, plural(f.BatchSize, "row"), f.Epochs)
 	fact("Tokens", "%s", units.Count(f.Tokens))
-	fact("Compute", "%s on %d threads (%s)", units.FLOPs(f.FLOPs), f.Threads, f.Kernels)
+	fact("Compute", "%s on %s (%s)", units.FLOPs(f.FLOPs), plural(f.Threads, "thread"), f.Kernels)
 
 	b.WriteString("\nMemory\n")
 	size := func(name string, bytes int64) { fmt.Fprintf(&b, "  %-38s%9s\n", name, units.Bytes(bytes)) }
@@ -35,4 +35,11 @@ func Plan(f train.Forecast) string {
 	size("process", f.Memory.Process)
 	size("peak", f.PeakBytes)
 	return b.String()
+}
+
+func plural(count int, noun string) string {
+	if count != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", count, noun)
 }

@@ -28,7 +28,9 @@ func play(c *Console) {
 		Step: 10, Epoch: 1, Loss: 2.5, GradNorm: 0.5, LearningRate: 1e-5, TokensPerSecond: 180.4, MemoryBytes: 1 << 30,
 	})
 	run.Evaluate(train.Evaluation{Step: 10, Epoch: 1, Loss: 2.25})
-	c.Finish(train.Summary{Steps: 10, SkippedSteps: 1, Tokens: 4000, Loss: 3, Runtime: 65 * time.Second, OutputDir: "out"})
+	c.Finish(train.Summary{
+		Steps: 10, SkippedSteps: 1, Tokens: 4000, Loss: 3, Runtime: 65 * time.Second, OutputDir: "out",
+	})
 }
 
 func wantInOrder(t *testing.T, text string, parts ...string) {
@@ -52,7 +54,7 @@ func TestPlainLines(t *testing.T) {
 		"step 10/10  epoch 1.00  eval_loss 2.2500\n",
 		"Trained on 4.00K tokens in 1m05s, with a mean loss of 3.0000. The model is in out\n")
 	wantInOrder(t, stderr.String(), "downloading model.safetensors: 50.0 MiB of 100 MiB\n",
-		"note: kept 9 of 10 rows\n", "warning: 1 of 10 steps were skipped")
+		"note: kept 9 of 10 rows\n", "warning: 1 of 10 steps were not finite")
 	if lines := strings.Count(stderr.String(), "downloading"); lines != 11 {
 		t.Errorf("%d lines about downloads, want one for each tenth of the large file", lines)
 	}
