@@ -1,16 +1,19 @@
-// Package config reads a training run's settings from an axolotl YAML file and from command-line overrides.
+// Package config reads a training run's settings from an axolotl YAML file, the DeepSpeed JSON that it names, and
+// command-line overrides.
 //
 // One table of keys drives parsing, validation, the flags and docs/config.md. No key passes silently: each is
 // honoured, reported as having no effect, warned about, or refused.
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 )
 
 // Config holds the checked settings of one run, with defaults filled in. [Keys] documents each setting.
-// Settings that depend on the size of the data are resolved by [Config.Steps].
+// Settings that depend on the size of the data are resolved by [Config.Steps], and those that depend on the
+// number of ranks by [Config.Layout].
 type Config struct {
 	BaseModel       string         // a folder or a Hub id
 	Revision        string         // of BaseModel on the Hub; empty for the default branch
@@ -31,6 +34,7 @@ type Config struct {
 	MicroBatchSize            int
 	GradientAccumulationSteps int
 	BatchSize                 int // rows a step on one rank: the product of the two above
+	GlobalBatchSize           int // rows a step on all ranks if DeepSpeed fixes them, else 0; see [Config.WithLayout]
 	EvalBatchSize             int
 	NumEpochs                 float64
 	MaxSteps                  int // 0 lets NumEpochs decide
@@ -48,6 +52,7 @@ type Config struct {
 	CosineMinLRRatio float64
 	WarmupSteps      float64 // a fraction of the run if below 1, as are LoggingSteps and EvalSteps
 	WarmupRatio      float64
+	DeepSpeedWarmup  DeepSpeedWarmup // see [Config.DeepSpeedSchedule]
 	LoggingSteps     float64
 	EvalSteps        float64
 	EvalsPerEpoch    int
@@ -56,6 +61,9 @@ type Config struct {
 	BF16                  bool // whether any of the precision keys asks for mixed precision
 	GradientCheckpointing bool
 	Compile               bool
+
+	Sharding   Sharding
+	DDPTimeout int // seconds that a rank waits for the others
 
 	// Notices tell of settings that have no effect or act differently here, and Warnings of services that the
 	// run goes without. The caller shows each once, at the start.
@@ -129,8 +137,8 @@ const (
 	EvalByEpoch EvalStrategy = "epoch"
 )
 
-// IsSet reports whether the file or a flag gave key a value other than null. A nested key is written like
-// "datasets[0].type" or "optim_args.momentum".
+// IsSet reports whether the file, a flag or the DeepSpeed config gave key a value other than null. A nested key is
+// written like "datasets[0].type" or "optim_args.momentum".
 func (c *Config) IsSet(key string) bool {
 	_, set := c.places[key]
 	return set
@@ -153,11 +161,18 @@ func (c *Config) placeOf(key string) place {
 	return place{source: c.file}
 }
 
-// A place is a line of the config file, the whole file, or a flag.
+// cite names key, as it was written, and where it was set.
+func (c *Config) cite(key string) string {
+	at := c.placeOf(key)
+	return fmt.Sprintf("%s (%v)", cmp.Or(at.key, key), at)
+}
+
+// A place is a line of a file, a whole file, or a flag.
 type place struct {
 	source string
 	line   int // 0 for the whole file
 	flag   bool
+	key    string // what the DeepSpeed config calls the setting here; messages prefer it to the YAML's name
 }
 
 func (p place) String() string {
@@ -170,6 +185,7 @@ func (p place) String() string {
 // errorf formats a message about key, which may be empty, at p.
 func (p place) errorf(key, format string, args ...any) error {
 	err := fmt.Errorf(format, args...)
+	key = cmp.Or(p.key, key)
 	if key == "" || p.flag && p.source == "--"+flagName(key) {
 		return fmt.Errorf("%v: %w", p, err)
 	}

@@ -12,6 +12,7 @@ import (
 // A decoder fills a Config from nodes. It goes on after a problem, so that one run shows them all.
 type decoder struct {
 	Config
+	readFile fileReader
 
 	// Values as written, which validate folds into the Config.
 	precision struct {
@@ -20,6 +21,8 @@ type decoder struct {
 	}
 	checkpointing   string
 	baseModelConfig string
+	fsdp            fsdpSettings
+	deepSpeed       deepSpeedSettings
 
 	problems problems
 	idle     []string  // keys that have no effect
@@ -28,6 +31,20 @@ type decoder struct {
 
 // decodeMap decodes the entries of the map at key parent, which is empty at the top level.
 func (d *decoder) decodeMap(parent string, keys table, entries []entry) {
+	d.decodeEntries(parent, keys, entries)
+	d.checkRequired(parent, keys)
+}
+
+// decodeBlock decodes n, the value of key, which must be a map.
+func (d *decoder) decodeBlock(key string, keys table, n *node) error {
+	if n.shape != mapping {
+		return errExpected("a map", n)
+	}
+	d.decodeMap(key, keys, n.entries)
+	return nil
+}
+
+func (d *decoder) decodeEntries(parent string, keys table, entries []entry) {
 	for _, k := range keys {
 		if k.Class == Honoured && k.Default != "" {
 			d.fail(k.Name, k.read(d, k.Name, literal(k.Default)))
@@ -40,6 +57,9 @@ func (d *decoder) decodeMap(parent string, keys table, entries []entry) {
 			d.decodeUnknown(parent, keys, e)
 		}
 	}
+}
+
+func (d *decoder) checkRequired(parent string, keys table) {
 	for _, k := range keys {
 		if key := nested(parent, k.Name); k.required && !d.IsSet(key) && !d.problems.concern(key) {
 			d.fail(key, errors.New("this key is required; add it"))
@@ -97,13 +117,20 @@ func (d *decoder) decodeUnknown(parent string, keys table, e entry) {
 
 // adviseOnUnknown tells a key that is indented wrongly from one that is misspelt.
 func (d *decoder) adviseOnUnknown(parent string, keys table, name string) string {
-	if _, topLevel := d.keys().find(name); topLevel && parent != "" {
+	inDeepSpeed := strings.HasPrefix(parent, deepSpeedKey)
+	_, deepSpeedTopLevel := d.deepSpeedKeys().find(name)
+	switch _, topLevel := d.keys().find(name); {
+	case inDeepSpeed && deepSpeedTopLevel:
+		return " here; it belongs at the top level of the DeepSpeed config"
+	case inDeepSpeed && topLevel:
+		return " here; it belongs at the top level of the YAML"
+	case parent != "" && topLevel:
 		return " here; it belongs at the top level, without indentation"
 	}
 	if hint := suggest.Hint(name, keys.names()); hint != "" {
 		return hint
 	}
-	if _, inDataset := datasetKeys(new(Dataset)).find(name); inDataset {
+	if _, inDataset := datasetKeys(new(Dataset)).find(name); inDataset && !inDeepSpeed {
 		return " here; it belongs in an entry of datasets"
 	}
 	return "; remove it, or look it up in docs/config.md"
@@ -111,6 +138,11 @@ func (d *decoder) adviseOnUnknown(parent string, keys table, name string) string
 
 func errRepeated(first place) error {
 	return fmt.Errorf("already set at %v; keep one of the two", first)
+}
+
+// errConflict reports that a value contradicts the one that the other key has.
+func (d *decoder) errConflict(value any, other string, otherValue any) error {
+	return fmt.Errorf("%v conflicts with %s, which is %v; remove one of the two", value, d.cite(other), otherValue)
 }
 
 func errUnsupported(feature string) error {
@@ -172,11 +204,7 @@ func (d *decoder) readPlugins(key string, n *node) error {
 }
 
 func (d *decoder) readSpecialTokens(key string, n *node) error {
-	if n.shape != mapping {
-		return errExpected("a map", n)
-	}
-	d.decodeMap(key, specialTokenKeys(), n.entries)
-	return nil
+	return d.decodeBlock(key, specialTokenKeys(), n)
 }
 
 func (d *decoder) readBaseModelConfig(_ string, n *node) (err error) {

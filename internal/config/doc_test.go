@@ -34,6 +34,21 @@ func groupsOf(keys table, class Class) (groups []docGroup) {
 	return groups
 }
 
+// flatten replaces each block with its keys, named by their paths.
+func flatten(parent string, keys table) (flat table) {
+	for _, k := range keys {
+		k.Name = nested(parent, k.Name)
+		for i, alias := range k.Aliases {
+			k.Aliases[i] = nested(parent, alias)
+		}
+		if k.inner == nil {
+			flat = append(flat, k)
+		}
+		flat = append(flat, flatten(k.Name, k.inner)...)
+	}
+	return flat
+}
+
 func renderDoc(t *testing.T) string {
 	of := func(class Class) func(table) []docGroup {
 		return func(keys table) []docGroup { return groupsOf(keys, class) }
@@ -50,6 +65,8 @@ func renderDoc(t *testing.T) string {
 		"All": d.keys(), "Model": d.modelKeys(), "Data": d.dataKeys(), "Dataset": datasetKeys(new(Dataset)),
 		"Batch": d.batchKeys(), "Optimizer": d.optimizerKeys(), "OptimArgs": optimArgKeys(new(OptimArgs)),
 		"Schedule": d.scheduleKeys(), "Engine": d.engineKeys(), "SpeedPlugins": speedPlugins(),
+		"Sharding": d.shardingKeys(), "FSDP": d.fsdpKeys(), "DeepSpeed": flatten("", d.deepSpeedKeys()),
+		"Stock":  stockConfigs(),
 		"MaxKiB": maxFileBytes >> 10, "MaxValues": maxValues, "MaxDepth": maxDepth, "MaxKeyBytes": maxKeyBytes,
 		"MaxProblems": maxProblems, "MaxTabs": maxTabs,
 	})

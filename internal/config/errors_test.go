@@ -20,7 +20,7 @@ func TestBadSettings(t *testing.T) {
 		{"colour:", "4: colour: unknown key; remove it"},
 		{"path: x", "4: path: unknown key here; it belongs in an entry of datasets"},
 		{"adapter: lora", "4: adapter: this version does not support adapters"},
-		{"tensor_parallel_size: 2", "4: tensor_parallel_size: this version does not support"},
+		{"context_parallel_size: 2", "4: context_parallel_size: this version does not support"},
 		{"master_weights: false", "4: master_weights: this version does not support"},
 		{"base_model_config: other", "4: base_model_config: this version does not support"},
 		{"plugins:\n- a.LigerPlugin\n- a.KDPlugin", "6: plugins: this version does not support the plugin a.KDPlugin"},

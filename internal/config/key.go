@@ -27,6 +27,7 @@ type Key struct {
 
 	required bool
 	rival    string // a key that says the same thing another way, so that only one of the two may be set
+	inner    table  // the keys of a block
 	// read takes in a value that is not null. Without it, Class alone decides what happens.
 	read func(d *decoder, key string, n *node) error
 }
@@ -47,6 +48,13 @@ func honour[V any](name string, field *V, kind kind[V], fallback, doc string) Ke
 			*field = value
 		}
 		return err
+	}}
+}
+
+// block returns a key whose value is a map of keys.
+func block(name string, keys table) Key {
+	return Key{Name: name, Type: "map", inner: keys, read: func(d *decoder, key string, n *node) error {
+		return d.decodeBlock(key, keys, n)
 	}}
 }
 
@@ -78,6 +86,9 @@ func group(class Class, doc, names string) table {
 
 // switchedOff reports whether n, as the value of a key that is not honoured, asks for nothing.
 func (k Key) switchedOff(n *node) bool {
+	if enabled := n.field("enabled"); enabled != nil {
+		return k.switchedOff(enabled)
+	}
 	if n.shape != scalar {
 		return len(n.items)+len(n.entries) == 0
 	}
@@ -91,7 +102,7 @@ func (k Key) switchedOff(n *node) bool {
 	return n.text == "" || n.text == k.Default || strings.EqualFold(n.text, "none")
 }
 
-// A table lists the keys that one YAML map may hold.
+// A table lists the keys that one map may hold.
 type table []Key
 
 func (t table) find(name string) (Key, bool) {
@@ -103,9 +114,17 @@ func (t table) find(name string) (Key, bool) {
 }
 
 func (t table) names() []string {
-	names := make([]string, len(t))
-	for i, k := range t {
-		names[i] = k.Name
+	var names []string
+	for _, k := range t {
+		names = append(append(names, k.Name), k.Aliases...)
 	}
 	return names
+}
+
+// alsoPrefixed lets each key of t be spelt with prefix too.
+func (t table) alsoPrefixed(prefix string) table {
+	for i, k := range t {
+		t[i] = k.alias(prefix + k.Name)
+	}
+	return t
 }

@@ -89,7 +89,14 @@ func numberWhere(want string, valid func(float64) bool) kind[float64] {
 	}}
 }
 
-func anyNumber() kind[float64] { return numberWhere("a number", func(float64) bool { return true }) }
+// clipNorm reads every negative number as 0, since all of them switch clipping off.
+func clipNorm() kind[float64] {
+	number := numberWhere("a number", func(float64) bool { return true })
+	return kind[float64]{number.name, func(n *node) (float64, error) {
+		value, err := number.parse(n)
+		return max(0, value), err
+	}}
+}
 
 func nonNegative() kind[float64] {
 	return numberWhere("a number of 0 or more", func(x float64) bool { return x >= 0 })
@@ -135,20 +142,21 @@ type spelling[V any] struct {
 	words string
 }
 
-// choice accepts the given spellings. The words of lacking are valid in axolotl, so they are refused as
+// choice accepts the given spellings in any case. The words of lacking are valid elsewhere, so they are refused as
 // unsupported rather than as misspelt.
 func choice[V any](spellings []spelling[V], lacking string) kind[V] {
 	return kind[V]{textType, func(n *node) (none V, err error) {
-		word := strings.ToLower(strings.TrimSpace(n.text))
+		word := strings.TrimSpace(n.text)
+		matches := func(other string) bool { return strings.EqualFold(other, word) }
 		var usual, all []string
 		for _, s := range spellings {
 			words := strings.Fields(s.words)
-			if slices.Contains(words, word) {
+			if slices.ContainsFunc(words, matches) {
 				return s.value, nil
 			}
 			usual, all = append(usual, words[0]), append(all, words...)
 		}
-		if slices.Contains(strings.Fields(lacking), word) {
+		if slices.ContainsFunc(strings.Fields(lacking), matches) {
 			return none, fmt.Errorf("this version does not support %s; use %s", word, either(usual))
 		}
 		return none, fmt.Errorf("%w%s", errExpected(either(usual), n), suggest.Hint(word, all))

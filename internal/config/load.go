@@ -11,16 +11,19 @@ import (
 // Load reads the YAML file at path and applies overrides, which map a key's name or flag to YAML text. An
 // override replaces the whole value of its key, and an empty one unsets it. The error has a line for each problem.
 func Load(path string, overrides map[string]string) (*Config, error) {
-	text, err := textfile.Read(path, maxFileBytes)
+	return load(path, overrides, func(path string) ([]byte, error) { return textfile.Read(path, maxFileBytes) })
+}
+
+// A fileReader returns the text of a file as UTF-8.
+type fileReader func(path string) ([]byte, error)
+
+func load(file string, overrides map[string]string, readFile fileReader) (*Config, error) {
+	text, err := readFile(file)
 	if err != nil {
 		return nil, err
 	}
-	return parse(path, string(text), overrides)
-}
-
-func parse(file, text string, overrides map[string]string) (*Config, error) {
-	d := &decoder{Config: Config{file: file, places: map[string]place{}}}
-	root, err := d.readYAML(place{source: file}, text)
+	d := &decoder{Config: Config{file: file, places: map[string]place{}}, readFile: readFile}
+	root, err := d.readYAML(place{source: file}, string(text))
 	switch {
 	case err != nil:
 		return nil, err
@@ -30,7 +33,9 @@ func parse(file, text string, overrides map[string]string) (*Config, error) {
 		return nil, root.at.errorf("", "%w", errExpected("lines of the form `key: value`", root))
 	}
 	keys := d.keys()
-	d.decodeMap("", keys, d.override(keys, root.entries, overrides))
+	d.decodeEntries("", keys, d.override(keys, root.entries, overrides))
+	d.applyDeepSpeed()
+	d.checkRequired("", keys)
 	d.validate()
 	if err := d.problems.err(); err != nil {
 		return nil, err

@@ -20,6 +20,21 @@ learning_rate: 1e-4
 datasets: [{path: rows.jsonl}]
 `
 
+// files maps paths to their text.
+type files map[string]string
+
+func (f files) read(path string) ([]byte, error) {
+	text, ok := f[path]
+	if !ok {
+		return nil, fs.ErrNotExist
+	}
+	return []byte(text), nil
+}
+
+func parse(file, text string, overrides map[string]string) (*Config, error) {
+	return load(file, overrides, files{file: text}.read)
+}
+
 func mustParse(t *testing.T, text string, overrides map[string]string) *Config {
 	t.Helper()
 	c, err := parse("c.yml", text, overrides)
@@ -42,7 +57,7 @@ func defaults() Config {
 		ExcessLengthStrategy: Drop, SequenceLen: 512, ShuffleMergedDatasets: true, Seed: 42,
 		MicroBatchSize: 1, GradientAccumulationSteps: 1, BatchSize: 1, EvalBatchSize: 1, NumEpochs: 1,
 		Optimizer: AdamW, LearningRate: 1e-4, AdamBeta1: 0.9, AdamBeta2: 0.999, AdamEpsilon: 1e-8, MaxGradNorm: 1,
-		LRScheduler: Cosine, BF16: true, Compile: true,
+		LRScheduler: Cosine, BF16: true, Compile: true, DDPTimeout: 1800,
 	}
 }
 
@@ -252,7 +267,11 @@ func TestUnreadableFiles(t *testing.T) {
 }
 
 func TestTablesAreSound(t *testing.T) {
-	for _, keys := range []table{Keys(), datasetKeys(new(Dataset)), optimArgKeys(new(OptimArgs)), specialTokenKeys()} {
+	d := new(decoder)
+	for _, keys := range []table{
+		Keys(), datasetKeys(new(Dataset)), optimArgKeys(new(OptimArgs)), specialTokenKeys(),
+		d.fsdpKeys(), flatten("", d.deepSpeedKeys()),
+	} {
 		seen := map[string]bool{}
 		for _, k := range keys {
 			for _, name := range append([]string{k.Name}, k.Aliases...) {

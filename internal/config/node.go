@@ -17,8 +17,8 @@ const (
 	mapping
 )
 
-// A node is a YAML value with its aliases and merge keys resolved. A scalar keeps its text, so that the key it
-// belongs to decides its type: 1e-5 is a number for learning_rate, and 007 a name for output_dir.
+// A node is a JSON value, or a YAML one with its aliases and merge keys resolved. A scalar keeps its text, so that
+// its key decides its type: 1e-5 is a number for learning_rate, and 007 a name for output_dir.
 type node struct {
 	shape   shape
 	at      place
@@ -38,6 +38,16 @@ type entry struct {
 }
 
 func literal(text string) *node { return &node{shape: scalar, text: text} }
+
+// field returns the value of the entry called name, or nil if n has none.
+func (n *node) field(name string) *node {
+	for _, e := range n.entries {
+		if e.name == name {
+			return e.value
+		}
+	}
+	return nil
+}
 
 // boolean reads the spellings of YAML 1.1, which axolotl follows.
 func (n *node) boolean() (value, ok bool) {

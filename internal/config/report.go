@@ -38,10 +38,10 @@ func (p *problems) concern(keys ...string) bool {
 	return slices.ContainsFunc(p.list, func(q problem) bool { return slices.Contains(keys, q.key) })
 }
 
-// err joins the problems: those of the file's lines in order, then the others. It is nil if there are none.
+// err joins the problems: those of the YAML's lines in order, then the others. It is nil if there are none.
 func (p *problems) err() error {
 	rank := func(q problem) int {
-		if q.at.flag || q.at.line == 0 {
+		if q.at.flag || q.at.line == 0 || q.at.key != "" {
 			return maxExact
 		}
 		return q.at.line

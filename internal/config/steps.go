@@ -1,6 +1,9 @@
 package config
 
-import "math"
+import (
+	"cmp"
+	"math"
+)
 
 // Steps holds a run's length and intervals, all in optimizer steps.
 type Steps struct {
@@ -14,7 +17,7 @@ type Steps struct {
 // Steps resolves the settings against the number of training rows and of data-parallel ranks, both positive.
 // It rounds as axolotl does, in the same floating-point order, so that a config gives the same run in both.
 func (c *Config) Steps(rows, dataRanks int) Steps {
-	globalBatch := c.BatchSize * dataRanks
+	globalBatch := cmp.Or(c.GlobalBatchSize, c.BatchSize*dataRanks)
 	s := Steps{PerEpoch: (rows + globalBatch - 1) / globalBatch, Total: c.MaxSteps}
 	if s.Total == 0 {
 		s.Total = max(1, int(math.Ceil(float64(rows)*c.NumEpochs/float64(globalBatch))))

@@ -6,7 +6,7 @@ import "slices"
 func (d *decoder) keys() table {
 	return slices.Concat(
 		d.modelKeys(), d.dataKeys(), d.batchKeys(), d.optimizerKeys(), d.scheduleKeys(), d.engineKeys(),
-		d.partlyAcceptedKeys(), noEffectKeys(), skippedKeys(), unsupportedKeys())
+		d.shardingKeys(), d.partlyAcceptedKeys(), noEffectKeys(), skippedKeys(), unsupportedKeys())
 }
 
 func (d *decoder) modelKeys() table {
@@ -80,7 +80,7 @@ func (d *decoder) batchKeys() table {
 		honour("gradient_accumulation_steps", &d.GradientAccumulationSteps, integer(1, maxSize), "1",
 			"Micro-batches in one optimizer step."),
 		honour("batch_size", &d.BatchSize, integer(1, maxSize), "",
-			"Rows in one optimizer step; with one of the two keys above, it gives the other."),
+			"Rows in one optimizer step on each data rank; with one of the two keys above, it gives the other."),
 		honour("eval_batch_size", &d.EvalBatchSize, integer(1, maxSize), "",
 			"Rows in one evaluation pass; micro_batch_size if unset."),
 		honour("num_epochs", &d.NumEpochs, positiveUpTo(maxSize), "1",
@@ -108,7 +108,7 @@ func (d *decoder) optimizerKeys() table {
 		honour("adam_epsilon", &d.AdamEpsilon, positiveUpTo(1), "1e-8", "The term added to AdamW's denominator."),
 		{Name: "optim_args", Type: "map", read: (*decoder).readOptimArgs,
 			Doc: "More optimizer settings, as a map or as momentum=0.9,nesterov=true."},
-		honour("max_grad_norm", &d.MaxGradNorm, anyNumber(), "1",
+		honour("max_grad_norm", &d.MaxGradNorm, clipNorm(), "1",
 			"Clip gradients to this global norm; 0 or less switches clipping off."),
 	}
 }

@@ -34,8 +34,8 @@ func noEffectKeys() table {
 		group(NoEffect, "batches have no padding", `
 			pad_to_sequence_len pad_to_multiple_of group_by_length batch_flattening eval_sample_packing`),
 		group(NoEffect, "it tunes PyTorch's distributed wrappers", `
-			ddp ddp_bucket_cap_mb ddp_broadcast_buffers ddp_find_unused_parameters ddp_timeout local_rank
-			world_size accelerator_config fsdp_version fsdp_final_state_dict_type`),
+			ddp ddp_bucket_cap_mb ddp_broadcast_buffers ddp_find_unused_parameters local_rank
+			world_size accelerator_config fsdp_final_state_dict_type`),
 		group(NoEffect, "unknown keys are always refused, and the logs always hold the same fields", `
 			strict debug include_tkps include_tokens_per_second logging_nan_inf_filter`),
 		group(NoEffect, "it only tunes a feature that another key switches on", `
@@ -92,9 +92,8 @@ func unsupportedKeys() table {
 			model_quantization_config_kwargs use_onebitllms fp8`),
 		group(Unsupported, "training without float32 master weights", "master_weights=true"),
 		group(Unsupported, "freezing parameters", "unfrozen_parameters freeze_mm_modules lisa_n_layers"),
-		group(Unsupported, "sharded training", `
-			deepspeed fsdp fsdp_config dp_shard_size=1 dp_replicate_size=1 tensor_parallel_size=1
-			context_parallel_size=1 sequence_parallel_degree=1 reproducible`),
+		group(Unsupported, "splitting a row across ranks", "context_parallel_size=1 sequence_parallel_degree=1"),
+		group(Unsupported, "the same bits under every layout", "reproducible"),
 		group(Unsupported, "devices other than the CPU", "device=cpu"),
 		group(Unsupported, "resuming from a checkpoint", "resume_from_checkpoint auto_resume_from_checkpoints"),
 		group(Unsupported, "stopping early or keeping the best model", `

@@ -4,22 +4,24 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // validate checks the rules that span several keys, and derives the fields that several keys decide.
 func (d *decoder) validate() {
 	d.MaxSteps = max(0, d.MaxSteps)
-	d.MaxGradNorm = max(0, d.MaxGradNorm)
 	if d.baseModelConfig != "" && d.baseModelConfig != d.BaseModel {
 		d.fail("base_model_config", errUnsupported("taking config.json from anywhere but base_model"))
 	}
+	d.validateSharding()
 	d.validateBatch()
+	d.validateGlobalBatch()
 	d.validateOptimizer()
 	d.validateSchedule()
 	d.validateEvaluation()
 	d.validatePrecision()
-	d.GradientCheckpointing = d.checkpointing != "false"
-	if d.GradientCheckpointing && d.checkpointing != "true" {
+	d.GradientCheckpointing = d.checkpointing != "false" || d.fsdp.checkpointing
+	if d.checkpointing != "false" && d.checkpointing != "true" {
 		d.notice("gradient_checkpointing", d.checkpointing+" acts as true: activations are recomputed, not offloaded")
 	}
 }
@@ -46,6 +48,19 @@ func (d *decoder) validateBatch() {
 		d.fail(batch, fmt.Errorf("set %s or %s too, to say how the batch is split", micro, accumulation))
 	}
 	d.EvalBatchSize = cmp.Or(d.EvalBatchSize, d.MicroBatchSize)
+}
+
+// validateGlobalBatch checks what it can without the number of ranks, and fills in the batch of a run on one.
+func (d *decoder) validateGlobalBatch() {
+	if d.GlobalBatchSize == 0 || d.BatchSize == 0 || d.problems.concern("batch_size") {
+		return
+	}
+	if d.GlobalBatchSize%d.BatchSize != 0 {
+		d.fail(globalBatchKey, fmt.Errorf(`%d is not a multiple of %s; change one, or write "auto"`,
+			d.GlobalBatchSize, strings.Join(d.batchFactors(), " times ")))
+	} else if micro, accumulation, err := d.splitBatch(1); err == nil {
+		d.setBatch(micro, accumulation)
+	}
 }
 
 func (d *decoder) divideBatch(key string, by int) int {

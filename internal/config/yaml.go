@@ -30,8 +30,7 @@ type reader struct {
 
 // read parses one YAML document.
 func (r *reader) read(text string) (*node, error) {
-	// Text pasted from a web page has no-break spaces, which look like spaces but are none to YAML.
-	text = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(text)
+	text = plainSpacing(text)
 	if strings.Count(text, "\t") > maxTabs {
 		return nil, r.origin.errorf("", "more than %d tabs; use spaces", maxTabs)
 	}
@@ -53,6 +52,12 @@ func (r *reader) read(text string) (*node, error) {
 		}
 	}
 	return r.convert(nil)
+}
+
+// plainSpacing unifies line endings, and replaces the no-break spaces of text pasted from a web page, which look
+// like spaces but are none to a parser.
+func plainSpacing(text string) string {
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(text)
 }
 
 // secondDocument returns the first token of a second document, or nil. It goes by the tokens because the parser

@@ -1,0 +1,145 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+)
+
+// Sharding is what a config asks of the ranks, however many there are.
+type Sharding struct {
+	// The sizes of the mesh's axes. In a Config, 0 means unset; in a Layout, they multiply to the number of ranks.
+	Replicate, Shard, Tensor int
+
+	// Stage says what is split along Shard: 0 nothing, 1 optimizer state, 2 gradients too, 3 weights too.
+	Stage int
+	// ReshardAfterForward frees gathered weights after the forward pass and gathers them again for the backward
+	// pass. It is false below stage 3.
+	ReshardAfterForward bool
+	Persistence         Persistence
+}
+
+// Persistence bounds the parameters that stage 3 keeps gathered. At most one of its fields is not 0.
+type Persistence struct {
+	Elements  int
+	PerHidden int // elements for each unit of the model's hidden size
+}
+
+// PersistenceThreshold returns the most elements that a parameter may have and stay gathered at stage 3.
+func (s Sharding) PersistenceThreshold(hiddenSize int) int {
+	return s.Persistence.Elements + s.Persistence.PerHidden*hiddenSize
+}
+
+// Layout is how a run spreads over a given number of ranks.
+type Layout struct {
+	Sharding
+
+	// Each data rank takes Accumulation micro-batches of MicroBatchSize rows a step.
+	MicroBatchSize, Accumulation int
+}
+
+// DataRanks returns how many ranks get different rows. The ranks along Tensor share theirs.
+func (l Layout) DataRanks() int { return l.Replicate * l.Shard }
+
+// Layout resolves the settings against the number of ranks. An unset size takes the ranks that the others leave.
+func (c *Config) Layout(ranks int) (Layout, error) {
+	if ranks < 1 || ranks > maxRanks {
+		return Layout{}, fmt.Errorf("--ranks: %d is not between 1 and %d", ranks, maxRanks)
+	}
+	s := c.Sharding
+	l := Layout{Sharding: s}
+	l.Replicate, l.Shard, l.Tensor = max(1, s.Replicate), max(1, s.Shard), max(1, s.Tensor)
+	fixed := l.Replicate * l.Shard * l.Tensor
+	var free *int
+	switch {
+	case s.Stage > 0 && s.Shard == 0:
+		free = &l.Shard
+	case s.Replicate == 0:
+		free = &l.Replicate
+	}
+	switch {
+	case free != nil && ranks%fixed == 0:
+		*free = ranks / fixed
+	case ranks != fixed:
+		return Layout{}, c.errRanks(ranks, fixed, free != nil)
+	}
+	var err error
+	if l.MicroBatchSize, l.Accumulation, err = c.splitBatch(l.DataRanks()); err != nil {
+		return Layout{}, err
+	}
+	return l, nil
+}
+
+// errRanks reports that the sizes that are set, which multiply to fixed, do not fit the ranks.
+func (c *Config) errRanks(ranks, fixed int, orMultiple bool) error {
+	keys := []string{"dp_replicate_size", "dp_shard_size", "tensor_parallel_size"}
+	var factors []string
+	var at place
+	for i, size := range []int{c.Sharding.Replicate, c.Sharding.Shard, c.Sharding.Tensor} {
+		if size > 0 {
+			at = c.placeOf(keys[i])
+			factors = append(factors, fmt.Sprintf("%s (%d)", cmp.Or(at.key, keys[i]), size))
+		}
+	}
+	need := "exactly"
+	if orMultiple {
+		need = "a multiple of"
+	}
+	return fmt.Errorf("%v: %s needs a rank count that is %s %d, but the run has %d; change the sizes, or pass --ranks %[4]d",
+		at, strings.Join(factors, " times "), need, fixed, ranks)
+}
+
+// splitBatch solves train_batch_size = micro-batch size * accumulation * dataRanks for the one that is not set.
+// If neither of the first two is, there is no accumulation.
+func (c *Config) splitBatch(dataRanks int) (micro, accumulation int, err error) {
+	micro, accumulation = c.MicroBatchSize, c.GradientAccumulationSteps
+	if c.GlobalBatchSize == 0 {
+		return micro, accumulation, nil
+	}
+	rows := c.GlobalBatchSize / dataRanks
+	relation := "a multiple of"
+	switch microSet, accumulationSet := c.IsSet("micro_batch_size"), c.IsSet("gradient_accumulation_steps"); {
+	case c.IsSet("batch_size") || microSet && accumulationSet:
+		relation = "equal to"
+	case microSet:
+		accumulation = rows / micro
+	default:
+		micro = rows / accumulation
+	}
+	if rows*dataRanks != c.GlobalBatchSize || micro*accumulation != rows {
+		factors := append(c.batchFactors(), fmt.Sprintf("the data ranks (%d)", dataRanks))
+		return 0, 0, c.Errorf(globalBatchKey, `%d is not %s %s; change one or --ranks, or write "auto"`,
+			c.GlobalBatchSize, relation, strings.Join(factors, " times "))
+	}
+	return micro, accumulation, nil
+}
+
+// batchFactors cites the settings that fix the batch of one rank.
+func (c *Config) batchFactors() (factors []string) {
+	add := func(key string, value int) {
+		if c.IsSet(key) {
+			factors = append(factors, fmt.Sprintf("%d from %s", value, c.cite(key)))
+		}
+	}
+	if add("batch_size", c.BatchSize); factors == nil {
+		add("micro_batch_size", c.MicroBatchSize)
+		add("gradient_accumulation_steps", c.GradientAccumulationSteps)
+	}
+	return factors
+}
+
+// WithLayout returns a copy of c whose batch sizes are those of one data rank of l, and whose GlobalBatchSize is 0.
+// It differs from c only if DeepSpeed's train_batch_size is set, which makes them depend on the ranks.
+func (c *Config) WithLayout(l Layout) *Config {
+	settled := *c
+	settled.GlobalBatchSize = 0
+	settled.setBatch(l.MicroBatchSize, l.Accumulation)
+	return &settled
+}
+
+func (c *Config) setBatch(micro, accumulation int) {
+	c.MicroBatchSize, c.GradientAccumulationSteps, c.BatchSize = micro, accumulation, micro*accumulation
+	if !c.IsSet("eval_batch_size") {
+		c.EvalBatchSize = micro
+	}
+}
