@@ -165,7 +165,7 @@ func TestStockConfigs(t *testing.T) {
 	for file, want := range map[string]string{
 		"deepspeed_configs/zero_3.json": "did you mean zero3.json?", "mine/zero3.json": "paths are relative",
 	} {
-		_, err := parse("c.yml", minimal+"deepspeed: "+file, nil)
+		_, err := parse(minimal+"deepspeed: "+file, nil)
 		wantProblem(t, err, fmt.Sprintf("c.yml:4: deepspeed: %q does not exist; %s", file, want))
 	}
 }

@@ -66,7 +66,7 @@ func TestBadSettings(t *testing.T) {
 		{"seed: !!python/name:os.getpid x", "4: the YAML tag !!python/name:os.getpid is not supported"},
 		{"output_dir: \"open", "4: invalid YAML"},
 	} {
-		_, err := parse("c.yml", minimal+test[0], nil)
+		_, err := parse(minimal+test[0], nil)
 		wantProblem(t, err, "c.yml:"+test[1])
 	}
 }
@@ -85,13 +85,13 @@ func TestBadFlags(t *testing.T) {
 		{"datasets", "[{path: a, type: chat_template}]", "--datasets: datasets[0].type: this version does not support"},
 		{"datasets", "[{path: a, seed: 1}]", "--datasets: datasets[0].seed: unknown key here; it belongs at the top"},
 	} {
-		_, err := parse("c.yml", minimal, map[string]string{test[0]: test[1]})
+		_, err := parse(minimal, map[string]string{test[0]: test[1]})
 		wantProblem(t, err, test[2])
 	}
 }
 
 func TestAllProblemsAtOnceInLineOrder(t *testing.T) {
-	_, err := parse("c.yml", "batch_size: 0\nsed: 1\nbase_model: a\nbase_model: b\ndatasets:\n- path: a\n  typ: b", nil)
+	_, err := parse("batch_size: 0\nsed: 1\nbase_model: a\nbase_model: b\ndatasets:\n- path: a\n  typ: b", nil)
 	const want = `c.yml:1: batch_size: expected a whole number of 1 or more, not 0
 c.yml:2: sed: unknown key; did you mean seed?
 c.yml:4: base_model: already set at c.yml:3; keep one of the two
@@ -112,7 +112,7 @@ func lines(count int, format string) string {
 }
 
 func TestProblemsAreCapped(t *testing.T) {
-	_, err := parse("c.yml", minimal+lines(maxProblems+5, "k%d: %d"), nil)
+	_, err := parse(minimal+lines(maxProblems+5, "k%d: %d"), nil)
 	if got := fmt.Sprint(err); strings.Count(got, "\n") != maxProblems || !strings.HasSuffix(got, "and 5 more problems") {
 		t.Errorf("got:\n%v", err)
 	}
@@ -131,7 +131,7 @@ func TestFilesThatAreNoConfig(t *testing.T) {
 		{"a0: &a0 x\n" + lines(25, "a%[1]d: &a%[1]d [*a%[2]d, *a%[2]d, *a%[2]d]"), "c.yml:1: aliases expand"},
 		{"a0: &a0 x\n" + lines(50, "a%[1]d: &a%[1]d [*a%[2]d]"), "c.yml:1: aliases expand"},
 	} {
-		_, err := parse("c.yml", test[0], nil)
+		_, err := parse(test[0], nil)
 		wantProblem(t, err, test[1])
 	}
 }

@@ -17,7 +17,7 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text, flag string) {
 		for _, overrides := range []map[string]string{nil, {"model-config": flag}} {
-			c, err := parse("c.yml", text, overrides)
+			c, err := parse(text, overrides)
 			if err != nil {
 				for line := range strings.SplitSeq(err.Error(), "\n") {
 					if !strings.HasPrefix(line, "c.yml:") && !strings.HasPrefix(line, "--model-config: ") &&

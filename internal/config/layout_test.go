@@ -102,7 +102,7 @@ func TestBadSharding(t *testing.T) {
 		{"fsdp_version: 3", "4: fsdp_version: expected at most 2"},
 		{"ddp_timeout: 0", "4: ddp_timeout: expected a whole number of 1 or more"},
 	} {
-		_, err := parse("c.yml", minimal+test[0], nil)
+		_, err := parse(minimal+test[0], nil)
 		wantProblem(t, err, "c.yml:"+test[1])
 	}
 }
@@ -126,7 +126,7 @@ func TestAnyTwoBatchSizesGiveTheThird(t *testing.T) {
 		global := micro * accumulation * dataRanks
 		sizes := []any{micro, accumulation, global, nil}
 		sizes[rapid.IntRange(0, 3).Draw(t, "left out")] = "auto"
-		c, err := parse("c.yml", minimal+fmt.Sprintf(`tensor_parallel_size: %d
+		c, err := parse(minimal+fmt.Sprintf(`tensor_parallel_size: %d
 deepspeed: {train_micro_batch_size_per_gpu: %v, gradient_accumulation_steps: %v, train_batch_size: %v,
   zero_optimization: {stage: %d}}`, tensor, sizes[0], sizes[1], sizes[2], draw("stage")%4), nil)
 		if err != nil {

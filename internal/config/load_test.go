@@ -31,13 +31,13 @@ func (f files) read(path string) ([]byte, error) {
 	return []byte(text), nil
 }
 
-func parse(file, text string, overrides map[string]string) (*Config, error) {
-	return load(file, overrides, files{file: text}.read)
+func parse(text string, overrides map[string]string) (*Config, error) {
+	return load("c.yml", overrides, files{"c.yml": text}.read)
 }
 
 func mustParse(t *testing.T, text string, overrides map[string]string) *Config {
 	t.Helper()
-	c, err := parse("c.yml", text, overrides)
+	c, err := parse(text, overrides)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -293,7 +293,7 @@ func TestEveryKeyActsAsItsClassSays(t *testing.T) {
 		if k.Class == Honoured {
 			continue
 		}
-		c, err := parse("c.yml", minimal, map[string]string{k.Flag(): "something"})
+		c, err := parse(minimal, map[string]string{k.Flag(): "something"})
 		var said any = err
 		if k.Class != Unsupported && err == nil {
 			said = map[Class][]string{NoEffect: c.Notices, Skipped: c.Warnings}[k.Class]

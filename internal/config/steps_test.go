@@ -49,7 +49,7 @@ func TestStepsDependOnTheGlobalBatchAndStayInTheRun(t *testing.T) {
 		text := minimal + fmt.Sprintf("num_epochs: %v\nval_set_size: 1\n", rapid.Float64Range(1e-3, 9).Draw(t, "epochs")) +
 			fmt.Sprintf("warmup_steps: %[1]v\nlogging_steps: %[1]v\neval_steps: %[1]v\n", fraction)
 		resolve := func(accumulation, ranks int) Steps {
-			c, err := parse("c.yml", text, map[string]string{"gradient_accumulation_steps": fmt.Sprint(accumulation)})
+			c, err := parse(text, map[string]string{"gradient_accumulation_steps": fmt.Sprint(accumulation)})
 			if err != nil {
 				t.Fatal(err)
 			}
