@@ -15,5 +15,5 @@ func freeDisk(path string) (int64, error) {
 	if err := unix.Statfs(path, &stat); err != nil {
 		return 0, err
 	}
-	return int64(stat.Bavail) * int64(stat.Bsize), nil //nolint:unconvert // Bsize's type varies by system
+	return int64(stat.Bavail * uint64(stat.Bsize)), nil
 }
