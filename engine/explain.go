@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/shoal/shoal/internal/compile"
 	"github.com/shoal/shoal/internal/ir"
 )
 
@@ -33,19 +34,37 @@ func (p *Program) Breaks() []Break {
 	return breaks
 }
 
-// Explain describes the program for a person: its memory, its graph breaks, and each
-// graph's ops in the order in which they run. The wording may change between releases.
+// Explain describes the program for a person: its memory, its graph breaks, and for each graph
+// its collectives and its ops in the order in which they run. A gather that no layout asked for
+// is marked as implicit. Sizes are for one rank, at the bounds. The wording may change between
+// releases.
 func (p *Program) Explain() string {
 	var text strings.Builder
 	memory, breaks := p.Memory(), p.Breaks()
-	fmt.Fprintf(&text, "kernels: %s\nvariables: %d bytes\nworkspace: %d bytes\ngraph breaks: %d\n",
-		p.Kernels(), memory.Variables, memory.Workspace, len(breaks))
+	fmt.Fprintf(&text, "mesh: %v\nkernels: %s\nvariables: %d bytes\nworkspace: %d bytes\ngraph breaks: %d\n",
+		p.mesh, p.Kernels(), memory.Variables, memory.Workspace, len(breaks))
 	for _, b := range breaks {
 		fmt.Fprintf(&text, "  %v\n", b)
 	}
 	for _, g := range p.graphs {
 		f := p.funcs[g]
-		fmt.Fprintf(&text, "\ngraph %s: %d ops\n%v", f.Name, len(f.Nodes), f)
+		fmt.Fprintf(&text, "\ngraph %s: %d ops, %d bytes sent\n", f.Name, len(f.Nodes), p.BytesSent(g, nil))
+		for _, n := range f.Nodes {
+			if n.Op == ir.Post {
+				fmt.Fprintf(&text, "  %s\n", p.describeCollective(n))
+			}
+		}
+		text.WriteString(f.String())
 	}
 	return text.String()
+}
+
+func (p *Program) describeCollective(n *ir.Node) string {
+	e := n.Attr.(ir.Exchange)
+	text := fmt.Sprintf("%s along %s of %v: %.0f bytes", e.Name(), p.mesh.Axes()[e.Axis].Name, n.Args[0].Type,
+		compile.BytesSent(n, p.lengthsAt(0, nil)))
+	if e.Implicit {
+		text += fmt.Sprintf(" (implicit, for the op at %v)", n.Source)
+	}
+	return text
 }

@@ -215,8 +215,11 @@ func TestTheCasesCoverTheOpTable(t *testing.T) {
 		g, _ := c.graph(tensor.BFloat16)
 		listing.WriteString((*ir.Builder)(g).Func().String())
 	}
-	// Variables have tests of their own, and only the compiler makes Fused.
-	elsewhere := []ir.Op{ir.Read, ir.Write, ir.Fused}
+	// Variables and meshes have tests of their own, and only the compiler makes the rest.
+	elsewhere := []ir.Op{
+		ir.Read, ir.Write, ir.SumBatches, ir.Redistribute,
+		ir.Fused, ir.Chunk, ir.Lead, ir.AllGather, ir.AllReduce, ir.Post, ir.Await, ir.AwaitSum,
+	}
 	for op := range ir.OpCount {
 		used := strings.Contains(listing.String(), op.String()+"(") || strings.Contains(listing.String(), op.String()+"{")
 		if !used && !slices.Contains(elsewhere, op) {

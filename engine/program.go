@@ -8,6 +8,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/backend/cpu"
@@ -15,6 +17,7 @@ import (
 	"github.com/shoal/shoal/internal/host"
 	"github.com/shoal/shoal/internal/ir"
 	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/mesh"
 )
 
 // MaxThreads is the most threads that a Runner may have.
@@ -23,7 +26,8 @@ const MaxThreads = 4096
 // Options adjusts compilation. The zero value is the fast, usual way.
 type Options struct {
 	// Threads is how many threads a Runner uses; results keep their bits at any number.
-	// Zero means every core that the CPU affinity and the cgroup allow.
+	// Zero shares out, among the ranks of the mesh, the cores that the CPU affinity and
+	// the cgroup allow.
 	Threads int
 	// Recompute saves memory by running each graph.Block again in the backward pass.
 	Recompute bool
@@ -32,15 +36,28 @@ type Options struct {
 	Unfused bool
 	// FullGraph makes a graph break, which is a call of graph.Opaque, an error.
 	FullGraph bool
+
+	// Mesh arranges the ranks that run the program. The zero Mesh is one rank.
+	Mesh mesh.Mesh
+	// Layouts says where variables lie on the mesh. Those left out are replicated.
+	// Everything else follows: sharding optimizer state along a data axis is ZeRO-1,
+	// and sharding the weights too is ZeRO-3.
+	Layouts map[*graph.Variable]mesh.Layout
+	// KeepGathered keeps weights that were gathered along a data axis until the backward
+	// pass, which then need not gather them again.
+	KeepGathered bool
 }
 
-// Program is compiled graphs that share their variables. It is safe for concurrent use.
+// Program is compiled graphs that share their variables. Every rank runs the same program.
+// It is safe for concurrent use.
 type Program struct {
-	graphs    []*graph.Graph
-	funcs     map[*graph.Graph]*ir.Func
-	variables map[*ir.Variable]bool
-	kernels   *kernel.Set
-	backend   *cpu.Program
+	graphs  []*graph.Graph
+	funcs   map[*graph.Graph]*ir.Func
+	mesh    mesh.Mesh
+	layouts map[*ir.Variable]mesh.Layout
+	locals  map[*graph.Variable]*ir.Variable // a rank's part of each variable in use
+	kernels *kernel.Set
+	backend *cpu.Program
 }
 
 // Compile compiles graphs as they stand. It returns the first error met in building them.
@@ -51,32 +68,58 @@ func Compile(options Options, graphs ...*graph.Graph) (*Program, error) {
 	if len(graphs) == 0 {
 		return nil, errors.New("there is no graph to compile")
 	}
-	p := &Program{funcs: map[*graph.Graph]*ir.Func{}, variables: map[*ir.Variable]bool{}, kernels: kernel.Best()}
-	var sources, funcs []*ir.Func
+	var sources []*ir.Func
 	for _, g := range graphs {
 		if err := g.Err(); err != nil {
 			return nil, err
 		}
-		source := (*ir.Builder)(g).Func()
-		f, err := compile.Compile(source, compile.Options{Recompute: options.Recompute, Unfused: options.Unfused})
-		if err != nil {
-			return nil, err
-		}
-		sources, funcs = append(sources, source), append(funcs, f)
-		p.graphs, p.funcs[g] = append(p.graphs, g), f
-	}
-	if breaks := p.Breaks(); options.FullGraph && len(breaks) > 0 {
-		return nil, fmt.Errorf("graph break: %v; write it with graph ops, or turn FullGraph off", breaks[0])
+		sources = append(sources, (*ir.Builder)(g).Func())
 	}
 	variables, err := variablesOf(sources)
 	if err != nil {
 		return nil, err
 	}
-	for _, v := range variables {
-		p.variables[v] = true
+	p := &Program{
+		graphs: slices.Clone(graphs), funcs: map[*graph.Graph]*ir.Func{}, mesh: options.Mesh,
+		locals: map[*graph.Variable]*ir.Variable{}, kernels: kernel.Best(),
 	}
-	p.backend = cpu.Plan(funcs, variables, p.kernels, cmp.Or(options.Threads, host.Cores()))
+	if p.layouts, err = checkLayouts(options, variables); err != nil {
+		return nil, err
+	}
+	placer := compile.NewPlacer(p.mesh, p.layouts, options.KeepGathered)
+	passes := compile.Options{Recompute: options.Recompute, Unfused: options.Unfused, Placer: placer}
+	funcs := make([]*ir.Func, len(graphs))
+	for i, g := range graphs {
+		if funcs[i], err = compile.Compile(sources[i], passes); err != nil {
+			return nil, err
+		}
+		p.funcs[g] = funcs[i]
+	}
+	if breaks := p.Breaks(); options.FullGraph && len(breaks) > 0 {
+		return nil, fmt.Errorf("graph break: %v; write it with graph ops, or turn FullGraph off", breaks[0])
+	}
+	for i, v := range variables {
+		variables[i] = placer.Local(v)
+		p.locals[(*graph.Variable)(v)] = variables[i]
+	}
+	p.backend = cpu.Plan(funcs, variables, p.kernels, cmp.Or(options.Threads, max(1, host.Cores()/p.mesh.Size())))
 	return p, nil
+}
+
+// checkLayouts returns a copy of the variables' layouts.
+func checkLayouts(options Options, variables []*ir.Variable) (map[*ir.Variable]mesh.Layout, error) {
+	layouts := map[*ir.Variable]mesh.Layout{}
+	for _, v := range variables {
+		layout := maps.Clone(options.Layouts[(*graph.Variable)(v)])
+		if err := options.Mesh.Check(layout, v.Type().Rank()); err != nil {
+			return nil, fmt.Errorf("the layout of %s: %w", v.Name(), err)
+		}
+		if !v.Type().DType.IsFloat() && slices.Contains(slices.Collect(maps.Values(layout)), mesh.Partial) {
+			return nil, fmt.Errorf("the layout of %s: %v cannot be Partial", v.Name(), v.Type())
+		}
+		layouts[v] = layout
+	}
+	return layouts, nil
 }
 
 // variablesOf lists the variables that the functions mention, even in dead code.
@@ -95,58 +138,4 @@ func variablesOf(funcs []*ir.Func) ([]*ir.Variable, error) {
 		}
 	}
 	return variables, nil
-}
-
-// Memory is the bytes that a Runner allocates.
-type Memory struct {
-	// Variables is the state that outlives a run.
-	Variables int64
-	// Workspace is the activations, temporaries and scratch of the hungriest graph.
-	Workspace int64
-}
-
-// Memory returns exactly what Start allocates.
-func (p *Program) Memory() Memory {
-	variables, workspace := p.backend.Memory()
-	return Memory{int64(variables), int64(workspace)}
-}
-
-// VariableBytes returns the storage of v, or 0 if no graph mentions it.
-func (p *Program) VariableBytes(v *graph.Variable) int64 {
-	if !p.variables[(*ir.Variable)(v)] {
-		return 0
-	}
-	return int64((*ir.Variable)(v).Type().Bytes())
-}
-
-// Kernels names the instruction set that the kernels use.
-func (p *Program) Kernels() string { return p.kernels.Level().String() }
-
-// FLOPs counts the arithmetic in the matrix products of one run of g, recomputation
-// included. A dynamic dimension that lengths leaves out is at its bound. Attention counts
-// as if its tokens were one document.
-func (p *Program) FLOPs(g *graph.Graph, lengths map[graph.Dim]int) float64 {
-	counts := map[*ir.Extent]int{}
-	for dim, length := range lengths {
-		counts[ir.DimHandle(dim).Dim().Extent] = length
-	}
-	total := 0.0
-	if f := p.funcs[g]; f != nil {
-		for _, n := range f.Nodes {
-			total += compile.FLOPs(n, lengthsFrom(counts))
-		}
-	}
-	return total
-}
-
-// lengthsFrom gives a dimension the count of its extent, or else its size.
-func lengthsFrom(counts map[*ir.Extent]int) func(ir.Dim) int {
-	return func(d ir.Dim) int {
-		if d.Extent != nil {
-			if count, ok := counts[d.Extent]; ok {
-				return count
-			}
-		}
-		return d.Size
-	}
 }

@@ -82,21 +82,29 @@ func drawProgram(t *rapid.T, dtypes ...tensor.DType) randomProgram {
 	return p
 }
 
-// run returns the outputs and the variables after one run.
 func (p randomProgram) run(t tester, options engine.Options) engine.Tensors {
-	runner, rng := start(t, options, p.graph), rand.New(rand.NewPCG(3, 4))
+	return must(p.runOn(start(t, options, p.graph)))(t)
+}
+
+// runOn returns the outputs and the variables after one run.
+func (p randomProgram) runOn(runner *engine.Runner) (engine.Tensors, error) {
+	rng := rand.New(rand.NewPCG(3, 4))
 	for _, v := range p.variables {
 		weight := random(rng, v.Shape()...)
 		for i := range weight.Float32s() {
 			weight.Float32s()[i] *= 0.3
 		}
-		check(t, runner.Set(v, weight))
+		if err := runner.Set(v, weight); err != nil {
+			return nil, err
+		}
 	}
-	results := must(runner.Run(p.graph, p.inputs))(t)
+	results, err := runner.Run(p.graph, p.inputs)
 	for _, v := range p.variables {
-		results[v.Name()] = must(runner.Get(v))(t)
+		if err == nil {
+			results[v.Name()], err = runner.Get(v)
+		}
 	}
-	return results
+	return results, err
 }
 
 func TestCompilingDoesNotChangeWhatARandomProgramComputes(t *testing.T) {

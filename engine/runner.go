@@ -6,7 +6,9 @@ import (
 
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/backend/cpu"
+	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -18,17 +20,26 @@ type Tensors map[string]*tensor.Tensor
 type Runner struct {
 	program *Program
 	machine *cpu.Machine
+	rank    *comm.Rank
 }
 
 var errClosed = errors.New("the runner is closed")
 
-// Start allocates the program's memory, outside the Go heap, and starts its threads.
-func (p *Program) Start() (*Runner, error) {
-	machine, err := p.backend.Start()
+// Start allocates the memory of a program for one rank, outside the Go heap, and starts its
+// threads.
+func (p *Program) Start() (*Runner, error) { return p.StartOn((*Rank)(comm.Alone())) }
+
+// StartOn is Start for one rank of a job, which must have as many ranks as the mesh. All the
+// ranks' Runners must then run the same graphs in the same order.
+func (p *Program) StartOn(rank *Rank) (*Runner, error) {
+	if rank.Size() != p.mesh.Size() {
+		return nil, fmt.Errorf("the program is for %d ranks (%v), but the job has %d", p.mesh.Size(), p.mesh, rank.Size())
+	}
+	machine, err := p.backend.Start(p.mesh, (*comm.Rank)(rank))
 	if err != nil {
 		return nil, err
 	}
-	return &Runner{program: p, machine: machine}, nil
+	return &Runner{program: p, machine: machine, rank: (*comm.Rank)(rank)}, nil
 }
 
 // Close frees the memory and stops the threads. Closing twice is harmless.
@@ -40,9 +51,10 @@ func (r *Runner) Close() error {
 	return machine.Close()
 }
 
-// Run runs one of the program's graphs and returns copies of its outputs. Each dynamic
-// dimension takes its length from the inputs. Wrong inputs change nothing, but an error
-// during the run may leave some variables updated.
+// Run runs one of the program's graphs and returns copies of its outputs, which are whole
+// however they were sharded. Each dynamic dimension takes its length from the inputs. Wrong
+// inputs change nothing, but an error during the run may leave some variables updated, and
+// on a mesh it ends the job.
 func (r *Runner) Run(g *graph.Graph, inputs Tensors) (Tensors, error) {
 	f := r.program.funcs[g]
 	switch {
@@ -55,7 +67,25 @@ func (r *Runner) Run(g *graph.Graph, inputs Tensors) (Tensors, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", f.Name, err)
 	}
-	return r.machine.Run(f, inputs, lengthsFrom(counts))
+	return r.machine.Run(f, inputs, r.program.lengthsAt(r.rank.ID(), counts))
+}
+
+// lengthsAt returns the length of each dimension on a rank, given the counts of the inputs'
+// extents. One without a count is at its bound.
+func (p *Program) lengthsAt(rank int, counts map[*ir.Extent]int) (length func(ir.Dim) int) {
+	return func(d ir.Dim) int {
+		if d.Extent == nil {
+			return d.Size
+		}
+		if part := d.Extent.Part; part != nil {
+			start, end := mesh.Span(length(part.Whole), part.Count, p.mesh.Coordinate(rank, part.Axis))
+			return end - start
+		}
+		if count, ok := counts[d.Extent]; ok {
+			return count
+		}
+		return d.Size
+	}
 }
 
 // measure checks inputs against the ports of f, and returns the counts of their extents.

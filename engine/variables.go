@@ -6,69 +6,88 @@ import (
 
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )
 
-func (r *Runner) storage(v *graph.Variable) ([]byte, error) {
+// part returns the storage of the part of v that this rank holds, and where it starts.
+func (r *Runner) part(v *graph.Variable) (offset []int, part *tensor.Tensor, err error) {
+	local := r.program.locals[v]
 	switch {
 	case r.machine == nil:
-		return nil, errClosed
-	case !r.program.variables[(*ir.Variable)(v)]:
-		return nil, fmt.Errorf("no graph of this program uses variable %s", v.Name())
+		return nil, nil, errClosed
+	case local == nil:
+		return nil, nil, fmt.Errorf("no graph of this program uses variable %s", v.Name())
 	}
-	return r.machine.Storage((*ir.Variable)(v)), nil
+	offset, size := r.program.mesh.Box(r.rank.ID(), v.Shape(), r.program.layouts[(*ir.Variable)(v)])
+	storage := r.machine.Storage(local)[:size.Len()*v.DType().Size()]
+	return offset, tensor.FromBytes(v.DType(), storage, size...), nil
 }
 
-// Fill calls fill with the part of v that this runner holds, and where that part starts
-// along each dimension. The part is valid only during the call. Different variables may be
-// filled at the same time.
+// Fill calls fill with the part of v that this rank holds, which may be empty, and where that
+// part starts along each dimension. So each rank can read only its own slices of a file. The
+// part is valid only during the call. Different variables may be filled at the same time.
+//
+// Along an axis where v is Partial, the first rank gets the value and the others get zeros.
 func (r *Runner) Fill(v *graph.Variable, fill func(offset []int, part *tensor.Tensor) error) error {
-	storage, err := r.storage(v)
+	offset, part, err := r.part(v)
 	if err != nil {
 		return err
 	}
-	return fill(make([]int, len(v.Shape())), tensor.FromBytes(v.DType(), storage, v.Shape()...))
+	m := r.program.mesh
+	for name, placement := range r.program.layouts[(*ir.Variable)(v)] {
+		if placement == mesh.Partial && m.Coordinate(r.rank.ID(), m.Index(name)) != 0 {
+			clear(part.Bytes())
+			return nil
+		}
+	}
+	return fill(offset, part)
 }
 
-// Set gives v the value t, which must have its shape and is converted to its type.
+// Set distributes t, which has the logical shape of v and is converted to its type. Each rank
+// passes the whole tensor and keeps its own part, so nothing is sent.
 func (r *Runner) Set(v *graph.Variable, t *tensor.Tensor) error {
 	if !slices.Equal(t.Shape(), v.Shape()) {
 		return fmt.Errorf("variable %s has shape %v, not %v", v.Name(), v.Shape(), t.Shape())
 	}
-	return r.Fill(v, func(_ []int, part *tensor.Tensor) error {
-		copy(part.Bytes(), t.To(v.DType()).Bytes())
+	return r.Fill(v, func(offset []int, part *tensor.Tensor) error {
+		whole := boxOf(make([]int, len(offset)), t.To(v.DType()))
+		own := boxOf(offset, part)
+		copyPieces(own.pieces(own.region), whole.pieces(own.region))
 		return nil
 	})
 }
 
-// Get returns a copy of v.
+// Local returns a copy of the part of v that this rank holds, and where it starts.
+func (r *Runner) Local(v *graph.Variable) (offset []int, part *tensor.Tensor, err error) {
+	offset, storage, err := r.part(v)
+	if err != nil {
+		return nil, nil, err
+	}
+	part = tensor.New(v.DType(), storage.Shape()...)
+	copy(part.Bytes(), storage.Bytes())
+	return offset, part, nil
+}
+
+// Get returns the whole of v. Every rank must call it, and every rank gets the tensor.
 func (r *Runner) Get(v *graph.Variable) (*tensor.Tensor, error) {
 	t := tensor.New(v.DType(), v.Shape()...)
-	if err := r.ReadRows(v, 0, t); err != nil {
+	if err := r.collect(v, boxOf(make([]int, len(v.Shape())), t), r.rank.Size()); err != nil {
 		return nil, err
 	}
 	return t, nil
 }
 
-// ReadRows fills dst with rows of v, from first on, so that a large variable can be
-// streamed. dst has the type of v, and its shape but for the first dimension.
+// ReadRows fills dst with rows of v, from first on, so that a large variable can be streamed.
+// dst has the type of v, and its shape but for the first dimension. Every rank must call it
+// alike, but only the dst of rank 0 is filled.
 func (r *Runner) ReadRows(v *graph.Variable, first int, dst *tensor.Tensor) error {
-	storage, err := r.storage(v)
-	if err != nil {
-		return err
+	whole, rows := v.Shape(), dst.Shape()
+	if dst.DType() != v.DType() || len(rows) == 0 || len(whole) == 0 || !slices.Equal(rows[1:], whole[1:]) ||
+		first < 0 || first+rows[0] > whole[0] {
+		return fmt.Errorf("variable %s is %v%v, which has no %v at row %d", v.Name(), v.DType(), whole, dst, first)
 	}
-	whole, part := asRows(v.Shape()), asRows(dst.Shape())
-	if dst.DType() != v.DType() || !slices.Equal(part[1:], whole[1:]) || first < 0 || first+part[0] > whole[0] {
-		return fmt.Errorf("variable %s is %v%v, which has no %v at row %d", v.Name(), v.DType(), v.Shape(), dst, first)
-	}
-	copy(dst.Bytes(), storage[first*whole[1:].Len()*v.DType().Size():])
-	return nil
-}
-
-// asRows sees a scalar as one row.
-func asRows(shape tensor.Shape) tensor.Shape {
-	if len(shape) == 0 {
-		return tensor.Shape{1}
-	}
-	return shape
+	offset := make([]int, len(whole))
+	offset[0] = first
+	return r.collect(v, boxOf(offset, dst), 1)
 }

@@ -34,7 +34,7 @@ func (g *Graph) Failf(op, format string, args ...any) {
 	})
 }
 
-// Input declares a value that the caller supplies at each run.
+// Input declares a value that the caller supplies at each run, the same on every rank.
 func (g *Graph) Input(name string, dtype tensor.DType, dims ...Dim) Value {
 	return g.leaf(ir.Input, ir.Port{Name: name, Type: ir.Type{DType: dtype, Shape: shapeOf(dims)}})
 }
@@ -135,7 +135,8 @@ func derive(op string, emit func(*ir.Builder, []*ir.Value) *ir.Value, args ...Va
 }
 
 // Grad returns the gradient of the scalar y with respect to each of xs. It builds only
-// what those gradients need. A value that y does not depend on gets zeros.
+// what those gradients need. A value that y does not depend on gets zeros. On a mesh, the
+// gradient of a value that all batches share, such as a weight, is summed over them.
 func Grad(y Value, xs ...Value) []Value {
 	args := append([]Value{y}, xs...)
 	return graphOf(args).several("Grad", len(xs), args, func(b *ir.Builder, args []*ir.Value) []*ir.Value {

@@ -80,7 +80,7 @@ func (x Value) String() string {
 	if x.v == nil {
 		return "invalid"
 	}
-	return x.v.Type.String()
+	return x.v.String()
 }
 
 // axis resolves a dimension index that may count from the end.

@@ -19,6 +19,7 @@ type LinearOptions struct {
 type Linear struct {
 	Weight, Bias *Param // Bias may be nil
 	transposed   bool
+	boundary     boundary
 }
 
 // Linear adds the parameters name.weight and perhaps name.bias. It panics if the
@@ -37,6 +38,7 @@ func (ps *Params) Linear(name string, in, out int, options LinearOptions) *Linea
 		l.Bias = ps.New(name+".bias", Init{}, out)
 		l.Bias.sections = sections
 	}
+	ps.layers[name] = l
 	return l
 }
 
@@ -51,44 +53,56 @@ func (l *Linear) ForwardSections(x graph.Value) []graph.Value {
 	if l.transposed {
 		multiply = graph.MatMul
 	}
-	x = graph.Cast(x, l.Weight.owner.working)
+	x = l.boundary.in(graph.Cast(x, l.Weight.owner.working))
 	outputs := l.Weight.sectionValues(x.Graph())
 	var biases []graph.Value
 	if l.Bias != nil {
 		biases = l.Bias.sectionValues(x.Graph())
 	}
 	for i, weight := range outputs {
-		if outputs[i] = multiply(x, weight); biases != nil {
+		if outputs[i] = l.boundary.out(multiply(x, weight)); biases != nil {
 			outputs[i] = graph.Add(outputs[i], biases[i])
 		}
 	}
 	return outputs
 }
 
-// Embedding is a table with a row for each id.
+// Embedding is a table with a row for each id. It serves as a model's input, its head, or both.
 type Embedding struct {
-	Weight *Param
+	Weight   *Param
+	boundary boundary
 }
 
 // Embedding adds the parameter name.weight.
 func (ps *Params) Embedding(name string, rows, width int, init Init) *Embedding {
-	return &Embedding{ps.New(name+".weight", init, rows, width)}
+	e := &Embedding{Weight: ps.New(name+".weight", init, rows, width)}
+	ps.layers[name] = e
+	return e
 }
 
 // Forward maps int32 ids [tokens] to [tokens width].
 func (e *Embedding) Forward(ids graph.Value) graph.Value {
-	return graph.Gather(e.Weight.Value(ids.Graph()), ids)
+	return e.boundary.out(graph.Gather(e.Weight.Value(ids.Graph()), ids))
+}
+
+// CrossEntropy scores each row of x [rows width] against every row of the table, and returns
+// the float32 cross-entropy of each row's int32 label.
+func (e *Embedding) CrossEntropy(x, labels graph.Value) graph.Value {
+	return graph.LinearCrossEntropy(e.boundary.in(x), e.Weight.Value(x.Graph()), labels)
 }
 
 // Norm is RMSNorm, or LayerNorm if it has a Bias. Its parameters stay in float32.
 type Norm struct {
 	Weight, Bias *Param
 	epsilon      float64
+	boundary     boundary
 }
 
 // RMSNorm adds the parameter name.weight, which starts at 1.
 func (ps *Params) RMSNorm(name string, width int, epsilon float64) *Norm {
-	return &Norm{Weight: ps.New(name+".weight", Init{Mean: 1}, width), epsilon: epsilon}
+	n := &Norm{Weight: ps.New(name+".weight", Init{Mean: 1}, width), epsilon: epsilon}
+	ps.layers[name] = n
+	return n
 }
 
 // LayerNorm adds the parameters name.weight and name.bias, which start at 1 and 0.
@@ -100,7 +114,7 @@ func (ps *Params) LayerNorm(name string, width int, epsilon float64) *Norm {
 
 // Forward normalises each row of x.
 func (n *Norm) Forward(x graph.Value) graph.Value {
-	g := x.Graph()
+	g, x := x.Graph(), n.boundary.in(x)
 	if n.Bias == nil {
 		return graph.RMSNorm(x, n.Weight.master(g), n.epsilon)
 	}

@@ -6,9 +6,11 @@ package nn
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -16,13 +18,14 @@ import (
 type Params struct {
 	working tensor.DType
 	all     []*Param
+	layers  map[string]layer
 	keys    map[*graph.Graph]graph.Value
 }
 
 // NewParams returns an empty model whose activations have the working type: Float32, or
 // BFloat16 for mixed precision.
 func NewParams(working tensor.DType) *Params {
-	return &Params{working: working, keys: map[*graph.Graph]graph.Value{}}
+	return &Params{working: working, layers: map[string]layer{}, keys: map[*graph.Graph]graph.Value{}}
 }
 
 // Working returns the type of the model's activations.
@@ -48,6 +51,7 @@ type Param struct {
 	// The last dimension is made of this many equal parts, each stored on its own.
 	sections int
 	pieces   []Piece
+	layout   mesh.Layout
 }
 
 // Piece is a rectangular part of a parameter, with a variable of its own.
@@ -55,6 +59,8 @@ type Piece struct {
 	Variable *graph.Variable
 	// Offset is where the piece starts in the parameter, along each dimension.
 	Offset []int
+	// Layout is where tensor parallelism wants the variable. It is the caller's to extend.
+	Layout mesh.Layout
 }
 
 // Name returns the name.
@@ -71,7 +77,12 @@ func (p *Param) Pieces() []Piece {
 	if p.pieces == nil {
 		p.pieces = p.cut()
 	}
-	return slices.Clone(p.pieces)
+	pieces := slices.Clone(p.pieces)
+	for i := range pieces {
+		pieces[i].Layout = mesh.Layout{}
+		maps.Copy(pieces[i].Layout, p.layout)
+	}
+	return pieces
 }
 
 func (p *Param) cut() []Piece {
@@ -83,7 +94,7 @@ func (p *Param) cut() []Piece {
 			offset[last] = i * shape[last]
 			name = fmt.Sprintf("%s[..., %d:%d]", name, offset[last], offset[last]+shape[last])
 		}
-		pieces[i] = Piece{graph.NewVariable(name, tensor.Float32, shape...), offset}
+		pieces[i] = Piece{Variable: graph.NewVariable(name, tensor.Float32, shape...), Offset: offset}
 	}
 	return pieces
 }

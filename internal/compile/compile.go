@@ -15,6 +15,8 @@ type Options struct {
 	Recompute bool
 	// Unfused decomposes the composites and leaves every primitive on its own.
 	Unfused bool
+	// Placer holds the mesh and the layouts of the variables.
+	Placer *Placer
 }
 
 type pass struct {
@@ -27,6 +29,7 @@ func (o Options) passes() []pass {
 	return []pass{
 		{"decompose", decompose, o.Unfused},
 		{"simplify", simplify, !o.Unfused},
+		{"place", o.Placer.place, true},
 		{"fold casts", foldCasts, !o.Unfused},
 		{"merge loss", mergeLoss, !o.Unfused},
 		{"recompute", func(f *ir.Func) { recompute(f, o.Recompute) }, true},
@@ -34,6 +37,7 @@ func (o Options) passes() []pass {
 		{"separate writes", separateWrites, true},
 		{"schedule", schedule, true},
 		{"fuse", fuse, !o.Unfused},
+		{"overlap", o.Placer.overlap, o.Placer.mesh.Size() > 1},
 	}
 }
 

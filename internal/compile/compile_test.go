@@ -9,6 +9,7 @@ import (
 	"github.com/shoal/shoal/foreach"
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/optim"
 	"github.com/shoal/shoal/tensor"
@@ -71,6 +72,9 @@ func compiled(t testing.TB, g *graph.Graph, options Options) *ir.Func {
 	t.Helper()
 	if err := g.Err(); err != nil {
 		t.Fatal(err)
+	}
+	if options.Placer == nil {
+		options.Placer = NewPlacer(mesh.Mesh{}, nil, false)
 	}
 	f, err := Compile((*ir.Builder)(g).Func(), options)
 	if err != nil {

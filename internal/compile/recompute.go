@@ -6,8 +6,8 @@ import "github.com/shoal/shoal/internal/ir"
 // just before their first use, so that they need not be saved.
 //
 // Cheap values are always redone if that keeps nothing else alive: the outputs of norms
-// and activations, dropout masks, and casts of weights. With blocks, so is everything
-// inside a block, which is activation checkpointing.
+// and activations, dropout masks, casts of weights, and the gathers of ZeRO-3. With blocks,
+// so is everything inside a block, which is activation checkpointing.
 func recompute(f *ir.Func, blocks bool) {
 	r := recomputer{
 		blocks: blocks, saved: map[*ir.Value]bool{}, leavesBlock: map[*ir.Value]bool{},
@@ -61,8 +61,8 @@ func (r *recomputer) shouldRedo(v *ir.Value) bool {
 
 func (r *recomputer) decide(v *ir.Value) bool {
 	n := v.Node
-	switch {
-	case n.Backward || n.Op.Is(ir.Leaf|ir.Effect) || n.Op == ir.LinearSoftmaxGrad:
+	switch exchange, _ := n.Attr.(ir.Exchange); {
+	case exchange.Keep || n.Backward || n.Op.Is(ir.Leaf|ir.Effect) || n.Op == ir.LinearSoftmaxGrad:
 		return false
 	case r.blocks && n.Block != 0:
 		return !r.leavesBlock[v]

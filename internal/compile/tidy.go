@@ -6,9 +6,9 @@ import (
 	"github.com/shoal/shoal/internal/ir"
 )
 
-// tidy follows every pass. It removes dead code, puts the leaves first, and otherwise
-// keeps the order, except that a node listed after one that needs it moves up. So a pass
-// need not delete what it replaces, or find a place for what it adds.
+// tidy follows every pass. It removes dead code, puts the leaves first and the writes last,
+// and otherwise keeps the order, except that a node listed after one that needs it moves up.
+// So a pass need not delete what it replaces, or find a place for what it adds.
 func tidy(f *ir.Func) {
 	live := make(map[*ir.Node]bool, len(f.Nodes))
 	var mark func(n *ir.Node)
@@ -27,7 +27,7 @@ func tidy(f *ir.Func) {
 		}
 	}
 
-	var leaves, rest []*ir.Node
+	var leaves, rest, writes []*ir.Node
 	var emit func(n *ir.Node)
 	emit = func(n *ir.Node) {
 		if !live[n] {
@@ -37,16 +37,19 @@ func tidy(f *ir.Func) {
 		for arg := range n.Operands() {
 			emit(arg.Node)
 		}
-		if n.Op.Is(ir.Leaf) {
+		switch {
+		case n.Op.Is(ir.Leaf):
 			leaves = append(leaves, n)
-		} else {
+		case n.Op == ir.Write:
+			writes = append(writes, n)
+		default:
 			rest = append(rest, n)
 		}
 	}
 	for _, n := range f.Nodes {
 		emit(n)
 	}
-	f.Nodes = slices.Concat(leaves, rest)
+	f.Nodes = slices.Concat(leaves, rest, writes)
 }
 
 // renaming maps values to those that replace them.
@@ -57,6 +60,11 @@ func (r renaming) apply(n *ir.Node) {
 	for i, arg := range n.Args {
 		if renamed := r[arg]; renamed != nil {
 			n.Args[i] = renamed
+		}
+	}
+	if fusion, ok := n.Attr.(*ir.Fusion); ok {
+		for _, member := range fusion.Nodes {
+			r.apply(member)
 		}
 	}
 }

@@ -4,8 +4,9 @@ import "github.com/shoal/shoal/tensor"
 
 // Port is a named input.
 type Port struct {
-	Name string
-	Type Type
+	Name  string
+	Type  Type
+	Batch bool // the ranks along a data axis each supply their own
 }
 
 // Insertion repeats a value along new dimensions, which go before dimension At.
@@ -36,6 +37,9 @@ type Product struct {
 type Lookup struct {
 	Rows Dim
 	Out  tensor.DType
+	// Window, if set, says that the table is this rank's part of the one that the indices
+	// refer to. Rows that lie elsewhere are zeros.
+	Window *Part
 }
 
 // Normalization is RMSNorm over the last dimension, or LayerNorm with Center.
@@ -54,6 +58,37 @@ type Attending struct {
 type Softmax struct {
 	As    tensor.DType
 	Grads [2]tensor.DType // LinearSoftmaxGrad's result types, 0 where one is not wanted
+	// Window, if set, says that the weight is this rank's part of the classes.
+	Window *Part
+}
+
+// Whole stands for no dimension in an Exchange.
+const Whole = -1
+
+// Exchange is a collective along one mesh axis. Each rank sends each of the others its
+// value, or that rank's span of dimension Split. It joins what it gets along dimension
+// Join, or else sums it in the order of the ranks.
+type Exchange struct {
+	Axis, Count int
+	Split, Join int
+	Shape       Shape // of the result
+	// Implicit marks a gather that no layout asked for, which is usually a waste.
+	Implicit bool
+	// Keep says to save the result for the backward pass, and not to gather it again.
+	Keep bool
+}
+
+// Name returns what such a collective is usually called.
+func (e Exchange) Name() string {
+	switch {
+	case e.Join != Whole && e.Split != Whole:
+		return "all-to-all"
+	case e.Join != Whole:
+		return "all-gather"
+	case e.Split != Whole:
+		return "reduce-scatter"
+	}
+	return "all-reduce"
 }
 
 // Callback is a Go function that the compiler does not look into.

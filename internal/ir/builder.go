@@ -14,17 +14,23 @@ type Builder struct {
 	nodes   []*Node
 	origin  Origin
 	scalars map[uint32]*Value
+	// batchExtents are those that a batch input gives.
+	batchExtents map[*Extent]bool
 
 	// What a user's graph records beside its nodes; see record.go.
 	err     error
 	blocks  int
 	current map[*Variable]*Value
 	written []*Node
+	moved   map[move]*Value
 }
 
 // NewBuilder returns a builder of an empty function.
 func NewBuilder(name string) *Builder {
-	return &Builder{name: name, scalars: map[uint32]*Value{}, current: map[*Variable]*Value{}}
+	return &Builder{
+		name: name, scalars: map[uint32]*Value{}, batchExtents: map[*Extent]bool{},
+		current: map[*Variable]*Value{}, moved: map[move]*Value{},
+	}
 }
 
 // Func returns the function built so far. It shares its nodes with the builder.
@@ -55,7 +61,25 @@ func NewNode(origin Origin, op Op, attr any, args ...*Value) *Node {
 func (b *Builder) EmitAll(op Op, attr any, args ...*Value) []*Value {
 	n := NewNode(b.origin, op, attr, args...)
 	b.nodes = append(b.nodes, n)
+	b.markBatch(n)
 	return n.Results
+}
+
+// markBatch finds whether n's results depend on a batch, be it only on its length.
+func (b *Builder) markBatch(n *Node) {
+	port, _ := n.Attr.(Port)
+	batch := port.Batch || slices.ContainsFunc(n.Args, func(arg *Value) bool { return arg != nil && arg.Batch })
+	for result := range n.Values() {
+		for _, dim := range result.Shape {
+			if port.Batch && dim.Extent != nil {
+				b.batchExtents[dim.Extent] = true
+			}
+			batch = batch || b.batchExtents[dim.Extent]
+		}
+	}
+	for result := range n.Values() {
+		result.Batch = batch && n.Op != SumBatches
+	}
 }
 
 // Emit appends a node and returns its first result.

@@ -142,8 +142,8 @@ func decomposeRope(b *Builder, attr any, args []*Value) []*Value {
 		b.Apply(Add, b.Apply(Mul, high, cos), b.Apply(Mul, low, sin)))}
 }
 
-// logSumExp reduces the last dimension.
-func (b *Builder) logSumExp(x *Value) *Value {
+// LogSumExp reduces the last dimension.
+func (b *Builder) LogSumExp(x *Value) *Value {
 	last := x.Rank() - 1
 	top := b.Apply(Detach, b.Reduce(Max, x, last, last+1))
 	total := b.Reduce(Sum, b.Apply(Exp, b.Apply(Sub, x, b.perRow(top, x))), last, last+1)
@@ -166,7 +166,7 @@ func decomposeAttention(b *Builder, attr any, args []*Value) []*Value {
 	hidden := b.Apply(Add, b.Apply(Less, query, key), b.Apply(Less, key, start))
 	scores = b.Apply(Select, b.perColumn(hidden, scores), b.Scalar(math.Inf(-1)), scores)
 
-	total := b.logSumExp(scores)
+	total := b.LogSumExp(scores)
 	weights := b.Apply(Exp, b.Apply(Sub, scores, b.perRow(total, scores)))
 	if attend.Dropout > 0 {
 		keys := b.Emit(Transpose, []int{1, 0}, args[4])
@@ -190,5 +190,5 @@ func decomposeLinearSoftmax(b *Builder, attr any, args []*Value) []*Value {
 	// Looking the labels up refuses one that is out of range.
 	labels := b.Emit(Gather, Lookup{Rows: logits.Shape[1], Out: tensor.Int32}, classes, args[2])
 	chosen := b.Apply(Equal, b.perColumn(b.float32(classes), logits), b.perRow(b.float32(labels), logits))
-	return []*Value{b.logSumExp(logits), b.Reduce(Sum, b.Apply(Select, chosen, logits, b.Scalar(0)), 1, 2)}
+	return []*Value{b.LogSumExp(logits), b.Reduce(Sum, b.Apply(Select, chosen, logits, b.Scalar(0)), 1, 2)}
 }

@@ -44,6 +44,10 @@ func (n *Node) Label() string {
 			names[i] = member.Op.String()
 		}
 		detail = strings.Join(names, " ")
+	case Exchange:
+		if n.Op != Chunk && n.Op != Lead {
+			detail = attr.Name()
+		}
 	case Range:
 		detail = fmt.Sprintf("%d:%d", attr.Start, attr.End)
 	}

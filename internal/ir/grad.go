@@ -7,7 +7,8 @@ import (
 )
 
 // Grad appends the nodes that differentiate the scalar y by each of xs, and only those.
-// A value that y does not depend on gets zeros.
+// A value that y does not depend on gets zeros. If y depends on a batch, what is
+// differentiated is its sum over the batches.
 func (b *Builder) Grad(y *Value, xs []*Value) []*Value {
 	if y.Rank() != 0 || !y.DType.IsFloat() {
 		b.Failf("Grad", "the value to differentiate is %v, not a float scalar; sum it", y.Type)
@@ -17,17 +18,17 @@ func (b *Builder) Grad(y *Value, xs []*Value) []*Value {
 			b.Failf("Grad", "cannot differentiate by %v", x.Type)
 		}
 	}
-	return b.pullBack(0, []*Value{y}, []*Value{b.Scalar(1)}, xs)
+	return b.pullBack(0, true, []*Value{y}, []*Value{b.Scalar(1)}, xs)
 }
 
 // pullBack carries the gradients dys of ys back to xs, through the nodes from start on.
-func (b *Builder) pullBack(start int, ys, dys, xs []*Value) []*Value {
+func (b *Builder) pullBack(start int, pool bool, ys, dys, xs []*Value) []*Value {
 	defer b.SetOrigin(b.origin)
 	forward := b.nodes[start:]
-	t := tape{b: b, dtypes: gradientTypes(forward, xs), sums: map[*Value]*Value{}}
+	t := tape{b: b, dtypes: gradientTypes(forward, xs), sums: map[*Value]*Value{}, pool: pool}
 	b.origin.Backward = true
 	for i, y := range ys {
-		t.accumulate(y, dys[i])
+		t.accumulate(y, dys[i], false)
 	}
 	for _, n := range slices.Backward(forward) {
 		t.differentiate(n)
@@ -57,7 +58,7 @@ func gradientTypes(nodes []*Node, xs []*Value) map[*Value]tensor.DType {
 		for result := range n.Values() {
 			switch {
 			case dtypes[result] != 0 || !result.DType.IsFloat():
-			case n.Op == Cast || n.Op == Concat || n.Op == Slice || n.Op == Transpose || n.Op.Is(View):
+			case n.Op == Cast || n.Op == Concat || n.Op == Slice || n.Op == Transpose || n.Op.Is(View) || n.Op == Redistribute:
 				dtypes[result] = tensor.Wider(result.DType, dtypes[n.Args[active]])
 			default:
 				dtypes[result] = result.DType
@@ -72,9 +73,12 @@ type tape struct {
 	b      *Builder
 	dtypes map[*Value]tensor.DType
 	sums   map[*Value]*Value
+	pool   bool // sum the gradients of shared values over the batches
 }
 
-func (t *tape) accumulate(x, dx *Value) {
+// accumulate adds a term to the gradient of x. One that is perBatch comes from the work on
+// one batch, though all batches share x.
+func (t *tape) accumulate(x, dx *Value, perBatch bool) {
 	dtype := t.dtypes[x]
 	if dx == nil || dtype == 0 {
 		return
@@ -82,7 +86,9 @@ func (t *tape) accumulate(x, dx *Value) {
 	if x.Rank() == 0 && dx.Rank() > 0 { // an elementwise op repeated this scalar
 		dx = t.b.Emit(Sum, Reduction{To: dx.Rank(), Out: dtype}, dx)
 	}
-	dx = t.b.Cast(dx, dtype)
+	if dx = t.b.Cast(dx, dtype); perBatch {
+		dx = t.b.Apply(SumBatches, dx)
+	}
 	if sum := t.sums[x]; sum != nil {
 		dx = t.b.Apply(Add, sum, dx)
 	}
@@ -102,12 +108,11 @@ func (t *tape) differentiate(n *Node) {
 		return
 	}
 	t.b.origin = Origin{Source: n.Source, Block: n.Block, Backward: true}
-	rule := gradients[n.Op]
-	if rule == nil {
-		rule = throughDecomposition
-	}
-	for i, dx := range rule(&p) {
-		t.accumulate(n.Args[i], dx)
+	batch := n.Op == SumBatches || slices.ContainsFunc(n.Results, func(y *Value) bool { return y != nil && y.Batch })
+	for i, dx := range gradientOf(n.Op)(&p) {
+		if x := n.Args[i]; x != nil {
+			t.accumulate(x, dx, t.pool && batch && !x.Batch)
+		}
 	}
 }
 
@@ -145,7 +150,7 @@ func (b *Builder) differentiateComposite(op Op, attr any, args, dys []*Value, wa
 		}
 	}
 	start := len(b.nodes)
-	dxs := b.pullBack(start, decompositionOf(op)(b, attr, args)[:len(dys)], dys, xs)
+	dxs := b.pullBack(start, false, decompositionOf(op)(b, attr, args)[:len(dys)], dys, xs)
 	grads := make([]*Value, len(wants))
 	for i, dtype := range wants {
 		if dtype != 0 {

@@ -10,70 +10,94 @@ import (
 // gradientRule returns the gradients of a node's leading arguments; nil stands for zero.
 type gradientRule func(p *pullback) []*Value
 
-// gradients has a rule for each primitive with a float argument, and for the composites
+// gradientOf has a rule for each primitive with a float argument, and for the composites
 // whose backward pass has a kernel. The others go through their decomposition.
-var gradients [OpCount]gradientRule
-
-// The rules build graphs and so refer to their own table, which an initialiser may not.
-func init() {
-	gradients = [OpCount]gradientRule{
-		Cast: unary(func(_ *Builder, _, _, dy *Value) *Value { return dy }),
-		Neg:  unary(func(b *Builder, _, _, dy *Value) *Value { return b.Apply(Neg, dy) }),
-		Abs:  unary(func(b *Builder, x, _, dy *Value) *Value { return b.Apply(Mul, dy, b.Apply(Sign, x)) }),
-		Sqrt: unary(func(b *Builder, _, y, dy *Value) *Value { return b.Apply(Div, dy, b.Scale(y, 2)) }),
-		Exp:  unary(func(b *Builder, _, y, dy *Value) *Value { return b.Apply(Mul, dy, y) }),
-		Log:  unary(func(b *Builder, x, _, dy *Value) *Value { return b.Apply(Div, dy, x) }),
-		Sin:  unary(func(b *Builder, x, _, dy *Value) *Value { return b.Apply(Mul, dy, b.Apply(Cos, x)) }),
-		Cos: unary(func(b *Builder, x, _, dy *Value) *Value {
-			return b.Apply(Neg, b.Apply(Mul, dy, b.Apply(Sin, x)))
-		}),
-		Tanh: unary(func(b *Builder, _, y, dy *Value) *Value {
-			return b.Apply(Mul, dy, b.Apply(Sub, b.Scalar(1), b.Apply(Mul, y, y)))
-		}),
-		Erf: unary(func(b *Builder, x, _, dy *Value) *Value {
-			return b.Apply(Mul, dy, b.Scale(b.Apply(Exp, b.Apply(Neg, b.Apply(Mul, x, x))), 2/math.SqrtPi))
-		}),
-		Sigmoid: unary(func(b *Builder, _, y, dy *Value) *Value {
-			return b.Apply(Mul, dy, b.Apply(Mul, y, b.Apply(Sub, b.Scalar(1), y)))
-		}),
-		SiLU:     unary(func(b *Builder, x, _, dy *Value) *Value { return b.Apply(SiLUGrad, x, dy) }),
-		GELU:     unary(func(b *Builder, x, _, dy *Value) *Value { return b.Apply(GELUGrad, x, dy) }),
-		GELUTanh: unary(func(b *Builder, x, _, dy *Value) *Value { return b.Apply(GELUTanhGrad, x, dy) }),
-
-		Sign: flat, Less: flat, Equal: flat,
-
-		Add:       each(func(p *pullback, _ int) *Value { return p.dy(0) }),
-		Sub:       each(subGrad),
-		Mul:       each(func(p *pullback, i int) *Value { return p.Apply(Mul, p.dy(0), p.node.Args[1-i]) }),
-		Div:       each(divGrad),
-		Maximum:   each(extremumGrad),
-		Minimum:   each(extremumGrad),
-		Select:    each(selectGrad),
-		Reshape:   unary(func(b *Builder, x, _, dy *Value) *Value { return b.Reshape(dy, x.Shape...) }),
-		Transpose: each(transposeGrad),
-		Broadcast: each(broadcastGrad),
-		Slice:     each(sliceGrad),
-		Concat:    each(concatGrad),
-		Sum:       each(func(p *pullback, _ int) *Value { return p.unreduce(p.dy(0)) }),
-		Max:       each(maxGrad),
-		MatMul:    each(matMulGrad),
-		Gather:    each(gatherGrad),
-		Scatter:   each(scatterGrad),
-		Opaque:    opaqueGrad,
-
-		Norm:          normGrad,
-		Rope:          ropeGrad,
-		Attention:     attentionGrad,
-		LinearSoftmax: linearSoftmaxGrad,
+func gradientOf(op Op) gradientRule {
+	switch op {
+	case Sign, Less, Equal:
+		return func(*pullback) []*Value { return nil }
+	case Cast, Add, SumBatches:
+		return each(func(p *pullback, _ int) *Value { return p.dy(0) })
+	case Neg, Abs, Sqrt, Exp, Log, Sin, Cos, Tanh, Erf, Sigmoid, SiLU, GELU, GELUTanh:
+		return each(unaryGrad)
+	case Sub:
+		return each(subGrad)
+	case Mul:
+		return each(func(p *pullback, i int) *Value { return p.Apply(Mul, p.dy(0), p.node.Args[1-i]) })
+	case Div:
+		return each(divGrad)
+	case Maximum, Minimum:
+		return each(extremumGrad)
+	case Select:
+		return each(selectGrad)
+	case Reshape:
+		return each(func(p *pullback, _ int) *Value { return p.Reshape(p.dy(0), p.node.Args[0].Shape...) })
+	case Transpose:
+		return each(transposeGrad)
+	case Broadcast:
+		return each(broadcastGrad)
+	case Slice:
+		return each(sliceGrad)
+	case Concat:
+		return each(concatGrad)
+	case Sum:
+		return each(func(p *pullback, _ int) *Value { return p.unreduce(p.dy(0)) })
+	case Max:
+		return each(maxGrad)
+	case MatMul:
+		return each(matMulGrad)
+	case Gather:
+		return each(gatherGrad)
+	case Scatter:
+		return each(scatterGrad)
+	case Opaque:
+		return opaqueGrad
+	case Redistribute:
+		return func(p *pullback) []*Value {
+			return []*Value{p.Emit(Redistribute, p.node.Attr, p.dy(0), p.node.Args[0])}
+		}
+	case Norm:
+		return normGrad
+	case Rope:
+		return ropeGrad
+	case Attention:
+		return attentionGrad
+	case LinearSoftmax:
+		return linearSoftmaxGrad
 	}
+	return throughDecomposition
 }
 
-func flat(*pullback) []*Value { return nil }
-
-func unary(rule func(b *Builder, x, y, dy *Value) *Value) gradientRule {
-	return func(p *pullback) []*Value {
-		return []*Value{rule(p.Builder, p.node.Args[0], p.node.Results[0], p.dy(0))}
+func unaryGrad(p *pullback, _ int) *Value {
+	x, y, dy := p.node.Args[0], p.node.Results[0], p.dy(0)
+	times := func(slope *Value) *Value { return p.Apply(Mul, dy, slope) }
+	switch p.node.Op {
+	case Neg:
+		return p.Apply(Neg, dy)
+	case Abs:
+		return times(p.Apply(Sign, x))
+	case Sqrt:
+		return p.Apply(Div, dy, p.Scale(y, 2))
+	case Exp:
+		return times(y)
+	case Log:
+		return p.Apply(Div, dy, x)
+	case Sin:
+		return times(p.Apply(Cos, x))
+	case Cos:
+		return times(p.Apply(Neg, p.Apply(Sin, x)))
+	case Tanh:
+		return times(p.Apply(Sub, p.Scalar(1), p.Apply(Mul, y, y)))
+	case Erf:
+		return times(p.Scale(p.Apply(Exp, p.Apply(Neg, p.Apply(Mul, x, x))), 2/math.SqrtPi))
+	case Sigmoid:
+		return times(p.Apply(Mul, y, p.Apply(Sub, p.Scalar(1), y)))
+	case SiLU:
+		return p.Apply(SiLUGrad, x, dy)
+	case GELU:
+		return p.Apply(GELUGrad, x, dy)
 	}
+	return p.Apply(GELUTanhGrad, x, dy)
 }
 
 // each applies rule to the arguments whose gradient is wanted.

@@ -123,21 +123,8 @@ func promote(n *Node, args []*Value) tensor.DType {
 
 func inferReshape(n *Node) []Type {
 	x, to := n.Args[0], n.Attr.(Shape)
-	n.require(slices.Equal(skeleton(x.Shape), skeleton(to)), "cannot view %v as %v", x.Shape, to)
+	n.require(x.Shape.Regroups(to), "cannot view %v as %v", x.Shape, to)
 	return one(x.DType, to)
-}
-
-// skeleton merges neighbouring fixed dimensions, since a reshape may regroup only those.
-func skeleton(shape Shape) Shape {
-	merged := Shape{Fixed(1)}
-	for _, dim := range shape {
-		if dim.Extent != nil {
-			merged = append(merged, dim, Fixed(1))
-		} else {
-			merged[len(merged)-1].Size *= dim.Size
-		}
-	}
-	return merged
 }
 
 func inferTranspose(n *Node) []Type {

@@ -37,6 +37,8 @@ type Origin struct {
 type Value struct {
 	Type
 	Node *Node
+	// Batch says that the value depends on a batch input, and so differs along data axes.
+	Batch bool
 }
 
 // Variable is state that outlives a run and is shared by a program's entry points.

@@ -55,6 +55,21 @@ const (
 	Opaque    // anything {*Callback}
 	Fused     // anything {*Fusion}
 
+	// These two say something about placement only, and the place pass removes them.
+	SumBatches   // x: the sum of its values over the batches that the data axes work on
+	Redistribute // x, like? {mesh.Layout}: x in that layout, or as like lies along its axes
+
+	// The place pass adds these.
+	Chunk     // x {Exchange}: this rank's span of dimension Split
+	Lead      // x {Exchange}: x on the first rank of the axis, zeros on the others
+	AllGather // x {Exchange}, with Join
+	AllReduce // x, addend? {Exchange}, without Join
+
+	// The overlap pass cuts a collective in two, so that other work can go between.
+	Post     // x {Exchange}: the buffer that is being received into
+	Await    // buffer, x {Exchange}: the buffer, complete
+	AwaitSum // buffer, x, addend? {Exchange}
+
 	// Composites have kernels of their own, and a decomposition into the ops above.
 	Sigmoid
 	SiLU
@@ -146,6 +161,16 @@ var ops = [OpCount]opInfo{
 	Opaque:    {"Opaque", Effect, "*", inferOpaque},
 	Fused:     {"Fused", 0, "*", inferFused},
 
+	SumBatches:   {"SumBatches", 0, "f", inferSumBatches},
+	Redistribute: {"Redistribute", 0, "aA", inferRedistribute},
+	Chunk:        {"Chunk", Cheap, "a", inferExchange},
+	Lead:         {"Lead", Cheap, "f", inferExchange},
+	AllGather:    {"AllGather", Cheap, "a", inferExchange},
+	AllReduce:    {"AllReduce", Cheap, "fF", inferExchange},
+	Post:         {"Post", 0, "a", inferPost},
+	Await:        {"Await", View, "aa", inferExchange},
+	AwaitSum:     {"AwaitSum", 0, "ffF", inferExchange},
+
 	Sigmoid:           {"Sigmoid", pointwise, "f", inferElementwise},
 	SiLU:              {"SiLU", pointwise, "f", inferElementwise},
 	GELU:              {"GELU", pointwise, "f", inferElementwise},
@@ -171,7 +196,9 @@ func (op Op) Is(traits Trait) bool { return ops[op].traits&traits != 0 }
 // Addend returns which argument of op is an addend, and the result that it is added to.
 func (op Op) Addend() (arg, result int, ok bool) {
 	switch op {
-	case MatMul, Scatter:
+	case AllReduce:
+		return 1, 0, true
+	case MatMul, Scatter, AwaitSum:
 		return 2, 0, true
 	case NormGrad:
 		return 3, 0, true

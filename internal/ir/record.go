@@ -1,6 +1,12 @@
 package ir
 
-import "slices"
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/shoal/shoal/mesh"
+)
 
 // Record runs build for a user's call, unless an earlier call failed. It notes the
 // calling line for the new nodes, and keeps the first error for Err.
@@ -37,7 +43,23 @@ func (b *Builder) Load(v *Variable) *Value {
 // Store makes x the value of v from here on, and after the run.
 func (b *Builder) Store(v *Variable, x *Value) {
 	write := NewNode(b.origin, Write, v, x)
+	write.require(!x.Batch, "the value for %s depends on a batch input; pass it through SumBatches", v.name)
 	b.written = slices.DeleteFunc(b.written, func(n *Node) bool { return n.Attr == write.Attr })
 	b.written = append(b.written, write)
 	b.current[v] = x
+}
+
+type move struct {
+	value  *Value
+	layout string
+}
+
+// Redistribute returns x in a layout. Asked twice it gives the same value, so that the
+// gradients of all its users are summed before they travel back.
+func (b *Builder) Redistribute(x *Value, layout mesh.Layout) *Value {
+	key := move{x, fmt.Sprint(layout)}
+	if b.moved[key] == nil {
+		b.moved[key] = b.Emit(Redistribute, maps.Clone(layout), x, nil)
+	}
+	return b.moved[key]
 }

@@ -8,9 +8,18 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
-// Extent is a length that is known only at run time, such as a batch's tokens.
+// Extent is a length that is known only at run time: that of an input, such as a batch's
+// tokens, or a rank's share of a dimension that does not divide evenly. So all ranks run
+// one program, and no op ever sees padding.
 type Extent struct {
 	Name string
+	Part *Part // nil for an input's extent
+}
+
+// Part is a rank's share of a dimension that Count ranks along a mesh axis divide.
+type Part struct {
+	Whole       Dim
+	Axis, Count int
 }
 
 // Dim is one dimension. With an Extent, Size is its upper bound: memory is planned
@@ -62,6 +71,23 @@ func (s Shape) Len() int {
 
 // Equal reports whether the shapes agree for every count of their extents.
 func (s Shape) Equal(other Shape) bool { return slices.Equal(s, other) }
+
+// Regroups reports whether the shapes differ only in how they group their fixed dimensions,
+// so that a value of one can be viewed as the other.
+func (s Shape) Regroups(other Shape) bool { return skeleton(s).Equal(skeleton(other)) }
+
+// skeleton merges neighbouring fixed dimensions.
+func skeleton(shape Shape) Shape {
+	merged := Shape{Fixed(1)}
+	for _, dim := range shape {
+		if dim.Extent != nil {
+			merged = append(merged, dim, Fixed(1))
+		} else {
+			merged[len(merged)-1].Size *= dim.Size
+		}
+	}
+	return merged
+}
 
 // Splice returns a copy of s with dims in place of s[from:to].
 func (s Shape) Splice(from, to int, dims ...Dim) Shape {

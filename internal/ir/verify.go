@@ -1,7 +1,8 @@
 package ir
 
 // Verify checks that f can run: every value is defined once and before its use, every
-// result has the type that its op gives, and no port or variable is bound twice.
+// result has the type that its op gives, no port or variable is bound twice, and the
+// writes come last.
 func Verify(f *Func) error {
 	return Catch(func() {
 		defined := make(map[*Value]bool, len(f.Nodes))
@@ -10,8 +11,9 @@ func Verify(f *Func) error {
 			key any
 		}
 		bound, counted := map[binding]bool{}, inputExtents(f)
-		for _, n := range f.Nodes {
+		for i, n := range f.Nodes {
 			verifyNode(n, defined)
+			n.require(n.Op == Write || i == 0 || f.Nodes[i-1].Op != Write, "comes after a Write")
 			for result := range n.Values() {
 				n.require(result.Node == n, "a result belongs to another node")
 				verifyExtents(n, result, counted)
@@ -41,7 +43,7 @@ func inputExtents(f *Func) map[*Extent]bool {
 
 func verifyExtents(n *Node, v *Value, counted map[*Extent]bool) {
 	for _, dim := range v.Shape {
-		if dim.Extent != nil && !counted[dim.Extent] {
+		if dim.Extent != nil && dim.Extent.Part == nil && !counted[dim.Extent] {
 			panic(n.Errorf("no input has the dynamic dimension %v, so its length is unknown", dim))
 		}
 	}

@@ -52,7 +52,7 @@ func (s *stored) match(m *Model) (map[string]safetensors.Info, error) {
 	}
 	for _, p := range m.Params.All() {
 		names := []string{p.Name()}
-		if p == m.head {
+		if p == m.head.Weight {
 			names = append(names, headName)
 		}
 		for _, name := range names {

@@ -28,6 +28,19 @@ func decoderFamily(modelType, class string, build func(*Model, *fields)) family 
 		modelType: modelType, class: class, build: build,
 		prefix: "model.", stack: "layers.", depthField: "num_hidden_layers",
 		buffers: []string{".rotary_emb.inv_freq"},
+		parallel: nn.Plan{
+			"embed_tokens":             nn.VocabParallel,
+			"input_layernorm":          nn.SequenceParallel,
+			"q_proj":                   nn.Columnwise,
+			"k_proj":                   nn.Columnwise,
+			"v_proj":                   nn.Columnwise,
+			"o_proj":                   nn.Rowwise,
+			"post_attention_layernorm": nn.SequenceParallel,
+			"gate_proj":                nn.Columnwise,
+			"up_proj":                  nn.Columnwise,
+			"down_proj":                nn.Rowwise,
+			"model.norm":               nn.SequenceParallel,
+		},
 	}
 }
 
@@ -62,7 +75,7 @@ func (c *decoderConfig) read(f *fields) {
 
 // build completes m.
 func (c *decoderConfig) build(m *Model, f *fields) {
-	m.Vocabulary, m.layers = c.vocabulary, c.layers
+	m.Vocabulary, m.Width, m.layers, m.kvHeads = c.vocabulary, c.width, c.layers, c.kvHeads
 	m.readSpecialTokens(f, c.bos, c.eos)
 	m.tokens = &tokenEmbedding{m.Params.Embedding("model.embed_tokens", c.vocabulary, c.width, c.init), c.padding}
 	d := &decoder{rope: c.rope}

@@ -13,6 +13,15 @@ func gpt2Family() family {
 		modelType: "gpt2", class: "GPT2LMHeadModel", build: buildGPT2,
 		prefix: "transformer.", stack: "h.", depthField: "n_layer",
 		buffers: []string{".attn.bias", ".attn.masked_bias"},
+		parallel: nn.Plan{
+			"wte":    nn.VocabParallel,
+			"ln_1":   nn.SequenceParallel,
+			"c_attn": nn.Columnwise, // query, key and value are each split by head
+			"c_proj": nn.Rowwise,
+			"ln_2":   nn.SequenceParallel,
+			"c_fc":   nn.Columnwise,
+			"ln_f":   nn.SequenceParallel,
+		},
 	}
 }
 
@@ -50,7 +59,7 @@ func buildGPT2(m *Model, f *fields) {
 	c := readGPT2(f)
 	m.Vocabulary = f.size("vocab_size", 50257, maxVocabulary)
 	m.MaxPositions = f.size("n_positions", 1024, maxPositions)
-	m.layers = c.layers
+	m.Width, m.layers, m.kvHeads = c.width, c.layers, c.heads
 	m.readSpecialTokens(f, 50256, 50256)
 
 	m.tokens = &tokenEmbedding{m.Params.Embedding("transformer.wte", m.Vocabulary, c.width, c.init), noPadding}

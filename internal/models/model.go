@@ -16,8 +16,11 @@ import (
 // ConfigFile is the name of the file that describes a model.
 const ConfigFile = "config.json"
 
-// headName is the output layer's weight in every family.
-const headName = "lm_head.weight"
+// The output layer and its weight, in every family.
+const (
+	headLayer = "lm_head"
+	headName  = headLayer + ".weight"
+)
 
 // Model is a causal language model.
 type Model struct {
@@ -25,6 +28,8 @@ type Model struct {
 	Params *nn.Params
 	// Vocabulary is the number of token ids.
 	Vocabulary int
+	// Width is the size of a token's hidden state.
+	Width int
 	// MaxPositions is the length of the longest document that the model can take, or 0 if it has no hard limit.
 	MaxPositions int
 	// BOS is the id that begins a text, or -1 if the config names none in the vocabulary.
@@ -34,12 +39,13 @@ type Model struct {
 	// HasDropout reports whether training needs random keys, given through Params.Train.
 	HasDropout bool
 
-	family family
-	config *fields
-	body   body
-	tokens *tokenEmbedding
-	head   *nn.Param // the embedding's weight, if they are tied
-	layers int
+	family  family
+	config  *fields
+	body    body
+	tokens  *tokenEmbedding
+	head    *nn.Embedding // that of tokens, if they are tied
+	layers  int
+	kvHeads int
 }
 
 // body is the part of a model between the token embedding and the head.
@@ -83,8 +89,7 @@ func (m *Model) Hidden(ids, positions graph.Value) graph.Value {
 
 // Losses returns a float32 cross-entropy for each label: that of predicting labels[i] from the token at labelAt[i].
 func (m *Model) Losses(ids, positions, labelAt, labels graph.Value) graph.Value {
-	rows := graph.Gather(m.Hidden(ids, positions), labelAt)
-	return graph.LinearCrossEntropy(rows, m.head.Value(ids.Graph()), labels)
+	return m.head.CrossEntropy(graph.Gather(m.Hidden(ids, positions), labelAt), labels)
 }
 
 // Config returns the config.json to save beside weights of the given type: the source's, with the overrides applied.
@@ -111,6 +116,8 @@ type family struct {
 	stack, depthField string
 	// buffers end the names of tensors that some checkpoints store, though they follow from the config.
 	buffers []string
+	// parallel is the tensor-parallel style of each layer but the head.
+	parallel nn.Plan
 	// build reads the family's fields and completes the model. A field that it does not read is refused.
 	build func(m *Model, f *fields)
 }
@@ -154,8 +161,8 @@ func (m *Model) dropout(name string, rate float64) *nn.Dropout {
 
 // addHead adds the output layer, after all others.
 func (m *Model) addHead(tied bool, init nn.Init) {
-	if m.head = m.tokens.Weight; !tied {
-		m.head = m.Params.New(headName, init, m.head.Shape()...)
+	if m.head = m.tokens.Embedding; !tied {
+		m.head = m.Params.Embedding(headLayer, m.Vocabulary, m.Width, init)
 	}
 }
 

@@ -172,8 +172,8 @@ func TestTiedCopiesAreComparedToTheLastRow(t *testing.T) {
 	c[headName].Float32s()[150*4-1] = 1
 	source, _, err := m.Bind(c.open(t))
 	check(t, err)
-	check(t, source.Fill(m.head, []int{10, 1}, tensor.New(tensor.Float32, 139, 3)))
-	wantError(t, source.Fill(m.head, []int{10, 1}, tensor.New(tensor.Float32, 140, 3)), "they differ")
+	check(t, source.Fill(m.head.Weight, []int{10, 1}, tensor.New(tensor.Float32, 139, 3)))
+	wantError(t, source.Fill(m.head.Weight, []int{10, 1}, tensor.New(tensor.Float32, 140, 3)), "they differ")
 }
 
 func TestRandomFollowsTransformers(t *testing.T) {

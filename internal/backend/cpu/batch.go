@@ -29,17 +29,12 @@ type loopBatch struct {
 	ends          []int // the tasks up to and including each loop's
 }
 
-func newLoopBatch(m *Machine, c *call, reads, writes []span) *loopBatch {
-	return &loopBatch{machine: m, loops: []*loopCall{c.loop}, reads: reads, writes: writes}
+func (b *loopBatch) conflicts(reads, writes []span) bool {
+	return overlap(reads, b.writes) || overlap(writes, b.writes) || overlap(writes, b.reads)
 }
 
-// add takes in a call unless it conflicts with those already in the batch.
-func (b *loopBatch) add(c *call, reads, writes []span) bool {
-	if overlap(reads, b.writes) || overlap(writes, b.writes) || overlap(writes, b.reads) {
-		return false
-	}
-	b.loops, b.reads, b.writes = append(b.loops, c.loop), append(b.reads, reads...), append(b.writes, writes...)
-	return true
+func (b *loopBatch) add(l *loopCall, reads, writes []span) {
+	b.loops, b.reads, b.writes = append(b.loops, l), append(b.reads, reads...), append(b.writes, writes...)
 }
 
 func (b *loopBatch) run() error {

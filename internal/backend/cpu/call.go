@@ -14,8 +14,8 @@ type routine struct {
 	scratch func(c *call) int
 }
 
-// routineOf returns the routine for n. Leaves and views have none, and neither have the
-// plain elementwise loops, which a Machine runs in batches.
+// routineOf returns the routine for n. Leaves and reshapes have none, and neither have
+// Posts and plain elementwise loops, which a Machine runs in buckets and batches.
 func routineOf(n *ir.Node) routine {
 	if productOf(n) != nil {
 		return routine{runMatMul, matMulScratch}
@@ -36,6 +36,11 @@ var routines = [ir.OpCount]routine{
 	ir.Concat:    {run: runConcat},
 	ir.Gather:    {run: runGather},
 	ir.Scatter:   {runScatter, scatterScratch},
+
+	ir.Chunk:    {run: runChunk},
+	ir.Lead:     {run: runLead},
+	ir.Await:    {run: runAwait},
+	ir.AwaitSum: {runAwaitSum, awaitSumScratch},
 
 	ir.Sum:        {runSum, sumScratch},
 	ir.SumSquares: {runSumSquares, sumScratch},
@@ -75,6 +80,7 @@ type call struct {
 	pool          *pool.Pool
 	machine       *Machine
 	loop          *loopCall
+	bucket        *bucket // what an Await waits for
 }
 
 func (p *Program) newCall(n *ir.Node) *call {

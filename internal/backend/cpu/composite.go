@@ -3,8 +3,10 @@ package cpu
 import (
 	"fmt"
 
+	"github.com/shoal/shoal/internal/compile"
 	"github.com/shoal/shoal/internal/ir"
 	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/tensor"
 )
 
 func normArgs(c *call) *kernel.NormArgs {
@@ -109,13 +111,22 @@ func lossArgs(c *call) *kernel.LossArgs {
 	return args
 }
 
-func lossScratch(c *call) int { return c.kernels.LossScratch(lossArgs(c), c.threads) }
+// labelBytes is the part of the scratch that holds the labels as rows of this rank's weight.
+func labelBytes(c *call) int { return compile.Align(4 * c.args[2].shape.Len()) }
+
+func lossScratch(c *call) int { return labelBytes(c) + c.kernels.LossScratch(lossArgs(c), c.threads) }
 
 func runLoss(c *call) error {
 	args := lossArgs(c)
-	if err := checkIndices("label", args.Labels, args.Vocab); err != nil {
+	first, err := c.checkIndices("label", args.Labels, args.Vocab, c.Attr.(ir.Softmax).Window)
+	if err != nil {
 		return err
 	}
-	c.kernels.Loss(c.pool, c.scratch, args)
+	rows := kernel.Buf{DType: tensor.Int32, Data: c.scratch}.Int32s()[:args.Rows]
+	for i, label := range args.Labels {
+		rows[i] = label - int32(first)
+	}
+	args.Labels = rows
+	c.kernels.Loss(c.pool, c.scratch[labelBytes(c):], args)
 	return nil
 }

@@ -5,28 +5,42 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shoal/shoal/internal/ir"
 	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )
 
-func checkIndices(what string, indices []int32, rows int) error {
+// checkIndices refuses an index outside the logical table, of which this rank has these rows.
+// It returns the index of the first of them.
+func (c *call) checkIndices(what string, indices []int32, rows int, window *ir.Part) (first int, err error) {
+	if m := c.machine; window != nil {
+		rows = m.length(window.Whole)
+		first, _ = mesh.Span(rows, window.Count, m.mesh.Coordinate(m.rank.ID(), window.Axis))
+	}
 	for at, index := range indices {
 		if index < 0 || int(index) >= rows {
-			return fmt.Errorf("%s %d, at position %d, is outside [0, %d)", what, index, at, rows)
+			return 0, fmt.Errorf("%s %d, at position %d, is outside [0, %d)", what, index, at, rows)
 		}
 	}
-	return nil
+	return first, nil
 }
 
 func runGather(c *call) error {
 	table, indices, out := &c.args[0], c.args[1].Int32s(), &c.results[0]
-	if err := checkIndices("index", indices, table.shape[0]); err != nil {
+	first, err := c.checkIndices("index", indices, table.shape[0], c.Attr.(ir.Lookup).Window)
+	if err != nil {
 		return err
 	}
 	width := table.shape[1:].Len()
 	c.parallel(len(indices), width, func(_, from, to int) {
 		for i := from; i < to; i++ {
-			dst, src := out.Slice(i*width, (i+1)*width), table.From(int(indices[i])*width)
+			dst, row := out.Slice(i*width, (i+1)*width), int(indices[i])-first
+			if row < 0 || row >= table.shape[0] {
+				clear(dst.Data)
+				continue
+			}
+			src := table.From(row * width)
 			if dst.DType == src.DType {
 				copy(dst.Data, src.Data)
 				continue
@@ -48,7 +62,8 @@ func scatterScratch(c *call) int {
 // the bits are those of a separate Add and depend on no thread.
 func runScatter(c *call) error {
 	rows, indices, addend, table := &c.args[0], c.args[1].Int32s(), &c.args[2], &c.results[0]
-	if err := checkIndices("index", indices, table.shape[0]); err != nil {
+	first, err := c.checkIndices("index", indices, table.shape[0], c.Attr.(ir.Lookup).Window)
+	if err != nil {
 		return err
 	}
 	if c.Args[2] != nil {
@@ -68,6 +83,9 @@ func runScatter(c *call) error {
 		sum := sums[worker*width:][:width]
 		for i := from; i < to; i++ {
 			index := indices[order[i]]
+			if int(index) < first || int(index) >= first+table.shape[0] {
+				continue
+			}
 			if i > 0 && indices[order[i-1]] == index {
 				continue // the task that has an index's first row takes all of them
 			}
@@ -78,7 +96,7 @@ func runScatter(c *call) error {
 					sum[j] += row.At(j)
 				}
 			}
-			dst := table.From(int(index) * width)
+			dst := table.From((int(index) - first) * width)
 			for j, x := range sum {
 				dst.SetAt(j, dst.At(j)+x)
 			}

@@ -3,10 +3,12 @@ package cpu
 import (
 	"os"
 
+	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/compile"
 	"github.com/shoal/shoal/internal/host"
 	"github.com/shoal/shoal/internal/ir"
 	"github.com/shoal/shoal/internal/pool"
+	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -16,8 +18,12 @@ type Machine struct {
 	block   *host.Block
 	pool    *pool.Pool
 	entries map[*ir.Func]*entry
+	mesh    mesh.Mesh
+	rank    *comm.Rank
 
-	inputs, outputs map[string]*tensor.Tensor // of the run in progress
+	// Of the run in progress.
+	inputs, outputs map[string]*tensor.Tensor
+	length          func(ir.Dim) int
 }
 
 // entry is a function bound to a Machine's memory.
@@ -28,13 +34,15 @@ type entry struct {
 
 // Start allocates the program's memory and makes all of it resident, so that a run which
 // does not fit ends here and not hours later, at its longest batch.
-func (p *Program) Start() (*Machine, error) {
+func (p *Program) Start(grid mesh.Mesh, rank *comm.Rank) (*Machine, error) {
 	variables, workspace := p.Memory()
 	block, err := host.Alloc(variables + workspace + compile.Alignment)
 	if err != nil {
 		return nil, err
 	}
-	m := &Machine{program: p, block: block, pool: pool.New(p.threads), entries: map[*ir.Func]*entry{}}
+	m := &Machine{
+		program: p, block: block, pool: pool.New(p.threads), entries: map[*ir.Func]*entry{}, mesh: grid, rank: rank,
+	}
 	const chunk = 8 << 20
 	memory, page := block.Bytes(), os.Getpagesize()
 	m.pool.Run(ceilDiv(len(memory), chunk), func(_, task int) {
@@ -50,6 +58,7 @@ func (p *Program) Start() (*Machine, error) {
 
 // Close stops the threads and frees the memory.
 func (m *Machine) Close() error {
+	m.rank.Drain() // after a failed run, other ranks may still be reading or writing the block
 	m.pool.Close()
 	return m.block.Free()
 }
@@ -69,71 +78,13 @@ func (m *Machine) loopScratch(worker int) []byte {
 	return m.block.Bytes()[start : start+m.program.loopScratch]
 }
 
-func (m *Machine) bind(f *ir.Func, layout *compile.Layout) *entry {
-	e := new(entry)
-	var batch *loopBatch
-	for _, n := range f.Nodes {
-		run, l := routineOf(n).run, m.program.loops[n]
-		if run == nil && l == nil {
-			continue
-		}
-		c := m.bindCall(n, layout)
-		e.calls = append(e.calls, c)
-		if l != nil {
-			c.loop = l.bind(c)
-		}
-		if run != nil {
-			e.steps, batch = append(e.steps, func() error { return c.blame(run(c)) }), nil
-			continue
-		}
-		if reads, writes := m.footprint(n, layout); batch == nil || !batch.add(c, reads, writes) {
-			batch = newLoopBatch(m, c, reads, writes)
-			e.steps = append(e.steps, batch.run)
-		}
-	}
-	return e
-}
-
-func (m *Machine) bindCall(n *ir.Node, layout *compile.Layout) *call {
-	c := m.program.newCall(n)
-	c.machine, c.pool = m, m.pool
-	attach := func(views []view, values []*ir.Value) {
-		for i, v := range values {
-			if b := layout.Values[v]; b != nil {
-				views[i].storage = m.memory(b)
-			} else if v != nil {
-				views[i].storage = v.Root().Node.Attr.(*tensor.Tensor).Bytes()
-			}
-		}
-	}
-	attach(c.args, n.Args)
-	attach(c.results, n.Results)
-	if b := layout.Scratch[n]; b != nil {
-		c.scratch = m.memory(b)
-	}
-	return c
-}
-
-// footprint returns the parts of the block that n reads and writes.
-func (m *Machine) footprint(n *ir.Node, layout *compile.Layout) (reads, writes []span) {
-	spans := func(values []*ir.Value) (spans []span) {
-		for _, v := range values {
-			if b := layout.Values[v]; b != nil {
-				spans = append(spans, span{m.program.offset(b), m.program.offset(b) + b.Size})
-			}
-		}
-		return spans
-	}
-	return spans(n.Args), spans(n.Results)
-}
-
 // Run runs f on inputs that match its ports, where length gives each dimension's length.
 // After an error, some variables may already have their new values.
 func (m *Machine) Run(f *ir.Func, inputs map[string]*tensor.Tensor, length func(ir.Dim) int) (
 	map[string]*tensor.Tensor, error,
 ) {
 	e := m.entries[f]
-	m.inputs, m.outputs = inputs, map[string]*tensor.Tensor{}
+	m.inputs, m.outputs, m.length = inputs, map[string]*tensor.Tensor{}, length
 	for _, c := range e.calls {
 		c.resize(length)
 	}
@@ -147,8 +98,8 @@ func (m *Machine) Run(f *ir.Func, inputs map[string]*tensor.Tensor, length func(
 
 // blame adds the op and the line that built it to an error.
 func (c *call) blame(err error) error {
-	if err == nil {
-		return nil
+	if err == nil || c.bucket != nil { // another rank's failure is not this op's fault
+		return err
 	}
 	return &ir.Error{Op: c.Label(), Source: c.Source, Err: err}
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/shoal/shoal/internal/compile"
 	"github.com/shoal/shoal/internal/ir"
 	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/tensor"
 )
 
 // Program is functions with their memory planned. It is immutable and holds no tensor.
@@ -17,6 +18,8 @@ type Program struct {
 	threads int
 	layouts map[*ir.Func]*compile.Layout
 	loops   map[*ir.Node]*loop
+	// summations has an entry for each type that is summed across ranks.
+	summations map[tensor.DType]summation
 
 	variables     map[*ir.Variable]int // offsets
 	variableBytes int
@@ -28,7 +31,7 @@ type Program struct {
 func Plan(funcs []*ir.Func, variables []*ir.Variable, kernels *kernel.Set, threads int) *Program {
 	p := &Program{
 		kernels: kernels, threads: threads, layouts: map[*ir.Func]*compile.Layout{},
-		loops: map[*ir.Node]*loop{}, variables: map[*ir.Variable]int{},
+		loops: map[*ir.Node]*loop{}, summations: map[tensor.DType]summation{}, variables: map[*ir.Variable]int{},
 	}
 	for _, v := range variables {
 		p.variables[v] = p.variableBytes
@@ -36,15 +39,26 @@ func Plan(funcs []*ir.Func, variables []*ir.Variable, kernels *kernel.Set, threa
 	}
 	for _, f := range funcs {
 		for _, n := range f.Nodes {
-			if l := newLoop(n, kernels); l != nil {
-				p.loops[n] = l
-				p.loopScratch = max(p.loopScratch, compile.Align(l.Scratch()))
-			}
+			p.prepareLoops(n)
 		}
 		p.layouts[f] = compile.PlanMemory(f, planning{p})
 		p.arenaBytes = max(p.arenaBytes, p.layouts[f].Arena)
 	}
 	return p
+}
+
+func (p *Program) prepareLoops(n *ir.Node) {
+	if l := newLoop(n, p.kernels); l != nil {
+		p.loops[n] = l
+		p.loopScratch = max(p.loopScratch, compile.Align(l.Scratch()))
+	}
+	if n.Op != ir.AwaitSum {
+		return
+	}
+	if dtype := n.Results[0].DType; p.summations[dtype] == (summation{}) {
+		p.summations[dtype] = newSummation(p.kernels, dtype)
+		p.loopScratch = max(p.loopScratch, compile.Align(p.summations[dtype].scratch()))
+	}
 }
 
 // Memory returns the bytes that a Machine takes for variables, and for everything else.

@@ -1,6 +1,31 @@
 package compile
 
-import "github.com/shoal/shoal/internal/ir"
+import (
+	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/mesh"
+)
+
+// BytesSent counts what n sends from the first rank of its axis, given the length of each
+// dimension.
+func BytesSent(n *ir.Node, length func(ir.Dim) int) float64 {
+	if n.Op != ir.Post {
+		return 0
+	}
+	e, x := n.Attr.(ir.Exchange), n.Args[0]
+	bytes := float64(x.DType.Size())
+	for d, dim := range x.Shape {
+		size := length(dim)
+		if d == e.Split {
+			_, kept := mesh.Span(size, e.Count, 0)
+			size -= kept
+		}
+		bytes *= float64(size)
+	}
+	if e.Split == ir.Whole {
+		bytes *= float64(e.Count - 1)
+	}
+	return bytes
+}
 
 // FLOPs counts the multiplications and additions in n's matrix products, given the length
 // of each dimension. Attention is counted as if its tokens were one document.

@@ -1,0 +1,58 @@
+package engine
+
+import (
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/compile"
+	"github.com/shoal/shoal/internal/ir"
+)
+
+// Memory is the bytes that each rank's Runner allocates.
+type Memory struct {
+	// Variables is the state that outlives a run.
+	Variables int64
+	// Workspace is the activations, temporaries and scratch of the hungriest graph.
+	Workspace int64
+}
+
+// Memory returns exactly what Start allocates.
+func (p *Program) Memory() Memory {
+	variables, workspace := p.backend.Memory()
+	return Memory{int64(variables), int64(workspace)}
+}
+
+// VariableBytes returns the storage that each rank has for v, or 0 if no graph mentions it.
+func (p *Program) VariableBytes(v *graph.Variable) int64 {
+	if p.locals[v] == nil {
+		return 0
+	}
+	return int64(p.locals[v].Type().Bytes())
+}
+
+// Kernels names the instruction set that the kernels use.
+func (p *Program) Kernels() string { return p.kernels.Level().String() }
+
+// FLOPs counts the arithmetic in rank 0's matrix products in one run of g, recomputation
+// included. A dynamic dimension that lengths leaves out is at its bound. Attention counts as
+// if its tokens were one document.
+func (p *Program) FLOPs(g *graph.Graph, lengths map[graph.Dim]int) float64 {
+	return p.total(g, lengths, compile.FLOPs)
+}
+
+// BytesSent counts what rank 0 sends to the others in one run of g, with lengths as for FLOPs.
+func (p *Program) BytesSent(g *graph.Graph, lengths map[graph.Dim]int) int64 {
+	return int64(p.total(g, lengths, compile.BytesSent))
+}
+
+func (p *Program) total(g *graph.Graph, lengths map[graph.Dim]int, cost func(*ir.Node, func(ir.Dim) int) float64) float64 {
+	counts := map[*ir.Extent]int{}
+	for dim, length := range lengths {
+		counts[ir.DimHandle(dim).Dim().Extent] = length
+	}
+	total, length := 0.0, p.lengthsAt(0, counts)
+	if f := p.funcs[g]; f != nil {
+		for _, n := range f.Nodes {
+			total += cost(n, length)
+		}
+	}
+	return total
+}

@@ -1,0 +1,98 @@
+package cpu
+
+import (
+	"github.com/shoal/shoal/internal/compile"
+	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/tensor"
+)
+
+// binder turns a function's nodes into the steps of an entry.
+type binder struct {
+	*Machine
+	entry
+	layout *compile.Layout
+	// The latest step, if later nodes may join it.
+	batch  *loopBatch
+	bucket *bucket
+	// buckets has the bucket of each Post.
+	buckets map[*ir.Node]*bucket
+}
+
+func (m *Machine) bind(f *ir.Func, layout *compile.Layout) *entry {
+	b := binder{Machine: m, layout: layout, buckets: map[*ir.Node]*bucket{}}
+	for _, n := range f.Nodes {
+		switch run := routineOf(n).run; {
+		case run != nil:
+			c := b.call(n)
+			b.addStep(func() error { return c.blame(run(c)) })
+		case n.Op == ir.Post:
+			b.addPost(b.call(n))
+		case m.program.loops[n] != nil:
+			b.addLoop(b.call(n))
+		}
+	}
+	return &b.entry
+}
+
+func (b *binder) addStep(step func() error) {
+	b.steps, b.batch, b.bucket = append(b.steps, step), nil, nil
+}
+
+func (b *binder) addPost(c *call) {
+	if b.bucket == nil {
+		next := &bucket{machine: b.Machine, messageOf: map[int]int{}}
+		b.addStep(next.post)
+		b.bucket = next
+	}
+	b.bucket.add(c)
+	b.buckets[c.Node] = b.bucket
+}
+
+func (b *binder) addLoop(c *call) {
+	reads, writes := b.spans(c.Args), b.spans(c.Results)
+	if b.batch == nil || b.batch.conflicts(reads, writes) {
+		next := &loopBatch{machine: b.Machine}
+		b.addStep(next.run)
+		b.batch = next
+	}
+	b.batch.add(c.loop, reads, writes)
+}
+
+// spans returns the parts of the block that values occupy.
+func (b *binder) spans(values []*ir.Value) (spans []span) {
+	for _, v := range values {
+		if buffer := b.layout.Values[v]; buffer != nil {
+			start := b.program.offset(buffer)
+			spans = append(spans, span{start, start + buffer.Size})
+		}
+	}
+	return spans
+}
+
+func (b *binder) call(n *ir.Node) *call {
+	c := b.program.newCall(n)
+	c.machine, c.pool = b.Machine, b.pool
+	b.attach(c.args, n.Args)
+	b.attach(c.results, n.Results)
+	if buffer := b.layout.Scratch[n]; buffer != nil {
+		c.scratch = b.memory(buffer)
+	}
+	if l := b.program.loops[n]; l != nil {
+		c.loop = l.bind(c)
+	}
+	if n.Op == ir.Await || n.Op == ir.AwaitSum {
+		c.bucket = b.buckets[n.Args[0].Node]
+	}
+	b.calls = append(b.calls, c)
+	return c
+}
+
+func (b *binder) attach(views []view, values []*ir.Value) {
+	for i, v := range values {
+		if buffer := b.layout.Values[v]; buffer != nil {
+			views[i].storage = b.memory(buffer)
+		} else if v != nil {
+			views[i].storage = v.Root().Node.Attr.(*tensor.Tensor).Bytes()
+		}
+	}
+}

@@ -1,0 +1,113 @@
+package nn
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/mesh"
+)
+
+// Style is a way to split a layer between the ranks of a mesh axis.
+type Style int
+
+// The styles of tensor parallelism.
+const (
+	// Columnwise splits the outputs of a Linear, and its bias with them.
+	Columnwise Style = iota + 1
+	// Rowwise splits the inputs of a Linear. The ranks' products are summed, and then the
+	// bias is added once.
+	Rowwise
+	// VocabParallel splits the rows of an Embedding, for its look-up and its loss.
+	VocabParallel
+	// SequenceParallel gives each rank a share of the tokens of a Norm. If a plan has it,
+	// the sums of Rowwise and VocabParallel layers end up split in the same way.
+	SequenceParallel
+)
+
+// Plan gives styles to layers. A key is a layer's name, or the end of it after a dot.
+type Plan map[string]Style
+
+// layer is what Params knows of every layer.
+type layer interface {
+	// parallelize takes on a style, and reports false if it is not for this kind of layer.
+	parallelize(style Style, s split) bool
+}
+
+// split is the axis along which a layer is split, and where its activations go.
+type split struct {
+	axis    string
+	between mesh.Placement // of the activations between split layers
+}
+
+func (s split) at(placement mesh.Placement) mesh.Layout { return mesh.Layout{s.axis: placement} }
+
+// boundary has the layouts of a layer's input and output; nil leaves a value where it is.
+type boundary struct {
+	input, output mesh.Layout
+}
+
+func (b boundary) in(x graph.Value) graph.Value  { return graph.Redistribute(x, b.input) }
+func (b boundary) out(y graph.Value) graph.Value { return graph.Redistribute(y, b.output) }
+
+// Parallelize splits layers along an axis of the mesh, as the plan says. Call it before
+// building a graph, and give each Piece's Layout to the engine. The model's code, its
+// parameters' names and their logical shapes stay as they are.
+func (ps *Params) Parallelize(axis string, plan Plan) error {
+	s := split{axis: axis}
+	if slices.Contains(slices.Collect(maps.Values(plan)), SequenceParallel) {
+		s.between = mesh.Shard(0)
+	}
+	for _, key := range slices.Sorted(maps.Keys(plan)) {
+		matched := false
+		for name, l := range ps.layers {
+			if !isNamed(name, key) {
+				continue
+			}
+			if matched = true; !l.parallelize(plan[key], s) {
+				return fmt.Errorf("the style of %q is not one for a %T", key, l)
+			}
+		}
+		if !matched {
+			return fmt.Errorf("no layer is named %q", key)
+		}
+	}
+	return nil
+}
+
+func isNamed(name, key string) bool { return name == key || strings.HasSuffix(name, "."+key) }
+
+func (l *Linear) parallelize(style Style, s split) bool {
+	outputs, inputs := mesh.Shard(0), mesh.Shard(1)
+	if l.transposed {
+		outputs, inputs = inputs, outputs
+	}
+	switch style {
+	case Columnwise:
+		l.Weight.layout, l.boundary = s.at(outputs), boundary{input: s.at(mesh.Replicate)}
+		if l.Bias != nil {
+			l.Bias.layout = s.at(mesh.Shard(0))
+		}
+	case Rowwise:
+		l.Weight.layout, l.boundary = s.at(inputs), boundary{s.at(mesh.Shard(1)), s.at(s.between)}
+	default:
+		return false
+	}
+	return true
+}
+
+func (e *Embedding) parallelize(style Style, s split) bool {
+	if style == VocabParallel {
+		e.Weight.layout, e.boundary = s.at(mesh.Shard(0)), boundary{s.at(mesh.Replicate), s.at(s.between)}
+	}
+	return style == VocabParallel
+}
+
+func (n *Norm) parallelize(style Style, s split) bool {
+	if style == SequenceParallel {
+		n.boundary = boundary{input: s.at(mesh.Shard(0))}
+	}
+	return style == SequenceParallel
+}
