@@ -32,6 +32,7 @@ type member struct {
 	copying  int // transfers being copied right now, by either side
 	drained  bool
 	returned bool
+	failed   bool // it returned an error
 	follower bool
 }
 
@@ -118,7 +119,7 @@ func (m *member) leave(err error) outcome {
 	m.drain()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.returned = true
+	m.returned, m.failed = true, err != nil
 	m.running--
 	m.wake()
 	return outcome{err, m.follower}
@@ -196,7 +197,7 @@ func (m *member) survey(transfers []*transfer) (ready *transfer, pending bool, e
 		case m.err != nil:
 			return nil, false, m.err
 		case peer.returned:
-			m.follower = true
+			m.follower = m.follower || peer.failed
 			return nil, false, peerLeft(peer.id)
 		case ready == nil && t.state == matched && !peer.drained:
 			ready = t

@@ -3,8 +3,11 @@ package comm
 import (
 	"context"
 	"fmt"
+	"os"
 	"time"
 )
+
+const defaultTimeout = 30 * time.Minute
 
 // Options says how to start a job.
 type Options struct {
@@ -16,10 +19,43 @@ type Options struct {
 	Getenv func(string) string
 }
 
-// Launch runs function on every rank of a job and returns the error at the root of its failure, if it fails.
+// Launch runs function on every rank of a job: once, on MPI, if a launcher such as mpirun or srun started several
+// processes, and otherwise on Options.Ranks goroutines.
+//
+// When a rank fails or panics, the others' exchanges fail and their contexts are cancelled, and Launch returns the
+// root cause, prefixed "rank N: " unless rank 0 has it too. Under MPI one process gets that error, as a rule rank
+// 0's, and the others get ErrReportedElsewhere. Each should then exit non-zero: a function that has ignored the
+// failure for some seconds is left running, and only the exit makes the launcher remove a rank that is stuck.
+//
+// Under MPI, GOMAXPROCS is one higher while the job runs, for the thread that calls MPI.
+//
+// Cancelling ctx only tells the functions. Exchanges keep working, so that the ranks can agree to save and stop.
 func Launch(ctx context.Context, options Options, function func(context.Context, *Rank) error) error {
 	if options.Ranks < 0 {
 		return fmt.Errorf("cannot run %d ranks", options.Ranks)
 	}
-	return launchInProcess(ctx, max(options.Ranks, 1), function)
+	if options.Getenv == nil {
+		options.Getenv = os.Getenv
+	}
+	l, err := detectLauncher(options.Getenv)
+	switch {
+	case err != nil:
+		return err
+	case l == nil || l.size == 1:
+		return launchInProcess(ctx, max(options.Ranks, 1), function)
+	case len(l.libraries) == 0:
+		return l.refuse(fmt.Errorf("started as one of %d processes by %s (RANK and WORLD_SIZE are set), which MPI "+
+			"cannot join; use mpirun or srun, or --ranks without a launcher", l.size, l.name))
+	case options.Ranks > 1:
+		return l.refuse(fmt.Errorf("--ranks %d cannot be used under %s, which starts the ranks itself; drop one of them",
+			options.Ranks, l.name))
+	}
+	return launchMPI(ctx, l, options, function)
+}
+
+func timeoutOrDefault(timeout time.Duration) time.Duration {
+	if timeout <= 0 {
+		return defaultTimeout
+	}
+	return timeout
 }

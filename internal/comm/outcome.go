@@ -52,8 +52,10 @@ func rootCause(outcomes []outcome) error {
 	if own := outcomes[0].err; own != nil && own.Error() == cause.Error() {
 		return own
 	}
-	return fmt.Errorf("rank %d: %w", culprit, cause)
+	return blame(culprit, cause)
 }
+
+func blame(id int, err error) error { return fmt.Errorf("rank %d: %w", id, err) }
 
 // peerFailed is the error that stops the ranks that did nothing wrong.
 func peerFailed(peer int) error { return fmt.Errorf("stopped because rank %d failed", peer) }

@@ -1,0 +1,136 @@
+package comm
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"time"
+)
+
+const (
+	// patience is how long a failed job may take to wind down before each process gives up on the others.
+	patience = 5 * time.Second
+	// printTime is allowed for one process to print an error: a launcher may kill it as soon as another exits.
+	printTime = 500 * time.Millisecond
+	// finalizeTime bounds MPI_Finalize, which would wait for ever for a rank that froze after its last message.
+	finalizeTime = time.Minute
+)
+
+// launchMPI runs this process's rank. MPI gets a thread to itself, and the function a goroutine, so that the caller
+// is free to give up on either.
+func launchMPI(ctx context.Context, l *launcher, options Options, function func(context.Context, *Rank) error) error {
+	// Without a processor of its own, the MPI thread would queue behind the goroutines that compute.
+	procs := runtime.GOMAXPROCS(0)
+	runtime.GOMAXPROCS(procs + 1)
+	defer runtime.GOMAXPROCS(procs)
+	if !l.namesDead {
+		defer announceDeath(l.rank)()
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+
+	timeout := timeoutOrDefault(options.Timeout)
+	j := newJob(timeout, cancel)
+	joined := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread()
+		err := j.join(l, options.Getenv(libraryVariable))
+		joined <- err
+		if err == nil {
+			j.serve()
+		}
+	}()
+	select {
+	case err := <-joined:
+		if err != nil {
+			return l.refuse(err)
+		}
+	case <-time.After(timeout):
+		return l.refuse(fmt.Errorf("MPI did not start within %v: a rank is missing, or the hosts cannot reach each other",
+			timeout))
+	}
+
+	w := j.world
+	rank := &Rank{id: w.Rank, size: w.Size, localID: w.LocalRank, localSize: w.LocalSize, transport: j}
+	returned := make(chan error, 1)
+	go run(ctx, rank, function, func(err error) {
+		returned <- err
+		j.send(func() { j.functionReturned(err) })
+	})
+	<-j.ended
+	if j.orderly {
+		return j.orderlyVerdict()
+	}
+	return j.brokenVerdict(returned)
+}
+
+// orderlyVerdict is Launch's result once every rank has heard every rank's outcome.
+func (j *job) orderlyVerdict() error {
+	cause, limit := rootCause(j.outcomes()), finalizeTime
+	if cause != nil {
+		limit = patience
+	}
+	var err error
+	select {
+	case err = <-j.finalized:
+	case <-time.After(limit):
+		err = fmt.Errorf("MPI_Finalize did not return within %v", limit)
+	}
+	switch {
+	case cause == nil && err != nil:
+		return blame(j.world.Rank, err)
+	case cause != nil && j.world.Rank != 0:
+		return reportedElsewhere(printTime)
+	}
+	return cause
+}
+
+// brokenVerdict is Launch's result when some rank's outcome will never be heard.
+func (j *job) brokenVerdict(returned <-chan error) error {
+	own := outcome{j.err, j.follower}
+	lastCall := j.haltedAt.Add(patience + printTime)
+	select {
+	case err := <-returned:
+		if err != nil {
+			own.err = err
+		}
+	case <-time.After(time.Until(lastCall)):
+	}
+	switch {
+	case j.lost != nil && j.lostReporter:
+		return j.lost
+	case j.lost != nil:
+	case j.world.Rank == 0:
+		outcomes := j.outcomes()
+		outcomes[0] = own
+		return rootCause(outcomes)
+	case !own.follower && (j.self().outcome == nil || !j.peers[0].left):
+		return blame(j.world.Rank, own.err) // rank 0 has not heard it, or is itself silent
+	}
+	return reportedElsewhere(time.Until(lastCall) + 2*printTime)
+}
+
+func reportedElsewhere(after time.Duration) error {
+	time.Sleep(after)
+	return ErrReportedElsewhere
+}
+
+// announceDeath has a shell name this rank if its process ends before dismiss is called, by SIGKILL for instance.
+// The other ranks cannot: MPICH's launcher kills them on the spot, and then prints only a process id. It waits for
+// the shell, which inherits the connection by which it watches the rank. Where there is no shell, nothing is said.
+func announceDeath(rank int) (dismiss func()) {
+	shell := exec.Command("/bin/sh", "-c", fmt.Sprintf(
+		`trap '' USR1; read -r _ || echo "shoal: rank %d died: it crashed or was killed, perhaps for lack of memory" >&2`,
+		rank))
+	shell.Env, shell.Stderr = []string{}, os.Stderr
+	lifeline, err := shell.StdinPipe()
+	if err != nil || shell.Start() != nil {
+		return func() {}
+	}
+	return func() {
+		_, _ = fmt.Fprintln(lifeline) // fails only if the shell is already gone
+		_ = shell.Wait()
+	}
+}
