@@ -11,6 +11,8 @@ const (
 	BFloat16
 	Float16
 	Int32
+	// Uint8 holds the codes of a Quantization. No arithmetic applies to it.
+	Uint8
 )
 
 var dtypes = [...]struct {
@@ -21,6 +23,7 @@ var dtypes = [...]struct {
 	BFloat16: {"bfloat16", 2},
 	Float16:  {"float16", 2},
 	Int32:    {"int32", 4},
+	Uint8:    {"uint8", 1},
 }
 
 // Size returns the bytes that one element takes, or 0 for an invalid type.

@@ -84,6 +84,8 @@ func (t *Tensor) Float32s() []float32 {
 		return convert(view[uint16](t.data), half.FromFloat16)
 	case Int32:
 		return convert(t.Int32s(), func(i int32) float32 { return float32(i) })
+	case Uint8:
+		return convert(t.data, func(i uint8) float32 { return float32(i) })
 	}
 	return view[float32](t.data)
 }
@@ -103,6 +105,8 @@ func (t *Tensor) To(dtype DType) *Tensor {
 		data = view[byte](convert(values, half.ToFloat16))
 	case Int32:
 		data = view[byte](convert(values, func(x float32) int32 { return int32(x) }))
+	case Uint8:
+		data = convert(values, func(x float32) uint8 { return uint8(x) })
 	}
 	return FromBytes(dtype, data, t.shape...)
 }
