@@ -16,7 +16,25 @@ type remedy func(c *config.Config) string
 
 // remedies returns those that keep a run's results first.
 func (j *job) remedies() []remedy {
-	return []remedy{recompute, splitBatch, useBF16, shortenRows(j.longestRow()), useSGD}
+	return []remedy{shardAll(j.sharding.Layout), recompute, splitBatch, useBF16, shortenRows(j.longestRow()), useSGD}
+}
+
+// shardAll splits weights, gradients and optimizer state between all the data ranks.
+func shardAll(l config.Layout) remedy {
+	full := config.Sharding{
+		Replicate: 1, Shard: l.DataRanks(), Tensor: l.Tensor, Stage: weightStage, ReshardAfterForward: true,
+	}
+	return func(c *config.Config) string {
+		if l.DataRanks() == 1 || c.Sharding == full {
+			return ""
+		}
+		c.Sharding = full
+		how := "fsdp: full_shard"
+		if c.IsSet("deepspeed") {
+			how = "zero_optimization.stage: 3"
+		}
+		return fmt.Sprintf("%s, dp_shard_size: %d, dp_replicate_size: 1", how, full.Shard)
+	}
 }
 
 func recompute(c *config.Config) string {
@@ -71,33 +89,55 @@ func useSGD(c *config.Config) string {
 	return "optimizer: sgd"
 }
 
-// checkFit returns an error if the job needs more memory than the process holds and can still take. The error lists
-// the settings that would help, each with the forecast of the job compiled that way.
+// checkHost returns an error if the ranks on this host cannot fit in its memory, as far as the system tells.
+func (j *job) checkHost(ctx context.Context, need Memory) error {
+	available, known := host.AvailableMemory()
+	if !known {
+		return nil
+	}
+	return j.checkFit(ctx, need, available)
+}
+
+// checkFit returns an error if the ranks under a limit need more memory than they hold and can still take. The error
+// lists the settings that would help, each with the forecast of the job compiled that way.
 func (j *job) checkFit(ctx context.Context, need Memory, available host.Memory) error {
-	a := adviser{job: j, need: need, limit: available.Bytes + need.Data + need.Process - growthBytes}
-	if need.Total() <= a.limit {
+	a := adviser{job: j, process: need.Process, processes: j.site.processes.LocalSize()}
+	if available.Limit == host.AddressSpaceLimit {
+		a.processes = 1 // each has its own
+	}
+	a.need, a.limit = a.total(need), available.Bytes+int64(a.processes)*(need.Data+need.Process-growthBytes)
+	if a.need <= a.limit {
 		return nil
 	}
 	advice := a.advise(ctx)
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return j.config.Errorf("", "the run needs %s of memory, but %s leaves it %s; %s",
-		units.Bytes(need.Total()), available.Limit, units.Bytes(a.limit), advice)
+	scope := ""
+	if j.site.size() > 1 {
+		scope = fmt.Sprintf(" for %d of its %d ranks", a.processes*j.site.ranks, j.site.size())
+		advice += "\nsharding over more hosts leaves each less to hold: " +
+			"`shoal plan --ranks N --memory SIZE` lists the layouts that fit"
+	}
+	return j.config.Errorf("", "the run needs %s of memory%s, but %s leaves it %s; %s",
+		units.Bytes(a.need), scope, available.Limit, units.Bytes(a.limit), advice)
 }
 
 // An adviser tries remedies on a job that needs more than the limit.
 type adviser struct {
-	job   *job
-	need  Memory
-	limit int64
+	job         *job
+	processes   int   // that share the limit
+	process     int64 // as in Memory
+	need, limit int64
 }
+
+func (a adviser) total(m Memory) int64 { return int64(a.processes) * m.ofProcess(a.job.site.ranks) }
 
 func (a adviser) advise(ctx context.Context) string {
 	var lines []string
-	together, least := *a.job.config, a.need.Total()
+	together, least := *a.job.config, a.need
 	for _, apply := range a.job.remedies() {
-		alone, change, bytes, times := *a.job.config, "", a.need.Total(), 0
+		alone, change, bytes, times := *a.job.config, "", a.need, 0
 		for ; bytes > a.limit; times++ {
 			next := apply(&alone)
 			if next == "" {
@@ -105,7 +145,7 @@ func (a adviser) advise(ctx context.Context) string {
 			}
 			change, bytes = next, a.needWith(ctx, alone)
 		}
-		if bytes >= a.need.Total()-a.need.Total()/100 {
+		if bytes >= a.need-a.need/100 {
 			continue // a saving below a hundredth is within the forecast's error
 		}
 		lines, least = append(lines, a.line(change, bytes)), min(least, bytes)
@@ -127,9 +167,9 @@ func (a adviser) advise(ctx context.Context) string {
 func (a adviser) needWith(ctx context.Context, c config.Config) int64 {
 	variant, err := a.job.with(ctx, &c)
 	if err != nil {
-		return a.need.Total()
+		return a.need
 	}
-	return variant.memory(a.need.Process).Total()
+	return a.total(variant.memory(a.process))
 }
 
 func (a adviser) line(change string, bytes int64) string {

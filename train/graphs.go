@@ -9,6 +9,7 @@ import (
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/data"
 	"github.com/shoal/shoal/internal/models"
+	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/optim"
 	"github.com/shoal/shoal/tensor"
 )
@@ -29,8 +30,8 @@ const (
 
 // graphs holds the entry points of a run's program, and the state that they share.
 type graphs struct {
-	// microStep runs one micro-batch forward and backward, and update ends a step. When a step is a single
-	// micro-batch they are the same graph, whose gradients are temporaries that share memory with the activations.
+	// microStep runs one micro-batch forward and backward, and update ends a step. When a rank has a single
+	// micro-batch a step they are the same graph, whose gradients share memory with the activations.
 	microStep, update *graph.Graph
 	evaluate          *graph.Graph // nil if the run never evaluates
 
@@ -38,23 +39,15 @@ type graphs struct {
 	weights      []*graph.Variable
 	accumulators []*graph.Variable
 	optimizer    *optim.Optimizer
+
+	places  []pieceLayouts // for each weight
+	layouts map[*graph.Variable]mesh.Layout
 }
 
 // buildGraphs builds the program for micro-batches up to the given sizes. Validation is zero if there is none.
-func buildGraphs(model *models.Model, c *config.Config, training, validation data.Counts) *graphs {
-	gs := &graphs{shape: newBatchShape(training)}
-	var params []optim.Param
-	for _, p := range model.Params.All() {
-		for _, piece := range p.Pieces() {
-			param := optim.Param{Variable: piece.Variable}
-			if p.Decays() {
-				param.WeightDecay = c.WeightDecay
-			}
-			gs.weights, params = append(gs.weights, piece.Variable), append(params, param)
-		}
-	}
-	gs.optimizer = optim.New("optimizer", updateRule(c), params)
-
+func buildGraphs(model *models.Model, c *config.Config, s sharding, training, validation data.Counts) *graphs {
+	gs := &graphs{shape: newBatchShape(training), layouts: map[*graph.Variable]mesh.Layout{}}
+	gs.declareState(model, c, s)
 	if c.GradientAccumulationSteps == 1 {
 		g := graph.New("step")
 		gs.microStep, gs.update = g, g
@@ -69,6 +62,28 @@ func buildGraphs(model *models.Model, c *config.Config, training, validation dat
 		gs.evaluate.Output(outLoss, newBatchShape(validation).totalLoss(gs.evaluate, model))
 	}
 	return gs
+}
+
+// declareState lists the weights, makes the optimizer, and places both.
+func (gs *graphs) declareState(model *models.Model, c *config.Config, s sharding) {
+	var params []optim.Param
+	for _, p := range model.Params.All() {
+		for _, piece := range p.Pieces() {
+			param := optim.Param{Variable: piece.Variable}
+			if p.Decays() {
+				param.WeightDecay = c.WeightDecay
+			}
+			gs.weights, params = append(gs.weights, piece.Variable), append(params, param)
+			gs.places = append(gs.places, s.layoutsOf(p, piece))
+		}
+	}
+	gs.optimizer = optim.New("optimizer", updateRule(c), params)
+	for i, w := range gs.weights {
+		gs.layouts[w] = gs.places[i].weight
+		for _, state := range gs.optimizer.StateOf(i) {
+			gs.layouts[state] = gs.places[i].state
+		}
+	}
 }
 
 func updateRule(c *config.Config) optim.Rule {
@@ -100,16 +115,20 @@ type objective struct {
 // tokens, however the step is split.
 func (gs *graphs) differentiate(model *models.Model) objective {
 	g := gs.microStep
-	model.Params.Train(g.Input(inKeys, tensor.Int32, gs.shape.tokens))
+	model.Params.Train(g.BatchInput(inKeys, tensor.Int32, gs.shape.tokens))
 	loss := graph.Mul(gs.shape.totalLoss(g, model), g.Input(inScale, tensor.Float32))
 	return objective{loss, graph.Grad(loss, foreach.Read(g, gs.weights)...)}
 }
 
 // accumulate makes the micro-step add its share to float32 variables, and returns their sums as the update sees them.
 func (gs *graphs) accumulate(share objective) objective {
-	gs.accumulators = []*graph.Variable{graph.NewVariable("sum.loss", tensor.Float32)}
-	for _, w := range gs.weights {
-		gs.accumulators = append(gs.accumulators, graph.NewVariable("sum.grad."+w.Name(), tensor.Float32, w.Shape()...))
+	declare := func(name string, layout mesh.Layout, shape ...int) {
+		sum := graph.NewVariable(name, tensor.Float32, shape...)
+		gs.accumulators, gs.layouts[sum] = append(gs.accumulators, sum), layout
+	}
+	declare("sum.loss", acrossBatches(mesh.Partial))
+	for i, w := range gs.weights {
+		declare("sum.grad."+w.Name(), gs.places[i].sum, w.Shape()...)
 	}
 	terms := append(foreach.List{share.loss}, share.grads...)
 	foreach.Write(gs.accumulators, foreach.Add(foreach.Read(gs.microStep, gs.accumulators), terms))
@@ -120,6 +139,11 @@ func (gs *graphs) accumulate(share objective) objective {
 // descend builds the update, which changes nothing unless both the loss and the gradients' norm are finite.
 func (gs *graphs) descend(total objective, maxNorm float64) {
 	g := gs.update
+	// The ranks' terms are added here, each where its optimizer state lies: an all-reduce or a reduce-scatter.
+	total.loss = graph.Redistribute(total.loss, acrossBatches(mesh.Replicate))
+	for i, grad := range total.grads {
+		total.grads[i] = graph.Redistribute(grad, gs.places[i].state)
+	}
 	grads, norm := optim.ClipGradNorm(total.grads, maxNorm)
 	finite := graph.Mul(optim.IsFinite(total.loss), optim.IsFinite(norm))
 	gs.optimizer.StepIf(finite, grads, g.Input(inRate, tensor.Float32))
@@ -135,11 +159,11 @@ func newBatchShape(largest data.Counts) batchShape {
 	return batchShape{graph.Dynamic("tokens", largest.Tokens), graph.Dynamic("labels", largest.Labels)}
 }
 
-// totalLoss declares a micro-batch as inputs of g, and returns the sum of its label tokens' losses.
+// totalLoss declares a rank's micro-batch as inputs of g, and returns the sum of all ranks' label tokens' losses.
 func (s batchShape) totalLoss(g *graph.Graph, model *models.Model) graph.Value {
-	return graph.Sum(model.Losses(
-		g.Input(inIDs, tensor.Int32, s.tokens), g.Input(inPositions, tensor.Int32, s.tokens),
-		g.Input(inLabelAt, tensor.Int32, s.labels), g.Input(inLabels, tensor.Int32, s.labels)))
+	return graph.SumBatches(graph.Sum(model.Losses(
+		g.BatchInput(inIDs, tensor.Int32, s.tokens), g.BatchInput(inPositions, tensor.Int32, s.tokens),
+		g.BatchInput(inLabelAt, tensor.Int32, s.labels), g.BatchInput(inLabels, tensor.Int32, s.labels))))
 }
 
 // batchInputs returns the inputs that totalLoss declares.

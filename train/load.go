@@ -18,7 +18,15 @@ const maxLoaders = 8
 // firstWeights is where a run's weights come from.
 type firstWeights struct {
 	models.Source
-	close func() error
+	reader  *safetensors.Reader // nil if the weights are random
+	tensors []safetensors.Info
+}
+
+func (f firstWeights) close() error {
+	if f.reader == nil {
+		return nil
+	}
+	return f.reader.Close()
 }
 
 // openWeights downloads the weights if need be, and checks their names and shapes against the model.
@@ -26,7 +34,7 @@ func (j *job) openWeights(ctx context.Context) (firstWeights, error) {
 	if j.config.ReinitWeights {
 		return j.randomWeights("reinit_weights is set"), nil
 	}
-	if err := j.base.FetchWeights(ctx); err != nil {
+	if err := j.site.download(func() error { return j.base.FetchWeights(ctx) }); err != nil {
 		return firstWeights{}, err
 	}
 	reader, err := safetensors.Open(j.base.Dir)
@@ -43,15 +51,15 @@ func (j *job) openWeights(ctx context.Context) (firstWeights, error) {
 	for _, message := range notices {
 		j.options.Notice(message)
 	}
-	return firstWeights{source, reader.Close}, nil
+	return firstWeights{source, reader, reader.Tensors()}, nil
 }
 
 func (j *job) randomWeights(reason string) firstWeights {
 	j.options.Notice(reason + ", so training starts from random weights")
-	return firstWeights{j.model.Random(uint64(j.config.Seed), j.options.Threads), func() error { return nil }}
+	return firstWeights{Source: j.model.Random(uint64(j.config.Seed), j.options.Threads)}
 }
 
-// load fills the runner's part of every parameter in place, several parameters at a time.
+// load fills the rank's part of every parameter in place, several parameters at a time.
 func (w *worker) load(ctx context.Context, source models.Source) error {
 	failure, fail := context.WithCancelCause(ctx)
 	defer fail(nil)

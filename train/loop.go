@@ -16,12 +16,25 @@ import (
 // so when that many different batches fail, the weights are to blame.
 const maxSkippedInARow = 10
 
-// A worker holds the state of one runner of a job's program.
+// A worker holds the state of one rank.
 type worker struct {
 	*job
-	runner *engine.Runner
-	batch  data.MicroBatch
+	runner   *engine.Runner
+	dataRank int // micro-batch j of a step goes to data rank j mod their number
+	batch    data.MicroBatch
 }
+
+// An observer is told what a rank measures, which is the same on every rank.
+type observer interface {
+	step(stepResult) error
+	evaluation(Evaluation) error
+}
+
+// unobserved is the observer of every rank but the first.
+type unobserved struct{}
+
+func (unobserved) step(stepResult) error       { return nil }
+func (unobserved) evaluation(Evaluation) error { return nil }
 
 // stepResult is what one step measured.
 type stepResult struct {
@@ -38,7 +51,7 @@ func (r stepResult) skipped() bool { return !finite(r.loss) || !finite(r.norm) }
 func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
 
 // train runs every step, with an evaluation before the first, at the set interval and after the last.
-func (w *worker) train(ctx context.Context, log *recorder) error {
+func (w *worker) train(ctx context.Context, log observer) error {
 	if err := w.evaluateIfDue(ctx, 0, log); err != nil {
 		return stopped(0, err)
 	}
@@ -79,11 +92,11 @@ func (w *worker) step(ctx context.Context, done int) (stepResult, error) {
 	scale := tensor.Scalar(1 / float32(r.size.Labels))
 	inputs := engine.Tensors{}
 	if w.graphs.microStep == w.graphs.update {
-		inputs = w.microStepInputs(done, 0, scale)
+		inputs = w.microStepInputs(done, w.dataRank, scale)
 	} else {
-		// An epoch's last step may be short of micro-batches.
-		for j := 0; j*w.config.MicroBatchSize < r.size.Rows; j++ {
-			if _, err := w.call(ctx, w.graphs.microStep, w.microStepInputs(done, j, scale)); err != nil {
+		// An epoch's last step may be short of micro-batches. A rank that gets none runs an empty one beside the others.
+		for first := 0; first*w.config.MicroBatchSize < r.size.Rows; first += w.sharding.DataRanks() {
+			if _, err := w.call(ctx, w.graphs.microStep, w.microStepInputs(done, first+w.dataRank, scale)); err != nil {
 				return r, err
 			}
 		}
@@ -106,19 +119,19 @@ func (w *worker) microStepInputs(step, j int, scale *tensor.Tensor) engine.Tenso
 }
 
 // evaluateIfDue measures the mean loss over all label tokens of the validation rows.
-func (w *worker) evaluateIfDue(ctx context.Context, done int, log *recorder) error {
+func (w *worker) evaluateIfDue(ctx context.Context, done int, log observer) error {
 	if w.validation == nil || done%w.steps.Eval != 0 && done != w.steps.Total {
 		return nil
 	}
 	start := time.Now()
 	sum, labels := 0.0, 0
 	for batch := range w.validation.StepsPerEpoch() {
-		w.validation.Fill(&w.batch, batch, 0)
+		w.validation.Fill(&w.batch, batch, w.dataRank)
 		outputs, err := w.call(ctx, w.graphs.evaluate, batchInputs(&w.batch))
 		if err != nil {
 			return err
 		}
-		sum, labels = sum+scalar(outputs[outLoss]), labels+len(w.batch.Labels)
+		sum, labels = sum+scalar(outputs[outLoss]), labels+w.validation.StepCounts(batch).Labels
 	}
 	return log.evaluation(Evaluation{
 		Step: done, Epoch: w.batches.EpochAfter(done - 1), Loss: sum / float64(labels), Runtime: time.Since(start),
@@ -130,7 +143,11 @@ func (w *worker) call(ctx context.Context, g *graph.Graph, inputs engine.Tensors
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	return w.runner.Run(g, inputs)
+	outputs, err := w.runner.Run(g, inputs)
+	if err != nil && ctx.Err() != nil {
+		return nil, ctx.Err() // another rank saw it first, and left
+	}
+	return outputs, err
 }
 
 func scalar(t *tensor.Tensor) float64 { return float64(t.Float32s()[0]) }

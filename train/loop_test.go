@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -82,12 +83,15 @@ func TestManyPackingsShareOneProgram(t *testing.T) {
 		rows = append(rows, row(tokens, tokens/2), row(3, 1))
 	}
 	cfg := configure(t, settings{"datasets": dataOf(t, rows...), "micro_batch_size": 2})
-	j := must(prepare(t.Context(), cfg, Options{}))
+	j := must(prepare(t.Context(), cfg, Options{}, alone(1)))
 	if shape := j.graphs.shape; shape.tokens.Size() != 54 || shape.labels.Size() != 26 {
 		t.Errorf("compiled for %v and %v, want the largest micro-batch: 54 and 26", shape.tokens, shape.labels)
 	}
 	// Running a job has no way to compile, so its 50 packings all go through that program.
-	summary, err := j.run(t.Context(), j.forecast(footprint{}))
+	p := &process{job: j}
+	check(t, p.admit(t.Context()))
+	summary, err := p.run(t.Context(), comm.Alone())
+	check(t, p.weights.close())
 	if err != nil || summary.Steps != 50 || summary.SkippedSteps != 0 {
 		t.Errorf("got %+v, %v; want 50 steps", summary, err)
 	}

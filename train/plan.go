@@ -1,7 +1,6 @@
 package train
 
 import (
-	"context"
 	"runtime/debug"
 
 	"github.com/shoal/shoal/engine"
@@ -20,7 +19,7 @@ type Forecast struct {
 
 	Rows           int `json:"rows"`
 	ValidationRows int `json:"validation_rows"`
-	// BatchSize is the number of rows in a full step.
+	// BatchSize is the number of rows in a full step, over all ranks.
 	BatchSize int     `json:"batch_size"`
 	Steps     int     `json:"steps"`
 	Epochs    float64 `json:"epochs"`
@@ -28,15 +27,34 @@ type Forecast struct {
 	Tokens int64   `json:"tokens"`
 	FLOPs  float64 `json:"flops"`
 
+	Ranks  int    `json:"ranks"`
+	Layout Layout `json:"layout"`
+	// BytesSent is what a rank sends to the others in a full step, with rows of the mean length.
+	BytesSent int64 `json:"bytes_sent"`
+
+	// Threads is the number that each rank has.
 	Threads int `json:"threads"`
 	// Kernels names the instruction set that the run computes with.
 	Kernels string `json:"kernels"`
 
+	// Memory and PeakBytes are those of each rank, when it is a process of its own.
 	Memory Memory `json:"memory"`
 	// PeakBytes is the most resident memory that the process will hold, from reading the data to saving the model.
 	PeakBytes int64 `json:"peak_bytes"`
+	// OneProcessBytes is the peak of a process that holds all the ranks.
+	OneProcessBytes int64 `json:"one_process_bytes"`
 
 	program *engine.Program
+}
+
+// Layout is how a run spreads over its ranks.
+type Layout struct {
+	// The sizes of the mesh's axes, which multiply to the number of ranks.
+	Replicate int `json:"dp_replicate_size"`
+	Shard     int `json:"dp_shard_size"`
+	Tensor    int `json:"tensor_parallel_size"`
+	// Stage is ZeRO's: the ranks along Shard split the optimizer's state from 1, gradients from 2 and weights at 3.
+	Stage int `json:"zero_stage"`
 }
 
 // Explain describes the compiled program.
@@ -61,6 +79,12 @@ func (m Memory) Total() int64 {
 	return m.Weights + m.Gradients + m.Optimizer + m.Workspace + m.Data + m.Process
 }
 
+// ofProcess returns the total for a process with that many ranks, which share the data and the program.
+func (m Memory) ofProcess(ranks int) int64 {
+	shared := m.Data + m.Process
+	return shared + int64(ranks)*(m.Total()-shared)
+}
+
 // growthBytes allows for what a process gains after it is measured: buffers for loading and saving, the threads'
 // stacks, and garbage between collections.
 const growthBytes = 16 << 20
@@ -69,16 +93,6 @@ const growthBytes = 16 << 20
 type footprint struct {
 	overhead int64 // what it holds now, besides the data
 	peak     int64 // the most it has held, which was while it tokenised or compiled
-}
-
-// plan returns the job's forecast, and an error as well if the run cannot fit in memory.
-func (j *job) plan(ctx context.Context) (Forecast, error) {
-	forecast := j.forecast(j.measureProcess())
-	available, known := host.AvailableMemory()
-	if !known {
-		return forecast, nil
-	}
-	return forecast, j.checkFit(ctx, forecast.Memory, available)
 }
 
 // measureProcess first hands the tokenizer and the compiler's garbage back to the system, so that neither adds to
@@ -90,21 +104,34 @@ func (j *job) measureProcess() footprint {
 }
 
 func (j *job) forecast(process footprint) Forecast {
+	s, gs := j.sharding, j.graphs
 	rows, tokens, labels := j.volume()
-	meanRow := map[graph.Dim]int{
-		j.graphs.shape.tokens: int((tokens + rows/2) / rows),
-		j.graphs.shape.labels: int((labels + rows/2) / rows),
+	meanOf := func(count int) map[graph.Dim]int {
+		mean := func(total int64, bound graph.Dim) int {
+			return min(int((total*int64(count)+rows/2)/rows), bound.Size())
+		}
+		return map[graph.Dim]int{
+			gs.shape.tokens: mean(tokens, gs.shape.tokens), gs.shape.labels: mean(labels, gs.shape.labels),
+		}
 	}
-	flopsPerToken := j.program.FLOPs(j.graphs.microStep, meanRow) / float64(meanRow[j.graphs.shape.tokens])
+	row := meanOf(1)
+	flopsPerToken := float64(s.Tensor) * j.program.FLOPs(gs.microStep, row) / float64(row[gs.shape.tokens])
+	sent := int64(s.Accumulation) * j.program.BytesSent(gs.microStep, meanOf(s.MicroBatchSize))
+	if gs.update != gs.microStep {
+		sent += j.program.BytesSent(gs.update, nil)
+	}
 	memory := j.memory(process.overhead + growthBytes)
 	return Forecast{
 		Model: j.config.BaseModel, Parameters: j.parameters(), Precision: j.model.Params.Working().String(),
-		Rows: j.dataset.Train.Len(), ValidationRows: j.dataset.Validation.Len(), BatchSize: j.config.BatchSize,
-		Steps: j.steps.Total, Epochs: j.batches.EpochAfter(j.steps.Total - 1),
+		Rows: j.dataset.Train.Len(), ValidationRows: j.dataset.Validation.Len(),
+		BatchSize: j.config.BatchSize * s.DataRanks(),
+		Steps:     j.steps.Total, Epochs: j.batches.EpochAfter(j.steps.Total - 1),
 		Tokens: tokens, FLOPs: flopsPerToken * float64(tokens),
+		Ranks: j.mesh.Size(), Layout: Layout{s.Replicate, s.Shard, s.Tensor, s.Stage}, BytesSent: sent,
 		Threads: j.options.Threads, Kernels: j.program.Kernels(),
 		Memory: memory, PeakBytes: max(memory.Total(), process.peak),
-		program: j.program,
+		OneProcessBytes: max(memory.ofProcess(j.mesh.Size()), process.peak),
+		program:         j.program,
 	}
 }
 

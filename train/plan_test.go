@@ -70,7 +70,7 @@ func TestPlanByKind(t *testing.T) {
 // refusal returns what checkFit says to a run that may take that share of what it needs.
 func refusal(t *testing.T, run settings, share float64) error {
 	t.Helper()
-	j := must(prepare(t.Context(), configure(t, run), Options{}))
+	j := must(prepare(t.Context(), configure(t, run), Options{}, alone(1)))
 	need := j.memory(growthBytes)
 	available := host.Memory{Bytes: int64(share*float64(need.Total())) - need.Data, Limit: host.CgroupLimit}
 	return j.checkFit(t.Context(), need, available)

@@ -8,17 +8,23 @@ import (
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/data"
+	"github.com/shoal/shoal/internal/host"
 	"github.com/shoal/shoal/internal/hub"
 	"github.com/shoal/shoal/internal/models"
 	"github.com/shoal/shoal/internal/tokenizer"
+	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/optim"
 	"github.com/shoal/shoal/tensor"
 )
 
 // A job is all that is known of a run before a weight is read. It never changes once prepared, so workers share it.
 type job struct {
-	config  *config.Config
+	config  *config.Config // with the batch sizes of one data rank
 	options Options
+	site    site
+
+	sharding sharding
+	mesh     mesh.Mesh
 
 	base         *hub.Model
 	tokenizerDir string
@@ -28,21 +34,31 @@ type job struct {
 	steps      config.Steps
 	rateShare  optim.Schedule
 	batches    *data.Schedule
-	validation *data.Schedule // a micro-batch a step; nil if the run never evaluates
+	validation *data.Schedule // a micro-batch for each data rank a step; nil if the run never evaluates
 
 	graphs  *graphs
 	program *engine.Program
 }
 
-func prepare(ctx context.Context, cfg *Config, options Options) (*job, error) {
-	j := &job{config: cfg.settings, options: options.withDefaults()}
+func prepare(ctx context.Context, cfg *Config, options Options, at site) (*job, error) {
+	if err := at.agree(func() []fact { return launchFacts(cfg.settings) }); err != nil {
+		return nil, err
+	}
+	options, err := options.settle(at)
+	if err != nil {
+		return nil, err
+	}
+	j := &job{options: options, site: at}
+	if err := j.spread(cfg.settings); err != nil {
+		return nil, err
+	}
 	for _, message := range j.config.Notices {
 		j.options.Notice(message)
 	}
 	for _, message := range j.config.Warnings {
 		j.options.Warning(message)
 	}
-	if err := j.locate(ctx); err != nil {
+	if err := at.download(func() error { return j.locate(ctx) }); err != nil {
 		return nil, err
 	}
 	if err := j.build(ctx); err != nil {
@@ -56,11 +72,24 @@ func prepare(ctx context.Context, cfg *Config, options Options) (*job, error) {
 
 // with returns the job that other settings make of the same model and data files.
 func (j *job) with(ctx context.Context, c *config.Config) (*job, error) {
-	variant := &job{config: c, options: j.options, base: j.base, tokenizerDir: j.tokenizerDir}
+	variant := &job{options: j.options, site: j.site, base: j.base, tokenizerDir: j.tokenizerDir}
+	if err := variant.spread(c); err != nil {
+		return nil, err
+	}
 	if c.SequenceLen == j.config.SequenceLen {
 		variant.dataset = j.dataset
 	}
 	return variant, variant.build(ctx)
+}
+
+// spread settles the settings that depend on the number of ranks.
+func (j *job) spread(c *config.Config) (err error) {
+	if j.sharding.Layout, err = c.Layout(j.site.size()); err != nil {
+		return err
+	}
+	j.config = c.WithLayout(j.sharding.Layout)
+	j.mesh, err = j.sharding.mesh()
+	return err
 }
 
 // locate finds the folders of the model and the tokenizer, and downloads all but the weights.
@@ -91,13 +120,10 @@ func (j *job) locate(ctx context.Context) (err error) {
 
 // build makes the model, the rows unless the job has them, the schedules and the program.
 func (j *job) build(ctx context.Context) (err error) {
-	working := tensor.Float32
-	if j.config.BF16 {
-		working = tensor.BFloat16
-	}
-	if j.model, err = models.Load(j.base.Dir, j.config.ModelOverrides, working); err != nil {
+	if j.model, err = j.loadModel(j.sharding.Tensor); err != nil {
 		return err
 	}
+	j.sharding.persistent = j.sharding.PersistenceThreshold(j.model.Width)
 	if j.dataset == nil {
 		if j.dataset, err = data.Load(ctx, j.dataSpec()); err != nil {
 			return err
@@ -113,12 +139,31 @@ func (j *job) build(ctx context.Context) (err error) {
 	return j.compile()
 }
 
+// loadModel builds the model, with its layers split between that many ranks.
+func (j *job) loadModel(tensorRanks int) (*models.Model, error) {
+	working := tensor.Float32
+	if j.config.BF16 {
+		working = tensor.BFloat16
+	}
+	model, err := models.Load(j.base.Dir, j.config.ModelOverrides, working)
+	if err != nil || tensorRanks == 1 {
+		return model, err
+	}
+	if err := model.Parallelize(tensorAxis, tensorRanks); err != nil {
+		return nil, j.config.Errorf("tensor_parallel_size", "%w", err)
+	}
+	return model, nil
+}
+
+// processThreads returns the threads for work that a process does once for all its ranks.
+func (j *job) processThreads() int { return min(j.options.Threads*j.site.ranks, host.Cores()) }
+
 func (j *job) dataSpec() data.Spec {
 	c := j.config
 	spec := data.Spec{
 		SequenceLen: c.SequenceLen, VocabSize: j.model.Vocabulary, Excess: data.Excess(c.ExcessLengthStrategy),
 		TrainOnInputs: c.TrainOnInputs, ShuffleMerged: c.ShuffleMergedDatasets, ValSetSize: c.ValSetSize,
-		Seed: int64(c.Seed), Threads: j.options.Threads,
+		Seed: int64(c.Seed), Threads: j.processThreads(),
 		LoadTokenizer: func() (data.Tokenizer, error) { return tokenizer.Load(j.tokenizerDir) },
 	}
 	for _, ds := range c.Datasets {
@@ -144,22 +189,25 @@ func (j *job) longestRow() (longest int) {
 
 // schedule settles which rows and which learning rate each step gets.
 func (j *job) schedule() (err error) {
-	c := j.config
-	j.steps = c.Steps(j.dataset.Train.Len(), 1)
+	c, dataRanks := j.config, j.sharding.DataRanks()
+	j.steps = c.Steps(j.dataset.Train.Len(), dataRanks)
 	j.rateShare = rateSchedule(c, j.steps)
 	j.batches, err = data.NewSchedule(j.dataset.Train, data.Batching{
-		MicroBatchSize: c.MicroBatchSize, MicroBatches: c.GradientAccumulationSteps,
+		MicroBatchSize: c.MicroBatchSize, MicroBatches: c.GradientAccumulationSteps * dataRanks,
 		Shuffle: !c.CurriculumSampling, Seed: int64(c.Seed),
 	})
 	if err != nil || j.steps.Eval == 0 || j.dataset.Validation.Len() == 0 {
 		return err
 	}
 	j.validation, err = data.NewSchedule(j.dataset.Validation,
-		data.Batching{MicroBatchSize: c.EvalBatchSize, MicroBatches: 1})
+		data.Batching{MicroBatchSize: c.EvalBatchSize, MicroBatches: dataRanks})
 	return err
 }
 
 func rateSchedule(c *config.Config, steps config.Steps) optim.Schedule {
+	if schedule := c.DeepSpeedSchedule(steps); schedule != nil {
+		return schedule
+	}
 	switch c.LRScheduler {
 	case config.Constant:
 		return optim.Constant(0) // as in transformers, it ignores the warm-up
@@ -177,9 +225,10 @@ func (j *job) compile() (err error) {
 	if j.validation != nil {
 		validation = j.validation.Bounds(j.validation.StepsPerEpoch())
 	}
-	j.graphs = buildGraphs(j.model, j.config, j.batches.Bounds(j.steps.Total), validation)
+	j.graphs = buildGraphs(j.model, j.config, j.sharding, j.batches.Bounds(j.steps.Total), validation)
 	options := engine.Options{
 		Threads: j.options.Threads, Recompute: j.config.GradientCheckpointing, Unfused: !j.config.Compile,
+		Mesh: j.mesh, Layouts: j.graphs.layouts, KeepGathered: j.sharding.keepsGathered(),
 	}
 	if j.program, err = engine.Compile(options, j.graphs.all()...); err != nil {
 		return fmt.Errorf("compiling %s: %w", j.config.BaseModel, err)

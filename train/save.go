@@ -30,7 +30,7 @@ func (j *job) savedType(source models.Source) tensor.DType {
 	return dtype
 }
 
-// save writes a folder that transformers loads.
+// save writes a folder that transformers loads. The other ranks must call streamWeights meanwhile.
 func (w *worker) save(dtype tensor.DType) error {
 	dir := w.config.OutputDir
 	err := w.saveWeights(dir, dtype)
@@ -55,21 +55,30 @@ func (w *worker) saveWeights(dir string, dtype tensor.DType) (err error) {
 	}
 	defer func() { err = errors.Join(err, out.Close()) }()
 
+	err = w.streamWeights(func(name string, rows []byte) error { return out.Write(name, tensor.Float32, rows) })
+	if err != nil {
+		return err
+	}
+	return out.Commit()
+}
+
+// streamWeights passes every parameter to write, a few rows at a time. All ranks call it, and rank 0 gets the values.
+func (w *worker) streamWeights(write func(name string, rows []byte) error) error {
 	reader := rowReader{worker: w}
-	for _, p := range params {
+	for _, p := range w.model.Params.All() {
 		rows := p.Shape()[0]
 		chunk := max(1, chunkBytes/rowBytes(p.Shape()))
 		for first := 0; first < rows; first += chunk {
 			data, err := reader.read(p, first, min(first+chunk, rows))
 			if err == nil {
-				err = out.Write(p.Name(), tensor.Float32, data)
+				err = write(p.Name(), data)
 			}
 			if err != nil {
 				return err
 			}
 		}
 	}
-	return out.Commit()
+	return nil
 }
 
 // A rowReader joins the pieces of parameters, which are vectors or matrices, into whole float32 rows.

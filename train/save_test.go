@@ -127,6 +127,6 @@ func TestRefusesAModelTooLargeForTheDisk(t *testing.T) {
 	vast := settings{
 		"hidden_size": 1 << 17, "num_attention_heads": 64, "intermediate_size": 1 << 20, "num_hidden_layers": 40,
 	}
-	j := must(prepare(t.Context(), configure(t, settings{"overrides_of_model_config": vast}), Options{}))
+	j := must(prepare(t.Context(), configure(t, settings{"overrides_of_model_config": vast}), Options{}, alone(1)))
 	wantError(t, j.checkRoom(tensor.Float32), "output_dir", "TiB", "make room")
 }

@@ -6,12 +6,15 @@ package train
 
 import (
 	"context"
-	"errors"
 	"time"
 
+	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/host"
 )
+
+// ErrReportedElsewhere is what Run returns under mpirun or srun when the job failed and another process has the
+// error to print. The caller should exit non-zero and print nothing.
+var ErrReportedElsewhere = comm.ErrReportedElsewhere
 
 // Config holds the checked settings of a run.
 type Config struct {
@@ -28,14 +31,19 @@ func LoadConfig(path string, overrides map[string]string) (*Config, error) {
 	return &Config{settings}, nil
 }
 
-// Options holds what does not change a run's results. The zero value is ready to use.
+// Options holds how a run is carried out. The zero value is ready to use.
 type Options struct {
-	// Threads is the number of threads that compute. Zero means every core that the process may use.
+	// Ranks is the number of ranks that Run starts in this process, or that Plan forecasts. Zero means one, or under
+	// mpirun or srun those of the launcher. Each data-parallel rank adds its own rows to a step.
+	Ranks int
+	// Threads is the number of threads that each rank computes with, and never changes a result. Zero shares out
+	// every core that the ranks may use.
 	Threads int
 	Callbacks
 }
 
 // Callbacks are told how a run goes. Any of them may be nil. They are called one at a time, and the run waits.
+// Only rank 0 calls them.
 type Callbacks struct {
 	// Notice gets what a user should know, such as how many rows were dropped.
 	Notice func(message string)
@@ -51,6 +59,8 @@ type Callbacks struct {
 	Log func(Metrics)
 	// Evaluate is called after each pass over the validation rows.
 	Evaluate func(Evaluation)
+	// Finish is called once the model is saved.
+	Finish func(Summary)
 }
 
 // Metrics describes the steps since the last log line, or one step that was skipped.
@@ -64,7 +74,7 @@ type Metrics struct {
 	// LearningRate is the rate of the latest step.
 	LearningRate    float64
 	TokensPerSecond float64
-	// MemoryBytes is the resident memory of the process, or 0 if the system does not say.
+	// MemoryBytes is the resident memory of rank 0's process, or 0 if the system does not say.
 	MemoryBytes int64
 	// Skipped says that Loss or GradNorm is not finite, so that the step changed nothing.
 	Skipped bool
@@ -93,14 +103,19 @@ type Summary struct {
 	OutputDir string
 }
 
-// Plan forecasts the run that cfg describes. It tokenises the data and compiles the program, but neither reads nor
-// downloads weights, and leaves output_dir alone. If the run cannot fit on this machine, it warns.
+// Plan forecasts the run that cfg describes, on any number of ranks, without starting them. It tokenises the data and
+// compiles the program, but neither reads nor downloads weights, and leaves output_dir alone. It warns if a run on one
+// rank cannot fit on this machine; several ranks may be meant for others.
 func Plan(ctx context.Context, cfg *Config, options Options) (Forecast, error) {
-	j, err := prepare(ctx, cfg, options)
+	j, err := prepare(ctx, cfg, options, alone(options.Ranks))
 	if err != nil {
 		return Forecast{}, err
 	}
-	forecast, refusal := j.plan(ctx)
+	forecast := j.forecast(j.measureProcess())
+	if forecast.Ranks > 1 {
+		return forecast, nil
+	}
+	refusal := j.checkHost(ctx, forecast.Memory)
 	if err := ctx.Err(); err != nil {
 		return Forecast{}, err
 	}
@@ -113,65 +128,27 @@ func Plan(ctx context.Context, cfg *Config, options Options) (Forecast, error) {
 // Run trains the model that cfg describes, and writes it and the logs to output_dir. It refuses a run that cannot
 // fit in memory before it downloads any weights. If ctx is cancelled, Run stops within a micro-batch, keeps the logs,
 // saves no model, and returns an error that wraps the context's.
+//
+// Under mpirun or srun every process calls Run once, with the same config. Only rank 0 writes files and gets a Summary.
 func Run(ctx context.Context, cfg *Config, options Options) (Summary, error) {
-	j, err := prepare(ctx, cfg, options)
-	if err != nil {
-		return Summary{}, err
-	}
-	forecast, err := j.plan(ctx)
-	if err != nil {
-		return Summary{}, err
-	}
-	return j.run(ctx, forecast)
+	return launch(ctx, cfg, options)
 }
 
-func (j *job) run(ctx context.Context, forecast Forecast) (summary Summary, err error) {
-	if err := j.checkOutputDir(); err != nil {
-		return Summary{}, err
-	}
-	start, err := j.openWeights(ctx)
-	if err != nil {
-		return Summary{}, err
-	}
-	defer func() { err = errors.Join(err, start.close()) }()
-	saved := j.savedType(start)
-	if err := j.checkRoom(saved); err != nil {
-		return Summary{}, err
-	}
-
-	runner, err := j.program.Start()
-	if err != nil {
-		return Summary{}, err
-	}
-	defer func() { err = errors.Join(err, runner.Close()) }()
-	w := &worker{job: j, runner: runner}
-	if err := w.load(ctx, start); err != nil {
-		return Summary{}, err
-	}
-
-	j.options.Start(forecast)
-	log, err := newRecorder(j, forecast)
-	if err != nil {
-		return Summary{}, err
-	}
-	err = w.train(ctx, log)
-	summary, logErr := log.finish()
-	if err == nil {
-		err = w.save(saved)
-	}
-	return summary, errors.Join(err, logErr)
-}
-
-func (o Options) withDefaults() Options {
+// settle fills in the defaults for a process at that site.
+func (o Options) settle(at site) (Options, error) {
+	cores, err := at.coresPerRank() // every process takes part, whatever its Threads
 	if o.Threads <= 0 {
-		o.Threads = host.Cores()
+		o.Threads = cores
+	}
+	if !at.leads() {
+		o.Callbacks = Callbacks{}
 	}
 	if o.Download == nil {
 		o.Download = func(string, int64, int64) {}
 	}
-	o.Notice, o.Warning = orNothing(o.Notice), orNothing(o.Warning)
+	o.Notice, o.Warning, o.Finish = orNothing(o.Notice), orNothing(o.Warning), orNothing(o.Finish)
 	o.Start, o.Step, o.Log, o.Evaluate = orNothing(o.Start), orNothing(o.Step), orNothing(o.Log), orNothing(o.Evaluate)
-	return o
+	return o, err
 }
 
 func orNothing[T any](callback func(T)) func(T) {

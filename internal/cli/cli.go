@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/hub"
 	"github.com/shoal/shoal/internal/suggest"
 )
@@ -35,13 +36,30 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	root.SetArgs(completeSwitches(args))
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	err := root.ExecuteContext(ctx)
+	verb, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
+	}
+	if _, joined := errors.AsType[jobError](err); !joined && verb.Name() == trainVerb {
+		err = failTogether(ctx, err)
+	}
+	if errors.Is(err, comm.ErrReportedElsewhere) {
+		return exitError
 	}
 	message, status := explain(err)
 	_, _ = fmt.Fprintln(stderr, "error:", message) // there is nowhere else to say it
 	return status
+}
+
+// A jobError comes from a run whose ranks have already settled which of them reports it.
+type jobError struct{ error }
+
+func (e jobError) Unwrap() error { return e.error }
+
+// failTogether joins the job of mpirun or srun, if there is one, only to end it with an error met on the way there.
+// So a mistake in the flags or the config is printed once, and ranks that did not meet it do not wait for this one.
+func failTogether(ctx context.Context, err error) error {
+	return comm.Launch(ctx, comm.Options{}, func(context.Context, *comm.Rank) error { return err })
 }
 
 // explain returns an error's text in the terms of the command line, and the exit status that goes with it.

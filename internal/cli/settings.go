@@ -16,7 +16,7 @@ import (
 )
 
 // configAction is the work of a verb that reads a config. The options report to the console.
-type configAction func(cfg *train.Config, options train.Options, console *report.Console) error
+type configAction func(cfg *train.Config, options train.Options) error
 
 // readConfig makes cmd a verb of the form `shoal VERB CONFIG.yml`, with a flag for every key of the config. Its help
 // lists only the keys that shoal honours, after the flags that cmd already has.
@@ -26,7 +26,8 @@ func readConfig(cmd *cobra.Command, action configAction) *cobra.Command {
 	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(dashed(name))
 	})
-	threads := flags.Int("threads", 0, "Threads to compute with; by default, every core that the process may use.")
+	ranks := flags.Int("ranks", 1, "Ranks to spread the run over, in one process. Under mpirun or srun, leave it out.")
+	threads := flags.Int("threads", 0, "Threads for each rank; by default the ranks share every core that they may use.")
 	overrides := map[string]string{}
 	for _, key := range config.Keys() {
 		for _, name := range spellings(key) {
@@ -38,6 +39,9 @@ func readConfig(cmd *cobra.Command, action configAction) *cobra.Command {
 	cmd.Args = wantConfig
 	cmd.ValidArgsFunction = cobra.FixedCompletions([]string{"yml", "yaml"}, cobra.ShellCompDirectiveFilterFileExt)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *ranks < 1 {
+			return fmt.Errorf("--ranks: %d is not 1 or more", *ranks)
+		}
 		if *threads < 0 || *threads > engine.MaxThreads {
 			return fmt.Errorf("--threads: %d is not between 1 and %d, or 0 for every core", *threads, engine.MaxThreads)
 		}
@@ -47,7 +51,7 @@ func readConfig(cmd *cobra.Command, action configAction) *cobra.Command {
 		}
 		console := report.New(cmd.OutOrStdout(), cmd.ErrOrStderr())
 		defer console.Close()
-		return action(cfg, train.Options{Threads: *threads, Callbacks: console.Callbacks()}, console)
+		return action(cfg, train.Options{Ranks: *ranks, Threads: *threads, Callbacks: console.Callbacks()})
 	}
 	return cmd
 }

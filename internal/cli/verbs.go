@@ -18,20 +18,23 @@ import (
 const flagsHelp = `Any key of the config is also a flag, which replaces the file's value. A flag's value is YAML,
 and an empty one unsets the key. A switch is on when given alone, and off as in --bf16 false.`
 
+const trainVerb = "train"
+
 func newTrain() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "train CONFIG.yml",
+		Use:   trainVerb + " CONFIG.yml",
 		Short: "Train a model, and write it with its logs to output_dir",
 		Long:  "Train a model, and write it with its logs to output_dir.\n\n" + flagsHelp,
 		Example: `  shoal train finetune.yml
-  shoal train finetune.yml --learning-rate 1e-5 --gradient-checkpointing --output-dir out/second`,
+  shoal train finetune.yml --learning-rate 1e-5 --gradient-checkpointing --output-dir out/second
+  shoal train finetune.yml --ranks 4 --fsdp full_shard
+  mpirun -n 16 shoal train finetune.yml --deepspeed zero3.json`,
 	}
-	return readConfig(cmd, func(cfg *train.Config, options train.Options, console *report.Console) error {
-		summary, err := train.Run(cmd.Context(), cfg, options)
-		if err == nil {
-			console.Finish(summary)
+	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
+		if _, err := train.Run(cmd.Context(), cfg, options); err != nil {
+			return jobError{err}
 		}
-		return err
+		return nil
 	})
 }
 
@@ -45,7 +48,7 @@ func newPlan() *cobra.Command {
 	}
 	asJSON := cmd.Flags().Bool("json", false, "Print the forecast as a JSON object.")
 	explain := cmd.Flags().Bool("explain", false, "Print the compiled program too.")
-	return readConfig(cmd, func(cfg *train.Config, options train.Options, _ *report.Console) error {
+	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
 		forecast, err := train.Plan(cmd.Context(), cfg, options)
 		if err != nil {
 			return err

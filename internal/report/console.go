@@ -56,11 +56,11 @@ func (c *Console) Callbacks() train.Callbacks {
 		Step:     c.step,
 		Log:      c.log,
 		Evaluate: c.evaluation,
+		Finish:   c.finish,
 	}
 }
 
-// Finish reports the end of a run that succeeded.
-func (c *Console) Finish(s train.Summary) {
+func (c *Console) finish(s train.Summary) {
 	c.Close()
 	if s.SkippedSteps > 0 {
 		c.printf(c.remarks, "warning: %d of %d steps were not finite, and were skipped", s.SkippedSteps, s.Steps)
@@ -113,9 +113,12 @@ func (c *Console) showDownload(file string, done, total int64) {
 }
 
 func (c *Console) start(f train.Forecast) {
-	c.printf(c.results, "Training %s (%s parameters, %s) for %s of %s, on %s (%s) in %s",
-		f.Model, units.Count(f.Parameters), f.Precision, plural(f.Steps, "step"), plural(f.BatchSize, "row"),
-		plural(f.Threads, "thread"), f.Kernels, units.Bytes(f.PeakBytes))
+	where := fmt.Sprintf("%s (%s) in %s", plural(f.Threads, "thread"), f.Kernels, units.Bytes(f.PeakBytes))
+	if f.Ranks > 1 {
+		where = fmt.Sprintf("%d ranks (%s), each with %s", f.Ranks, describe(f.Layout), where)
+	}
+	c.printf(c.results, "Training %s (%s parameters, %s) for %s of %s, on %s", f.Model, units.Count(f.Parameters),
+		f.Precision, plural(f.Steps, "step"), plural(f.BatchSize, "row"), where)
 	c.steps, c.pace = f.Steps, pace{start: time.Now()}
 	if c.terminal {
 		c.openBar("training", int64(f.Steps))

@@ -19,9 +19,15 @@ func Plan(f train.Forecast) string {
 	fact("Rows", "%d to train on, %d to evaluate on", f.Rows, f.ValidationRows)
 	fact("Steps", "%d of %s (%.2f epochs)", f.Steps, plural(f.BatchSize, "row"), f.Epochs)
 	fact("Tokens", "%s", units.Count(f.Tokens))
-	fact("Compute", "%s on %s (%s)", units.FLOPs(f.FLOPs), plural(f.Threads, "thread"), f.Kernels)
+	threads, heading := plural(f.Threads, "thread"), "Memory"
+	if f.Ranks > 1 {
+		threads, heading = threads+" a rank", "Memory of each rank"
+		fact("Ranks", "%d (%s)", f.Ranks, describe(f.Layout))
+		fact("Traffic", "%s sent by each rank a step", units.Bytes(f.BytesSent))
+	}
+	fact("Compute", "%s on %s (%s)", units.FLOPs(f.FLOPs), threads, f.Kernels)
 
-	b.WriteString("\nMemory\n")
+	fmt.Fprintf(&b, "\n%s\n", heading)
 	size := func(name string, bytes int64) { fmt.Fprintf(&b, "  %-38s%9s\n", name, units.Bytes(bytes)) }
 	size("weights", f.Memory.Weights)
 	size("optimizer state", f.Memory.Optimizer)
@@ -34,7 +40,27 @@ func Plan(f train.Forecast) string {
 	size("data", f.Memory.Data)
 	size("process", f.Memory.Process)
 	size("peak", f.PeakBytes)
+	if f.Ranks > 1 {
+		size(fmt.Sprintf("all %d ranks in one process", f.Ranks), f.OneProcessBytes)
+	}
 	return b.String()
+}
+
+// describe names a layout's stage and the axes that have several ranks.
+func describe(l train.Layout) string {
+	var axes []string
+	add := func(name string, size int) {
+		if size > 1 {
+			axes = append(axes, fmt.Sprintf("%s %d", name, size))
+		}
+	}
+	add("replicate", l.Replicate)
+	add("shard", l.Shard)
+	add("tensor", l.Tensor)
+	if l.Shard == 1 {
+		return strings.Join(axes, " x ")
+	}
+	return fmt.Sprintf("ZeRO-%d, %s", l.Stage, strings.Join(axes, " x "))
 }
 
 func plural(count int, noun string) string {

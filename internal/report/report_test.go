@@ -28,7 +28,7 @@ func play(c *Console) {
 		Step: 10, Epoch: 1, Loss: 2.5, GradNorm: 0.5, LearningRate: 1e-5, TokensPerSecond: 180.4, MemoryBytes: 1 << 30,
 	})
 	run.Evaluate(train.Evaluation{Step: 10, Epoch: 1, Loss: 2.25})
-	c.Finish(train.Summary{
+	run.Finish(train.Summary{
 		Steps: 10, SkippedSteps: 1, Tokens: 4000, Loss: 3, Runtime: 65 * time.Second, OutputDir: "out",
 	})
 }
