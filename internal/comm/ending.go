@@ -3,8 +3,6 @@ package comm
 import (
 	"errors"
 	"time"
-
-	"github.com/shoal/shoal/internal/comm/mpi"
 )
 
 // A job ends the same way whether or not it failed. Each rank tells every other that it has left, and with how many
@@ -12,42 +10,36 @@ import (
 // given its memory back, it tells them its outcome. A rank that knows every outcome can finalize MPI.
 
 // tell sends a notice to one rank.
-func (j *job) tell(id int, n notice, done func()) {
-	n.From = uint32(j.world.Rank)
-	j.library.Send(n.encode(), id, noticeTag, done)
-}
+func (j *job) tell(id int, n notice, done func()) { j.library.Send(n.encode(), id, noticeTag, done) }
 
 func (j *job) tellAll(compose func(*peer) notice) {
-	for id := range j.peers {
-		if id != j.world.Rank {
-			j.tell(id, compose(&j.peers[id]), func() {})
-		}
+	for id := range j.others {
+		j.tell(id, compose(&j.peers[id]), func() {})
 	}
 }
 
-// listen receives notices, one after another, until the job closes.
-func (j *job) listen(buffer []byte) {
-	j.library.Receive(buffer, mpi.AnyPeer, noticeTag, func() {
-		if j.closing {
-			return
-		}
-		if n, err := decodeNotice(buffer, j.world.Size); err != nil {
+// listen receives a rank's notices, one after another, up to its outcome.
+func (j *job) listen(id int, buffer []byte) {
+	j.library.Receive(buffer, id, noticeTag, func() {
+		if n, err := decodeNotice(buffer); err != nil {
 			j.halt(err, false)
 		} else {
-			j.hear(n)
+			j.hear(id, n)
 		}
-		j.listen(buffer)
+		if j.peers[id].outcome == nil {
+			j.listen(id, buffer)
+		}
 	})
 }
 
-func (j *job) hear(n notice) {
-	p := &j.peers[n.From]
+func (j *job) hear(id int, n notice) {
+	p := &j.peers[id]
 	p.silence = 0
 	switch n.Kind {
 	case noticeLeft:
 		p.left, p.failed, p.in.limit, p.out.limit = true, n.Failed, n.Sent, n.Received
 		if n.Failed {
-			j.noteFailure(peerFailed(int(n.From)))
+			j.noteFailure(peerFailed(id))
 		}
 		j.checkLimit(&p.in)
 		j.checkLimit(&p.out)
@@ -122,9 +114,8 @@ func (j *job) windDown(now time.Time) bool {
 	if j.result != nil && j.borrowed == 0 && j.self().outcome == nil {
 		j.announceOutcome()
 	}
-	if j.heard == j.world.Size && !j.closing {
+	if j.self().outcome != nil && j.heard == j.world.Size-1 && !j.closing {
 		j.closing = true
-		j.library.CancelReceives(noticeTag)
 		j.library.CancelReceives(dataTag)
 	}
 	j.orderly = j.closing && j.library.Pending() == 0
@@ -138,7 +129,6 @@ func (j *job) announceOutcome() {
 	}
 	j.tellAll(func(*peer) notice { return n })
 	j.self().outcome = j.result
-	j.heard++
 }
 
 // outcomes lists what is known of how each rank ended.

@@ -16,6 +16,7 @@ type job struct {
 	commands  chan func()
 	ended     chan struct{} // closed once the rank's memory is out of MPI's hands for good
 	finalized chan error
+	abort     chan struct{} // closed once the message is out
 	cancel    context.CancelCauseFunc
 
 	library *mpi.Library
@@ -42,7 +43,7 @@ type job struct {
 	err      error     // why this rank stopped moving data
 	follower bool      // it stopped on account of another rank
 	haltedAt time.Time
-	heard    int  // outcomes known
+	heard    int  // other ranks' outcomes known
 	closing  bool // all are known, and the last requests are ending
 	orderly  bool // they did end
 }
@@ -67,7 +68,7 @@ type exchange struct {
 func newJob(timeout time.Duration, cancel context.CancelCauseFunc) *job {
 	return &job{
 		commands: make(chan func(), 256), ended: make(chan struct{}), finalized: make(chan error, 1),
-		cancel: cancel, timeout: timeout,
+		abort: make(chan struct{}), cancel: cancel, timeout: timeout,
 	}
 }
 
@@ -135,6 +136,15 @@ func closed(c <-chan struct{}) bool {
 
 func (j *job) self() *peer { return &j.peers[j.world.Rank] }
 
+// others iterates over the numbers of the other ranks.
+func (j *job) others(yield func(int) bool) {
+	for id := range j.peers {
+		if id != j.world.Rank && !yield(id) {
+			return
+		}
+	}
+}
+
 // join loads and starts MPI.
 func (j *job) join(l *launcher, chosenLibrary string) error {
 	library, name, err := l.open(chosenLibrary)
@@ -159,15 +169,19 @@ func (j *job) join(l *launcher, chosenLibrary string) error {
 
 // serve is the life of the MPI thread.
 func (j *job) serve() {
-	j.listen(make([]byte, maxNotice))
+	for id := range j.others {
+		j.listen(id, make([]byte, maxNotice))
+	}
 	j.progress()
 	if j.failure != nil {
 		j.cancel(j.failure)
 	}
 	close(j.ended)
 	if j.orderly {
+		time.Sleep(quietTime)
 		j.finalized <- j.library.Finalize()
 	} else {
-		j.library.Abandon()
+		<-j.abort
+		j.library.Abort()
 	}
 }

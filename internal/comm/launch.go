@@ -23,9 +23,10 @@ type Options struct {
 // processes, and otherwise on Options.Ranks goroutines.
 //
 // When a rank fails or panics, the others' exchanges fail and their contexts are cancelled, and Launch returns the
-// root cause, prefixed "rank N: " unless rank 0 has it too. Under MPI one process gets that error, as a rule rank
-// 0's, and the others get ErrReportedElsewhere. Each should then exit non-zero: a function that has ignored the
-// failure for some seconds is left running, and only the exit makes the launcher remove a rank that is stuck.
+// root cause, prefixed "rank N: " unless rank 0 has it too. Under MPI, rank 0's process gets that
+// error and the others get ErrReportedElsewhere; each should then exit non-zero. The exception is a rank that is
+// silent past the timeout, or whose function ignores a failure for seconds. Then one process prints the cause on
+// standard error and calls MPI_Abort, and Launch does not return.
 //
 // Under MPI, GOMAXPROCS is one higher while the job runs, for the thread that calls MPI.
 //

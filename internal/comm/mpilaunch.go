@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"sync"
 	"time"
 )
 
@@ -15,7 +16,10 @@ const (
 	// printTime is allowed for one process to print an error: a launcher may kill it as soon as another exits.
 	printTime = 500 * time.Millisecond
 	// finalizeTime bounds MPI_Finalize, which would wait for ever for a rank that froze after its last message.
-	finalizeTime = time.Minute
+	finalizeTime = 30 * time.Second
+	// quietTime lets every rank stop polling before any finalizes. With MPICH on UCX's TCP, a rank that is still
+	// polling acknowledges a peer's disconnection, and the peer then never acknowledges its own.
+	quietTime = 200 * time.Millisecond
 )
 
 // launchMPI runs this process's rank. MPI gets a thread to itself, and the function a goroutine, so that the caller
@@ -25,8 +29,10 @@ func launchMPI(ctx context.Context, l *launcher, options Options, function func(
 	procs := runtime.GOMAXPROCS(0)
 	runtime.GOMAXPROCS(procs + 1)
 	defer runtime.GOMAXPROCS(procs)
+	dismiss := func() {}
 	if !l.namesDead {
-		defer announceDeath(l.rank)()
+		dismiss = sync.OnceFunc(announceDeath(l.rank))
+		defer dismiss()
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -63,7 +69,14 @@ func launchMPI(ctx context.Context, l *launcher, options Options, function func(
 	if j.orderly {
 		return j.orderlyVerdict()
 	}
-	return j.brokenVerdict(returned)
+	// Some rank is stuck. Exiting would not make every launcher remove it, and MPI_Abort does not return.
+	if err := j.brokenVerdict(returned); err != nil {
+		fmt.Fprintln(os.Stderr, "shoal:", err)
+	}
+	dismiss()
+	time.Sleep(printTime)
+	close(j.abort)
+	return reportedElsewhere(patience)
 }
 
 // orderlyVerdict is Launch's result once every rank has heard every rank's outcome.
@@ -76,7 +89,7 @@ func (j *job) orderlyVerdict() error {
 	select {
 	case err = <-j.finalized:
 	case <-time.After(limit):
-		err = fmt.Errorf("MPI_Finalize did not return within %v", limit)
+		err = fmt.Errorf("every rank finished its work, but MPI_Finalize did not return within %v", limit)
 	}
 	switch {
 	case cause == nil && err != nil:
@@ -87,7 +100,8 @@ func (j *job) orderlyVerdict() error {
 	return cause
 }
 
-// brokenVerdict is Launch's result when some rank's outcome will never be heard.
+// brokenVerdict returns what this process must print when some rank's outcome will never be heard. If that is
+// nothing, it first gives the one that prints the time to do so.
 func (j *job) brokenVerdict(returned <-chan error) error {
 	own := outcome{j.err, j.follower}
 	lastCall := j.haltedAt.Add(patience + printTime)
@@ -109,7 +123,8 @@ func (j *job) brokenVerdict(returned <-chan error) error {
 	case !own.follower && (j.self().outcome == nil || !j.peers[0].left):
 		return blame(j.world.Rank, own.err) // rank 0 has not heard it, or is itself silent
 	}
-	return reportedElsewhere(time.Until(lastCall) + 2*printTime)
+	time.Sleep(time.Until(lastCall) + 2*printTime)
+	return nil
 }
 
 func reportedElsewhere(after time.Duration) error {

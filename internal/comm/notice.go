@@ -13,7 +13,6 @@ type notice struct {
 
 type noticeHeader struct {
 	Kind           noticeKind
-	From           uint32
 	Failed         bool   // noticeLeft, noticeOutcome
 	Follower       bool   // noticeOutcome
 	Sent, Received uint64 // noticeLeft: how many messages to and from the addressee were finished
@@ -29,7 +28,7 @@ const (
 	noticeLost                          // the sender gave up on a silent rank; text says which
 )
 
-const maxNotice = 16 << 10
+const maxNotice = 8 << 10
 
 // encode cuts the text short if it must.
 func (n notice) encode() []byte {
@@ -39,12 +38,11 @@ func (n notice) encode() []byte {
 	return append(data, text...)
 }
 
-// decodeNotice reads a notice from the start of data, in a job of that many ranks.
-func decodeNotice(data []byte, ranks int) (notice, error) {
+// decodeNotice reads a notice from the start of data.
+func decodeNotice(data []byte) (notice, error) {
 	var n notice
 	size, err := binary.Decode(data, binary.LittleEndian, &n.noticeHeader)
-	if err != nil || n.Kind < noticeAlive || n.Kind > noticeLost ||
-		int64(n.From) >= int64(ranks) || int64(n.TextBytes) > int64(len(data)-size) {
+	if err != nil || n.Kind < noticeAlive || n.Kind > noticeLost || int64(n.TextBytes) > int64(len(data)-size) {
 		return notice{}, errors.New("received a malformed message; run the same binary on every rank")
 	}
 	n.text = string(data[size:][:n.TextBytes])

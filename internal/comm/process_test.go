@@ -52,7 +52,7 @@ func program(name string, arguments []string) func(context.Context, *Rank) error
 	}
 }
 
-// misbehave has one rank go wrong in the middle of a large transfer to and from each of the others.
+// misbehave has the culprit go wrong while the others send it large messages or, if they are "deaf", ignore the job.
 func misbehave(r *Rank, how string, culprit bool) error {
 	const timeout = 2 * time.Second
 	defer r.Drain()
@@ -64,7 +64,7 @@ func misbehave(r *Rank, how string, culprit bool) error {
 	}
 	var err error
 	switch {
-	case how == "deaf" && culprit:
+	case (how == "deaf" || how == "fail") && culprit:
 		return errors.New("the disk is full")
 	case how == "deaf":
 		time.Sleep(time.Hour)
@@ -161,6 +161,14 @@ func expectOneMessage(t *testing.T, line []string, want string) {
 	}
 }
 
+// expectDeathOfRank1 accepts the launcher's words as well as shoal's.
+func expectDeathOfRank1(t *testing.T, line []string) {
+	t.Helper()
+	if output, ok := execute(t, line); ok || !strings.Contains(output, "rank 1 ") || strings.Contains(output, "rank 0 died") {
+		t.Errorf("want a failure that names rank 1, got success %t:\n%s", ok, output)
+	}
+}
+
 // concurrently runs subtests all at once. These mostly sleep, so t.Parallel's limit of one a core would waste time.
 func concurrently(t *testing.T, subtests map[string]func(*testing.T)) {
 	done := make(chan bool)
@@ -196,6 +204,20 @@ func TestRanksOnTwoHostsConform(t *testing.T) {
 	})
 }
 
+func TestFailuresOnTwoHostsGiveOneMessage(t *testing.T) {
+	eachMPI(t, func(t *testing.T, m mpitest.MPI) {
+		concurrently(t, map[string]func(*testing.T){
+			"error": func(t *testing.T) {
+				expectOneMessage(t, m.TwoHosts(t, self(t, "fail", "1")...), "rank 1: the disk is full")
+			},
+			"kill": func(t *testing.T) { expectDeathOfRank1(t, m.TwoHosts(t, self(t, "kill", "1")...)) },
+			"stop": func(t *testing.T) {
+				expectOneMessage(t, m.TwoHosts(t, self(t, "stop", "1")...), "rank 1 has been silent")
+			},
+		})
+	})
+}
+
 func TestFailuresUnderMPIGiveOneMessage(t *testing.T) {
 	eachMPI(t, func(t *testing.T, m mpitest.MPI) {
 		subtests := map[string]func(*testing.T){}
@@ -221,10 +243,7 @@ func TestStuckRanksAreNamedAndSlowOnesAwaited(t *testing.T) {
 		}
 		subtests[string(m)+"/slow"] = func(t *testing.T) { expectPlaces(t, m.Command(t, 2, self(t, "slow", "1")...)) }
 		subtests[string(m)+"/kill"] = func(t *testing.T) {
-			output, ok := execute(t, m.Command(t, 3, self(t, "kill", "1")...))
-			if ok || !strings.Contains(output, "rank 1 ") || strings.Contains(output, "rank 0") {
-				t.Errorf("want a failure that names rank 1, got success %t:\n%s", ok, output)
-			}
+			expectDeathOfRank1(t, m.Command(t, 3, self(t, "kill", "1")...))
 		}
 	}
 	concurrently(t, subtests)

@@ -5,7 +5,7 @@ import "time"
 // MPI moves data only while it is polled, and polling takes a core from a rank that computes. So the thread polls
 // flat out while bytes are moving, and otherwise sleeps for a share of the time that nothing has happened.
 const (
-	busyPoll     = 15 * time.Microsecond  // a poll this long was copying, though no request may have ended
+	busyPoll     = 15 * time.Microsecond  // a poll this much slower than an empty one was copying
 	spinTime     = 200 * time.Microsecond // how long to keep polling for a rank that is blocked in Wait
 	idleShare    = 8                      // sleep for an eighth of the time spent idle, within the bounds below
 	timerGrain   = time.Millisecond       // Go's timers are no finer
@@ -18,6 +18,7 @@ func (j *job) progress() {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	active := time.Now()
+	quickest := busyPoll // of late: what an empty poll costs depends on the network and the number of peers
 	for last := active; ; {
 		commands := len(j.commands)
 		for range commands {
@@ -35,11 +36,13 @@ func (j *job) progress() {
 			return
 		}
 		last = now
-		// The first poll after a sleep is slow in any case, so a slow poll earns one more but does not count as activity.
+		took := now.Sub(before)
+		quickest = min(quickest+quickest/64+1, took)
+		// The first poll after a sleep is slow in any case, so a slow poll earns one more but is not activity.
 		switch {
 		case commands+ended > 0:
 			active = now
-		case now.Sub(before) >= busyPoll && j.borrowed > 0:
+		case took >= 2*quickest+busyPoll && j.borrowed > 0:
 		case j.pause(now.Sub(active), timer):
 			active = time.Now()
 		}

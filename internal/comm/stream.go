@@ -1,10 +1,6 @@
 package comm
 
-import (
-	"encoding/binary"
-
-	"github.com/shoal/shoal/internal/comm/mpi"
-)
+import "encoding/binary"
 
 const (
 	dataTag   = 1
@@ -171,7 +167,7 @@ func (j *job) retire(s *stream) {
 // dropStreams fails every exchange, and gets the rank's memory back from MPI. Receives can be cancelled, but sends
 // end only when received, so every rank that halts goes on to swallow whatever it is sent.
 func (j *job) dropStreams() {
-	for id := range j.peers {
+	for id := range j.others {
 		for _, s := range [...]*stream{&j.peers[id].out, &j.peers[id].in} {
 			for _, m := range s.queue {
 				if m.exchange.remaining > 0 {
@@ -182,11 +178,14 @@ func (j *job) dropStreams() {
 		}
 	}
 	j.library.CancelReceives(dataTag)
-	j.swallow(make([]byte, maxPiece))
+	scratch := make([]byte, maxPiece) // shared, since nothing reads it
+	for id := range j.others {
+		j.swallow(id, scratch)
+	}
 }
 
-func (j *job) swallow(scratch []byte) {
+func (j *job) swallow(id int, scratch []byte) {
 	if !j.closing {
-		j.library.Receive(scratch, mpi.AnyPeer, dataTag, func() { j.swallow(scratch) })
+		j.library.Receive(scratch, id, dataTag, func() { j.swallow(id, scratch) })
 	}
 }

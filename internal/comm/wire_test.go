@@ -38,22 +38,22 @@ func TestPiecesCarryEverySegmentInFewMessages(t *testing.T) {
 
 func TestALongErrorIsCutToFitANotice(t *testing.T) {
 	text := strings.Repeat("stack ", maxNotice)
-	data := notice{noticeHeader{Kind: noticeOutcome, From: 2, Failed: true}, text}.encode()
-	n, err := decodeNotice(data, 3)
-	if err != nil || len(data) != maxNotice || n.From != 2 || !n.Failed || n.text != text[:maxNotice-27] {
+	data := notice{noticeHeader{Kind: noticeOutcome, Failed: true}, text}.encode()
+	n, err := decodeNotice(data)
+	if err != nil || len(data) != maxNotice || !n.Failed || n.text != text[:maxNotice-23] {
 		t.Errorf("got %d bytes, header %+v, error %v", len(data), n.noticeHeader, err)
 	}
 }
 
 func FuzzDecodeNotice(f *testing.F) {
-	f.Add(notice{noticeHeader{Kind: noticeLeft, From: 1, Sent: 4, Received: 5}, "text"}.encode())
+	f.Add(notice{noticeHeader{Kind: noticeLeft, Sent: 4, Received: 5}, "text"}.encode())
 	f.Add(slices.Repeat([]byte{1}, 40))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		n, err := decodeNotice(data[:min(len(data), maxNotice)], 4)
+		n, err := decodeNotice(data[:min(len(data), maxNotice)])
 		if err != nil {
 			return
 		}
-		if again, err := decodeNotice(n.encode(), 4); err != nil || again != n || n.From >= 4 {
+		if again, err := decodeNotice(n.encode()); err != nil || again != n {
 			t.Errorf("%+v came back as %+v, %v", n, again, err)
 		}
 	})

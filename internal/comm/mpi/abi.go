@@ -21,7 +21,7 @@ type abi struct {
 	errorField  int // the index among those of MPI_ERROR
 
 	commWorld, byteType, infoNull, errorsReturn constant
-	anySource, threadFunneled, commTypeShared   int
+	threadFunneled, commTypeShared              int
 }
 
 // identify returns the ABI that a library speaks. The standard one comes first, since a library that offers it may
@@ -32,19 +32,19 @@ func identify(o object) (abi, error) {
 		handleBytes: 8, statusInts: 8, errorField: 2,
 		commWorld: constant{value: 0x101}, byteType: constant{value: 0x247},
 		infoNull: constant{value: 0x130}, errorsReturn: constant{value: 0x143},
-		anySource: -1, threadFunneled: 1024, commTypeShared: 221,
+		threadFunneled: 1024, commTypeShared: 221,
 	}, {
 		name: "Open MPI", fits: exports("ompi_mpi_comm_world"),
 		handleBytes: 8, statusInts: 6, errorField: 2,
 		commWorld: constant{symbol: "ompi_mpi_comm_world"}, byteType: constant{symbol: "ompi_mpi_byte"},
 		infoNull: constant{symbol: "ompi_mpi_info_null"}, errorsReturn: constant{symbol: "ompi_mpi_errors_return"},
-		anySource: -1, threadFunneled: 1, commTypeShared: 0,
+		threadFunneled: 1, commTypeShared: 0,
 	}, {
 		name: "MPICH", fits: exports("MPIR_Dup_fn"),
 		handleBytes: 4, statusInts: 5, errorField: 4,
 		commWorld: constant{value: 0x44000000}, byteType: constant{value: 0x4c00010d},
 		infoNull: constant{value: 0x1c000000}, errorsReturn: constant{value: 0x54000001},
-		anySource: -2, threadFunneled: 1, commTypeShared: 1,
+		threadFunneled: 1, commTypeShared: 1,
 	}} {
 		if a.fits(o) {
 			return a, nil

@@ -1,6 +1,6 @@
 // Package mpi loads an MPI library at run time, without cgo, and binds the few calls that moving bytes takes.
 //
-// A Library must be used from one goroutine, locked to its thread, from Open to Finalize.
+// A Library must be used from one goroutine, locked to its thread, from Open to Finalize or Abort.
 package mpi
 
 import (
@@ -23,7 +23,7 @@ type Library struct {
 	commWorld, byteType, infoNull, errorsReturn uintptr
 
 	initialized, initThread, finalize, errorString, setErrhandler function
-	commRank, commSize, commSplitType, commFree                   function
+	commRank, commSize, commSplitType, commFree, abort            function
 	isend, irecv, testsome, cancel                                function
 	usleep, schedYield                                            uintptr
 
@@ -72,18 +72,15 @@ func Open(name string) (*Library, error) {
 		initialized: bind("MPI_Initialized"), initThread: bind("MPI_Init_thread"), finalize: bind("MPI_Finalize"),
 		errorString: bind("MPI_Error_string"), setErrhandler: bind("MPI_Comm_set_errhandler"),
 		commRank: bind("MPI_Comm_rank"), commSize: bind("MPI_Comm_size"),
-		commSplitType: bind("MPI_Comm_split_type"), commFree: bind("MPI_Comm_free"),
+		commSplitType: bind("MPI_Comm_split_type"), commFree: bind("MPI_Comm_free"), abort: bind("MPI_Abort"),
 		isend: bind("MPI_Isend"), irecv: bind("MPI_Irecv"), testsome: bind("MPI_Testsome"), cancel: bind("MPI_Cancel"),
 		usleep: process.symbol("usleep"), schedYield: process.symbol("sched_yield"),
 	}
 	if len(missing) > 0 {
-		return nil, fmt.Errorf("%s lacks %s", name, strings.Join(missing, ", "))
+		return nil, fmt.Errorf("%s has the %s ABI but lacks %s", name, a.name, strings.Join(missing, ", "))
 	}
 	return l, nil
 }
-
-// ABI names the library's binary interface.
-func (l *Library) ABI() string { return l.abi.name }
 
 // Init joins the job. It blocks until every process has called it.
 func (l *Library) Init() (World, error) {
@@ -118,6 +115,9 @@ func (l *Library) Finalize() error {
 	l.do(l.finalize)
 	return l.err
 }
+
+// Abort has the launcher kill every process of the job, with exit status 1. It works after an error too.
+func (l *Library) Abort() { call(l.abort.address, l.commWorld, 1) }
 
 // Sleep suspends the thread. Unlike Go's timers, it can do so for much less than a millisecond.
 func (l *Library) Sleep(d time.Duration) { call(l.usleep, uintptr(d.Microseconds())) }

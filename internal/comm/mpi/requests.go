@@ -7,9 +7,6 @@ import (
 	"unsafe"
 )
 
-// AnyPeer makes Receive take a message from whichever process sends one.
-const AnyPeer = -1
-
 // requests are the sends and receives in flight, oldest first.
 type requests struct {
 	pending []*request
@@ -32,20 +29,18 @@ func (l *Library) Send(buffer []byte, peer, tag int, done func()) {
 
 // Receive starts receiving a message no longer than the buffer. Poll calls done once it has arrived or been
 // cancelled, or reports the failure.
+//
+// There is no MPI_ANY_SOURCE: between hosts, MPICH 5.0 on UCX can leave such a receive pending for ever.
 func (l *Library) Receive(buffer []byte, peer, tag int, done func()) {
 	l.start(l.irecv, buffer, &request{peer: peer, tag: tag, receive: true, done: done})
 }
 
 func (l *Library) start(f function, buffer []byte, r *request) {
-	peer := r.peer
-	if peer == AnyPeer {
-		peer = l.abi.anySource
-	}
 	r.pinner.Pin(unsafe.SliceData(buffer))
 	l.pending = append(l.pending, r)
 	l.handles = append(l.handles, make([]byte, l.abi.handleBytes)...)
 	l.do(f, uintptr(unsafe.Pointer(unsafe.SliceData(buffer))), uintptr(len(buffer)), l.byteType,
-		uintptr(peer), uintptr(r.tag), l.commWorld, uintptr(unsafe.Pointer(&l.handle(len(l.pending) - 1)[0])))
+		uintptr(r.peer), uintptr(r.tag), l.commWorld, uintptr(unsafe.Pointer(&l.handle(len(l.pending) - 1)[0])))
 }
 
 func (l *Library) handle(i int) []byte { return l.handles[i*l.abi.handleBytes:][:l.abi.handleBytes] }
@@ -93,7 +88,7 @@ func (l *Library) Poll() (int, error) {
 func (l *Library) blame(indices []int32) {
 	for i, index := range indices {
 		code, peer := l.statuses[i*l.abi.statusInts+l.abi.errorField], l.pending[index].peer
-		if code != 0 && peer != AnyPeer {
+		if code != 0 {
 			l.err = fmt.Errorf("the MPI transfer with rank %d failed: %s", peer, l.describe(code))
 			return
 		}
@@ -117,11 +112,4 @@ func (l *Library) remove(indices []int32) []*request {
 	clear(l.pending[kept:])
 	l.pending, l.handles = l.pending[:kept], l.handles[:kept*l.abi.handleBytes]
 	return removed
-}
-
-// Abandon ends the use of the library without the other processes' help. The buffers of pending requests stay
-// reachable for good, since a peer or a network card may still reach them; so Abandon never returns.
-func (l *Library) Abandon() {
-	<-make(chan struct{})
-	runtime.KeepAlive(l)
 }
