@@ -6,6 +6,8 @@ import "github.com/shoal/shoal/internal/pool"
 type MatMulArgs struct {
 	M, N, K int
 	A, B    Operand
+	// More holds further products to add. Each element's chain of multiply-adds runs on through them in order.
+	More []Term
 	// Out receives the product, with OutStride elements from one row to the next.
 	Out       []float32
 	OutStride int
@@ -32,12 +34,16 @@ const (
 	// sharedReaders is how many tasks must read the same part of an operand before it is packed
 	// once for them all. With fewer, each does better to pack straight into its own cache.
 	sharedReaders = 4
+	// depthUnit divides every k at which a term is cut, so that packing starts at a whole vector.
+	depthUnit = 16
+	// thinDepth is how much k further terms may add without adding a block.
+	thinDepth = 64
 )
 
-// MatMulScratch returns the scratch bytes that MatMul needs. It depends only on M, N and K.
+// MatMulScratch returns the scratch bytes that MatMul needs. It depends only on M, N and each term's K.
 func (s *Set) MatMulScratch(args *MatMulArgs, threads int) int {
 	var c carver
-	m := matMul{Set: s, MatMulArgs: *args, threads: threads}
+	m := matMul{Set: s, MatMulArgs: *args, allK: args.totalK(), threads: threads}
 	m.carveShared(&c)
 	return c.used + threads*m.workerBytes
 }
@@ -49,7 +55,7 @@ func (s *Set) MatMul(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 	if args.M == 0 || args.N == 0 {
 		return
 	}
-	m := &matMul{Set: s, MatMulArgs: *args, threads: p.Threads()}
+	m := &matMul{Set: s, MatMulArgs: *args, allK: args.totalK(), threads: p.Threads()}
 	requireLen("MatMul's scratch", len(scratch), s.MatMulScratch(args, m.threads))
 	if args.Epilogue == nil && args.Addend != nil {
 		requireLen("MatMul's addend", len(args.Addend), extent(m.M, m.N, m.OutStride))
@@ -58,10 +64,10 @@ func (s *Set) MatMul(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 	sharedA, sharedB := m.carveShared(&c)
 	m.workers = scratch[c.used:]
 	m.split()
-	if m.colParts >= sharedReaders && m.K > 0 && m.M*paddedStride(m.K) <= len(sharedA) && !m.A.isFloat32Rows() {
+	if m.colParts >= sharedReaders && m.allK > 0 && m.M*m.strideOfA(m.allK) <= len(sharedA) && !m.A.isFloat32Rows() {
 		m.shareA(p, sharedA)
 	}
-	if m.rowParts >= sharedReaders && m.K > 0 && m.K*roundUp(m.N, s.gemm.panel) <= len(sharedB) {
+	if m.rowParts >= sharedReaders && m.allK > 0 && m.allK*roundUp(m.N, s.gemm.panel) <= len(sharedB) {
 		m.shareB(p, sharedB)
 	}
 	p.Run(m.rowParts*m.colParts, m.work)
@@ -72,9 +78,11 @@ func (s *Set) MatMul(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 type matMul struct {
 	*Set
 	MatMulArgs
+	allK               int // of all the terms
 	threads            int
 	rowParts, colParts int
-	depth              int       // of every block of B but the last
+	depth              int       // of the deepest block of B
+	packedA            []float32 // all of A in rows, if it is shared
 	packedB            []float32 // all of B in panels, if it is shared
 	workers            []byte
 	workerBytes        int
@@ -95,15 +103,15 @@ func (m *matMul) carveShared(c *carver) (a, b []float32) {
 	if m.threads == 1 {
 		return nil, nil
 	}
-	a = carve[float32](c, min(m.M*paddedStride(m.K), maxSharedFloats))
-	b = carve[float32](c, min(m.K*roundUp(m.N, m.gemm.panel), maxSharedFloats))
+	a = carve[float32](c, min(m.M*m.strideOfA(m.allK), maxSharedFloats))
+	b = carve[float32](c, min(m.allK*roundUp(m.N, m.gemm.panel), maxSharedFloats))
 	return a, b
 }
 
 func (m *matMul) carveSpace(c *carver) matMulSpace {
-	depth, width := min(m.K, m.gemm.depth), min(roundUp(m.N, m.gemm.panel), m.gemm.width)
+	depth, width := min(m.allK, m.gemm.depth+roundUp(m.spareDepth(), depthUnit)), min(roundUp(m.N, m.gemm.panel), m.gemm.width)
 	return matMulSpace{
-		a:     carve[float32](c, min(m.M, stripRows)*paddedStride(depth)),
+		a:     carve[float32](c, min(m.M, stripRows)*m.strideOfA(depth)),
 		b:     carve[float32](c, depth*width),
 		sums:  carve[float32](c, min(m.M, m.maxRows())*paddedStride(width)),
 		hints: m.gemm.carveHints(c),
@@ -113,6 +121,18 @@ func (m *matMul) carveSpace(c *carver) matMulSpace {
 // paddedStride returns a stride for rows of n floats that is an odd number of cache lines,
 // so that the rows spread over all the sets of a cache.
 func paddedStride(n int) int { return roundUp(n, 16) | 16 }
+
+// strideOfA returns the stride of packed rows of A. Packing pads each term to whole vectors,
+// and a later one may start anywhere.
+func (m *matMul) strideOfA(depth int) int {
+	if len(m.More) > 0 {
+		depth += depthUnit - 1
+	}
+	return paddedStride(depth)
+}
+
+// spareDepth returns how much deeper than usual a block may be.
+func (m *matMul) spareDepth() int { return min(m.allK-m.K, thinDepth) }
 
 // maxRows returns the height of the tallest task. It falls as threads grow, to bound the scratch.
 func (m *matMul) maxRows() int {
@@ -126,9 +146,9 @@ func (m *matMul) split() {
 	const tasksPerThread, plentyPerThread, minRows = 3, 12, 2 * tileRows
 	panels := ceilDiv(m.N, m.gemm.panel)
 	m.rowParts, m.colParts = ceilDiv(m.M, m.maxRows()), ceilDiv(m.N, m.gemm.width)
-	m.depth = roundUp(ceilDiv(m.K, max(1, ceilDiv(m.K, m.gemm.depth))), 16)
+	m.depth = roundUp(ceilDiv(m.allK, max(1, ceilDiv(m.allK-m.spareDepth(), m.gemm.depth))), depthUnit)
 	// Below about 5 microseconds of work, a task is not worth handing to another thread.
-	worthwhile := m.M * m.N * (m.K + 16) >> 19
+	worthwhile := m.M * m.N * (m.allK + 16) >> 19
 	for m.threads > 1 {
 		tasks, rows, cols := m.rowParts*m.colParts, m.M/m.rowParts, m.N/m.colParts
 		even := tasks >= tasksPerThread*m.threads && tasks%m.threads == 0
@@ -154,10 +174,18 @@ func (m *matMul) firstBlock(task int) block {
 	if task >= m.rowParts*m.colParts {
 		return block{}
 	}
-	b := block{depth: min(m.depth, m.K)}
+	b := block{depth: m.cutBefore(m.depth)}
 	b.row, b.rows = evenPart(m.M, tileRows, m.rowParts, task%m.rowParts)
 	b.col, b.cols = evenPart(m.N, m.gemm.panel, m.colParts, task/m.rowParts)
 	return b
+}
+
+// cutBefore returns the last place, up to k, where a block may end.
+func (m *matMul) cutBefore(k int) int {
+	if k >= m.allK {
+		return m.allK
+	}
+	return k - m.firstSegment(k, 1).k%depthUnit
 }
 
 // evenPart cuts n into nearly equal parts, at multiples of unit, and returns one of them.
@@ -167,22 +195,29 @@ func evenPart(n, unit, parts, index int) (first, count int) {
 	return first, min(units*(index+1)/parts*unit, n) - first
 }
 
-// shareA replaces A with a float32 copy, which the tasks then read in place.
+// shareA packs all of A, which the tasks then read in place. The terms take turns,
+// because each overwrites the padding of the one before.
 func (m *matMul) shareA(p *pool.Pool, packed []float32) {
-	stride, pieces := paddedStride(m.K), ceilDiv(m.K, m.depth)
-	p.Run(pieces*ceilDiv(m.M, stripRows), func(_, task int) {
-		row, k := task/pieces*stripRows, task%pieces*m.depth
-		m.pack.read(packed[row*stride+k:], stride, &m.A, row, k, min(stripRows, m.M-row), min(m.depth, m.K-k))
-	})
-	m.A = Operand{Buf: Float32Buf(packed), Stride: stride}
+	m.packedA = packed
+	for s := range m.segments(0, m.allK) {
+		stride, pieces := m.strideOfA(m.allK), ceilDiv(s.depth, m.depth)
+		p.Run(pieces*ceilDiv(m.M, stripRows), func(_, task int) {
+			row, k := task/pieces*stripRows, task%pieces*m.depth
+			dst := packed[row*stride+s.offset+k:]
+			m.pack.read(dst, stride, s.a, row, k, min(stripRows, m.M-row), min(m.depth, s.depth-k))
+		})
+	}
 }
 
 // shareB packs all of B in one parallel pass.
 func (m *matMul) shareB(p *pool.Pool, packed []float32) {
 	m.packedB = packed
-	panel, pieces := m.gemm.panel, ceilDiv(m.K, m.depth)
+	panel, pieces := m.gemm.panel, ceilDiv(m.allK, m.depth)
 	p.Run(pieces*ceilDiv(m.N, panel), func(_, task int) {
-		k, col := task%pieces*m.depth, task/pieces*panel
-		m.pack.read(packed[col*m.K+k*panel:], panel, &m.B, k, col, min(m.depth, m.K-k), min(panel, m.N-col))
+		first, col := task%pieces*m.depth, task/pieces*panel
+		first, end := m.cutBefore(first), m.cutBefore(first+m.depth)
+		for s := range m.segments(first, end-first) {
+			m.pack.read(packed[col*m.allK+(first+s.offset)*panel:], panel, s.b, s.k, col, s.depth, min(panel, m.N-col))
+		}
 	})
 }

@@ -1,6 +1,11 @@
 package kernel
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/shoal/shoal/internal/quant"
+	"github.com/shoal/shoal/tensor"
+)
 
 // product describes out = addend + (start + a·b) on float32 blocks that fit in the caches.
 // Each element is one chain of multiply-adds over k, from its start. It is an alias so that
@@ -77,6 +82,10 @@ func (h *hintList) add(o *Operand, row, col, rows, cols int) {
 	if h.step == 0 || rows <= 0 {
 		return
 	}
+	if o.Format != 0 {
+		h.addQuantized(o, row, col, rows, cols)
+		return
+	}
 	const cacheLine = 64
 	first := uintptr(unsafe.Pointer(unsafe.SliceData(o.span(row, col, rows, cols).Data)))
 	rows, cols = o.stored(rows, cols)
@@ -98,6 +107,14 @@ func (h *hintList) add(o *Operand, row, col, rows, cols int) {
 			at, left = first, perRow
 		}
 	}
+}
+
+func (h *hintList) addQuantized(o *Operand, row, col, rows, cols int) {
+	row, col = o.stored(row, col)
+	rows, cols = o.stored(rows, cols)
+	codes, scales := o.storage()
+	h.add(&codes, row, quant.CodeBytes(o.Format, col), rows, quant.CodeBytes(o.Format, cols))
+	h.add(&scales, row, col/tensor.BlockSize, rows, quant.Blocks(col+cols)-col/tensor.BlockSize)
 }
 
 // take removes and returns the last n addresses, or as many as there are.

@@ -13,7 +13,7 @@ func (m *matMul) work(worker, task int) {
 	for !m.isLast(b) {
 		next := b
 		next.k += b.depth
-		next.depth = min(b.depth, m.K-next.k)
+		next.depth = m.cutBefore(next.k+m.depth) - next.k
 		t.multiplyBlock(b, next)
 		b = next
 	}
@@ -21,7 +21,7 @@ func (m *matMul) work(worker, task int) {
 	t.multiplyBlock(b, m.firstBlock(task+m.threads))
 }
 
-func (m *matMul) isLast(b block) bool { return b.k+b.depth == m.K }
+func (m *matMul) isLast(b block) bool { return b.k+b.depth == m.allK }
 
 // multiplyBlock runs the rows of A past one block of B, strip by strip. Each strip's arithmetic
 // hides the fetching of the next strip, and of its share of the next block of B.
@@ -74,7 +74,7 @@ func (t *matMulTask) multiplyStrip(p *product, b block, strip int) {
 // partialSums returns where a strip's sums wait from one block of B to the next.
 func (t *matMulTask) partialSums(b block, strip int) (sums []float32, stride int) {
 	stride = paddedStride(b.cols)
-	if b.depth == t.K {
+	if b.depth == t.allK {
 		return t.sums, stride // Nothing waits, so all strips can use the same warm memory.
 	}
 	return t.sums[strip*stripRows*stride:], stride
@@ -82,33 +82,44 @@ func (t *matMulTask) partialSums(b block, strip int) (sums []float32, stride int
 
 // stripOfA returns a strip of A, and the distances between its rows and between its columns.
 func (t *matMulTask) stripOfA(b block, row, rows int) (a []float32, rowStep, colStep int) {
-	if t.A.Transposed && t.A.format() == formatF32 && b.cols <= t.gemm.panel {
-		// Each element is used once, so transposing it first cannot pay.
-		return t.A.span(row, b.k, rows, b.depth).Float32s(), 1, t.A.Stride
+	if t.packedA != nil {
+		stride := t.strideOfA(t.allK)
+		return t.packedA[row*stride+b.k:], stride, 1
 	}
-	a, rowStep = t.pack.rows(t.a, paddedStride(b.depth), &t.A, row, b.k, rows, b.depth)
-	return a, rowStep, 1
+	// With one panel each element is used once, so transposing it first cannot pay.
+	s := t.firstSegment(b.k, b.depth)
+	if s.depth == b.depth && s.a.isFloat32() && (!s.a.Transposed || b.cols <= t.gemm.panel) {
+		rowStep, colStep = s.a.stored(s.a.Stride, 1)
+		return s.a.span(row, s.k, rows, s.depth).Float32s(), rowStep, colStep
+	}
+	stride := t.strideOfA(b.depth)
+	for s := range t.segments(b.k, b.depth) {
+		t.pack.read(t.a[s.offset:], stride, s.a, row, s.k, rows, s.depth)
+	}
+	return t.a, stride, 1
 }
 
 // panelsOfB returns a block of B, and the distances between its rows and between its panels.
 func (t *matMulTask) panelsOfB(b block) (panels []float32, rowStep, panelStep int) {
 	const fewRows = 3 * tileRows // too few to pay for a copy
 	panel := t.gemm.panel
-	switch {
+	switch s := t.firstSegment(b.k, b.depth); {
 	case t.packedB != nil:
-		return t.packedB[b.col*t.K+b.k*panel:], panel, t.K * panel
-	case t.B.isFloat32Rows() && b.rows <= fewRows && b.cols%t.gemm.lanes == 0:
-		return t.B.span(b.k, b.col, b.depth, b.cols).Float32s(), t.B.Stride, panel
+		return t.packedB[b.col*t.allK+b.k*panel:], panel, t.allK * panel
+	case s.depth == b.depth && s.b.isFloat32Rows() && b.rows <= fewRows && b.cols%t.gemm.lanes == 0:
+		return s.b.span(s.k, b.col, b.depth, b.cols).Float32s(), s.b.Stride, panel
 	}
-	// Stored rows are read from end to end, a few at a time, which hardware prefetchers follow.
-	run := 16
-	if t.B.Transposed {
-		run = b.depth
-	}
-	for k := 0; k < b.depth; k += run {
-		for col := 0; col < b.cols; col += panel {
-			dst := t.b[col*b.depth+k*panel:]
-			t.pack.read(dst, panel, &t.B, b.k+k, b.col+col, min(run, b.depth-k), min(panel, b.cols-col))
+	for s := range t.segments(b.k, b.depth) {
+		// Stored rows are read from end to end, a few at a time, which hardware prefetchers follow.
+		run := 16
+		if s.b.Transposed {
+			run = s.depth
+		}
+		for k := 0; k < s.depth; k += run {
+			for col := 0; col < b.cols; col += panel {
+				dst := t.b[col*b.depth+(s.offset+k)*panel:]
+				t.pack.read(dst, panel, s.b, s.k+k, b.col+col, min(run, s.depth-k), min(panel, b.cols-col))
+			}
 		}
 	}
 	return t.b, panel, b.depth * panel
@@ -120,8 +131,14 @@ func (t *matMulTask) hintStrip(b block, strip int) {
 		return
 	}
 	row, rows := b.strip(strip)
-	t.hints.add(&t.A, row, b.k, rows, b.depth)
-	if b.depth < t.K {
+	if t.packedA != nil {
+		t.hints.add(&Operand{Buf: Float32Buf(t.packedA), Stride: t.strideOfA(t.allK)}, row, b.k, rows, b.depth)
+	} else {
+		for s := range t.segments(b.k, b.depth) {
+			t.hints.add(s.a, row, s.k, rows, s.depth)
+		}
+	}
+	if b.depth < t.allK {
 		sums, stride := t.partialSums(b, strip)
 		t.hints.add(&Operand{Buf: Float32Buf(sums), Stride: stride}, 0, 0, rows, b.cols)
 	}
@@ -136,14 +153,15 @@ func (t *matMulTask) hintStrip(b block, strip int) {
 
 // hintB lists one of several parts of a block of B.
 func (t *matMulTask) hintB(b block, part, parts int) {
-	switch {
-	case b.depth == 0 || t.packedB != nil:
-	case t.B.Transposed:
-		if col, cols := evenPart(b.cols, 1, parts, part); cols > 0 {
-			t.hints.add(&t.B, b.k, b.col+col, b.depth, cols)
+	if t.packedB != nil {
+		return
+	}
+	for s := range t.segments(b.k, b.depth) {
+		if !s.b.Transposed {
+			k, depth := evenPart(s.depth, 1, parts, part)
+			t.hints.add(s.b, s.k+k, b.col, depth, b.cols)
+		} else if col, cols := evenPart(b.cols, 1, parts, part); cols > 0 {
+			t.hints.add(s.b, s.k, b.col+col, s.depth, cols)
 		}
-	default:
-		k, depth := evenPart(b.depth, 1, parts, part)
-		t.hints.add(&t.B, b.k+k, b.col, depth, b.cols)
 	}
 }

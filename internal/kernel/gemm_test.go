@@ -180,7 +180,7 @@ func TestMatMulScratchCoversSmallerSizes(t *testing.T) {
 func TestMatMulFeedsManyThreads(t *testing.T) {
 	eachLevel(t, func(t *testing.T, s *Set) {
 		for _, shape := range [][3]int{{1024, 576, 576}, {512, 192, 576}, {576, 576, 1024}, {256, 576, 49152}} {
-			m := matMul{Set: s, MatMulArgs: MatMulArgs{M: shape[0], N: shape[1], K: shape[2]}, threads: 64}
+			m := matMul{Set: s, MatMulArgs: MatMulArgs{M: shape[0], N: shape[1], K: shape[2]}, allK: shape[2], threads: 64}
 			if m.split(); m.rowParts*m.colParts < m.threads {
 				t.Errorf("%v makes only %d by %d tasks", shape, m.rowParts, m.colParts)
 			}

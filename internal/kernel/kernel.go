@@ -65,6 +65,7 @@ type Set struct {
 	normRoutines
 	ropeRoutines
 	lossRoutines
+	quantizeRoutines
 }
 
 // New returns the kernels of a level, which must be one of Levels.

@@ -42,7 +42,7 @@ type LoopInput struct {
 type LoopStep struct {
 	Op   VectorOp
 	Args [3]int // those past Op's arity are ignored
-	Bits uint32 // the value of an OpConst
+	Bits uint32 // the value of an OpConst, or the mask of an OpRoundRandom
 }
 
 // LoopOutput stores a value, rounded to DType. An output is Full. It may be the very memory of a Full input with

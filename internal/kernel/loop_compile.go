@@ -102,8 +102,7 @@ func (c *loopCompiler) emitSteps() {
 		}
 		value.placed = true
 		if step.Op == OpConst {
-			value.place = loopPlace{constantBase, int32(4 * len(c.loop.constants))}
-			c.loop.constants = append(c.loop.constants, slices.Repeat([]uint32{step.Bits}, splatLanes)...)
+			value.place = c.constant(step.Bits)
 			continue
 		}
 		args := step.Args[:step.Op.Arity()]
@@ -113,8 +112,18 @@ func (c *loopCompiler) emitSteps() {
 		}
 		c.release(args, now)
 		value.place = c.destination(now)
-		c.emit(value.phase, c.set.vectorOps[step.Op], value.place, args...)
+		in := c.emit(value.phase, c.set.vectorOps[step.Op], value.place, args...)
+		if step.Op == OpRoundRandom { // Its routine takes the mask as a third argument.
+			in.args[2], in.splats = c.constant(step.Bits), in.splats|1<<2
+		}
 	}
+}
+
+// constant returns a new splat.
+func (c *loopCompiler) constant(bits uint32) loopPlace {
+	place := loopPlace{constantBase, int32(4 * len(c.loop.constants))}
+	c.loop.constants = append(c.loop.constants, slices.Repeat([]uint32{bits}, splatLanes)...)
+	return place
 }
 
 // emitOutputs stores the values that were not computed in their outputs.
@@ -201,7 +210,7 @@ func (p loopPhase) lanes() int {
 	return splatLanes
 }
 
-func (c *loopCompiler) emit(phase loopPhase, routine vectorFunc, dst loopPlace, args ...int) {
+func (c *loopCompiler) emit(phase loopPhase, routine vectorFunc, dst loopPlace, args ...int) *loopInstruction {
 	in := loopInstruction{routine: routine, dst: dst, args: [3]loopPlace{dst, dst, dst}, lanes: phase.lanes()}
 	for i, arg := range args {
 		in.args[i] = c.values[arg].place
@@ -210,6 +219,7 @@ func (c *loopCompiler) emit(phase loopPhase, routine vectorFunc, dst loopPlace, 
 		}
 	}
 	c.loop.code[phase] = append(c.loop.code[phase], in)
+	return &c.loop.code[phase][len(c.loop.code[phase])-1]
 }
 
 // spreadPrefetches deals the next strip of every Full buffer out among the instructions, so that memory is busy

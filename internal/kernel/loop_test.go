@@ -39,6 +39,9 @@ func randomLoopSpec(rng *rand.Rand) LoopSpec {
 			from = integers
 		}
 		step.Args = [3]int{recent(from), recent(from), recent(from)}
+		if step.Op == OpRoundRandom {
+			step.Args[1], step.Bits = recent(integers), 1<<rng.IntN(23)-1
+		}
 		spec.Steps = append(spec.Steps, step)
 		define(integer)
 	}
@@ -68,9 +71,12 @@ func interpretLoop(s *Set, spec LoopSpec, inputs []Buf, row, col, width int) []f
 	}
 	for i, step := range spec.Steps {
 		at := func(arg int) *byte { return firstByte(values[step.Args[arg]:]) }
-		if result := values[len(inputs)+i:]; step.Op == OpConst {
+		switch result := values[len(inputs)+i:]; step.Op {
+		case OpConst:
 			result[0] = math.Float32frombits(step.Bits)
-		} else {
+		case OpRoundRandom:
+			result[0] = roundRandom(values[step.Args[0]], values[step.Args[1]], math.Float32frombits(step.Bits))
+		default:
 			s.vectorOps[step.Op](firstByte(result), at(0), at(1), at(2), 1, 0, 0, 0)
 		}
 	}

@@ -6,15 +6,19 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
-// Operand is a row-major matrix of float32, bfloat16 or float16.
+// Operand is a row-major matrix of float32, bfloat16 or float16, or a quantized one.
 type Operand struct {
 	Buf
 	// Stride is the number of elements from one stored row to the next.
 	Stride int
 	// Transposed says that the stored rows are the operand's columns.
 	Transposed bool
-	// Round, if set, is a 16-bit type that float32 elements are rounded to as they are read.
+	// Round, if set, is a 16-bit type that float32 or decoded elements are rounded to as they are read.
 	Round tensor.DType
+	// Format, if set, is NF4 or Int8, and only a product's B may have one. Buf then holds the Uint8 codes
+	// of whole stored rows of Stride elements, and Scales the scales of their blocks.
+	Format tensor.Quantization
+	Scales []float32
 }
 
 // transpose returns the same storage, read as the transposed matrix.
@@ -76,7 +80,9 @@ func (o *Operand) format() format {
 }
 
 // isFloat32Rows reports whether o is already what packing would make of it.
-func (o *Operand) isFloat32Rows() bool { return o.format() == formatF32 && !o.Transposed }
+func (o *Operand) isFloat32Rows() bool { return o.isFloat32() && !o.Transposed }
+
+func (o *Operand) isFloat32() bool { return o.Format == 0 && o.format() == formatF32 }
 
 type (
 	packFunc   func(dst []float32, dstStride int, src []byte, srcStride, rows, cols int)
@@ -90,11 +96,17 @@ type packRoutines struct {
 	straight   [formats]packFunc
 	transposed [formats]packFunc
 	unpack     [formatF16 + 1]unpackFunc
+	expanding  [tensor.Int8 + 1]expandRoutines
+	nf4Levels  [16]float32
 }
 
 // read copies a block of o into the rows of dst.
 func (r *packRoutines) read(dst []float32, stride int, o *Operand, row, col, rows, cols int) {
 	_ = dst[extent(rows, roundUp(cols, r.lanes), stride)-1]
+	if o.Format != 0 {
+		r.expand(dst, stride, o, row, col, rows, cols)
+		return
+	}
 	src := o.span(row, col, rows, cols).Data
 	if o.Transposed {
 		r.transposed[o.format()](dst, stride, src, o.Stride, cols, rows)

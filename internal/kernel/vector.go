@@ -47,6 +47,9 @@ const (
 	OpIntAdd  // wraps around
 	OpIntSub  // wraps around
 	OpHash    // Hash(a, b)
+	// OpRoundRandom rounds a away from zero with the probability that the dropped bits give, if b is random:
+	// (a + b&mask) &^ mask on the bits, where LoopStep.Bits masks the low bits of the mantissa. A NaN stays one.
+	OpRoundRandom
 
 	OpSelect // b if a is not zero, otherwise c
 

@@ -60,10 +60,11 @@ func plainVectorOps() [vectorOpCount]vectorFunc {
 		OpIntSub:  integerPlain(func(a, b uint32) uint32 { return a - b }),
 		OpHash:    integerPlain(Hash),
 
-		OpSelect:     ternaryPlain(choose),
-		opMulAdd:     ternaryPlain(func(a, b, c float32) float32 { return float32(a*b) + c }),
-		opMulSub:     ternaryPlain(func(a, b, c float32) float32 { return float32(a*b) - c }),
-		opMulSubFrom: ternaryPlain(func(a, b, c float32) float32 { return c - float32(a*b) }),
+		OpRoundRandom: ternaryPlain(roundRandom),
+		OpSelect:      ternaryPlain(choose),
+		opMulAdd:      ternaryPlain(func(a, b, c float32) float32 { return float32(a*b) + c }),
+		opMulSub:      ternaryPlain(func(a, b, c float32) float32 { return float32(a*b) - c }),
+		opMulSubFrom:  ternaryPlain(func(a, b, c float32) float32 { return c - float32(a*b) }),
 	}
 }
 
@@ -79,6 +80,15 @@ func choose(condition, yes, no float32) float32 {
 		return yes
 	}
 	return no
+}
+
+func roundRandom(x, random, mask float32) float32 {
+	bits, dropped := math.Float32bits(x), math.Float32bits(mask)
+	if math.IsNaN(float64(x)) {
+		const quiet = 1 << 22
+		return math.Float32frombits((bits | quiet) &^ dropped)
+	}
+	return math.Float32frombits((bits + math.Float32bits(random)&dropped) &^ dropped)
 }
 
 func sigmoid(x float64) float64 { return 1 / (1 + math.Exp(-x)) }

@@ -1,0 +1,81 @@
+// Package quant defines the bits of each tensor.Quantization, in plain Go.
+//
+// In every format, codes and scales that are all zero decode to zeros, finite values stay finite,
+// a block with an infinity or a NaN decodes to nothing but those, and values that came from Decode
+// are encoded exactly.
+package quant
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/shoal/shoal/tensor"
+)
+
+const (
+	signBit  = 1 << 31
+	infinity = 0x7f800000 // also the mask of a float32's exponent
+)
+
+// CodeBytes returns the bytes that the codes of a row's first n elements take.
+func CodeBytes(q tensor.Quantization, n int) int {
+	if q == tensor.NF4 {
+		return (n + 1) / 2
+	}
+	return n
+}
+
+// Blocks returns the number of scales of a row's first n elements.
+func Blocks(n int) int { return (n + tensor.BlockSize - 1) / tensor.BlockSize }
+
+// Encode quantizes a row, or a run of its blocks. It panics if codes or scales is too short.
+func Encode(q tensor.Quantization, codes []byte, scales []float32, row []float32) {
+	for i := range Blocks(len(row)) {
+		codes, values := block(q, codes, row, i)
+		switch largest := largestMagnitude(values); q {
+		case tensor.NF4:
+			scales[i] = encodeNF4(codes, values, largest)
+		case tensor.Int8:
+			scales[i] = encodeInt8(codes, values, largest)
+		case tensor.E4M3:
+			scales[i] = encodeE4M3(codes, values, largest)
+		case tensor.UE5M3:
+			scales[i] = encodeUE5M3(codes, values, largest)
+		default:
+			panic(fmt.Sprintf("quant: cannot encode as %v", q))
+		}
+	}
+}
+
+// Decode expands a row, or a run of its blocks. It panics if codes or scales is too short.
+func Decode(q tensor.Quantization, row []float32, codes []byte, scales []float32) {
+	for i := range Blocks(len(row)) {
+		switch codes, values := block(q, codes, row, i); q {
+		case tensor.NF4:
+			decodeNF4(values, codes, scales[i])
+		case tensor.Int8:
+			decodeInt8(values, codes, scales[i])
+		case tensor.E4M3:
+			decodeE4M3(values, codes, scales[i])
+		case tensor.UE5M3:
+			decodeUE5M3(values, codes, scales[i])
+		default:
+			panic(fmt.Sprintf("quant: cannot decode %v", q))
+		}
+	}
+}
+
+// block returns the codes and the values of one of a row's blocks.
+func block(q tensor.Quantization, codes []byte, row []float32, index int) ([]byte, []float32) {
+	from, to := index*tensor.BlockSize, min((index+1)*tensor.BlockSize, len(row))
+	return codes[CodeBytes(q, from):CodeBytes(q, to):len(codes)], row[from:to]
+}
+
+// largestMagnitude compares bits, by which a NaN is larger than any number.
+func largestMagnitude(values []float32) float32 {
+	var largest uint32
+	for _, x := range values {
+		largest = max(largest, math.Float32bits(x)&^signBit)
+	}
+	return math.Float32frombits(largest)
+}
