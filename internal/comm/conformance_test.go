@@ -133,7 +133,8 @@ func matchesRandomExchanges(r *Rank) error {
 			if lengths, exists := randomLengths(seed(peer, r.ID())); exists && peer != r.ID() {
 				got, segments := strided(lengths)
 				want, _ := filled(lengths, seed(peer, r.ID()))
-				receives, p.got, p.want = append(receives, Message{peer, segments}), append(p.got, got), append(p.want, want)
+				receives = append(receives, Message{peer, segments})
+				p.got, p.want = append(p.got, got), append(p.want, want)
 			}
 		}
 		p.Exchange = r.Post(sends, receives)

@@ -43,7 +43,8 @@ func detectLauncher(getenv func(string) string) (*launcher, error) {
 	}
 	has := func(name string) bool { return getenv(name) != "" }
 	torchrun := func() *launcher {
-		return &launcher{name: "torchrun", rank: number("RANK"), size: number("WORLD_SIZE"), localRank: number("LOCAL_RANK")}
+		return &launcher{name: "torchrun", rank: number("RANK"), size: number("WORLD_SIZE"),
+			localRank: number("LOCAL_RANK")}
 	}
 	openMPI, mpich, standard := libraryNames(runtime.GOOS)
 
@@ -65,7 +66,8 @@ func detectLauncher(getenv func(string) string) (*launcher, error) {
 			l.libraries = slices.Concat(openMPI, standard, mpich)
 		}
 	case has("PMIX_RANK"):
-		l = &launcher{name: "a PMIx launcher", rank: number("PMIX_RANK"), libraries: slices.Concat(openMPI, standard, mpich)}
+		l = &launcher{name: "a PMIx launcher", rank: number("PMIX_RANK"),
+			libraries: slices.Concat(openMPI, standard, mpich)}
 	case has("PMI_RANK"):
 		l = &launcher{name: "a PMI launcher", rank: number("PMI_RANK"), libraries: slices.Concat(mpich, standard)}
 	case has("RANK") && has("WORLD_SIZE"):
@@ -110,10 +112,11 @@ func (l *launcher) open(chosen string) (*mpi.Library, string, error) {
 	case errors.Is(first, mpi.ErrUnsupported):
 		return nil, "", fmt.Errorf("started by %s, but %w; use --ranks without a launcher", l.name, first)
 	case chosen != "":
-		return nil, "", fmt.Errorf("cannot use %s: %w; set it to the path of the launcher's libmpi", libraryVariable, first)
+		return nil, "", fmt.Errorf("cannot use %s: %w; set it to the path of the launcher's libmpi",
+			libraryVariable, first)
 	}
-	return nil, "", fmt.Errorf("started by %s, but no MPI library loads (%w); install the launcher's, or set %s to its path",
-		l.name, first, libraryVariable)
+	return nil, "", fmt.Errorf("started by %s, but no MPI library loads (%w); "+
+		"install the launcher's, or set %s to its path", l.name, first, libraryVariable)
 }
 
 // besideLauncher returns the libraries installed with the parent process, which is the launcher or its helper. That

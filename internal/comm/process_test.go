@@ -164,7 +164,8 @@ func expectOneMessage(t *testing.T, line []string, want string) {
 // expectDeathOfRank1 accepts the launcher's words as well as shoal's.
 func expectDeathOfRank1(t *testing.T, line []string) {
 	t.Helper()
-	if output, ok := execute(t, line); ok || !strings.Contains(output, "rank 1 ") || strings.Contains(output, "rank 0 died") {
+	output, ok := execute(t, line)
+	if ok || !strings.Contains(output, "rank 1 ") || strings.Contains(output, "rank 0 died") {
 		t.Errorf("want a failure that names rank 1, got success %t:\n%s", ok, output)
 	}
 }
@@ -255,7 +256,9 @@ func TestAnUnusableLibraryIsRefused(t *testing.T) {
 			return m.Command(t, 2, append([]string{"env", libraryVariable + "=" + library}, self(t, "everywhere")...)...)
 		}
 		subtests := map[string]func(*testing.T){
-			"missing": func(t *testing.T) { expectOneMessage(t, with(t, "/no/libmpi.so"), "cannot use SHOAL_MPI_LIBRARY") },
+			"missing": func(t *testing.T) {
+				expectOneMessage(t, with(t, "/no/libmpi.so"), "cannot use SHOAL_MPI_LIBRARY")
+			},
 			"not MPI": func(t *testing.T) {
 				expectOneMessage(t, with(t, "libm.so.6"), "cannot use SHOAL_MPI_LIBRARY: libm.so.6: it has none of")
 			},

@@ -5,12 +5,16 @@ import "time"
 // MPI moves data only while it is polled, and polling takes a core from a rank that computes. So the thread polls
 // flat out while bytes are moving, and otherwise sleeps for a share of the time that nothing has happened.
 const (
-	busyPoll     = 15 * time.Microsecond  // a poll this much slower than an empty one was copying
-	spinTime     = 200 * time.Microsecond // how long to keep polling for a rank that is blocked in Wait
-	idleShare    = 8                      // sleep for an eighth of the time spent idle, within the bounds below
-	timerGrain   = time.Millisecond       // Go's timers are no finer
-	longestBusy  = 2 * time.Millisecond   // with exchanges in flight
-	longestQuiet = 20 * time.Millisecond  // with only notices to listen for
+	copyingPoll = 25 * time.Microsecond // a poll this much slower than an empty one has moved part of a message
+
+	spinTime     = 200 * time.Microsecond // how long to poll without sleeping, for a rank that is blocked in Wait
+	longSpinTime = 50 * time.Millisecond  // the same once a message has begun to arrive, perhaps in tiny fragments
+	blockedShare = 8                      // then sleep for an eighth of the idle time
+	busyShare    = 2                      // and for half of it if the rank is busy with something else
+
+	timerGrain   = time.Millisecond      // Go's timers are no finer
+	longestSleep = 4 * time.Millisecond  // with exchanges in flight
+	longestQuiet = 20 * time.Millisecond // with only notices to listen for
 )
 
 // progress runs commands and polls MPI until the job is over.
@@ -18,7 +22,7 @@ func (j *job) progress() {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	active := time.Now()
-	quickest := busyPoll // of late: what an empty poll costs depends on the network and the number of peers
+	emptyPoll := copyingPoll // the quickest of late, which depends on the network and the number of peers
 	for last := active; ; {
 		commands := len(j.commands)
 		for range commands {
@@ -37,13 +41,9 @@ func (j *job) progress() {
 		}
 		last = now
 		took := now.Sub(before)
-		quickest = min(quickest+quickest/64+1, took)
-		// The first poll after a sleep is slow in any case, so a slow poll earns one more but is not activity.
-		switch {
-		case commands+ended > 0:
-			active = now
-		case took >= 2*quickest+busyPoll && j.borrowed > 0:
-		case j.pause(now.Sub(active), timer):
+		emptyPoll = min(emptyPoll+emptyPoll/64+1, took)
+		copied := j.borrowed > 0 && took >= 2*emptyPoll+copyingPoll
+		if commands+ended > 0 || copied || j.pause(now.Sub(active), timer) {
 			active = time.Now()
 		}
 	}
@@ -51,18 +51,19 @@ func (j *job) progress() {
 
 // pause rests between polls, and reports whether a command cut the rest short.
 func (j *job) pause(idle time.Duration, timer *time.Timer) bool {
-	rest := idle / idleShare
-	if j.awaited != nil && j.awaited.remaining > 0 && rest < timerGrain {
-		if idle < spinTime {
-			j.library.Yield()
-		} else {
-			j.library.Sleep(rest)
-		}
-		return false
-	}
-	longest := longestQuiet
+	rest, longest := idle/busyShare, longestQuiet
 	if j.borrowed > 0 {
-		longest = longestBusy
+		longest = longestSleep
+	}
+	if j.awaited != nil && j.awaited.remaining > 0 {
+		switch rest = idle / blockedShare; {
+		case idle < spinTime || idle < longSpinTime && j.arriving():
+			j.library.Yield()
+			return false
+		case rest < timerGrain:
+			j.library.Sleep(rest)
+			return false
+		}
 	}
 	timer.Reset(min(max(rest, timerGrain), longest))
 	select {

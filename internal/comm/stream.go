@@ -189,3 +189,13 @@ func (j *job) swallow(id int, scratch []byte) {
 		j.library.Receive(scratch, id, dataTag, func() { j.swallow(id, scratch) })
 	}
 }
+
+// arriving reports whether some peer has begun a message that is not all here yet.
+func (j *job) arriving() bool {
+	for id := range j.others {
+		if queue := j.peers[id].in.queue; len(queue) > 0 && queue[0].ended > 0 {
+			return true
+		}
+	}
+	return false
+}

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
 	"runtime"
-	"strings"
 	"testing"
 
 	"github.com/shoal/shoal/internal/comm/mpitest"
@@ -60,8 +60,9 @@ func TestEachABIIsIdentifiedAndNamesThePeerOfAFailedTransfer(t *testing.T) {
 			t.Parallel()
 			line := m.Command(t, 2, program, asRank, m.Library(t))
 			output, _ := exec.Command(line[0], line[1:]...).CombinedOutput() // fails, since rank 1 cannot finalize
-			_, reason, _ := strings.Cut(string(output), abi+": the MPI transfer with rank 0 failed: ")
-			if !strings.Contains(reason, "truncated") {
+			// MPICH 5 on UCX files a truncation under "Other MPI error".
+			want := regexp.MustCompile(abi + ": the MPI transfer with rank 0 failed: (.*truncated|Other MPI error)")
+			if !want.Match(output) {
 				t.Errorf("got:\n%s", output)
 			}
 		})
