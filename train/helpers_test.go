@@ -68,19 +68,22 @@ func dataOf(t *testing.T, rows ...settings) []settings {
 	return []settings{{"path": writeJSON(t, "rows.jsonl", rows...)}}
 }
 
-// configure returns a config that trains the tiny Llama on its rows in file order, but for the changes.
+// configure returns the config that writeConfig writes.
 func configure(t *testing.T, changes settings) *Config {
 	t.Helper()
-	path := writeJSON(t, "config.yml", settings{
+	cfg, err := LoadConfig(writeConfig(t, changes), nil)
+	check(t, err)
+	return cfg
+}
+
+// writeConfig returns the path of a config that trains the tiny Llama on its rows in file order, but for the changes.
+func writeConfig(t *testing.T, changes settings) string {
+	t.Helper()
+	return writeJSON(t, "config.yml", settings{
 		"base_model": "testdata/llama/base", "datasets": []settings{{"path": "testdata/rows.jsonl"}},
 		"output_dir": filepath.Join(t.TempDir(), "out"), "shuffle_merged_datasets": false, "curriculum_sampling": true,
 		"learning_rate": 0.01, "lr_scheduler": "constant", "logging_steps": 1, "bf16": false,
 	}.with(changes))
-	cfg, err := LoadConfig(path, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return cfg
 }
 
 // outcome is all that a run reported.
@@ -97,10 +100,15 @@ type outcome struct {
 
 func attempt(t *testing.T, threads int, changes settings) *outcome {
 	t.Helper()
+	return attemptOn(t, 1, threads, changes)
+}
+
+func attemptOn(t *testing.T, ranks, threads int, changes settings) *outcome {
+	t.Helper()
 	cfg := configure(t, changes)
 	o := &outcome{dir: cfg.settings.OutputDir}
 	remark := func(message string) { o.remarks += message + "\n" }
-	o.summary, o.err = Run(t.Context(), cfg, Options{Threads: threads, Callbacks: Callbacks{
+	o.summary, o.err = Run(t.Context(), cfg, Options{Ranks: ranks, Threads: threads, Callbacks: Callbacks{
 		Notice: remark, Warning: remark,
 		Start:    func(f Forecast) { o.forecast, o.starts = f, o.starts+1 },
 		Log:      func(m Metrics) { o.logs = append(o.logs, m) },
@@ -111,7 +119,12 @@ func attempt(t *testing.T, threads int, changes settings) *outcome {
 
 func succeed(t *testing.T, changes settings) *outcome {
 	t.Helper()
-	o := attempt(t, 1, changes)
+	return succeedOn(t, 1, changes)
+}
+
+func succeedOn(t *testing.T, ranks int, changes settings) *outcome {
+	t.Helper()
+	o := attemptOn(t, ranks, 1, changes)
 	if o.err != nil {
 		t.Fatal(o.err)
 	}

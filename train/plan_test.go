@@ -14,7 +14,12 @@ import (
 
 func plan(t *testing.T, changes settings) Forecast {
 	t.Helper()
-	forecast, err := Plan(t.Context(), configure(t, changes), Options{})
+	return planOn(t, 1, changes)
+}
+
+func planOn(t *testing.T, ranks int, changes settings) Forecast {
+	t.Helper()
+	forecast, err := Plan(t.Context(), configure(t, changes), Options{Ranks: ranks})
 	check(t, err)
 	return forecast
 }
@@ -110,4 +115,36 @@ func TestRefusalListsOnlyWhatHelps(t *testing.T) {
 
 	lines := strings.Split(refusal(t, large(t), 0.25).Error(), "\n")
 	wantWords(t, lines[len(lines)-1], "all of these together", "(fits)")
+}
+
+func TestEachStageShardsOneMoreKind(t *testing.T) {
+	run := large(t).with(settings{"micro_batch_size": 1, "gradient_accumulation_steps": 2})
+	whole := plan(t, run)
+	for stage, parts := range [][3]float64{{1, 1, 1}, {4, 1, 1}, {4, 4, 1}, {4, 4, 4}} {
+		f := planOn(t, 4, run.with(zero(stage)))
+		wantNear(t, "AdamW's state", float64(f.Memory.Optimizer), float64(whole.Memory.Optimizer)/parts[0], 1e-3)
+		wantNear(t, "gradients", float64(f.Memory.Gradients), float64(whole.Memory.Gradients)/parts[1], 1e-3)
+		wantNear(t, "weights", float64(f.Memory.Weights), float64(whole.Memory.Weights)/parts[2], 1e-3)
+	}
+	wantNear(t, "FLOPs", planOn(t, 4, run.with(fsdpByTP())).FLOPs, whole.FLOPs, 1e-3)
+
+	persistent := planOn(t, 4, run.with(settings{"deepspeed": settings{
+		"zero_optimization": settings{"stage": 3, "stage3_param_persistence_threshold": 512 * 2048},
+	}}))
+	wantNear(t, "weights at the threshold", float64(persistent.Memory.Weights), float64(whole.Memory.Weights), 0)
+	if kept, freed := planOn(t, 4, run.with(settings{"fsdp": "shard_grad_op"})),
+		planOn(t, 4, run.with(settings{"fsdp": "full_shard"})); kept.BytesSent >= freed.BytesSent {
+		t.Errorf("keeping gathered weights sends %d bytes, and freeing them %d", kept.BytesSent, freed.BytesSent)
+	}
+}
+
+func TestRefusalCountsEveryRankAndOffersSharding(t *testing.T) {
+	run := large(t).with(settings{"datasets": dataOf(t, row(4, 2)), "micro_batch_size": 1})
+	j := must(prepare(t.Context(), configure(t, run), Options{}, alone(4)))
+	need := j.memory(growthBytes)
+	err := j.checkFit(t.Context(), need, host.Memory{Bytes: 2 * need.Total(), Limit: host.SystemLimit})
+	wantError(t, err, units.Bytes(need.ofProcess(4))+" of memory for 4 of its 4 ranks", "--memory")
+	if !regexp.MustCompile(`fsdp: full_shard, dp_shard_size: 4, .* \(fits\)`).MatchString(err.Error()) {
+		t.Errorf("sharding would fit, but: %v", err)
+	}
 }

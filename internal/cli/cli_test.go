@@ -2,6 +2,7 @@ package cli
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/shoal/shoal/internal/comm/mpitest"
 )
 
 func TestMain(m *testing.M) {
@@ -29,6 +32,20 @@ func TestScripts(t *testing.T) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"await": await},
 	})
+}
+
+func TestMistakesArePrintedOnceUnderMPI(t *testing.T) {
+	config := filepath.Join(t.TempDir(), "typo.yml")
+	if err := os.WriteFile(config, []byte("learning_rte: 1\n"), 0o666); err != nil {
+		t.Fatal(err)
+	}
+	for mistake, flags := range map[string][]string{"learning_rte": nil, "--no-such-flag": {"--no-such-flag"}} {
+		line := mpitest.MPICH.Command(t, 3, append([]string{"shoal", "train", config}, flags...)...)
+		output, err := exec.CommandContext(t.Context(), line[0], line[1:]...).CombinedOutput()
+		if text := string(output); err == nil || strings.Count(text, "error:") != 1 || !strings.Contains(text, mistake) {
+			t.Errorf("%v; want one error about %s:\n%s", err, mistake, output)
+		}
+	}
 }
 
 // await waits until a background command has written to the named file.

@@ -26,7 +26,7 @@ func readConfig(cmd *cobra.Command, action configAction) *cobra.Command {
 	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(dashed(name))
 	})
-	ranks := flags.Int("ranks", 1, "Ranks to spread the run over, in one process. Under mpirun or srun, leave it out.")
+	ranks := flags.Int("ranks", 1, "Ranks to run in this process, or to plan for. Leave it out under mpirun or srun.")
 	threads := flags.Int("threads", 0, "Threads for each rank; by default the ranks share every core that they may use.")
 	overrides := map[string]string{}
 	for _, key := range config.Keys() {

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"runtime"
@@ -44,36 +46,68 @@ func newPlan() *cobra.Command {
 		Short: "Forecast a run's steps, FLOPs and memory without reading weights",
 		Long:  "Forecast a run's steps, FLOPs and memory without reading or downloading weights.\n\n" + flagsHelp,
 		Example: `  shoal plan finetune.yml
-  shoal plan finetune.yml --micro-batch-size 4 --json`,
+  shoal plan finetune.yml --micro-batch-size 4 --json
+  shoal plan finetune.yml --ranks 64 --memory 32GiB`,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "Print the forecast as a JSON object.")
 	explain := cmd.Flags().Bool("explain", false, "Print the compiled program too.")
+	var memory size
+	cmd.Flags().Var(&memory, "memory", "List instead the layouts of --ranks that fit in this much a rank, such as 64GiB.")
 	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
-		forecast, err := train.Plan(cmd.Context(), cfg, options)
+		var result output
+		var err error
+		switch {
+		case memory == 0:
+			result, err = plan(cmd.Context(), cfg, options, *explain)
+		case *explain:
+			err = errors.New("--explain shows one program, but --memory lists many; drop one of them")
+		default:
+			result, err = listLayouts(cmd.Context(), cfg, options, int64(memory))
+		}
 		if err != nil {
 			return err
 		}
-		p := plan{Forecast: forecast}
-		if *explain {
-			p.Program = forecast.Explain()
-		}
-		return p.write(cmd.OutOrStdout(), *asJSON)
+		return result.write(cmd.OutOrStdout(), *asJSON)
 	})
 }
 
-// plan is the output of the verb.
-type plan struct {
-	train.Forecast
-	Program string `json:"program,omitempty"`
+func plan(ctx context.Context, cfg *train.Config, options train.Options, explain bool) (output, error) {
+	forecast, err := train.Plan(ctx, cfg, options)
+	if err != nil {
+		return output{}, err
+	}
+	p := struct {
+		train.Forecast
+		Program string `json:"program,omitempty"`
+	}{Forecast: forecast}
+	if explain {
+		p.Program = forecast.Explain()
+	}
+	return output{p, p.Program + "\n" + report.Plan(forecast)}, nil
 }
 
-func (p plan) write(w io.Writer, asJSON bool) error {
+func listLayouts(ctx context.Context, cfg *train.Config, options train.Options, bytes int64) (output, error) {
+	choices, err := train.Choices(ctx, cfg, options, bytes)
+	if err != nil {
+		return output{}, err
+	}
+	list := append([]train.Choice{}, choices...) // so that none is [], not null
+	return output{map[string]any{"layouts": list}, report.Choices(choices, options.Ranks, bytes)}, nil
+}
+
+// output is a verb's result, for a program and for a person.
+type output struct {
+	object any
+	text   string
+}
+
+func (o output) write(w io.Writer, asJSON bool) error {
 	if asJSON {
 		encoder := json.NewEncoder(w)
 		encoder.SetIndent("", "  ")
-		return encoder.Encode(p)
+		return encoder.Encode(o.object)
 	}
-	_, err := fmt.Fprintln(w, strings.TrimSpace(p.Program+"\n"+report.Plan(p.Forecast)))
+	_, err := fmt.Fprintln(w, strings.TrimSpace(o.text))
 	return err
 }
 
