@@ -29,6 +29,8 @@ const (
 	// stripRows is how many rows of A are packed, multiplied and handed on at a time.
 	// It is a whole number of register tiles and of vectors.
 	stripRows = 48
+	// fewRows is a height at which reading B costs about as much as the arithmetic.
+	fewRows = 3 * tileRows
 	// maxSharedFloats bounds an operand that is packed once for all the tasks.
 	maxSharedFloats = 2 << 20
 	// sharedReaders is how many tasks must read the same part of an operand before it is packed
@@ -37,11 +39,17 @@ const (
 	// depthUnit divides every k at which a term is cut, so that packing starts at a whole vector.
 	depthUnit = 16
 	// thinDepth is how much k further terms may add without adding a block.
-	thinDepth = 64
+	thinDepth = 32
 )
 
 // MatMulScratch returns the scratch bytes that MatMul needs. It depends only on M, N and each term's K.
 func (s *Set) MatMulScratch(args *MatMulArgs, threads int) int {
+	// Whatever the sizes, a smaller product may be a narrow one.
+	flipped := MatMulArgs{M: min(args.N, s.gemm.lanes), N: args.M, K: args.K}
+	return max(s.plannedScratch(args, threads), s.flippedTilesSize(args.M, threads)+s.plannedScratch(&flipped, threads))
+}
+
+func (s *Set) plannedScratch(args *MatMulArgs, threads int) int {
 	var c carver
 	m := matMul{Set: s, MatMulArgs: *args, allK: args.totalK(), threads: threads}
 	m.carveShared(&c)
@@ -55,11 +63,19 @@ func (s *Set) MatMul(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 	if args.M == 0 || args.N == 0 {
 		return
 	}
-	m := &matMul{Set: s, MatMulArgs: *args, allK: args.totalK(), threads: p.Threads()}
-	requireLen("MatMul's scratch", len(scratch), s.MatMulScratch(args, m.threads))
+	requireLen("MatMul's scratch", len(scratch), s.MatMulScratch(args, p.Threads()))
 	if args.Epilogue == nil && args.Addend != nil {
-		requireLen("MatMul's addend", len(args.Addend), extent(m.M, m.N, m.OutStride))
+		requireLen("MatMul's addend", len(args.Addend), extent(args.M, args.N, args.OutStride))
 	}
+	if s.isNarrow(args) {
+		s.multiplyFlipped(p, scratch, args)
+	} else {
+		s.multiply(p, scratch, args)
+	}
+}
+
+func (s *Set) multiply(p *pool.Pool, scratch []byte, args *MatMulArgs) {
+	m := &matMul{Set: s, MatMulArgs: *args, allK: args.totalK(), threads: p.Threads()}
 	c := carver{memory: scratch}
 	sharedA, sharedB := m.carveShared(&c)
 	m.workers = scratch[c.used:]
@@ -148,11 +164,12 @@ func (m *matMul) split() {
 	m.rowParts, m.colParts = ceilDiv(m.M, m.maxRows()), ceilDiv(m.N, m.gemm.width)
 	m.depth = roundUp(ceilDiv(m.allK, max(1, ceilDiv(m.allK-m.spareDepth(), m.gemm.depth))), depthUnit)
 	// Below about 5 microseconds of work, a task is not worth handing to another thread.
-	worthwhile := m.M * m.N * (m.allK + 16) >> 19
+	worthwhile := max(m.M, fewRows) * m.N * (m.allK + 16) >> 19
 	for m.threads > 1 {
 		tasks, rows, cols := m.rowParts*m.colParts, m.M/m.rowParts, m.N/m.colParts
 		even := tasks >= tasksPerThread*m.threads && tasks%m.threads == 0
-		canCutRows, canCutCols := rows >= 2*minRows, m.colParts < panels && (m.Epilogue == nil || tasks < m.threads)
+		canCutRows := rows >= 2*minRows
+		canCutCols := m.colParts < panels && (m.Epilogue == nil || tasks < m.threads || m.M <= fewRows)
 		switch {
 		case even || tasks >= min(plentyPerThread*m.threads, worthwhile):
 			return

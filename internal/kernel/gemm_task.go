@@ -101,7 +101,6 @@ func (t *matMulTask) stripOfA(b block, row, rows int) (a []float32, rowStep, col
 
 // panelsOfB returns a block of B, and the distances between its rows and between its panels.
 func (t *matMulTask) panelsOfB(b block) (panels []float32, rowStep, panelStep int) {
-	const fewRows = 3 * tileRows // too few to pay for a copy
 	panel := t.gemm.panel
 	switch s := t.firstSegment(b.k, b.depth); {
 	case t.packedB != nil:

@@ -56,28 +56,57 @@ type productCase struct {
 	chained          []float32
 }
 
-func newProductCase(t *testing.T, rng *rand.Rand, m, n, k int) *productCase {
-	c := &productCase{MatMulArgs: MatMulArgs{M: m, N: n, K: k, OutStride: n + rng.IntN(3)}}
-	c.A, c.B = randomOperand(t, rng, m, k), randomOperand(t, rng, k, n)
-	a, b := denseOperand(c.A, m, k), denseOperand(c.B.transpose(), n, k)
+// randomWeights returns an operand B, quantized half of the time, and an unquantized one that must read the same.
+func randomWeights(t testing.TB, rng *rand.Rand, rows, cols int) (o, same Operand) {
+	if o = randomOperand(t, rng, rows, cols); rng.IntN(2) == 0 {
+		return o, o
+	}
+	rows, _ = o.stored(rows, cols)
+	same = o
+	same.Buf = randomBuf(t, rng, tensor.Float32, rows*o.Stride)
+	o.Format, o.DType = allQuantizations()[rng.IntN(2)], tensor.Uint8
+	o.Data, o.Scales = guardedCodes(t, o.Format, rows, o.Stride)
+	encodeRows(o.Format, o.Data, o.Scales, same.Float32s(), o.Stride)
+	return o, same
+}
+
+// newProductCase returns a sum with a term for each depth.
+func newProductCase(t *testing.T, rng *rand.Rand, m, n int, depths []int) *productCase {
+	c := &productCase{MatMulArgs: MatMulArgs{M: m, N: n, OutStride: n + rng.IntN(3)}}
 	c.exact, c.magnitude, c.chained = make([]float64, m*n), make([]float64, m*n), make([]float32, m*n)
+	var terms []Term
+	for _, k := range depths {
+		a := randomOperand(t, rng, m, k)
+		b, same := randomWeights(t, rng, k, n)
+		c.expect(denseOperand(a, m, k), denseOperand(same.transpose(), n, k), k)
+		terms = append(terms, Term{k, a, b})
+	}
+	c.K, c.A, c.B, c.More = terms[0].K, terms[0].A, terms[0].B, terms[1:]
+	return c
+}
+
+// expect adds a·bᵀ to what the product should give.
+func (c *productCase) expect(a, b []float32, k int) {
 	for step := range k {
-		for i := range m {
-			for j := range n {
-				x, y, at := a[i*k+step], b[j*k+step], i*n+j
+		for i := range c.M {
+			for j := range c.N {
+				x, y, at := a[i*k+step], b[j*k+step], i*c.N+j
 				c.exact[at] += float64(x) * float64(y)
 				c.magnitude[at] += math.Abs(float64(x) * float64(y))
 				c.chained[at] = fusedMultiplyAdd(x, y, c.chained[at])
 			}
 		}
 	}
-	return c
 }
 
 // run returns the dense result of the product, after prepare has completed its arguments.
 func (c *productCase) run(t *testing.T, s *Set, p *pool.Pool, prepare func(args *MatMulArgs)) []float32 {
 	args := c.MatMulArgs
-	scratch := guardedScratch(t, s.MatMulScratch(&MatMulArgs{M: c.M, N: c.N, K: c.K}, p.Threads()))
+	sizes := MatMulArgs{M: c.M, N: c.N, K: c.K}
+	for _, term := range c.More {
+		sizes.More = append(sizes.More, Term{K: term.K})
+	}
+	scratch := guardedScratch(t, s.MatMulScratch(&sizes, p.Threads()))
 	args.Out = guardedBuf(t, tensor.Float32, extent(c.M, c.N, c.OutStride)).Float32s()
 	prepare(&args)
 	s.MatMul(p, scratch, &args)
@@ -144,18 +173,24 @@ func addTilesTo(out []float32, stride int) func(int, Tile) {
 
 func TestMatMul(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
-	shapes := [][3]int{
+	shapes := [][]int{ // M, N, and the K of each term
 		{0, 5, 5}, {5, 0, 5}, {55, 70, 0}, {1, 1, 1}, {1, 700, 130}, {1100, 3, 400}, {7, 9, 2000},
 		{53, 333, 401}, {301, 65, 390}, {400, 100, 70}, {60, 700, 40},
 		{30, 1300, 390}, {16, 192, 500}, {100, 16, 500},
+		{9, 9, 0, 0}, {50, 70, 384, 16}, {13, 130, 0, 5, 0, 401, 7, 390}, {7, 65, 384, 64}, {7, 65, 383, 65, 1},
+		{25, 1300, 37, 400, 3}, {400, 30, 21, 390, 9}, {200, 4, 1100}, {8, 300, 1100}, {70, 33, 1500, 4},
 	}
 	for range 150 {
-		shapes = append(shapes, [3]int{1 + rng.IntN(20), 1 + rng.IntN(140), 1 + rng.IntN(40)})
+		shape := []int{1 + rng.IntN(20), 1 + rng.IntN(140), 1 + rng.IntN(40)}
+		for range rng.IntN(3) {
+			shape = append(shape, rng.IntN(1+rng.IntN(300)))
+		}
+		shapes = append(shapes, shape)
 	}
 	pools := []*pool.Pool{newPool(t, 1), newPool(t, 2), newPool(t, 5)}
 	for _, shape := range shapes {
 		t.Run(fmt.Sprint(shape), func(t *testing.T) {
-			c := newProductCase(t, rng, shape[0], shape[1], shape[2])
+			c := newProductCase(t, rng, shape[0], shape[1], shape[2:])
 			eachLevel(t, func(t *testing.T, s *Set) { c.check(t, s, pools) })
 		})
 	}
@@ -168,6 +203,10 @@ func TestMatMulScratchCoversSmallerSizes(t *testing.T) {
 			limit, threads := 2<<rng.IntN(17), 1+rng.IntN(64)
 			large := MatMulArgs{M: rng.IntN(limit), N: rng.IntN(limit), K: rng.IntN(limit)}
 			small := MatMulArgs{M: rng.IntN(large.M + 1), N: rng.IntN(large.N + 1), K: rng.IntN(large.K + 1)}
+			for range rng.IntN(3) {
+				k := rng.IntN(limit)
+				large.More, small.More = append(large.More, Term{K: k}), append(small.More, Term{K: rng.IntN(k + 1)})
+			}
 			need, less := s.MatMulScratch(&large, threads), s.MatMulScratch(&small, threads)
 			if need < less || need > 72<<20 {
 				t.Fatalf("%d threads: %d bytes for %dx%dx%d, and %d for a smaller product",
@@ -195,12 +234,16 @@ func TestMatMulRefusesShortBuffers(t *testing.T) {
 		for name, shorten := range map[string]func(*MatMulArgs, *[]byte){
 			"A":       func(a *MatMulArgs, _ *[]byte) { a.A.Buf = a.A.Slice(0, n*n-1) },
 			"B":       func(a *MatMulArgs, _ *[]byte) { a.B.Buf = a.B.Slice(0, n*n-1) },
+			"codes":   func(a *MatMulArgs, _ *[]byte) { b := &a.More[0].B; b.Buf = b.Slice(0, b.Len()-1) },
+			"scales":  func(a *MatMulArgs, _ *[]byte) { b := &a.More[0].B; b.Scales = b.Scales[:n-1] },
 			"Out":     func(a *MatMulArgs, _ *[]byte) { a.Out = a.Out[:n*n-1] },
 			"Addend":  func(a *MatMulArgs, _ *[]byte) { a.Addend = a.Addend[:0] },
 			"scratch": func(_ *MatMulArgs, scratch *[]byte) { *scratch = (*scratch)[:len(*scratch)-1] },
 		} {
 			operand := Operand{Buf: Float32Buf(square()), Stride: n}
 			args := MatMulArgs{M: n, N: n, K: n, A: operand, B: operand, Out: square(), OutStride: n, Addend: square()}
+			codes, scales := guardedCodes(t, tensor.NF4, n, n)
+			args.More = []Term{{n, operand, Operand{Buf: Buf{tensor.Uint8, codes}, Stride: n, Format: tensor.NF4, Scales: scales}}}
 			scratch := guardedScratch(t, s.MatMulScratch(&args, 1))
 			shorten(&args, &scratch)
 			if !callPanics(func() { s.MatMul(newPool(t, 1), scratch, &args) }) {

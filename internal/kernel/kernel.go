@@ -74,14 +74,15 @@ func New(level Level) *Set {
 		panic(fmt.Sprintf("kernel: this CPU cannot run %v", level))
 	}
 	return &Set{
-		level:          level,
-		gemm:           newGemmRoutines(level),
-		pack:           newPackRoutines(level),
-		attend:         newAttentionRoutines(level),
-		vectorRoutines: newVectorRoutines(level),
-		normRoutines:   newNormRoutines(level),
-		ropeRoutines:   newRopeRoutines(level),
-		lossRoutines:   newLossRoutines(level),
+		level:            level,
+		gemm:             newGemmRoutines(level),
+		pack:             newPackRoutines(level),
+		attend:           newAttentionRoutines(level),
+		vectorRoutines:   newVectorRoutines(level),
+		normRoutines:     newNormRoutines(level),
+		ropeRoutines:     newRopeRoutines(level),
+		lossRoutines:     newLossRoutines(level),
+		quantizeRoutines: newQuantizeRoutines(level),
 	}
 }
 

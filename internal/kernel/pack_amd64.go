@@ -1,5 +1,10 @@
 package kernel
 
+import (
+	"github.com/shoal/shoal/internal/quant"
+	"github.com/shoal/shoal/tensor"
+)
+
 func newPackRoutines(level Level) packRoutines {
 	switch level {
 	case AVX2:
@@ -12,7 +17,22 @@ func newPackRoutines(level Level) packRoutines {
 				packTransposedF32AVX2, packTransposedBF16AVX2, packTransposedF16AVX2,
 				packTransposedRoundedBF16AVX2, packTransposedRoundedF16AVX2,
 			},
-			unpack: [...]unpackFunc{unpackF32AVX2, unpackBF16AVX2, unpackF16AVX2},
+			unpack:    [...]unpackFunc{unpackF32AVX2, unpackBF16AVX2, unpackF16AVX2},
+			nf4Levels: quant.NF4Levels(),
+			expanding: [...]expandRoutines{
+				tensor.NF4: {
+					straight: byRounding(expandNF4ToF32AVX2, expandNF4ToBF16AVX2, expandNF4ToF16AVX2),
+					transposed: byRounding(
+						expandTransposedNF4ToF32AVX2, expandTransposedNF4ToBF16AVX2, expandTransposedNF4ToF16AVX2,
+					),
+				},
+				tensor.Int8: {
+					straight: byRounding(expandInt8ToF32AVX2, expandInt8ToBF16AVX2, expandInt8ToF16AVX2),
+					transposed: byRounding(
+						expandTransposedInt8ToF32AVX2, expandTransposedInt8ToBF16AVX2, expandTransposedInt8ToF16AVX2,
+					),
+				},
+			},
 		}
 	case AVX512:
 		return packRoutines{
@@ -24,8 +44,27 @@ func newPackRoutines(level Level) packRoutines {
 				packTransposedF32AVX512, packTransposedBF16AVX512, packTransposedF16AVX512,
 				packTransposedRoundedBF16AVX512, packTransposedRoundedF16AVX512,
 			},
-			unpack: [...]unpackFunc{unpackF32AVX512, unpackBF16AVX512, unpackF16AVX512},
+			unpack:    [...]unpackFunc{unpackF32AVX512, unpackBF16AVX512, unpackF16AVX512},
+			nf4Levels: quant.NF4Levels(),
+			expanding: [...]expandRoutines{
+				tensor.NF4: {
+					straight: byRounding(expandNF4ToF32AVX512, expandNF4ToBF16AVX512, expandNF4ToF16AVX512),
+					transposed: byRounding(
+						expandTransposedNF4ToF32AVX512, expandTransposedNF4ToBF16AVX512, expandTransposedNF4ToF16AVX512,
+					),
+				},
+				tensor.Int8: {
+					straight: byRounding(expandInt8ToF32AVX512, expandInt8ToBF16AVX512, expandInt8ToF16AVX512),
+					transposed: byRounding(
+						expandTransposedInt8ToF32AVX512, expandTransposedInt8ToBF16AVX512, expandTransposedInt8ToF16AVX512,
+					),
+				},
+			},
 		}
 	}
 	return plainPackRoutines()
+}
+
+func byRounding(exact, bfloat16, float16 expandFunc) [dtypeCount]expandFunc {
+	return [dtypeCount]expandFunc{0: exact, tensor.Float32: exact, tensor.BFloat16: bfloat16, tensor.Float16: float16}
 }

@@ -40,6 +40,7 @@ func newVectorRoutines(level Level) vectorRoutines {
 	use(&r.vectorOps[OpIntAdd], intAddAVX2, intAddAVX512)
 	use(&r.vectorOps[OpIntSub], intSubAVX2, intSubAVX512)
 	use(&r.vectorOps[OpHash], hashAVX2, hashAVX512)
+	use(&r.vectorOps[OpRoundRandom], roundRandomAVX2, roundRandomAVX512)
 	use(&r.vectorOps[OpSelect], selectAVX2, selectAVX512)
 	use(&r.vectorOps[opMulAdd], mulAddAVX2, mulAddAVX512)
 	use(&r.vectorOps[opMulSub], mulSubAVX2, mulSubAVX512)

@@ -5093,6 +5093,149 @@ swept5:
 	VZEROUPPER
 	RET
 
+// func roundRandomAVX2(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·roundRandomAVX2(SB), NOSPLIT, $8-64
+	MOVQ dst+0(FP), AX
+	MOVQ ahead+48(FP), CX
+	MOVQ aheadStep+56(FP), DX
+	MOVQ a+8(FP), BX
+	MOVQ splats+40(FP), SI
+	SHRQ $0x00, SI
+	ANDQ $0x01, SI
+	DECQ SI
+	MOVQ b+16(FP), DI
+	MOVQ splats+40(FP), R8
+	SHRQ $0x01, R8
+	ANDQ $0x01, R8
+	DECQ R8
+	MOVQ c+24(FP), R9
+	MOVQ splats+40(FP), R10
+	SHRQ $0x02, R10
+	ANDQ $0x01, R10
+	DECQ R10
+	MOVQ n+32(FP), R11
+	XORQ R12, R12
+	LEAQ -32(R11), R13
+	JMP  test2
+
+sweep1:
+	PREFETCHT0 (CX)
+	PREFETCHT0 (CX)(DX*1)
+	LEAQ       (CX)(DX*2), CX
+	MOVQ       R12, R14
+	ANDQ       SI, R14
+	MOVQ       R12, R15
+	ANDQ       R8, R15
+	MOVQ       R12, BP
+	ANDQ       R10, BP
+	VMOVUPS    (BX)(R14*4), Y0
+	VMOVUPS    (DI)(R15*4), Y1
+	VMOVUPS    (R9)(BP*4), Y2
+	VANDPS     Y2, Y1, Y1
+	VPADDD     Y0, Y1, Y1
+	VCMPPS     $0x03, Y0, Y0, Y3
+	VORPS      splat00400000<>+0(SB), Y0, Y0
+	VBLENDVPS  Y3, Y0, Y1, Y0
+	VANDNPS    Y0, Y2, Y0
+	VMOVUPS    Y0, (AX)(R12*4)
+	VMOVUPS    32(BX)(R14*4), Y0
+	VMOVUPS    32(DI)(R15*4), Y1
+	VMOVUPS    32(R9)(BP*4), Y2
+	VANDPS     Y2, Y1, Y1
+	VPADDD     Y0, Y1, Y1
+	VCMPPS     $0x03, Y0, Y0, Y3
+	VORPS      splat00400000<>+0(SB), Y0, Y0
+	VBLENDVPS  Y3, Y0, Y1, Y0
+	VANDNPS    Y0, Y2, Y0
+	VMOVUPS    Y0, 32(AX)(R12*4)
+	VMOVUPS    64(BX)(R14*4), Y0
+	VMOVUPS    64(DI)(R15*4), Y1
+	VMOVUPS    64(R9)(BP*4), Y2
+	VANDPS     Y2, Y1, Y1
+	VPADDD     Y0, Y1, Y1
+	VCMPPS     $0x03, Y0, Y0, Y3
+	VORPS      splat00400000<>+0(SB), Y0, Y0
+	VBLENDVPS  Y3, Y0, Y1, Y0
+	VANDNPS    Y0, Y2, Y0
+	VMOVUPS    Y0, 64(AX)(R12*4)
+	VMOVUPS    96(BX)(R14*4), Y0
+	VMOVUPS    96(DI)(R15*4), Y1
+	VMOVUPS    96(R9)(BP*4), Y2
+	VANDPS     Y2, Y1, Y1
+	VPADDD     Y0, Y1, Y1
+	VCMPPS     $0x03, Y0, Y0, Y3
+	VORPS      splat00400000<>+0(SB), Y0, Y0
+	VBLENDVPS  Y3, Y0, Y1, Y0
+	VANDNPS    Y0, Y2, Y0
+	VMOVUPS    Y0, 96(AX)(R12*4)
+	ADDQ       $0x00000020, R12
+
+test2:
+	CMPQ R12, R13
+	JLE  sweep1
+	LEAQ -8(R11), R13
+	JMP  test4
+
+sweep3:
+	MOVQ      R12, CX
+	ANDQ      SI, CX
+	MOVQ      R12, DX
+	ANDQ      R8, DX
+	MOVQ      R12, R14
+	ANDQ      R10, R14
+	VMOVUPS   (BX)(CX*4), Y0
+	VMOVUPS   (DI)(DX*4), Y1
+	VMOVUPS   (R9)(R14*4), Y2
+	VANDPS    Y2, Y1, Y1
+	VPADDD    Y0, Y1, Y1
+	VCMPPS    $0x03, Y0, Y0, Y3
+	VORPS     splat00400000<>+0(SB), Y0, Y0
+	VBLENDVPS Y3, Y0, Y1, Y0
+	VANDNPS   Y0, Y2, Y0
+	VMOVUPS   Y0, (AX)(R12*4)
+	ADDQ      $0x00000008, R12
+
+test4:
+	CMPQ         R12, R13
+	JLE          sweep3
+	MOVQ         R11, R13
+	SUBQ         R12, R13
+	JE           swept5
+	VMOVQ        R13, X0
+	VPBROADCASTD X0, Y0
+	VPCMPGTD     iota<>+0(SB), Y0, Y0
+	MOVQ         R12, CX
+	ANDQ         SI, CX
+	MOVQ         R12, DX
+	ANDQ         R8, DX
+	MOVQ         R12, SI
+	ANDQ         R10, SI
+	VMASKMOVPS   (BX)(CX*4), Y0, Y1
+	VMASKMOVPS   (DI)(DX*4), Y0, Y2
+	VMASKMOVPS   (R9)(SI*4), Y0, Y3
+	VANDPS       Y3, Y2, Y2
+	VPADDD       Y1, Y2, Y2
+	VCMPPS       $0x03, Y1, Y1, Y4
+	VORPS        splat00400000<>+0(SB), Y1, Y1
+	VBLENDVPS    Y4, Y1, Y2, Y1
+	VANDNPS      Y1, Y3, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(R12*4)
+
+swept5:
+	VZEROUPPER
+	RET
+
+DATA splat00400000<>+0(SB)/8, $0x0040000000400000
+DATA splat00400000<>+8(SB)/8, $0x0040000000400000
+DATA splat00400000<>+16(SB)/8, $0x0040000000400000
+DATA splat00400000<>+24(SB)/8, $0x0040000000400000
+DATA splat00400000<>+32(SB)/8, $0x0040000000400000
+DATA splat00400000<>+40(SB)/8, $0x0040000000400000
+DATA splat00400000<>+48(SB)/8, $0x0040000000400000
+DATA splat00400000<>+56(SB)/8, $0x0040000000400000
+GLOBL splat00400000<>(SB), RODATA|NOPTR, $64
+
 // func mulAddAVX2(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
 // Requires: AVX, AVX2, MMX+
 TEXT ·mulAddAVX2(SB), NOSPLIT, $8-64
@@ -5560,16 +5703,6 @@ DATA splat00007fff<>+40(SB)/8, $0x00007fff00007fff
 DATA splat00007fff<>+48(SB)/8, $0x00007fff00007fff
 DATA splat00007fff<>+56(SB)/8, $0x00007fff00007fff
 GLOBL splat00007fff<>(SB), RODATA|NOPTR, $64
-
-DATA splat00400000<>+0(SB)/8, $0x0040000000400000
-DATA splat00400000<>+8(SB)/8, $0x0040000000400000
-DATA splat00400000<>+16(SB)/8, $0x0040000000400000
-DATA splat00400000<>+24(SB)/8, $0x0040000000400000
-DATA splat00400000<>+32(SB)/8, $0x0040000000400000
-DATA splat00400000<>+40(SB)/8, $0x0040000000400000
-DATA splat00400000<>+48(SB)/8, $0x0040000000400000
-DATA splat00400000<>+56(SB)/8, $0x0040000000400000
-GLOBL splat00400000<>(SB), RODATA|NOPTR, $64
 
 // func toLanesBF16AVX2(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
 // Requires: AVX, AVX2, MMX+
@@ -9936,6 +10069,119 @@ test4:
 	VXORPS       Z3, Z3, Z3
 	VCMPPS       $0x04, Z3, Z0, K2
 	VBLENDMPS    Z1, Z2, K2, Z0
+	VMOVUPS      Z0, K1, (AX)(R12*4)
+
+swept5:
+	VZEROUPPER
+	RET
+
+// func roundRandomAVX512(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·roundRandomAVX512(SB), NOSPLIT, $8-64
+	MOVQ dst+0(FP), AX
+	MOVQ ahead+48(FP), CX
+	MOVQ aheadStep+56(FP), DX
+	MOVQ a+8(FP), BX
+	MOVQ splats+40(FP), SI
+	SHRQ $0x00, SI
+	ANDQ $0x01, SI
+	DECQ SI
+	MOVQ b+16(FP), DI
+	MOVQ splats+40(FP), R8
+	SHRQ $0x01, R8
+	ANDQ $0x01, R8
+	DECQ R8
+	MOVQ c+24(FP), R9
+	MOVQ splats+40(FP), R10
+	SHRQ $0x02, R10
+	ANDQ $0x01, R10
+	DECQ R10
+	MOVQ n+32(FP), R11
+	XORQ R12, R12
+	LEAQ -32(R11), R13
+	JMP  test2
+
+sweep1:
+	PREFETCHT0 (CX)
+	PREFETCHT0 (CX)(DX*1)
+	LEAQ       (CX)(DX*2), CX
+	MOVQ       R12, R14
+	ANDQ       SI, R14
+	MOVQ       R12, R15
+	ANDQ       R8, R15
+	MOVQ       R12, BP
+	ANDQ       R10, BP
+	VMOVUPS    (BX)(R14*4), Z0
+	VMOVUPS    (DI)(R15*4), Z1
+	VMOVUPS    (R9)(BP*4), Z2
+	VANDPS     Z2, Z1, Z1
+	VPADDD     Z0, Z1, Z1
+	VCMPPS     $0x03, Z0, Z0, K1
+	VORPS      splat00400000<>+0(SB), Z0, Z0
+	VBLENDMPS  Z0, Z1, K1, Z0
+	VANDNPS    Z0, Z2, Z0
+	VMOVUPS    Z0, (AX)(R12*4)
+	VMOVUPS    64(BX)(R14*4), Z0
+	VMOVUPS    64(DI)(R15*4), Z1
+	VMOVUPS    64(R9)(BP*4), Z2
+	VANDPS     Z2, Z1, Z1
+	VPADDD     Z0, Z1, Z1
+	VCMPPS     $0x03, Z0, Z0, K1
+	VORPS      splat00400000<>+0(SB), Z0, Z0
+	VBLENDMPS  Z0, Z1, K1, Z0
+	VANDNPS    Z0, Z2, Z0
+	VMOVUPS    Z0, 64(AX)(R12*4)
+	ADDQ       $0x00000020, R12
+
+test2:
+	CMPQ R12, R13
+	JLE  sweep1
+	LEAQ -16(R11), R13
+	JMP  test4
+
+sweep3:
+	MOVQ      R12, CX
+	ANDQ      SI, CX
+	MOVQ      R12, DX
+	ANDQ      R8, DX
+	MOVQ      R12, R14
+	ANDQ      R10, R14
+	VMOVUPS   (BX)(CX*4), Z0
+	VMOVUPS   (DI)(DX*4), Z1
+	VMOVUPS   (R9)(R14*4), Z2
+	VANDPS    Z2, Z1, Z1
+	VPADDD    Z0, Z1, Z1
+	VCMPPS    $0x03, Z0, Z0, K1
+	VORPS     splat00400000<>+0(SB), Z0, Z0
+	VBLENDMPS Z0, Z1, K1, Z0
+	VANDNPS   Z0, Z2, Z0
+	VMOVUPS   Z0, (AX)(R12*4)
+	ADDQ      $0x00000010, R12
+
+test4:
+	CMPQ         R12, R13
+	JLE          sweep3
+	MOVQ         R11, R13
+	SUBQ         R12, R13
+	JE           swept5
+	VMOVQ        R13, X0
+	VPBROADCASTD X0, Z0
+	VPCMPGTD     iota<>+0(SB), Z0, K1
+	MOVQ         R12, CX
+	ANDQ         SI, CX
+	MOVQ         R12, DX
+	ANDQ         R8, DX
+	MOVQ         R12, SI
+	ANDQ         R10, SI
+	VMOVUPS.Z    (BX)(CX*4), K1, Z0
+	VMOVUPS.Z    (DI)(DX*4), K1, Z1
+	VMOVUPS.Z    (R9)(SI*4), K1, Z2
+	VANDPS       Z2, Z1, Z1
+	VPADDD       Z0, Z1, Z1
+	VCMPPS       $0x03, Z0, Z0, K2
+	VORPS        splat00400000<>+0(SB), Z0, Z0
+	VBLENDMPS    Z0, Z1, K2, Z0
+	VANDNPS      Z0, Z2, Z0
 	VMOVUPS      Z0, K1, (AX)(R12*4)
 
 swept5:

@@ -90,6 +90,9 @@ func hashAVX2(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead ui
 func selectAVX2(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
 
 //go:noescape
+func roundRandomAVX2(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
+
+//go:noescape
 func mulAddAVX2(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
 
 //go:noescape
@@ -214,6 +217,9 @@ func hashAVX512(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead 
 
 //go:noescape
 func selectAVX512(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
+
+//go:noescape
+func roundRandomAVX512(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)
 
 //go:noescape
 func mulAddAVX512(dst *byte, a *byte, b *byte, c *byte, n int, splats uint, ahead uintptr, aheadStep int)

@@ -71,6 +71,8 @@ func block(q tensor.Quantization, codes []byte, row []float32, index int) ([]byt
 	return codes[CodeBytes(q, from):CodeBytes(q, to):len(codes)], row[from:to]
 }
 
+func isFinite(x float32) bool { return math.Float32bits(x)&infinity != infinity }
+
 // largestMagnitude compares bits, by which a NaN is larger than any number.
 func largestMagnitude(values []float32) float32 {
 	var largest uint32

@@ -10,48 +10,53 @@ var nf4Levels = [16]float32{
 	0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1,
 }
 
-// nf4Midpoints holds, for each level but the first, where its share of the line begins.
-var nf4Midpoints = func() (midpoints [16]float64) {
-	for i := 1; i < len(midpoints); i++ {
-		midpoints[i] = (float64(nf4Levels[i-1]) + float64(nf4Levels[i])) / 2
+// nf4Cell is a stretch of [-1, 1] so short that only two levels are nearest to any of it.
+type nf4Cell struct {
+	code     byte    // of the lower level
+	midpoint float64 // above which the next level is nearer
+}
+
+const nf4CellsPerUnit = 16
+
+// nf4Cells cover [-1, 1] in order. They replace a search, whose branches could not be predicted.
+var nf4Cells = func() (cells [2*nf4CellsPerUnit + 1]nf4Cell) {
+	const lastButOne = 14
+	midpoint := func(code byte) float64 { return (float64(nf4Levels[code]) + float64(nf4Levels[code+1])) / 2 }
+	var code byte
+	for i := range cells {
+		if code < lastButOne && midpoint(code) < float64(i)/nf4CellsPerUnit-1 {
+			code++
+		}
+		cells[i] = nf4Cell{code, midpoint(code)}
 	}
-	return midpoints
+	return cells
 }()
 
 // NF4Levels returns what each NF4 code stands for, before scaling.
 func NF4Levels() [16]float32 { return nf4Levels }
 
-// reciprocal returns what to multiply a block by, or false if its scale is zero or not finite,
-// and so says everything. A float32 could not hold the reciprocal of a tiny scale.
-func reciprocal(scale float32) (float64, bool) {
-	return 1 / float64(scale), scale > 0 && scale <= math.MaxFloat32
-}
-
 func encodeNF4(codes []byte, values []float32, largest float32) (scale float32) {
-	factor, ok := reciprocal(largest)
-	if !ok {
+	if largest == 0 || !isFinite(largest) {
 		const zeros = 0x77
 		for i := range codes {
 			codes[i] = zeros
 		}
 		return largest
 	}
-	for i := range codes {
-		var second float32
-		if 2*i+1 < len(values) {
-			second = values[2*i+1]
-		}
-		codes[i] = nearestNF4(float64(float64(values[2*i])*factor))<<4 | nearestNF4(float64(float64(second)*factor))
+	factor := 1 / float64(largest) // A float32 could not hold that of a tiny block.
+	for i := range len(values) / 2 {
+		codes[i] = nearestNF4(values[2*i], factor)<<4 | nearestNF4(values[2*i+1], factor)
+	}
+	if len(values)%2 == 1 {
+		codes[len(codes)-1] = nearestNF4(values[len(values)-1], factor)<<4 | nearestNF4(0, factor)
 	}
 	return largest
 }
 
-// nearestNF4 is a binary search on sign bits, because branches on weights cannot be predicted.
-func nearestNF4(x float64) byte {
-	code := math.Float64bits(nf4Midpoints[8]-x) >> 63 << 3
-	code |= math.Float64bits(nf4Midpoints[code|4]-x) >> 63 << 2
-	code |= math.Float64bits(nf4Midpoints[code|2]-x) >> 63 << 1
-	return byte(code | math.Float64bits(nf4Midpoints[code|1]-x)>>63)
+func nearestNF4(value float32, factor float64) byte {
+	x := float64(float64(value) * factor) // The conversion forbids fusing, which only some CPUs would do.
+	cell := &nf4Cells[int((x+1)*nf4CellsPerUnit)]
+	return cell.code + byte(math.Float64bits(cell.midpoint-x)>>63)
 }
 
 func decodeNF4(values []float32, codes []byte, scale float32) {
@@ -60,22 +65,19 @@ func decodeNF4(values []float32, codes []byte, scale float32) {
 	}
 }
 
-// maxInt8Scale is the largest float32 that is still finite when multiplied by 127.
-const maxInt8Scale = 0x1.020406p121
+// An Int8 scale is never subnormal, which would be too coarse, and is finite when multiplied by 127.
+const minInt8Scale, maxInt8Scale = 0x1p-126, 0x1.020406p121
 
 func encodeInt8(codes []byte, values []float32, largest float32) (scale float32) {
-	scale = largest / math.MaxInt8
-	if largest == math.MaxFloat32 {
-		scale = maxInt8Scale
-	}
-	factor, ok := reciprocal(scale)
-	if !ok {
+	if !isFinite(largest) {
 		clear(codes)
-		return scale
+		return largest
 	}
+	scale = max(minInt8Scale, min(largest/math.MaxInt8, maxInt8Scale))
+	factor := 1 / float64(scale)
 	for i, x := range values {
-		// Only a subnormal scale is coarse enough to need the limits.
-		codes[i] = byte(max(-math.MaxInt8, min(int(math.RoundToEven(float64(x)*factor)), math.MaxInt8)))
+		const shifter = 0x1.8p52 // Adding it rounds to an integer, and leaves that in the low bits.
+		codes[i] = byte(math.Float64bits(float64(float64(x)*factor) + shifter))
 	}
 	return scale
 }

@@ -26,6 +26,7 @@ func families() map[string]func(*isa) {
 		"pack":      pack,
 		"loss":      lossFamily,
 		"norm":      normFamily,
+		"quantize":  quantizeFamily,
 		"rope":      ropeFamily,
 		"vector":    vectorFamily,
 	}

@@ -46,6 +46,7 @@ func vectorFamily(v *isa) {
 		return x[1]
 	})
 	v.ternaryOp("select", func(a, b, c reg.Register) { v.blend(v.compare(a, notEqual, v.zero()), b, c, a) })
+	v.ternaryOp("roundRandom", v.roundRandom)
 	v.ternaryOp("mulAdd", func(a, b, c reg.Register) { VADDPS(c, v.product(a, b), a) })
 	v.ternaryOp("mulSub", func(a, b, c reg.Register) { VSUBPS(c, v.product(a, b), a) })
 	v.ternaryOp("mulSubFrom", func(a, b, c reg.Register) { VSUBPS(v.product(a, b), c, a) })
@@ -60,6 +61,17 @@ func vectorFamily(v *isa) {
 	for _, d := range dtypes() {
 		v.momentsRoutine(d)
 	}
+}
+
+// roundRandom adds random bits under a mask to x, and then clears those bits.
+func (v *isa) roundRandom(x, random, mask reg.Register) {
+	VANDPS(mask, random, random)
+	VPADDD(x, random, random)
+	// The carry could turn a NaN into a number, so a NaN is only made quiet.
+	isNaN := v.compare(x, unordered, x)
+	VORPS(v.bits(1<<22), x, x)
+	v.blend(isNaN, x, random, x)
+	VANDNPS(x, mask, x)
 }
 
 // unaryOp emits a routine from code that replaces x with the result.
