@@ -75,6 +75,7 @@ func gradientOf(c opCase) opCase {
 }
 
 var (
+	someRows   = []graph.Range{{Start: 1, End: 3}, {Start: 4, End: 4}, {Start: 6, End: 9}}
 	gatherCase = opCase{"Gather", [][]int{{6, 5}}, func(x values) graph.Value {
 		return graph.Gather(x[0], x[0].Graph().Constant(ints(4, 0, 4, 5, 4, 1, 0)))
 	}}
@@ -126,6 +127,19 @@ var opCases = slices.Concat(
 		{"RoPEFixedAngles", [][]int{{5, 3, 8}}, func(x values) graph.Value {
 			angles := x[0].Graph().Constant(random(rand.New(rand.NewPCG(1, 1)), 5, 4))
 			return graph.RoPE(x[0], graph.Cos(angles), graph.Sin(angles))
+		}},
+		{"SumOfProducts", [][]int{{5, 7}, {3, 7}, {5, 2}, {2, 3}}, func(x values) graph.Value {
+			return graph.Add(graph.MatMulT(x[0], x[1]), graph.MatMul(x[2], x[3]))
+		}},
+		{"ReplaceRows", [][]int{{9, 4}, {5, 4}}, func(x values) graph.Value {
+			return graph.ReplaceRows(x[0], x[1], someRows...)
+		}},
+		{"PartlyFrozen", [][]int{{5, 4}, {6, 4}}, func(x values) graph.Value {
+			g := x[0].Graph()
+			frozen := graph.Cast(g.Constant(random(rand.New(rand.NewPCG(1, 1)), 9, 4).To(tensor.BFloat16)), x[0].DType())
+			table, ids := graph.ReplaceRows(frozen, x[0], someRows...), g.Constant(ints(1, 0, 8, 2, 5, 1))
+			hidden := graph.MatMul(graph.Scale(graph.MatMulT(graph.Add(x[1], graph.Gather(table, ids)), table), 0.1), table)
+			return graph.LinearCrossEntropy(hidden, table, ids)
 		}},
 		gatherCase, layerNormCase, lossCase, attentionCase("Attention", 0), attentionCase("AttentionDropout", 0.25),
 		gradientOf(gatherCase), gradientOf(layerNormCase), gradientOf(lossCase),
@@ -215,10 +229,10 @@ func TestTheCasesCoverTheOpTable(t *testing.T) {
 		g, _ := c.graph(tensor.BFloat16)
 		listing.WriteString((*ir.Builder)(g).Func().String())
 	}
-	// Variables and meshes have tests of their own, and only the compiler makes the rest.
+	// Variables, meshes and quantization have tests of their own, and only the compiler makes the rest.
 	elsewhere := []ir.Op{
-		ir.Read, ir.Write, ir.SumBatches, ir.Redistribute,
-		ir.Fused, ir.Chunk, ir.Lead, ir.AllGather, ir.AllReduce, ir.Post, ir.Await, ir.AwaitSum,
+		ir.Read, ir.Write, ir.SumBatches, ir.Redistribute, ir.Quantize, ir.Dequantize, ir.RoundRandom,
+		ir.GEMM, ir.Fused, ir.Chunk, ir.Lead, ir.AllGather, ir.AllReduce, ir.Post, ir.Await, ir.AwaitSum,
 	}
 	for op := range ir.OpCount {
 		used := strings.Contains(listing.String(), op.String()+"(") || strings.Contains(listing.String(), op.String()+"{")

@@ -46,6 +46,10 @@ type Options struct {
 	// KeepGathered keeps weights that were gathered along a data axis until the backward
 	// pass, which then need not gather them again.
 	KeepGathered bool
+	// Reproducible makes results independent, to the bit, of the size of the mesh's one data
+	// axis and of what is sharded along it. A sum over batches is added to an accumulator that
+	// is not Partial one whole batch at a time, in order, and sums of squares go row by row.
+	Reproducible bool
 }
 
 // Program is compiled graphs that share their variables. Every rank runs the same program.
@@ -86,7 +90,9 @@ func Compile(options Options, graphs ...*graph.Graph) (*Program, error) {
 	if p.layouts, err = checkLayouts(options, variables); err != nil {
 		return nil, err
 	}
-	placer := compile.NewPlacer(p.mesh, p.layouts, options.KeepGathered)
+	placer := compile.NewPlacer(compile.Sharding{
+		Mesh: p.mesh, Layouts: p.layouts, KeepGathered: options.KeepGathered, Reproducible: options.Reproducible,
+	})
 	passes := compile.Options{Recompute: options.Recompute, Unfused: options.Unfused, Placer: placer}
 	funcs := make([]*ir.Func, len(graphs))
 	for i, g := range graphs {

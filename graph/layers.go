@@ -18,7 +18,7 @@ func MatMulT(a, b Value) Value { return matMul(a, b, true) }
 func matMul(x, y Value, transposeY bool) Value {
 	return derive("MatMul", func(b *ir.Builder, args []*ir.Value) *ir.Value {
 		dtype := tensor.Wider(x.DType(), y.DType())
-		return b.Emit(ir.MatMul, ir.Product{TransposeB: transposeY, As: dtype, Out: dtype}, args[0], args[1], nil)
+		return b.Emit(ir.MatMul, ir.Product{TransposeB: transposeY, As: dtype, Out: dtype}, args...)
 	}, x, y)
 }
 

@@ -40,8 +40,25 @@ func ZerosLike(x Value) Value {
 // Slice returns indices [start, end) of a fixed dimension of x.
 func Slice(x Value, dim, start, end int) Value {
 	return derive("Slice", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		return b.Emit(ir.Slice, ir.Range{Dim: axis(b, "Slice", args[0], dim), Start: start, End: end}, args[0])
+		return b.Emit(ir.Slice, ir.Between(axis(b, "Slice", args[0], dim), start, end), args[0])
 	}, x)
+}
+
+// Range is the indices from Start up to, but not including, End.
+type Range struct {
+	Start, End int
+}
+
+// ReplaceRows returns x with some of its rows replaced. The ranges ascend and do not overlap,
+// and rows holds their replacements, stacked. The gradient of rows costs only what those rows do.
+func ReplaceRows(x, rows Value, ranges ...Range) Value {
+	selection := ir.Selection{Spans: make([]ir.Span, len(ranges))}
+	for i, r := range ranges {
+		selection.Spans[i] = ir.Span(r)
+	}
+	return derive("ReplaceRows", func(b *ir.Builder, args []*ir.Value) *ir.Value {
+		return b.Emit(ir.Overlay, selection, args...)
+	}, x, rows)
 }
 
 // Concat joins one or more values of one type along a fixed dimension.
@@ -73,7 +90,7 @@ func Max(x Value, dims ...int) Value { return reduce(ir.Max, x, dims) }
 // SumSquares returns the sum of the squares of all elements, as a float32 scalar.
 func SumSquares(x Value) Value {
 	return derive("SumSquares", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		return b.Apply(ir.SumSquares, args[0])
+		return b.Emit(ir.SumSquares, ir.Reduction{To: args[0].Rank(), Out: tensor.Float32}, args[0])
 	}, x)
 }
 

@@ -5,10 +5,10 @@ import (
 	"math"
 )
 
-// Init is the normal distribution that a new parameter is drawn from. With no Std every
-// element is the Mean.
+// Init is the distribution that a new parameter is drawn from: normal with a Std, uniform
+// within Uniform of the Mean, or with neither the Mean itself.
 type Init struct {
-	Mean, Std float64
+	Mean, Std, Uniform float64
 }
 
 // Initialize fills values with the parameter's initial elements, from the row-major index
@@ -17,18 +17,16 @@ type Init struct {
 func (p *Param) Initialize(values []float32, first int, seed uint64) {
 	stream := mix(mix(seed) ^ hashName(p.name))
 	for i := range values {
-		value := p.init.Mean
-		if p.init.Std != 0 {
-			value += p.init.Std * normal(mix(stream+uint64(first+i)*0x9e3779b97f4a7c15))
+		value, u := p.init.Mean, uniform(mix(stream+uint64(first+i)*0x9e3779b97f4a7c15))
+		if value += p.init.Uniform * u; p.init.Std != 0 {
+			value += p.init.Std * math.Sqrt2 * math.Erfinv(u)
 		}
 		values[i] = float32(value)
 	}
 }
 
-// normal turns random bits into a standard normal number, by its quantile function.
-func normal(bits uint64) float64 {
-	return math.Sqrt2 * math.Erfinv((float64(bits>>12)+0.5)*0x1p-51-1)
-}
+// uniform turns random bits into a number strictly between -1 and 1.
+func uniform(bits uint64) float64 { return (float64(bits>>12)+0.5)*0x1p-51 - 1 }
 
 // mix is the finaliser of SplitMix64.
 func mix(x uint64) uint64 {

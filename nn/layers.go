@@ -1,6 +1,9 @@
 package nn
 
-import "github.com/shoal/shoal/graph"
+import (
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/tensor"
+)
 
 // LinearOptions adjusts a Linear layer.
 type LinearOptions struct {
@@ -18,8 +21,15 @@ type LinearOptions struct {
 // Linear computes x·Wᵀ + b.
 type Linear struct {
 	Weight, Bias *Param // Bias may be nil
-	transposed   bool
-	boundary     boundary
+
+	name       string
+	order      int
+	in, out    int
+	transposed bool
+	adapter    *adapter
+	style      Style
+	split      split
+	boundary   boundary
 }
 
 // Linear adds the parameters name.weight and perhaps name.bias. It panics if the
@@ -32,8 +42,9 @@ func (ps *Params) Linear(name string, in, out int, options LinearOptions) *Linea
 	if out%sections != 0 || sections > 1 && !options.Transposed {
 		panic("nn: the sections of " + name + " must divide the output of a Transposed layer")
 	}
-	l := &Linear{Weight: ps.New(name+".weight", options.Init, shape...), transposed: options.Transposed}
-	l.Weight.sections = sections
+	l := &Linear{name: name, order: len(ps.all), in: in, out: out, transposed: options.Transposed}
+	l.Weight = ps.New(name+".weight", options.Init, shape...)
+	l.Weight.sections, l.Weight.sectionDim = sections, 1
 	if options.Bias {
 		l.Bias = ps.New(name+".bias", Init{}, out)
 		l.Bias.sections = sections
@@ -41,6 +52,12 @@ func (ps *Params) Linear(name string, in, out int, options LinearOptions) *Linea
 	ps.layers[name] = l
 	return l
 }
+
+// Name returns the layer's name.
+func (l *Linear) Name() string { return l.name }
+
+// Transposed reports whether the weight is stored as [in out].
+func (l *Linear) Transposed() bool { return l.transposed }
 
 // Forward maps x [tokens in] to [tokens out].
 func (l *Linear) Forward(x graph.Value) graph.Value {
@@ -53,15 +70,19 @@ func (l *Linear) ForwardSections(x graph.Value) []graph.Value {
 	if l.transposed {
 		multiply = graph.MatMul
 	}
-	x = l.boundary.in(graph.Cast(x, l.Weight.owner.working))
-	outputs := l.Weight.sectionValues(x.Graph())
-	var biases []graph.Value
-	if l.Bias != nil {
-		biases = l.Bias.sectionValues(x.Graph())
+	g, working := x.Graph(), l.Weight.owner.working
+	x = l.boundary.in(graph.Cast(x, working))
+	outputs := l.Weight.sectionValues(g, working)
+	project := func(_ int, weight graph.Value) graph.Value { return multiply(x, weight) }
+	if l.adapter != nil {
+		project = l.adapter.projection(x, multiply)
 	}
 	for i, weight := range outputs {
-		if outputs[i] = l.boundary.out(multiply(x, weight)); biases != nil {
-			outputs[i] = graph.Add(outputs[i], biases[i])
+		outputs[i] = l.boundary.out(project(i, weight))
+	}
+	if l.Bias != nil {
+		for i, bias := range l.Bias.sectionValues(g, working) {
+			outputs[i] = graph.Add(outputs[i], bias)
 		}
 	}
 	return outputs
@@ -116,7 +137,7 @@ func (ps *Params) LayerNorm(name string, width int, epsilon float64) *Norm {
 func (n *Norm) Forward(x graph.Value) graph.Value {
 	g, x := x.Graph(), n.boundary.in(x)
 	if n.Bias == nil {
-		return graph.RMSNorm(x, n.Weight.master(g), n.epsilon)
+		return graph.RMSNorm(x, n.Weight.valueAs(g, tensor.Float32), n.epsilon)
 	}
-	return graph.LayerNorm(x, n.Weight.master(g), n.Bias.master(g), n.epsilon)
+	return graph.LayerNorm(x, n.Weight.valueAs(g, tensor.Float32), n.Bias.valueAs(g, tensor.Float32), n.epsilon)
 }

@@ -80,22 +80,33 @@ func (ps *Params) Parallelize(axis string, plan Plan) error {
 func isNamed(name, key string) bool { return name == key || strings.HasSuffix(name, "."+key) }
 
 func (l *Linear) parallelize(style Style, s split) bool {
-	outputs, inputs := mesh.Shard(0), mesh.Shard(1)
+	l.style, l.split = style, s
+	l.layOut()
+	return style == Columnwise || style == Rowwise
+}
+
+// layOut applies the layer's style to its parameters. Of an adapter, the matrix that shares
+// the split dimension is split with it, and the other is replicated.
+func (l *Linear) layOut() {
+	s, outputs, inputs := l.split, mesh.Shard(0), mesh.Shard(1)
 	if l.transposed {
 		outputs, inputs = inputs, outputs
 	}
-	switch style {
+	switch l.style {
 	case Columnwise:
 		l.Weight.layout, l.boundary = s.at(outputs), boundary{input: s.at(mesh.Replicate)}
 		if l.Bias != nil {
 			l.Bias.layout = s.at(mesh.Shard(0))
 		}
+		if l.adapter != nil {
+			l.adapter.b.layout = s.at(mesh.Shard(0))
+		}
 	case Rowwise:
 		l.Weight.layout, l.boundary = s.at(inputs), boundary{s.at(mesh.Shard(1)), s.at(s.between)}
-	default:
-		return false
+		if l.adapter != nil {
+			l.adapter.a.layout = s.at(mesh.Shard(1))
+		}
 	}
-	return true
 }
 
 func (e *Embedding) parallelize(style Style, s split) bool {

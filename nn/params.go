@@ -1,12 +1,15 @@
 // Package nn has named parameters and the layers that use them. It only builds graphs.
 //
 // Layers work on a flat run of tokens, [tokens width], with no batch dimension and no
-// padding. Weights are float32 masters; activations have the model's working type.
+// padding. Weights that train are float32 masters; activations and frozen weights have the
+// model's working type.
+//
+// Make a model's layers first. Then adapt, freeze, quantize and parallelize it, in any order.
+// Its storage is settled once a graph is built or a parameter's Pieces are asked for, and
+// changing it after that panics.
 package nn
 
 import (
-	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/shoal/shoal/graph"
@@ -16,20 +19,31 @@ import (
 
 // Params holds the parameters of one model.
 type Params struct {
-	working tensor.DType
-	all     []*Param
-	layers  map[string]layer
-	keys    map[*graph.Graph]graph.Value
+	working, trained tensor.DType
+	all              []*Param
+	layers           map[string]layer
+	keys             map[*graph.Graph]graph.Value
 }
 
 // NewParams returns an empty model whose activations have the working type: Float32, or
 // BFloat16 for mixed precision.
 func NewParams(working tensor.DType) *Params {
-	return &Params{working: working, layers: map[string]layer{}, keys: map[*graph.Graph]graph.Value{}}
+	return &Params{
+		working: working, trained: tensor.Float32, layers: map[string]layer{}, keys: map[*graph.Graph]graph.Value{},
+	}
 }
 
 // Working returns the type of the model's activations.
 func (ps *Params) Working() tensor.DType { return ps.working }
+
+// DropMasters stores the matrices that train in the working type too. Package optim then
+// rounds their updates stochastically.
+func (ps *Params) DropMasters() {
+	for _, p := range ps.all {
+		p.unsettled()
+	}
+	ps.trained = ps.working
+}
 
 // All returns the parameters in the order of their creation.
 func (ps *Params) All() []*Param { return slices.Clone(ps.all) }
@@ -38,6 +52,7 @@ func (ps *Params) All() []*Param { return slices.Clone(ps.all) }
 // it has two or more dimensions, which leaves out biases and the gains of norms.
 func (ps *Params) New(name string, init Init, shape ...int) *Param {
 	p := &Param{owner: ps, name: name, shape: slices.Clone(shape), init: init, sections: 1}
+	p.trains = []graph.Range{{End: p.rows()}}
 	ps.all = append(ps.all, p)
 	return p
 }
@@ -48,19 +63,14 @@ type Param struct {
 	name  string
 	shape tensor.Shape
 	init  Init
-	// The last dimension is made of this many equal parts, each stored on its own.
-	sections int
-	pieces   []Piece
-	layout   mesh.Layout
-}
+	// Dimension sectionDim is made of this many equal sections, each stored on its own.
+	sections, sectionDim int
+	trains               []graph.Range // of rows, ascending and apart
+	quantization         tensor.Quantization
+	layout               mesh.Layout
+	adapter              bool
 
-// Piece is a rectangular part of a parameter, with a variable of its own.
-type Piece struct {
-	Variable *graph.Variable
-	// Offset is where the piece starts in the parameter, along each dimension.
-	Offset []int
-	// Layout is where tensor parallelism wants the variable. It is the caller's to extend.
-	Layout mesh.Layout
+	stored []*section // nil until the storage is settled
 }
 
 // Name returns the name.
@@ -72,50 +82,34 @@ func (p *Param) Shape() tensor.Shape { return slices.Clone(p.shape) }
 // Decays reports whether weight decay applies.
 func (p *Param) Decays() bool { return len(p.shape) > 1 }
 
-// Pieces returns the parts that tile the parameter, in order.
-func (p *Param) Pieces() []Piece {
-	if p.pieces == nil {
-		p.pieces = p.cut()
-	}
-	pieces := slices.Clone(p.pieces)
-	for i := range pieces {
-		pieces[i].Layout = mesh.Layout{}
-		maps.Copy(pieces[i].Layout, p.layout)
-	}
-	return pieces
-}
+// IsAdapter reports whether AddLoRA made the parameter.
+func (p *Param) IsAdapter() bool { return p.adapter }
 
-func (p *Param) cut() []Piece {
-	pieces := make([]Piece, p.sections)
-	for i := range pieces {
-		name, shape, offset := p.name, p.Shape(), make([]int, len(p.shape))
-		if last := len(shape) - 1; p.sections > 1 {
-			shape[last] /= p.sections
-			offset[last] = i * shape[last]
-			name = fmt.Sprintf("%s[..., %d:%d]", name, offset[last], offset[last]+shape[last])
-		}
-		pieces[i] = Piece{Variable: graph.NewVariable(name, tensor.Float32, shape...), Offset: offset}
+// rows sees a scalar as one row.
+func (p *Param) rows() int { return p.shape[:min(1, len(p.shape))].Len() }
+
+func (p *Param) unsettled() {
+	if p.stored != nil {
+		panic("nn: the storage of " + p.name + " is already settled")
 	}
-	return pieces
 }
 
 // Value returns the parameter in the working type. On the CPU the rounding happens as a
 // kernel reads the master, so no rounded copy is kept.
-func (p *Param) Value(g *graph.Graph) graph.Value {
-	sections := p.sectionValues(g)
+func (p *Param) Value(g *graph.Graph) graph.Value { return p.valueAs(g, p.owner.working) }
+
+func (p *Param) valueAs(g *graph.Graph, dtype tensor.DType) graph.Value {
+	sections := p.sectionValues(g, dtype)
 	if len(sections) == 1 {
 		return sections[0]
 	}
-	return graph.Concat(-1, sections...)
+	return graph.Concat(p.sectionDim, sections...)
 }
 
-func (p *Param) sectionValues(g *graph.Graph) []graph.Value {
+func (p *Param) sectionValues(g *graph.Graph, dtype tensor.DType) []graph.Value {
 	values := make([]graph.Value, p.sections)
-	for i, piece := range p.Pieces() {
-		values[i] = graph.Cast(g.Read(piece.Variable), p.owner.working)
+	for i, s := range p.settle() {
+		values[i] = graph.Cast(s.value(g), dtype)
 	}
 	return values
 }
-
-// master returns a parameter of one section without rounding it.
-func (p *Param) master(g *graph.Graph) graph.Value { return g.Read(p.Pieces()[0].Variable) }

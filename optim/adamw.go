@@ -5,6 +5,7 @@ import (
 
 	"github.com/shoal/shoal/foreach"
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/tensor"
 )
 
 // AdamW is Adam with decoupled weight decay. The usual settings are 0.9, 0.999 and 1e-8.
@@ -14,7 +15,7 @@ type AdamW struct {
 	Maximize bool
 }
 
-func (AdamW) slots() []string { return []string{"exp_avg", "exp_avg_sq"} }
+func (AdamW) slots() []slot { return []slot{{"exp_avg", tensor.E4M3}, {"exp_avg_sq", tensor.UE5M3}} }
 
 func (a AdamW) apply(u *update) {
 	if !(a.Beta1 >= 0 && a.Beta1 < 1 && a.Beta2 >= 0 && a.Beta2 < 1 && a.Epsilon > 0) {

@@ -3,6 +3,7 @@ package optim
 import (
 	"github.com/shoal/shoal/foreach"
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/tensor"
 )
 
 // ClipGradNorm scales one or more gradients so that their joint 2-norm is at most limit,
@@ -22,7 +23,11 @@ func ClipGradNorm(grads []graph.Value, limit float64) (clipped []graph.Value, no
 	}
 	g := norm.Graph()
 	factor := graph.Minimum(graph.Div(g.Scalar(limit), graph.Add(norm, g.Scalar(1e-6))), g.Scalar(1))
-	return foreach.Mul(grads, factor), norm
+	wide := make(foreach.List, len(grads)) // so that clipping does not round them again
+	for i, grad := range grads {
+		wide[i] = graph.Cast(grad, tensor.Float32)
+	}
+	return foreach.Mul(wide, factor), norm
 }
 
 // IsFinite returns 1 where x is neither infinite nor NaN, and 0 elsewhere. With StepIf it

@@ -10,16 +10,17 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
-// Param is a variable to train.
+// Param is a variable to train. The updates of a bfloat16 one are rounded stochastically.
 type Param struct {
 	Variable    *graph.Variable
 	WeightDecay float64
+	State       Precision
 }
 
 // Rule is an update rule with its settings: AdamW or SGD.
 type Rule interface {
-	// slots names the float32 tensors of state that each parameter has.
-	slots() []string
+	// slots lists the tensors of state that each parameter has.
+	slots() []slot
 	// apply replaces the weights and the state with their next values.
 	apply(u *update)
 }
@@ -36,32 +37,34 @@ type update struct {
 
 // Optimizer holds the variables of a rule's state.
 type Optimizer struct {
-	rule    Rule
-	weights []*graph.Variable
-	decays  []float64
-	state   [][]*graph.Variable // by slot, then by parameter
+	rule   Rule
+	params []Param
+	// tensors has, for each parameter, its weight and then its slots.
+	tensors [][]stored
 	steps   *graph.Variable
 }
 
 // New returns an optimizer of params. The name prefixes the names of its variables.
 func New(name string, rule Rule, params []Param) *Optimizer {
-	o := &Optimizer{rule: rule, steps: graph.NewVariable(name+".step", tensor.Int32)}
-	o.state = make([][]*graph.Variable, len(rule.slots()))
+	o := &Optimizer{rule: rule, params: slices.Clone(params), steps: graph.NewVariable(name+".step", tensor.Int32)}
 	for _, p := range params {
-		o.weights, o.decays = append(o.weights, p.Variable), append(o.decays, p.WeightDecay)
-		for i, slot := range rule.slots() {
-			v := graph.NewVariable(name+"."+slot+"."+p.Variable.Name(), tensor.Float32, p.Variable.Shape()...)
-			o.state[i] = append(o.state[i], v)
+		tensors := []stored{{values: p.Variable}}
+		for _, s := range rule.slots() {
+			tensors = append(tensors, newState(name, s, p))
 		}
+		o.tensors = append(o.tensors, tensors)
 	}
 	return o
 }
 
-// StateOf returns the variables, each of its shape, that are kept for parameter i.
+// StateOf returns the variables that are kept for parameter i. They have its rows, and as many
+// dimensions, so any layout for it fits them too.
 func (o *Optimizer) StateOf(i int) []*graph.Variable {
-	state := make([]*graph.Variable, len(o.state))
-	for slot := range state {
-		state[slot] = o.state[slot][i]
+	var state []*graph.Variable
+	for _, s := range o.tensors[i][1:] {
+		if state = append(state, s.values); s.scales != nil {
+			state = append(state, s.scales)
+		}
 	}
 	return state
 }
@@ -82,31 +85,47 @@ func (o *Optimizer) StepIf(condition graph.Value, grads []graph.Value, rate grap
 
 func (o *Optimizer) step(grads []graph.Value, rate graph.Value, choose func(next, old graph.Value) graph.Value) {
 	g := rate.Graph()
-	if len(grads) != len(o.weights) {
-		g.Failf("Step", "%d gradients for %d parameters", len(grads), len(o.weights))
+	if len(grads) != len(o.params) {
+		g.Failf("Step", "%d gradients for %d parameters", len(grads), len(o.params))
 		return
 	}
 	steps := graph.Add(g.Read(o.steps), g.Constant(tensor.FromInt32s([]int32{1})))
-	u := &update{
-		g: g, weights: widen(foreach.Read(g, o.weights)), grads: widen(grads),
-		decays: o.decays, rate: rate, step: graph.Cast(steps, tensor.Float32),
+	// Quantized state is expanded for its update, so then the parameters take turns.
+	size := len(grads)
+	if slices.ContainsFunc(o.params, func(p Param) bool { return p.State == EightBitState }) {
+		size = 1
 	}
-	for _, slot := range o.state {
-		u.state = append(u.state, foreach.Read(g, slot))
+	for first := 0; first < len(grads); first += size {
+		old := o.read(g, first, first+size)
+		u := &update{g: g, weights: slices.Clone(old[0]), rate: rate, step: graph.Cast(steps, tensor.Float32)}
+		for _, slot := range old[1:] {
+			u.state = append(u.state, slices.Clone(slot))
+		}
+		for i := first; i < first+size; i++ {
+			u.grads, u.decays = append(u.grads, graph.Cast(grads[i], tensor.Float32)), append(u.decays, o.params[i].WeightDecay)
+		}
+		o.rule.apply(u)
+		next := append([]foreach.List{u.weights}, u.state...)
+		for i, tensors := range o.tensors[first : first+size] {
+			chosen := make(foreach.List, len(tensors))
+			for j, s := range tensors {
+				chosen[j] = choose(s.round(next[j][i], steps), old[j][i])
+			}
+			for j, s := range tensors {
+				s.write(chosen[j])
+			}
+		}
 	}
-	o.rule.apply(u)
-
-	variables := slices.Concat(o.weights, slices.Concat(o.state...), []*graph.Variable{o.steps})
-	for i, next := range slices.Concat(u.weights, slices.Concat(u.state...), foreach.List{steps}) {
-		v := variables[i]
-		g.Write(v, choose(graph.Cast(next, v.DType()), g.Read(v)))
-	}
+	g.Write(o.steps, choose(steps, g.Read(o.steps)))
 }
 
-func widen(xs foreach.List) foreach.List {
-	wide := make(foreach.List, len(xs))
-	for i, x := range xs {
-		wide[i] = graph.Cast(x, tensor.Float32)
+// read returns the list of weights, and then a list for each slot, of parameters [first, end).
+func (o *Optimizer) read(g *graph.Graph, first, end int) []foreach.List {
+	lists := make([]foreach.List, 1+len(o.rule.slots()))
+	for _, tensors := range o.tensors[first:end] {
+		for j, s := range tensors {
+			lists[j] = append(lists[j], s.read(g))
+		}
 	}
-	return wide
+	return lists
 }

@@ -3,6 +3,7 @@ package optim
 import (
 	"github.com/shoal/shoal/foreach"
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/tensor"
 )
 
 // SGD is gradient descent, with weight decay added to the gradient.
@@ -14,11 +15,11 @@ type SGD struct {
 	Maximize bool
 }
 
-func (s SGD) slots() []string {
+func (s SGD) slots() []slot {
 	if s.Momentum == 0 {
 		return nil
 	}
-	return []string{"momentum_buffer"}
+	return []slot{{"momentum_buffer", tensor.E4M3}}
 }
 
 func (s SGD) apply(u *update) {

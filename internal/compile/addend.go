@@ -7,8 +7,8 @@ import (
 
 // absorbAddends turns Add(a, product) into a product that starts from a. Gradients then
 // accumulate in place and residuals are added as they are stored, with no temporary.
-func absorbAddends(f *ir.Func) {
-	a := absorber{position: make(map[*ir.Node]int, len(f.Nodes)), uses: make(map[*ir.Value]int, len(f.Nodes))}
+func (o Options) absorbAddends(f *ir.Func) {
+	a := absorber{Options: o, position: make(map[*ir.Node]int, len(f.Nodes)), uses: make(map[*ir.Value]int, len(f.Nodes))}
 	for i, n := range f.Nodes {
 		a.position[n] = i
 		for arg := range n.Operands() {
@@ -31,6 +31,7 @@ func absorbAddends(f *ir.Func) {
 }
 
 type absorber struct {
+	Options
 	position map[*ir.Node]int
 	uses     map[*ir.Value]int
 }
@@ -42,6 +43,10 @@ func (a *absorber) absorb(addend, sum *ir.Value) bool {
 	switch {
 	case !ok || n.Results[result] != sum || a.uses[sum] != 1 || a.position[addend.Node] >= a.position[n]:
 		return false
+	case a.Unfused && n.Op != ir.AllReduce: // that one fixes the order in which batches are added
+		return false
+	case a.Placer.Reproducible && (n.Op == ir.LinearSoftmaxGrad || n.Args[slot] != nil):
+		return false // these would add a gradient to its accumulator a piece at a time
 	case sum.DType != tensor.Float32 && n.Op != ir.NormGrad: // the others would skip a rounding
 		return false
 	case n.Args[slot] != nil: // as when a tied weight's two gradients join its accumulator

@@ -27,17 +27,21 @@ type pass struct {
 
 func (o Options) passes() []pass {
 	return []pass{
+		{"sum by rows", sumByRows, o.Placer.Reproducible},
 		{"decompose", decompose, o.Unfused},
 		{"simplify", simplify, !o.Unfused},
+		{"narrow", narrow, !o.Unfused},
 		{"place", o.Placer.place, true},
-		{"fold casts", foldCasts, !o.Unfused},
+		{"lower products", lowerProducts, true},
+		{"fold operands", foldOperands, !o.Unfused},
+		{"join products", joinProducts, !o.Unfused},
 		{"merge loss", mergeLoss, !o.Unfused},
 		{"recompute", func(f *ir.Func) { recompute(f, o.Recompute) }, true},
-		{"absorb addends", absorbAddends, !o.Unfused},
+		{"absorb addends", o.absorbAddends, true},
 		{"separate writes", separateWrites, true},
 		{"schedule", schedule, true},
 		{"fuse", fuse, !o.Unfused},
-		{"overlap", o.Placer.overlap, o.Placer.mesh.Size() > 1},
+		{"overlap", o.Placer.overlap, o.Placer.Mesh.Size() > 1},
 	}
 }
 

@@ -9,7 +9,6 @@ import (
 	"github.com/shoal/shoal/foreach"
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/optim"
 	"github.com/shoal/shoal/tensor"
@@ -74,7 +73,7 @@ func compiled(t testing.TB, g *graph.Graph, options Options) *ir.Func {
 		t.Fatal(err)
 	}
 	if options.Placer == nil {
-		options.Placer = NewPlacer(mesh.Mesh{}, nil, false)
+		options.Placer = NewPlacer(Sharding{})
 	}
 	f, err := Compile((*ir.Builder)(g).Func(), options)
 	if err != nil {
@@ -111,15 +110,15 @@ func TestDeadCodeAndRepeatsGo(t *testing.T) {
 	graph.Tanh(graph.MatMulT(x, x))
 	g.Output("a", graph.MatMul(x, x))
 	g.Output("b", graph.MatMul(graph.Detach(x), x))
-	requireCounts(t, compiled(t, g, Options{}), map[string]int{"MatMul": 1, "Tanh": 0, "Detach": 0})
+	requireCounts(t, compiled(t, g, Options{}), map[string]int{"GEMM": 1, "Tanh": 0, "Detach": 0})
 }
 
 func TestAStepIsFused(t *testing.T) {
 	requireCounts(t, compiled(t, newModel(2, tensor.Float32).update(), Options{}), map[string]int{
-		"Fused{MatMul SiLU Mul}": 2, // the activation is the epilogue of the product before it
-		"= Add(":                 0, // residuals and the tied gradient are addends
-		"LinearSoftmax(":         0, // merged into its gradient
-		"Select Select Select}":  9, // one loop updates a weight and both of its moments
+		"Fused{GEMM SiLU Mul}":  2, // the activation is the epilogue of the product before it
+		"= Add(":                0, // residuals and the tied gradient are addends
+		"LinearSoftmax(":        0, // merged into its gradient
+		"Select Select Select}": 9, // one loop updates a weight and both of its moments
 	})
 }
 

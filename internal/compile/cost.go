@@ -44,9 +44,14 @@ func FLOPs(n *ir.Node, length func(ir.Dim) int) float64 {
 			total += FLOPs(member, length)
 		}
 		return total
-	case ir.MatMul:
-		_, _, k, _ := n.Attr.(ir.Product).Sizes(n.Args[0].Shape, n.Args[1].Shape)
-		return 2 * elements(n.Results[0].Shape...) * elements(k)
+	case ir.GEMM:
+		depth := 0.0
+		for i, term := range n.Attr.(ir.Products).Terms {
+			a, _, _ := n.Term(i)
+			_, _, k, _ := ir.Product{TransposeA: term.TransposeA}.Sizes(a.Shape, a.Shape)
+			depth += elements(k)
+		}
+		return 2 * elements(n.Results[0].Shape...) * depth
 	case ir.Attention, ir.AttentionGrad:
 		products, q := 2.0, n.Args[0].Shape
 		if n.Op == ir.AttentionGrad {

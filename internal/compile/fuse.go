@@ -5,11 +5,12 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/tensor"
 )
 
-// The most that one fused loop holds.
+// The most that one fused loop holds. An op is a step, and so is rounding its result.
 const (
-	MaxFusedNodes = 32
+	MaxFusedSteps = 64
 	MaxFusedArgs  = 32
 )
 
@@ -59,7 +60,6 @@ type loop struct {
 	last   *ir.Node
 	shape  ir.Shape
 	split  int // where broadcasts divide rows from columns
-	args   int // an upper bound
 	epoch  int // the loop is open while this is the fuser's epoch
 	closed bool
 }
@@ -68,8 +68,10 @@ type loop struct {
 func newLoop(n *ir.Node) *loop {
 	split := anySplit
 	switch {
+	case len(n.Results) != 1 || n.Results[0] == nil || n.Results[0].DType == tensor.Uint8:
+		return nil
 	case n.Op.Is(ir.Elementwise), n.Op == ir.Broadcast && n.Args[0].Rank() == 0:
-	case n.Op == ir.MatMul && n.Args[2] == nil && n.Results[0].Rank() == 2:
+	case n.Op == ir.GEMM && n.Args[0] == nil && n.Results[0].Rank() == 2:
 		split = 1
 	case n.Op == ir.Broadcast && n.Attr.(ir.Insertion).At == 0:
 		split = len(n.Attr.(ir.Insertion).Dims)
@@ -96,17 +98,20 @@ func (u *fuser) visit(n *ir.Node) {
 	}
 	l := newLoop(n)
 	if l != nil {
-		l.epoch, l.args, u.owner[n] = u.epoch, len(n.Args), l
+		l.epoch, u.owner[n] = u.epoch, l
 	}
-	if n.Op.Is(ir.Elementwise) {
-		u.joinProducers(l, n)
+	elementwise := l != nil && n.Op.Is(ir.Elementwise)
+	if elementwise {
+		for _, arg := range n.Args {
+			u.merge(l, u.owner[arg.Node])
+		}
 	}
 	for arg := range n.Operands() {
 		if producer := u.owner[arg.Node]; producer != nil && producer != l {
 			producer.closed = true
 		}
 	}
-	if !n.Op.Is(ir.Elementwise) {
+	if !elementwise {
 		return
 	}
 	for _, arg := range n.Args { // loops that read the same tensor share the pass over it
@@ -117,20 +122,31 @@ func (u *fuser) visit(n *ir.Node) {
 	}
 }
 
-func (u *fuser) joinProducers(l *loop, n *ir.Node) {
-	for _, arg := range n.Args {
-		u.merge(l, u.owner[arg.Node])
-		if u.owner[arg.Node] == l {
-			l.args--
+// fit reports whether nodes are within the limits of one loop.
+func fit(nodes []*ir.Node) bool {
+	steps, args := 0, make([]*ir.Value, 0, 2*MaxFusedArgs)
+	for _, n := range nodes {
+		if steps++; n.Results[0].DType.Size() == 2 {
+			steps++
+		}
+		for arg := range n.Operands() {
+			// Each broadcast may read its argument in a way of its own.
+			if n.Op == ir.Broadcast || !slices.Contains(nodes, arg.Node) && !slices.Contains(args, arg) {
+				args = append(args, arg)
+			}
 		}
 	}
+	return steps <= MaxFusedSteps && len(args) <= MaxFusedArgs
 }
 
 // merge moves the members of other into l, if they can share a loop.
 func (u *fuser) merge(l, other *loop) {
 	if other == l || !u.isOpen(other) || !other.shape.Equal(l.shape) ||
-		l.split != other.split && l.split != anySplit && other.split != anySplit ||
-		len(l.nodes)+len(other.nodes) > MaxFusedNodes || l.args+other.args > MaxFusedArgs {
+		l.split != other.split && l.split != anySplit && other.split != anySplit {
+		return
+	}
+	both := slices.Concat(other.nodes, l.nodes)
+	if !fit(both) {
 		return
 	}
 	for _, n := range other.nodes {
@@ -141,8 +157,7 @@ func (u *fuser) merge(l, other *loop) {
 			}
 		}
 	}
-	l.nodes, l.split, l.args = append(other.nodes, l.nodes...), max(l.split, other.split), l.args+other.args
-	other.closed = true
+	l.nodes, l.split, other.closed = both, max(l.split, other.split), true
 }
 
 // build returns the node that replaces a loop's members. It takes over those of their

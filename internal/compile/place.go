@@ -64,13 +64,13 @@ func (pl *placing) visit(n *ir.Node) []form {
 		strategies[axis] = pl.choose(n, sig, strategies, axis)
 	}
 	pl.chosen[n] = strategies
-	return pl.emit(n, sig, strategies)
+	return pl.emit(n, sig, strategies, true)
 }
 
 // destination returns the layout that a Redistribute asks for.
 func (pl *placing) destination(n *ir.Node) layout {
 	x, like, named := n.Args[0], n.Args[1], n.Attr.(mesh.Layout)
-	if err := pl.mesh.Check(named, x.Rank()); err != nil && len(pl.axes) > 0 {
+	if err := pl.Mesh.Check(named, x.Rank()); err != nil && len(pl.axes) > 0 {
 		panic(n.Errorf("%w", err))
 	}
 	want := slices.Clone(pl.layoutOfValue(x))
@@ -92,7 +92,7 @@ func (pl *placing) destination(n *ir.Node) layout {
 }
 
 // emit appends n as the ranks run it under the strategies.
-func (pl *placing) emit(n *ir.Node, sig signature, strategies []strategy) []form {
+func (pl *placing) emit(n *ir.Node, sig signature, strategies []strategy, implicit bool) []form {
 	args := make([]*ir.Value, len(n.Args))
 	for i, arg := range n.Args {
 		if arg != nil {
@@ -100,7 +100,7 @@ func (pl *placing) emit(n *ir.Node, sig signature, strategies []strategy) []form
 			for axis, s := range strategies {
 				want[axis] = s.arg(sig, i)
 			}
-			args[i] = pl.get(arg, want, true)
+			args[i] = pl.get(arg, want, implicit)
 		}
 	}
 	results := make([]form, len(n.Results))
@@ -114,32 +114,35 @@ func (pl *placing) emit(n *ir.Node, sig signature, strategies []strategy) []form
 		results[0].local = args[0]
 		return results
 	}
-	window := pl.window(n, sig, strategies)
-	for i, local := range pl.b.EmitAll(n.Op, pl.localAttr(n, results, window), args...) {
+	for i, local := range pl.b.EmitAll(n.Op, pl.localAttr(n, args, results, window(n, sig, strategies)), args...) {
 		results[i].local = local
 	}
-	if n.Op == ir.LinearSoftmax && window != nil {
-		results[0].local = pl.combineLogSumExp(results[0].local, window)
-		results[0].layout[window.Axis] = mesh.Replicate
+	for axis, s := range strategies {
+		if n.Op == ir.LinearSoftmax && s.splits(tableRows) {
+			results[0].local, results[0].layout[axis] = pl.combineLogSumExp(results[0].local, axis), mesh.Replicate
+		}
 	}
 	return results
 }
 
-// window returns the part of its table that a vocabulary-parallel op works on, or nil.
-func (pl *placing) window(n *ir.Node, sig signature, strategies []strategy) *ir.Part {
-	axis := slices.IndexFunc(strategies, func(s strategy) bool { return s.kind == splitLabel && s.label == tableRows })
-	if axis < 0 {
+// window returns the part of its table that an op works on, or nil if that is all of it.
+func window(n *ir.Node, sig signature, strategies []strategy) *ir.Window {
+	var axes []int
+	for axis, s := range slices.Backward(strategies) {
+		if s.splits(tableRows) {
+			axes = append(axes, axis)
+		}
+	}
+	if axes == nil {
 		return nil
 	}
-	values := slices.Concat(n.Args, n.Results)
-	table := slices.IndexFunc(slices.Concat(sig.args, sig.results), func(l labels) bool {
-		return slices.Contains(l, tableRows)
-	})
-	return &ir.Part{Whole: values[table].Shape[0], Axis: axis, Count: pl.axes[axis].Size}
+	all := slices.Concat(sig.args, sig.results)
+	table := slices.IndexFunc(all, func(l labels) bool { return slices.Contains(l, tableRows) })
+	return &ir.Window{Whole: slices.Concat(n.Args, n.Results)[table].Shape[slices.Index(all[table], tableRows)], Axes: axes}
 }
 
 // localAttr returns n's attribute with the shapes in it made local.
-func (pl *placing) localAttr(n *ir.Node, results []form, window *ir.Part) any {
+func (pl *placing) localAttr(n *ir.Node, args []*ir.Value, results []form, window *ir.Window) any {
 	shape := func() ir.Shape { return pl.localShape(n.Results[0].Shape, results[0].layout) }
 	switch attr := n.Attr.(type) {
 	case ir.Shape:
@@ -151,6 +154,14 @@ func (pl *placing) localAttr(n *ir.Node, results []form, window *ir.Part) any {
 			attr.Rows = shape()[0]
 		}
 		return attr
+	case ir.Selection:
+		attr.Window = window
+		return attr
+	case ir.Quantized:
+		if attr.Columns = shape()[1].Size; n.Op == ir.Quantize {
+			attr.Columns = args[0].Shape[1].Size
+		}
+		return attr
 	case ir.Softmax:
 		attr.Window = window
 		return attr
@@ -159,11 +170,10 @@ func (pl *placing) localAttr(n *ir.Node, results []form, window *ir.Part) any {
 }
 
 // combineLogSumExp makes the logSumExp over all classes from that over each rank's.
-func (pl *placing) combineLogSumExp(local *ir.Value, window *ir.Part) *ir.Value {
-	rows := local.Shape[0]
+func (pl *placing) combineLogSumExp(local *ir.Value, axis int) *ir.Value {
+	rows, count := local.Shape[0], pl.axes[axis].Size
 	all := pl.b.Emit(ir.AllGather, ir.Exchange{
-		Axis: window.Axis, Count: window.Count, Split: ir.Whole, Join: 0, Shape: ir.Shape{ir.Fixed(window.Count), rows},
-		Keep: true,
+		Axis: axis, Count: count, Split: ir.Whole, Join: 0, Shape: ir.Shape{ir.Fixed(count), rows}, Keep: true,
 	}, pl.b.Reshape(local, ir.Fixed(1), rows))
 	return pl.b.LogSumExp(pl.b.Emit(ir.Transpose, []int{1, 0}, all))
 }
@@ -182,31 +192,35 @@ func (pl *placing) get(v *ir.Value, want layout, implicit bool) *ir.Value {
 			return f.local
 		}
 	}
-	local := pl.convert(v, pl.narrowed(v, want), want, implicit)
+	local := pl.convert(v, pl.remade(v, want, implicit), want, implicit)
 	pl.forms[v] = append(pl.forms[v], form{local, want})
 	return local
 }
 
-// narrowed returns v as computed, or computed afresh in parts where it was replicated and
-// only a part is wanted. Then no rank makes the whole of a sharded gradient or of zeros.
-func (pl *placing) narrowed(v *ir.Value, want layout) form {
+// remade returns v as computed, or computed afresh nearer to the wanted layout. If only a part
+// of a replicated value is wanted, only that is computed, so no rank makes the whole of a
+// sharded gradient or of zeros. And a value is gathered before it is widened or dequantized.
+func (pl *placing) remade(v *ir.Value, want layout, implicit bool) form {
 	n, original := v.Node, pl.chosen[v.Node]
-	if original == nil || len(n.Results) != 1 || len(pl.users[v]) > 1 && n.Op != ir.Broadcast {
+	if original == nil || len(n.Results) != 1 {
 		return pl.forms[v][0]
 	}
 	sig, strategies := signatureOf(n), slices.Clone(original)
+	grows := n.Op == ir.Broadcast || n.Op == ir.Dequantize || n.Op == ir.Cast && v.Bytes() > n.Args[0].Bytes()
 	for axis, placement := range slices.Backward(want) {
-		if strategies[axis].kind != replicate {
-			continue
-		}
-		if dim, sharded := placement.Dim(); sharded && pl.canSplit(sig, strategies, axis, sig.results[0][dim]) {
+		dim, sharded := placement.Dim()
+		switch kind := strategies[axis].kind; {
+		case kind == splitLabel && placement == mesh.Replicate && grows:
+			strategies[axis] = strategy{}
+		case kind != replicate || len(pl.users[v]) > 1 && !grows:
+		case sharded && pl.canSplit(sig, strategies, axis, sig.results[0][dim]):
 			strategies[axis] = strategy{kind: splitLabel, label: sig.results[0][dim]}
-		} else if placement == mesh.Partial && n.Op == ir.Broadcast {
+		case placement == mesh.Partial && n.Op == ir.Broadcast:
 			strategies[axis] = strategy{kind: keepPartial, terms: everyArg}
 		}
 	}
 	if slices.Equal(strategies, original) {
 		return pl.forms[v][0]
 	}
-	return pl.emit(n, sig, strategies)[0]
+	return pl.emit(n, sig, strategies, implicit)[0]
 }

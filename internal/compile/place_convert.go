@@ -25,7 +25,7 @@ func (pl *placing) convert(v *ir.Value, from form, want layout, implicit bool) *
 			continue
 		}
 		// Gathering along a data axis is what sharded weights are for.
-		e.Implicit, e.Keep = implicit && !pl.axes[axis].Data, pl.keepGathered && pl.axes[axis].Data
+		e.Implicit, e.Keep = implicit && !pl.axes[axis].Data, pl.KeepGathered && pl.axes[axis].Data
 		c.exchange(ir.AllGather, axis, mesh.Replicate, e)
 	}
 	for axis, to := range slices.Backward(want) {

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/tensor"
 )
 
 // labels names the dimensions of a value, as in an einsum.
@@ -26,6 +27,8 @@ type signature struct {
 	linear []int
 	// multiples has, for a label that must split evenly, the size that the parts must divide.
 	multiples map[rune]int
+	// reduces says that splitting a label which the result lacks changes the order of a sum.
+	reduces bool
 }
 
 // sign reads a signature from the labels of the arguments and then of the results.
@@ -56,8 +59,12 @@ func signatureOf(n *ir.Node) signature {
 		return wholeSignature(n)
 	case ir.Reshape:
 		return reshapeSignature(n.Args[0].Shape, n.Results[0].Shape)
-	case ir.Transpose, ir.Broadcast, ir.Slice, ir.Concat, ir.Sum, ir.Max, ir.SumSquares:
+	case ir.Transpose, ir.Broadcast, ir.Concat, ir.Sum, ir.Max, ir.SumSquares:
 		return movementSignature(n)
+	case ir.Slice, ir.Overlay:
+		return selectionSignature(n)
+	case ir.Quantize, ir.Dequantize:
+		return quantizedSignature(n)
 	case ir.MatMul:
 		return productSignature(n)
 	case ir.Gather, ir.Scatter:
@@ -110,7 +117,7 @@ func elementwiseSignature(n *ir.Node) signature {
 	case ir.Add, ir.Sub, ir.Neg, ir.Detach, ir.SumBatches:
 		sig.linear = []int{everyArg}
 	case ir.Cast:
-		if isWidening(n) {
+		if n.Args[0].DType.IsFloat() {
 			sig.linear = []int{everyArg}
 		}
 	case ir.Mul:
@@ -163,9 +170,6 @@ func movementSignature(n *ir.Node) signature {
 		}
 	case ir.Insertion:
 		y = splice(x, attr.At, attr.At, fresh(rank, len(attr.Dims)))
-	case ir.Range:
-		x = splice(x, attr.Dim, attr.Dim+1, "_")
-		y = x
 	case int:
 		x = splice(x, attr, attr+1, "_")
 		y = x
@@ -175,7 +179,7 @@ func movementSignature(n *ir.Node) signature {
 		}
 	}
 	sig := sign(len(n.Args), append(slices.Repeat([]string{x}, len(n.Args)), y)...)
-	if n.Op != ir.Max && n.Op != ir.SumSquares && n.Op != ir.Broadcast {
+	if sig.reduces = n.Op.Is(ir.Reducing); n.Op != ir.Max && n.Op != ir.SumSquares && n.Op != ir.Broadcast {
 		sig.linear = []int{everyArg}
 	}
 	return sig
@@ -190,7 +194,34 @@ func productSignature(n *ir.Node) signature {
 	if product.TransposeB {
 		b = "nk"
 	}
-	return sign(3, stack+a, stack+b, "", stack+"mn")
+	sig := sign(2, stack+a, stack+b, stack+"mn")
+	sig.linear = []int{0, 1}
+	return sig
+}
+
+// selectionSignature lets each rank keep its window of the selected dimension.
+func selectionSignature(n *ir.Node) signature {
+	dim, others := n.Attr.(ir.Selection).Dim, fresh(0, n.Args[0].Rank())
+	x, part := splice(others, dim, dim+1, "v"), splice(others, dim, dim+1, "_")
+	sig := sign(1, x, part)
+	if n.Op == ir.Overlay {
+		sig = sign(2, x, part, x)
+	} else if !n.Args[0].DType.IsFloat() {
+		sig = sign(1, part, part)
+	}
+	sig.linear = []int{everyArg}
+	return sig
+}
+
+// quantizedSignature splits columns only between whole blocks.
+func quantizedSignature(n *ir.Node) signature {
+	columns, matrix := n.Attr.(ir.Quantized).Columns, "rc"
+	if columns%tensor.BlockSize != 0 {
+		matrix = "r_"
+	}
+	sig := sign(len(n.Args), matrix, matrix, matrix)
+	sig.multiples = map[rune]int{'c': columns / tensor.BlockSize}
+	return sig
 }
 
 func lookupSignature(n *ir.Node) signature {

@@ -24,6 +24,8 @@ const (
 	perBatch                        // each does it for its own batch
 )
 
+func (s strategy) splits(label rune) bool { return s.kind == splitLabel && s.label == label }
+
 // arg returns the placement in which the strategy takes argument i.
 func (s strategy) arg(sig signature, i int) mesh.Placement {
 	switch {
@@ -90,12 +92,12 @@ func dependsOnBatch(n *ir.Node) bool {
 func (pl *placing) canSplit(sig signature, strategies []strategy, axis int, label rune) bool {
 	parts := pl.axes[axis].Size
 	for other, s := range strategies {
-		if other != axis && s.kind == splitLabel && s.label == label {
-			if label == tableRows {
-				return false
-			}
+		if other != axis && s.splits(label) {
 			parts *= pl.axes[other].Size
 		}
+	}
+	if pl.Reproducible && pl.axes[axis].Data && sig.reduces && !slices.Contains(sig.results[0], label) {
+		return false
 	}
 	return label != whole && sig.multiples[label]%parts == 0
 }

@@ -11,21 +11,26 @@ import (
 // Placer holds what the functions of one program must agree on: the mesh, where each
 // variable lies, and the dimensions of the ranks' parts.
 type Placer struct {
-	mesh         mesh.Mesh
-	axes         []mesh.Axis
-	layouts      map[*ir.Variable]mesh.Layout
-	keepGathered bool
-	locals       map[*ir.Variable]*ir.Variable
-	parts        map[ir.Part]ir.Dim
+	Sharding
+	axes   []mesh.Axis
+	locals map[*ir.Variable]*ir.Variable
+	parts  map[ir.Part]ir.Dim
 }
 
-// NewPlacer returns a placer for variables with checked layouts; others are replicated. With
-// keepGathered, a weight gathered along a data axis is kept for the backward pass.
-func NewPlacer(m mesh.Mesh, layouts map[*ir.Variable]mesh.Layout, keepGathered bool) *Placer {
-	return &Placer{
-		mesh: m, axes: m.Axes(), layouts: layouts, keepGathered: keepGathered,
-		locals: map[*ir.Variable]*ir.Variable{}, parts: map[ir.Part]ir.Dim{},
-	}
+// Sharding says how a program lies on its ranks.
+type Sharding struct {
+	Mesh mesh.Mesh
+	// Layouts are checked against the mesh. A variable without one is replicated.
+	Layouts map[*ir.Variable]mesh.Layout
+	// KeepGathered keeps a weight that was gathered along a data axis for the backward pass.
+	KeepGathered bool
+	// Reproducible makes the order of every sum independent of the data axes.
+	Reproducible bool
+}
+
+// NewPlacer returns a placer for one program.
+func NewPlacer(s Sharding) *Placer {
+	return &Placer{Sharding: s, axes: s.Mesh.Axes(), locals: map[*ir.Variable]*ir.Variable{}, parts: map[ir.Part]ir.Dim{}}
 }
 
 // Local returns the variable that holds one rank's part of v.
@@ -49,7 +54,7 @@ func (p *Placer) layoutOf(v *ir.Variable) layout {
 	l := p.replicated()
 	for i, axis := range p.axes {
 		if axis.Size > 1 {
-			l[i] = p.layouts[v][axis.Name]
+			l[i] = p.Layouts[v][axis.Name]
 		}
 	}
 	return l

@@ -15,7 +15,7 @@ func recompute(f *ir.Func, blocks bool) {
 	}
 	for _, n := range f.Nodes {
 		for arg := range n.Operands() {
-			if n.Backward {
+			if n.Backward || n.Op == ir.Write {
 				r.saved[arg], r.saved[arg.Root()] = true, true
 			} else if n.Block != arg.Node.Block {
 				r.leavesBlock[arg] = true
@@ -31,7 +31,7 @@ func recompute(f *ir.Func, blocks bool) {
 
 type recomputer struct {
 	blocks      bool
-	saved       map[*ir.Value]bool // wanted by the backward pass
+	saved       map[*ir.Value]bool // wanted by the backward pass, or held by a variable
 	leavesBlock map[*ir.Value]bool
 	decided     map[*ir.Value]bool
 	copies      renaming
@@ -62,7 +62,7 @@ func (r *recomputer) shouldRedo(v *ir.Value) bool {
 func (r *recomputer) decide(v *ir.Value) bool {
 	n := v.Node
 	switch exchange, _ := n.Attr.(ir.Exchange); {
-	case exchange.Keep || n.Backward || n.Op.Is(ir.Leaf|ir.Effect) || n.Op == ir.LinearSoftmaxGrad:
+	case exchange.Keep || n.Backward || n.Op.Is(ir.Leaf|ir.Effect) || n.Op == ir.LinearSoftmaxGrad || n.Op == ir.Overlay:
 		return false
 	case r.blocks && n.Block != 0:
 		return !r.leavesBlock[v]

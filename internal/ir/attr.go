@@ -1,6 +1,10 @@
 package ir
 
-import "github.com/shoal/shoal/tensor"
+import (
+	"slices"
+
+	"github.com/shoal/shoal/tensor"
+)
 
 // Port is a named input.
 type Port struct {
@@ -15,9 +19,39 @@ type Insertion struct {
 	Dims Shape
 }
 
-// Range selects indices [Start, End) along a dimension.
-type Range struct {
-	Dim, Start, End int
+// Span is the indices [Start, End).
+type Span struct {
+	Start, End int
+}
+
+// Selection picks spans of a dimension, which ascend and do not overlap, and stacks them.
+type Selection struct {
+	Dim    int
+	Spans  []Span
+	Window *Window
+}
+
+// Between selects one span.
+func Between(dim, start, end int) Selection { return Selection{Dim: dim, Spans: []Span{{start, end}}} }
+
+// Len returns the number of indices selected.
+func (s Selection) Len() (count int) {
+	for _, span := range s.Spans {
+		count += span.End - span.Start
+	}
+	return count
+}
+
+// Equal reports whether the selections pick the same spans.
+func (s Selection) Equal(other Selection) bool {
+	return s.Dim == other.Dim && slices.Equal(s.Spans, other.Spans)
+}
+
+// Window says that an op has only this rank's part of a dimension that its indices refer to.
+// What lies elsewhere reads as zeros, and is not written.
+type Window struct {
+	Whole Dim
+	Axes  []int // of the mesh, in the order in which they split the dimension
 }
 
 // Reduction removes dimensions [From, To).
@@ -33,13 +67,36 @@ type Product struct {
 	As, Out                tensor.DType
 }
 
+// Products is a sum of matrix products, as a back end runs it.
+type Products struct {
+	Result Type
+	Terms  []Term
+}
+
+// Term is one product of a GEMM, whose operands are read as the types A and B.
+type Term struct {
+	TransposeA, TransposeB bool
+	A, B                   tensor.DType
+	Format                 tensor.Quantization // of the second operand, if it has scales
+}
+
+// Term returns the arguments of a GEMM's term.
+func (n *Node) Term(i int) (a, b, scales *Value) { return n.Args[3*i+1], n.Args[3*i+2], n.Args[3*i+3] }
+
+// Quantized describes a matrix that is stored as codes and scales.
+type Quantized struct {
+	Format  tensor.Quantization
+	Columns int
+}
+
+// Mantissa is a number of bits to keep.
+type Mantissa int
+
 // Lookup indexes the first dimension of a table.
 type Lookup struct {
-	Rows Dim
-	Out  tensor.DType
-	// Window, if set, says that the table is this rank's part of the one that the indices
-	// refer to. Rows that lie elsewhere are zeros.
-	Window *Part
+	Rows   Dim
+	Out    tensor.DType
+	Window *Window
 }
 
 // Normalization is RMSNorm over the last dimension, or LayerNorm with Center.
@@ -56,10 +113,11 @@ type Attending struct {
 
 // Softmax describes the logits x·weightᵀ, whose operands are read as the type As.
 type Softmax struct {
-	As    tensor.DType
-	Grads [2]tensor.DType // LinearSoftmaxGrad's result types, 0 where one is not wanted
-	// Window, if set, says that the weight is this rank's part of the classes.
-	Window *Part
+	As     tensor.DType
+	Grads  [2]tensor.DType // LinearSoftmaxGrad's result types, 0 where one is not wanted
+	Window *Window
+	// SomeClasses says that the weight has only some, so that a label may be none of them.
+	SomeClasses bool
 }
 
 // Whole stands for no dimension in an Exchange.
@@ -102,7 +160,7 @@ type Callback struct {
 
 // Fusion is a loop over the elements of one shape, in which only the results of the
 // Fused node reach memory. Nodes holds elementwise ops and broadcasts, perhaps after
-// one MatMul whose epilogue they are. They take the Fused node's arguments directly.
+// one GEMM whose epilogue they are. They take the Fused node's arguments directly.
 type Fusion struct {
 	Nodes []*Node
 	Shape Shape

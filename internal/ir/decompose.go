@@ -33,7 +33,10 @@ func decompositionOf(op Op) decomposition {
 	case GELUTanhGrad:
 		return activationGrad(GELUTanh)
 	case SumSquares:
-		return activation(func(b *Builder, x *Value) *Value { return b.Reduce(Sum, b.Apply(Mul, x, x), 0, x.Rank()) })
+		return func(b *Builder, attr any, args []*Value) []*Value {
+			x := b.float32(args[0])
+			return []*Value{b.Emit(Sum, attr, b.Apply(Mul, x, x))}
+		}
 	case Norm:
 		return decomposeNorm
 	case NormGrad:
@@ -136,7 +139,7 @@ func decomposeRope(b *Builder, attr any, args []*Value) []*Value {
 	if inverse := attr.(bool); inverse {
 		sin = b.Apply(Neg, sin)
 	}
-	low, high := b.Emit(Slice, Range{2, 0, half}, x), b.Emit(Slice, Range{2, half, 2 * half}, x)
+	low, high := b.Emit(Slice, Between(2, 0, half), x), b.Emit(Slice, Between(2, half, 2*half), x)
 	return []*Value{b.Emit(Concat, 2,
 		b.Apply(Sub, b.Apply(Mul, low, cos), b.Apply(Mul, high, sin)),
 		b.Apply(Add, b.Apply(Mul, high, cos), b.Apply(Mul, low, sin)))}
@@ -158,7 +161,7 @@ func decomposeAttention(b *Builder, attr any, args []*Value) []*Value {
 		return b.Emit(Transpose, []int{1, 0, 2}, b.Reshape(shared, tokens, heads, size))
 	}
 	product := Product{TransposeB: true, As: tensor.Float32, Out: tensor.Float32}
-	scores := b.Scale(b.Emit(MatMul, product, byHead(args[0]), byHead(args[1]), nil), float64(attend.Scale))
+	scores := b.Scale(b.Emit(MatMul, product, byHead(args[0]), byHead(args[1])), float64(attend.Scale))
 
 	index := b.Emit(Iota, tokens)
 	query, key := b.Broadcast(b.float32(index), 1, tokens), b.Broadcast(b.float32(index), 0, tokens)
@@ -173,7 +176,7 @@ func decomposeAttention(b *Builder, attr any, args []*Value) []*Value {
 		weights = b.Drop(weights, b.Apply(Hash, b.perRow(keys, weights), b.perColumn(positions, weights)), attend.Dropout)
 	}
 	product.TransposeB = false
-	out := b.Emit(MatMul, product, weights, byHead(args[2]), nil)
+	out := b.Emit(MatMul, product, weights, byHead(args[2]))
 	return []*Value{b.Emit(Transpose, []int{1, 0, 2}, out), b.Emit(Transpose, []int{1, 0}, total)}
 }
 
@@ -185,7 +188,7 @@ func (b *Builder) Drop(x, hashes *Value, rate float32) *Value {
 
 func decomposeLinearSoftmax(b *Builder, attr any, args []*Value) []*Value {
 	product := Product{TransposeB: true, As: attr.(Softmax).As, Out: tensor.Float32}
-	logits := b.Emit(MatMul, product, args[0], args[1], nil)
+	logits := b.Emit(MatMul, product, args[0], args[1])
 	classes := b.Emit(Iota, logits.Shape[1])
 	// Looking the labels up refuses one that is out of range.
 	labels := b.Emit(Gather, Lookup{Rows: logits.Shape[1], Out: tensor.Int32}, classes, args[2])

@@ -48,8 +48,8 @@ func (n *Node) Label() string {
 		if n.Op != Chunk && n.Op != Lead {
 			detail = attr.Name()
 		}
-	case Range:
-		detail = fmt.Sprintf("%d:%d", attr.Start, attr.End)
+	case Selection:
+		detail = fmt.Sprint(attr.Spans)
 	}
 	if detail == "" {
 		return n.Op.String()

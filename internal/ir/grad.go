@@ -58,7 +58,7 @@ func gradientTypes(nodes []*Node, xs []*Value) map[*Value]tensor.DType {
 		for result := range n.Values() {
 			switch {
 			case dtypes[result] != 0 || !result.DType.IsFloat():
-			case n.Op == Cast || n.Op == Concat || n.Op == Slice || n.Op == Transpose || n.Op.Is(View) || n.Op == Redistribute:
+			case slices.Contains([]Op{Cast, Reshape, Transpose, Slice, Overlay, Concat, Redistribute}, n.Op):
 				dtypes[result] = tensor.Wider(result.DType, dtypes[n.Args[active]])
 			default:
 				dtypes[result] = result.DType
@@ -134,6 +134,7 @@ func (p *pullback) dy(i int) *Value {
 
 // throughDecomposition differentiates a composite that has no rule of its own.
 func throughDecomposition(p *pullback) []*Value {
+	p.node.require(p.node.Op.IsComposite(), "has no gradient; detach its arguments")
 	return p.differentiateComposite(p.node.Op, p.node.Attr, p.node.Args, p.dys, p.wants)
 }
 

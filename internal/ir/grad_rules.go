@@ -16,7 +16,7 @@ func gradientOf(op Op) gradientRule {
 	switch op {
 	case Sign, Less, Equal:
 		return func(*pullback) []*Value { return nil }
-	case Cast, Add, SumBatches:
+	case Cast, Add, RoundRandom, SumBatches:
 		return each(func(p *pullback, _ int) *Value { return p.dy(0) })
 	case Neg, Abs, Sqrt, Exp, Log, Sin, Cos, Tanh, Erf, Sigmoid, SiLU, GELU, GELUTanh:
 		return each(unaryGrad)
@@ -38,6 +38,8 @@ func gradientOf(op Op) gradientRule {
 		return each(broadcastGrad)
 	case Slice:
 		return each(sliceGrad)
+	case Overlay:
+		return each(overlayGrad)
 	case Concat:
 		return each(concatGrad)
 	case Sum:
@@ -161,17 +163,22 @@ func broadcastGrad(p *pullback, _ int) *Value {
 }
 
 func sliceGrad(p *pullback, _ int) *Value {
-	r, dy := p.node.Attr.(Range), p.dy(0)
-	zeros := func(size int) *Value { return p.Zeros(Type{dy.DType, dy.Shape.Splice(r.Dim, r.Dim+1, Fixed(size))}) }
-	return p.Emit(Concat, r.Dim, zeros(r.Start), dy, zeros(p.node.Args[0].Shape[r.Dim].Size-r.End))
+	return p.Emit(Overlay, p.node.Attr, p.Zeros(Type{p.dy(0).DType, p.node.Args[0].Shape}), p.dy(0))
+}
+
+func overlayGrad(p *pullback, i int) *Value {
+	if i == 0 {
+		return p.Emit(Overlay, p.node.Attr, p.dy(0), p.Zeros(Type{p.dy(0).DType, p.node.Args[1].Shape}))
+	}
+	return p.Emit(Slice, p.node.Attr, p.dy(0))
 }
 
 func concatGrad(p *pullback, i int) *Value {
-	r := Range{Dim: p.node.Attr.(int)}
+	dim, start, end := p.node.Attr.(int), 0, 0
 	for _, part := range p.node.Args[:i+1] {
-		r.Start, r.End = r.End, r.End+part.Shape[r.Dim].Size
+		start, end = end, end+part.Shape[dim].Size
 	}
-	return p.Emit(Slice, r, p.dy(0))
+	return p.Emit(Slice, Between(dim, start, end), p.dy(0))
 }
 
 // unreduce repeats v along the dimensions that the node's reduction removed.
@@ -190,7 +197,7 @@ func maxGrad(p *pullback, _ int) *Value {
 func matMulGrad(p *pullback, i int) *Value {
 	a, b, dy, forward := p.node.Args[0], p.node.Args[1], p.dy(0), p.node.Attr.(Product)
 	multiply := func(x *Value, transposeX bool, y *Value, transposeY bool) *Value {
-		return p.Emit(MatMul, Product{transposeX, transposeY, forward.As, p.wants[i]}, x, y, nil)
+		return p.Emit(MatMul, Product{transposeX, transposeY, forward.As, p.wants[i]}, x, y)
 	}
 	switch {
 	case i == 0 && forward.TransposeA:

@@ -83,7 +83,7 @@ func inferWrite(n *Node) []Type {
 
 func inferCast(n *Node) []Type {
 	x, to := n.Args[0], n.Attr.(tensor.DType)
-	n.require(to.IsFloat() || to == x.DType, "cannot cast %v to %v", x.Type, to)
+	n.require(to.IsFloat() && x.DType != tensor.Uint8 || to == x.DType, "cannot cast %v to %v", x.Type, to)
 	return one(to, x.Shape)
 }
 
@@ -108,6 +108,9 @@ func commonShape(n *Node) Shape {
 // promote follows PyTorch: a scalar does not widen a tensor.
 func promote(n *Node, args []*Value) tensor.DType {
 	lead := args[0].Type
+	for _, arg := range args {
+		n.require(arg.DType != tensor.Uint8 || n.Op == Detach, "there is no arithmetic on uint8; dequantize it")
+	}
 	for _, arg := range args[1:] {
 		switch {
 		case arg.DType.IsFloat() != lead.DType.IsFloat():
@@ -147,13 +150,26 @@ func inferBroadcast(n *Node) []Type {
 }
 
 func inferSlice(n *Node) []Type {
-	x, r := n.Args[0], n.Attr.(Range)
-	n.requireDim(x, r.Dim)
-	dim := x.Shape[r.Dim]
+	x, s := n.Args[0], n.Attr.(Selection)
+	n.requireDim(x, s.Dim)
+	dim, next := x.Shape[s.Dim], 0
+	if s.Window != nil {
+		dim = s.Window.Whole
+	}
 	n.require(dim.Extent == nil, "cannot slice the dynamic dimension %v; use Gather", dim)
-	n.require(0 <= r.Start && r.Start <= r.End && r.End <= dim.Size,
-		"[%d:%d] is outside dimension %d of %v", r.Start, r.End, r.Dim, x.Shape)
-	return one(x.DType, x.Shape.Splice(r.Dim, r.Dim+1, Fixed(r.End-r.Start)))
+	for _, span := range s.Spans {
+		n.require(0 <= span.Start && span.Start <= span.End && span.End <= dim.Size,
+			"[%d:%d] is outside dimension %d of %v", span.Start, span.End, s.Dim, x.Shape)
+		n.require(next <= span.Start, "[%d:%d] starts before the range before it ends", span.Start, span.End)
+		next = span.End
+	}
+	return one(x.DType, x.Shape.Splice(s.Dim, s.Dim+1, Fixed(s.Len())))
+}
+
+func inferOverlay(n *Node) []Type {
+	want := inferSlice(n)[0]
+	n.require(n.Args[1].Equal(want), "the part is %v, not %v", n.Args[1].Type, want)
+	return []Type{n.Args[0].Type}
 }
 
 func inferConcat(n *Node) []Type {
@@ -211,6 +227,12 @@ func inferScatter(n *Node) []Type {
 }
 
 func inferOpaque(n *Node) []Type { return n.Attr.(*Callback).Results }
+
+func inferGEMM(n *Node) []Type {
+	p := n.Attr.(Products)
+	n.require(len(n.Args) == 1+3*len(p.Terms), "has the wrong number of arguments")
+	return []Type{p.Result}
+}
 
 func inferFused(n *Node) []Type {
 	types := make([]Type, len(n.Results))

@@ -2,8 +2,6 @@ package ir
 
 import "github.com/shoal/shoal/tensor"
 
-func inferSumSquares(*Node) []Type { return one(tensor.Float32, nil) }
-
 func inferNorm(n *Node) []Type {
 	x := n.Args[0]
 	n.requireDim(x, 0)

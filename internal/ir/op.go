@@ -35,25 +35,33 @@ const (
 	Div
 	Maximum
 	Minimum
-	Less    // 1 or 0
-	Equal   // 1 or 0
-	Select  // condition, a, b: a where the condition is not 0
-	Hash    // two int32s mixed into one
-	Uniform // a hash as a float32 in [0, 1)
+	Less        // 1 or 0
+	Equal       // 1 or 0
+	Select      // condition, a, b: a where the condition is not 0
+	Hash        // two int32s mixed into one
+	Uniform     // a hash as a float32 in [0, 1)
+	RoundRandom // x, hash {Mantissa}: x rounded up or down, as the hash says
 
 	Detach    // x: the same value, with no gradient
 	Reshape   // x {Shape}
 	Transpose // x {[]int}: dimension i of the result is dimension attr[i] of x
 	Broadcast // x {Insertion}
-	Slice     // x {Range}
+	Slice     // x {Selection}
+	Overlay   // x, part {Selection}: x, with part in place of what is selected
 	Concat    // parts... {int}: joined along that dimension
 	Sum       // x {Reduction}
 	Max       // x {Reduction}
-	MatMul    // a, b, addend? {Product}
+	MatMul    // a, b {Product}
 	Gather    // table, indices {Lookup}: rows of the table
 	Scatter   // rows, indices, addend? {Lookup}: a table holding the sums of the rows
 	Opaque    // anything {*Callback}
-	Fused     // anything {*Fusion}
+
+	Quantize   // x {Quantized}: codes, scales
+	Dequantize // codes, scales {Quantized}
+
+	// Only the compiler makes these.
+	GEMM  // addend?, and then a, b, scales? for each term {Products}
+	Fused // anything {*Fusion}
 
 	// These two say something about placement only, and the place pass removes them.
 	SumBatches   // x: the sum of its values over the batches that the data axes work on
@@ -78,7 +86,7 @@ const (
 	SiLUGrad          // x, dy
 	GELUGrad          // x, dy
 	GELUTanhGrad      // x, dy
-	SumSquares        // x: a float32 scalar
+	SumSquares        // x {Reduction}
 	Norm              // x, weight, bias? {Normalization}
 	NormGrad          // x, weight, dy, addend? {Normalization}: dx?, dWeight?, dBias?
 	Rope              // x, cos, sin {bool: inverse}
@@ -124,42 +132,48 @@ var ops = [OpCount]opInfo{
 	Write:    {"Write", Effect, "a", inferWrite},
 	Iota:     {"Iota", Cheap, "", inferIota},
 
-	Cast:    {"Cast", pointwise, "a", inferCast},
-	Neg:     {"Neg", pointwise, "f", inferElementwise},
-	Abs:     {"Abs", pointwise, "f", inferElementwise},
-	Sign:    {"Sign", pointwise, "f", inferElementwise},
-	Sqrt:    {"Sqrt", pointwise, "f", inferElementwise},
-	Exp:     {"Exp", pointwise, "f", inferElementwise},
-	Log:     {"Log", pointwise, "f", inferElementwise},
-	Sin:     {"Sin", Elementwise, "f", inferElementwise},
-	Cos:     {"Cos", Elementwise, "f", inferElementwise},
-	Tanh:    {"Tanh", pointwise, "f", inferElementwise},
-	Erf:     {"Erf", pointwise, "f", inferElementwise},
-	Add:     {"Add", pointwise, "aa", inferElementwise},
-	Sub:     {"Sub", pointwise, "aa", inferElementwise},
-	Mul:     {"Mul", pointwise, "ff", inferElementwise},
-	Div:     {"Div", pointwise, "ff", inferElementwise},
-	Maximum: {"Maximum", pointwise, "ff", inferElementwise},
-	Minimum: {"Minimum", pointwise, "ff", inferElementwise},
-	Less:    {"Less", pointwise, "ff", inferElementwise},
-	Equal:   {"Equal", pointwise, "ff", inferElementwise},
-	Select:  {"Select", pointwise, "faa", inferSelect},
-	Hash:    {"Hash", pointwise, "ii", inferElementwise},
-	Uniform: {"Uniform", pointwise, "i", inferUniform},
+	Cast:        {"Cast", pointwise, "a", inferCast},
+	Neg:         {"Neg", pointwise, "f", inferElementwise},
+	Abs:         {"Abs", pointwise, "f", inferElementwise},
+	Sign:        {"Sign", pointwise, "f", inferElementwise},
+	Sqrt:        {"Sqrt", pointwise, "f", inferElementwise},
+	Exp:         {"Exp", pointwise, "f", inferElementwise},
+	Log:         {"Log", pointwise, "f", inferElementwise},
+	Sin:         {"Sin", Elementwise, "f", inferElementwise},
+	Cos:         {"Cos", Elementwise, "f", inferElementwise},
+	Tanh:        {"Tanh", pointwise, "f", inferElementwise},
+	Erf:         {"Erf", pointwise, "f", inferElementwise},
+	Add:         {"Add", pointwise, "aa", inferElementwise},
+	Sub:         {"Sub", pointwise, "aa", inferElementwise},
+	Mul:         {"Mul", pointwise, "ff", inferElementwise},
+	Div:         {"Div", pointwise, "ff", inferElementwise},
+	Maximum:     {"Maximum", pointwise, "ff", inferElementwise},
+	Minimum:     {"Minimum", pointwise, "ff", inferElementwise},
+	Less:        {"Less", pointwise, "ff", inferElementwise},
+	Equal:       {"Equal", pointwise, "ff", inferElementwise},
+	Select:      {"Select", pointwise, "faa", inferSelect},
+	Hash:        {"Hash", pointwise, "ii", inferElementwise},
+	Uniform:     {"Uniform", pointwise, "i", inferUniform},
+	RoundRandom: {"RoundRandom", pointwise, "fi", inferRoundRandom},
 
 	Detach:    {"Detach", View | Cheap, "a", inferElementwise},
 	Reshape:   {"Reshape", View | Cheap, "a", inferReshape},
 	Transpose: {"Transpose", Cheap, "a", inferTranspose},
 	Broadcast: {"Broadcast", Cheap, "a", inferBroadcast},
 	Slice:     {"Slice", Cheap, "a", inferSlice},
+	Overlay:   {"Overlay", 0, "aa", inferOverlay},
 	Concat:    {"Concat", Cheap, "*", inferConcat},
 	Sum:       {"Sum", Reducing, "f", inferReduction},
 	Max:       {"Max", Reducing, "f", inferReduction},
-	MatMul:    {"MatMul", 0, "ffF", inferMatMul},
+	MatMul:    {"MatMul", 0, "ff", inferMatMul},
 	Gather:    {"Gather", 0, "ai", inferGather},
 	Scatter:   {"Scatter", 0, "fiF", inferScatter},
 	Opaque:    {"Opaque", Effect, "*", inferOpaque},
-	Fused:     {"Fused", 0, "*", inferFused},
+
+	Quantize:   {"Quantize", Reducing, "f", inferQuantize},
+	Dequantize: {"Dequantize", Cheap, "af", inferDequantize},
+	GEMM:       {"GEMM", 0, "*", inferGEMM},
+	Fused:      {"Fused", 0, "*", inferFused},
 
 	SumBatches:   {"SumBatches", 0, "f", inferSumBatches},
 	Redistribute: {"Redistribute", 0, "aA", inferRedistribute},
@@ -178,7 +192,7 @@ var ops = [OpCount]opInfo{
 	SiLUGrad:          {"SiLUGrad", pointwise, "ff", inferElementwise},
 	GELUGrad:          {"GELUGrad", pointwise, "ff", inferElementwise},
 	GELUTanhGrad:      {"GELUTanhGrad", pointwise, "ff", inferElementwise},
-	SumSquares:        {"SumSquares", Reducing, "f", inferSumSquares},
+	SumSquares:        {"SumSquares", Reducing, "f", inferReduction},
 	Norm:              {"Norm", Cheap, "ffF", inferNorm},
 	NormGrad:          {"NormGrad", 0, "fffF", inferNormGrad},
 	Rope:              {"Rope", Cheap, "fff", inferRope},
@@ -198,7 +212,9 @@ func (op Op) Addend() (arg, result int, ok bool) {
 	switch op {
 	case AllReduce:
 		return 1, 0, true
-	case MatMul, Scatter, AwaitSum:
+	case GEMM:
+		return 0, 0, true
+	case Scatter, AwaitSum:
 		return 2, 0, true
 	case NormGrad:
 		return 3, 0, true

@@ -89,7 +89,7 @@ func verifyFusion(n *Node, fusion *Fusion) {
 	}
 	for i, member := range fusion.Nodes {
 		verifyNode(member, inside)
-		fusible := member.Op.Is(Elementwise) || member.Op == Broadcast || member.Op == MatMul && i == 0
+		fusible := member.Op.Is(Elementwise) || member.Op == Broadcast || member.Op == GEMM && i == 0
 		member.require(fusible && member.Results[0].Shape.Equal(fusion.Shape), "cannot be part of this loop")
 	}
 	for result := range n.Values() {

@@ -20,6 +20,9 @@ func routineOf(n *ir.Node) routine {
 	if productOf(n) != nil {
 		return routine{runMatMul, matMulScratch}
 	}
+	if n.Op == ir.Cast && n.Results[0].DType == tensor.Uint8 { // loops have no lanes so narrow
+		return routine{run: runCopy}
+	}
 	return routines[n.Op]
 }
 
@@ -33,9 +36,13 @@ var routines = [ir.OpCount]routine{
 	ir.Transpose: {run: runTranspose},
 	ir.Broadcast: {run: runBroadcast},
 	ir.Slice:     {run: runSlice},
+	ir.Overlay:   {run: runOverlay},
 	ir.Concat:    {run: runConcat},
 	ir.Gather:    {run: runGather},
 	ir.Scatter:   {runScatter, scatterScratch},
+
+	ir.Quantize:   {runQuantize, quantizeScratch},
+	ir.Dequantize: {runQuantize, quantizeScratch},
 
 	ir.Chunk:    {run: runChunk},
 	ir.Lead:     {run: runLead},
@@ -43,7 +50,7 @@ var routines = [ir.OpCount]routine{
 	ir.AwaitSum: {runAwaitSum, awaitSumScratch},
 
 	ir.Sum:        {runSum, sumScratch},
-	ir.SumSquares: {runSumSquares, sumScratch},
+	ir.SumSquares: {runSum, sumScratch},
 	ir.Max:        {run: runMax},
 
 	ir.Norm:              {runNorm, normScratch},

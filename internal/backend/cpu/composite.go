@@ -97,7 +97,7 @@ func lossArgs(c *call) *kernel.LossArgs {
 	x, weight, stats := &c.args[0], &c.args[1], c.results
 	args := &kernel.LossArgs{
 		Rows: x.shape[0], Width: x.shape[1], Vocab: weight.shape[0], Stats: true,
-		X: x.Buf, Weight: operand(weight, false, c.Attr.(ir.Softmax).As), Labels: c.args[2].Int32s(),
+		X: x.Buf, Weight: operand(weight, 0, false, c.Attr.(ir.Softmax).As), Labels: c.args[2].Int32s(),
 	}
 	if c.Op == ir.LinearSoftmaxGrad {
 		stats, args.Stats = c.results[2:], c.Args[3] == nil
@@ -118,8 +118,9 @@ func lossScratch(c *call) int { return labelBytes(c) + c.kernels.LossScratch(los
 
 func runLoss(c *call) error {
 	args := lossArgs(c)
-	first, err := c.checkIndices("label", args.Labels, args.Vocab, c.Attr.(ir.Softmax).Window)
-	if err != nil {
+	attr := c.Attr.(ir.Softmax)
+	first, classes := c.window(attr.Window, args.Vocab)
+	if err := checkIndices("label", args.Labels, classes); err != nil && !attr.SomeClasses {
 		return err
 	}
 	rows := kernel.Buf{DType: tensor.Int32, Data: c.scratch}.Int32s()[:args.Rows]

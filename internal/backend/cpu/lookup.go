@@ -11,25 +11,33 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
-// checkIndices refuses an index outside the logical table, of which this rank has these rows.
-// It returns the index of the first of them.
-func (c *call) checkIndices(what string, indices []int32, rows int, window *ir.Part) (first int, err error) {
-	if m := c.machine; window != nil {
-		rows = m.length(window.Whole)
-		first, _ = mesh.Span(rows, window.Count, m.mesh.Coordinate(m.rank.ID(), window.Axis))
+// window returns where this rank's part of a dimension starts, and the length of the whole.
+func (c *call) window(w *ir.Window, local int) (first, whole int) {
+	if w == nil {
+		return 0, local
 	}
+	m := c.machine
+	length := m.length(w.Whole)
+	for _, axis := range w.Axes {
+		start, end := mesh.Span(length, m.mesh.Axes()[axis].Size, m.mesh.Coordinate(m.rank.ID(), axis))
+		first, length = first+start, end-start
+	}
+	return first, m.length(w.Whole)
+}
+
+func checkIndices(what string, indices []int32, rows int) error {
 	for at, index := range indices {
 		if index < 0 || int(index) >= rows {
-			return 0, fmt.Errorf("%s %d, at position %d, is outside [0, %d)", what, index, at, rows)
+			return fmt.Errorf("%s %d, at position %d, is outside [0, %d)", what, index, at, rows)
 		}
 	}
-	return first, nil
+	return nil
 }
 
 func runGather(c *call) error {
 	table, indices, out := &c.args[0], c.args[1].Int32s(), &c.results[0]
-	first, err := c.checkIndices("index", indices, table.shape[0], c.Attr.(ir.Lookup).Window)
-	if err != nil {
+	first, length := c.window(c.Attr.(ir.Lookup).Window, table.shape[0])
+	if err := checkIndices("index", indices, length); err != nil {
 		return err
 	}
 	width := table.shape[1:].Len()
@@ -62,8 +70,8 @@ func scatterScratch(c *call) int {
 // the bits are those of a separate Add and depend on no thread.
 func runScatter(c *call) error {
 	rows, indices, addend, table := &c.args[0], c.args[1].Int32s(), &c.args[2], &c.results[0]
-	first, err := c.checkIndices("index", indices, table.shape[0], c.Attr.(ir.Lookup).Window)
-	if err != nil {
+	first, length := c.window(c.Attr.(ir.Lookup).Window, table.shape[0])
+	if err := checkIndices("index", indices, length); err != nil {
 		return err
 	}
 	if c.Args[2] != nil {

@@ -9,10 +9,9 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
-// A node takes at most two steps, itself and its rounding. These fail to compile if the
-// compiler may build a loop that the kernel cannot hold.
+// These fail to compile if the compiler may build a loop that the kernel cannot hold.
 const (
-	_ = uint(kernel.MaxLoopSteps - 2*compile.MaxFusedNodes)
+	_ = uint(kernel.MaxLoopSteps - compile.MaxFusedSteps)
 	_ = uint(kernel.MaxLoopInputs - compile.MaxFusedArgs)
 )
 
@@ -25,6 +24,7 @@ var vectorOps = map[ir.Op]kernel.VectorOp{
 	ir.Add: kernel.OpAdd, ir.Sub: kernel.OpSub, ir.Mul: kernel.OpMul, ir.Div: kernel.OpDiv,
 	ir.Maximum: kernel.OpMaximum, ir.Minimum: kernel.OpMinimum, ir.Less: kernel.OpLess, ir.Equal: kernel.OpEqual,
 	ir.Select: kernel.OpSelect, ir.Hash: kernel.OpHash, ir.Uniform: kernel.OpUniform,
+	ir.RoundRandom: kernel.OpRoundRandom,
 }
 
 // integerOps replace those of vectorOps when the first argument is an int32.
@@ -57,9 +57,9 @@ func members(n *ir.Node) []*ir.Node {
 	return []*ir.Node{n}
 }
 
-// productOf returns the MatMul that n is or starts with, if any.
+// productOf returns the GEMM that n is or starts with, if any.
 func productOf(n *ir.Node) *ir.Node {
-	if first := members(n)[0]; first.Op == ir.MatMul {
+	if first := members(n)[0]; first.Op == ir.GEMM {
 		return first
 	}
 	return nil
@@ -71,8 +71,8 @@ func newLoop(n *ir.Node, kernels *kernel.Set) *loop {
 	switch {
 	case n.Op == ir.Fused:
 		l.split = n.Attr.(*ir.Fusion).Split
-	case n.Op.Is(ir.Elementwise):
-	case n.Op == ir.MatMul && n.Results[0].DType != tensor.Float32: // the epilogue rounds
+	case n.Op.Is(ir.Elementwise) && n.Results[0].DType != tensor.Uint8:
+	case n.Op == ir.GEMM && n.Results[0].DType != tensor.Float32: // the epilogue rounds
 		l.split = n.Results[0].Rank() - 1
 	default:
 		return nil
@@ -149,6 +149,9 @@ func (l *loop) spec(nodes []*ir.Node, results []*ir.Value) kernel.LoopSpec {
 			exact[result] = args[0]
 		} else if op, computes := vectorOpOf(member); computes {
 			unrounded[result] = emit(op, args)
+		}
+		if kept, ok := member.Attr.(ir.Mantissa); ok {
+			spec.Steps[len(spec.Steps)-1].Bits = 1<<(23-kept) - 1
 		}
 	}
 	for _, result := range results {

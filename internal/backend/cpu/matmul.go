@@ -8,38 +8,49 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
-// operand describes the matrices in the last two dimensions of v, read as the type as.
-func operand(v *view, transposed bool, as tensor.DType) kernel.Operand {
-	o := kernel.Operand{Buf: v.Buf, Stride: v.shape[len(v.shape)-1], Transposed: transposed}
-	if v.DType == tensor.Float32 && as != tensor.Float32 {
+// operand describes matrix number index of a stack of them in v, read as the type as.
+func operand(v *view, index int, transposed bool, as tensor.DType) kernel.Operand {
+	last := len(v.shape) - 1
+	o := kernel.Operand{Buf: v.From(index * v.shape[last-1:].Len()), Stride: v.shape[last], Transposed: transposed}
+	if v.DType.Size() != 2 && as != tensor.Float32 {
 		o.Round = as
 	}
 	return o
 }
 
-// matMulArgs describes the first matrix product of a stack, but not where it goes.
-func matMulArgs(c *call) *kernel.MatMulArgs {
-	n := productOf(c.Node)
-	product := n.Attr.(ir.Product)
-	a, b := &c.args[slices.Index(c.Args, n.Args[0])], &c.args[slices.Index(c.Args, n.Args[1])]
-	out, last := c.results[0].shape, len(a.shape)-1
-	k := a.shape[last]
-	if product.TransposeA {
-		k = a.shape[last-1]
+// viewOf returns the argument that a member of c's node takes.
+func (c *call) viewOf(v *ir.Value) *view { return &c.args[slices.Index(c.Args, v)] }
+
+// matMulArgs describes product number index of a stack, but not where it goes.
+func matMulArgs(c *call, index int) *kernel.MatMulArgs {
+	n, out := productOf(c.Node), c.results[0].shape
+	rows, columns := out[len(out)-2], out[len(out)-1]
+	terms := make([]kernel.Term, len(n.Attr.(ir.Products).Terms))
+	for i, t := range n.Attr.(ir.Products).Terms {
+		aValue, bValue, scales := n.Term(i)
+		a, term := c.viewOf(aValue), &terms[i]
+		if term.K = a.shape[len(a.shape)-1]; t.TransposeA {
+			term.K = a.shape[len(a.shape)-2]
+		}
+		term.A, term.B = operand(a, index, t.TransposeA, t.A), operand(c.viewOf(bValue), index, t.TransposeB, t.B)
+		if scales != nil {
+			term.B.Format, term.B.Scales, term.B.Stride = t.Format, c.viewOf(scales).Float32s(), columns
+			if t.TransposeB {
+				term.B.Stride = term.K
+			}
+		}
 	}
 	return &kernel.MatMulArgs{
-		M: out[last-1], N: out[last], K: k, OutStride: out[last],
-		A: operand(a, product.TransposeA, product.As), B: operand(b, product.TransposeB, product.As),
+		M: rows, N: columns, OutStride: columns, K: terms[0].K, A: terms[0].A, B: terms[0].B, More: terms[1:],
 	}
 }
 
-func matMulScratch(c *call) int { return c.kernels.MatMulScratch(matMulArgs(c), c.threads) }
+func matMulScratch(c *call) int { return c.kernels.MatMulScratch(matMulArgs(c, 0), c.threads) }
 
 func runMatMul(c *call) error {
-	args, out := matMulArgs(c), &c.results[0]
-	a, b := args.A.Buf, args.B.Buf
+	out := &c.results[0]
 	for i := range out.shape[:len(out.shape)-2].Len() {
-		args.A.Buf, args.B.Buf = a.From(i*args.M*args.K), b.From(i*args.K*args.N)
+		args := matMulArgs(c, i)
 		if l := c.loop; l != nil {
 			l.args.Width = args.N
 			args.Epilogue = func(worker int, t kernel.Tile) {
@@ -47,8 +58,8 @@ func runMatMul(c *call) error {
 					Row: i*args.M + t.Row, Col: t.Col, Rows: t.Rows, Cols: t.Cols, Tile: t.Data, TileStride: t.Stride,
 				})
 			}
-		} else if args.Out = out.From(i * args.M * args.N).Float32s(); c.Args[2] != nil {
-			args.Addend = c.args[2].From(i * args.M * args.N).Float32s()
+		} else if args.Out = out.From(i * args.M * args.N).Float32s(); c.Args[0] != nil {
+			args.Addend = c.args[0].From(i * args.M * args.N).Float32s()
 		}
 		c.kernels.MatMul(c.pool, c.scratch, args)
 	}

@@ -30,14 +30,42 @@ func runIota(c *call) error {
 	return nil
 }
 
-func runSlice(c *call) error {
-	r, x, y := c.Attr.(ir.Range), &c.args[0], &c.results[0]
-	if outer, length, inner := around(x.shape, r.Dim, r.Dim+1); len(y.Data) > 0 {
-		inner *= x.DType.Size()
-		run := (r.End - r.Start) * inner
-		c.copyRuns(y.Data, x.Data[r.Start*inner:], outer, run, run, length*inner)
-	}
+func runCopy(c *call) error {
+	c.copyUnlessSame(c.results[0].Data, c.args[0].Data)
 	return nil
+}
+
+func runSlice(c *call) error {
+	x, part := &c.args[0], &c.results[0]
+	if c.Attr.(ir.Selection).Window != nil {
+		clear(part.Data)
+	}
+	c.eachSelected(x, part, func(inX, inPart []byte, count, run, xStride, partStride int) {
+		c.copyRuns(inPart, inX, count, run, partStride, xStride)
+	})
+	return nil
+}
+
+func runOverlay(c *call) error {
+	c.copyUnlessSame(c.results[0].Data, c.args[0].Data)
+	c.eachSelected(&c.results[0], &c.args[1], c.copyRuns)
+	return nil
+}
+
+// eachSelected pairs each selected span, as far as it lies in x, with its place in part.
+func (c *call) eachSelected(x, part *view, pair func(inX, inPart []byte, count, run, xStride, partStride int)) {
+	s := c.Attr.(ir.Selection)
+	outer, length, inner := around(x.shape, s.Dim, s.Dim+1)
+	inner *= x.DType.Size()
+	first, _ := c.window(s.Window, length)
+	stacked := 0
+	for _, span := range s.Spans {
+		if start, end := max(span.Start, first), min(span.End, first+length); start < end && len(x.Data) > 0 {
+			inX, inPart := x.Data[(start-first)*inner:], part.Data[(stacked+start-span.Start)*inner:]
+			pair(inX, inPart, outer, (end-start)*inner, length*inner, s.Len()*inner)
+		}
+		stacked += span.End - span.Start
+	}
 }
 
 func runConcat(c *call) error {

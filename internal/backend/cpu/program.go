@@ -94,5 +94,8 @@ func (p planning) InPlace(n *ir.Node, result, arg int) bool {
 	if l := p.loops[n]; l != nil {
 		return l.readsOnlyElementwise(n.Args[arg])
 	}
-	return n.Op == ir.Rope && arg == 0 || n.Op == ir.Norm && arg == 0 || n.Op == ir.NormGrad && result == 0 && arg == 2
+	if n.Op == ir.NormGrad {
+		return result == 0 && arg == 2
+	}
+	return arg == 0 && (n.Op == ir.Rope || n.Op == ir.Norm || n.Op == ir.Overlay)
 }

@@ -10,11 +10,8 @@ import (
 
 // reduced returns the number of elements before, in and after the reduced dimensions.
 func reduced(c *call) (outer, length, inner int) {
-	shape := c.args[0].shape
-	if r, ok := c.Attr.(ir.Reduction); ok {
-		return around(shape, r.From, r.To)
-	}
-	return 1, shape.Len(), 1
+	r := c.Attr.(ir.Reduction)
+	return around(c.args[0].shape, r.From, r.To)
 }
 
 // sumScratch covers both ways to sum, since a dynamic dimension may be 1 in some runs.
@@ -32,13 +29,17 @@ func sumScratch(c *call) int {
 func runSum(c *call) error {
 	x, y := &c.args[0], &c.results[0]
 	outer, length, inner := reduced(c)
+	sum := c.kernels.Sum
+	if c.Op == ir.SumSquares { // which only ever removes the last dimensions
+		sum = c.kernels.SumSquares
+	}
 	switch {
-	case inner == 1 && outer == 1:
-		y.SetAt(0, float32(c.total(x.Buf, c.kernels.Sum)))
+	case len(y.shape) == 0:
+		y.SetAt(0, float32(c.total(x.Buf, sum)))
 	case inner == 1:
 		c.parallel(outer, length, func(_, from, to int) {
 			for i := from; i < to; i++ {
-				y.SetAt(i, float32(c.kernels.Sum(x.Slice(i*length, (i+1)*length))))
+				y.SetAt(i, float32(sum(x.Slice(i*length, (i+1)*length))))
 			}
 		})
 	default:
@@ -48,11 +49,6 @@ func runSum(c *call) error {
 			})
 		}
 	}
-	return nil
-}
-
-func runSumSquares(c *call) error {
-	c.results[0].SetAt(0, float32(c.total(c.args[0].Buf, c.kernels.SumSquares)))
 	return nil
 }
 

@@ -1,0 +1,55 @@
+package nn
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/tensor"
+)
+
+// Freeze stops all of the parameter from training. Frozen rows keep their bits, and have no
+// gradient and no optimizer state.
+func (p *Param) Freeze() {
+	p.unsettled()
+	p.trains = nil
+}
+
+// Unfreeze lets rows train, beside those that already do. With no range, it is all of them.
+func (p *Param) Unfreeze(rows ...graph.Range) error {
+	p.unsettled()
+	if len(rows) == 0 {
+		rows = []graph.Range{{End: p.rows()}}
+	}
+	for _, r := range rows {
+		if r.Start < 0 || r.Start >= r.End || r.End > p.rows() {
+			return fmt.Errorf("rows [%d:%d] are not among the %d of %s", r.Start, r.End, p.rows(), p.name)
+		}
+	}
+	all := slices.Concat(p.trains, rows)
+	slices.SortFunc(all, func(a, b graph.Range) int { return cmp.Compare(a.Start, b.Start) })
+	p.trains = all[:1]
+	for _, r := range all[1:] {
+		if last := &p.trains[len(p.trains)-1]; r.Start <= last.End {
+			last.End = max(last.End, r.End)
+		} else {
+			p.trains = append(p.trains, r)
+		}
+	}
+	return nil
+}
+
+// Training returns the rows that train, in ascending ranges that do not touch.
+func (p *Param) Training() []graph.Range { return slices.Clone(p.trains) }
+
+// Quantize stores the weight of every Linear in few bits, as NF4 or Int8, unless some of it
+// trains. Embeddings, norms and biases stay as they are.
+func (ps *Params) Quantize(format tensor.Quantization) {
+	for _, l := range ps.layers {
+		if linear, ok := l.(*Linear); ok {
+			linear.Weight.unsettled()
+			linear.Weight.quantization = format
+		}
+	}
+}
