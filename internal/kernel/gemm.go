@@ -67,6 +67,11 @@ func (s *Set) MatMul(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 	if args.Epilogue == nil && args.Addend != nil {
 		requireLen("MatMul's addend", len(args.Addend), extent(args.M, args.N, args.OutStride))
 	}
+	for term := range args.segments(0, args.totalK()) {
+		if term.a.Format != 0 {
+			panic("kernel: MatMul's A is quantized")
+		}
+	}
 	if s.isNarrow(args) {
 		s.multiplyFlipped(p, scratch, args)
 	} else {
@@ -80,7 +85,7 @@ func (s *Set) multiply(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 	sharedA, sharedB := m.carveShared(&c)
 	m.workers = scratch[c.used:]
 	m.split()
-	if m.colParts >= sharedReaders && m.allK > 0 && m.M*m.strideOfA(m.allK) <= len(sharedA) && !m.A.isFloat32Rows() {
+	if m.colParts >= sharedReaders && m.M*m.strideOfA(m.allK) <= len(sharedA) && m.needsPackingOfA() {
 		m.shareA(p, sharedA)
 	}
 	if m.rowParts >= sharedReaders && m.allK > 0 && m.allK*roundUp(m.N, s.gemm.panel) <= len(sharedB) {
@@ -125,7 +130,8 @@ func (m *matMul) carveShared(c *carver) (a, b []float32) {
 }
 
 func (m *matMul) carveSpace(c *carver) matMulSpace {
-	depth, width := min(m.allK, m.gemm.depth+roundUp(m.spareDepth(), depthUnit)), min(roundUp(m.N, m.gemm.panel), m.gemm.width)
+	depth := min(m.allK, m.gemm.depth+roundUp(m.spareDepth(), depthUnit))
+	width := min(roundUp(m.N, m.gemm.panel), m.gemm.width)
 	return matMulSpace{
 		a:     carve[float32](c, min(m.M, stripRows)*m.strideOfA(depth)),
 		b:     carve[float32](c, depth*width),
@@ -159,10 +165,15 @@ func (m *matMul) maxRows() int {
 // split chooses the tasks: as large as the caches allow, because each packs its own operands,
 // and then cut across their longer side until the threads can finish together.
 func (m *matMul) split() {
-	const tasksPerThread, plentyPerThread, minRows = 3, 12, 2 * tileRows
+	const plentyPerThread, minRows, thinRows = 12, 2 * tileRows, 64
+	tasksPerThread := 3
+	if m.M <= thinRows {
+		tasksPerThread = 1 // The time goes into reading B, which is slow in short runs.
+	}
 	panels := ceilDiv(m.N, m.gemm.panel)
 	m.rowParts, m.colParts = ceilDiv(m.M, m.maxRows()), ceilDiv(m.N, m.gemm.width)
-	m.depth = roundUp(ceilDiv(m.allK, max(1, ceilDiv(m.allK-m.spareDepth(), m.gemm.depth))), depthUnit)
+	blocks := max(1, ceilDiv(m.allK-m.spareDepth(), m.gemm.depth))
+	m.depth = roundUp(ceilDiv(m.allK, blocks), depthUnit)
 	// Below about 5 microseconds of work, a task is not worth handing to another thread.
 	worthwhile := max(m.M, fewRows) * m.N * (m.allK + 16) >> 19
 	for m.threads > 1 {
@@ -212,6 +223,16 @@ func evenPart(n, unit, parts, index int) (first, count int) {
 	return first, min(units*(index+1)/parts*unit, n) - first
 }
 
+// needsPackingOfA reports whether any term's A cannot be read in place.
+func (m *matMul) needsPackingOfA() bool {
+	for s := range m.segments(0, m.allK) {
+		if !s.a.isFloat32Rows() {
+			return true
+		}
+	}
+	return false
+}
+
 // shareA packs all of A, which the tasks then read in place. The terms take turns,
 // because each overwrites the padding of the one before.
 func (m *matMul) shareA(p *pool.Pool, packed []float32) {
@@ -231,8 +252,8 @@ func (m *matMul) shareB(p *pool.Pool, packed []float32) {
 	m.packedB = packed
 	panel, pieces := m.gemm.panel, ceilDiv(m.allK, m.depth)
 	p.Run(pieces*ceilDiv(m.N, panel), func(_, task int) {
-		first, col := task%pieces*m.depth, task/pieces*panel
-		first, end := m.cutBefore(first), m.cutBefore(first+m.depth)
+		k, col := task%pieces*m.depth, task/pieces*panel
+		first, end := m.cutBefore(k), m.cutBefore(k+m.depth)
 		for s := range m.segments(first, end-first) {
 			m.pack.read(packed[col*m.allK+(first+s.offset)*panel:], panel, s.b, s.k, col, s.depth, min(panel, m.N-col))
 		}

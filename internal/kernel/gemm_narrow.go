@@ -40,7 +40,8 @@ func (s *Set) deliver(worker int, t Tile, args *MatMulArgs) {
 	}
 	at := t.Row*args.OutStride + t.Col
 	// A product of no depth only adds and copies.
-	p := product{m: t.Rows, n: t.Cols, start: t.Data, startStride: t.Stride, out: args.Out[at:], outStride: args.OutStride}
+	p := product{m: t.Rows, n: t.Cols, start: t.Data, startStride: t.Stride}
+	p.out, p.outStride = args.Out[at:], args.OutStride
 	if args.Addend != nil {
 		p.addend = args.Addend[at:]
 	}

@@ -43,7 +43,7 @@ func (a *MatMulArgs) segments(k, depth int) iter.Seq[segment] {
 	}
 }
 
-// firstSegment returns the start of a range of k, which must not be empty.
+// firstSegment returns the first part of a range of k, which must not be empty.
 func (a *MatMulArgs) firstSegment(k, depth int) (first segment) {
 	for first = range a.segments(k, depth) {
 		break

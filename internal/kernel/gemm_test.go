@@ -76,6 +76,10 @@ func newProductCase(t *testing.T, rng *rand.Rand, m, n int, depths []int) *produ
 	c.exact, c.magnitude, c.chained = make([]float64, m*n), make([]float64, m*n), make([]float32, m*n)
 	var terms []Term
 	for _, k := range depths {
+		if k == 0 {
+			terms = append(terms, Term{})
+			continue
+		}
 		a := randomOperand(t, rng, m, k)
 		b, same := randomWeights(t, rng, k, n)
 		c.expect(denseOperand(a, m, k), denseOperand(same.transpose(), n, k), k)
@@ -177,7 +181,8 @@ func TestMatMul(t *testing.T) {
 		{0, 5, 5}, {5, 0, 5}, {55, 70, 0}, {1, 1, 1}, {1, 700, 130}, {1100, 3, 400}, {7, 9, 2000},
 		{53, 333, 401}, {301, 65, 390}, {400, 100, 70}, {60, 700, 40},
 		{30, 1300, 390}, {16, 192, 500}, {100, 16, 500},
-		{9, 9, 0, 0}, {50, 70, 384, 16}, {13, 130, 0, 5, 0, 401, 7, 390}, {7, 65, 384, 64}, {7, 65, 383, 65, 1},
+		{9, 9, 0, 0}, {5, 1300, 0, 9},
+		{50, 70, 384, 16}, {13, 130, 0, 5, 0, 401, 7, 390}, {7, 65, 384, 64}, {7, 65, 383, 65, 1},
 		{25, 1300, 37, 400, 3}, {400, 30, 21, 390, 9}, {200, 4, 1100}, {8, 300, 1100}, {70, 33, 1500, 4},
 	}
 	for range 150 {
@@ -243,7 +248,8 @@ func TestMatMulRefusesShortBuffers(t *testing.T) {
 			operand := Operand{Buf: Float32Buf(square()), Stride: n}
 			args := MatMulArgs{M: n, N: n, K: n, A: operand, B: operand, Out: square(), OutStride: n, Addend: square()}
 			codes, scales := guardedCodes(t, tensor.NF4, n, n)
-			args.More = []Term{{n, operand, Operand{Buf: Buf{tensor.Uint8, codes}, Stride: n, Format: tensor.NF4, Scales: scales}}}
+			quantized := Operand{Buf: Buf{tensor.Uint8, codes}, Stride: n, Format: tensor.NF4, Scales: scales}
+			args.More = []Term{{n, operand, quantized}}
 			scratch := guardedScratch(t, s.MatMulScratch(&args, 1))
 			shorten(&args, &scratch)
 			if !callPanics(func() { s.MatMul(newPool(t, 1), scratch, &args) }) {
@@ -251,6 +257,15 @@ func TestMatMulRefusesShortBuffers(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestMatMulRefusesAQuantizedA(t *testing.T) {
+	s, b := Best(), Operand{Buf: Float32Buf([]float32{1}), Stride: 1}
+	a := Operand{Buf: Buf{tensor.Uint8, []byte{1}}, Stride: 1, Format: tensor.Int8, Scales: []float32{1}}
+	args := MatMulArgs{M: 1, N: 1, More: []Term{{1, a, b}}, Out: []float32{0}, OutStride: 1}
+	if !callPanics(func() { s.MatMul(newPool(t, 1), guardedScratch(t, s.MatMulScratch(&args, 1)), &args) }) {
+		t.Error("it was accepted")
+	}
 }
 
 func callPanics(call func()) (panicked bool) {

@@ -9,7 +9,7 @@ const (
 	droppedBits = 20 // of a float32's mantissa
 	e4m3Top     = 0x7f
 	ue5m3Top    = 0xff
-	twoBits     = 128 << 3 // the top bits of the float32 2, which is one code past the largest
+	twoBits     = 128 << 3 // the top bits of 2, which is one code past the largest
 )
 
 // powerScale returns the largest power of two that is at most largest, but no subnormal one.
@@ -23,7 +23,7 @@ func powerScale(largest float32) (scale, factor float32) {
 // magnitudeCode returns the code nearest to |x|/scale, with ties away from zero.
 func magnitudeCode(x, factor float32, top int32) byte {
 	rounded := int32((math.Float32bits(x*factor)&^signBit + 1<<(droppedBits-1)) >> droppedBits)
-	const doubled = 8
+	const doubled = 8 // codes, since the factor is twice too large
 	return byte(max(0, min(rounded-doubled-(twoBits-1-top), top)))
 }
 
