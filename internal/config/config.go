@@ -22,6 +22,13 @@ type Config struct {
 	ReinitWeights   bool
 	OutputDir       string
 
+	UnfrozenParameters     []string // empty if the whole model trains, or only an adapter
+	Tokens                 []string
+	SpecialTokens          SpecialTokens
+	Adapter                Adapter
+	LoRA                   LoRAOptions
+	LoadIn4Bit, LoadIn8Bit bool
+
 	Datasets              []Dataset
 	ValSetSize            float64 // a fraction of the rows if below 1, else a count
 	TrainOnInputs         bool
@@ -59,6 +66,7 @@ type Config struct {
 	EvalStrategy     EvalStrategy
 
 	BF16                  bool // whether any of the precision keys asks for mixed precision
+	MasterWeights         bool
 	GradientCheckpointing bool
 	Compile               bool
 
@@ -107,13 +115,14 @@ const (
 	Raise    ExcessLength = "raise"
 )
 
-// Optimizer is an update rule. The many names of AdamW's implementations all map to one value.
+// Optimizer is an update rule. The many names of its implementations all map to one value.
 type Optimizer string
 
 // The optimizers.
 const (
-	AdamW Optimizer = "adamw"
-	SGD   Optimizer = "sgd"
+	AdamW     Optimizer = "adamw"
+	AdamW8Bit Optimizer = "adamw_8bit" // with block-quantised moments
+	SGD       Optimizer = "sgd"
 )
 
 // Scheduler is the shape of the learning rate over a run.

@@ -203,10 +203,6 @@ func (d *decoder) readPlugins(key string, n *node) error {
 	return nil
 }
 
-func (d *decoder) readSpecialTokens(key string, n *node) error {
-	return d.decodeBlock(key, specialTokenKeys(), n)
-}
-
 func (d *decoder) readBaseModelConfig(_ string, n *node) (err error) {
 	d.baseModelConfig, err = path().parse(n)
 	return err

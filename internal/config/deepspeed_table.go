@@ -50,7 +50,7 @@ func fp16Keys() table {
 		group(NoEffect, "bf16 needs no loss scaling", `
 			auto_cast loss_scale initial_scale_power loss_scale_window hysteresis consecutive_hysteresis
 			min_loss_scale`),
-		group(Unsupported, "training without float32 master weights", "fp16_master_weights_and_grads"))
+		group(Unsupported, "float16 master weights", "fp16_master_weights_and_grads"))
 }
 
 func (d *decoder) deepSpeedOptimizerKeys() table {

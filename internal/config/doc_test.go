@@ -66,6 +66,7 @@ func renderDoc(t *testing.T) string {
 		"Batch": d.batchKeys(), "Optimizer": d.optimizerKeys(), "OptimArgs": optimArgKeys(new(OptimArgs)),
 		"Schedule": d.scheduleKeys(), "Engine": d.engineKeys(), "SpeedPlugins": speedPlugins(),
 		"Sharding": d.shardingKeys(), "FSDP": d.fsdpKeys(), "DeepSpeed": flatten("", d.deepSpeedKeys()),
+		"Partial": d.partialKeys(), "LoRA": d.loraKeys(), "SpecialTokens": specialTokenKeys(new(SpecialTokens)),
 		"Stock":  stockConfigs(),
 		"MaxKiB": maxFileBytes >> 10, "MaxValues": maxValues, "MaxDepth": maxDepth, "MaxKeyBytes": maxKeyBytes,
 		"MaxProblems": maxProblems, "MaxTabs": maxTabs,

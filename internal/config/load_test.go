@@ -57,7 +57,7 @@ func defaults() Config {
 		ExcessLengthStrategy: Drop, SequenceLen: 512, ShuffleMergedDatasets: true, Seed: 42,
 		MicroBatchSize: 1, GradientAccumulationSteps: 1, BatchSize: 1, EvalBatchSize: 1, NumEpochs: 1,
 		Optimizer: AdamW, LearningRate: 1e-4, AdamBeta1: 0.9, AdamBeta2: 0.999, AdamEpsilon: 1e-8, MaxGradNorm: 1,
-		LRScheduler: Cosine, BF16: true, Compile: true, DDPTimeout: 1800,
+		LRScheduler: Cosine, BF16: true, MasterWeights: true, LoRA: LoRAOptions{Rank: 8, Alpha: 8}, Compile: true, DDPTimeout: 1800,
 	}
 }
 
@@ -164,7 +164,7 @@ adam_epsilon: 1e-6
 `, nil)
 	notices := []string{
 		"c.yml:9: fp16: runs as bf16, which needs no loss scaling",
-		"c.yml: no effect here: tf32, LigerPlugin, special_tokens.pad_token, adam_epsilon",
+		"c.yml: no effect here: tf32, LigerPlugin, adam_epsilon",
 	}
 	warnings := []string{
 		"c.yml:5: wandb_project, wandb_name: shoal has no such logger; the metrics go to metrics.jsonl in output_dir",
@@ -269,7 +269,7 @@ func TestUnreadableFiles(t *testing.T) {
 func TestTablesAreSound(t *testing.T) {
 	d := new(decoder)
 	for _, keys := range []table{
-		Keys(), datasetKeys(new(Dataset)), optimArgKeys(new(OptimArgs)), specialTokenKeys(),
+		Keys(), datasetKeys(new(Dataset)), optimArgKeys(new(OptimArgs)), specialTokenKeys(new(SpecialTokens)),
 		d.fsdpKeys(), flatten("", d.deepSpeedKeys()),
 	} {
 		seen := map[string]bool{}

@@ -5,8 +5,9 @@ import "slices"
 // keys returns the table of top-level keys, bound to the fields that d fills.
 func (d *decoder) keys() table {
 	return slices.Concat(
-		d.modelKeys(), d.dataKeys(), d.batchKeys(), d.optimizerKeys(), d.scheduleKeys(), d.engineKeys(),
-		d.shardingKeys(), d.partlyAcceptedKeys(), noEffectKeys(), skippedKeys(), unsupportedKeys())
+		d.modelKeys(), d.partialKeys(), d.loraKeys(), d.dataKeys(), d.batchKeys(), d.optimizerKeys(),
+		d.scheduleKeys(), d.engineKeys(), d.shardingKeys(), d.partlyAcceptedKeys(),
+		noEffectKeys(), skippedKeys(), unsupportedKeys())
 }
 
 func (d *decoder) modelKeys() table {
@@ -94,13 +95,14 @@ func (d *decoder) optimizerKeys() table {
 	optimizers := choice([]spelling[Optimizer]{
 		{AdamW, `adamw_torch adamw_torch_fused adamw_hf adamw adamw_apex_fused adamw_torch_xla
 			adamw_torch_npu_fused paged_adamw_32bit`},
+		{AdamW8Bit, "adamw_8bit adamw_bnb_8bit adamw_torch_8bit paged_adamw_8bit ao_adamw_8bit"},
 		{SGD, "sgd"},
-	}, `adamw_bnb_8bit adamw_8bit adamw_torch_8bit paged_adamw_8bit adamw_torch_4bit ao_adamw_8bit ao_adamw_4bit
+	}, `adamw_torch_4bit ao_adamw_4bit
 		ao_adamw_fp8 adamw_anyprecision optimi_adamw adopt_adamw adafactor adagrad rmsprop ademamix lion_8bit
 		lion_32bit paged_lion_8bit paged_lion_32bit galore_adamw schedule_free_adamw came_pytorch muon dion`)
 	return table{
 		honour("optimizer", &d.Optimizer, optimizers, "adamw_torch_fused",
-			"sgd, or any name of full-precision AdamW, such as adamw_torch or adamw_torch_fused."),
+			"sgd, or any name of AdamW in full precision (adamw_torch, ...) or in 8 bits (adamw_bnb_8bit, ...)."),
 		honour("learning_rate", &d.LearningRate, nonNegative(), "", "The peak learning rate.").require(),
 		honour("weight_decay", &d.WeightDecay, nonNegative(), "0", "Weight decay; biases and norms are exempt."),
 		honour("adam_beta1", &d.AdamBeta1, belowOne(), "0.9", "The decay of AdamW's first moment."),
@@ -163,6 +165,8 @@ func (d *decoder) engineKeys() table {
 		honour("fp16", &d.precision.fp16, boolean(), "false", "Runs as bf16, which needs no loss scaling."),
 		honour("float16", &d.precision.float16, boolean(), "false", "The same as fp16."),
 		honour("float32", &d.precision.float32, boolean(), "false", "When true, the same as bf16: false."),
+		honour("master_weights", &d.MasterWeights, boolean(), "true",
+			"false trains in pure bf16, with stochastic rounding. This key is shoal's own."),
 		honour("gradient_checkpointing", &d.checkpointing, booleanOr("offload", "offload_disk", "unsloth"), "false",
 			"Recompute activations in the backward pass to save memory; the offload forms act as true."),
 		honour("compile", &d.Compile, boolean(), "true",
@@ -175,16 +179,7 @@ func (d *decoder) partlyAcceptedKeys() table {
 	return table{
 		{Name: "plugins", Class: Unsupported, read: (*decoder).readPlugins,
 			Doc: "plugins, but for those that only add speed, which have no effect"},
-		{Name: "special_tokens", Class: Unsupported, read: (*decoder).readSpecialTokens,
-			Doc: "changing special tokens, but for pad_token, which has no effect"},
 		{Name: "base_model_config", Class: Unsupported, read: (*decoder).readBaseModelConfig,
 			Doc: "taking config.json from anywhere but base_model"},
 	}
-}
-
-// specialTokenKeys returns the table for special_tokens.
-func specialTokenKeys() table {
-	return slices.Concat(
-		group(NoEffect, "batches have no padding", "pad_token"),
-		group(Unsupported, "changing special tokens", "bos_token eos_token unk_token additional_special_tokens"))
 }

@@ -39,10 +39,7 @@ func noEffectKeys() table {
 		group(NoEffect, "unknown keys are always refused, and the logs always hold the same fields", `
 			strict debug include_tkps include_tokens_per_second logging_nan_inf_filter`),
 		group(NoEffect, "it only tunes a feature that another key switches on", `
-			lora_r lora_alpha lora_dropout lora_target_modules lora_target_linear lora_target_parameters
-			lora_modules_to_save lora_fan_in_fan_out lora_rank_pattern lora_alpha_pattern lora_on_cpu
-			lora_fp32_gradients loraplus_lr_embedding peft_use_dora peft_use_rslora peft_layers_to_transform
-			peft_layers_pattern peft_init_lora_weights peft_trainable_token_indices peft_ensure_weight_tying
+			lora_on_cpu lora_fp32_gradients loraplus_lr_embedding peft_layers_pattern peft_ensure_weight_tying
 			peft_autocast_adapter_dtype merge_method qlora_sharded_model_loading bnb_config_kwargs nf4_backend
 			gptq_groupsize gptq_model_v1 relora_warmup_steps relora_cpu_offload relora_prune_ratio
 			relora_prune_method lisa_step_interval lisa_layers_attribute sample_packing_bin_size
@@ -85,13 +82,17 @@ func skippedKeys() table {
 // "This version does not support ...".
 func unsupportedKeys() table {
 	return slices.Concat(
-		group(Unsupported, "adapters", `
-			adapter lora_model_dir merge_lora peft peft_layer_replication loraplus_lr_ratio relora relora_steps`),
-		group(Unsupported, "quantised models", `
-			load_in_4bit load_in_8bit gptq qat quantization quantize_moe_experts model_quantization_config
-			model_quantization_config_kwargs use_onebitllms fp8`),
-		group(Unsupported, "training without float32 master weights", "master_weights=true"),
-		group(Unsupported, "freezing parameters", "unfrozen_parameters freeze_mm_modules lisa_n_layers"),
+		group(Unsupported, "DoRA", "peft_use_dora"),
+		group(Unsupported, "variants of LoRA other than rsLoRA", `
+			peft peft_layer_replication peft_init_lora_weights=true lora_target_parameters lora_rank_pattern
+			lora_alpha_pattern loraplus_lr_ratio relora relora_steps`),
+		group(Unsupported, "PEFT's trainable tokens, for which unfrozen_parameters has row ranges",
+			"peft_trainable_token_indices"),
+		group(Unsupported, "merging other than by `shoal merge-lora`", "merge_lora"),
+		group(Unsupported, "quantisation other than load_in_4bit and load_in_8bit", `
+			gptq qat quantization quantize_moe_experts model_quantization_config model_quantization_config_kwargs
+			use_onebitllms fp8`),
+		group(Unsupported, "freezing other than by unfrozen_parameters", "freeze_mm_modules lisa_n_layers"),
 		group(Unsupported, "splitting a row across ranks", "context_parallel_size=1 sequence_parallel_degree=1"),
 		group(Unsupported, "the same bits under every layout", "reproducible"),
 		group(Unsupported, "devices other than the CPU", "device=cpu"),
@@ -102,8 +103,8 @@ func unsupportedKeys() table {
 		group(Unsupported, "chat templates", `
 			chat_template=tokenizer_default chat_template_jinja chat_template_kwargs eot_tokens
 			default_system_message`),
-		group(Unsupported, "changing the vocabulary", `
-			tokens added_tokens_overrides resize_token_embeddings_to_32x shrink_embeddings fix_untrained_tokens
+		group(Unsupported, "changing the vocabulary other than by adding tokens", `
+			added_tokens_overrides resize_token_embeddings_to_32x shrink_embeddings fix_untrained_tokens
 			tokenizer_use_mistral_common`),
 		group(Unsupported, "streamed data", "pretraining_dataset streaming"),
 		group(Unsupported, "evaluation settings other than val_set_size and its interval", `

@@ -20,6 +20,7 @@ func (d *decoder) validate() {
 	d.validateSchedule()
 	d.validateEvaluation()
 	d.validatePrecision()
+	d.validateAdapter()
 	d.GradientCheckpointing = d.checkpointing != "false" || d.fsdp.checkpointing
 	if d.checkpointing != "false" && d.checkpointing != "true" {
 		d.notice("gradient_checkpointing", d.checkpointing+" acts as true: activations are recomputed, not offloaded")
@@ -117,6 +118,9 @@ func (d *decoder) validatePrecision() {
 		d.fail("float32", errors.New("contradicts bf16 or fp16, which is true too; keep one"))
 	}
 	d.BF16 = half || p.bf16 == "auto" && !p.float32
+	if !d.MasterWeights && !d.BF16 {
+		d.fail("master_weights", errors.New("false needs bf16; set bf16: true, or remove this key"))
+	}
 	const asBF16 = "runs as bf16, which needs no loss scaling"
 	if p.fp16 {
 		d.notice("fp16", asBF16)

@@ -1,0 +1,180 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// maxRank is far above the rank of any published adapter.
+const maxRank = 1 << 14
+
+// Adapter is the kind of adapter that a run trains. The zero value trains the model itself.
+type Adapter string
+
+// The adapters. QLoRA is LoRA on a model that is loaded in 4 bits.
+const (
+	LoRA  Adapter = "lora"
+	QLoRA Adapter = "qlora"
+)
+
+// LoRAOptions holds the settings of an adapter.
+type LoRAOptions struct {
+	Rank           int
+	Alpha, Dropout float64
+	RankStabilized bool
+	Targets        Targets
+	TargetLinear   bool
+	Layers         []int // empty for all
+	ModulesToSave  []string
+	FanInFanOut    bool
+	ModelDir       string // the folder of an adapter to start from
+}
+
+// Targets selects modules by their names or by a regex, never both.
+type Targets struct {
+	Names []string
+	Regex string
+}
+
+// SpecialTokens holds the text of the tokens that get a role. An empty one leaves its role as it is.
+type SpecialTokens struct {
+	BOS, EOS, Pad, Unknown string
+	Additional             []string
+}
+
+func (d *decoder) partialKeys() table {
+	return table{
+		honourList("unfrozen_parameters", &d.UnfrozenParameters, text(),
+			"Train only the parameters, or rows, that these patterns match."),
+		honourList("tokens", &d.Tokens, tokenText(), "Tokens to add to the vocabulary."),
+		block("special_tokens", specialTokenKeys(&d.SpecialTokens)).
+			describe("Tokens that get a role, and are added if the vocabulary lacks them."),
+		honour("adapter", &d.Adapter, adapters(), "", "Train an adapter instead of the model: lora or qlora."),
+		honour("load_in_4bit", &d.LoadIn4Bit, boolean(), "false",
+			"Hold frozen linear layers as NF4. It needs an adapter, and qlora implies it."),
+		honour("load_in_8bit", &d.LoadIn8Bit, boolean(), "false",
+			"Hold frozen linear layers as 8-bit integers. It needs adapter: lora."),
+	}
+}
+
+func (d *decoder) loraKeys() table {
+	l := &d.LoRA
+	return table{
+		honour("lora_r", &l.Rank, integer(1, maxRank), "8", "The adapter's rank."),
+		honour("lora_alpha", &l.Alpha, positiveUpTo(maxSize), "8", "The adapter's output is scaled by this over lora_r."),
+		honour("lora_dropout", &l.Dropout, belowOne(), "0", "Dropout on the adapter's input."),
+		honour("peft_use_rslora", &l.RankStabilized, boolean(), "false",
+			"Scale by lora_alpha over the square root of lora_r."),
+		{Name: "lora_target_modules", Type: "list or string", read: (*decoder).readTargets,
+			Doc: "The layers to adapt: a list of the ends of their names, a regex for whole names, or all-linear."},
+		honour("lora_target_linear", &l.TargetLinear, boolean(), "false", "Adapt every linear layer but the head."),
+		honourList("peft_layers_to_transform", &l.Layers, integer(0, maxSize),
+			"Adapt only the blocks with these indices."),
+		honourList("lora_modules_to_save", &l.ModulesToSave, text(),
+			"Modules that train in full, and are saved with the adapter."),
+		honour("lora_fan_in_fan_out", &l.FanInFanOut, boolean(), "false",
+			"Says that weights are stored transposed. As in PEFT, the layers themselves decide."),
+		honour("lora_model_dir", &l.ModelDir, path(), "", "The folder of a PEFT adapter to go on training, or to merge."),
+	}
+}
+
+// specialTokenKeys returns the table for special_tokens.
+func specialTokenKeys(s *SpecialTokens) table {
+	return table{
+		honour("bos_token", &s.BOS, tokenText(), "", "The token that begins a text."),
+		honour("eos_token", &s.EOS, tokenText(), "", "The token that ends a text."),
+		honour("pad_token", &s.Pad, tokenText(), "", "The padding token of the saved tokenizer. Batches here have none."),
+		honour("unk_token", &s.Unknown, tokenText(), "", "The token for unknown text."),
+		honourList("additional_special_tokens", &s.Additional, tokenText(), "More tokens that decoding may skip."),
+	}
+}
+
+func adapters() kind[Adapter] {
+	return choice([]spelling[Adapter]{{LoRA, "lora"}, {QLoRA, "qlora"}, {"", "none false"}},
+		"llama-adapter ia3 adalora loha lokr vera prefix_tuning")
+}
+
+// tokenText is text whose white space counts.
+func tokenText() kind[string] {
+	return kind[string]{textType, func(n *node) (string, error) {
+		if n.shape != scalar || n.text == "" {
+			return "", errExpected(`a token in quotes, such as "[PAD]"`, n)
+		}
+		return n.text, nil
+	}}
+}
+
+// honourList returns a key whose value is a list, or one item alone. Item i has a place of its own, as "name[i]".
+func honourList[V any](name string, field *[]V, item kind[V], doc string) Key {
+	return Key{Name: name, Type: "list", Doc: doc, read: func(d *decoder, key string, n *node) error {
+		*field = decodeList(d, key, item, n)
+		return nil
+	}}
+}
+
+func decodeList[V any](d *decoder, key string, item kind[V], n *node) (values []V) {
+	items := n.items
+	if n.shape != list {
+		items = []*node{n}
+	}
+	for i, n := range items {
+		itemKey := fmt.Sprintf("%s[%d]", key, i)
+		d.places[itemKey] = n.at
+		value, err := item.parse(n)
+		d.fail(itemKey, err)
+		values = append(values, value)
+	}
+	return values
+}
+
+func (d *decoder) readTargets(key string, n *node) (err error) {
+	if n.shape == list {
+		d.LoRA.Targets.Names = decodeList(d, key, text(), n)
+	} else {
+		d.LoRA.Targets.Regex, err = text().parse(n)
+	}
+	return err
+}
+
+func (d *decoder) validateAdapter() {
+	if d.problems.concern("adapter") {
+		return
+	}
+	if d.Adapter == "" {
+		d.validateWithoutAdapter()
+		return
+	}
+	if l := &d.LoRA; strings.EqualFold(l.Targets.Regex, allLinear) || slices.Equal(l.Targets.Names, []string{allLinear}) {
+		l.Targets, l.TargetLinear = Targets{}, true
+	}
+	if d.LoRA.Targets.Regex != "" && len(d.LoRA.Layers) > 0 {
+		d.fail("peft_layers_to_transform", errors.New(
+			"does not go with a regex in lora_target_modules; name the layers in the regex"))
+	}
+	switch {
+	case d.Adapter == QLoRA && d.IsSet("load_in_4bit") && !d.LoadIn4Bit:
+		d.fail("load_in_4bit", d.errConflict(false, "adapter", QLoRA))
+	case d.Adapter == QLoRA && d.LoadIn8Bit:
+		d.fail("load_in_8bit", errors.New("qlora is 4-bit; remove this key, or set adapter: lora"))
+	case d.LoadIn4Bit && d.LoadIn8Bit:
+		d.fail("load_in_8bit", d.errConflict(true, "load_in_4bit", true))
+	}
+	d.LoadIn4Bit = d.LoadIn4Bit || d.Adapter == QLoRA
+}
+
+// allLinear is PEFT's word for lora_target_linear.
+const allLinear = "all-linear"
+
+func (d *decoder) validateWithoutAdapter() {
+	needsAdapter := func(key string, on bool) {
+		if on {
+			d.fail(key, errors.New("needs an adapter; add adapter: lora, or remove this key"))
+		}
+	}
+	needsAdapter("load_in_4bit", d.LoadIn4Bit)
+	needsAdapter("load_in_8bit", d.LoadIn8Bit)
+	needsAdapter("lora_model_dir", d.LoRA.ModelDir != "")
+	d.idleIfSet(d.loraKeys().names()...)
+}
