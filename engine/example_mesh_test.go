@@ -187,7 +187,8 @@ func TestTensorParallelWithFSDPMatchesPlainFSDP(t *testing.T) {
 		for rank, got := range train(2, keepGathered) {
 			for name, values := range want[rank].values {
 				if !slices.EqualFunc(got.values[name], values, near) {
-					t.Errorf("KeepGathered %v, rank %d: %s is %v, want %v", keepGathered, rank, name, got.values[name], values)
+					t.Errorf("KeepGathered %v, rank %d: %s is %v, want %v",
+						keepGathered, rank, name, got.values[name], values)
 				}
 			}
 		}

@@ -44,7 +44,8 @@ func (s site) agree(facts func() []fact) error {
 		for i := range min(len(first), len(other)) {
 			if first[i] != other[i] {
 				return fmt.Errorf("the ranks differ in %s: rank 0 has %s, but rank %d has %s; "+
-					"give every rank the same binary, flags and files", first[i].Name, first[i].Value, rank, other[i].Value)
+					"give every rank the same binary, flags and files",
+					first[i].Name, first[i].Value, rank, other[i].Value)
 			}
 		}
 	}

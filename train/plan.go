@@ -89,6 +89,9 @@ func (m Memory) ofProcess(ranks int) int64 {
 // stacks, and garbage between collections.
 const growthBytes = 16 << 20
 
+// mpiBytes allows for the MPI library and its buffers, which a process that plans for other processes has not loaded.
+const mpiBytes = 24 << 20
+
 // footprint is the memory of a process that has prepared a job and not yet started it.
 type footprint struct {
 	overhead int64 // what it holds now, besides the data
@@ -121,6 +124,10 @@ func (j *job) forecast(process footprint) Forecast {
 		sent += j.program.BytesSent(gs.update, nil)
 	}
 	memory := j.memory(process.overhead + growthBytes)
+	peak := max(memory.Total(), process.peak)
+	if j.site.ranks > 1 {
+		peak += mpiBytes
+	}
 	return Forecast{
 		Model: j.config.BaseModel, Parameters: j.parameters(), Precision: j.model.Params.Working().String(),
 		Rows: j.dataset.Train.Len(), ValidationRows: j.dataset.Validation.Len(),
@@ -129,7 +136,7 @@ func (j *job) forecast(process footprint) Forecast {
 		Tokens: tokens, FLOPs: flopsPerToken * float64(tokens),
 		Ranks: j.mesh.Size(), Layout: Layout{s.Replicate, s.Shard, s.Tensor, s.Stage}, BytesSent: sent,
 		Threads: j.options.Threads, Kernels: j.program.Kernels(),
-		Memory: memory, PeakBytes: max(memory.Total(), process.peak),
+		Memory: memory, PeakBytes: peak,
 		OneProcessBytes: max(memory.ofProcess(j.mesh.Size()), process.peak),
 		program:         j.program,
 	}

@@ -13,7 +13,7 @@ import (
 func Choices(choices []train.Choice, ranks int, bytes int64) string {
 	limit := fmt.Sprintf("%s with %s each", plural(ranks, "rank"), units.Bytes(bytes))
 	if len(choices) == 0 {
-		return fmt.Sprintf("No layout fits %s; use more ranks or memory, or lower micro_batch_size or sequence_len.", limit)
+		return "No layout fits " + limit + "; use more ranks or memory, or lower micro_batch_size or sequence_len."
 	}
 	var b strings.Builder
 	fmt.Fprintf(&b, "Layouts that fit %s, least traffic first.\n", limit)
