@@ -65,10 +65,23 @@ type Config struct {
 	EvalsPerEpoch    int
 	EvalStrategy     EvalStrategy
 
+	SaveSteps             float64 // a fraction of the run if below 1
+	SavesPerEpoch         int
+	SaveStrategy          SaveStrategy
+	SaveFirstStep         bool
+	SaveTotalLimit        int // 0 or less keeps every checkpoint
+	SaveOnlyModel         bool
+	ResumeFromCheckpoint  string // a checkpoint, or a folder of them
+	AutoResume            bool
+	OverwriteOutputDir    bool
+	LossWatchdogThreshold float64 // 0 switches the watchdog off
+	LossWatchdogPatience  int
+
 	BF16                  bool // whether any of the precision keys asks for mixed precision
 	MasterWeights         bool
 	GradientCheckpointing bool
 	Compile               bool
+	Reproducible          bool
 
 	Sharding   Sharding
 	DDPTimeout int // seconds that a rank waits for the others

@@ -67,7 +67,7 @@ func renderDoc(t *testing.T) string {
 		"Schedule": d.scheduleKeys(), "Engine": d.engineKeys(), "SpeedPlugins": speedPlugins(),
 		"Sharding": d.shardingKeys(), "FSDP": d.fsdpKeys(), "DeepSpeed": flatten("", d.deepSpeedKeys()),
 		"Partial": d.partialKeys(), "LoRA": d.loraKeys(), "SpecialTokens": specialTokenKeys(new(SpecialTokens)),
-		"Stock":  stockConfigs(),
+		"Saving": d.savingKeys(), "Stock": stockConfigs(),
 		"MaxKiB": maxFileBytes >> 10, "MaxValues": maxValues, "MaxDepth": maxDepth, "MaxKeyBytes": maxKeyBytes,
 		"MaxProblems": maxProblems, "MaxTabs": maxTabs,
 	})

@@ -57,7 +57,8 @@ func defaults() Config {
 		ExcessLengthStrategy: Drop, SequenceLen: 512, ShuffleMergedDatasets: true, Seed: 42,
 		MicroBatchSize: 1, GradientAccumulationSteps: 1, BatchSize: 1, EvalBatchSize: 1, NumEpochs: 1,
 		Optimizer: AdamW, LearningRate: 1e-4, AdamBeta1: 0.9, AdamBeta2: 0.999, AdamEpsilon: 1e-8, MaxGradNorm: 1,
-		LRScheduler: Cosine, BF16: true, MasterWeights: true, LoRA: LoRAOptions{Rank: 8, Alpha: 8}, Compile: true, DDPTimeout: 1800,
+		LRScheduler: Cosine, BF16: true, MasterWeights: true, LoRA: LoRAOptions{Rank: 8, Alpha: 8},
+		SaveTotalLimit: 4, LossWatchdogPatience: 3, Compile: true, DDPTimeout: 1800,
 	}
 }
 
@@ -154,8 +155,8 @@ func TestNoticesAndWarnings(t *testing.T) {
 	c := mustParse(t, minimal+`tf32: true
 wandb_project: p
 wandb_name: n
-save_steps: 10
-save_total_limit: 2
+hub_model_id: m
+hub_strategy: end
 fp16: true
 plugins: [axolotl.integrations.liger.LigerPlugin]
 special_tokens: {pad_token: <pad>, eos_token: }
@@ -168,7 +169,7 @@ adam_epsilon: 1e-6
 	}
 	warnings := []string{
 		"c.yml:5: wandb_project, wandb_name: shoal has no such logger; the metrics go to metrics.jsonl in output_dir",
-		"c.yml:7: save_steps, save_total_limit: this version writes no checkpoints; only the final model is saved",
+		"c.yml:7: hub_model_id, hub_strategy: shoal uploads nothing; the model stays in output_dir",
 	}
 	if !reflect.DeepEqual(c.Notices, notices) || !reflect.DeepEqual(c.Warnings, warnings) {
 		t.Errorf("notices %q\nwarnings %q", c.Notices, c.Warnings)

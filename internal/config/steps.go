@@ -12,6 +12,7 @@ type Steps struct {
 	Warmup   int
 	Logging  int // between log lines
 	Eval     int // between evaluations; 0 means that the run never evaluates
+	Save     int // between checkpoints; 0 means that none is scheduled
 }
 
 // Steps resolves the settings against the number of training rows and of data-parallel ranks, both positive.
@@ -25,6 +26,7 @@ func (c *Config) Steps(rows, dataRanks int) Steps {
 	s.Warmup = c.warmup(s.Total)
 	s.Logging = c.loggingInterval(s.Total)
 	s.Eval = c.evalInterval(s)
+	s.Save = c.saveInterval(s)
 	return s
 }
 

@@ -11,30 +11,30 @@ func TestSteps(t *testing.T) {
 	for _, test := range []struct {
 		text        string
 		rows, ranks int
-		want        Steps // PerEpoch, Total, Warmup, Logging, Eval
+		want        Steps // PerEpoch, Total, Warmup, Logging, Eval, Save
 	}{
-		{"", 10, 1, Steps{10, 10, 0, 1, 0}},
-		{"", 50, 1, Steps{50, 50, 2, 1, 0}},
-		{"", 1000, 1, Steps{1000, 1000, 30, 5, 0}},
-		{"", 100_000, 1, Steps{100_000, 100_000, 100, 10, 0}},
-		{"micro_batch_size: 2\nnum_epochs: 2", 5, 1, Steps{3, 5, 0, 1, 0}},
-		{"gradient_accumulation_steps: 2\nnum_epochs: 0.5", 100, 4, Steps{13, 7, 0, 1, 0}},
-		{"max_steps: 25", 10, 1, Steps{10, 25, 0, 1, 0}},
-		{"warmup_steps: 1", 10, 1, Steps{10, 10, 1, 1, 0}},
-		{"warmup_steps: 0", 1000, 1, Steps{1000, 1000, 0, 5, 0}},
-		{"warmup_ratio: 0", 1000, 1, Steps{1000, 1000, 0, 5, 0}},
-		{"warmup_ratio: 0.25", 15, 1, Steps{15, 15, 3, 1, 0}},
-		{"warmup_ratio: 0.1", 15, 1, Steps{15, 15, 2, 1, 0}},
-		{"warmup_ratio: 0.01", 15, 1, Steps{15, 15, 1, 1, 0}},
-		{"warmup_steps: 0.25\nlogging_steps: 0.1", 15, 1, Steps{15, 15, 4, 2, 0}},
-		{"evals_per_epoch: 4", 15, 1, Steps{15, 15, 0, 1, 0}},
-		{"val_set_size: 2\nnum_epochs: 2", 15, 1, Steps{15, 30, 0, 1, 15}},
-		{"val_set_size: 2\nnum_epochs: 2\nevals_per_epoch: 4", 15, 1, Steps{15, 30, 0, 1, 4}},
-		{"val_set_size: 2\nevals_per_epoch: 1", 15, 1, Steps{15, 15, 0, 1, 15}},
-		{"val_set_size: 2\neval_steps: 0.5", 15, 1, Steps{15, 15, 0, 1, 8}},
-		{"val_set_size: 2\neval_steps: 6", 15, 1, Steps{15, 15, 0, 1, 6}},
-		{"val_set_size: 2\neval_strategy: steps\nlogging_steps: 3", 15, 1, Steps{15, 15, 0, 3, 3}},
-		{"val_set_size: 2\neval_strategy: no", 15, 1, Steps{15, 15, 0, 1, 0}},
+		{"", 10, 1, Steps{10, 10, 0, 1, 0, 10}},
+		{"", 50, 1, Steps{50, 50, 2, 1, 0, 50}},
+		{"", 1000, 1, Steps{1000, 1000, 30, 5, 0, 1000}},
+		{"", 100_000, 1, Steps{100_000, 100_000, 100, 10, 0, 100_000}},
+		{"micro_batch_size: 2\nnum_epochs: 2", 5, 1, Steps{3, 5, 0, 1, 0, 3}},
+		{"gradient_accumulation_steps: 2\nnum_epochs: 0.5", 100, 4, Steps{13, 7, 0, 1, 0, 13}},
+		{"max_steps: 25", 10, 1, Steps{10, 25, 0, 1, 0, 10}},
+		{"warmup_steps: 1", 10, 1, Steps{10, 10, 1, 1, 0, 10}},
+		{"warmup_steps: 0", 1000, 1, Steps{1000, 1000, 0, 5, 0, 1000}},
+		{"warmup_ratio: 0", 1000, 1, Steps{1000, 1000, 0, 5, 0, 1000}},
+		{"warmup_ratio: 0.25", 15, 1, Steps{15, 15, 3, 1, 0, 15}},
+		{"warmup_ratio: 0.1", 15, 1, Steps{15, 15, 2, 1, 0, 15}},
+		{"warmup_ratio: 0.01", 15, 1, Steps{15, 15, 1, 1, 0, 15}},
+		{"warmup_steps: 0.25\nlogging_steps: 0.1", 15, 1, Steps{15, 15, 4, 2, 0, 15}},
+		{"evals_per_epoch: 4", 15, 1, Steps{15, 15, 0, 1, 0, 15}},
+		{"val_set_size: 2\nnum_epochs: 2", 15, 1, Steps{15, 30, 0, 1, 15, 15}},
+		{"val_set_size: 2\nnum_epochs: 2\nevals_per_epoch: 4", 15, 1, Steps{15, 30, 0, 1, 4, 15}},
+		{"val_set_size: 2\nevals_per_epoch: 1", 15, 1, Steps{15, 15, 0, 1, 15, 15}},
+		{"val_set_size: 2\neval_steps: 0.5", 15, 1, Steps{15, 15, 0, 1, 8, 15}},
+		{"val_set_size: 2\neval_steps: 6", 15, 1, Steps{15, 15, 0, 1, 6, 15}},
+		{"val_set_size: 2\neval_strategy: steps\nlogging_steps: 3", 15, 1, Steps{15, 15, 0, 3, 3, 15}},
+		{"val_set_size: 2\neval_strategy: no", 15, 1, Steps{15, 15, 0, 1, 0, 15}},
 	} {
 		if got := mustParse(t, minimal+test.text, nil).Steps(test.rows, test.ranks); got != test.want {
 			t.Errorf("%q on %d rows: got %+v, want %+v", test.text, test.rows, got, test.want)

@@ -6,7 +6,7 @@ import "slices"
 func (d *decoder) keys() table {
 	return slices.Concat(
 		d.modelKeys(), d.partialKeys(), d.loraKeys(), d.dataKeys(), d.batchKeys(), d.optimizerKeys(),
-		d.scheduleKeys(), d.engineKeys(), d.shardingKeys(), d.partlyAcceptedKeys(),
+		d.scheduleKeys(), d.savingKeys(), d.engineKeys(), d.shardingKeys(), d.partlyAcceptedKeys(),
 		noEffectKeys(), skippedKeys(), unsupportedKeys())
 }
 
@@ -171,6 +171,8 @@ func (d *decoder) engineKeys() table {
 			"Recompute activations in the backward pass to save memory; the offload forms act as true."),
 		honour("compile", &d.Compile, boolean(), "true",
 			"Fuse the graph; false runs it op by op, for debugging. This key is shoal's own."),
+		honour("reproducible", &d.Reproducible, boolean(), "false",
+			"The same bits on any number of data ranks and at any ZeRO stage. This key is shoal's own."),
 	}
 }
 

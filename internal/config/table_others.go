@@ -46,16 +46,14 @@ func noEffectKeys() table {
 			sample_packing_group_size sample_packing_sequentially sample_packing_mp_start_method
 			sample_packing_eff_est multipack_real_batches pretrain_multipack_attn pretrain_multipack_buffer_size
 			pretraining_sample_concatenation streaming_multipack_buffer_size mean_resizing_embeddings
-			loss_watchdog_patience metric_for_best_model greater_is_better heads_k_stride ring_attn_func
+			metric_for_best_model greater_is_better heads_k_stride ring_attn_func
 			max_prompt_len fp8_config fp8_enable_fsdp_float8_all_gather eval_max_new_tokens`))
 }
 
 // skippedKeys returns axolotl's keys for services that a run can do without. Each reason is the warning.
 func skippedKeys() table {
 	return slices.Concat(
-		group(Skipped, "this version writes no checkpoints; only the final model is saved", `
-			save_steps saves_per_epoch save_strategy save_total_limit save_first_step save_only_model
-			dynamic_checkpoint`),
+		group(Skipped, "shoal watches for no trigger file; SIGUSR1 asks for a checkpoint", "dynamic_checkpoint"),
 		group(Skipped, "the model is saved as safetensors and in no other format", "save_safetensors=true export"),
 		group(Skipped, "shoal has no such logger; the metrics go to metrics.jsonl in output_dir", `
 			use_wandb wandb_project wandb_entity wandb_name wandb_run_id wandb_mode=disabled wandb_watch
@@ -94,11 +92,9 @@ func unsupportedKeys() table {
 			use_onebitllms fp8`),
 		group(Unsupported, "freezing other than by unfrozen_parameters", "freeze_mm_modules lisa_n_layers"),
 		group(Unsupported, "splitting a row across ranks", "context_parallel_size=1 sequence_parallel_degree=1"),
-		group(Unsupported, "the same bits under every layout", "reproducible"),
 		group(Unsupported, "devices other than the CPU", "device=cpu"),
-		group(Unsupported, "resuming from a checkpoint", "resume_from_checkpoint auto_resume_from_checkpoints"),
 		group(Unsupported, "stopping early or keeping the best model", `
-			loss_watchdog_threshold early_stopping_patience load_best_model_at_end`),
+			early_stopping_patience load_best_model_at_end`),
 		group(Unsupported, "sample packing", "sample_packing max_packed_sequence_len balance_labels"),
 		group(Unsupported, "chat templates", `
 			chat_template=tokenizer_default chat_template_jinja chat_template_kwargs eot_tokens

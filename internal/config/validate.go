@@ -19,6 +19,7 @@ func (d *decoder) validate() {
 	d.validateOptimizer()
 	d.validateSchedule()
 	d.validateEvaluation()
+	d.validateSaving()
 	d.validatePrecision()
 	d.validateAdapter()
 	d.GradientCheckpointing = d.checkpointing != "false" || d.fsdp.checkpointing
