@@ -20,7 +20,7 @@ const module = "github.com/shoal/shoal/"
 // An entry also covers the packages below its folder.
 var layers = [][]string{
 	{
-		"tensor", "internal/half", "internal/host", "internal/pool", "internal/quant",
+		"tensor", "internal/durable", "internal/half", "internal/host", "internal/pool", "internal/quant",
 		"internal/suggest", "internal/textfile", "internal/units",
 	},
 	{"mesh"},

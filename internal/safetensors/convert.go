@@ -11,7 +11,7 @@ import (
 const bufferBytes = 256 << 10
 
 func convertible(from, to tensor.DType) bool {
-	return from.IsFloat() && to.IsFloat() || from == tensor.Int32 && to == tensor.Int32
+	return from.IsFloat() && to.IsFloat() || from == to && from.Size() > 0
 }
 
 // convert copies as many elements as src has into dst, between convertible types.

@@ -52,7 +52,7 @@ type entry struct {
 }
 
 var typeNames = map[tensor.DType]string{
-	tensor.Float32: "F32", tensor.BFloat16: "BF16", tensor.Float16: "F16", tensor.Int32: "I32",
+	tensor.Float32: "F32", tensor.BFloat16: "BF16", tensor.Float16: "F16", tensor.Int32: "I32", tensor.Uint8: "U8",
 }
 
 var typeBits = map[string]int{

@@ -89,7 +89,7 @@ func TestOtherTypesAreListedButNotRead(t *testing.T) {
 	r := open(t, "testdata/buffers.safetensors")
 	want := []Info{
 		{"bool", 0, tensor.Shape{2, 2}}, {"float32", tensor.Float32, tensor.Shape{3, 4}},
-		{"int64", 0, tensor.Shape{3}}, {"uint8", 0, tensor.Shape{3}},
+		{"int64", 0, tensor.Shape{3}}, {"uint8", tensor.Uint8, tensor.Shape{3}},
 	}
 	if got := r.Tensors(); !reflect.DeepEqual(got, want) {
 		t.Errorf("listed %v, want %v", got, want)

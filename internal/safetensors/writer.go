@@ -9,10 +9,9 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
-	"syscall"
 
+	"github.com/shoal/shoal/internal/durable"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -25,6 +24,7 @@ var modelFiles = regexp.MustCompile(`^model(-\d{5,}-of-\d{5,})?\.safetensors(\.i
 // Writer streams declared tensors into draft files, which get their real names in Commit.
 // Defer Close to remove the drafts after a failure. It is not safe for concurrent use.
 type Writer struct {
+	disk    durable.Disk
 	folder  string
 	isModel bool    // whether Commit replaces the folder's model, rather than one file
 	drafts  []draft // an index comes last
@@ -34,16 +34,25 @@ type Writer struct {
 }
 
 type draft struct {
-	*os.File
+	durable.File
+	path string
 	name string // after Commit
 }
 
 // pending is a declared tensor; begin advances as its data arrives.
-type pending stored
+type pending struct {
+	entry
+	file durable.File
+}
 
 // Create starts a single file at path, making its folder if need be.
 func Create(path string, tensors []Info) (*Writer, error) {
-	w, err := declare(filepath.Dir(path), tensors)
+	return CreateOn(durable.OS{}, path, tensors)
+}
+
+// CreateOn is Create on a disk.
+func CreateOn(disk durable.Disk, path string, tensors []Info) (*Writer, error) {
+	w, err := declare(disk, filepath.Dir(path), tensors)
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +66,12 @@ func Create(path string, tensors []Info) (*Writer, error) {
 // fit in shardBytes (0 means DefaultShardBytes), and otherwise shards that are filled in
 // the order given, and IndexFile. A tensor is never split.
 func CreateModel(folder string, tensors []Info, shardBytes int64) (*Writer, error) {
-	w, err := declare(folder, tensors)
+	return CreateModelOn(durable.OS{}, folder, tensors, shardBytes)
+}
+
+// CreateModelOn is CreateModel on a disk.
+func CreateModelOn(disk durable.Disk, folder string, tensors []Info, shardBytes int64) (*Writer, error) {
+	w, err := declare(disk, folder, tensors)
 	if err != nil {
 		return nil, err
 	}
@@ -68,20 +82,47 @@ func CreateModel(folder string, tensors []Info, shardBytes int64) (*Writer, erro
 	return w, nil
 }
 
-func declare(folder string, tensors []Info) (*Writer, error) {
-	w := &Writer{folder: folder, byName: map[string]*pending{}, buffer: make([]byte, bufferBytes)}
+func declare(disk durable.Disk, folder string, tensors []Info) (*Writer, error) {
+	w := &Writer{disk: disk, folder: folder, byName: map[string]*pending{}, buffer: make([]byte, bufferBytes)}
 	for _, info := range tensors {
 		if w.byName[info.Name] != nil || info.Name == metadataKey {
 			return nil, fmt.Errorf("cannot save tensor %q: the name is taken", info.Name)
 		}
-		size, err := byteSize(typeNames[info.DType], info.Shape)
+		e, err := newEntry(info)
 		if err != nil {
-			return nil, fmt.Errorf("cannot save tensor %q as %v: %w", info.Name, info.DType, err)
+			return nil, err
 		}
-		t := &pending{entry: entry{info, typeNames[info.DType], 0, size}}
+		t := &pending{entry: e}
 		w.tensors, w.byName[info.Name] = append(w.tensors, t), t
 	}
-	return w, os.MkdirAll(folder, 0o777)
+	return w, durable.MkdirAll(disk, folder)
+}
+
+// newEntry returns an entry whose range starts at 0.
+func newEntry(info Info) (entry, error) {
+	size, err := byteSize(typeNames[info.DType], info.Shape)
+	if err != nil {
+		return entry{}, fmt.Errorf("cannot save tensor %q as %v: %w", info.Name, info.DType, err)
+	}
+	return entry{info, typeNames[info.DType], 0, size}, nil
+}
+
+// Header is for writing a file from start to end, without a Writer. It returns the bytes that start a file of the
+// tensors, whose names must differ, and the order in which their data must follow.
+func Header(tensors []Info) (header []byte, order []string, err error) {
+	entries := make([]*entry, len(tensors))
+	for i, info := range tensors {
+		e, err := newEntry(info)
+		if err != nil {
+			return nil, nil, err
+		}
+		entries[i] = &e
+	}
+	header, err = encodeHeader(entries)
+	for _, e := range entries {
+		order = append(order, e.Name)
+	}
+	return header, order, err
 }
 
 func (w *Writer) addModel(shardBytes int64) error {
@@ -132,15 +173,14 @@ func (w *Writer) addFile(name string, tensors []*pending) error {
 	return err
 }
 
-func (w *Writer) addDraft(name string, start []byte) (*os.File, error) {
-	// Not os.CreateTemp, whose files only their owner can read.
-	path := filepath.Join(w.folder, name+"."+rand.Text()[:8]+".partial")
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+func (w *Writer) addDraft(name string, start []byte) (durable.File, error) {
+	path := filepath.Join(w.folder, name+"."+rand.Text()[:8]+durable.DraftSuffix)
+	file, err := w.disk.Create(path)
 	if err != nil {
 		return nil, err
 	}
-	w.drafts = append(w.drafts, draft{file, name})
-	_, err = file.Write(start)
+	w.drafts = append(w.drafts, draft{file, path, name})
+	_, err = file.WriteAt(start, 0)
 	return file, err
 }
 
@@ -205,16 +245,16 @@ func (w *Writer) publish() error {
 	// An old index goes first and the new one comes last, so that whenever the process
 	// dies, no index names a mix of old and new shards.
 	if len(w.drafts) > 1 {
-		if err := remove(filepath.Join(w.folder, IndexFile)); err != nil {
+		if err := w.disk.Remove(filepath.Join(w.folder, IndexFile)); err != nil {
 			return err
 		}
 	}
 	for _, d := range w.drafts {
-		if err := os.Rename(d.Name(), filepath.Join(w.folder, d.name)); err != nil {
+		if err := w.disk.Rename(d.path, filepath.Join(w.folder, d.name)); err != nil {
 			return err
 		}
 	}
-	if err := syncFolder(w.folder); err != nil || !w.isModel {
+	if err := w.disk.SyncDir(w.folder); err != nil || !w.isModel {
 		return err
 	}
 	return w.removeOldModel()
@@ -228,12 +268,12 @@ func (w *Writer) removeOldModel() error {
 	for _, item := range listing {
 		isNew := slices.ContainsFunc(w.drafts, func(d draft) bool { return d.name == item.Name() })
 		if !isNew && modelFiles.MatchString(item.Name()) {
-			if err := remove(filepath.Join(w.folder, item.Name())); err != nil {
+			if err := w.disk.Remove(filepath.Join(w.folder, item.Name())); err != nil {
 				return err
 			}
 		}
 	}
-	return syncFolder(w.folder)
+	return w.disk.SyncDir(w.folder)
 }
 
 // Close removes whatever has not been committed.
@@ -241,30 +281,8 @@ func (w *Writer) Close() error {
 	var err error
 	for _, d := range w.drafts {
 		_ = d.Close() // it is closed already or about to be discarded
-		err = errors.Join(err, remove(d.Name()))
+		err = errors.Join(err, w.disk.Remove(d.path))
 	}
 	w.drafts = nil
 	return err
-}
-
-func remove(path string) error {
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
-
-// syncFolder makes renames durable, where the file system has a way to.
-func syncFolder(path string) error {
-	if runtime.GOOS == "windows" {
-		return nil
-	}
-	folder, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	if err = folder.Sync(); errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.EINVAL) {
-		err = nil
-	}
-	return errors.Join(err, folder.Close())
 }
