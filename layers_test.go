@@ -21,7 +21,7 @@ const module = "github.com/shoal/shoal/"
 var layers = [][]string{
 	{
 		"tensor", "internal/durable", "internal/half", "internal/host", "internal/pool", "internal/quant",
-		"internal/suggest", "internal/textfile", "internal/units",
+		"internal/pyregex", "internal/suggest", "internal/textfile", "internal/units",
 	},
 	{"mesh"},
 	{"internal/ir"},
@@ -36,6 +36,7 @@ var layers = [][]string{
 		"internal/config", "internal/examples",
 	},
 	{"internal/models", "internal/data", "internal/checkpoint"},
+	{"internal/freeze", "internal/peft", "internal/vocab"},
 	{"train"},
 	{"internal/report", "internal/cli", "cmd/shoal"},
 }

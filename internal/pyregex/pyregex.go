@@ -1,0 +1,50 @@
+// Package pyregex matches names against the regexes that users write for Python's re module, look-around included.
+package pyregex
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/dlclark/regexp2/v2"
+)
+
+// Both a regex and the work of one match are bounded.
+const (
+	maxBytes     = 16 << 10
+	matchTimeout = 2 * time.Second
+)
+
+// Regex is an anchored regular expression.
+type Regex struct{ compiled *regexp2.Regexp }
+
+// Prefix compiles a regex that must match the start of a name, as in re.match.
+func Prefix(expression string) (*Regex, error) { return compile(expression, "") }
+
+// Whole compiles a regex that must match all of a name, as in re.fullmatch.
+func Whole(expression string) (*Regex, error) { return compile(expression, `\z`) }
+
+func compile(expression, end string) (*Regex, error) {
+	if len(expression) > maxBytes {
+		return nil, fmt.Errorf("the regex is longer than the limit of %d bytes", maxBytes)
+	}
+	// It is checked alone first, since the anchors' group would make sense of "a)(b".
+	compiled, err := regexp2.Compile(expression, regexp2.RE2)
+	if err == nil {
+		compiled, err = regexp2.Compile(`\A(?:`+expression+`)`+end, regexp2.RE2)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("not a valid regex: %.160s", err.Error())
+	}
+	compiled.MatchTimeout = matchTimeout
+	return &Regex{compiled}, nil
+}
+
+// Matches reports whether the regex matches name.
+func (r *Regex) Matches(name string) (bool, error) {
+	found, err := r.compiled.MatchString(name)
+	if err != nil {
+		return false, errors.New("the regex backtracks too much; simplify its nested repeats")
+	}
+	return found, nil
+}
