@@ -20,6 +20,8 @@ func load(name string) (object, error) {
 	return object(handle), err
 }
 
+func (o object) unload() error { return purego.Dlclose(uintptr(o)) }
+
 // symbol returns the address of an exported name, or zero.
 func (o object) symbol(name string) uintptr {
 	address, _ := purego.Dlsym(uintptr(o), name)

@@ -17,8 +17,9 @@ var ErrUnsupported = errors.New("MPI is not supported on " + runtime.GOOS + "/" 
 
 // Library is a loaded MPI library.
 type Library struct {
-	abi abi
-	err error // the first call that failed; none is made after it
+	object object
+	abi    abi
+	err    error // the first call that failed; none is made after it
 
 	commWorld, byteType, infoNull, errorsReturn uintptr
 
@@ -65,7 +66,7 @@ func Open(name string) (*Library, error) {
 	}
 	bind := func(name string) function { return function{name, resolve(constant{symbol: name})} }
 	l := &Library{
-		abi:       a,
+		object: o, abi: a,
 		commWorld: resolve(a.commWorld), byteType: resolve(a.byteType),
 		infoNull: resolve(a.infoNull), errorsReturn: resolve(a.errorsReturn),
 
@@ -112,8 +113,12 @@ func (l *Library) place(communicator uintptr) (rank, size int) {
 // Finalize leaves the job. No request may be pending, and it may block until every process has called it.
 func (l *Library) Finalize() error {
 	defer saveSignals()()
-	l.do(l.finalize)
-	return l.err
+	if l.do(l.finalize); l.err != nil {
+		return l.err
+	}
+	// MPICH 5 takes leave of its launcher in an atexit handler, which Go's exit skips but unloading runs. Without
+	// it, the first process to exit gets the others killed.
+	return l.object.unload()
 }
 
 // Abort has the launcher kill every process of the job, with exit status 1. It works after an error too.

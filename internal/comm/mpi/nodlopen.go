@@ -15,3 +15,5 @@ func (object) symbol(string) uintptr { return 0 }
 func call(uintptr, ...uintptr) int32 { return -1 }
 
 func saveSignals() (restore func()) { return func() {} }
+
+func (object) unload() error { return ErrUnsupported }
