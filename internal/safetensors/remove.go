@@ -1,0 +1,4 @@
+package safetensors
+
+// RemoveModel removes the weights of the model in folder, if it holds one: ModelFile, or the shards and IndexFile.
+func RemoveModel(folder string) error { return (&Writer{folder: folder}).removeOldModel() }
