@@ -70,7 +70,7 @@ func TestBadIndicesFailTheRun(t *testing.T) {
 	for words, build := range map[string]func(x, bad graph.Value) graph.Value{
 		"Gather at engine_test.go": graph.Gather,
 		"3, at position 1, is outside [0, 3)": func(x, bad graph.Value) graph.Value {
-			return graph.LinearCrossEntropy(x, x, bad)
+			return graph.LinearCrossEntropy(x, x, bad, graph.LogitOptions{})
 		},
 		"token 1 has position 3": func(x, bad graph.Value) graph.Value {
 			x = graph.Reshape(x, fixed(3, 1, 2)...)

@@ -39,10 +39,10 @@ func binaryCases(name string, f func(a, b graph.Value) graph.Value) []opCase {
 
 func positive(x graph.Value) graph.Value { return graph.Add(graph.Mul(x, x), x.Graph().Scalar(0.5)) }
 
-func attentionCase(name string, dropout float64) opCase {
+func attentionCase(name string, options graph.AttentionOptions) opCase {
 	return opCase{name, [][]int{{7, 4, 6}, {7, 2, 6}, {7, 2, 6}}, func(x values) graph.Value {
 		g := x[0].Graph()
-		options := graph.AttentionOptions{Dropout: dropout, Keys: g.Constant(ints(9, 8, 7, 6, 5, 4, 3))}
+		options.Keys = g.Constant(ints(9, 8, 7, 6, 5, 4, 3))
 		return graph.Attention(x[0], x[1], x[2], g.Constant(ints(0, 1, 2, 0, 0, 1, 2)), options)
 	}}
 }
@@ -83,7 +83,7 @@ var (
 		return graph.LayerNorm(x[0], x[1], x[2], 1e-5)
 	}}
 	lossCase = opCase{"LinearCrossEntropy", [][]int{{5, 6}, {11, 6}}, func(x values) graph.Value {
-		return graph.LinearCrossEntropy(x[0], x[1], x[0].Graph().Constant(ints(10, 0, 3, 3, 7)))
+		return graph.LinearCrossEntropy(x[0], x[1], x[0].Graph().Constant(ints(10, 0, 3, 3, 7)), graph.LogitOptions{})
 	}}
 )
 
@@ -139,11 +139,17 @@ var opCases = slices.Concat(
 			frozen := graph.Cast(g.Constant(random(rand.New(rand.NewPCG(1, 1)), 9, 4).To(tensor.BFloat16)), x[0].DType())
 			table, ids := graph.ReplaceRows(frozen, x[0], someRows...), g.Constant(ints(1, 0, 8, 2, 5, 1))
 			hidden := graph.MatMul(graph.Scale(graph.MatMulT(graph.Add(x[1], graph.Gather(table, ids)), table), 0.1), table)
-			return graph.LinearCrossEntropy(hidden, table, ids)
+			return graph.LinearCrossEntropy(hidden, table, ids, graph.LogitOptions{})
 		}},
-		gatherCase, layerNormCase, lossCase, attentionCase("Attention", 0), attentionCase("AttentionDropout", 0.25),
+		gatherCase, layerNormCase, lossCase, attentionCase("Attention", graph.AttentionOptions{}),
+		attentionCase("AttentionDropout", graph.AttentionOptions{Dropout: 0.25}),
+		attentionCase("AttentionWindow", graph.AttentionOptions{Window: 2, SoftCap: 1.5}),
+		{"CappedLogits", lossCase.shapes, func(x values) graph.Value {
+			labels := x[0].Graph().Constant(ints(10, 0, 3, 3, 7))
+			return graph.LinearCrossEntropy(x[0], x[1], labels, graph.LogitOptions{SoftCap: 2})
+		}},
 		gradientOf(gatherCase), gradientOf(layerNormCase), gradientOf(lossCase),
-		gradientOf(attentionCase("Attention", 0)), gradientOf(unaryCase("SiLU", graph.SiLU)),
+		gradientOf(attentionCase("Attention", graph.AttentionOptions{})), gradientOf(unaryCase("SiLU", graph.SiLU)),
 	},
 )
 

@@ -18,7 +18,7 @@ func accumulateBatches(t *testing.T, ranks int, options engine.Options) engine.T
 	sharded := mesh.Layout{"dp": mesh.Shard(0)}
 	g := graph.New("micro-step")
 	ids := g.BatchInput("ids", tensor.Int32, graph.Fixed(9))
-	loss := graph.Sum(graph.LinearCrossEntropy(graph.Tanh(graph.Gather(g.Read(w), ids)), g.Read(w), ids))
+	loss := graph.Sum(graph.LinearCrossEntropy(graph.Tanh(graph.Gather(g.Read(w), ids)), g.Read(w), ids, graph.LogitOptions{}))
 	g.Write(sum, graph.Add(g.Read(sum), graph.Redistribute(graph.Grad(loss, g.Read(w))[0], sharded)))
 	g.Output("squares", graph.SumSquares(g.Read(sum)))
 

@@ -48,6 +48,10 @@ func RoPE(x, cos, sin Value) Value {
 type AttentionOptions struct {
 	// Scale multiplies the scores. Zero means 1/√size.
 	Scale float64
+	// Window is the most tokens that one sees, itself included. Zero means its whole document.
+	Window int
+	// SoftCap, unless 0, replaces each scaled score s with SoftCap × tanh(s / SoftCap).
+	SoftCap float64
 	// Dropout is the rate at which attention weights are dropped.
 	Dropout float64
 	// Keys holds a random int32 for each token. It is needed only with Dropout.
@@ -65,18 +69,27 @@ func Attention(q, k, v, positions Value, options AttentionOptions) Value {
 		args = append(args, Hash(Reshape(options.Keys, q.Dim(0), Fixed(1)), q.g.Iota(q.Dim(1))))
 	}
 	return derive("Attention", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		attr := ir.Attending{Scale: float32(scale), Dropout: float32(options.Dropout)}
+		attr := ir.Attending{
+			Scale: float32(scale), Dropout: float32(options.Dropout), Window: options.Window, SoftCap: float32(options.SoftCap),
+		}
 		return b.Emit(ir.Attention, attr, append(args, nil)[:5]...)
 	}, args...)
+}
+
+// LogitOptions adjusts LinearCrossEntropy. The zero value is the usual form.
+type LogitOptions struct {
+	// SoftCap, unless 0, replaces each logit l with SoftCap × tanh(l / SoftCap).
+	SoftCap float64
 }
 
 // LinearCrossEntropy returns, for each row of x [rows width], the float32 cross-entropy
 // of the logits x·weightᵀ against its int32 label. The logits are made a chunk of rows at
 // a time and never held whole. A label that is not a row of weight fails the run.
-func LinearCrossEntropy(x, weight, labels Value) Value {
+func LinearCrossEntropy(x, weight, labels Value, options LogitOptions) Value {
 	return derive("LinearCrossEntropy", func(b *ir.Builder, args []*ir.Value) *ir.Value {
 		dtype := tensor.Wider(x.DType(), weight.DType())
-		softmax := b.EmitAll(ir.LinearSoftmax, ir.Softmax{As: dtype}, b.Cast(args[0], dtype), args[1], args[2])
+		attr := ir.Softmax{As: dtype, SoftCap: float32(options.SoftCap)}
+		softmax := b.EmitAll(ir.LinearSoftmax, attr, b.Cast(args[0], dtype), args[1], args[2])
 		return b.Apply(ir.Sub, softmax...)
 	}, x, weight, labels)
 }

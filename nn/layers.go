@@ -1,6 +1,8 @@
 package nn
 
 import (
+	"slices"
+
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/tensor"
 )
@@ -12,10 +14,10 @@ type LinearOptions struct {
 	Bias bool
 	// Transposed stores the weight as [in out], as GPT-2 does, instead of [out in].
 	Transposed bool
-	// Sections, in a Transposed layer, says that the output is that many equal parts with
-	// meanings of their own, such as a fused query, key and value. Each is stored and
-	// multiplied on its own, so that a layout can split it without regard to the others.
-	Sections int
+	// Sections, if set, are the sizes of parts of the output with meanings of their own, such
+	// as a fused query, key and value. Each is stored and multiplied on its own, so that a
+	// layout can split it without regard to the others.
+	Sections []int
 }
 
 // Linear computes x·Wᵀ + b.
@@ -32,20 +34,24 @@ type Linear struct {
 	boundary   boundary
 }
 
-// Linear adds the parameters name.weight and perhaps name.bias. It panics if the
-// sections do not divide a Transposed layer's output.
+// Linear adds the parameters name.weight and perhaps name.bias. It panics if the sections
+// do not add up to the output.
 func (ps *Params) Linear(name string, in, out int, options LinearOptions) *Linear {
-	shape, sections := []int{out, in}, max(1, options.Sections)
-	if options.Transposed {
-		shape = []int{in, out}
+	sections, rest := slices.Clone(options.Sections), out
+	for _, size := range sections {
+		rest -= size
 	}
-	if out%sections != 0 || sections > 1 && !options.Transposed {
-		panic("nn: the sections of " + name + " must divide the output of a Transposed layer")
+	if len(sections) > 0 && rest != 0 {
+		panic("nn: the sections of " + name + " do not add up to its output")
 	}
 	l := &Linear{name: name, order: len(ps.all), in: in, out: out, transposed: options.Transposed}
-	l.Weight = ps.New(name+".weight", options.Init, shape...)
-	l.Weight.sections, l.Weight.sectionDim = sections, 1
-	if options.Bias {
+	if options.Transposed {
+		l.Weight = ps.New(name+".weight", options.Init, in, out)
+		l.Weight.sectionDim = 1
+	} else {
+		l.Weight = ps.New(name+".weight", options.Init, out, in)
+	}
+	if l.Weight.sections = sections; options.Bias {
 		l.Bias = ps.New(name+".bias", Init{}, out)
 		l.Bias.sections = sections
 	}
@@ -90,7 +96,9 @@ func (l *Linear) ForwardSections(x graph.Value) []graph.Value {
 
 // Embedding is a table with a row for each id. It serves as a model's input, its head, or both.
 type Embedding struct {
-	Weight   *Param
+	Weight *Param
+	// SoftCap, unless 0, squashes the logits of CrossEntropy; see graph.LogitOptions.
+	SoftCap  float64
 	boundary boundary
 }
 
@@ -109,20 +117,27 @@ func (e *Embedding) Forward(ids graph.Value) graph.Value {
 // CrossEntropy scores each row of x [rows width] against every row of the table, and returns
 // the float32 cross-entropy of each row's int32 label.
 func (e *Embedding) CrossEntropy(x, labels graph.Value) graph.Value {
-	return graph.LinearCrossEntropy(e.boundary.in(x), e.Weight.Value(x.Graph()), labels)
+	return graph.LinearCrossEntropy(e.boundary.in(x), e.Weight.Value(x.Graph()), labels, graph.LogitOptions{SoftCap: e.SoftCap})
 }
 
 // Norm is RMSNorm, or LayerNorm if it has a Bias. Its parameters stay in float32.
 type Norm struct {
-	Weight, Bias *Param
-	epsilon      float64
-	boundary     boundary
+	Weight, Bias    *Param
+	epsilon, offset float64
+	boundary        boundary
 }
 
 // RMSNorm adds the parameter name.weight, which starts at 1.
 func (ps *Params) RMSNorm(name string, width int, epsilon float64) *Norm {
 	n := &Norm{Weight: ps.New(name+".weight", Init{Mean: 1}, width), epsilon: epsilon}
 	ps.layers[name] = n
+	return n
+}
+
+// OffsetRMSNorm is an RMSNorm that scales by 1 + weight, as Gemma's does. The weight starts at 0.
+func (ps *Params) OffsetRMSNorm(name string, width int, epsilon float64) *Norm {
+	n := ps.RMSNorm(name, width, epsilon)
+	n.Weight.init, n.offset = Init{}, 1
 	return n
 }
 
@@ -136,8 +151,12 @@ func (ps *Params) LayerNorm(name string, width int, epsilon float64) *Norm {
 // Forward normalises each row of x.
 func (n *Norm) Forward(x graph.Value) graph.Value {
 	g, x := x.Graph(), n.boundary.in(x)
-	if n.Bias == nil {
-		return graph.RMSNorm(x, n.Weight.valueAs(g, tensor.Float32), n.epsilon)
+	gain := n.Weight.valueAs(g, tensor.Float32)
+	if n.offset != 0 {
+		gain = graph.Add(gain, g.Scalar(n.offset))
 	}
-	return graph.LayerNorm(x, n.Weight.valueAs(g, tensor.Float32), n.Bias.valueAs(g, tensor.Float32), n.epsilon)
+	if n.Bias == nil {
+		return graph.RMSNorm(x, gain, n.epsilon)
+	}
+	return graph.LayerNorm(x, gain, n.Bias.valueAs(g, tensor.Float32), n.epsilon)
 }

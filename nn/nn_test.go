@@ -30,7 +30,7 @@ type model struct {
 func newModel(working tensor.DType, inner int) model {
 	m, init := model{Params: nn.NewParams(working)}, nn.Init{Std: 0.2}
 	m.embedding, m.norm = m.Embedding("embed", vocabulary, width, init), m.LayerNorm("norm", width, 1e-5)
-	m.up = m.Linear("up", width, 2*inner, nn.LinearOptions{Init: init, Bias: true, Transposed: true, Sections: 2})
+	m.up = m.Linear("up", width, 2*inner, nn.LinearOptions{Init: init, Bias: true, Transposed: true, Sections: []int{inner, inner}})
 	m.down = m.Linear("down", inner, width, nn.LinearOptions{Init: init, Bias: true})
 	return m
 }

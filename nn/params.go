@@ -51,7 +51,7 @@ func (ps *Params) All() []*Param { return slices.Clone(ps.all) }
 // New adds a parameter, named as in the model's checkpoint. Weight decay applies to it if
 // it has two or more dimensions, which leaves out biases and the gains of norms.
 func (ps *Params) New(name string, init Init, shape ...int) *Param {
-	p := &Param{owner: ps, name: name, shape: slices.Clone(shape), init: init, sections: 1}
+	p := &Param{owner: ps, name: name, shape: slices.Clone(shape), init: init}
 	p.trains = []graph.Range{{End: p.rows()}}
 	ps.all = append(ps.all, p)
 	return p
@@ -63,12 +63,13 @@ type Param struct {
 	name  string
 	shape tensor.Shape
 	init  Init
-	// Dimension sectionDim is made of this many equal sections, each stored on its own.
-	sections, sectionDim int
-	trains               []graph.Range // of rows, ascending and apart
-	quantization         tensor.Quantization
-	layout               mesh.Layout
-	adapter              bool
+	// sections, if set, are the sizes of parts of dimension sectionDim, each stored on its own.
+	sections     []int
+	sectionDim   int
+	trains       []graph.Range // of rows, ascending and apart
+	quantization tensor.Quantization
+	layout       mesh.Layout
+	adapter      bool
 
 	stored []*section // nil until the storage is settled
 }
@@ -107,7 +108,7 @@ func (p *Param) valueAs(g *graph.Graph, dtype tensor.DType) graph.Value {
 }
 
 func (p *Param) sectionValues(g *graph.Graph, dtype tensor.DType) []graph.Value {
-	values := make([]graph.Value, p.sections)
+	values := make([]graph.Value, len(p.settle()))
 	for i, s := range p.settle() {
 		values[i] = graph.Cast(s.value(g), dtype)
 	}

@@ -60,7 +60,7 @@ type section struct {
 }
 
 func (p *Param) settle() []*section {
-	for i := len(p.stored); i < p.sections; i++ {
+	for i := len(p.stored); i < max(1, len(p.sections)); i++ {
 		p.stored = append(p.stored, p.newSection(i))
 	}
 	return p.stored
@@ -69,9 +69,11 @@ func (p *Param) settle() []*section {
 func (p *Param) newSection(index int) *section {
 	s := &section{Param: p, offset: make([]int, len(p.shape)), size: p.Shape(), values: map[*graph.Graph]graph.Value{}}
 	name := p.name
-	if d := p.sectionDim; p.sections > 1 {
-		s.size[d] /= p.sections
-		s.offset[d] = index * s.size[d]
+	if d := p.sectionDim; len(p.sections) > 1 {
+		s.size[d] = p.sections[index]
+		for _, size := range p.sections[:index] {
+			s.offset[d] += size
+		}
 		name = fmt.Sprintf("%s[%s%d:%d]", name, []string{"", ":, "}[d], s.offset[d], s.offset[d]+s.size[d])
 	}
 	count := 0

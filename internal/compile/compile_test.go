@@ -38,7 +38,7 @@ func newModel(layers int, working tensor.DType) model {
 			x = graph.Add(x, linear("down", hidden, width, graph.Mul(graph.SiLU(gate), up)))
 		})
 	}
-	loss := graph.Sum(graph.LinearCrossEntropy(x, embedding.Weight.Value(g), ids))
+	loss := graph.Sum(graph.LinearCrossEntropy(x, embedding.Weight.Value(g), ids, graph.LogitOptions{}))
 	g.Output("loss", loss)
 	m := model{Graph: g}
 	for _, p := range params.All() {

@@ -109,13 +109,17 @@ type Normalization struct {
 // Attending is causal attention within documents.
 type Attending struct {
 	Scale, Dropout float32
+	Window         int     // the most keys that a query sees, or 0 for all
+	SoftCap        float32 // see Softmax
 }
 
 // Softmax describes the logits x·weightᵀ, whose operands are read as the type As.
 type Softmax struct {
-	As     tensor.DType
-	Grads  [2]tensor.DType // LinearSoftmaxGrad's result types, 0 where one is not wanted
-	Window *Window
+	// SoftCap, unless 0, replaces each logit l with SoftCap × tanh(l / SoftCap).
+	SoftCap float32
+	As      tensor.DType
+	Grads   [2]tensor.DType // LinearSoftmaxGrad's result types, 0 where one is not wanted
+	Window  *Window
 	// SomeClasses says that the weight has only some, so that a label may be none of them.
 	SomeClasses bool
 }

@@ -162,10 +162,14 @@ func decomposeAttention(b *Builder, attr any, args []*Value) []*Value {
 	}
 	product := Product{TransposeB: true, As: tensor.Float32, Out: tensor.Float32}
 	scores := b.Scale(b.Emit(MatMul, product, byHead(args[0]), byHead(args[1])), float64(attend.Scale))
+	scores = b.softCap(scores, attend.SoftCap)
 
 	index := b.Emit(Iota, tokens)
 	query, key := b.Broadcast(b.float32(index), 1, tokens), b.Broadcast(b.float32(index), 0, tokens)
 	start := b.Broadcast(b.float32(b.Apply(Sub, index, positions)), 1, tokens)
+	if attend.Window > 0 {
+		start = b.Apply(Maximum, start, b.Apply(Sub, query, b.Scalar(float64(attend.Window-1))))
+	}
 	hidden := b.Apply(Add, b.Apply(Less, query, key), b.Apply(Less, key, start))
 	scores = b.Apply(Select, b.perColumn(hidden, scores), b.Scalar(math.Inf(-1)), scores)
 
@@ -180,6 +184,13 @@ func decomposeAttention(b *Builder, attr any, args []*Value) []*Value {
 	return []*Value{b.Emit(Transpose, []int{1, 0, 2}, out), b.Emit(Transpose, []int{1, 0}, total)}
 }
 
+func (b *Builder) softCap(x *Value, limit float32) *Value {
+	if limit == 0 {
+		return x
+	}
+	return b.Scale(b.Apply(Tanh, b.Scale(x, 1/float64(limit))), float64(limit))
+}
+
 // Drop zeroes the elements of x whose hash falls below the rate, and scales up the rest.
 func (b *Builder) Drop(x, hashes *Value, rate float32) *Value {
 	dropped := b.Apply(Less, b.Apply(Uniform, hashes), b.Scalar(float64(rate)))
@@ -188,7 +199,7 @@ func (b *Builder) Drop(x, hashes *Value, rate float32) *Value {
 
 func decomposeLinearSoftmax(b *Builder, attr any, args []*Value) []*Value {
 	product := Product{TransposeB: true, As: attr.(Softmax).As, Out: tensor.Float32}
-	logits := b.Emit(MatMul, product, args[0], args[1])
+	logits := b.softCap(b.Emit(MatMul, product, args[0], args[1]), attr.(Softmax).SoftCap)
 	classes := b.Emit(Iota, logits.Shape[1])
 	// Looking the labels up refuses one that is out of range.
 	labels := b.Emit(Gather, Lookup{Rows: logits.Shape[1], Out: tensor.Int32}, classes, args[2])

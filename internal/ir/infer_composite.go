@@ -39,7 +39,9 @@ func inferAttention(n *Node) []Type {
 		q.DType, k.DType, v.DType)
 	n.require(heads.Extent == nil && kvHeads.Extent == nil && kvHeads.Size > 0 && heads.Size%kvHeads.Size == 0,
 		"%v query heads do not group over %v key heads", heads, kvHeads)
-	dropout := n.Attr.(Attending).Dropout
+	attend := n.Attr.(Attending)
+	dropout := attend.Dropout
+	n.require(attend.Window >= 0 && attend.SoftCap >= 0, "the window and the soft cap must not be negative")
 	n.require(dropout >= 0 && dropout < 1, "dropout %v is outside [0, 1)", dropout)
 	n.require(dropout == 0 || keys != nil, "dropout needs random keys")
 	return []Type{q.Type, {tensor.Float32, Shape{tokens, heads}}}
@@ -57,6 +59,7 @@ func inferLinearSoftmax(n *Node) []Type {
 	x, weight := n.Args[0], n.Args[1]
 	n.require(x.Rank() == 2 && weight.Rank() == 2 && x.Shape[1] == weight.Shape[1],
 		"%v and %v are not [rows width] and [classes width]", x.Shape, weight.Shape)
+	n.require(n.Attr.(Softmax).SoftCap >= 0, "the soft cap must not be negative")
 	n.requireShape("labels", n.Args[2], x.Shape[0])
 	perRow := Type{tensor.Float32, x.Shape[:1]}
 	return []Type{perRow, perRow}

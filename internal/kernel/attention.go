@@ -12,6 +12,10 @@ type AttentionArgs struct {
 	Tokens, Heads, KVHeads, HeadDim int
 	// Scale multiplies the scores. Dropout is the share of the probabilities to drop.
 	Scale, Dropout float32
+	// Window, unless 0, is the most keys that a query sees, itself included.
+	Window int
+	// SoftCap, unless 0, replaces each scaled score s with SoftCap*tanh(s/SoftCap).
+	SoftCap float32
 	// Positions holds each token's index in its document. Keys, [Tokens, Heads], is for dropout:
 	// a query keeps key j if Uniform(Hash(its Keys entry, Positions[j])) >= Dropout.
 	Positions, Keys []int32
@@ -38,7 +42,7 @@ func (s *Set) Attention(p *pool.Pool, scratch []byte, args *AttentionArgs) {
 		return
 	}
 	requireLen("Attention's scratch", len(scratch), s.AttentionScratch(args, p.Threads()))
-	a := &attention{Set: s, AttentionArgs: *args, threads: p.Threads()}
+	a := &attention{Set: s, AttentionArgs: *args, threads: p.Threads(), cap: s.newSoftCap(args.SoftCap)}
 	a.carveShared(&carver{memory: scratch})
 	a.findBlocks()
 	p.Run(len(a.blocks)*a.Heads, a.work)
@@ -49,6 +53,7 @@ type attention struct {
 	*Set
 	AttentionArgs
 	threads     int
+	cap         *softCap
 	blocks      []tokenRun // of queries, and equally of keys
 	stride      int        // of a tile with a row for each token
 	workers     []byte
@@ -96,9 +101,12 @@ func (a *attention) queryTask(task int) (queries tokenRun, head int) {
 	return a.blocks[len(a.blocks)-1-rest%len(a.blocks)], rest/len(a.blocks)*a.group() + member
 }
 
-// visible returns the keys that any of the queries sees.
+// visible returns the blocks of keys that any of the queries sees.
 func (a *attention) visible(queries tokenRun) tokenRun {
 	before := int(a.Positions[queries.first])
+	if a.Window > 0 {
+		before = min(before, roundUp(a.Window-1, attentionBlock))
+	}
 	return tokenRun{queries.first - before, before + queries.count}
 }
 
@@ -124,13 +132,13 @@ func (a *attention) work(worker, task int) {
 func (t *attentionTask) forward(queries tokenRun, head int) {
 	t.hintQueries(queries, head, t.Out)
 	t.loadQueries(queries, head)
-	copy(t.maxima, t.minusInfinity)
+	fillFloats(t.maxima, -math.MaxFloat32) // finite, since a window may hide a whole tile from a query
 	clear(t.sums)
 	clear(t.resT)
 	visible := t.visible(queries)
 	for first := visible.first; first < visible.end(); {
 		p := t.pair(queries, visible, first, head)
-		t.score(&p)
+		t.score(&p, nil)
 		t.attend.softmaxStep(t.scores, t.maxima[p.col:], t.sums[p.col:], t.factors, p.keys.count, p.cols)
 		t.drop(t.scores, &p)
 		t.attend.scaleColumns(t.resT[p.col:], t.factors, t.HeadDim, p.cols)

@@ -22,6 +22,7 @@ func (s *Set) AttentionGrad(p *pool.Pool, scratch []byte, args *AttentionArgs) {
 	}
 	requireLen("AttentionGrad's scratch", len(scratch), s.AttentionGradScratch(args, p.Threads()))
 	g := &attentionGrad{attention: attention{Set: s, AttentionArgs: *args, threads: p.Threads()}}
+	g.cap = s.newSoftCap(args.SoftCap)
 	g.carveShared(&carver{memory: scratch})
 	g.findBlocks()
 	g.findDocuments()
@@ -84,7 +85,7 @@ func (g *attentionGrad) workOnBlock(worker, task int) {
 	keys := g.blocks[index]
 	queries := keys
 	for _, b := range g.blocks[index+1:] {
-		if g.Positions[b.first] == 0 {
+		if g.visible(b).first > keys.first {
 			break
 		}
 		queries.count += b.count
@@ -128,12 +129,15 @@ func (t *attentionTask) backward(queries, run tokenRun, head int, withDQ bool, d
 		clear(t.resT)
 		t.hintQueries(queries, head, t.DQ)
 	}
-	for first := run.first; first < run.end(); {
+	for first := max(run.first, t.visible(queries).first); first < run.end(); {
 		p := t.pair(queries, run, first, head)
-		t.score(&p)
+		t.score(&p, t.slopes)
 		t.dotPairs(t.grads, p.v, t.dOutT, &p)
 		t.drop(t.grads, &p)
 		t.attend.softmaxGrad(t.scores, t.grads, t.logSums[p.col:], t.dots[p.col:], t.Scale, p.keys.count, p.cols)
+		if t.cap != nil {
+			t.cap.chain(t.grads[:p.keys.count*attentionBlock], t.slopes)
+		}
 		if withDQ {
 			t.sumOverKeys(p.k, t.grads, &p)
 		}

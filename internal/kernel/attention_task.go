@@ -9,6 +9,7 @@ type attentionTask struct {
 	k, v, q, dOut   []float32 // a row for each token
 	qT, dOutT, resT []float32 // a column for each query; resT sums Out or DQ
 	scores, grads   []float32
+	slopes          []float32 // of the soft cap, at each score
 	hints           hintList
 
 	// One value for each query.
@@ -23,7 +24,7 @@ func (a *attention) carveTask(c *carver) attentionTask {
 
 		k: rows(a.stride), v: rows(a.stride), q: rows(a.stride), dOut: rows(a.stride),
 		qT: rows(a.stride), dOutT: rows(a.stride), resT: rows(a.stride),
-		scores: rows(attentionBlock), grads: rows(attentionBlock),
+		scores: rows(attentionBlock), grads: rows(attentionBlock), slopes: rows(attentionBlock),
 		hints: a.gemm.carveHints(c),
 
 		maxima: rows(1), sums: rows(1), factors: rows(1), dots: rows(1), logSums: rows(1), minusInfinity: rows(1),
@@ -47,6 +48,7 @@ func fillFloats(values []float32, x float32) {
 type pairing struct {
 	keys      tokenRun
 	col, cols int  // the queries, counted from the block's first; column 0 of scores is query col
+	distance  int  // from the first key to the first query
 	diagonal  bool // the first query and the first key are the same token
 	k, v      strided
 }
@@ -62,7 +64,7 @@ type strided struct {
 // nothing of the second.
 func (t *attentionTask) pair(queries, run tokenRun, first, head int) pairing {
 	p := pairing{keys: run.block(first), col: max(0, first-queries.first), diagonal: first >= queries.first}
-	p.cols = queries.count - p.col
+	p.cols, p.distance = queries.count-p.col, queries.first+p.col-first
 	if p.diagonal {
 		p.keys.count = min(p.keys.count, attentionBlock/2)
 	}
@@ -110,9 +112,17 @@ func (t *attentionTask) storeResult(to *Operand, queries tokenRun) {
 	t.pack.write(to, queries.first, queries.count, t.HeadDim, t.k, t.stride)
 }
 
-// score fills scores, with minus infinity where the key comes after the query.
-func (t *attentionTask) score(p *pairing) {
+// score fills scores, with minus infinity where the key comes after the query or is out of its window.
+func (t *attentionTask) score(p *pairing, slopes []float32) {
 	t.dotPairs(t.scores, p.k, t.qT, p)
+	if t.cap != nil {
+		t.cap.apply(t.scores[:p.keys.count*attentionBlock], slopes)
+	}
+	for i := 0; i < p.keys.count && t.Window > 0; i++ {
+		if seeing := max(0, t.Window-p.distance+i); seeing < p.cols {
+			copy(t.scores[i*attentionBlock+seeing:], t.minusInfinity[:p.cols-seeing])
+		}
+	}
 	for i := 1; i < p.keys.count && p.diagonal; i++ {
 		copy(t.scores[i*attentionBlock:], t.minusInfinity[:i])
 	}

@@ -13,6 +13,8 @@ import (
 // LogSumExp - Picked; the two are kept apart so that the shards of a vocabulary can be combined.
 type LossArgs struct {
 	Rows, Width, Vocab int
+	// SoftCap, unless 0, replaces each logit l with SoftCap*tanh(l/SoftCap).
+	SoftCap float32
 
 	X      Buf     // [Rows, Width]
 	Weight Operand // stored as [Vocab, Width]; Transposed is ignored, and a zero Stride means Width
@@ -80,6 +82,9 @@ func (s *Set) LossScratch(args *LossArgs, threads int) int {
 		product = max(product, s.MatMulScratch(&dWeight, threads))
 	}
 	logitBytes, dxBytes := args.scratchLayout()
+	if args.SoftCap != 0 { // between products, their scratch holds a row of the cap's slopes for each thread
+		product = max(product, scratchRowsSize(threads, args.Vocab))
+	}
 	return logitBytes + dxBytes + product
 }
 
@@ -105,9 +110,18 @@ func (s *Set) lossChunk(p *pool.Pool, scratch []byte, args *LossArgs, first, row
 
 	forward.Out = logits.data
 	s.MatMul(p, productScratch, &forward)
-	splitRows(p, rows, args.Vocab, func(_, from, to int) {
+	limit := s.newSoftCap(args.SoftCap)
+	splitRows(p, rows, args.Vocab, func(worker, from, to int) {
 		for row := from; row < to; row++ {
-			s.softmaxRow(args, first+row, logits.row(row)[:args.Vocab])
+			values := logits.row(row)[:args.Vocab]
+			if limit == nil {
+				s.softmaxRow(args, first+row, values)
+				continue
+			}
+			slopes, _ := cutScratchRows(productScratch, p.Threads(), args.Vocab)
+			limit.apply(values, slopes.row(worker))
+			s.softmaxRow(args, first+row, values)
+			limit.chain(values, slopes.row(worker))
 		}
 	})
 	if args.WantDWeight {

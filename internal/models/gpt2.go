@@ -77,7 +77,7 @@ func buildGPT2(m *Model, f *fields) {
 
 func (c gpt2Config) newLayer(m *Model, index int) gpt2Layer {
 	prefix := fmt.Sprintf("transformer.h.%d.", index)
-	linear := func(name string, in, out, sections int, init nn.Init) *nn.Linear {
+	linear := func(name string, in, out int, init nn.Init, sections ...int) *nn.Linear {
 		options := nn.LinearOptions{Init: init, Bias: true, Transposed: true, Sections: sections}
 		return m.Params.Linear(prefix+name, in, out, options)
 	}
@@ -85,11 +85,11 @@ func (c gpt2Config) newLayer(m *Model, index int) gpt2Layer {
 	residual := nn.Init{Std: c.init.Std / math.Sqrt(float64(2*c.layers))}
 	l := gpt2Layer{
 		attentionNorm: m.Params.LayerNorm(prefix+"ln_1", c.width, c.epsilon),
-		qkv:           linear("attn.c_attn", c.width, 3*c.width, 3, c.init),
-		out:           linear("attn.c_proj", c.width, c.width, 1, residual),
+		qkv:           linear("attn.c_attn", c.width, 3*c.width, c.init, c.width, c.width, c.width),
+		out:           linear("attn.c_proj", c.width, c.width, residual),
 		mlpNorm:       m.Params.LayerNorm(prefix+"ln_2", c.width, c.epsilon),
-		up:            linear("mlp.c_fc", c.width, c.inner, 1, c.init),
-		down:          linear("mlp.c_proj", c.inner, c.width, 1, residual),
+		up:            linear("mlp.c_fc", c.width, c.inner, c.init),
+		down:          linear("mlp.c_proj", c.inner, c.width, residual),
 		weightDropout: m.dropout(prefix+"attn.attn_dropout", c.attentionDropout),
 		outDropout:    m.dropout(prefix+"attn.resid_dropout", c.residualDropout),
 		mlpDropout:    m.dropout(prefix+"mlp.dropout", c.residualDropout),

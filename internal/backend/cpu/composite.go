@@ -60,7 +60,7 @@ func attentionArgs(c *call) *kernel.AttentionArgs {
 	attr, q, k, forward := c.Attr.(ir.Attending), &c.args[0], &c.args[1], c.results
 	args := &kernel.AttentionArgs{
 		Tokens: q.shape[0], Heads: q.shape[1], KVHeads: k.shape[1], HeadDim: q.shape[2],
-		Scale: attr.Scale, Dropout: attr.Dropout,
+		Scale: attr.Scale, Dropout: attr.Dropout, Window: attr.Window, SoftCap: attr.SoftCap,
 		Q: q.Buf, K: k.Buf, V: c.args[2].Buf, Positions: c.args[3].Int32s(), Keys: c.args[4].Int32s(),
 	}
 	if c.Op == ir.AttentionGrad {
@@ -96,7 +96,7 @@ func runAttention(c *call) error {
 func lossArgs(c *call) *kernel.LossArgs {
 	x, weight, stats := &c.args[0], &c.args[1], c.results
 	args := &kernel.LossArgs{
-		Rows: x.shape[0], Width: x.shape[1], Vocab: weight.shape[0], Stats: true,
+		Rows: x.shape[0], Width: x.shape[1], Vocab: weight.shape[0], Stats: true, SoftCap: c.Attr.(ir.Softmax).SoftCap,
 		X: x.Buf, Weight: operand(weight, 0, false, c.Attr.(ir.Softmax).As), Labels: c.args[2].Int32s(),
 	}
 	if c.Op == ir.LinearSoftmaxGrad {
