@@ -9,9 +9,9 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/host"
-	"github.com/shoal/shoal/tensor"
 )
 
 // maxCompilers bounds the memory of a search, in which each goroutine holds a compiled program.
@@ -122,16 +122,22 @@ func divisors(n int) (all []int) {
 
 // leastState bounds a rank's weights, accumulators and optimizer state from below, without compiling.
 func (j *job) leastState(l config.Layout) int64 {
-	shardedFrom := func(stage int) int64 {
-		bytes := j.parameters() * int64(tensor.Float32.Size()) / int64(l.Tensor)
+	shardedFrom := func(stage int, variables ...[]*graph.Variable) (bytes int64) {
+		for _, v := range slices.Concat(variables...) {
+			bytes += int64(v.Shape().Len()) * int64(v.DType().Size()) / int64(l.Tensor)
+		}
 		if l.Stage >= stage {
 			return bytes / int64(l.Shard)
 		}
 		return bytes
 	}
-	least := shardedFrom(weightStage) + int64(len(j.graphs.optimizer.StateOf(0)))*shardedFrom(stateStage)
+	gs := j.graphs
+	least := shardedFrom(weightStage, gs.weights, gs.frozen)
+	for i := range gs.weights {
+		least += shardedFrom(stateStage, gs.optimizer.StateOf(i))
+	}
 	if l.Accumulation > 1 {
-		least += shardedFrom(gradientStage)
+		least += shardedFrom(gradientStage, gs.weights) // their accumulators are no narrower
 	}
 	return least
 }

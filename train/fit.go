@@ -16,7 +16,10 @@ type remedy func(c *config.Config) string
 
 // remedies returns those that keep a run's results first.
 func (j *job) remedies() []remedy {
-	return []remedy{shardAll(j.sharding.Layout), recompute, splitBatch, useBF16, shortenRows(j.longestRow()), useSGD}
+	return []remedy{
+		shardAll(j.sharding.Layout), recompute, splitBatch, useBF16, use8BitAdamW, dropMasters, useAdapter,
+		shortenRows(j.longestRow()), useSGD,
+	}
 }
 
 // shardAll splits weights, gradients and optimizer state between all the data ranks.
@@ -67,6 +70,44 @@ func useBF16(c *config.Config) string {
 	}
 	c.BF16 = true
 	return "bf16: true"
+}
+
+func use8BitAdamW(c *config.Config) string {
+	if c.Optimizer != config.AdamW {
+		return ""
+	}
+	c.Optimizer = config.AdamW8Bit
+	return "optimizer: adamw_8bit"
+}
+
+func dropMasters(c *config.Config) string {
+	if !c.MasterWeights {
+		return ""
+	}
+	change := "master_weights: false"
+	if !c.BF16 {
+		change += ", bf16: true"
+	}
+	c.MasterWeights, c.BF16 = false, true
+	return change
+}
+
+// useAdapter goes from training the whole model to LoRA, and from there to QLoRA. An adapter on top of
+// unfrozen_parameters would only train more.
+func useAdapter(c *config.Config) string {
+	switch {
+	case c.LoadIn4Bit || c.Adapter == "" && len(c.UnfrozenParameters) > 0:
+		return ""
+	case c.Adapter == "":
+		c.Adapter = config.LoRA
+		return "adapter: lora"
+	}
+	change := "adapter: qlora, load_in_4bit: true"
+	if c.LoadIn8Bit {
+		change += ", load_in_8bit: false"
+	}
+	c.Adapter, c.LoadIn4Bit, c.LoadIn8Bit = config.QLoRA, true, false
+	return change
 }
 
 // shortenRows halves the longest row, and only once, since data is lost.

@@ -35,8 +35,9 @@ type graphs struct {
 	microStep, update *graph.Graph
 	evaluate          *graph.Graph // nil if the run never evaluates
 
-	shape        batchShape // of microStep
-	weights      []*graph.Variable
+	shape        batchShape        // of microStep
+	weights      []*graph.Variable // those that train
+	frozen       []*graph.Variable
 	accumulators []*graph.Variable
 	optimizer    *optim.Optimizer
 
@@ -69,7 +70,11 @@ func (gs *graphs) declareState(model *models.Model, c *config.Config, s sharding
 	var params []optim.Param
 	for _, p := range model.Params.All() {
 		for _, piece := range p.Pieces() {
-			param := optim.Param{Variable: piece.Variable}
+			if !piece.Trains {
+				gs.frozen, gs.layouts[piece.Variable] = append(gs.frozen, piece.Variable), s.layoutsOf(p, piece).weight
+				continue
+			}
+			param := optim.Param{Variable: piece.Variable, State: statePrecision(c, piece.Variable)}
 			if p.Decays() {
 				param.WeightDecay = c.WeightDecay
 			}
@@ -84,6 +89,16 @@ func (gs *graphs) declareState(model *models.Model, c *config.Config, s sharding
 			gs.layouts[state] = gs.places[i].state
 		}
 	}
+}
+
+func statePrecision(c *config.Config, weight *graph.Variable) optim.Precision {
+	switch {
+	case c.Optimizer == config.AdamW8Bit:
+		return optim.EightBitState
+	case weight.DType() == tensor.BFloat16:
+		return optim.BFloat16State
+	}
+	return optim.Float32State
 }
 
 func updateRule(c *config.Config) optim.Rule {

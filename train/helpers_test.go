@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shoal/shoal/internal/peft"
 	"github.com/shoal/shoal/internal/safetensors"
 	"github.com/shoal/shoal/tensor"
 )
@@ -146,6 +147,9 @@ func entries(t *testing.T, dir string) (list []settings) {
 
 func readWeights(t *testing.T, dir string) map[string]*tensor.Tensor {
 	t.Helper()
+	if holds(dir, peft.WeightsFile) {
+		dir = filepath.Join(dir, peft.WeightsFile)
+	}
 	r := must(safetensors.Open(dir))
 	weights := map[string]*tensor.Tensor{}
 	for _, info := range r.Tensors() {

@@ -102,11 +102,12 @@ func (p *process) run(ctx context.Context, rank *comm.Rank) (summary Summary, er
 		return Summary{}, err
 	}
 	defer func() { err = errors.Join(err, w.runner.Close()) }()
+	reader := rowReader{runner: w.runner}
 	if rank.ID() != 0 {
 		if err := w.train(ctx, unobserved{}); err != nil {
 			return Summary{}, err
 		}
-		return Summary{}, w.streamWeights(func(string, []byte) error { return nil })
+		return Summary{}, w.streamWeights(reader.trained, func(string, []byte) error { return nil })
 	}
 
 	w.options.Start(p.forecast)
@@ -117,7 +118,8 @@ func (p *process) run(ctx context.Context, rank *comm.Rank) (summary Summary, er
 	err = w.train(ctx, log)
 	summary, logErr := log.finish()
 	if err == nil {
-		err = w.save(p.saved)
+		reader.source = p.weights
+		err = w.save(p.saved, reader.trained)
 	}
 	return summary, errors.Join(err, logErr)
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/shoal/shoal/internal/models"
 	"github.com/shoal/shoal/internal/safetensors"
-	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -18,45 +17,67 @@ const maxLoaders = 8
 // firstWeights is where a run's weights come from.
 type firstWeights struct {
 	models.Source
-	reader  *safetensors.Reader // nil if the weights are random
+	readers []*safetensors.Reader
 	tensors []safetensors.Info
 }
 
-func (f firstWeights) close() error {
-	if f.reader == nil {
-		return nil
-	}
-	return f.reader.Close()
+func (f *firstWeights) keep(reader *safetensors.Reader) {
+	f.readers, f.tensors = append(f.readers, reader), append(f.tensors, reader.Tensors()...)
 }
 
-// openWeights downloads the weights if need be, and checks their names and shapes against the model.
+func (f firstWeights) close() (err error) {
+	for _, reader := range f.readers {
+		err = errors.Join(err, reader.Close())
+	}
+	return err
+}
+
+// openWeights lays the model's sources over one another: the base model, then what the run adds to it, then the
+// adapter that it starts from.
 func (j *job) openWeights(ctx context.Context) (firstWeights, error) {
+	var f firstWeights
+	base, err := j.openBase(ctx, &f)
+	if err != nil {
+		return firstWeights{}, errors.Join(err, f.close())
+	}
+	f.Source = j.model.Inherit(j.published, base, j.model.Random(uint64(j.config.Seed), 1), j.added)
+	if j.startAdapter != nil {
+		reader, err := j.startAdapter.Open()
+		if err != nil {
+			return firstWeights{}, errors.Join(err, f.close())
+		}
+		f.keep(reader)
+		f.Source = j.startAdapter.Over(j.model.Model, reader, f.Source)
+	}
+	return f, nil
+}
+
+// openBase downloads the base model's weights if need be, and checks their names and shapes. f keeps their files.
+func (j *job) openBase(ctx context.Context, f *firstWeights) (models.Source, error) {
 	if j.config.ReinitWeights {
 		return j.randomWeights("reinit_weights is set"), nil
 	}
 	if err := j.site.download(func() error { return j.base.FetchWeights(ctx) }); err != nil {
-		return firstWeights{}, err
+		return nil, err
 	}
 	reader, err := safetensors.Open(j.base.Dir)
 	if errors.Is(err, safetensors.ErrNoWeights) {
 		return j.randomWeights(j.config.BaseModel + " has no weights"), nil
 	}
 	if err != nil {
-		return firstWeights{}, err
+		return nil, err
 	}
-	source, notices, err := j.model.Bind(reader)
-	if err != nil {
-		return firstWeights{}, errors.Join(err, reader.Close())
-	}
+	f.keep(reader)
+	source, notices, err := j.published.Bind(reader)
 	for _, message := range notices {
 		j.options.Notice(message)
 	}
-	return firstWeights{source, reader, reader.Tensors()}, nil
+	return source, err
 }
 
-func (j *job) randomWeights(reason string) firstWeights {
+func (j *job) randomWeights(reason string) models.Source {
 	j.options.Notice(reason + ", so training starts from random weights")
-	return firstWeights{Source: j.model.Random(uint64(j.config.Seed), j.options.Threads)}
+	return j.published.Random(uint64(j.config.Seed), j.options.Threads)
 }
 
 // load fills the rank's part of every parameter in place, several parameters at a time.
@@ -71,27 +92,12 @@ func (w *worker) load(ctx context.Context, source models.Source) error {
 		}
 		loading.Go(func() {
 			defer func() { <-slots }()
-			if err := w.loadParam(p, source); err != nil {
+			read := func(offset []int, part *tensor.Tensor) error { return source.Fill(p, offset, part) }
+			if err := p.Load(w.runner, read); err != nil {
 				fail(err)
 			}
 		})
 	}
 	loading.Wait()
 	return cmp.Or(ctx.Err(), context.Cause(failure))
-}
-
-func (w *worker) loadParam(p *nn.Param, source models.Source) error {
-	for _, piece := range p.Pieces() {
-		err := w.runner.Fill(piece.Variable, func(inPiece []int, part *tensor.Tensor) error {
-			offset := make([]int, len(inPiece))
-			for d := range offset {
-				offset[d] = piece.Offset[d] + inPiece[d]
-			}
-			return source.Fill(p, offset, part)
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -3,11 +3,13 @@ package train
 import (
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 
 	"github.com/shoal/shoal/internal/host"
 	"github.com/shoal/shoal/internal/models"
+	"github.com/shoal/shoal/internal/peft"
 	"github.com/shoal/shoal/internal/units"
 	"github.com/shoal/shoal/tensor"
 )
@@ -21,6 +23,9 @@ func (j *job) checkOutputDir() error {
 	if sameFile(dir, j.base.Dir) {
 		return j.config.Errorf("output_dir", "%s is the folder of base_model, which would be lost; choose another", dir)
 	}
+	if sameFile(dir, j.config.LoRA.ModelDir) {
+		return j.config.Errorf("output_dir", "%s is lora_model_dir, whose adapter would be lost; choose another", dir)
+	}
 	if err := checkWritable(dir); err != nil {
 		return j.config.Errorf("output_dir", "cannot write to %s: %w", dir, err)
 	}
@@ -32,7 +37,10 @@ func (j *job) checkOutputDir() error {
 
 // checkRoom does not count on the space of an earlier model, which stays until the new one is whole.
 func (j *job) checkRoom(dtype tensor.DType) error {
-	dir, need := j.config.OutputDir, j.parameters()*int64(dtype.Size())+sideFileBytes
+	dir, need := j.config.OutputDir, int64(sideFileBytes)
+	for _, info := range j.savedHeaders(dtype) {
+		need += int64(info.Shape.Len()) * int64(info.DType.Size())
+	}
 	// A file system that cannot tell its free space may still have enough.
 	if free, err := host.FreeDisk(dir); err == nil && free < need {
 		return j.config.Errorf("output_dir", "the model needs %s, but the disk of %s has %s free; "+
@@ -52,9 +60,22 @@ func checkWritable(dir string) error {
 	return errors.Join(probe.Close(), os.Remove(probe.Name()))
 }
 
-func holdsModel(dir string) bool {
-	_, err := os.Stat(filepath.Join(dir, models.ConfigFile))
+// holdsModel reports whether dir has a whole model or an adapter.
+func holdsModel(dir string) bool { return holds(dir, models.ConfigFile) || holds(dir, peft.ConfigFile) }
+
+func holds(dir, name string) bool {
+	_, err := os.Stat(filepath.Join(dir, name))
 	return err == nil
+}
+
+// removeFiles removes those of the named files that exist.
+func removeFiles(dir string, names ...string) error {
+	for _, name := range names {
+		if err := os.Remove(filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 func sameFile(a, b string) bool {

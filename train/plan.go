@@ -14,6 +14,10 @@ type Forecast struct {
 	// Model is base_model, as the config gives it.
 	Model      string `json:"model"`
 	Parameters int64  `json:"parameters"`
+	// TrainableParameters counts the elements that train. Like Parameters, it includes an adapter's.
+	TrainableParameters int64 `json:"trainable_parameters"`
+	// Patterns has an entry for each of unfrozen_parameters.
+	Patterns []Pattern `json:"unfrozen_parameters,omitempty"`
 	// Precision is the type of the activations: "float32" or "bfloat16".
 	Precision string `json:"precision"`
 
@@ -45,6 +49,21 @@ type Forecast struct {
 	OneProcessBytes int64 `json:"one_process_bytes"`
 
 	program *engine.Program
+}
+
+// Pattern is an entry of unfrozen_parameters, with what it matches.
+type Pattern struct {
+	Text    string  `json:"pattern"`
+	Matches []Match `json:"matches"`
+}
+
+// Match is the rows [Start, End) of a tensor, which has that many Rows, and the Elements in them.
+type Match struct {
+	Tensor   string `json:"tensor"`
+	Start    int    `json:"start"`
+	End      int    `json:"end"`
+	Rows     int    `json:"rows"`
+	Elements int64  `json:"elements"`
 }
 
 // Layout is how a run spreads over its ranks.
@@ -128,9 +147,11 @@ func (j *job) forecast(process footprint) Forecast {
 	if j.site.ranks > 1 {
 		peak += mpiBytes
 	}
+	parameters, trainable := j.parameters()
 	return Forecast{
-		Model: j.config.BaseModel, Parameters: j.parameters(), Precision: j.model.Params.Working().String(),
-		Rows: j.dataset.Train.Len(), ValidationRows: j.dataset.Validation.Len(),
+		Model: j.config.BaseModel, Parameters: parameters, TrainableParameters: trainable, Patterns: j.patterns(),
+		Precision: j.model.Params.Working().String(),
+		Rows:      j.dataset.Train.Len(), ValidationRows: j.dataset.Validation.Len(),
 		BatchSize: j.config.BatchSize * s.DataRanks(),
 		Steps:     j.steps.Total, Epochs: j.batches.EpochAfter(j.steps.Total - 1),
 		Tokens: tokens, FLOPs: flopsPerToken * float64(tokens),
@@ -157,11 +178,24 @@ func (j *job) volume() (rows, tokens, labels int64) {
 	return rows, tokens, labels
 }
 
-func (j *job) parameters() (count int64) {
+func (j *job) parameters() (all, trainable int64) {
 	for _, p := range j.model.Params.All() {
-		count += int64(p.Shape().Len())
+		all, trainable = all+int64(p.Shape().Len()), trainable+trainingElements(p)
 	}
-	return count
+	return all, trainable
+}
+
+func (j *job) patterns() (patterns []Pattern) {
+	for _, match := range j.model.matches {
+		pattern := Pattern{Text: match.Pattern}
+		for _, s := range match.Selected {
+			shape := s.Param.Shape()
+			elements := int64(length(s.Rows)) * int64(shape[1:].Len())
+			pattern.Matches = append(pattern.Matches, Match{s.Param.Name(), s.Rows.Start, s.Rows.End, shape[0], elements})
+		}
+		patterns = append(patterns, pattern)
+	}
+	return patterns
 }
 
 func (j *job) memory(process int64) Memory {
@@ -173,7 +207,7 @@ func (j *job) memory(process int64) Memory {
 	}
 	planned := j.program.Memory()
 	m := Memory{
-		Weights: bytesOf(j.graphs.weights), Gradients: bytesOf(j.graphs.accumulators),
+		Weights: bytesOf(j.graphs.weights) + bytesOf(j.graphs.frozen), Gradients: bytesOf(j.graphs.accumulators),
 		Workspace: planned.Workspace, Data: j.dataset.Bytes, Process: process,
 	}
 	m.Optimizer = planned.Variables - m.Weights - m.Gradients

@@ -95,7 +95,10 @@ func TestRefusalForecastsEachRemedy(t *testing.T) {
 		"sequence_len: 256, excess_length_strategy: truncate": {
 			"sequence_len": 256, "excess_length_strategy": "truncate",
 		},
-		"optimizer: sgd": {"optimizer": "sgd"},
+		"optimizer: sgd":                    {"optimizer": "sgd"},
+		"optimizer: adamw_8bit":             {"optimizer": "adamw_8bit"},
+		"master_weights: false, bf16: true": {"master_weights": false, "bf16": true},
+		"adapter: lora":                     {"adapter": "lora"},
 	} {
 		memory := plan(t, run.with(change)).Memory
 		memory.Process = growthBytes
@@ -111,7 +114,8 @@ func TestRefusalListsOnlyWhatHelps(t *testing.T) {
 	if idle := regexp.MustCompile("checkpointing|micro_batch|bf16|sequence_len").FindString(err.Error()); idle != "" {
 		t.Errorf("%s saves nothing, but is in: %v", idle, err)
 	}
-	wantError(t, refusal(t, short.with(settings{"optimizer": "sgd"}), 0.9), "no setting would help")
+	leanest := short.with(settings{"optimizer": "sgd", "adapter": "qlora"})
+	wantError(t, refusal(t, leanest, 0.9), "no setting would help")
 
 	lines := strings.Split(refusal(t, large(t), 0.25).Error(), "\n")
 	wantWords(t, lines[len(lines)-1], "all of these together", "(fits)")

@@ -10,11 +10,8 @@ import (
 	"github.com/shoal/shoal/internal/data"
 	"github.com/shoal/shoal/internal/host"
 	"github.com/shoal/shoal/internal/hub"
-	"github.com/shoal/shoal/internal/models"
-	"github.com/shoal/shoal/internal/tokenizer"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/optim"
-	"github.com/shoal/shoal/tensor"
 )
 
 // A job is all that is known of a run before a weight is read. It never changes once prepared, so workers share it.
@@ -26,10 +23,9 @@ type job struct {
 	sharding sharding
 	mesh     mesh.Mesh
 
-	base         *hub.Model
-	tokenizerDir string
-	model        *models.Model
-	dataset      *data.Dataset
+	origin
+	model   tunedModel
+	dataset *data.Dataset
 
 	steps      config.Steps
 	rateShare  optim.Schedule
@@ -61,9 +57,13 @@ func prepare(ctx context.Context, cfg *Config, options Options, at site) (*job, 
 	if err := at.download(func() error { return j.locate(ctx) }); err != nil {
 		return nil, err
 	}
+	if err := j.describe(); err != nil {
+		return nil, err
+	}
 	if err := j.build(ctx); err != nil {
 		return nil, err
 	}
+	j.remarkOnModel()
 	if tally := j.dataset.Tally; tally.Dropped()+tally.Truncated > 0 {
 		j.options.Notice(tally.String())
 	}
@@ -72,7 +72,7 @@ func prepare(ctx context.Context, cfg *Config, options Options, at site) (*job, 
 
 // with returns the job that other settings make of the same model and data files.
 func (j *job) with(ctx context.Context, c *config.Config) (*job, error) {
-	variant := &job{options: j.options, site: j.site, base: j.base, tokenizerDir: j.tokenizerDir}
+	variant := &job{options: j.options, site: j.site, origin: j.origin}
 	if err := variant.spread(c); err != nil {
 		return nil, err
 	}
@@ -139,22 +139,6 @@ func (j *job) build(ctx context.Context) (err error) {
 	return j.compile()
 }
 
-// loadModel builds the model, with its layers split between that many ranks.
-func (j *job) loadModel(tensorRanks int) (*models.Model, error) {
-	working := tensor.Float32
-	if j.config.BF16 {
-		working = tensor.BFloat16
-	}
-	model, err := models.Load(j.base.Dir, j.config.ModelOverrides, working)
-	if err != nil || tensorRanks == 1 {
-		return model, err
-	}
-	if err := model.Parallelize(tensorAxis, tensorRanks); err != nil {
-		return nil, j.config.Errorf("tensor_parallel_size", "%w", err)
-	}
-	return model, nil
-}
-
 // processThreads returns the threads for work that a process does once for all its ranks.
 func (j *job) processThreads() int { return min(j.options.Threads*j.site.ranks, host.Cores()) }
 
@@ -164,7 +148,7 @@ func (j *job) dataSpec() data.Spec {
 		SequenceLen: c.SequenceLen, VocabSize: j.model.Vocabulary, Excess: data.Excess(c.ExcessLengthStrategy),
 		TrainOnInputs: c.TrainOnInputs, ShuffleMerged: c.ShuffleMergedDatasets, ValSetSize: c.ValSetSize,
 		Seed: int64(c.Seed), Threads: j.processThreads(),
-		LoadTokenizer: func() (data.Tokenizer, error) { return tokenizer.Load(j.tokenizerDir) },
+		LoadTokenizer: func() (data.Tokenizer, error) { return j.vocabulary.Tokenizer() },
 	}
 	for _, ds := range c.Datasets {
 		source := data.Source{Path: ds.Path, Format: ds.DSType, Type: string(ds.Type)}
@@ -225,7 +209,7 @@ func (j *job) compile() (err error) {
 	if j.validation != nil {
 		validation = j.validation.Bounds(j.validation.StepsPerEpoch())
 	}
-	j.graphs = buildGraphs(j.model, j.config, j.sharding, j.batches.Bounds(j.steps.Total), validation)
+	j.graphs = buildGraphs(j.model.Model, j.config, j.sharding, j.batches.Bounds(j.steps.Total), validation)
 	options := engine.Options{
 		Threads: j.options.Threads, Recompute: j.config.GradientCheckpointing, Unfused: !j.config.Compile,
 		Mesh: j.mesh, Layouts: j.graphs.layouts, KeepGathered: j.sharding.keepsGathered(),

@@ -101,28 +101,47 @@ func drawStage(rng *rand.Rand, shard int) settings {
 	}}
 }
 
+// drawPart returns what trains, in patterns that fit both families.
+func drawPart(rng *rand.Rand) settings {
+	patterns := []string{"lm_head[3:9]", "lm_head[20:]", ".*0.mlp.*weight[1:3]", ".*(attn|o_proj).*[2]", ".*(norm|ln_f)"}
+	rng.Shuffle(len(patterns), func(i, j int) { patterns[i], patterns[j] = patterns[j], patterns[i] })
+	part := settings{"unfrozen_parameters": patterns[:pick(rng, 0, 0, 1, 4)]}
+	if adapter := pick(rng, "", "", "lora", "qlora"); adapter != "" {
+		part = part.with(settings{
+			"adapter": adapter, "lora_r": pick(rng, 1, 3), "lora_dropout": pick(rng, 0, 0.2),
+			"lora_target_linear": pick(rng, false, true), "load_in_8bit": adapter == "lora" && pick(rng, false, true),
+		})
+	}
+	return part
+}
+
+// drawRuns returns a run for one rank, and the same for several.
+func drawRuns(seed uint64) (run, spread settings, ranks int) {
+	rng := rand.New(rand.NewPCG(seed, 0))
+	replicate, shard, tensorRanks := pick(rng, 1, 1, 2), pick(rng, 1, 2, 3, 4), pick(rng, 1, 1, 2, 2, 3)
+	micro, accumulation := pick(rng, 1, 2), pick(rng, 1, 1, 2, 3)
+	run = steady(drawModel(rng, tensorRanks)).with(drawPart(rng)).with(settings{
+		"seed": seed, "curriculum_sampling": false, "val_set_size": pick(rng, 0, 3), "micro_batch_size": micro,
+		"max_grad_norm": pick(rng, 0, 0.5), "gradient_accumulation_steps": accumulation * replicate * shard,
+	})
+	if pick(rng, false, false, true) {
+		run["optimizer"], run["optim_args"] = "sgd", settings{"momentum": pick(rng, 0, 0.9)}
+		delete(run, "adam_epsilon")
+	}
+	return run, run.with(drawStage(rng, shard)).with(settings{
+		"dp_replicate_size": replicate, "dp_shard_size": shard, "tensor_parallel_size": tensorRanks,
+		"gradient_accumulation_steps": accumulation,
+		"gradient_checkpointing":      pick(rng, false, true), "compile": pick(rng, true, true, false),
+	}), replicate * shard * tensorRanks
+}
+
 func TestAnyLayoutTrainsAsOneRank(t *testing.T) {
 	for seed := range uint64(60) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			rng := rand.New(rand.NewPCG(seed, 0))
-			replicate, shard, tensorRanks := pick(rng, 1, 1, 2), pick(rng, 1, 2, 3, 4), pick(rng, 1, 1, 2, 2, 3)
-			micro, accumulation := pick(rng, 1, 2), pick(rng, 1, 1, 2, 3)
-			run := steady(drawModel(rng, tensorRanks)).with(settings{
-				"seed": seed, "curriculum_sampling": false, "val_set_size": pick(rng, 0, 3), "micro_batch_size": micro,
-				"max_grad_norm": pick(rng, 0, 0.5), "gradient_accumulation_steps": accumulation * replicate * shard,
-			})
-			if pick(rng, false, false, true) {
-				run["optimizer"], run["optim_args"] = "sgd", settings{"momentum": pick(rng, 0, 0.9)}
-				delete(run, "adam_epsilon")
-			}
-			spread := run.with(drawStage(rng, shard)).with(settings{
-				"dp_replicate_size": replicate, "dp_shard_size": shard, "tensor_parallel_size": tensorRanks,
-				"gradient_accumulation_steps": accumulation,
-				"gradient_checkpointing":      pick(rng, false, true), "compile": pick(rng, true, true, false),
-			})
+			run, spread, ranks := drawRuns(seed)
 			t.Log(spread)
-			wantSameTraining(t, succeedOn(t, replicate*shard*tensorRanks, spread).dir, succeed(t, run).dir)
+			wantSameTraining(t, succeedOn(t, ranks, spread).dir, succeed(t, run).dir)
 		})
 	}
 }

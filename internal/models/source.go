@@ -9,8 +9,7 @@ import (
 
 // Source gives a model's parameters their first values. It is safe for concurrent use.
 type Source interface {
-	// Fill fills part with the box of p that has part's shape and starts at offset. For a part of a piece, offset is
-	// the sum of the piece's offset and the part's own.
+	// Fill fills part with the box of p that has part's shape and starts at offset.
 	Fill(p *nn.Param, offset []int, part *tensor.Tensor) error
 	// DType returns the type in which the source holds p.
 	DType(p *nn.Param) tensor.DType

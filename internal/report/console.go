@@ -117,7 +117,11 @@ func (c *Console) start(f train.Forecast) {
 	if f.Ranks > 1 {
 		where = fmt.Sprintf("%d ranks (%s), each with %s", f.Ranks, describe(f.Layout), where)
 	}
-	c.printf(c.results, "Training %s (%s parameters, %s) for %s of %s, on %s", f.Model, units.Count(f.Parameters),
+	parameters := units.Count(f.Parameters)
+	if f.TrainableParameters < f.Parameters {
+		parameters = units.Count(f.TrainableParameters) + " of " + parameters
+	}
+	c.printf(c.results, "Training %s (%s parameters, %s) for %s of %s, on %s", f.Model, parameters,
 		f.Precision, plural(f.Steps, "step"), plural(f.BatchSize, "row"), where)
 	c.steps, c.pace = f.Steps, pace{start: time.Now()}
 	if c.terminal {

@@ -16,6 +16,10 @@ func Plan(f train.Forecast) string {
 	}
 	fact("Model", "%s", f.Model)
 	fact("Parameters", "%s, with %s activations", units.Count(f.Parameters), f.Precision)
+	if f.TrainableParameters < f.Parameters {
+		share := 100 * float64(f.TrainableParameters) / float64(f.Parameters)
+		fact("Trainable", "%s (%.3g%%)", units.Count(f.TrainableParameters), share)
+	}
 	fact("Rows", "%d to train on, %d to evaluate on", f.Rows, f.ValidationRows)
 	fact("Steps", "%d of %s (%.2f epochs)", f.Steps, plural(f.BatchSize, "row"), f.Epochs)
 	fact("Tokens", "%s", units.Count(f.Tokens))
@@ -26,6 +30,9 @@ func Plan(f train.Forecast) string {
 		fact("Traffic", "%s sent by each rank a step", units.Bytes(f.BytesSent))
 	}
 	fact("Compute", "%s on %s (%s)", units.FLOPs(f.FLOPs), threads, f.Kernels)
+	for _, pattern := range f.Patterns {
+		b.WriteString(describePattern(pattern))
+	}
 
 	fmt.Fprintf(&b, "\n%s\n", heading)
 	size := func(name string, bytes int64) { fmt.Fprintf(&b, "  %-38s%9s\n", name, units.Bytes(bytes)) }
@@ -44,6 +51,25 @@ func Plan(f train.Forecast) string {
 		size(fmt.Sprintf("all %d ranks in one process", f.Ranks), f.OneProcessBytes)
 	}
 	return b.String()
+}
+
+// describePattern lists the first tensors that a pattern matches, and the last.
+func describePattern(p train.Pattern) string {
+	const most = 10
+	var lines []string
+	var elements int64
+	for _, m := range p.Matches {
+		line := m.Tensor
+		if m.End-m.Start < m.Rows {
+			line += fmt.Sprintf("[%d:%d] of %d rows", m.Start, m.End, m.Rows)
+		}
+		lines, elements = append(lines, line), elements+m.Elements
+	}
+	if n := len(lines); n > most {
+		lines = append(lines[:most-2], fmt.Sprintf("... %d more, which --json lists", n-most+1), lines[n-1])
+	}
+	return fmt.Sprintf("\n%s matches %s parameters in %s\n  %s\n",
+		p.Text, units.Count(elements), plural(len(p.Matches), "tensor"), strings.Join(lines, "\n  "))
 }
 
 // describe names a layout's stage and the axes that have several ranks.

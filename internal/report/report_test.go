@@ -18,7 +18,8 @@ func play(c *Console) {
 	}
 	run.Notice("kept 9 of 10 rows")
 	run.Start(train.Forecast{
-		Model: "tiny", Parameters: 1500, Precision: "float32", Steps: 10, BatchSize: 4, Threads: 2, Kernels: "avx2",
+		Model: "tiny", Parameters: 1500, TrainableParameters: 1500, Precision: "float32", Steps: 10, BatchSize: 4,
+		Threads: 2, Kernels: "avx2",
 		PeakBytes: 3 << 30,
 	})
 	run.Step(9)
