@@ -21,7 +21,7 @@ const module = "github.com/shoal/shoal/"
 var layers = [][]string{
 	{
 		"tensor", "internal/durable", "internal/half", "internal/host", "internal/pool", "internal/quant",
-		"internal/pyregex", "internal/suggest", "internal/textfile", "internal/units",
+		"internal/mapped", "internal/pyregex", "internal/suggest", "internal/textfile", "internal/units",
 	},
 	{"mesh"},
 	{"internal/ir"},
@@ -35,6 +35,7 @@ var layers = [][]string{
 		"internal/safetensors", "internal/gguf", "internal/hub", "internal/tokenizer",
 		"internal/config", "internal/examples",
 	},
+	{"internal/table", "internal/corpus"},
 	{"internal/models", "internal/data", "internal/checkpoint"},
 	{"internal/freeze", "internal/peft", "internal/vocab"},
 	{"train"},

@@ -1,162 +1,142 @@
-// Package data turns data set files into rows of tokens, and rows into the micro-batches of a run.
+// Package data turns data sets into rows of tokens, and rows into the micro-batches of a run.
 //
 // [Load] reads, tokenises, filters and splits the rows. A [Schedule] then maps any step and micro-batch to its tokens.
-// Both are pure functions of the files and the settings: neither depends on threads, ranks or earlier calls.
+// Both are pure functions of the files and the settings: neither depends on threads, ranks, the cache or earlier calls.
 package data
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
-	"runtime"
+	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
+	"unicode"
+
+	"github.com/shoal/shoal/internal/corpus"
 )
 
-// A Source is one entry of the config's datasets.
-type Source struct {
-	Path   string // a local file
-	Format string // ds_type: "json", or empty
-	Type   string // "alpaca", "completion", or empty for pretokenized rows
-	Field  string // the text column of type completion; empty means "text"
-}
-
-// Excess says what becomes of a row longer than the sequence length. The zero value is [Drop].
-type Excess string
-
-// The values of excess_length_strategy.
-const (
-	Drop     Excess = "drop"
-	Truncate Excess = "truncate"
-	Raise    Excess = "raise"
-)
-
-// A Tokenizer turns text into ids. It must be safe for concurrent use.
-type Tokenizer interface {
-	// AppendInput appends the ids of text to dst, with the special tokens that the tokenizer puts around a model's
-	// input. It cuts the text short to append at most limit ids, and reports whether it had to.
-	AppendInput(dst []int32, text string, limit int) (ids []int32, cut bool, err error)
-	// BOS returns the token that begins a sequence, if there is one.
-	BOS() (int32, bool)
-	// EOS returns the token that ends a sequence, if there is one.
-	EOS() (int32, bool)
-}
-
-// A Spec says which rows to load.
-type Spec struct {
-	Sources       []Source // concatenated in order
-	SequenceLen   int
-	VocabSize     int // the model's; every id and label must be below it
-	Excess        Excess
-	TrainOnInputs bool
-	ShuffleMerged bool    // shuffle all rows before the split
-	ValSetSize    float64 // a fraction of the rows if below 1, else their number
-	Seed          int64
-	Threads       int // 0 means all cores
-
-	// LoadTokenizer is called at most once, and only if a source has a type.
-	LoadTokenizer func() (Tokenizer, error)
-}
-
-// A Dataset holds the rows that [Load] kept.
+// A Dataset holds the rows that [Load] kept. It is safe for concurrent use, and needs no closing.
 type Dataset struct {
 	Train, Validation Rows
-	Tally             Tally
-	Bytes             int64 // the memory that the rows hold
+	Tally             Tally // of Train and Validation together
+	Tests             []TestSet
+	Bytes             int64 // the most memory that all the rows hold at once, mapped pages included
+	Cached            bool  // all the rows were found in the cache
 }
 
-// Load reads the rows of every source. It fails unless at least one is left to train on.
+// A TestSet holds the rows of one entry of test_datasets, in file order.
+type TestSet struct {
+	// Name is made of the last part of the path: letters, digits and underscores, unlike that of any other test set.
+	Name  string
+	Rows  Rows
+	Tally Tally
+}
+
+// Load reads the rows of every source. It fails unless at least one is left to train on, and one in each test set.
 func Load(ctx context.Context, spec Spec) (*Dataset, error) {
-	formats, err := spec.formats()
+	if err := spec.check(); err != nil {
+		return nil, err
+	}
+	spec.LoadTokenizer = sync.OnceValues(spec.LoadTokenizer)
+	recipes, err := spec.recipes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var blocks []*block
-	for i, source := range spec.Sources {
-		more, err := readSource(ctx, source.Path, formats[i], &spec)
+	set := Dataset{Cached: true}
+	for i, r := range recipes {
+		s, cached, err := r.obtain(ctx)
 		if err != nil {
 			return nil, err
 		}
-		blocks = append(blocks, more...)
-	}
-
-	var set Dataset
-	for _, b := range blocks {
-		set.Tally.add(b.tally)
-		set.Bytes += b.bytes
-	}
-	if set.Tally.Kept == 0 {
-		return nil, set.Tally.nothingLeft(spec.SequenceLen)
-	}
-	held, err := validationRows(spec.ValSetSize, set.Tally.Kept)
-	if err != nil {
-		return nil, err
-	}
-	rows := spec.merge(blocks, set.Tally.Kept)
-	set.Train, set.Validation = Rows{rows[:len(rows)-held]}, Rows{rows[len(rows)-held:]}
-	return &set, nil
-}
-
-// formats checks the spec and returns each source's format, so that a mistake shows before any file is read.
-func (s *Spec) formats() ([]format, error) {
-	if err := s.check(); err != nil {
-		return nil, err
-	}
-	for _, source := range s.Sources {
-		if err := source.check(); err != nil {
+		set.Bytes, set.Cached = set.Bytes+s.memory.Bytes(), set.Cached && cached
+		if i == 0 {
+			err = set.split(s, &spec)
+		} else {
+			err = set.addTest(s, spec.Tests[i-1], spec.SequenceLen)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
-	tokenizer := sync.OnceValues(s.LoadTokenizer)
-	formats := make([]format, len(s.Sources))
-	for i, source := range s.Sources {
-		var err error
-		if formats[i], err = newFormat(source, s, tokenizer); err != nil {
-			return nil, fmt.Errorf("data set %s: %w", source.Path, err)
-		}
-	}
-	return formats, nil
+	return &set, nil
 }
 
-func (s *Spec) check() error {
-	switch size := s.ValSetSize; {
-	case len(s.Sources) == 0:
-		return errors.New("datasets is empty; list at least one file")
-	case s.SequenceLen < minTokens || s.SequenceLen > maxSequenceLen:
-		return fmt.Errorf("sequence_len is %d; it must be from %d to %d", s.SequenceLen, minTokens, maxSequenceLen)
-	case s.Excess != "" && s.Excess != Drop && s.Excess != Truncate && s.Excess != Raise:
-		return fmt.Errorf("excess_length_strategy is %q; use drop, truncate or raise", s.Excess)
-	case !(size >= 0) || size > 1 && size != math.Trunc(size):
-		return fmt.Errorf("val_set_size is %v; give a fraction below 1 or a whole number of rows", size)
+// recipes finds the files of every source, so that a mistake shows before any is read. The training rows come first,
+// and then each test set.
+func (s *Spec) recipes(ctx context.Context) ([]*recipe, error) {
+	training := &recipe{spec: s, limit: s.Limit}
+	for _, source := range s.Sources {
+		in, err := s.locate(ctx, source, "train")
+		if err != nil {
+			return nil, err
+		}
+		training.inputs = append(training.inputs, in)
 	}
+	recipes := []*recipe{training}
+	for _, source := range s.Tests {
+		in, err := s.locate(ctx, source, "test")
+		if err != nil {
+			return nil, err
+		}
+		recipes = append(recipes, &recipe{spec: s, inputs: []input{in}})
+	}
+	return recipes, nil
+}
+
+func (s *Spec) locate(ctx context.Context, source Source, defaultSplit string) (input, error) {
+	if err := source.check(); err != nil {
+		return input{}, fmt.Errorf("data set %s: %w", source.Path, err)
+	}
+	records, err := corpus.Open(ctx, corpus.Spec{
+		Path: source.Path, Format: source.Format, Name: source.Name, Split: cmp.Or(source.Split, defaultSplit),
+		DataFiles: source.DataFiles, Revision: source.Revision, Skip: source.Skip,
+	}, s.Hub)
+	return input{source, records}, err
+}
+
+// split divides the stored rows between training and validation.
+func (d *Dataset) split(s *store, spec *Spec) error {
+	d.Tally = s.Tally
+	n := s.Tally.Kept
+	if n == 0 {
+		return fmt.Errorf("no row is left to train on: %w", s.Tally.nothingLeft(spec.SequenceLen))
+	}
+	held := heldOut(spec.ValSetSize, n)
+	if held == n {
+		return fmt.Errorf("val_set_size %v leaves none of the %d usable rows to train on; lower it or add data",
+			spec.ValSetSize, n)
+	}
+	order := newPermutation(n, spec.ShuffleMerged, hash(spec.Seed, mergeStream))
+	d.Train, d.Validation = Rows{s, order, 0, n - held}, Rows{s, order, n - held, held}
 	return nil
 }
 
-func (s *Spec) threads() int { return cmp.Or(max(s.Threads, 0), runtime.GOMAXPROCS(0)) }
-
-// merge lists the n rows of the blocks in their stored order.
-func (s *Spec) merge(blocks []*block, n int) []row {
-	order := newPermutation(n, s.ShuffleMerged, hash(s.Seed, mergeStream))
-	rows := make([]row, n)
-	i := 0
-	for _, b := range blocks {
-		for _, r := range b.rows {
-			rows[order.at(i)] = r
-			i++
-		}
+// heldOut returns how many of n rows val_set_size holds out. A fraction rounds up, as in the datasets library.
+func heldOut(size float64, n int) int {
+	if size < 1 {
+		size = math.Ceil(size * float64(n))
 	}
-	return rows
+	return int(min(size, float64(n)))
 }
 
-// validationRows returns how many of n rows val_set_size holds out. A fraction rounds up, as in the datasets library.
-func validationRows(size float64, n int) (int, error) {
-	held := size
-	if size < 1 {
-		held = math.Ceil(size * float64(n))
+func (d *Dataset) addTest(s *store, source Source, sequenceLen int) error {
+	if s.Tally.Kept == 0 {
+		return fmt.Errorf("no row of test data set %s is left: %w", source.Path, s.Tally.nothingLeft(sequenceLen))
 	}
-	if held >= float64(n) {
-		return 0, fmt.Errorf("val_set_size %v leaves none of the %d usable rows to train on; lower it or add data", size, n)
+	stem := testName(source.Path)
+	name := stem
+	for i := 2; slices.ContainsFunc(d.Tests, func(t TestSet) bool { return t.Name == name }); i++ {
+		name = fmt.Sprintf("%s_%d", stem, i)
 	}
-	return int(held), nil
+	d.Tests = append(d.Tests, TestSet{name, Rows{store: s, n: s.Tally.Kept}, s.Tally})
+	return nil
+}
+
+func testName(path string) string {
+	stem, _, _ := strings.Cut(filepath.Base(path), ".")
+	words := strings.FieldsFunc(stem, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+	return cmp.Or(strings.Join(words, "_"), "test")
 }

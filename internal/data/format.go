@@ -2,8 +2,10 @@ package data
 
 import (
 	"cmp"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 )
 
@@ -25,21 +27,50 @@ func (c *converter) convert(object []byte, f format) error {
 	return f(c)
 }
 
-func newFormat(source Source, spec *Spec, tokenizer func() (Tokenizer, error)) (format, error) {
-	if source.Field != "" && source.Type != "completion" {
-		return nil, errors.New("field applies only to type: completion; set that type or remove field")
+// newFormat returns the format of a source that has passed its check.
+func newFormat(source Source, spec *Spec) (format, error) {
+	if source.Type == "" {
+		return pretokenized, nil
+	}
+	t, err := spec.LoadTokenizer()
+	if err != nil {
+		return nil, err
 	}
 	switch source.Type {
-	case "":
-		return pretokenized, nil
-	case "alpaca":
-		e, err := newEncoder(tokenizer)
-		return alpaca(e, spec), err
-	case "completion":
-		e, err := newEncoder(tokenizer)
-		return completion(e, spec, cmp.Or(source.Field, "text")), err
+	case InputOutput:
+		return inputOutput(t, spec), nil
+	case ChatTemplate:
+		return nil, errors.New("type chat_template is not supported")
 	}
-	return nil, fmt.Errorf("type %q is not supported; use alpaca, completion, or none for pretokenized rows", source.Type)
+	e, err := newEncoder(t)
+	switch source.Type {
+	case Alpaca:
+		return alpaca(e, spec), err
+	case Custom:
+		return custom(e, spec, source.Custom.withDefaults()), err
+	case Completion:
+		return completion(e, spec, source.textColumn(), maxChunks*spec.SequenceLen), err
+	default:
+		return completion(e, spec, source.textColumn(), math.MaxInt32), err
+	}
+}
+
+func (s Source) textColumn() string { return cmp.Or(s.Field, "text") }
+
+// keyColumns returns names of which a table of the source's type has at least one, and by which its header is known.
+func (s Source) keyColumns() []string {
+	switch s.Type {
+	case "":
+		return []string{"input_ids"}
+	case Alpaca, Custom:
+		return []string{s.Custom.withDefaults().FieldInstruction}
+	case InputOutput:
+		return []string{"segments"}
+	case ChatTemplate:
+		return []string{"messages", "conversations"}
+	default:
+		return []string{s.textColumn()}
+	}
 }
 
 // pretokenized reads input_ids with optional labels and attention_mask.
@@ -91,49 +122,39 @@ func (c *converter) stripPadding() error {
 	return nil
 }
 
-// alpacaPrompt returns the prompt of the Stanford Alpaca format.
-func alpacaPrompt(instruction, input string) string {
-	const (
-		task    = "Below is an instruction that describes a task"
-		request = ". Write a response that appropriately completes the request.\n\n### Instruction:\n"
-		respond = "\n\n### Response:\n"
-	)
-	if input == "" {
-		return task + request + instruction + respond
+// label appends the labels of the ids that have none yet.
+func (c *converter) label(trained bool) {
+	for _, id := range c.ids[len(c.labels):] {
+		if !trained {
+			id = Ignore
+		}
+		c.labels = append(c.labels, id)
 	}
-	return task + ", paired with an input that provides further context" + request + instruction +
-		"\n\n### Input:\n" + input + respond
 }
 
-// alpaca tokenises the prompt and the output apart, as axolotl does, so that no token spans the two.
-func alpaca(e encoder, spec *Spec) format {
+// inputOutput joins segments of text that are tokenised apart, and adds no token of its own.
+func inputOutput(t Tokenizer, spec *Spec) format {
+	const shape = `[{"label": false, "text": "..."}, {"label": true, "text": "..."}]`
 	return func(c *converter) error {
-		const remedy = "type alpaca needs instruction and output, and reads input if it is there"
-		if err := c.require(remedy, "instruction", "output"); err != nil {
+		if err := c.require("type input_output needs segments such as "+shape, "segments"); err != nil {
 			return err
 		}
-		instruction, err1 := c.text("instruction")
-		input, err2 := c.text("input")
-		output, err3 := c.text("output")
-		err := cmp.Or(err1, err2, err3)
+		var segments []struct {
+			Label *bool  `json:"label"`
+			Text  string `json:"text"`
+		}
+		err := json.Unmarshal(c.list("segments"), &segments, json.MatchCaseInsensitiveNames(true))
 		if err != nil {
-			return err
+			return fmt.Errorf("segments must be a list such as %s", shape)
 		}
-		if c.ids, _, err = e.AppendInput(c.ids, alpacaPrompt(instruction, input), spec.SequenceLen); err != nil {
-			return err
-		}
-		prompt := len(c.ids)
-		if c.ids, _, err = e.appendEnded(c.ids, output, spec.SequenceLen); err != nil {
-			return err
-		}
-		if bos, ok := e.BOS(); ok && len(c.ids) > prompt && c.ids[prompt] == bos {
-			c.ids = slices.Delete(c.ids, prompt, prompt+1)
-		}
-		c.labels = append(c.labels, c.ids...)
-		if !spec.TrainOnInputs {
-			for t := range prompt {
-				c.labels[t] = Ignore
+		for i, segment := range segments {
+			if segment.Label == nil {
+				return fmt.Errorf("segment %d has no label; give true to train on its text, or false", i+1)
 			}
+			if c.ids, err = t.Append(c.ids, segment.Text); err != nil {
+				return err
+			}
+			c.label(*segment.Label || spec.TrainOnInputs)
 		}
 		return c.add(c.ids, c.labels)
 	}
@@ -142,8 +163,8 @@ func alpaca(e encoder, spec *Spec) format {
 // maxChunks is how many rows axolotl makes of one completion text at most.
 const maxChunks = 64
 
-// completion cuts a text into rows of the sequence length, and trains on all of it.
-func completion(e encoder, spec *Spec, field string) format {
+// completion cuts the first limit tokens of a text into rows of the sequence length, and trains on all of them.
+func completion(e encoder, spec *Spec, field string, limit int) format {
 	return func(c *converter) error {
 		if err := c.require("set field to the column that holds the text", field); err != nil {
 			return err
@@ -153,20 +174,18 @@ func completion(e encoder, spec *Spec, field string) format {
 			return err
 		}
 		var cut bool
-		if c.ids, cut, err = e.appendEnded(c.ids, text, maxChunks*spec.SequenceLen); err != nil {
+		if c.ids, cut, err = e.appendEnded(c.ids, text, limit); err != nil {
 			return err
 		}
-		if cut {
-			c.tally.Truncated++
-		}
 		if len(c.ids) == 0 {
-			c.tally.TooShort++
+			return c.add(nil, nil)
 		}
 		for chunk := range slices.Chunk(c.ids, spec.SequenceLen) {
 			if err := c.add(chunk, chunk); err != nil {
 				return err
 			}
 		}
+		c.rows[len(c.rows)-1].truncated = cut
 		return nil
 	}
 }
@@ -177,11 +196,7 @@ type encoder struct {
 	eos int32
 }
 
-func newEncoder(load func() (Tokenizer, error)) (encoder, error) {
-	t, err := load()
-	if err != nil {
-		return encoder{}, err
-	}
+func newEncoder(t Tokenizer) (encoder, error) {
 	eos, ok := t.EOS()
 	if !ok {
 		return encoder{}, errors.New("the tokenizer has no end-of-text token; set eos_token in tokenizer_config.json")

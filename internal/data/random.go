@@ -8,6 +8,7 @@ const (
 	mergeStream = iota + 1
 	epochStream
 	keyStream
+	packStream
 )
 
 // hash mixes a seed and some counters into 64 random bits.
@@ -58,6 +59,23 @@ func (p permutation) at(i int) int {
 		}
 		if x := left<<p.halfBits | right; x < p.n {
 			return int(x)
+		}
+	}
+}
+
+// inverse returns the i for which at(i) is x.
+func (p permutation) inverse(x int) int {
+	if p.n == 0 {
+		return x
+	}
+	mask := uint64(1)<<p.halfBits - 1
+	left, right := uint64(x)>>p.halfBits, uint64(x)&mask
+	for {
+		for round := uint64(feistelRounds); round > 0; round-- {
+			left, right = right^mix(p.key, left*feistelRounds+round-1)&mask, left
+		}
+		if i := left<<p.halfBits | right; i < p.n {
+			return int(i)
 		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/shoal/shoal/internal/table"
 )
 
 // maxListedColumns keeps the error for a missing column to a line or two.
@@ -109,8 +111,20 @@ func (r *record) text(name string) (string, error) {
 	case '0':
 		return string(v), nil
 	default:
-		return "", fmt.Errorf("column %q must be text, not %s", name, describe(v))
+		return "", fmt.Errorf("column %q must be text, not %s", name, table.Describe(v))
 	}
+}
+
+// list returns a column that should hold a list. Since a CSV cell cannot, text that spells one in JSON counts too.
+func (r *record) list(name string) jsontext.Value {
+	v := r.find(name)
+	if v.Kind() == '"' {
+		text, _ := jsontext.AppendUnquote(nil, v) // The decoder has checked it.
+		if inner := jsontext.Value(bytes.TrimSpace(text)); inner.Kind() == '[' && inner.IsValid() {
+			return inner
+		}
+	}
+	return v
 }
 
 // appendInts appends a column that lists whole numbers. An absent or null one is empty.
@@ -118,9 +132,9 @@ func (r *record) appendInts(dst []int32, name string) ([]int32, error) {
 	if !r.has(name) {
 		return dst, nil
 	}
-	v := r.find(name)
+	v := r.list(name)
 	if v.Kind() != '[' {
-		return nil, fmt.Errorf("column %q must be a list of whole numbers, not %s", name, describe(v))
+		return nil, fmt.Errorf("column %q must be a list of whole numbers, not %s", name, table.Describe(v))
 	}
 	items := bytes.TrimSpace(v[1 : len(v)-1])
 	// The JSON is valid, so up to the first item that is not a number, every comma ends an item.
@@ -130,22 +144,10 @@ func (r *record) appendInts(dst []int32, name string) ([]int32, error) {
 		item = bytes.TrimSpace(item)
 		x, err := strconv.ParseInt(string(bytes.TrimSuffix(item, []byte(".0"))), 10, 32) // Data frames write 7 as 7.0.
 		if err != nil {
-			return nil, fmt.Errorf("column %q must list whole numbers that fit 32 bits, but has %s", name, describe(item))
+			return nil, fmt.Errorf("column %q must list whole numbers that fit 32 bits, but has %s",
+				name, table.Describe(item))
 		}
 		dst = append(dst, int32(x))
 	}
 	return dst, nil
-}
-
-// describe names the value that v starts with, for an error message.
-func describe(v jsontext.Value) string {
-	switch v.Kind() {
-	case '{':
-		return "an object"
-	case '[':
-		return "a list"
-	case '"':
-		return "a string"
-	}
-	return fmt.Sprintf("%.24s", []byte(v))
 }

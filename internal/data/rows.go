@@ -1,9 +1,10 @@
 package data
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
-	"slices"
-	"unsafe"
+	"iter"
 )
 
 const (
@@ -14,148 +15,115 @@ const (
 	maxSequenceLen = 1 << 24
 )
 
-// Rows is a read-only list of tokenised rows.
-type Rows struct{ rows []row }
+// Rows is a read-only list of tokenised rows. The zero value is empty.
+type Rows struct {
+	store    *store
+	order    permutation // from a row's place in the store to its place after shuffling
+	first, n int         // the part of that order
+}
 
 // Len returns the number of rows.
-func (r Rows) Len() int { return len(r.rows) }
+func (r Rows) Len() int { return r.n }
 
 // Counts returns the size of all the rows together.
 func (r Rows) Counts() Counts {
 	var total Counts
-	for i := range r.rows {
-		total.add(&r.rows[i])
+	for _, size := range r.sizes() {
+		total.add(size)
 	}
 	return total
 }
 
+// Lengths yields the number of tokens in each row, in no particular order and without reading the tokens.
+func (r Rows) Lengths() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for _, size := range r.sizes() {
+			if !yield(int(size.tokens)) {
+				return
+			}
+		}
+	}
+}
+
 // Row returns copies of row i's ids and unshifted labels.
 func (r Rows) Row(i int) (ids, labels []int32) {
-	row := &r.rows[i]
-	for t := range int(row.tokens) {
-		ids, labels = append(ids, row.id(t)), append(labels, row.label(t))
+	var row row
+	r.store.read(&row, r.stored(i))
+	ids, labels = make([]int32, row.tokens), make([]int32, row.tokens)
+	for t := range ids {
+		ids[t], labels[t] = row.id(t), row.label(t)
 	}
 	return ids, labels
+}
+
+// Digest returns a SHA-256 in hex that changes with any id or label of the rows, and with their order. It takes no
+// time, and does not depend on the names or formats of the files, on the machine or on the cache.
+func (r Rows) Digest() string {
+	var content string
+	if r.n > 0 {
+		content = fmt.Sprintln(r.store.Sum, r.order.n, r.order.key, r.first, r.n)
+	}
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(content)))
+}
+
+// stored returns row i's place in the store.
+func (r Rows) stored(i int) int {
+	if i < 0 || i >= r.n {
+		panic(fmt.Sprintf("data: row %d of %d", i, r.n))
+	}
+	return r.order.inverse(r.first + i)
+}
+
+func (r Rows) size(i int) size { return r.store.size(r.stored(i)) }
+
+// sizes yields each row's index and size. It goes by the store's order, in which a large index is far faster to read.
+func (r Rows) sizes() iter.Seq2[int, size] {
+	return func(yield func(int, size) bool) {
+		for place, left := 0, r.n; left > 0; place++ {
+			if i := r.order.at(place) - r.first; i >= 0 && i < r.n {
+				if left--; !yield(i, r.store.size(place)) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // Counts gives the size of some rows. Labels counts the tokens that bear loss, which a row's first never does.
 type Counts struct{ Rows, Tokens, Labels int }
 
-func (c *Counts) add(r *row) {
+func (c *Counts) add(s size) {
 	c.Rows++
-	c.Tokens += int(r.tokens)
-	c.Labels += int(r.labels)
+	c.Tokens += int(s.tokens)
+	c.Labels += int(s.labels)
 }
 
-// A row is one document. A label is nearly always the token's own id or [Ignore], so one word holds both: the id, or
-// its complement if the token is ignored. Only a row with other labels has them in a second run of words.
+func (c Counts) max(d Counts) Counts {
+	return Counts{max(c.Rows, d.Rows), max(c.Tokens, d.Tokens), max(c.Labels, d.Labels)}
+}
+
+type size struct{ tokens, labels int32 }
+
+// A row is one document, in little-endian 32-bit words. A label is nearly always the token's own id or [Ignore], so
+// one word holds both: the id, or its complement if the token is ignored. Only a row with other labels has them in a
+// second run of words.
 type row struct {
-	words          []int32
-	tokens, labels int32
+	words  []byte
+	tokens int
 }
 
-func (r *row) id(t int) int32 { return max(r.words[t], ^r.words[t]) }
+const wordBytes = 4
+
+func (r *row) word(t int) int32 { return int32(binary.LittleEndian.Uint32(r.words[t*wordBytes:])) }
+
+func (r *row) id(t int) int32 { return max(r.word(t), ^r.word(t)) }
 
 func (r *row) label(t int) int32 {
 	switch {
-	case r.words[t] < 0:
+	case r.word(t) < 0:
 		return Ignore
-	case len(r.words) > int(r.tokens):
-		return r.words[int(r.tokens)+t]
+	case len(r.words) > r.tokens*wordBytes:
+		return r.word(r.tokens + t)
 	}
-	return r.words[t]
-}
-
-// A block holds the rows made from one run of records, with all their words in one allocation.
-type block struct {
-	rows  []row
-	tally Tally
-	bytes int64
-	err   error // the first fault in those records
-}
-
-// A builder filters rows and packs those it keeps into blocks, reusing its buffers from one block to the next.
-type builder struct {
-	spec  *Spec
-	words []int32
-	rows  []row
-	tally Tally
-}
-
-// add keeps or drops a row with unshifted labels.
-func (b *builder) add(ids, labels []int32) error {
-	if err := b.checkVocabulary(ids, labels); err != nil {
-		return err
-	}
-	b.tally.Longest = max(b.tally.Longest, len(ids))
-	limit := b.spec.SequenceLen
-	switch {
-	case len(ids) < minTokens:
-		b.tally.TooShort++
-	case len(ids) <= limit:
-		b.keep(ids, labels)
-	case b.spec.Excess == Truncate:
-		b.tally.Truncated++
-		b.keep(ids[:limit], labels[:limit])
-	case b.spec.Excess == Raise:
-		return fmt.Errorf("the row has at least %d tokens but sequence_len is %d; "+
-			"raise it, or set excess_length_strategy to drop or truncate", len(ids), limit)
-	default:
-		b.tally.TooLong++
-	}
-	return nil
-}
-
-func (b *builder) checkVocabulary(ids, labels []int32) error {
-	size := b.spec.VocabSize
-	for t, id := range ids {
-		if id < 0 || int(id) >= size {
-			return fmt.Errorf("token id %d is outside the model's vocabulary of %d; use its own tokenizer", id, size)
-		}
-		if label := labels[t]; label != Ignore && (label < 0 || int(label) >= size) {
-			return fmt.Errorf("label %d is outside the model's vocabulary of %d; use %d for no loss", label, size, Ignore)
-		}
-	}
-	return nil
-}
-
-// keep stores a row of a usable length, unless it has nothing to learn from.
-func (b *builder) keep(ids, labels []int32) {
-	start := len(b.words)
-	r := row{tokens: int32(len(ids))}
-	otherLabels := false
-	for t, id := range ids {
-		if labels[t] == Ignore {
-			b.words = append(b.words, ^id)
-			continue
-		}
-		b.words = append(b.words, id)
-		otherLabels = otherLabels || labels[t] != id
-		if t > 0 {
-			r.labels++
-		}
-	}
-	if r.labels == 0 {
-		b.words = b.words[:start]
-		b.tally.NoLabel++
-		return
-	}
-	if otherLabels {
-		b.words = append(b.words, labels...)
-	}
-	r.words = b.words[start:]
-	b.rows = append(b.rows, r)
-	b.tally.Kept++
-}
-
-// flush moves the rows added so far into dst.
-func (b *builder) flush(dst *block) {
-	words := slices.Clone(b.words)
-	dst.rows, dst.tally = slices.Clone(b.rows), b.tally
-	dst.bytes = int64(cap(words))*int64(unsafe.Sizeof(int32(0))) + int64(len(b.rows))*int64(unsafe.Sizeof(row{}))
-	for i := range dst.rows {
-		n := len(dst.rows[i].words)
-		dst.rows[i].words, words = words[:n:n], words[n:]
-	}
-	b.words, b.rows, b.tally = b.words[:0], b.rows[:0], Tally{}
+	return r.word(t)
 }

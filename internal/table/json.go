@@ -1,4 +1,4 @@
-package data
+package table
 
 import (
 	"bytes"
@@ -10,23 +10,17 @@ import (
 	"github.com/shoal/shoal/internal/textfile"
 )
 
-// maxRecordBytes bounds one record's text, and with it the memory that reading takes.
-const maxRecordBytes = 64 << 20
-
-var (
-	errNotJSON  = errors.New("JSON rows start with { or [, with no comment or title above them; " + supportedFiles)
-	errTooLarge = fmt.Errorf("the row is larger than the limit of %d MiB; split it", maxRecordBytes>>20)
-)
+var errNotJSON = errors.New("JSON rows start with { or [, with no comment or title above them; " +
+	"for another format set ds_type to csv, tsv, text or parquet")
 
 // A jsonReader streams the objects of a JSON array or of JSON Lines, whichever the text turns out to be.
 type jsonReader struct {
 	input   meter
 	decoder *jsontext.Decoder
-	started bool // a record has been returned
 }
 
 func newJSONReader(r io.Reader) *jsonReader {
-	j := &jsonReader{input: meter{r: textfile.NewReader(r)}}
+	j := &jsonReader{input: meter{r: r}}
 	j.decoder = jsontext.NewDecoder(&j.input, jsontext.AllowDuplicateNames(true))
 	return j
 }
@@ -52,9 +46,8 @@ func (j *jsonReader) next() (object []byte, line int, err error) {
 	}
 	line = j.lineOf(j.decoder.UnreadBuffer()) - bytes.Count(value, []byte{'\n'})
 	if value.Kind() != '{' {
-		return nil, 0, fmt.Errorf(`line %d: a row must be an object such as {"text": "..."}, not %s`, line, describe(value))
+		return nil, 0, fmt.Errorf(`line %d: a row must be an object such as {"text": "..."}, not %s`, line, Describe(value))
 	}
-	j.started = true
 	return value, line, nil
 }
 
@@ -85,8 +78,6 @@ func (j *jsonReader) explain(err error) error {
 		return fmt.Errorf("line %d: %w", line, errTooLarge)
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return fmt.Errorf("line %d: the file ends in the middle of the JSON; was it cut short?", line)
-	case errors.Is(err, io.EOF) && !j.started:
-		return errors.New("the file has no rows")
 	}
 	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
 	if !ok {
@@ -116,4 +107,17 @@ func (m *meter) Read(p []byte) (int, error) {
 	m.read += int64(n)
 	m.newlines += bytes.Count(p[:n], []byte{'\n'})
 	return n, err
+}
+
+// Describe names the value that v starts with, for an error message.
+func Describe(v jsontext.Value) string {
+	switch v.Kind() {
+	case '{':
+		return "an object"
+	case '[':
+		return "a list"
+	case '"':
+		return "a string"
+	}
+	return fmt.Sprintf("%.24s", []byte(v))
 }
