@@ -1,6 +1,8 @@
 """Write the golden files of internal/models: tiny random models, and their losses and gradients in transformers."""
 
+import copy
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,15 @@ LLAMA = TOKENS | {
 }
 GPT2 = TOKENS | {"model_type": "gpt2", "n_embd": 16, "n_head": 2, "n_layer": 2, "n_positions": 40}
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+YARN = {"rope_type": "yarn", "factor": 4.0}
+LINEAR = {"rope_type": "linear", "factor": 8.0}
+# Three documents are longer than the window, and one is just as long.
+WINDOW = {"sliding_window": 4}
+# Sharper scores leave the gradients of so small a Gemma 3 a tenth off in bfloat16, in PyTorch too.
+GEMMA = LLAMA | WINDOW | {"head_dim": 6, "query_pre_attn_scalar": 24}
+GEMMA3 = GEMMA | {"model_type": "gemma3_text", "sliding_window_pattern": 2, "rope_scaling": LINEAR}
+VISION = {"hidden_size": 2, "intermediate_size": 2, "num_hidden_layers": 1, "num_attention_heads": 1}
+PHI3 = LLAMA | {"model_type": "phi3", "pad_token_id": PADDING}
 MODELS: dict[str, dict[str, Any]] = {
     "llama": LLAMA,
     "llama-tied": LLAMA | {"tie_word_embeddings": True, "pad_token_id": PADDING, "num_key_value_heads": 1},
@@ -41,6 +52,34 @@ MODELS: dict[str, dict[str, Any]] = {
     },
     "llama3": LLAMA
     | {"head_dim": 12, "rope_parameters": LLAMA3 | {"rope_theta": 100.0, "original_max_position_embeddings": 32}},
+    "qwen2": LLAMA | WINDOW | {"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": 1},
+    "qwen3": LLAMA
+    | {
+        "model_type": "qwen3",
+        "head_dim": 8,
+        "attention_bias": True,
+        "tie_word_embeddings": True,
+        "rope_parameters": YARN | {"rope_theta": 100.0, "original_max_position_embeddings": 16},
+    },
+    "mistral": LLAMA | WINDOW | {"model_type": "mistral"},
+    "gemma2": GEMMA | {"model_type": "gemma2", "attn_logit_softcapping": 1.5, "final_logit_softcapping": 2.0},
+    "gemma3_text": GEMMA3 | {"rope_theta": 50.0, "rope_local_base_freq": 20.0},
+    "gemma3": {
+        "model_type": "gemma3",
+        "text_config": GEMMA3,
+        "vision_config": VISION | {"image_size": 2, "patch_size": 1, "vision_use_head": False},
+        "mm_tokens_per_image": 1,
+    },
+    "phi3": PHI3 | WINDOW,
+    "phi3-longrope": PHI3
+    | {
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "max_position_embeddings": 640,
+        "original_max_position_embeddings": 35,
+        "partial_rotary_factor": 0.75,
+        "rope_scaling": {"type": "longrope", "short_factor": [1.1, 1.5, 2.0], "long_factor": [3.0, 5.0, 9.0]},
+    },
     "gpt2": GPT2 | {"pad_token_id": PADDING},
     "gpt2-untied": GPT2
     | {
@@ -52,7 +91,7 @@ MODELS: dict[str, dict[str, Any]] = {
         "scale_attn_by_inverse_layer_idx": True,
     },
 }
-# The rotary settings of published models, as transformers 4 spells them.
+# The rotary settings of published models and some rarer ones, as transformers 4 spells them.
 ROPES: list[dict[str, Any]] = [
     {"head_dim": 128},
     {"head_dim": 64, "rope_theta": 100000},
@@ -62,6 +101,11 @@ ROPES: list[dict[str, Any]] = [
         "max_position_embeddings": 131072,
         "rope_scaling": LLAMA3 | {"original_max_position_embeddings": 8192},
     },
+    {"head_dim": 64, "rope_scaling": {"type": "linear", "factor": 3.0}},
+    {"head_dim": 128, "rope_theta": 1e6, "max_position_embeddings": 32768, "rope_scaling": YARN},
+    {"head_dim": 16, "rope_scaling": YARN | {"original_max_position_embeddings": 4, "attention_factor": 0.9}},
+    {"head_dim": 64, "rope_scaling": YARN | {"beta_fast": 16.0, "beta_slow": 2.0, "truncate": False}},
+    {"head_dim": 16, "rope_scaling": YARN | {"mscale": 0.7, "mscale_all_dim": 1.5}},
 ]
 
 
@@ -87,7 +131,9 @@ def flatten(documents: list[torch.Tensor]) -> dict[str, list[int]]:
 def write_model(name: str, settings: dict[str, Any], documents: list[torch.Tensor]) -> None:
     """Save a model, its loss for each label, and the gradients of their mean. Each document runs on its own."""
     torch.manual_seed(1)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**settings)).eval()  # type: ignore[no-untyped-call]
+    config = AutoConfig.for_model(**copy.deepcopy(settings))  # transformers edits what it is given
+    # The other implementations of attention leave out Gemma 2's cap on the scores.
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()  # type: ignore[no-untyped-call]
     with torch.no_grad():
         for weight in model.parameters():
             weight.add_(0.2 * torch.randn_like(weight))
@@ -96,8 +142,8 @@ def write_model(name: str, settings: dict[str, Any], documents: list[torch.Tenso
         logits = model(document[None]).logits[0, unlabelled:-1]
         parts.append(torch.nn.functional.cross_entropy(logits, document[unlabelled + 1 :], reduction="none"))
     losses = torch.cat(parts)
-    names, weights = zip(*model.named_parameters(), strict=True)
-    golden = dict(zip(names, torch.autograd.grad(losses.mean(), weights), strict=True))
+    weights = {key: weight for key, weight in model.named_parameters() if not re.search("vision|multi_modal", key)}
+    golden = dict(zip(weights, torch.autograd.grad(losses.mean(), list(weights.values())), strict=True))
 
     folder = TESTDATA / name
     model.generation_config.pad_token_id = None  # saving refuses a negative one here, though not in config.json
@@ -107,9 +153,9 @@ def write_model(name: str, settings: dict[str, Any], documents: list[torch.Tenso
 
 
 def rope_case(settings: dict[str, Any]) -> dict[str, Any]:
-    """Pair the settings with the inverse frequencies that they give."""
-    config = AutoConfig.for_model("llama", **json.loads(json.dumps(settings)))  # a copy: transformers edits it
-    return {"config": settings, "frequencies": LlamaRotaryEmbedding(config).get_buffer("inv_freq").tolist()}
+    """Pair the settings with the inverse frequencies and the attention factor that they give."""
+    rope = LlamaRotaryEmbedding(AutoConfig.for_model("llama", **copy.deepcopy(settings)))
+    return {"config": settings, "frequencies": rope.get_buffer("inv_freq").tolist(), "gain": rope.attention_scaling}
 
 
 def main() -> None:

@@ -40,10 +40,7 @@ type stored struct {
 func (s *stored) match(m *Model) (map[string]safetensors.Info, error) {
 	unused := map[string]safetensors.Info{}
 	for _, info := range s.reader.Tensors() {
-		name := info.Name
-		if name != headName && !strings.HasPrefix(name, m.family.prefix) {
-			name = m.family.prefix + name
-		}
+		name := m.family.fullName(info.Name)
 		if other, taken := unused[name]; taken {
 			return nil, fmt.Errorf("the weights have both %s and %s; keep one",
 				printable(other.Name), printable(info.Name))
@@ -87,19 +84,25 @@ func checkCopies(p *nn.Param, copies []safetensors.Info) error {
 	return nil
 }
 
-// explainUnused accepts buffers, and the layers that an override has cut off.
+// explainUnused accepts buffers, a vision tower, and the layers that an override has cut off.
 func (m *Model) explainUnused(unused map[string]safetensors.Info) (notices []string, err error) {
-	depth := m.layers
+	depth, vision := m.layers, 0
 	for _, name := range slices.Sorted(maps.Keys(unused)) {
 		layer := m.family.layerOf(name)
 		switch {
 		case slices.ContainsFunc(m.family.buffers, func(end string) bool { return strings.HasSuffix(name, end) }):
+		case m.family.isVision(name):
+			vision++
 		case layer >= m.layers && m.config.overridden(m.family.depthField):
 			depth = max(depth, layer+1)
 		default:
 			return nil, fmt.Errorf("the model has no place for the stored tensor %s; %s",
 				printable(unused[name].Name), mismatchRemedy)
 		}
+	}
+	if vision > 0 {
+		notices = append(notices, fmt.Sprintf("only the text part of the model is trained and saved; "+
+			"the %d tensors that read images are left out", vision))
 	}
 	if depth > m.layers {
 		notices = append(notices, fmt.Sprintf("%s sets %s, so only the first %d of the %d stored layers are used",

@@ -108,7 +108,7 @@ func TestRefusals(t *testing.T) {
 		{`[1]`, ``, "expected a JSON object, found [1]"},
 		{llamaWith(`"id2label": ` + strings.Repeat("[", 40) + strings.Repeat("]", 40)), ``, "limit of 32 levels"},
 		{`{}`, ``, "model_type is missing"},
-		{`{"model_type": "mamba"}`, ``, `model_type "mamba" is not supported; the supported architectures are gpt2, llama`},
+		{`{"model_type": "mamba"}`, ``, `model_type "mamba" is not supported; the supported architectures are gemma2, `},
 		{llamaWith(`"architectures": ["LlamaForTokenClassification"]`), ``, `"LlamaForTokenClassification" is not`},
 		{llamaWith(`"quantization_config": {"bits": 4}`), ``, file + "quantization_config is not supported"},
 		{llamaWith(`"auto_map": {"AutoModel": "x.Y"}`), ``, "auto_map is not supported"},
@@ -133,8 +133,8 @@ func TestRefusals(t *testing.T) {
 		{llamaWith(`"mlp_bias": 1`), ``, "mlp_bias must be true or false, not 1"},
 		{gpt2With(`"attn_pdrop": 1`), ``, "attn_pdrop must be at least 0 and below 1"},
 
-		{llamaWith(`"rope_scaling": {"type": "linear", "factor": 2}`), ``, `rope_scaling.type "linear" is not supported`},
-		{llamaWith(`"rope_parameters": {"rope_type": "yarn"}`), ``, `rope_parameters.rope_type "yarn" is not supported`},
+		{llamaWith(`"rope_scaling": {"type": "dynamic"}`), ``, `rope_scaling.type "dynamic" is not supported`},
+		{llamaWith(`"rope_parameters": {"rope_type": "su"}`), ``, `rope_parameters.rope_type "su" is not supported`},
 		{llamaWith(`"rope_scaling": {"rope_type": "llama3"}`), ``, "rope_scaling.factor is missing"},
 		{llamaWith(`"rope_parameters": {"partial_rotary_factor": 0.5}`), ``, "partial_rotary_factor must be 1"},
 		{llamaWith(`"rope_parameters": {"beta_fast": 32}`), ``, "rope_parameters.beta_fast is not a field"},
@@ -162,6 +162,7 @@ func TestRopeMatchesTransformers(t *testing.T) {
 	var cases []struct {
 		Config      object
 		Frequencies []float64
+		Gain        float64
 	}
 	readJSON(t, "testdata/rope.json", &cases)
 	for _, c := range cases {
@@ -170,10 +171,10 @@ func TestRopeMatchesTransformers(t *testing.T) {
 		version5 := merge(c.Config, object{"rope_theta": nil, "rope_scaling": nil, "rope_parameters": parameters})
 		for _, config := range []object{c.Config, version5} {
 			m := mustParse(t, string(formatConfig(merge(config, object{"model_type": "llama"}))), "")
-			got := m.body.(*decoder).rope
+			got := m.body.(*decoder).layers[0].attention.rope
 			near := func(a float32, b float64) bool { return math.Abs(float64(a)/b-1) < 3e-7 }
-			if !slices.EqualFunc(got, c.Frequencies, near) {
-				t.Errorf("%v: got %v, want %v", config, got, c.Frequencies)
+			if !slices.EqualFunc(got.angles, c.Frequencies, near) || !near(float32(got.gain), c.Gain) {
+				t.Errorf("%v: got %v, want %v and a gain of %v", config, got, c.Frequencies, c.Gain)
 			}
 		}
 	}

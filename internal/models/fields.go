@@ -65,6 +65,16 @@ func (f *fields) get(name string) any {
 	return f.values[name]
 }
 
+// isNull serves the fields whose null switches a feature off, though by default it is on. An override of null does
+// that too, so here it does not drop the field, and is saved.
+func (f *fields) isNull(name string) bool {
+	if f.overridden(name) && f.overrides[name] == nil {
+		f.values[name] = nil
+	}
+	_, present := f.values[name]
+	return f.get(name) == nil && present
+}
+
 func typed[T any](f *fields, name string, fallback T, expected string) T {
 	value := f.get(name)
 	if result, ok := value.(T); ok {
@@ -127,10 +137,11 @@ func (f *fields) number(name string, fallback float64, expected string, valid fu
 	return fallback
 }
 
-// positive reads a number that is above 0 and finite, in float32 too.
+// isPositive reports whether x is above 0 and finite, in float32 too.
+func isPositive(x float64) bool { return 1e-30 <= x && x <= 1e30 }
+
 func (f *fields) positive(name string, fallback float64) float64 {
-	valid := func(x float64) bool { return 1e-30 <= x && x <= 1e30 }
-	return f.number(name, fallback, "a number from 1e-30 to 1e30", valid)
+	return f.number(name, fallback, "a number from 1e-30 to 1e30", isPositive)
 }
 
 // rate reads a probability of dropout.

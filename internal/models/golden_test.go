@@ -193,10 +193,11 @@ func TestDropout(t *testing.T) {
 		"attn_pdrop":        {"testdata/gpt2", none},
 		"resid_pdrop":       {"testdata/gpt2", none},
 		"attention_dropout": {"testdata/llama", nil},
+		"phi3/resid_pdrop":  {"testdata/phi3", nil},
 	} {
 		t.Run(field, func(t *testing.T) {
 			start := func(rate float64, options engine.Options) harness {
-				return newHarness(t, c.folder, merge(c.others, object{field: rate}), tensor.Float32, options)
+				return newHarness(t, c.folder, merge(c.others, object{filepath.Base(field): rate}), tensor.Float32, options)
 			}
 			batch, h, without := readBatch(t), start(0.3, engine.Options{}), start(0, engine.Options{})
 			if !h.model.HasDropout || without.model.HasDropout {

@@ -12,7 +12,8 @@ func gpt2Family() family {
 	return family{
 		modelType: "gpt2", class: "GPT2LMHeadModel", build: buildGPT2,
 		prefix: "transformer.", stack: "h.", depthField: "n_layer",
-		buffers: []string{".attn.bias", ".attn.masked_bias"},
+		buffers:     []string{".attn.bias", ".attn.masked_bias"},
+		loraTargets: []string{"c_attn"},
 		parallel: nn.Plan{
 			"wte":    nn.VocabParallel,
 			"ln_1":   nn.SequenceParallel,

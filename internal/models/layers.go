@@ -35,6 +35,14 @@ func column(x graph.Value) graph.Value {
 	return graph.Reshape(graph.Cast(x, tensor.Float32), x.Dim(0), graph.Fixed(1))
 }
 
+// scale multiplies x by a factor, and adds nothing to the graph for 1.
+func scale(x graph.Value, factor float64) graph.Value {
+	if factor == 1 {
+		return x
+	}
+	return graph.Scale(x, factor)
+}
+
 // splitHeads turns [tokens heads×size] into [tokens heads size].
 func splitHeads(x graph.Value, size int) graph.Value {
 	return graph.Reshape(x, x.Dim(0), graph.Fixed(x.Dim(1).Size()/size), graph.Fixed(size))

@@ -3,8 +3,8 @@
 package models
 
 import (
-	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/shoal/shoal/graph"
@@ -24,7 +24,7 @@ const (
 
 // Model is a causal language model.
 type Model struct {
-	// Params has the names, shapes and order that transformers saves. A tied head is not listed a second time.
+	// Params has the names and shapes that transformers gives them. A tied head is not listed a second time.
 	Params *nn.Params
 	// Vocabulary is the number of token ids.
 	Vocabulary int
@@ -73,8 +73,8 @@ func parse(path string, text []byte, overrides map[string]any, working tensor.DT
 	if f.err() != nil {
 		return nil, f.err()
 	}
-	screenCommonFields(f)
 	m.family.build(m, f)
+	screenCommonFields(f)
 	if f.refuseUnread(); f.err() != nil {
 		return nil, f.err()
 	}
@@ -106,52 +106,17 @@ func (m *Model) Config(dtype tensor.DType) []byte {
 	return formatConfig(merge(m.config.values, changes))
 }
 
-// family is one architecture.
-type family struct {
-	modelType string
-	class     string // the name of the causal language model in transformers
-	// prefix starts the name of every parameter but the head. A model saved without its head lacks it.
-	prefix string
-	// stack follows the prefix in the names of the layers' parameters, and depthField counts those layers.
-	stack, depthField string
-	// buffers end the names of tensors that some checkpoints store, though they follow from the config.
-	buffers []string
-	// parallel is the tensor-parallel style of each layer but the head.
-	parallel nn.Plan
-	// build reads the family's fields and completes the model. A field that it does not read is refused.
-	build func(m *Model, f *fields)
+// SavedName returns the name under which p is saved beside Config. It is p's own, unless the model is the text part
+// of a larger one.
+func (m *Model) SavedName(p *nn.Param) string {
+	if rest, ok := strings.CutPrefix(p.Name(), m.family.prefix); ok && m.family.savedPrefix != "" {
+		return m.family.savedPrefix + rest
+	}
+	return p.Name()
 }
 
-func families() []family {
-	return []family{gpt2Family(), llamaFamily()}
-}
-
-func findFamily(f *fields) family {
-	modelType := f.text("model_type", "")
-	var supported []string
-	for _, candidate := range families() {
-		if candidate.modelType == modelType {
-			checkClass(f, candidate.class)
-			return candidate
-		}
-		supported = append(supported, candidate.modelType)
-	}
-	problem := fmt.Sprintf("%s is not supported", show(modelType))
-	if modelType == "" {
-		problem = "is missing"
-	}
-	f.failf("model_type", "%s; the supported architectures are %s", problem, strings.Join(supported, ", "))
-	return family{}
-}
-
-// checkClass refuses a model with another head, such as a classifier. Early Llama files spell the class "LLaMA".
-func checkClass(f *fields, class string) {
-	for _, listed := range f.list("architectures") {
-		if name, _ := listed.(string); !strings.EqualFold(name, class) {
-			f.failf("architectures", "%s is not supported; this model_type is trained as %s", show(listed), class)
-		}
-	}
-}
+// LoRATargets returns the ends of the names of the layers that LoRA adapts by default.
+func (m *Model) LoRATargets() []string { return slices.Clone(m.family.loraTargets) }
 
 // dropout adds a dropout layer.
 func (m *Model) dropout(name string, rate float64) *nn.Dropout {

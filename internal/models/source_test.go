@@ -15,7 +15,10 @@ import (
 
 // eachGolden runs a subtest for each model that reference/models_golden.py saved.
 func eachGolden(t *testing.T, test func(t *testing.T, folder string)) {
-	for _, name := range []string{"llama", "llama-tied", "llama-biases", "llama3", "gpt2", "gpt2-untied"} {
+	for _, name := range []string{
+		"llama", "llama-tied", "llama-biases", "llama3", "gpt2", "gpt2-untied",
+		"qwen2", "qwen3", "mistral", "gemma2", "gemma3_text", "gemma3", "phi3", "phi3-longrope",
+	} {
 		t.Run(name, func(t *testing.T) { test(t, filepath.Join("testdata", name)) })
 	}
 }
@@ -64,6 +67,9 @@ func TestParamsAreWhatTransformersSaves(t *testing.T) {
 	eachGolden(t, func(t *testing.T, folder string) {
 		m, err := Load(folder, nil, tensor.Float32)
 		check(t, err)
+		if m.family.vision != nil {
+			return // it is saved as another family; see TestTextPartIsSavedAsATextModel
+		}
 		saved := readCheckpoint(t, folder)
 		for _, p := range m.Params.All() {
 			if x := saved[p.Name()]; x == nil || !slices.Equal(x.Shape(), p.Shape()) {
