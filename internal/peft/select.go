@@ -21,9 +21,6 @@ const (
 	savedKey   = "lora_modules_to_save"
 )
 
-// defaultTargets returns PEFT's: the query and value projections, or GPT-2's one layer for those and the key.
-func defaultTargets() []string { return []string{"q_proj", "v_proj", "c_attn"} }
-
 // selectLayers returns the layers that the config asks to adapt. As in PEFT, none is inside a module to save.
 func selectLayers(m *models.Model, c *config.Config, modulesToSave []string) ([]*nn.Linear, error) {
 	targets, err := targetsOf(m, c)
@@ -68,7 +65,7 @@ func targetsOf(m *models.Model, c *config.Config) ([]string, error) {
 		}
 	}
 	if len(targets.Names) == 0 {
-		return defaultTargets(), nil
+		return m.LoRATargets(), nil
 	}
 	return targets.Names, nil
 }
