@@ -11,6 +11,7 @@ import peft
 import safetensors.torch
 import torch
 import transformers
+
 from train_golden import OUT, TRAINING_ROWS, VOCABULARY, Settings, make_rows, mean_loss
 
 # For each case: the family, the rows of its embedding, and PEFT's settings.

@@ -75,7 +75,8 @@ func TestFrozenRowsHaveNoStateAndNoGradient(t *testing.T) {
 	}
 	f := j.forecast(footprint{})
 	if moments != 64 || f.TrainableParameters != 32 || f.Memory.Gradients > 256 {
-		t.Errorf("%d moments and %d bytes of gradients for %d parameters", moments, f.Memory.Gradients, f.TrainableParameters)
+		t.Errorf("%d moments and %d bytes of gradients for %d parameters",
+			moments, f.Memory.Gradients, f.TrainableParameters)
 	}
 	if want := []Match{{"lm_head.weight", 0, 4, 1000, 32}}; !slices.Equal(f.Patterns[0].Matches, want) {
 		t.Errorf("the plan has %+v", f.Patterns)
