@@ -133,7 +133,7 @@ def write_model(name: str, settings: dict[str, Any], documents: list[torch.Tenso
     torch.manual_seed(1)
     config = AutoConfig.for_model(**copy.deepcopy(settings))  # transformers edits what it is given
     # The other implementations of attention leave out Gemma 2's cap on the scores.
-    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()  # type: ignore[no-untyped-call]
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
     with torch.no_grad():
         for weight in model.parameters():
             weight.add_(0.2 * torch.randn_like(weight))
