@@ -49,10 +49,10 @@ func (t *Tokenizer) addTokens(tokens []addedToken) (ids map[string]int32, err er
 			continue
 		}
 		t.special[token.id] = token.Special
-		if token.Normalized {
-			t.normalizedAdded.insert(t.normalizer.apply(token.Content), &token)
-		} else {
+		if !token.Normalized {
 			t.rawAdded.insert(token.Content, &token)
+		} else if content := t.normalizer.apply(token.Content); content != "" {
+			t.normalizedAdded.insert(content, &token)
 		}
 	}
 	return ids, nil
@@ -105,8 +105,9 @@ func (s *addedSet) find(text string, from int) (token *addedToken, start, end in
 	return nil, 0, 0
 }
 
-// split passes the added tokens in text to emit, and the stretches between them, if not empty, to between.
-func (s *addedSet) split(text string, between sink, emit func(id int32) error) error {
+// split passes the added tokens in text to emit, each with the offset of its end, and the stretches between them, if
+// not empty, to between.
+func (s *addedSet) split(text string, between sink, emit func(id int32, end int) error) error {
 	done, spaceEnd := 0, 0
 	for token, start, end := s.find(text, 0); token != nil; token, start, end = s.find(text, end) {
 		if token.SingleWord && touchesWord(text[:start], text[end:]) {
@@ -117,11 +118,11 @@ func (s *addedSet) split(text string, between sink, emit func(id int32) error) e
 			before = strings.TrimRightFunc(before, unicode.IsSpace)
 		}
 		if before != "" {
-			if err := between(before); err != nil {
+			if err := between(before, min(done, start)); err != nil {
 				return err
 			}
 		}
-		if err := emit(token.id); err != nil {
+		if err := emit(token.id, end); err != nil {
 			return err
 		}
 		if done = end; token.RightStrip {
@@ -133,7 +134,7 @@ func (s *addedSet) split(text string, between sink, emit func(id int32) error) e
 	if done == len(text) {
 		return nil
 	}
-	return between(text[done:])
+	return between(text[done:], done)
 }
 
 func touchesWord(before, after string) bool {

@@ -27,9 +27,7 @@ func (f *modelFile) check() error {
 	case f.Type != "BPE" && f.Type != "": // GPT-2's file is older than the field.
 		return unsupported("model", f.Type, "BPE")
 	case f.Vocab == nil || f.Merges == nil:
-		return errors.New("the model has no vocab or no merges; only byte-level BPE is supported")
-	case f.ByteFallback:
-		return errors.New("BPE with byte_fallback is not supported; only byte-level BPE is")
+		return errors.New("the model has no vocab or no merges; only BPE is supported")
 	case f.Dropout != 0:
 		return errors.New("BPE with dropout is not supported; set it to null")
 	case f.Prefix != "" || f.Suffix != "":
@@ -42,7 +40,9 @@ func (f *modelFile) check() error {
 type bpe struct {
 	vocab        map[string]int32
 	merges       map[pair]merge
-	unknown      *string // stands for a character outside the vocabulary; if nil, such a character is left out
+	bytes        map[byte]int32 // the tokens that spell a character outside the vocabulary, if it falls back to bytes
+	endsWord     map[rune]bool  // the characters that no merge joins to a following space mark
+	unknown      *string        // stands for a character outside the vocabulary; if nil, such a character is left out
 	fuseUnknown  bool
 	ignoreMerges bool // a word that is in the vocabulary is taken whole
 }
@@ -78,7 +78,53 @@ func newBPE(f *modelFile) (*bpe, error) {
 		}
 		m.merges[pair{ids[0], ids[1]}] = merge{int32(rank), ids[2]}
 	}
+	if f.ByteFallback {
+		m.bytes = map[byte]int32{}
+		for b := range 256 {
+			if id, ok := m.vocab[fmt.Sprintf("<0x%02X>", b)]; ok {
+				m.bytes[byte(b)] = id
+			}
+		}
+	}
+	m.findWordEnds(rules)
 	return m, nil
+}
+
+// spaceMark stands for a space in vocabularies that come from SentencePiece.
+const spaceMark = "▁"
+
+// findWordEnds finds where a text can be cut with no change to its ids. SentencePiece models have no pre-tokenizer, so
+// without such cuts a whole text would be one word, too long to cache and slow to merge.
+func (m *bpe) findWordEnds(rules []mergeRule) {
+	if _, ok := m.vocab[spaceMark]; !ok || m.ignoreMerges {
+		return
+	}
+	m.endsWord = map[rune]bool{}
+	for token := range m.vocab {
+		if r, size := utf8.DecodeRuneInString(token); size == len(token) {
+			m.endsWord[r] = true
+		}
+	}
+	for _, rule := range rules {
+		if strings.HasPrefix(rule[1], spaceMark) {
+			last, _ := utf8.DecodeLastRuneInString(rule[0])
+			delete(m.endsWord, last)
+		}
+	}
+}
+
+// wordLen returns the length of text up to the first place that no merge crosses.
+func (m *bpe) wordLen(text string) int {
+	for end := 0; ; end += len(spaceMark) {
+		i := strings.Index(text[end:], spaceMark)
+		if i < 0 {
+			return len(text)
+		}
+		end += i
+		if last, size := utf8.DecodeLastRuneInString(text[:end]); size > 0 && m.endsWord[last] {
+			return end
+		}
+	}
 }
 
 // A mergeRule is spelled "a b" in older files and ["a", "b"] in newer ones.
@@ -94,52 +140,84 @@ func (r *mergeRule) UnmarshalJSON(text []byte) error {
 }
 
 // A symbol is a token in a word, linked to its neighbours by index. One that has been merged away has the id none.
-type symbol struct{ id, prev, next int32 }
+type symbol struct {
+	token
+	prev, next int32
+}
+
+// A token is an id and the offset in its word at which it ends.
+type token struct{ id, end int32 }
 
 type mergeScratch struct {
 	symbols []symbol
 	queue   mergeQueue
 }
 
-// tokenize returns the ids of a word in a new slice. It takes O(n log n) time however long the word is.
-func (m *bpe) tokenize(word string, s *mergeScratch) ([]int32, error) {
+// add appends a symbol.
+func (s *mergeScratch) add(id int32, end int) {
+	n := int32(len(s.symbols))
+	s.symbols = append(s.symbols, symbol{token{id, int32(end)}, n - 1, n + 1})
+}
+
+// tokenize returns the tokens of a word in a new slice. It takes O(n log n) time however long the word is.
+func (m *bpe) tokenize(word string, s *mergeScratch) ([]token, error) {
 	if m.ignoreMerges {
 		if id, ok := m.vocab[word]; ok {
-			return []int32{id}, nil
+			return []token{{id, int32(len(word))}}, nil
 		}
 	}
 	if err := m.characters(word, s); err != nil {
 		return nil, err
 	}
-	ids := make([]int32, 0, len(s.symbols)-m.mergeAll(s))
+	tokens := make([]token, 0, len(s.symbols)-m.mergeAll(s))
 	for _, sym := range s.symbols {
 		if sym.id != none {
-			ids = append(ids, sym.id)
+			tokens = append(tokens, sym.token)
 		}
 	}
-	return ids, nil
+	return tokens, nil
 }
 
-// characters makes a symbol of each character.
+// characters makes a symbol of each character, or of each byte of one that the vocabulary lacks.
 func (m *bpe) characters(word string, s *mergeScratch) error {
 	s.symbols = s.symbols[:0]
-	afterUnknown := false
+	// As in the tokenizers library, the unknown token waits for the next known character, even past fallback bytes.
+	waiting := int32(none)
+	flush := func(end int) {
+		if waiting != none {
+			s.add(waiting, end)
+			waiting = none
+		}
+	}
 	for i, r := range word {
-		id, known := m.vocab[word[i:i+utf8.RuneLen(r)]]
-		if !known {
-			if m.unknown == nil || m.fuseUnknown && afterUnknown {
-				continue
+		char := word[i : i+utf8.RuneLen(r)]
+		if id, ok := m.vocab[char]; ok {
+			flush(i)
+			s.add(id, i+len(char))
+		} else if !m.fallBack(char, i, s) && m.unknown != nil {
+			if !m.fuseUnknown {
+				flush(i)
 			}
-			var ok bool
-			if id, ok = m.vocab[*m.unknown]; !ok {
+			if waiting, ok = m.vocab[*m.unknown]; !ok {
 				return fmt.Errorf("the tokenizer's vocabulary has neither %q nor its unk_token %.40q", r, *m.unknown)
 			}
 		}
-		afterUnknown = !known
-		n := int32(len(s.symbols))
-		s.symbols = append(s.symbols, symbol{id: id, prev: n - 1, next: n + 1})
 	}
+	flush(len(word))
 	return nil
+}
+
+// fallBack makes a symbol of each byte of the character at an offset, if there is a token for every one.
+func (m *bpe) fallBack(char string, at int, s *mergeScratch) bool {
+	for i := range len(char) {
+		id, ok := m.bytes[char[i]]
+		if !ok {
+			s.symbols = s.symbols[:len(s.symbols)-i]
+			return false
+		}
+		s.add(id, at+i+1)
+	}
+	return true
 }
 
 // mergeAll merges the best pair, the leftmost among equals, until there is none. It returns the number of merges.
@@ -167,7 +245,7 @@ func (m *bpe) mergeAll(s *mergeScratch) (count int) {
 		}
 		left := &symbols[c.at]
 		right := &symbols[left.next]
-		left.id, left.next, right.id = c.id, right.next, none
+		left.id, left.end, left.next, right.id = c.id, right.end, right.next, none
 		if left.next != end {
 			symbols[left.next].prev = c.at
 		}

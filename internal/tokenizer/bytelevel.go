@@ -57,27 +57,11 @@ func decodeByteLevel(tokens []string) string {
 	return string(text)
 }
 
-func addPrefixSpace(text string, next sink) error {
-	if text[0] != ' ' {
-		text = " " + text
-	}
-	return next(text)
-}
-
-func spellBytes(text string, next sink) error { return next(spell(text)) }
-
 // splitGPT2 splits as this pattern does, several times faster than a regular expression engine:
 //
 //	's|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+
 func splitGPT2(text string, next sink) error {
-	for text != "" {
-		n := gpt2WordLen(text)
-		if err := next(text[:n]); err != nil {
-			return err
-		}
-		text = text[n:]
-	}
-	return nil
+	return splitBy(gpt2WordLen, text, next)
 }
 
 func gpt2WordLen(text string) int {

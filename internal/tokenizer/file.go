@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 )
 
 // Limits on a tokenizer.json, far above those in use.
@@ -15,6 +14,7 @@ const (
 	maxFileBytes   = 128 << 20
 	maxTokens      = 1 << 22
 	maxSteps       = 64 // components in one stage of the pipeline
+	maxGrowth      = 64 // how many times one stage may lengthen a text
 	maxTemplateIDs = 64
 )
 
@@ -38,8 +38,8 @@ type component struct {
 	Processors    []*component `json:"processors"`
 	Decoders      []*component `json:"decoders"`
 
-	// ByteLevel
-	AddPrefixSpace bool  `json:"add_prefix_space"`
+	// ByteLevel, and Metaspace in older files
+	AddPrefixSpace *bool `json:"add_prefix_space"`
 	UseRegex       *bool `json:"use_regex"`
 
 	// Digits
@@ -49,6 +49,17 @@ type component struct {
 	Pattern  struct{ Regex, String *string } `json:"pattern"`
 	Behavior string                          `json:"behavior"`
 	Invert   bool                            `json:"invert"`
+
+	// Prepend, Replace (with Pattern) and Strip
+	Prepend string `json:"prepend"`
+	Content string `json:"content"`
+	Start   int    `json:"start"`
+	Stop    int    `json:"stop"`
+
+	// Metaspace
+	Replacement   string `json:"replacement"`
+	PrependScheme string `json:"prepend_scheme"`
+	Split         *bool  `json:"split"`
 
 	// TemplateProcessing
 	Single []struct {
@@ -75,11 +86,26 @@ func (c *component) appendSteps(dst []*component) []*component {
 	return dst
 }
 
+// replaced returns the text that a Replace looks for.
+func (c *component) replaced() (string, error) {
+	if c.Pattern.String == nil || *c.Pattern.String == "" {
+		return "", errors.New("a Replace is supported only with a String pattern that is not empty")
+	}
+	return *c.Pattern.String, nil
+}
+
 // build makes a stage of the pipeline from its steps.
 func build[T any](stage *T, c *component, newStage func([]*component) (T, error)) (err error) {
 	steps := c.appendSteps(nil)
 	if len(steps) > maxSteps {
 		return fmt.Errorf("a Sequence has %d members, more than the limit of %d", len(steps), maxSteps)
+	}
+	growth := 1
+	for _, step := range steps {
+		growth *= max(len(step.Content)+len(step.Replacement), 1)
+		if growth > maxGrowth || len(step.Prepend) > maxGrowth {
+			return fmt.Errorf("%.40s may lengthen a text more than the limit of %d times", step.Type, maxGrowth)
+		}
 	}
 	*stage, err = newStage(steps)
 	return err
@@ -99,7 +125,7 @@ func newTokenizer(f *file) (*Tokenizer, error) {
 		build(&t.normalizer, f.Normalizer, newNormalizer),
 		build(&t.preTokenizer, f.PreTokenizer, newPreTokenizer),
 		build(&t.template, f.PostProcessor, newTemplate),
-		build(&t.decode, f.Decoder, newDecoder),
+		build(&t.decoder, f.Decoder, newDecoder),
 	)
 }
 
@@ -166,23 +192,6 @@ func (t *template) wrap(c *component) error {
 	}
 	t.before = append(before, t.before...)
 	return nil
-}
-
-// A decoder joins tokens into text.
-type decoder func(tokens []string) string
-
-func newDecoder(parts []*component) (decoder, error) {
-	for _, c := range parts {
-		if c.Type != "ByteLevel" {
-			return nil, unsupported("decoder", c.Type, "ByteLevel")
-		}
-	}
-	return func(tokens []string) string {
-		for range parts {
-			tokens = []string{decodeByteLevel(tokens)}
-		}
-		return strings.Join(tokens, " ")
-	}, nil
 }
 
 func unsupported(kind, name, supported string) error {

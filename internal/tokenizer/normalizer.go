@@ -12,7 +12,7 @@ import (
 )
 
 // A normalizer rewrites text, step by step, before it is split.
-type normalizer []func(string) string
+type normalizer []rewrite
 
 func newNormalizer(parts []*component) (normalizer, error) {
 	forms := map[string]form{
@@ -21,24 +21,38 @@ func newNormalizer(parts []*component) (normalizer, error) {
 	}
 	var n normalizer
 	for _, c := range parts {
-		f, ok := forms[c.Type]
-		if !ok {
-			return nil, unsupported("normalizer", c.Type, "NFC, NFD, NFKC, NFKD and Sequence")
+		switch f, isForm := forms[c.Type]; {
+		case isForm:
+			n = append(n, rewrite{apply: f.normalize, unit: f.segmentLen})
+		case c.Type == "Prepend":
+			n = append(n, rewrite{apply: func(text string) string { return c.Prepend + text }})
+		case c.Type == "Replace":
+			old, err := c.replaced()
+			if err != nil {
+				return nil, err
+			}
+			n = append(n, replacing(old, c.Content))
+		default:
+			return nil, unsupported("normalizer", c.Type, "NFC, NFD, NFKC, NFKD, Prepend, Replace and Sequence")
 		}
-		n = append(n, f.normalize)
 	}
 	return n, nil
 }
 
 func (n normalizer) apply(text string) string {
 	for _, step := range n {
-		text = step(text)
+		if text != "" {
+			text = step.apply(text)
+		}
 	}
 	return text
 }
 
 // A form is a Unicode normal form and the decomposed form that it starts from.
 type form struct{ target, decomposed norm.Form }
+
+// segmentLen returns the length of the first character of text with all that may combine with it.
+func (f form) segmentLen(text string) int { return max(f.target.NextBoundaryInString(text, true), 1) }
 
 // normalize leaves characters newer than Unicode 9 alone, because the tokenizers library's tables end there.
 func (f form) normalize(text string) string {

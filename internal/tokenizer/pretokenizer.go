@@ -1,18 +1,23 @@
 package tokenizer
 
 import (
-	"slices"
+	"cmp"
+	"errors"
 	"unicode"
 	"unicode/utf8"
 )
 
-// A step splits or rewrites a text and passes the pieces on. Neither the text nor a piece is ever empty.
-type step func(text string, next sink) error
+// A step either splits a text and passes the pieces on, or rewrites it. Neither the text nor a piece is ever empty.
+type step struct {
+	split func(text string, next sink) error
+	rewrite
+	firstOnly bool // only the piece that begins the whole text is rewritten
+}
 
 // A preTokenizer splits text into words, which BPE never merges across.
 type preTokenizer struct {
 	steps []step
-	// spellWords stands for a final spellBytes step. The encoder takes it only for words that are not in its cache.
+	// spellWords stands for a final spelling step. The encoder takes it only for words that are not in its cache.
 	spellWords bool
 }
 
@@ -20,55 +25,101 @@ func newPreTokenizer(parts []*component) (preTokenizer, error) {
 	var p preTokenizer
 	for _, c := range parts {
 		if p.spellWords {
-			p.steps, p.spellWords = append(p.steps, spellBytes), false
+			p.steps, p.spellWords = append(p.steps, step{rewrite: spelling()}), false
 		}
+		var err error
 		switch c.Type {
 		case "ByteLevel":
-			if c.AddPrefixSpace {
-				p.steps = append(p.steps, addPrefixSpace)
-			}
-			if c.UseRegex == nil || *c.UseRegex {
-				p.steps = append(p.steps, splitGPT2)
-			}
-			p.spellWords = true
+			p.addByteLevel(c)
 		case "Digits":
-			p.steps = append(p.steps, splitDigits(c.IndividualDigits))
+			p.steps = append(p.steps, step{split: splitDigits(c.IndividualDigits)})
+		case "Metaspace":
+			err = p.addMetaspace(c)
 		case "Split":
-			s, err := newSplitter(c)
-			if err != nil {
-				return p, err
-			}
-			p.steps = append(p.steps, s.split)
+			err = p.addSplit(c)
 		default:
-			return p, unsupported("pre_tokenizer", c.Type, "ByteLevel, Digits, Split and Sequence")
+			err = unsupported("pre_tokenizer", c.Type, "ByteLevel, Digits, Metaspace, Split and Sequence")
+		}
+		if err != nil {
+			return p, err
 		}
 	}
 	return p, nil
 }
 
-// into returns a sink that splits each text it is given and passes the words to next.
-func (p preTokenizer) into(next sink) sink {
-	for _, step := range slices.Backward(p.steps) {
-		after := next
-		next = func(text string) error { return step(text, after) }
+func (p *preTokenizer) addByteLevel(c *component) {
+	if c.AddPrefixSpace != nil && *c.AddPrefixSpace {
+		p.steps = append(p.steps, step{rewrite: ensuringPrefix(" ")})
 	}
-	return next
+	if c.UseRegex == nil || *c.UseRegex {
+		p.steps = append(p.steps, step{split: splitGPT2})
+	}
+	p.spellWords = true
+}
+
+func (p *preTokenizer) addSplit(c *component) error {
+	s, err := newSplitter(c)
+	if err == nil {
+		p.steps = append(p.steps, step{split: s.split})
+	}
+	return err
+}
+
+// addMetaspace marks spaces, and the start of a text as if a space came before it.
+func (p *preTokenizer) addMetaspace(c *component) error {
+	scheme, err := c.prependScheme()
+	if err != nil {
+		return err
+	}
+	p.steps = append(p.steps, step{rewrite: replacing(" ", c.Replacement)})
+	if scheme != "never" {
+		p.steps = append(p.steps, step{rewrite: ensuringPrefix(c.Replacement), firstOnly: scheme == "first"})
+	}
+	if c.Split != nil && !*c.Split {
+		return nil
+	}
+	split := component{Behavior: "MergedWithNext"}
+	split.Pattern.String = &c.Replacement
+	return p.addSplit(&split)
+}
+
+// prependScheme checks a Metaspace and returns when it marks the start of a text: always, first or never.
+func (c *component) prependScheme() (string, error) {
+	switch scheme := cmp.Or(c.PrependScheme, "always"); {
+	case utf8.RuneCountInString(c.Replacement) != 1:
+		return "", errors.New("the replacement of a Metaspace must be one character")
+	case scheme != "always" && scheme != "first" && scheme != "never":
+		return "", unsupported("prepend_scheme", scheme, "always, first and never")
+	case c.AddPrefixSpace != nil && !*c.AddPrefixSpace:
+		return "never", nil
+	default:
+		return scheme, nil
+	}
+}
+
+// splitBy cuts text into words, given the length of a text's first word.
+func splitBy(wordLen func(text string) int, text string, next sink) error {
+	for at := 0; at < len(text); {
+		n := wordLen(text[at:])
+		if err := next(text[at:at+n], at); err != nil {
+			return err
+		}
+		at += n
+	}
+	return nil
 }
 
 // splitDigits sets digits apart from other text, one by one or in runs.
-func splitDigits(individual bool) step {
-	return func(text string, next sink) error {
+func splitDigits(individual bool) func(text string, next sink) error {
+	wordLen := func(text string) int {
 		first, _ := utf8.DecodeRuneInString(text)
-		start, inDigits := 0, unicode.IsNumber(first)
+		inDigits := unicode.IsNumber(first)
 		for i, r := range text {
-			digit := unicode.IsNumber(r)
-			if digit != inDigits || digit && individual && i > 0 {
-				if err := next(text[start:i]); err != nil {
-					return err
-				}
-				start, inDigits = i, digit
+			if i > 0 && (unicode.IsNumber(r) != inDigits || inDigits && individual) {
+				return i
 			}
 		}
-		return next(text[start:])
+		return len(text)
 	}
+	return func(text string, next sink) error { return splitBy(wordLen, text, next) }
 }

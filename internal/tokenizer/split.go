@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"unicode/utf8"
 
@@ -14,8 +15,9 @@ import (
 // its behaviour says which neighbours stay together.
 type splitter struct {
 	pattern *regexp2.Regexp
-	invert  bool // the matches are the stretches, and what lies between them the delimiters
-	remove  bool // delimiters are left out
+	literal string // the pattern, if that is nil
+	invert  bool   // the matches are the stretches, and what lies between them the delimiters
+	remove  bool   // delimiters are left out
 	joins   func(leftIsDelimiter, rightIsDelimiter bool) bool
 	runes   sync.Pool // of *[]rune
 }
@@ -39,8 +41,10 @@ func newSplitter(c *component) (*splitter, error) {
 	switch {
 	case c.Pattern.Regex != nil:
 		s.pattern, err = compilePattern(*c.Pattern.Regex)
+	case c.Pattern.String != nil && *c.Pattern.String != "":
+		s.literal = *c.Pattern.String
 	case c.Pattern.String != nil:
-		s.pattern, err = compilePattern(regexp2.Escape(*c.Pattern.String))
+		s.pattern, err = compilePattern("")
 	default:
 		err = errors.New("a Split pre_tokenizer has no pattern")
 	}
@@ -68,6 +72,15 @@ func (s *splitter) split(text string, next sink) error {
 
 // matches yields the byte offsets of the pattern's matches.
 func (s *splitter) matches(text string, yield func(start, end int) bool) error {
+	if s.pattern == nil {
+		for end := 0; ; {
+			i := strings.Index(text[end:], s.literal)
+			start := end + i
+			if end = start + len(s.literal); i < 0 || !yield(start, end) {
+				return nil
+			}
+		}
+	}
 	pooled, _ := s.runes.Get().(*[]rune)
 	if pooled == nil {
 		pooled = new([]rune)
@@ -117,7 +130,7 @@ func (p *pieces) add(end int, delimiter bool) {
 
 func (p *pieces) flush() {
 	if p.start < p.end && (!p.remove || !p.delimiter) {
-		p.err = cmp.Or(p.err, p.next(p.text[p.start:p.end]))
+		p.err = cmp.Or(p.err, p.next(p.text[p.start:p.end], p.start))
 	}
 	p.start = p.end
 }

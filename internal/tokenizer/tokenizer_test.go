@@ -42,8 +42,8 @@ func TestGPT2SplitEqualsItsPattern(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	words := func(s step, text string) (words []string) {
-		if err := s(text, func(word string) error { words = append(words, word); return nil }); err != nil {
+	words := func(s func(string, sink) error, text string) (words []string) {
+		if err := s(text, func(word string, _ int) error { words = append(words, word); return nil }); err != nil {
 			t.Fatal(err)
 		}
 		return words
