@@ -33,7 +33,7 @@ var layers = [][]string{
 	{"engine"},
 	{
 		"internal/safetensors", "internal/gguf", "internal/hub", "internal/tokenizer",
-		"internal/config", "internal/examples",
+		"internal/chat", "internal/config", "internal/examples",
 	},
 	{"internal/table", "internal/corpus"},
 	{"internal/models", "internal/data", "internal/checkpoint"},
