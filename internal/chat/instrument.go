@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -17,35 +18,76 @@ var (
 
 // instrument rewrites a template so that it reports to a meter, with no change to its output or its line numbers.
 func instrument(text string) (string, error) {
-	var out strings.Builder
+	var w rewriter
 	for {
 		at := tagOpener.FindStringIndex(text)
 		if at == nil {
-			return out.String() + text, nil
+			break
 		}
 		kind := text[at[0]+1]
-		out.WriteString(text[:at[1]])
-		text = text[at[1]:]
-		if kind == '#' {
-			n, _ := firstOf(text, []string{"#}"})
-			out.WriteString(text[:n])
-			text = text[n:]
+		if text = w.copy(text, at[1]); kind == '#' {
+			end, _ := firstOf(text, []string{"#}"})
+			text = w.copy(text, end)
 			continue
 		}
 		t, rest, closed := readTag(text, kind)
 		if !closed {
-			return out.String() + text, nil // The engine says what is wrong.
+			break // The engine says what is wrong.
 		}
 		if err := t.guardNames(); err != nil {
 			return "", err
 		}
-		out.WriteString(t.metered(kind, len(rest)))
-		if text = rest; kind == '%' && t.word(0) == "raw" {
+		if text = rest; kind == '{' {
+			w.parts = append(w.parts, " ("+t.String()+")|"+meterValue)
+			continue
+		}
+		w.statement(t, len(rest))
+		if t.word(0) == "raw" {
 			if end := rawEnd.FindStringIndex(text); end != nil {
-				out.WriteString(text[:end[1]])
-				text = text[end[1]:]
+				text = w.copy(text, end[1])
 			}
 		}
+	}
+	return strings.Join(w.parts, "") + text, nil
+}
+
+// A rewriter collects an instrumented template.
+type rewriter struct {
+	parts []string
+	open  []body
+}
+
+// A body is that of a loop or macro whose end has not been read.
+type body struct {
+	length int // the index of the part that is to state its length
+	rest   int // the bytes from its start to the end of the template
+}
+
+// copy takes the first n bytes of text as they are and returns the others.
+func (w *rewriter) copy(text string, n int) string {
+	w.parts = append(w.parts, text[:n])
+	return text[n:]
+}
+
+// statement makes a statement report the value that it sets or the body that it enters. rest bytes follow it.
+func (w *rewriter) statement(t tag, rest int) {
+	switch keyword, equals := t.word(0), t.index("="); {
+	case keyword == "set" && equals > 0:
+		owner := ""
+		if t.word(2) == "." {
+			owner = t.word(1)
+		}
+		w.parts = append(w.parts, fmt.Sprintf("%s (%s)|%s(%s)", t[:equals+1], t[equals+1:], meterValue, owner))
+	case keyword == "for" || keyword == "macro" || keyword == "call":
+		// The tag's own closer ends the endif, so it trims the same white space.
+		w.parts = append(w.parts, t.String()+" %}{% if "+meterStep+"(", "0", t.boundNames()+") %}{% endif")
+		w.open = append(w.open, body{len(w.parts) - 2, rest})
+	case len(w.open) > 0 && (keyword == "endfor" || keyword == "endmacro" || keyword == "endcall"):
+		last := w.open[len(w.open)-1]
+		w.parts[last.length], w.open = strconv.Itoa(last.rest-rest), w.open[:len(w.open)-1]
+		fallthrough
+	default:
+		w.parts = append(w.parts, t.String())
 	}
 }
 
@@ -78,6 +120,8 @@ func readTag(text string, kind byte) (t tag, rest string, closed bool) {
 	return nil, "", false
 }
 
+func (t tag) String() string { return strings.Join(t, "") }
+
 // word returns the word at an index, or "".
 func (t tag) word(i int) string {
 	if i < 0 || i >= len(t) {
@@ -104,27 +148,6 @@ func (t tag) guardNames() error {
 		}
 	}
 	return nil
-}
-
-// metered returns a tag that reports the values it makes and the bodies it enters.
-func (t tag) metered(kind byte, rest int) string {
-	join := func(words tag) string { return strings.Join(words, "") }
-	if kind == '{' {
-		return " (" + join(t) + ")|" + meterValue
-	}
-	switch t.word(0) {
-	case "set":
-		if i := t.index("="); i > 0 {
-			owner := ""
-			if t.word(2) == "." {
-				owner = t.word(1)
-			}
-			return fmt.Sprintf("%s (%s)|%s(%s)", join(t[:i+1]), join(t[i+1:]), meterValue, owner)
-		}
-	case "for", "macro", "call":
-		return fmt.Sprintf("%s %%}{%% if %s(%d%s) %%}{%% endif", join(t), meterStep, rest, t.boundNames())
-	}
-	return join(t)
 }
 
 // boundNames returns the variables of a loop or the parameters of a macro, each after a comma.

@@ -40,7 +40,7 @@ func newTurn(role, content string) turn {
 	return turn{message: with(objectOf("role", jinja.NewString(role)), "content", jinja.NewString(content))}
 }
 
-func (t turn) role() string { return get(t.message, "role").String() }
+func (t turn) role() string { return get(t.message, "role").AsString() }
 
 func (t turn) calls() []jinja.Value {
 	if calls := get(t.message, "tool_calls"); calls.IsList() {

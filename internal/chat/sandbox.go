@@ -14,10 +14,11 @@ import (
 
 // A template comes from a downloaded file and the engine has no limits, so a meter bounds each rendering.
 const (
-	maxWork      = 1 << 30  // the bytes of the values made, and of the template text that each body entered may run
-	maxValue     = 32 << 20 // the bytes of one value, or of the output
-	maxRange     = 100_000  // as in transformers
-	maxFrames    = 4096     // of the goroutine's stack, which cannot overflow without ending the process
+	maxWork      = 256 << 20 // the bytes of the values made, and of the template text that each body entered may run
+	maxValue     = 32 << 20  // the bytes of one value, or of the output
+	maxProduct   = 1 << 30   // the size of a growing filter's input times that of its arguments
+	maxRange     = 100_000   // as in transformers
+	maxFrames    = 4096      // of the goroutine's stack, which cannot overflow without ending the process
 	maxRendering = 20 * time.Second
 	itemBytes    = 32  // the size of a value itself
 	stepBytes    = 256 // the least that entering a body costs
@@ -139,7 +140,7 @@ func (m *meter) value(args arguments, _ keywords) (jinja.Value, error) {
 	return args[0], m.spend(s.size)
 }
 
-// step counts entering the body of a loop or macro, given a bound on its length and the values that it binds.
+// step counts entering the body of a loop or macro, given its length and the values that it binds.
 func (m *meter) step(args arguments, _ keywords) (jinja.Value, error) {
 	const checkEvery = 32
 	var frame [1]uintptr
@@ -195,7 +196,7 @@ func (m *meter) grow(filter *jinja.Callable, args arguments, kw keywords) (jinja
 			factor += math.Abs(v.AsFloat())
 		}
 	}
-	if float64(input.size)*(factor+float64(others.size)) > maxWork {
+	if float64(input.size)*(factor+float64(others.size)) > maxProduct {
 		return args[0], errTooLarge
 	}
 	result, err := filter.Fn(args, kw)

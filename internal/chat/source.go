@@ -114,8 +114,8 @@ func modelSource(dir string, config jinja.Value) (source, error) {
 	named := map[string]string{}
 	if field.IsList() {
 		for _, entry := range field.AsList().Items {
-			if text := get(entry, "template"); text.IsString() {
-				named[get(entry, "name").String()] = text.AsString()
+			if name, text := get(entry, "name"), get(entry, "template"); name.IsString() && text.IsString() {
+				named[name.AsString()] = text.AsString()
 			}
 		}
 	}
