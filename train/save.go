@@ -37,7 +37,7 @@ func (j *job) savedTensors() (tensors []peft.Tensor) {
 	}
 	for _, p := range j.model.Params.All() {
 		if !p.IsAdapter() {
-			tensors = append(tensors, peft.Tensor{Name: p.Name(), Param: p})
+			tensors = append(tensors, peft.Tensor{Name: j.model.SavedName(p), Param: p})
 		}
 	}
 	return tensors
