@@ -12,6 +12,7 @@ import argparse
 import json
 import os
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -62,6 +63,7 @@ class Bench:
 
     def train(self, settings: Settings) -> tuple[list[Settings], int]:
         """Returns a run's log and its peak resident bytes."""
+        shutil.rmtree(self.work / "out", ignore_errors=True)
         with (self.work / "output.txt").open("w+") as output:
             process = subprocess.Popen(self.command("train", settings), stdout=output, stderr=output)
             _, status, usage = os.wait4(process.pid, 0)
