@@ -26,7 +26,7 @@ test:
 demo: build
 	mkdir -p demo
 	cd demo && { test -f finetune.yml || ../bin/shoal init finetune; }
-	@cd demo && train() { ../bin/shoal train finetune.yml --base-model "$$@"; } && \
+	@cd demo && train() { ../bin/shoal train finetune.yml --overwrite-output-dir --base-model "$$@"; } && \
 	train $(DEMO_MODEL) || { \
 		test $$? = 1 && \
 		train $(DEMO_MODEL) --max-steps 1 --output-dir out/trial 2>&1 | grep -qF 'model $(DEMO_MODEL): ' && \

@@ -22,6 +22,7 @@ const (
 	inLabelAt   = "label_at"
 	inLabels    = "labels"
 	inScale     = "scale" // 1 / the label tokens of the whole step
+	inOwn       = "own"   // a vector over the data ranks, with a 1 for this one
 	inRate      = "learning_rate"
 
 	outLoss = "loss"
@@ -52,15 +53,17 @@ func buildGraphs(model *models.Model, c *config.Config, s sharding, training, va
 	if c.GradientAccumulationSteps == 1 {
 		g := graph.New("step")
 		gs.microStep, gs.update = g, g
-		gs.descend(gs.differentiate(model), c.MaxGradNorm)
+		gs.descend(gs.differentiate(model, s), c.MaxGradNorm)
 	} else {
 		gs.microStep, gs.update = graph.New("micro-step"), graph.New("update")
-		gs.descend(gs.accumulate(gs.differentiate(model)), c.MaxGradNorm)
+		gs.descend(gs.accumulate(gs.differentiate(model, s), s), c.MaxGradNorm)
 		foreach.Write(gs.accumulators, foreach.Zero(foreach.Read(gs.update, gs.accumulators)))
 	}
 	if validation.Rows > 0 {
 		gs.evaluate = graph.New("evaluate")
-		gs.evaluate.Output(outLoss, newBatchShape(validation).totalLoss(gs.evaluate, model))
+		// Each data rank's loss comes out on its own, so that they are added in one order under any layout.
+		own := gs.evaluate.BatchInput(inOwn, tensor.Float32, graph.Fixed(s.DataRanks()))
+		gs.evaluate.Output(outLoss, graph.SumBatches(graph.Mul(own, newBatchShape(validation).loss(gs.evaluate, model))))
 	}
 	return gs
 }
@@ -128,24 +131,31 @@ type objective struct {
 
 // differentiate builds a micro-batch's share of the step's objective. The shares add up to the mean over all label
 // tokens, however the step is split.
-func (gs *graphs) differentiate(model *models.Model) objective {
+func (gs *graphs) differentiate(model *models.Model, s sharding) objective {
 	g := gs.microStep
 	model.Params.Train(g.BatchInput(inKeys, tensor.Int32, gs.shape.tokens))
-	loss := graph.Mul(gs.shape.totalLoss(g, model), g.Input(inScale, tensor.Float32))
-	return objective{loss, graph.Grad(loss, foreach.Read(g, gs.weights)...)}
+	loss := graph.Mul(graph.SumBatches(gs.shape.loss(g, model)), g.Input(inScale, tensor.Float32))
+	grads := graph.Grad(loss, foreach.Read(g, gs.weights)...)
+	for i := 0; s.reproducible && i < len(grads); i++ {
+		grads[i] = graph.Cast(grads[i], tensor.Float32) // or ranks would add in bfloat16, and one rank in float32
+	}
+	return objective{loss, grads}
 }
 
 // accumulate makes the micro-step add its share to float32 variables, and returns their sums as the update sees them.
-func (gs *graphs) accumulate(share objective) objective {
+func (gs *graphs) accumulate(share objective, s sharding) objective {
 	declare := func(name string, layout mesh.Layout, shape ...int) {
 		sum := graph.NewVariable(name, tensor.Float32, shape...)
 		gs.accumulators, gs.layouts[sum] = append(gs.accumulators, sum), layout
 	}
-	declare("sum.loss", acrossBatches(mesh.Partial))
+	declare("sum.loss", acrossBatches(s.whileSummed()))
 	for i, w := range gs.weights {
 		declare("sum.grad."+w.Name(), gs.places[i].sum, w.Shape()...)
 	}
 	terms := append(foreach.List{share.loss}, share.grads...)
+	for i := 0; s.reproducible && i < len(terms); i++ {
+		terms[i] = graph.Redistribute(terms[i], gs.layouts[gs.accumulators[i]])
+	}
 	foreach.Write(gs.accumulators, foreach.Add(foreach.Read(gs.microStep, gs.accumulators), terms))
 	sums := foreach.Read(gs.update, gs.accumulators)
 	return objective{sums[0], sums[1:]}
@@ -174,14 +184,14 @@ func newBatchShape(largest data.Counts) batchShape {
 	return batchShape{graph.Dynamic("tokens", largest.Tokens), graph.Dynamic("labels", largest.Labels)}
 }
 
-// totalLoss declares a rank's micro-batch as inputs of g, and returns the sum of all ranks' label tokens' losses.
-func (s batchShape) totalLoss(g *graph.Graph, model *models.Model) graph.Value {
-	return graph.SumBatches(graph.Sum(model.Losses(
+// loss declares a rank's micro-batch as inputs of g, and returns the sum of its label tokens' losses.
+func (s batchShape) loss(g *graph.Graph, model *models.Model) graph.Value {
+	return graph.Sum(model.Losses(
 		g.BatchInput(inIDs, tensor.Int32, s.tokens), g.BatchInput(inPositions, tensor.Int32, s.tokens),
-		g.BatchInput(inLabelAt, tensor.Int32, s.labels), g.BatchInput(inLabels, tensor.Int32, s.labels))))
+		g.BatchInput(inLabelAt, tensor.Int32, s.labels), g.BatchInput(inLabels, tensor.Int32, s.labels)))
 }
 
-// batchInputs returns the inputs that totalLoss declares.
+// batchInputs returns the inputs that loss declares.
 func batchInputs(b *data.MicroBatch) engine.Tensors {
 	return engine.Tensors{
 		inIDs: vector(b.IDs), inPositions: vector(b.Positions),

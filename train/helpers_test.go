@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shoal/shoal/internal/durable"
 	"github.com/shoal/shoal/internal/peft"
 	"github.com/shoal/shoal/internal/safetensors"
 	"github.com/shoal/shoal/tensor"
@@ -32,7 +33,7 @@ func must[T any](value T, err error) T {
 }
 
 // writeJSON writes each value as a line of a new file, whose path it returns.
-func writeJSON[T any](t *testing.T, name string, values ...T) string {
+func writeJSON[T any](t testing.TB, name string, values ...T) string {
 	t.Helper()
 	var text []byte
 	for _, value := range values {
@@ -65,12 +66,12 @@ func row(tokens, labelled int) settings {
 	return settings{"input_ids": ids, "labels": labels}
 }
 
-func dataOf(t *testing.T, rows ...settings) []settings {
+func dataOf(t testing.TB, rows ...settings) []settings {
 	return []settings{{"path": writeJSON(t, "rows.jsonl", rows...)}}
 }
 
 // configure returns the config that writeConfig writes.
-func configure(t *testing.T, changes settings) *Config {
+func configure(t testing.TB, changes settings) *Config {
 	t.Helper()
 	cfg, err := LoadConfig(writeConfig(t, changes), nil)
 	check(t, err)
@@ -78,7 +79,7 @@ func configure(t *testing.T, changes settings) *Config {
 }
 
 // writeConfig returns the path of a config that trains the tiny Llama on its rows in file order, but for the changes.
-func writeConfig(t *testing.T, changes settings) string {
+func writeConfig(t testing.TB, changes settings) string {
 	t.Helper()
 	return writeJSON(t, "config.yml", settings{
 		"base_model": "testdata/llama/base", "datasets": []settings{{"path": "testdata/rows.jsonl"}},
@@ -106,15 +107,22 @@ func attempt(t *testing.T, threads int, changes settings) *outcome {
 
 func attemptOn(t *testing.T, ranks, threads int, changes settings) *outcome {
 	t.Helper()
+	return attemptWith(t, Options{Ranks: ranks, Threads: threads}, changes)
+}
+
+// attemptWith replaces every callback but Step.
+func attemptWith(t *testing.T, options Options, changes settings) *outcome {
+	t.Helper()
 	cfg := configure(t, changes)
 	o := &outcome{dir: cfg.settings.OutputDir}
 	remark := func(message string) { o.remarks += message + "\n" }
-	o.summary, o.err = Run(t.Context(), cfg, Options{Ranks: ranks, Threads: threads, Callbacks: Callbacks{
-		Notice: remark, Warning: remark,
+	options.Callbacks = Callbacks{
+		Notice: remark, Warning: remark, Step: options.Step,
 		Start:    func(f Forecast) { o.forecast, o.starts = f, o.starts+1 },
 		Log:      func(m Metrics) { o.logs = append(o.logs, m) },
 		Evaluate: func(e Evaluation) { o.evaluations = append(o.evaluations, e) },
-	}})
+	}
+	o.summary, o.err = Run(t.Context(), cfg, options)
 	return o
 }
 
@@ -145,6 +153,14 @@ func entries(t *testing.T, dir string) (list []settings) {
 	return list
 }
 
+// history parses the entries of trainer_state.json.
+func history(t *testing.T, dir string) []settings {
+	t.Helper()
+	return readJSON[struct {
+		Entries []settings `json:"log_history"`
+	}](t, dir, stateFile).Entries
+}
+
 func readWeights(t *testing.T, dir string) map[string]*tensor.Tensor {
 	t.Helper()
 	if holds(dir, peft.WeightsFile) {
@@ -170,7 +186,7 @@ func alterModel(t *testing.T, dtype tensor.DType, edit func(map[string]*tensor.T
 	for name, w := range weights {
 		infos = append(infos, safetensors.Info{Name: name, DType: dtype, Shape: w.Shape()})
 	}
-	out := must(safetensors.CreateModel(dir, infos, 0))
+	out := must(safetensors.CreateModel(durable.OS{}, dir, infos, 0))
 	for name, w := range weights {
 		check(t, out.Write(name, w.DType(), w.Bytes()))
 	}
@@ -179,11 +195,15 @@ func alterModel(t *testing.T, dtype tensor.DType, edit func(map[string]*tensor.T
 	return dir
 }
 
+func copyFile(toDir, fromDir, name string) error {
+	return os.WriteFile(filepath.Join(toDir, name), must(os.ReadFile(filepath.Join(fromDir, name))), 0o666)
+}
+
 func sameBits(a, b map[string]*tensor.Tensor) bool {
 	return maps.EqualFunc(a, b, func(x, y *tensor.Tensor) bool { return bytes.Equal(x.Bytes(), y.Bytes()) })
 }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/shoal/shoal/engine"
+	"github.com/shoal/shoal/internal/checkpoint"
 	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/tensor"
 )
@@ -22,8 +24,16 @@ type process struct {
 
 	job      *job
 	forecast Forecast
+	lock     io.Closer // on output_dir, if the process leads
 	weights  firstWeights
+	outset   outset
 	saved    tensor.DType
+}
+
+// An ending is how a rank's run ended. A stop is no failure of the job: all ranks leave together.
+type ending struct {
+	summary Summary // only rank 0 has one
+	stopped error
 }
 
 // launch runs every rank of this process, and returns rank 0's summary if it is among them.
@@ -32,28 +42,29 @@ func launch(ctx context.Context, cfg *Config, options Options) (Summary, error) 
 		return Summary{}, fmt.Errorf("--ranks: one process runs at most %d; start more with mpirun", maxRanksInProcess)
 	}
 	p := &process{ready: make(chan struct{}), err: errors.New("the run could not be set up")}
-	summaries := make(chan Summary, 1) // a failed job may leave its rank running
+	endings := make(chan ending, 1) // a failed job may leave its rank running
 	how := comm.Options{Ranks: options.Ranks, Timeout: time.Duration(cfg.settings.DDPTimeout) * time.Second}
 	err := comm.Launch(ctx, how, func(ctx context.Context, rank *comm.Rank) (err error) {
-		if rank.ID() == 0 || !rank.InProcess() {
-			defer func() { err = errors.Join(err, p.weights.close()) }()
+		first := rank.ID() == 0 || !rank.InProcess()
+		if first {
+			defer func() { err = errors.Join(err, p.close()) }()
 			p.setUp(ctx, cfg, options, siteOf(rank))
 		}
 		if <-p.ready; p.err != nil {
 			return p.err
 		}
-		summary, err := p.run(ctx, rank)
-		if rank.ID() == 0 {
-			summaries <- summary
+		end, err := p.run(ctx, rank)
+		if first {
+			endings <- end
 		}
 		return err
 	})
 	select {
-	case summary := <-summaries:
-		if err == nil {
-			p.job.options.Finish(summary)
+	case end := <-endings:
+		if err = cmp.Or(err, end.stopped); err == nil {
+			p.job.options.Finish(end.summary)
 		}
-		return summary, err
+		return end.summary, err
 	default:
 		return Summary{}, err
 	}
@@ -61,12 +72,18 @@ func launch(ctx context.Context, cfg *Config, options Options) (Summary, error) 
 
 func (p *process) setUp(ctx context.Context, cfg *Config, options Options, at site) {
 	defer close(p.ready)
+	ctx, cancel := until(ctx, options.Stop)
+	defer cancel()
 	if p.job, p.err = prepare(ctx, cfg, options, at); p.err == nil {
 		p.err = p.admit(ctx)
 	}
 }
 
-// admit makes every check that can refuse the job, the cheapest first, and opens the weights.
+func (p *process) close() error {
+	return errors.Join(p.weights.close(), p.outset.close(), release(p.lock))
+}
+
+// admit makes every check that can refuse the job, the cheapest first, and opens what it starts from.
 func (p *process) admit(ctx context.Context) (err error) {
 	j := p.job
 	p.forecast = j.forecast(j.measureProcess())
@@ -79,7 +96,10 @@ func (p *process) admit(ctx context.Context) (err error) {
 		}
 	}
 	if j.site.leads() {
-		if err := j.checkOutputDir(); err != nil {
+		if p.lock, err = j.claimOutputDir(); err == nil {
+			err = j.checkFresh()
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -89,51 +109,81 @@ func (p *process) admit(ctx context.Context) (err error) {
 	if err := j.site.agree(p.weights.headerFacts); err != nil {
 		return err
 	}
-	if p.saved = j.savedType(p.weights); j.site.leads() {
-		return j.checkRoom(p.saved)
+	if p.outset, err = j.findOutset(ctx, p.weights); err != nil || p.outset.finished != nil {
+		return err
 	}
-	return nil
+	if p.saved = j.savedType(p.weights); j.site.leads() {
+		return cmp.Or(j.checkReplaceable(p.outset), j.checkRoom(p.saved))
+	}
+	return j.checkShared()
 }
 
-// run loads, trains and saves on one rank. Only rank 0 has a summary.
-func (p *process) run(ctx context.Context, rank *comm.Rank) (summary Summary, err error) {
-	w, err := p.job.start(ctx, rank, p.weights)
+// run loads, trains and saves on one rank.
+func (p *process) run(ctx context.Context, rank *comm.Rank) (end ending, err error) {
+	j := p.job
+	if rank.ID() == 0 {
+		j.announce(p.outset)
+	}
+	if done := p.outset.finished; done != nil {
+		if rank.ID() == 0 {
+			end.summary = j.summary(*done)
+		}
+		return end, nil
+	}
+	w, err := j.start(ctx, rank, p.weights, p.outset)
 	if err != nil {
-		return Summary{}, err
+		return end, err
 	}
 	defer func() { err = errors.Join(err, w.runner.Close()) }()
-	reader := rowReader{runner: w.runner}
-	if rank.ID() != 0 {
-		if err := w.train(ctx, unobserved{}); err != nil {
-			return Summary{}, err
-		}
-		return Summary{}, w.streamWeights(reader.trained, func(string, []byte) error { return nil })
+	if rank.ID() == 0 {
+		return p.lead(ctx, w)
 	}
+	if err := w.train(ctx, unobserved{}); err != nil || !w.finished() {
+		return ending{stopped: errors.Join(ErrStopped, ErrReportedElsewhere)}, err
+	}
+	reader := rowReader{runner: w.runner}
+	return end, w.streamWeights(reader.trained, func(string, []byte) error { return nil })
+}
 
+// lead is the run of rank 0, which keeps the logs and writes the model.
+func (p *process) lead(ctx context.Context, w *worker) (ending, error) {
+	if err := w.takeOverOutputDir(p.outset); err != nil {
+		return ending{}, err
+	}
 	w.options.Start(p.forecast)
-	log, err := newRecorder(p.job, p.forecast)
+	log, err := newRecorder(p.job, p.forecast, p.outset.from)
 	if err != nil {
-		return Summary{}, err
+		return ending{}, err
 	}
 	err = w.train(ctx, log)
-	summary, logErr := log.finish()
-	if err == nil {
-		reader.source = p.weights
-		err = w.save(p.saved, reader.trained)
+	progress := log.complete(w.progress)
+	end, logErr := ending{summary: w.summary(progress)}, log.close(progress.Runtime)
+	if err != nil || !w.finished() {
+		end.stopped = w.errStopped()
+		return end, cmp.Or(err, logErr)
 	}
-	return summary, errors.Join(err, logErr)
+	reader := rowReader{source: p.weights, runner: w.runner}
+	if err := cmp.Or(w.save(p.saved, reader.trained), logErr); err != nil { // the model matters more than its logs
+		return end, err
+	}
+	return end, w.folder().SetRun(checkpoint.Run{Identity: p.outset.identity, Finished: &progress})
 }
 
 // start returns a rank's worker once every rank has loaded its weights. The caller closes its runner.
-func (j *job) start(ctx context.Context, rank *comm.Rank, weights firstWeights) (*worker, error) {
+func (j *job) start(ctx context.Context, rank *comm.Rank, weights firstWeights, o outset) (*worker, error) {
 	runner, err := j.program.StartOn((*engine.Rank)(rank))
 	if err != nil {
 		return nil, err
 	}
-	w := &worker{job: j, runner: runner}
+	w := &worker{job: j, outset: o, rank: rank, runner: runner}
 	w.dataRank, _ = j.mesh.Batch(rank.ID())
+	ctx, cancel := until(ctx, j.options.Stop)
+	defer cancel()
+	if err = w.load(ctx, weights); err == nil && o.from != nil {
+		err = w.restore(ctx, o.from)
+	}
 	// A rank that failed to load waits too, or it might close the files under the others.
-	if err := cmp.Or(w.load(ctx, weights), rank.Barrier()); err != nil {
+	if err := cmp.Or(err, rank.Barrier()); err != nil {
 		return nil, errors.Join(err, runner.Close())
 	}
 	return w, nil

@@ -29,7 +29,7 @@ func TestPureBF16KeepsSmallUpdates(t *testing.T) {
 	})
 	o := succeed(t, pureBF16().with(unfreezing("lm_head")).with(settings{
 		"base_model": base, "datasets": dataOf(t, row(2, 1)), "learning_rate": 1e-5, "max_steps": 1000,
-		"logging_steps": 1000, "adam_beta1": 0, "adam_beta2": 0,
+		"logging_steps": 1000, "adam_beta1": 0, "adam_beta2": 0, "save_strategy": "no",
 	}))
 	head, moved := readWeights(t, o.dir)["lm_head.weight"].Float32s(), 0.0
 	for _, w := range head {

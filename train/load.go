@@ -4,10 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"sync"
 
+	"github.com/shoal/shoal/internal/checkpoint"
+	"github.com/shoal/shoal/internal/hub"
 	"github.com/shoal/shoal/internal/models"
 	"github.com/shoal/shoal/internal/safetensors"
+	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -17,30 +21,46 @@ const maxLoaders = 8
 // firstWeights is where a run's weights come from.
 type firstWeights struct {
 	models.Source
-	readers []*safetensors.Reader
+	base    baseWeights
+	files   []io.Closer
 	tensors []safetensors.Info
 }
 
-func (f *firstWeights) keep(reader *safetensors.Reader) {
-	f.readers, f.tensors = append(f.readers, reader), append(f.tensors, reader.Tensors()...)
+// baseWeights is the weights of a model as it was published.
+type baseWeights struct {
+	models.Source
+	random bool
+	// content describes their every byte, which may mean reading them. All processes call it together.
+	content func(context.Context) (string, error)
+}
+
+// tensorFiles is open files of tensors.
+type tensorFiles interface {
+	io.Closer
+	Tensors() []safetensors.Info
+}
+
+func (f *firstWeights) keep(files tensorFiles) {
+	f.files, f.tensors = append(f.files, files), append(f.tensors, files.Tensors()...)
 }
 
 func (f firstWeights) close() (err error) {
-	for _, reader := range f.readers {
-		err = errors.Join(err, reader.Close())
+	for _, files := range f.files {
+		err = errors.Join(err, files.Close())
 	}
 	return err
 }
 
 // openWeights lays the model's sources over one another: the base model, then what the run adds to it, then the
 // adapter that it starts from.
-func (j *job) openWeights(ctx context.Context) (firstWeights, error) {
-	var f firstWeights
-	base, err := j.openBase(ctx, &f)
-	if err != nil {
+func (j *job) openWeights(ctx context.Context) (f firstWeights, err error) {
+	if j.config.ReinitWeights {
+		j.options.Notice("reinit_weights is set, so training starts from random weights")
+		f.base = j.randomWeights(j.published, j.config.Seed)
+	} else if f.base, err = j.openBase(ctx, &f, j.base, j.published); err != nil {
 		return firstWeights{}, errors.Join(err, f.close())
 	}
-	f.Source = j.model.Inherit(j.published, base, j.model.Random(uint64(j.config.Seed), 1), j.added)
+	f.Source = j.model.Inherit(j.published, f.base, j.model.Random(uint64(j.config.Seed), 1), j.added)
 	if j.startAdapter != nil {
 		reader, err := j.startAdapter.Open()
 		if err != nil {
@@ -52,52 +72,60 @@ func (j *job) openWeights(ctx context.Context) (firstWeights, error) {
 	return f, nil
 }
 
-// openBase downloads the base model's weights if need be, and checks their names and shapes. f keeps their files.
-func (j *job) openBase(ctx context.Context, f *firstWeights) (models.Source, error) {
-	if j.config.ReinitWeights {
-		return j.randomWeights("reinit_weights is set"), nil
+// openBase downloads a model's weights if need be, and checks their names and shapes. f keeps their files.
+func (j *job) openBase(ctx context.Context, f *firstWeights, from *hub.Model, m *models.Model) (baseWeights, error) {
+	if checkpoint.Is(from.Dir) {
+		return j.openCheckpoint(ctx, f, from.Dir, m)
 	}
-	if err := j.site.download(func() error { return j.base.FetchWeights(ctx) }); err != nil {
-		return nil, err
+	if err := j.site.download(func() error { return from.FetchWeights(ctx) }); err != nil {
+		return baseWeights{}, err
 	}
-	reader, err := safetensors.Open(j.base.Dir)
-	if errors.Is(err, safetensors.ErrNoWeights) {
-		return j.randomWeights(j.config.BaseModel + " has no weights"), nil
+	reader, err := safetensors.Open(from.Dir)
+	if errors.Is(err, safetensors.ErrNoWeights) && from == j.base {
+		j.options.Notice(j.config.BaseModel + " has no weights, so training starts from random weights")
+		return j.randomWeights(m, j.config.Seed), nil
 	}
 	if err != nil {
-		return nil, err
+		return baseWeights{}, err
 	}
 	f.keep(reader)
-	source, notices, err := j.published.Bind(reader)
+	source, notices, err := m.Bind(reader)
 	for _, message := range notices {
 		j.options.Notice(message)
 	}
-	return source, err
+	content := func(ctx context.Context) (string, error) { return j.describeContent(ctx, reader) }
+	return baseWeights{Source: source, content: content}, err
 }
 
-func (j *job) randomWeights(reason string) models.Source {
-	j.options.Notice(reason + ", so training starts from random weights")
-	return j.published.Random(uint64(j.config.Seed), j.options.Threads)
+func (j *job) randomWeights(m *models.Model, seed int) baseWeights {
+	content := func(context.Context) (string, error) { return "random weights", nil }
+	return baseWeights{m.Random(uint64(seed), j.options.Threads), true, content}
 }
 
-// load fills the rank's part of every parameter in place, several parameters at a time.
+// load fills the rank's part of every parameter in place.
 func (w *worker) load(ctx context.Context, source models.Source) error {
+	return inParallel(ctx, w.options.Threads, w.model.Params.All(), func(p *nn.Param) error {
+		return p.Load(w.runner, func(offset []int, part *tensor.Tensor) error { return source.Fill(p, offset, part) })
+	})
+}
+
+// inParallel reads several items at a time, until one fails.
+func inParallel[T any](ctx context.Context, threads int, items []T, read func(T) error) error {
 	failure, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	var loading sync.WaitGroup
-	slots := make(chan struct{}, min(w.options.Threads, maxLoaders))
-	for _, p := range w.model.Params.All() {
+	var reading sync.WaitGroup
+	slots := make(chan struct{}, min(threads, maxLoaders))
+	for _, item := range items {
 		if slots <- struct{}{}; failure.Err() != nil {
 			break
 		}
-		loading.Go(func() {
+		reading.Go(func() {
 			defer func() { <-slots }()
-			read := func(offset []int, part *tensor.Tensor) error { return source.Fill(p, offset, part) }
-			if err := p.Load(w.runner, read); err != nil {
+			if err := read(item); err != nil {
 				fail(err)
 			}
 		})
 	}
-	loading.Wait()
+	reading.Wait()
 	return cmp.Or(ctx.Err(), context.Cause(failure))
 }

@@ -3,8 +3,11 @@ package train
 import (
 	"bytes"
 	"encoding/json"
-	"os"
+	"errors"
+	"io"
 	"path/filepath"
+
+	"github.com/shoal/shoal/internal/durable"
 )
 
 const (
@@ -65,47 +68,77 @@ type summaryEntry struct {
 
 // trainerState has fields of transformers' TrainerState and no others, because that class refuses unknown keys.
 type trainerState struct {
-	Epoch              float64 `json:"epoch"`
-	EvalSteps          int     `json:"eval_steps"`
-	GlobalStep         int     `json:"global_step"`
-	LogHistory         []any   `json:"log_history"`
-	LoggingSteps       int     `json:"logging_steps"`
-	MaxSteps           int     `json:"max_steps"`
-	NumInputTokensSeen int64   `json:"num_input_tokens_seen"`
-	NumTrainEpochs     int     `json:"num_train_epochs"`
-	TotalFLOs          float64 `json:"total_flos"`
-	TrainBatchSize     int     `json:"train_batch_size"`
+	Epoch              float64           `json:"epoch"`
+	EvalSteps          int               `json:"eval_steps"`
+	GlobalStep         int               `json:"global_step"`
+	LogHistory         []json.RawMessage `json:"log_history"`
+	LoggingSteps       int               `json:"logging_steps"`
+	MaxSteps           int               `json:"max_steps"`
+	NumInputTokensSeen int64             `json:"num_input_tokens_seen"`
+	NumTrainEpochs     int               `json:"num_train_epochs"`
+	SaveSteps          int               `json:"save_steps"`
+	TotalFLOs          float64           `json:"total_flos"`
+	TrainBatchSize     int               `json:"train_batch_size"`
+}
+
+func (s trainerState) encode() ([]byte, error) {
+	text, err := json.MarshalIndent(s, "", "  ")
+	return append(text, '\n'), err
 }
 
 // logFiles writes each entry to metricsFile as it comes, and all of them to stateFile at the end.
 type logFiles struct {
+	disk    durable.Disk
 	dir     string
-	metrics *os.File
-	history []any
+	metrics durable.File
+	end     io.Writer // of metrics
+	history []json.RawMessage
 }
 
-func createLogFiles(dir string) (*logFiles, error) {
-	metrics, err := os.Create(filepath.Join(dir, metricsFile))
+// createLogFiles starts the logs anew with the entries of a checkpoint, if any. Those of the steps after it, which will
+// be made again, are dropped.
+func createLogFiles(disk durable.Disk, dir string, earlier []json.RawMessage) (*logFiles, error) {
+	path := filepath.Join(dir, metricsFile)
+	if err := errors.Join(disk.Remove(filepath.Join(dir, stateFile)), disk.Remove(path)); err != nil {
+		return nil, err
+	}
+	metrics, err := disk.Create(path)
 	if err != nil {
 		return nil, err
 	}
-	return &logFiles{dir: dir, metrics: metrics}, nil
+	f := &logFiles{disk: disk, dir: dir, metrics: metrics, end: io.NewOffsetWriter(metrics, 0), history: []json.RawMessage{}}
+	for _, entry := range earlier {
+		if err := f.append(entry); err != nil {
+			return nil, errors.Join(err, metrics.Close())
+		}
+	}
+	return f, nil
 }
 
 // append writes a whole line at once and unbuffered, so that a reader can follow the file.
 func (f *logFiles) append(entry any) error {
-	f.history = append(f.history, entry)
-	return json.NewEncoder(f.metrics).Encode(entry)
-}
-
-func (f *logFiles) writeState(state trainerState, summary summaryEntry) error {
-	f.history = append(f.history, summary)
-	state.LogHistory = f.history
-	text, err := json.MarshalIndent(state, "", "  ")
+	line, err := json.Marshal(entry)
 	if err != nil {
 		return err
 	}
-	return replaceFile(filepath.Join(f.dir, stateFile), bytes.NewReader(append(text, '\n')))
+	f.history = append(f.history, line)
+	_, err = f.end.Write(append(line, '\n'))
+	return err
 }
 
-func (f *logFiles) close() error { return f.metrics.Close() }
+// close makes both files whole and durable.
+func (f *logFiles) close(state trainerState, summary summaryEntry) error {
+	if err := errors.Join(f.metrics.Sync(), f.metrics.Close()); err != nil {
+		return err
+	}
+	last, err := json.Marshal(summary)
+	if err != nil {
+		return err
+	}
+	state.LogHistory = append(state.LogHistory, last)
+	text, err := state.encode()
+	if err != nil {
+		return err
+	}
+	return durable.Replace(f.disk, filepath.Join(f.dir, stateFile), bytes.NewReader(text))
+}

@@ -1,6 +1,7 @@
 package train
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -8,6 +9,8 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/checkpoint"
+	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/data"
 	"github.com/shoal/shoal/tensor"
 )
@@ -19,22 +22,34 @@ const maxSkippedInARow = 10
 // A worker holds the state of one rank.
 type worker struct {
 	*job
+	outset   outset
+	rank     *comm.Rank
 	runner   *engine.Runner
 	dataRank int // micro-batch j of a step goes to data rank j mod their number
 	batch    data.MicroBatch
+
+	// These are the same on every rank, so all of them take each decision alike.
+	progress checkpoint.Progress // without what the observer adds
+	savedAt  int                 // the step that the run started from, or last saved
+	requests requests
 }
 
 // An observer is told what a rank measures, which is the same on every rank.
 type observer interface {
 	step(stepResult) error
 	evaluation(Evaluation) error
+	// complete adds the totals so far to a worker's progress, and state returns the log so far as a stateFile.
+	complete(checkpoint.Progress) checkpoint.Progress
+	state() ([]byte, error)
 }
 
 // unobserved is the observer of every rank but the first.
 type unobserved struct{}
 
-func (unobserved) step(stepResult) error       { return nil }
-func (unobserved) evaluation(Evaluation) error { return nil }
+func (unobserved) step(stepResult) error                              { return nil }
+func (unobserved) evaluation(Evaluation) error                        { return nil }
+func (unobserved) complete(p checkpoint.Progress) checkpoint.Progress { return p }
+func (unobserved) state() ([]byte, error)                             { return nil, nil }
 
 // stepResult is what one step measured.
 type stepResult struct {
@@ -50,36 +65,59 @@ func (r stepResult) skipped() bool { return !finite(r.loss) || !finite(r.norm) }
 
 func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
 
-// train runs every step, with an evaluation before the first, at the set interval and after the last.
+// train runs the steps that are left, or those up to a request to stop.
 func (w *worker) train(ctx context.Context, log observer) error {
-	if err := w.evaluateIfDue(ctx, 0, log); err != nil {
-		return stopped(0, err)
+	err := w.betweenSteps(ctx, log)
+	for err == nil && w.progress.Step < w.steps.Total && !w.stopping() {
+		if err = w.advance(ctx, log); err == nil {
+			err = w.betweenSteps(ctx, log)
+		}
 	}
-	skippedInARow := 0
-	for done := range w.steps.Total {
-		result, err := w.step(ctx, done)
-		if err == nil {
-			err = log.step(result)
-		}
-		if err != nil {
-			return stopped(done, err)
-		}
-		if skippedInARow++; !result.skipped() {
-			skippedInARow = 0
-		}
-		if skippedInARow == min(maxSkippedInARow, w.steps.Total) {
-			return stopped(result.step, fmt.Errorf("the loss or its gradient was not finite %d times in a row; "+
-				"lower learning_rate, or check the model's weights", skippedInARow))
-		}
-		if err := w.evaluateIfDue(ctx, result.step, log); err != nil {
-			return stopped(result.step, err)
-		}
+	if err != nil {
+		return fmt.Errorf("stopped after step %d, and saved no model: %w", w.progress.Step, err)
 	}
 	return nil
 }
 
-func stopped(done int, cause error) error {
-	return fmt.Errorf("stopped after step %d, and saved no model: %w", done, cause)
+func (w *worker) finished() bool { return w.progress.Step == w.steps.Total && w.progress.Evaluated }
+
+func (w *worker) betweenSteps(ctx context.Context, log observer) error {
+	if err := w.poll(); err != nil {
+		return cmp.Or(ctx.Err(), err)
+	}
+	if err := w.evaluateIfDue(ctx, log); err != nil {
+		return cmp.Or(ctx.Err(), err)
+	}
+	return w.checkpointIfDue(log)
+}
+
+// advance makes and logs one step, and gives up on a run that has diverged.
+func (w *worker) advance(ctx context.Context, log observer) error {
+	p := &w.progress
+	result, err := w.step(ctx, p.Step)
+	if err != nil {
+		return err
+	}
+	p.Step, p.Evaluated = result.step, false
+	if err := log.step(result); err != nil {
+		return err
+	}
+	threshold := w.config.LossWatchdogThreshold
+	if p.SkippedInARow++; !result.skipped() {
+		p.SkippedInARow = 0
+	}
+	if p.HighLossesInARow++; threshold == 0 || result.loss <= threshold {
+		p.HighLossesInARow = 0
+	}
+	switch {
+	case p.SkippedInARow >= min(maxSkippedInARow, w.steps.Total):
+		return fmt.Errorf("the loss or its gradient was not finite %d times in a row; "+
+			"lower learning_rate, or check the model's weights", p.SkippedInARow)
+	case p.HighLossesInARow >= w.config.LossWatchdogPatience:
+		return fmt.Errorf("the loss, now %.4g, was above loss_watchdog_threshold (%v) %d times in a row; "+
+			"lower learning_rate, or raise the threshold", result.loss, threshold, p.HighLossesInARow)
+	}
+	return nil
 }
 
 // step makes the update that follows the given number of them.
@@ -118,21 +156,35 @@ func (w *worker) microStepInputs(step, j int, scale *tensor.Tensor) engine.Tenso
 	return inputs
 }
 
-// evaluateIfDue measures the mean loss over all label tokens of the validation rows.
-func (w *worker) evaluateIfDue(ctx context.Context, done int, log observer) error {
-	if w.validation == nil || done%w.steps.Eval != 0 && done != w.steps.Total {
+// evaluateIfDue measures the mean loss over all label tokens of the validation rows: before the first step, at the set
+// interval and after the last. A request to stop does not wait for it, and the resumed run makes up for that.
+func (w *worker) evaluateIfDue(ctx context.Context, log observer) error {
+	done := w.progress.Step
+	if w.progress.Evaluated || w.validation == nil || done%w.steps.Eval != 0 && done != w.steps.Total {
+		w.progress.Evaluated = true
 		return nil
 	}
 	start := time.Now()
+	own := tensor.New(tensor.Float32, w.sharding.DataRanks())
+	own.Float32s()[w.dataRank] = 1
 	sum, labels := 0.0, 0
 	for batch := range w.validation.StepsPerEpoch() {
+		if err := w.poll(); err != nil || w.stopping() {
+			return err
+		}
 		w.validation.Fill(&w.batch, batch, w.dataRank)
-		outputs, err := w.call(ctx, w.graphs.evaluate, batchInputs(&w.batch))
+		inputs := batchInputs(&w.batch)
+		inputs[inOwn] = own
+		outputs, err := w.call(ctx, w.graphs.evaluate, inputs)
 		if err != nil {
 			return err
 		}
-		sum, labels = sum+scalar(outputs[outLoss]), labels+w.validation.StepCounts(batch).Labels
+		for _, loss := range outputs[outLoss].Float32s() {
+			sum += float64(loss)
+		}
+		labels += w.validation.StepCounts(batch).Labels
 	}
+	w.progress.Evaluated = true
 	return log.evaluation(Evaluation{
 		Step: done, Epoch: w.batches.EpochAfter(done - 1), Loss: sum / float64(labels), Runtime: time.Since(start),
 	})

@@ -90,9 +90,9 @@ func TestManyPackingsShareOneProgram(t *testing.T) {
 	// Running a job has no way to compile, so its 50 packings all go through that program.
 	p := &process{job: j}
 	check(t, p.admit(t.Context()))
-	summary, err := p.run(t.Context(), comm.Alone())
-	check(t, p.weights.close())
-	if err != nil || summary.Steps != 50 || summary.SkippedSteps != 0 {
+	end, err := p.run(t.Context(), comm.Alone())
+	check(t, p.close())
+	if summary := end.summary; err != nil || summary.Steps != 50 || summary.SkippedSteps != 0 {
 		t.Errorf("got %+v, %v; want 50 steps", summary, err)
 	}
 }
@@ -178,8 +178,7 @@ func TestInfiniteNormKeepsJSONValidAndEndsTheRun(t *testing.T) {
 		if first := o.logs[0]; len(o.logs) != wantSteps || !math.IsInf(first.GradNorm, 1) || !finite(first.Loss) {
 			t.Fatalf("got %d steps like %+v, want %d with an infinite norm", len(o.logs), first, wantSteps)
 		}
-		state := readJSON[trainerState](t, o.dir, stateFile)
-		for _, entry := range []settings{entries(t, o.dir)[0], state.LogHistory[0].(map[string]any)} {
+		for _, entry := range []settings{entries(t, o.dir)[0], history(t, o.dir)[0]} {
 			norm, has := entry["grad_norm"]
 			if !has || norm != nil || entry["skipped"] != true || entry["loss"] == nil {
 				t.Errorf("got %v, want a loss, a null norm and the flag", entry)

@@ -109,7 +109,7 @@ func TestQuantizedModelsAreSmallAndClose(t *testing.T) {
 }
 
 func TestAnOutputOfTheOtherKindIsRemoved(t *testing.T) {
-	full := settings{"max_steps": 1, "output_dir": t.TempDir()}
+	full := settings{"max_steps": 1, "output_dir": t.TempDir(), "overwrite_output_dir": true}
 	for _, adapter := range []string{"none", "lora", "none"} {
 		dir := succeed(t, full.with(settings{"adapter": adapter})).dir
 		for name, ofAdapter := range map[string]bool{

@@ -22,9 +22,12 @@ func MergeLoRA(ctx context.Context, cfg *Config, options Options) (dir string, e
 	if err != nil {
 		return "", err
 	}
-	if err := j.checkOutputDir(); err != nil {
+	lock, err := j.claimOutputDir()
+	if err != nil {
 		return "", err
 	}
+	defer func() { err = errors.Join(err, release(lock)) }()
+	j.warnOfReplacing()
 	weights, err := j.openWeights(ctx)
 	if err != nil {
 		return "", err

@@ -81,7 +81,7 @@ func (r replica) command(t *testing.T) []string {
 	model := writeJSON(t, "config.json", readJSON[settings](t, dir, "config.json").with(r.model))
 	check(t, copyFile(dir, filepath.Dir(model), "config.json"))
 	check(t, copyFile(dir, filepath.Dir(writeJSON(t, "rows.jsonl", r.rows...)), "rows.jsonl"))
-	program := rankProgram(t, r.changes.with(settings{
+	program := rankProgram(t, settings{"save_strategy": "no"}.with(r.changes).with(settings{
 		"base_model": ".", "datasets": []settings{{"path": "rows.jsonl"}}, "output_dir": "out",
 	}))
 	if r.appended != "" {

@@ -4,12 +4,15 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/shoal/shoal/engine"
+	"github.com/shoal/shoal/internal/checkpoint"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/data"
 	"github.com/shoal/shoal/internal/host"
 	"github.com/shoal/shoal/internal/hub"
+	"github.com/shoal/shoal/internal/peft"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/optim"
 )
@@ -88,16 +91,28 @@ func (j *job) spread(c *config.Config) (err error) {
 		return err
 	}
 	j.config = c.WithLayout(j.sharding.Layout)
+	s := &j.sharding
+	if s.reproducible = c.Reproducible; s.reproducible && s.Stage > 0 && s.Replicate > 1 {
+		j.config.Notices = append(slices.Clip(c.Notices), fmt.Sprintf("reproducible: true shards over all %d data ranks, "+
+			"not over %d in each of %d replicas", s.DataRanks(), s.Shard, s.Replicate))
+		s.Replicate, s.Shard = 1, s.DataRanks()
+	}
 	j.mesh, err = j.sharding.mesh()
 	return err
 }
 
-// locate finds the folders of the model and the tokenizer, and downloads all but the weights.
-func (j *job) locate(ctx context.Context) (err error) {
-	c := j.config
-	options := hub.Options{
+func (j *job) hubOptions() hub.Options {
+	return hub.Options{
 		Getenv: os.Getenv, Notice: j.options.Notice,
 		Progress: func(p hub.Progress) { j.options.Download(p.File, p.Done, p.Total) },
+	}
+}
+
+// locate finds the folders of the model and the tokenizer, and downloads all but the weights.
+func (j *job) locate(ctx context.Context) (err error) {
+	c, options := j.config, j.hubOptions()
+	if checkpoint.Is(c.BaseModel) && holds(c.BaseModel, peft.ConfigFile) {
+		return c.Errorf("base_model", "%s is the checkpoint of an adapter; give it as lora_model_dir", c.BaseModel)
 	}
 	if j.base, err = hub.Resolve(ctx, c.BaseModel, c.Revision, options); err != nil {
 		return c.Errorf("base_model", "%w", err)
@@ -213,6 +228,7 @@ func (j *job) compile() (err error) {
 	options := engine.Options{
 		Threads: j.options.Threads, Recompute: j.config.GradientCheckpointing, Unfused: !j.config.Compile,
 		Mesh: j.mesh, Layouts: j.graphs.layouts, KeepGathered: j.sharding.keepsGathered(),
+		Reproducible: j.sharding.reproducible,
 	}
 	if j.program, err = engine.Compile(options, j.graphs.all()...); err != nil {
 		return fmt.Errorf("compiling %s: %w", j.config.BaseModel, err)

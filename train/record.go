@@ -1,10 +1,11 @@
 package train
 
 import (
-	"errors"
+	"encoding/json"
 	"fmt"
 	"time"
 
+	"github.com/shoal/shoal/internal/checkpoint"
 	"github.com/shoal/shoal/internal/host"
 )
 
@@ -13,52 +14,56 @@ type recorder struct {
 	job      *job
 	forecast Forecast
 	files    *logFiles
-	start    time.Time
+	start    time.Time // as if the run had never been interrupted
 
 	sinceLog, whole totals
-	epoch           float64
 }
 
 // totals adds up some steps.
-type totals struct {
-	steps, skipped int
-	loss           float64 // over the steps that were not skipped
-	rows, tokens   int64
-	took           time.Duration
-}
+type totals checkpoint.Totals
 
 func (t *totals) add(r stepResult) {
-	t.steps++
-	t.rows += int64(r.size.Rows)
-	t.tokens += int64(r.size.Tokens)
-	t.took += r.took
+	t.Steps++
+	t.Rows += int64(r.size.Rows)
+	t.Tokens += int64(r.size.Tokens)
+	t.Seconds += r.took.Seconds()
 	if r.skipped() {
-		t.skipped++
+		t.Skipped++
 	} else {
-		t.loss += r.loss
+		t.Loss += r.loss
 	}
 }
 
-func (t totals) meanLoss() float64 { return t.loss / float64(t.steps-t.skipped) }
+func (t totals) meanLoss() float64 { return t.Loss / float64(t.Steps-t.Skipped) }
 
-func newRecorder(j *job, forecast Forecast) (*recorder, error) {
-	files, err := createLogFiles(j.config.OutputDir)
-	if err != nil {
-		return nil, err
+// newRecorder starts the logs, or goes on with those of a checkpoint unless that is nil.
+func newRecorder(j *job, forecast Forecast, from *checkpoint.Checkpoint) (r *recorder, err error) {
+	r = &recorder{job: j, forecast: forecast, start: time.Now()}
+	var earlier trainerState
+	if from != nil {
+		r.sinceLog, r.whole = totals(from.Progress.SinceLog), totals(from.Progress.Whole)
+		r.start = r.start.Add(-duration(from.Progress.Runtime))
+		text, err := from.ReadFile(stateFile)
+		if err == nil {
+			err = json.Unmarshal(text, &earlier)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("reading the log of %s: %w", from.Dir, err)
+		}
 	}
-	return &recorder{job: j, forecast: forecast, files: files, start: time.Now()}, nil
+	r.files, err = createLogFiles(j.options.disk, j.config.OutputDir, earlier.LogHistory)
+	return r, err
 }
 
 // step records a step. One that was skipped gets a line of its own at once, so that no mean can hide it.
 func (r *recorder) step(result stepResult) error {
 	r.whole.add(result)
 	r.sinceLog.add(result)
-	r.epoch = result.epoch
 	r.job.options.Step(result.step)
 
 	m := Metrics{
 		Step: result.step, Epoch: result.epoch, Loss: result.loss, GradNorm: result.norm, LearningRate: result.rate,
-		TokensPerSecond: perSecond(r.sinceLog.tokens, r.sinceLog.took), Skipped: result.skipped(),
+		TokensPerSecond: perSecond(r.sinceLog.Tokens, r.sinceLog.Seconds), Skipped: result.skipped(),
 	}
 	switch steps := r.job.steps; {
 	case m.Skipped:
@@ -89,28 +94,43 @@ func (r *recorder) evaluation(e Evaluation) error {
 	return nil
 }
 
-// finish completes the log files with the steps that were done, be they all or not.
-func (r *recorder) finish() (Summary, error) {
-	j, whole, runtime := r.job, r.whole, time.Since(r.start)
-	flops := r.forecast.FLOPs * float64(whole.tokens) / float64(r.forecast.Tokens)
-	state := trainerState{
-		Epoch: r.epoch, GlobalStep: whole.steps, MaxSteps: j.steps.Total,
-		LoggingSteps: j.steps.Logging, EvalSteps: j.steps.Eval,
-		NumTrainEpochs: (j.steps.Total-1)/j.steps.PerEpoch + 1, TrainBatchSize: j.config.MicroBatchSize,
-		NumInputTokensSeen: whole.tokens, TotalFLOs: flops,
-	}
-	err := r.files.writeState(state, summaryEntry{
-		Step: whole.steps, Epoch: r.epoch, Loss: number(whole.meanLoss()), SkippedSteps: whole.skipped,
-		Runtime: runtime.Seconds(), TotalFLOs: flops,
-		SamplesPerSecond: perSecond(whole.rows, runtime), StepsPerSecond: perSecond(int64(whole.steps), runtime),
-	})
-	return Summary{
-		Steps: whole.steps, SkippedSteps: whole.skipped, Tokens: whole.tokens, Loss: whole.meanLoss(),
-		Runtime: runtime, OutputDir: j.config.OutputDir,
-	}, errors.Join(err, r.files.close())
+func (r *recorder) complete(p checkpoint.Progress) checkpoint.Progress {
+	p.Whole, p.SinceLog = checkpoint.Totals(r.whole), checkpoint.Totals(r.sinceLog)
+	p.Runtime = time.Since(r.start).Seconds()
+	return p
 }
 
-// perSecond is finite even where the clock is too coarse to see the time pass.
-func perSecond(count int64, took time.Duration) float64 {
-	return float64(count) / max(took, time.Microsecond).Seconds()
+func (r *recorder) state() ([]byte, error) { return r.trainerState().encode() }
+
+func (r *recorder) trainerState() trainerState {
+	j, whole := r.job, r.whole
+	return trainerState{
+		Epoch: j.batches.EpochAfter(whole.Steps - 1), GlobalStep: whole.Steps, MaxSteps: j.steps.Total,
+		LoggingSteps: j.steps.Logging, EvalSteps: j.steps.Eval, SaveSteps: j.steps.Save,
+		NumTrainEpochs: (j.steps.Total-1)/j.steps.PerEpoch + 1, TrainBatchSize: j.config.MicroBatchSize,
+		NumInputTokensSeen: whole.Tokens, LogHistory: r.files.history,
+		TotalFLOs: r.forecast.FLOPs * float64(whole.Tokens) / float64(r.forecast.Tokens),
+	}
 }
+
+// close completes the log files with the steps that were done, be they all or not.
+func (r *recorder) close(runtime float64) error {
+	state, whole := r.trainerState(), r.whole
+	return r.files.close(state, summaryEntry{
+		Step: whole.Steps, Epoch: state.Epoch, Loss: number(whole.meanLoss()), SkippedSteps: whole.Skipped,
+		Runtime: runtime, TotalFLOs: state.TotalFLOs,
+		SamplesPerSecond: perSecond(whole.Rows, runtime), StepsPerSecond: perSecond(int64(whole.Steps), runtime),
+	})
+}
+
+func (j *job) summary(p checkpoint.Progress) Summary {
+	return Summary{
+		Steps: p.Whole.Steps, SkippedSteps: p.Whole.Skipped, Tokens: p.Whole.Tokens, Loss: totals(p.Whole).meanLoss(),
+		Runtime: duration(p.Runtime), OutputDir: j.config.OutputDir,
+	}
+}
+
+func duration(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }
+
+// perSecond is finite even where the clock is too coarse to see the time pass.
+func perSecond(count int64, seconds float64) float64 { return float64(count) / max(seconds, 1e-6) }

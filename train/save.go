@@ -1,7 +1,6 @@
 package train
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -56,29 +55,21 @@ func (j *job) savedHeaders(dtype tensor.DType) (headers []safetensors.Info) {
 
 // save writes a folder that transformers or PEFT loads. The other ranks must call streamWeights meanwhile.
 func (j *job) save(dtype tensor.DType, read rowsFunc) error {
-	dir, describe := j.config.OutputDir, func(dir string) error { return j.saveModelConfig(dir, dtype) }
-	if j.model.adapter != nil {
-		describe = j.saveAdapterConfig
-	}
-	err := j.saveWeights(dir, dtype, read)
-	if err == nil {
-		err = j.saveTokenizer(dir)
-	}
-	if err == nil {
-		err = describe(dir)
-	}
+	files, err := j.description(dtype)
 	if err != nil {
 		return fmt.Errorf("saving the model: %w", err)
 	}
-	return nil
+	return publish(j.options.disk, j.config.OutputDir, files, func(dir string) error {
+		return j.saveWeights(dir, dtype, read)
+	})
 }
 
 func (j *job) saveWeights(dir string, dtype tensor.DType, read rowsFunc) (err error) {
 	var out *safetensors.Writer
 	if j.model.adapter != nil {
-		out, err = safetensors.Create(filepath.Join(dir, peft.WeightsFile), j.savedHeaders(dtype))
+		out, err = safetensors.Create(j.options.disk, filepath.Join(dir, peft.WeightsFile), j.savedHeaders(dtype))
 	} else {
-		out, err = safetensors.CreateModel(dir, j.savedHeaders(dtype), 0)
+		out, err = safetensors.CreateModel(j.options.disk, dir, j.savedHeaders(dtype), 0)
 	}
 	if err != nil {
 		return err
@@ -92,51 +83,35 @@ func (j *job) saveWeights(dir string, dtype tensor.DType, read rowsFunc) (err er
 	return out.Commit()
 }
 
-// saveTokenizer copies the files that no new token has changed without parsing them.
-func (j *job) saveTokenizer(dir string) (err error) {
-	replacing := holdsModel(dir)
+// description returns the files that go with weights of that type. Those of the tokenizer that no new token has
+// changed are not parsed.
+func (j *job) description(dtype tensor.DType) (files map[string][]byte, err error) {
+	files = map[string][]byte{}
 	for _, name := range hub.TokenizerFiles() {
 		if content, changed := j.vocabulary.File(name); changed {
-			err = replaceFile(filepath.Join(dir, name), bytes.NewReader(content))
-		} else {
-			err = copyFile(dir, j.tokenizerDir, name)
-		}
-		if errors.Is(err, fs.ErrNotExist) && replacing {
-			err = removeFiles(dir, name) // or two models' tokenizers would be mixed
-		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+			files[name] = content
+		} else if content, err := os.ReadFile(filepath.Join(j.tokenizerDir, name)); err == nil {
+			files[name] = content
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
 		}
 	}
-	return nil
-}
-
-// saveAdapterConfig also removes an earlier whole model, which transformers would take for the adapter's base.
-func (j *job) saveAdapterConfig(dir string) error {
-	text := j.model.adapter.Config(j.config.BaseModel, j.config.Revision)
-	if err := replaceFile(filepath.Join(dir, peft.ConfigFile), bytes.NewReader(text)); err != nil {
-		return err
+	if j.model.adapter != nil {
+		files[peft.ConfigFile] = j.model.adapter.Config(j.config.BaseModel, j.config.Revision)
+		return files, nil
 	}
-	return errors.Join(removeFiles(dir, models.ConfigFile, generationFile), safetensors.RemoveModel(dir))
-}
-
-// saveModelConfig also removes an earlier adapter, which transformers would add to the model.
-func (j *job) saveModelConfig(dir string, dtype tensor.DType) error {
 	generation, err := os.ReadFile(filepath.Join(j.base.Dir, generationFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		generation = generationConfig(j.model.Model)
 	} else if err != nil {
-		return err
+		return nil, err
 	}
-	write := func(name string, text []byte) error {
-		text, err := j.vocabulary.WithRoles(text)
-		if err != nil {
-			return fmt.Errorf("%s: %w", filepath.Join(j.base.Dir, name), err)
+	for name, text := range map[string][]byte{generationFile: generation, models.ConfigFile: j.model.Config(dtype)} {
+		if files[name], err = j.vocabulary.WithRoles(text); err != nil {
+			return nil, fmt.Errorf("%s: %w", filepath.Join(j.base.Dir, name), err)
 		}
-		return replaceFile(filepath.Join(dir, name), bytes.NewReader(text))
 	}
-	return errors.Join(write(generationFile, generation), write(models.ConfigFile, j.model.Config(dtype)),
-		removeFiles(dir, peft.ConfigFile, peft.WeightsFile))
+	return files, nil
 }
 
 // generationConfig stands in for a source that has none, with the model's own first and last tokens.

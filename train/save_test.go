@@ -70,8 +70,7 @@ func TestSavesTheFilesBesideTheWeights(t *testing.T) {
 		t.Errorf("%s holds %v", generationFile, got)
 	}
 
-	second := succeed(t, settings{"output_dir": first.dir, "max_steps": 1})
-	wantWords(t, second.remarks, "already holds a model")
+	succeed(t, settings{"output_dir": first.dir, "max_steps": 1, "overwrite_output_dir": true})
 	if _, err := os.Stat(copied); err == nil {
 		t.Error("the first model's tokenizer outlived it")
 	}
@@ -84,7 +83,7 @@ func TestStateFile(t *testing.T) {
 		state.NumInputTokensSeen != o.forecast.Tokens || len(state.LogHistory) != len(entries(t, o.dir))+1 {
 		t.Errorf("got %+v", state)
 	}
-	summary := state.LogHistory[len(state.LogHistory)-1].(map[string]any)
+	summary := history(t, o.dir)[len(state.LogHistory)-1]
 	if _, has := summary["loss"]; has || summary["train_loss"] != o.summary.Loss {
 		t.Errorf("the last entry is %v, want train_loss %v and no loss", summary, o.summary.Loss)
 	}

@@ -27,9 +27,15 @@ const (
 type sharding struct {
 	config.Layout
 	persistent int // the most elements of a parameter that stays whole at stage 3
+	// reproducible has every batch added in its order by the rank that owns the rows of the sum. That takes a single
+	// data axis, and sums that are never Partial.
+	reproducible bool
 }
 
 func (s sharding) mesh() (mesh.Mesh, error) {
+	if s.reproducible {
+		s.Replicate, s.Shard = 1, s.DataRanks()
+	}
 	return mesh.New(
 		mesh.Axis{Name: replicateAxis, Size: s.Replicate, Data: true},
 		mesh.Axis{Name: shardAxis, Size: s.Shard, Data: true},
@@ -59,8 +65,16 @@ func (s sharding) layoutsOf(p *nn.Param, piece nn.Piece) pieceLayouts {
 	return pieceLayouts{
 		weight: layout(mesh.Replicate, s.Stage >= weightStage && p.Shape().Len() > s.persistent),
 		state:  layout(mesh.Replicate, s.Stage >= stateStage),
-		sum:    layout(mesh.Partial, s.Stage >= gradientStage),
+		sum:    layout(s.whileSummed(), s.Stage >= gradientStage || s.reproducible),
 	}
+}
+
+// whileSummed returns the placement, on a data axis, of a sum over micro-batches that is not sharded along it.
+func (s sharding) whileSummed() mesh.Placement {
+	if s.reproducible {
+		return mesh.Replicate
+	}
+	return mesh.Partial
 }
 
 // acrossBatches returns the layout that is placement on both data axes.

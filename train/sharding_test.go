@@ -196,7 +196,7 @@ func TestInfiniteNormIsValidJSONAtEveryStage(t *testing.T) {
 	for stage := range 4 {
 		o := attemptOn(t, 2, 1, zero(stage).with(settings{"base_model": steep, "max_steps": 2}))
 		wantError(t, o.err, "not finite")
-		entry := readJSON[trainerState](t, o.dir, stateFile).LogHistory[0].(map[string]any)
+		entry := history(t, o.dir)[0]
 		if norm, has := entry["grad_norm"]; !has || norm != nil || strings.Contains(o.err.Error(), "rank") {
 			t.Errorf("stage %d: got %v and %v, want a null norm, and no rank blamed", stage, entry, o.err)
 		}
@@ -214,7 +214,7 @@ func onEachRank(t *testing.T, ranks int, changes settings, wrap func(models.Sour
 		weights.Source = wrap(weights.Source)
 	}
 	err := comm.Launch(t.Context(), comm.Options{Ranks: ranks}, func(ctx context.Context, rank *comm.Rank) error {
-		w, err := j.start(ctx, rank, weights)
+		w, err := j.start(ctx, rank, weights, outset{})
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package train
 
 import (
+	"encoding/json"
 	"os"
 
 	"github.com/shoal/shoal/internal/comm"
@@ -44,6 +45,25 @@ func (s site) download(fetch func() error) error {
 		return err
 	}
 	return fetch()
+}
+
+// fromLeader gives every process the value that the leading one finds.
+func fromLeader[T any](s site, find func() (T, error)) (value T, err error) {
+	var blob []byte
+	if s.leads() {
+		if value, err = find(); err == nil {
+			blob, err = json.Marshal(value)
+		}
+		if err != nil {
+			return value, err // which ends the job
+		}
+	}
+	blobs, err := s.processes.Share(blob)
+	if err != nil || s.leads() {
+		return value, err
+	}
+	err = json.Unmarshal(blobs[0], &value)
+	return value, err
 }
 
 // coresPerRank divides the process's cores among the ranks that run on the same ones. A launcher may have bound

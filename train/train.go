@@ -1,7 +1,7 @@
 // Package train fine-tunes a language model, or trains one from scratch, as an axolotl config describes.
 //
 // [Plan] forecasts a run and [Run] carries it out. Neither prints nor installs a signal handler: progress goes to
-// [Callbacks], and cancelling the context stops the work.
+// [Callbacks], [Options] can ask for a checkpoint, and cancelling the context abandons the work.
 package train
 
 import (
@@ -10,6 +10,7 @@ import (
 
 	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/durable"
 )
 
 // ErrReportedElsewhere is what Run returns under mpirun or srun when the job failed and another process has the
@@ -39,7 +40,12 @@ type Options struct {
 	// Threads is the number of threads that each rank computes with, and never changes a result. Zero shares out
 	// every core that the ranks may use.
 	Threads int
+	// Save asks, with each value sent, for a checkpoint at the end of the current step. Closing Stop asks for one too,
+	// and for Run then to return ErrStopped. Under mpirun or srun it is enough to ask any one process.
+	Save, Stop <-chan struct{}
 	Callbacks
+
+	disk durable.Disk // nil for the real one
 }
 
 // Callbacks are told how a run goes. Any of them may be nil. They are called one at a time, and the run waits.
@@ -59,6 +65,8 @@ type Callbacks struct {
 	Log func(Metrics)
 	// Evaluate is called after each pass over the validation rows.
 	Evaluate func(Evaluation)
+	// Checkpoint is called with the folder of each checkpoint, once it is whole.
+	Checkpoint func(dir string)
 	// Finish is called once the model is saved.
 	Finish func(Summary)
 }
@@ -90,14 +98,14 @@ type Evaluation struct {
 	Runtime time.Duration
 }
 
-// Summary describes a finished run.
+// Summary describes a finished run, with the steps that came before a resume.
 type Summary struct {
 	Steps        int
 	SkippedSteps int
 	Tokens       int64
 	// Loss is the mean of the losses of all steps that were not skipped.
 	Loss float64
-	// Runtime covers the steps and the evaluations, but not loading or saving.
+	// Runtime covers the steps, the evaluations and the checkpoints, but not loading or saving the model.
 	Runtime time.Duration
 	// OutputDir is the folder that holds the model and the logs.
 	OutputDir string
@@ -127,9 +135,9 @@ func Plan(ctx context.Context, cfg *Config, options Options) (Forecast, error) {
 
 // Run trains the model that cfg describes, and writes it and the logs to output_dir. It refuses a run that cannot
 // fit in memory before it downloads any weights. If ctx is cancelled, Run stops within a micro-batch, keeps the logs,
-// saves no model, and returns an error that wraps the context's.
+// saves nothing more, and returns an error that wraps the context's.
 //
-// Under mpirun or srun every process calls Run once, with the same config. Only rank 0 writes files and gets a Summary.
+// Under mpirun or srun every process calls Run once, with the same config. Only rank 0 gets a Summary.
 func Run(ctx context.Context, cfg *Config, options Options) (Summary, error) {
 	return launch(ctx, cfg, options)
 }
@@ -143,11 +151,15 @@ func (o Options) settle(at site) (Options, error) {
 	if !at.leads() {
 		o.Callbacks = Callbacks{}
 	}
+	if o.disk == nil {
+		o.disk = durable.OS{}
+	}
 	if o.Download == nil {
 		o.Download = func(string, int64, int64) {}
 	}
 	o.Notice, o.Warning, o.Finish = orNothing(o.Notice), orNothing(o.Warning), orNothing(o.Finish)
 	o.Start, o.Step, o.Log, o.Evaluate = orNothing(o.Start), orNothing(o.Step), orNothing(o.Log), orNothing(o.Evaluate)
+	o.Checkpoint = orNothing(o.Checkpoint)
 	return o, err
 }
 

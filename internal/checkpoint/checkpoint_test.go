@@ -152,17 +152,17 @@ func TestFrozenRowsComeFromElsewhere(t *testing.T) {
 	f := fastFolder(t)
 	must(t, job{variables: variables()}.save(f, 1))
 	c, got := open(t, f.Path(1)), tensor.New(tensor.Float32, 3, 2)
-	if c.Holds(WeightName("m")) || !c.Holds(WeightName("v")) || len(c.Weights()) != 3 {
-		t.Errorf("it holds %v", c.Weights())
+	if c.Holds("m") || !c.Holds("v") || len(c.Tensors()) != 3 {
+		t.Errorf("it holds %v", c.Tensors())
 	}
-	must(t, c.Read(WeightName("m"), []int{2, 2}, got, func(_ []int, dst *tensor.Tensor) error {
+	must(t, c.Fill("m", []int{2, 2}, got, func(_ []int, dst *tensor.Tensor) error {
 		copy(dst.Float32s(), slices.Repeat([]float32{-1}, 6))
 		return nil
 	}))
 	if want := []float32{46, 84, -1, -1, -1, -1}; !slices.Equal(got.Float32s(), want) {
 		t.Errorf("got %v, want %v", got.Float32s(), want)
 	}
-	if err := c.Read(WeightName("m"), []int{2, 2}, got, nil); err == nil || !strings.Contains(err.Error(), "m[2:5,2:4]") {
+	if err := c.Fill("m", []int{2, 2}, got, nil); err == nil || !strings.Contains(err.Error(), "m[2:5,2:4]") {
 		t.Errorf("got %v", err)
 	}
 }

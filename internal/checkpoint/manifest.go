@@ -53,10 +53,17 @@ type State struct {
 
 // Base says where the weights that did not train come from.
 type Base struct {
-	// Model is an absolute path or a Hub id, or empty if the weights were drawn from Seed.
-	Model    string `json:"model"`
-	Revision string `json:"revision"`
-	Seed     int    `json:"seed"`
+	// Model is an absolute path, or a Hub id with the commit in Revision. Overrides, if any, change its config.json.
+	Model     string         `json:"model"`
+	Revision  string         `json:"revision"`
+	Overrides jsontext.Value `json:"overrides,omitzero"`
+	// Random says that the weights were not read from Model, but drawn from Seed.
+	Random bool `json:"random"`
+	Seed   int  `json:"seed"`
+	// NewRows is the start and the end of the rows of added tokens.
+	NewRows [2]int `json:"new_rows"`
+	// Adapter is the adapter that the run started from, if some of its tensors did not train.
+	Adapter string `json:"adapter"`
 }
 
 // Progress is how far a run has come. With its Identity, Step is also its position in the data and in every stream of

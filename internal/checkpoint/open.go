@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"os"
@@ -113,6 +114,15 @@ func (c *Checkpoint) openParts() error {
 		}
 	}
 	return nil
+}
+
+// Checksum identifies the checkpoint's tensors and files.
+func (c *Checkpoint) Checksum() string {
+	var s summer
+	for _, name := range slices.Sorted(maps.Keys(c.manifest.Files)) {
+		_, _ = fmt.Fprintln(&s, name, c.manifest.Files[name].CRC32C) // it never fails
+	}
+	return s.sum().CRC32C
 }
 
 // ReadFile returns one of the files that go with the tensors.

@@ -29,13 +29,13 @@ func (c *Checkpoint) Restore(storage nn.Storage, v Variable) error {
 			return fmt.Errorf("%s has no tensor %s of shape %v", c.Dir, v.Tensor, v.Whole)
 		}
 		return v.boxes(offset, part, 0, box{offset, part.Shape()}.height(), func(b box, rows *tensor.Tensor) error {
-			return c.Read(v.Tensor, b.offset, rows, nil)
+			return c.read(v.Tensor, b.offset, rows, nil)
 		})
 	})
 }
 
-// Weights describes the parameters of which some rows or all trained, by their own names, and sorted by them.
-func (c *Checkpoint) Weights() []safetensors.Info {
+// Tensors describes the parameters of which some rows or all trained, by their own names, and sorted by them.
+func (c *Checkpoint) Tensors() []safetensors.Info {
 	var weights []safetensors.Info
 	for _, name := range slices.Sorted(maps.Keys(c.chunks)) {
 		if param, ok := strings.CutPrefix(name, weightsPrefix); ok {
@@ -46,8 +46,9 @@ func (c *Checkpoint) Weights() []safetensors.Info {
 	return weights
 }
 
-// Holds reports whether the checkpoint has every element of the named tensor.
-func (c *Checkpoint) Holds(name string) bool {
+// Holds reports whether the checkpoint has every element of a parameter.
+func (c *Checkpoint) Holds(param string) bool {
+	name := WeightName(param)
 	shape, ok := c.manifest.Shapes[name]
 	return ok && c.covers(name, box{make([]int, len(shape)), shape})
 }
@@ -60,9 +61,13 @@ func (c *Checkpoint) covers(name string, b box) bool {
 	return missing == 0
 }
 
-// Read fills dst with the box of the named tensor that starts at offset. What the checkpoint lacks comes from frozen,
-// and is an error if that is nil.
-func (c *Checkpoint) Read(name string, offset []int, dst *tensor.Tensor, frozen nn.Reader) error {
+// Fill fills dst with the box of a parameter that starts at offset. What the checkpoint lacks comes from frozen, and is
+// an error if that is nil.
+func (c *Checkpoint) Fill(param string, offset []int, dst *tensor.Tensor, frozen nn.Reader) error {
+	return c.read(WeightName(param), offset, dst, frozen)
+}
+
+func (c *Checkpoint) read(name string, offset []int, dst *tensor.Tensor, frozen nn.Reader) error {
 	wanted := box{offset, dst.Shape()}
 	if shape, ok := c.manifest.Shapes[name]; ok && !wanted.within(shape) {
 		return fmt.Errorf("%s: %s lies outside the shape %v", c.Dir, wanted.key(name), shape)

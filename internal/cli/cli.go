@@ -17,6 +17,7 @@ import (
 	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/hub"
 	"github.com/shoal/shoal/internal/suggest"
+	"github.com/shoal/shoal/train"
 )
 
 // The exit statuses of a command that fails.
@@ -43,11 +44,10 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	if _, joined := errors.AsType[jobError](err); !joined && verb.Name() == trainVerb {
 		err = failTogether(ctx, err)
 	}
-	if errors.Is(err, comm.ErrReportedElsewhere) {
-		return exitError
-	}
 	message, status := explain(err)
-	_, _ = fmt.Fprintln(stderr, "error:", message) // there is nowhere else to say it
+	if !errors.Is(err, comm.ErrReportedElsewhere) {
+		_, _ = fmt.Fprintln(stderr, "error:", message) // there is nowhere else to say it
+	}
 	return status
 }
 
@@ -65,6 +65,8 @@ func failTogether(ctx context.Context, err error) error {
 // explain returns an error's text in the terms of the command line, and the exit status that goes with it.
 func explain(err error) (message string, status int) {
 	switch message = err.Error(); {
+	case errors.Is(err, train.ErrStopped):
+		return message, exitInterrupted
 	case errors.Is(err, context.Canceled):
 		return strings.Replace(message, context.Canceled.Error(), "interrupted", 1), exitInterrupted
 	case errors.Is(err, hub.ErrUnreachable):

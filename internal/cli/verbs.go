@@ -33,7 +33,10 @@ func newTrain() *cobra.Command {
   mpirun -n 16 shoal train finetune.yml --deepspeed zero3.json`,
 	}
 	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
-		if _, err := train.Run(cmd.Context(), cfg, options); err != nil {
+		save, release := saveRequests()
+		defer release()
+		options.Save, options.Stop = save, cmd.Context().Done() // so a signal saves the run, and does not abandon it
+		if _, err := train.Run(context.WithoutCancel(cmd.Context()), cfg, options); err != nil {
 			return jobError{err}
 		}
 		return nil

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shoal/shoal/internal/durable"
 	"github.com/shoal/shoal/internal/safetensors"
 	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/tensor"
@@ -48,7 +49,7 @@ func (c checkpoint) open(t *testing.T) *safetensors.Reader {
 		infos = append(infos, safetensors.Info{Name: name, DType: x.DType(), Shape: x.Shape()})
 	}
 	folder := t.TempDir()
-	w, err := safetensors.CreateModel(folder, infos, 0)
+	w, err := safetensors.CreateModel(durable.OS{}, folder, infos, 0)
 	check(t, err)
 	for name, x := range c {
 		check(t, w.Write(name, x.DType(), x.Bytes()))

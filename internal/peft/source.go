@@ -12,14 +12,14 @@ import (
 
 // Over returns a source of m's parameters that has the adapter's tensors in place of those of below. It reads from r,
 // which comes from Open.
-func (s *Stored) Over(m *models.Model, r *safetensors.Reader, below models.Source) models.Source {
+func (s *Stored) Over(m *models.Model, r Weights, below models.Source) models.Source {
 	return overlay{s, m, r, below}
 }
 
 type overlay struct {
 	stored *Stored
 	model  *models.Model
-	reader *safetensors.Reader
+	reader Weights
 	below  models.Source
 }
 
@@ -33,20 +33,21 @@ func (o overlay) DType(p *nn.Param) tensor.DType {
 
 // Fill implements models.Source.
 func (o overlay) Fill(p *nn.Param, offset []int, part *tensor.Tensor) error {
+	below := func(offset []int, part *tensor.Tensor) error { return o.below.Fill(p, offset, part) }
 	if info, ok := o.stored.find(o.model.Names(p)); ok {
-		return o.reader.Read(part.Bytes(), info.Name, part.DType(), safetensors.Box{Offset: offset, Size: part.Shape()})
+		return o.reader.Fill(info.Name, offset, part, below)
 	}
-	return o.below.Fill(p, offset, part)
+	return below(offset, part)
 }
 
 // sameMatrix compares two matrices of one shape, a row at a time.
-func sameMatrix(r *safetensors.Reader, a, b safetensors.Info) (bool, error) {
+func sameMatrix(r Weights, a, b safetensors.Info) (bool, error) {
 	width := a.Shape[1]
-	left, right := tensor.New(tensor.Float32, width).Bytes(), tensor.New(tensor.Float32, width).Bytes()
+	left, right := tensor.New(tensor.Float32, 1, width), tensor.New(tensor.Float32, 1, width)
 	for row := 0; row < a.Shape[0] && width > 0; row++ {
-		box := safetensors.Box{Offset: []int{row, 0}, Size: tensor.Shape{1, width}}
-		err := cmp.Or(r.Read(left, a.Name, tensor.Float32, box), r.Read(right, b.Name, tensor.Float32, box))
-		if err != nil || !bytes.Equal(left, right) {
+		at := []int{row, 0}
+		err := cmp.Or(r.Fill(a.Name, at, left, nil), r.Fill(b.Name, at, right, nil))
+		if err != nil || !bytes.Equal(left.Bytes(), right.Bytes()) {
 			return false, err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shoal/shoal/internal/checkpoint"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/models"
 	"github.com/shoal/shoal/internal/safetensors"
@@ -24,7 +25,7 @@ type Stored struct {
 	tensors map[string]safetensors.Info // by the names of their parameters
 }
 
-// Inspect reads the config and the tensors' headers of the adapter in dir.
+// Inspect reads the config and the tensors' headers of the adapter in dir, which may be a checkpoint.
 func Inspect(dir string) (*Stored, error) {
 	s := &Stored{dir: dir, tensors: map[string]safetensors.Info{}}
 	text, err := textfile.Read(s.path(ConfigFile), maxConfigBytes)
@@ -36,7 +37,7 @@ func Inspect(dir string) (*Stored, error) {
 	if s.storedConfig, err = parseConfig(text); err != nil {
 		return nil, fmt.Errorf("%s: %w", s.path(ConfigFile), err)
 	}
-	if _, err := os.Lstat(s.path(WeightsFile)); errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Lstat(s.path(WeightsFile)); errors.Is(err, fs.ErrNotExist) && !checkpoint.Is(dir) {
 		return nil, fmt.Errorf("%s has no %s; PEFT's save_pretrained writes one, and a pickle is never read",
 			dir, WeightsFile)
 	}
@@ -53,10 +54,13 @@ func Inspect(dir string) (*Stored, error) {
 	return s, r.Close()
 }
 
-// Open opens the adapter's weights.
-func (s *Stored) Open() (*safetensors.Reader, error) { return safetensors.Open(s.path(WeightsFile)) }
-
 func (s *Stored) path(file string) string { return filepath.Join(s.dir, file) }
+
+// Has reports whether the adapter has a tensor for the parameter with those names. A nil adapter has none.
+func (s *Stored) Has(names []string) bool {
+	_, ok := s.find(names)
+	return ok
+}
 
 // find returns the tensor of a parameter with those names. A nil adapter has none.
 func (s *Stored) find(names []string) (safetensors.Info, bool) {
@@ -81,6 +85,9 @@ func (s *Stored) Vocabulary(m *models.Model) int {
 // once PEFT has trained a copy of either.
 func (s *Stored) Unties(m *models.Model) (bool, error) {
 	input, head := m.Embeddings()
+	if input == head && checkpoint.Is(s.dir) { // which has a tied table only under its first name
+		return s.Has(m.Names(head)[1:]), nil
+	}
 	if input != head || s.KeepsTies || !slices.Contains(within(m, s.ModulesToSave), input) {
 		return false, nil
 	}

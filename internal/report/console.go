@@ -27,6 +27,7 @@ type Console struct {
 	download      string // the file that is arriving
 	downloadTenth int64  // how much of it has been reported
 	steps         int
+	stepped       bool
 	pace          pace
 }
 
@@ -49,14 +50,15 @@ func isTerminal(w io.Writer) bool {
 // Callbacks returns the functions through which a run reports to c.
 func (c *Console) Callbacks() train.Callbacks {
 	return train.Callbacks{
-		Notice:   func(message string) { c.printf(c.remarks, "note: %s", message) },
-		Warning:  func(message string) { c.printf(c.remarks, "warning: %s", message) },
-		Download: c.showDownload,
-		Start:    c.start,
-		Step:     c.step,
-		Log:      c.log,
-		Evaluate: c.evaluation,
-		Finish:   c.finish,
+		Notice:     func(message string) { c.printf(c.remarks, "note: %s", message) },
+		Warning:    func(message string) { c.printf(c.remarks, "warning: %s", message) },
+		Download:   c.showDownload,
+		Start:      c.start,
+		Step:       c.step,
+		Log:        c.log,
+		Evaluate:   c.evaluation,
+		Checkpoint: func(dir string) { c.printf(c.results, "saved %s", dir) },
+		Finish:     c.finish,
 	}
 }
 
@@ -126,11 +128,18 @@ func (c *Console) start(f train.Forecast) {
 	c.steps, c.pace = f.Steps, pace{start: time.Now()}
 	if c.terminal {
 		c.openBar("training", int64(f.Steps))
-		c.step(0)
+		c.draw(0)
 	}
 }
 
 func (c *Console) step(step int) {
+	if !c.stepped { // a resumed run starts part of the way
+		c.stepped, c.pace.first = true, int64(step-1)
+	}
+	c.draw(step)
+}
+
+func (c *Console) draw(step int) {
 	if c.bar != nil {
 		c.bar.set(int64(step), fmt.Sprintf("%d/%d  ETA %s", step, c.steps, c.remainingAfter(step)))
 	}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/shoal/shoal/internal/durable"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -58,7 +59,7 @@ func randomTensor(random *rand.Rand, shape ...int) *tensor.Tensor {
 func saveAs(t testing.TB, dtype tensor.DType, values *tensor.Tensor) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "w.safetensors")
-	w, err := Create(path, []Info{{"w", dtype, values.Shape()}})
+	w, err := Create(durable.OS{}, path, []Info{{"w", dtype, values.Shape()}})
 	must(t, err)
 	must(t, w.Write("w", values.DType(), values.Bytes()))
 	must(t, w.Commit())

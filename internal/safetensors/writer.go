@@ -21,6 +21,9 @@ const DefaultShardBytes = 5_000_000_000
 // modelFiles matches what CreateModel writes, and the drafts that a killed process leaves.
 var modelFiles = regexp.MustCompile(`^model(-\d{5,}-of-\d{5,})?\.safetensors(\.index\.json)?(\.\w+\.partial)?$`)
 
+// IsModelFile reports whether a file of that name is one that CreateModel writes.
+func IsModelFile(name string) bool { return modelFiles.MatchString(name) }
+
 // Writer streams declared tensors into draft files, which get their real names in Commit.
 // Defer Close to remove the drafts after a failure. It is not safe for concurrent use.
 type Writer struct {
@@ -46,12 +49,7 @@ type pending struct {
 }
 
 // Create starts a single file at path, making its folder if need be.
-func Create(path string, tensors []Info) (*Writer, error) {
-	return CreateOn(durable.OS{}, path, tensors)
-}
-
-// CreateOn is Create on a disk.
-func CreateOn(disk durable.Disk, path string, tensors []Info) (*Writer, error) {
+func Create(disk durable.Disk, path string, tensors []Info) (*Writer, error) {
 	w, err := declare(disk, filepath.Dir(path), tensors)
 	if err != nil {
 		return nil, err
@@ -65,12 +63,7 @@ func CreateOn(disk durable.Disk, path string, tensors []Info) (*Writer, error) {
 // CreateModel starts a model in folder, making that if need be: ModelFile if the tensors
 // fit in shardBytes (0 means DefaultShardBytes), and otherwise shards that are filled in
 // the order given, and IndexFile. A tensor is never split.
-func CreateModel(folder string, tensors []Info, shardBytes int64) (*Writer, error) {
-	return CreateModelOn(durable.OS{}, folder, tensors, shardBytes)
-}
-
-// CreateModelOn is CreateModel on a disk.
-func CreateModelOn(disk durable.Disk, folder string, tensors []Info, shardBytes int64) (*Writer, error) {
+func CreateModel(disk durable.Disk, folder string, tensors []Info, shardBytes int64) (*Writer, error) {
 	w, err := declare(disk, folder, tensors)
 	if err != nil {
 		return nil, err
@@ -267,7 +260,7 @@ func (w *Writer) removeOldModel() error {
 	}
 	for _, item := range listing {
 		isNew := slices.ContainsFunc(w.drafts, func(d draft) bool { return d.name == item.Name() })
-		if !isNew && modelFiles.MatchString(item.Name()) {
+		if !isNew && IsModelFile(item.Name()) {
 			if err := w.disk.Remove(filepath.Join(w.folder, item.Name())); err != nil {
 				return err
 			}

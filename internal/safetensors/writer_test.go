@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shoal/shoal/internal/durable"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -34,7 +35,7 @@ func startModel(t *testing.T, folder string, shardBytes int64, value float32) *W
 	for _, name := range []string{"a", "b", "c"} {
 		infos = append(infos, Info{name, tensor.Float32, tensor.Shape{4}})
 	}
-	w, err := CreateModel(folder, infos, shardBytes)
+	w, err := CreateModel(durable.OS{}, folder, infos, shardBytes)
 	must(t, err)
 	for range 4 {
 		for _, info := range infos {
@@ -61,7 +62,7 @@ func wantModel(t *testing.T, folder string, value float32) {
 // Only the order of the header's keys may differ.
 func TestWritesWhatPythonDoes(t *testing.T) {
 	path, values := filepath.Join(t.TempDir(), "new", "w.safetensors"), goldenValues()
-	w, err := Create(path, open(t, "testdata/floats.safetensors").Tensors())
+	w, err := Create(durable.OS{}, path, open(t, "testdata/floats.safetensors").Tensors())
 	must(t, err)
 	for _, dtype := range floatTypes {
 		must(t, w.Write(dtype.String(), tensor.Float32, values.Bytes()[:20]))
@@ -124,7 +125,7 @@ func TestFailureKeepsTheOldModel(t *testing.T) {
 	must(t, abandoned.Close())
 	wantError(t, abandoned.Commit(), "closed")
 
-	incomplete, err := CreateModel(folder, []Info{{"a", tensor.Float16, tensor.Shape{3}}}, 0)
+	incomplete, err := CreateModel(durable.OS{}, folder, []Info{{"a", tensor.Float16, tensor.Shape{3}}}, 0)
 	must(t, err)
 	must(t, incomplete.Write("a", tensor.Float32, make([]byte, 4)))
 	wantError(t, incomplete.Commit(), `"a": 2 of its elements were never written`)
@@ -146,10 +147,10 @@ func TestBadWrites(t *testing.T) {
 		"negative":               {{"a", tensor.Float32, tensor.Shape{-1}}},
 		"UTF-8":                  {{"\xff", tensor.Float32, nil}},
 	} {
-		_, err := CreateModel(folder, infos, 0)
+		_, err := CreateModel(durable.OS{}, folder, infos, 0)
 		wantError(t, err, want)
 	}
-	w, err := CreateModel(folder, []Info{pair}, 0)
+	w, err := CreateModel(durable.OS{}, folder, []Info{pair}, 0)
 	must(t, err)
 	wantError(t, w.Write("b", tensor.Float32, nil), "not declared")
 	wantError(t, w.Write("a", tensor.Int32, nil), "does not convert")
