@@ -1,14 +1,16 @@
 // Package config reads a training run's settings from an axolotl YAML file, the DeepSpeed JSON that it names, and
 // command-line overrides.
 //
-// One table of keys drives parsing, validation, the flags and docs/config.md. No key passes silently: each is
-// honoured, reported as having no effect, warned about, or refused.
+// One table of keys drives parsing, validation, the flags, docs/config.md and the JSON Schema. No key passes
+// silently: each is honoured, reported as having no effect, warned about, or refused.
 package config
 
 import (
 	"cmp"
 	"fmt"
 	"strings"
+
+	"github.com/shoal/shoal/internal/chat"
 )
 
 // Config holds the checked settings of one run, with defaults filled in. [Keys] documents each setting.
@@ -29,7 +31,14 @@ type Config struct {
 	LoRA                   LoRAOptions
 	LoadIn4Bit, LoadIn8Bit bool
 
-	Datasets              []Dataset
+	Datasets              []Dataset // from datasets, or from pretraining_dataset if Pretraining
+	Pretraining           bool
+	TestDatasets          []Dataset
+	Chat                  chat.Options // chooses the template that the model is saved with
+	Deduplicate           bool
+	DatasetPreparedPath   string // empty for the user's cache
+	SamplePacking         bool
+	EvalSamplePacking     bool
 	ValSetSize            float64 // a fraction of the rows if below 1, else a count
 	TrainOnInputs         bool
 	ExcessLengthStrategy  ExcessLength
@@ -94,39 +103,11 @@ type Config struct {
 	places map[string]place // where each key that is set was written
 }
 
-// Dataset is one entry of the datasets key.
-type Dataset struct {
-	Path   string
-	DSType string // "json", or empty to go by the file
-	Type   DatasetType
-	Field  string // the column that a completion data set trains on
-}
-
 // OptimArgs holds the settings of optim_args. All but Maximize belong to SGD.
 type OptimArgs struct {
 	Momentum, Dampening float64
 	Nesterov, Maximize  bool
 }
-
-// DatasetType says how a data set's rows become tokens.
-type DatasetType string
-
-// The types of data set.
-const (
-	Pretokenized DatasetType = ""
-	Alpaca       DatasetType = "alpaca"
-	Completion   DatasetType = "completion"
-)
-
-// ExcessLength says what happens to a row of more than sequence_len tokens.
-type ExcessLength string
-
-// The ways to treat a row that is too long.
-const (
-	Drop     ExcessLength = "drop"
-	Truncate ExcessLength = "truncate"
-	Raise    ExcessLength = "raise"
-)
 
 // Optimizer is an update rule. The many names of its implementations all map to one value.
 type Optimizer string

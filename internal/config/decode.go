@@ -61,7 +61,7 @@ func (d *decoder) decodeEntries(parent string, keys table, entries []entry) {
 
 func (d *decoder) checkRequired(parent string, keys table) {
 	for _, k := range keys {
-		if key := nested(parent, k.Name); k.required && !d.IsSet(key) && !d.problems.concern(key) {
+		if key := nested(parent, k.Name); k.required && !d.IsSet(key) && !d.IsSet(k.rival) && !d.problems.concern(key) {
 			d.fail(key, errors.New("this key is required; add it"))
 		}
 	}
@@ -149,29 +149,6 @@ func errUnsupported(feature string) error {
 	return fmt.Errorf("this version does not support %s; remove the setting", feature)
 }
 
-func (d *decoder) readDatasets(key string, n *node) error {
-	if n.shape != list {
-		return errExpected("a list whose entries start with `- path:`", n)
-	}
-	if len(n.items) == 0 {
-		return errors.New("the list is empty; add an entry that starts with `- path:`")
-	}
-	d.Datasets = make([]Dataset, len(n.items))
-	for i, item := range n.items {
-		itemKey := fmt.Sprintf("%s[%d]", key, i)
-		d.places[itemKey] = item.at
-		if item.shape != mapping {
-			d.fail(itemKey, errExpected("a map such as `path: data.jsonl`", item))
-			continue
-		}
-		d.decodeMap(itemKey, datasetKeys(&d.Datasets[i]), item.entries)
-		if d.Datasets[i].Type != Completion {
-			d.idleIfSet(nested(itemKey, "field"))
-		}
-	}
-	return nil
-}
-
 func (d *decoder) readOptimArgs(key string, n *node) error {
 	const want = "a map, or text such as momentum=0.9,nesterov=true"
 	if n.shape == list {
@@ -194,8 +171,8 @@ func (d *decoder) readPlugins(key string, n *node) error {
 		return errExpected("a list", n)
 	}
 	for _, plugin := range n.items {
-		if class := plugin.text[strings.LastIndex(plugin.text, ".")+1:]; slices.Contains(speedPlugins(), class) {
-			d.idle = append(d.idle, class)
+		if k, known := pluginKeys().find(plugin.text[strings.LastIndex(plugin.text, ".")+1:]); known {
+			d.decodeEntry("", k, entry{k.Name, plugin.at, plugin})
 		} else if plugin.shape != null {
 			d.failAt(plugin.at, key, errUnsupported("the plugin "+plugin.String()))
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -101,6 +102,7 @@ func (d *decoder) applyDeepSpeed() {
 // orAuto lets k take "auto", which leaves the setting to the YAML.
 func (k Key) orAuto() Key {
 	read := k.read
+	k.words = slices.Concat(k.words, []string{"auto"})
 	k.read = func(d *decoder, key string, n *node) error {
 		if isAuto(n) {
 			return nil
@@ -127,7 +129,7 @@ func mirror[V comparable](name, yamlKey string, field *V, kind kind[V]) Key {
 		}
 		return nil
 	}
-	return Key{Name: name, Type: kind.name, Doc: "Mirrors " + yamlKey + ".", read: read}
+	return Key{Name: name, Type: kind.name, Doc: "Mirrors " + yamlKey + ".", words: kind.words, read: read}
 }
 
 // adopt marks yamlKey as set by the DeepSpeed config's key.

@@ -106,7 +106,8 @@ func (d *decoder) zeroKeys() table {
 			block("offload_param", offloadKeys("buffer_size max_in_cpu")),
 		},
 		table{{Name: "param_persistence_threshold", Type: "integer", Default: "1e5", read: (*decoder).readPersistence,
-			Doc: "At stage 3, parameters of at most this many elements stay gathered; auto is 10 × the hidden size."},
+			words: []string{"auto"},
+			Doc:   "At stage 3, parameters of at most this many elements stay gathered; auto is 10 × the hidden size."},
 		}.alsoPrefixed("stage3_"),
 		group(NoEffect, "the compiler buckets, prefetches and overlaps collectives", `
 			prefetch_bucket_size max_live_parameters max_reuse_distance model_persistence_threshold

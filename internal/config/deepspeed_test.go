@@ -179,7 +179,8 @@ func TestJSONAsPeopleSaveIt(t *testing.T) {
 	}
 	t.Chdir(t.TempDir())
 	for name, text := range map[string]string{
-		"bom": "\ufeff" + clean, "crlf": crlf, "cr": strings.ReplaceAll(clean, "\n", "\r"), "utf16": string(wide),
+		"nbsp": strings.ReplaceAll(clean, " ", "\u00a0"),
+		"bom":  "\ufeff" + clean, "crlf": crlf, "cr": strings.ReplaceAll(clean, "\n", "\r"), "utf16": string(wide),
 	} {
 		for file, text := range (files{"c.yml": minimal + "deepspeed: ds.json", "ds.json": text}) {
 			if err := os.WriteFile(file, []byte(text), 0o644); err != nil {

@@ -7,9 +7,11 @@ import (
 	"strings"
 	"testing"
 	"text/template"
+
+	"github.com/shoal/shoal/internal/chat"
 )
 
-var update = flag.Bool("update", false, "rewrite docs/config.md from the table of keys")
+var update = flag.Bool("update", false, "rewrite docs/config.md and the JSON Schema from the table of keys")
 
 //go:embed testdata/config.md.tmpl
 var docTemplate string
@@ -57,14 +59,15 @@ func renderDoc(t *testing.T) string {
 		"honoured": of(Honoured), "noEffect": of(NoEffect), "skipped": of(Skipped), "unsupported": of(Unsupported),
 		"required": func(k Key) bool { return k.required },
 		"rival":    func(k Key) string { return k.rival },
-		"join":     strings.Join,
 	}).Parse(docTemplate))
 	d := new(decoder)
 	var out strings.Builder
 	err := page.Execute(&out, map[string]any{
 		"All": d.keys(), "Model": d.modelKeys(), "Data": d.dataKeys(), "Dataset": datasetKeys(new(Dataset)),
-		"Batch": d.batchKeys(), "Optimizer": d.optimizerKeys(), "OptimArgs": optimArgKeys(new(OptimArgs)),
-		"Schedule": d.scheduleKeys(), "Engine": d.engineKeys(), "SpeedPlugins": speedPlugins(),
+		"Chat": d.chatKeys(), "Source": sourceKeys(new(Dataset)), "Conversation": conversationKeys(new(chat.Options)),
+		"Custom": customFormatKeys(new(CustomFormat)),
+		"Batch":  d.batchKeys(), "Optimizer": d.optimizerKeys(), "OptimArgs": optimArgKeys(new(OptimArgs)),
+		"Schedule": d.scheduleKeys(), "Engine": d.engineKeys(), "Plugins": pluginKeys(),
 		"Sharding": d.shardingKeys(), "FSDP": d.fsdpKeys(), "DeepSpeed": flatten("", d.deepSpeedKeys()),
 		"Partial": d.partialKeys(), "LoRA": d.loraKeys(), "SpecialTokens": specialTokenKeys(new(SpecialTokens)),
 		"Saving": d.savingKeys(), "Stock": stockConfigs(),
@@ -78,8 +81,13 @@ func renderDoc(t *testing.T) string {
 }
 
 func TestDocIsCurrent(t *testing.T) {
-	const file = "../../docs/config.md"
-	want := renderDoc(t)
+	wantCurrent(t, "docs/config.md", renderDoc(t))
+	wantCurrent(t, "docs/shoal.schema.json", renderSchema(t))
+}
+
+func wantCurrent(t *testing.T, name, want string) {
+	t.Helper()
+	file := "../../" + name
 	if *update {
 		if err := os.WriteFile(file, []byte(want), 0o644); err != nil {
 			t.Fatal(err)
@@ -90,6 +98,6 @@ func TestDocIsCurrent(t *testing.T) {
 		t.Fatal(err)
 	}
 	if string(got) != want {
-		t.Error("docs/config.md is stale; run: go test ./internal/config -run Doc -update")
+		t.Errorf("%s is stale; run: go test ./internal/config -run Doc -update", name)
 	}
 }

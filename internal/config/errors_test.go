@@ -60,6 +60,11 @@ func TestBadSettings(t *testing.T) {
 		{"optim_args: momentum", "4: optim_args: expected a map, or text such as"},
 		{"optim_args: maximise=1", "4: optim_args.maximise: unknown key; did you mean maximize?"},
 		{"optimizer: sgd\noptim_args:\n  nesterov: true", "6: optim_args.nesterov: needs a momentum above 0"},
+		{"pretraining_dataset: a", "4: pretraining_dataset: datasets is set too (c.yml:3)"},
+		{"test_datasets: [{path: a, type: {format: {instruction}}}]", "4: test_datasets[0].type.format: expected text in"},
+		{"test_datasets: [{path: a, roles: [user]}]", "4: test_datasets[0].roles: expected a map"},
+		{"test_datasets:\n- path: a\n  message_field_role: b\n  message_property_mappings:\n    role: c",
+			"8: test_datasets[0].message_property_mappings.role: role is already taken from b"},
 		{"seed: 1\nseed: 1", "5: seed: already set at c.yml:4"},
 		{"model_revision: a\nrevision_of_model: b", "5: revision_of_model: already set at c.yml:4"},
 		{"optim_args:\n\tmaximize: true", "5: YAML does not allow a tab in indentation"},
@@ -89,9 +94,9 @@ func TestBadFlags(t *testing.T) {
 		{"datasets", "a.json", "--datasets: expected a list"},
 		{"datasets", "[a.json]", "--datasets: datasets[0]: expected a map"},
 		{"datasets", "[{type: alpaca}]", "--datasets: datasets[0].path: this key is required"},
-		{"datasets", "[{path: a, split: test}]", "--datasets: datasets[0].split: this version does not support"},
-		{"datasets", "[{path: a, type: chat_template}]", "--datasets: datasets[0].type: this version does not support"},
-		{"datasets", "[{path: a, seed: 1}]", "--datasets: datasets[0].seed: unknown key here; it belongs at the top"},
+		{"datasets", "[{path: a, shards: 2}]", "--datasets: datasets[0].shards: this version does not support"},
+		{"datasets", "[{path: a, type: sharegpt}]", "--datasets: datasets[0].type: this version does not support"},
+		{"datasets", "[{path: a, bf16: 1}]", "--datasets: datasets[0].bf16: unknown key here; it belongs at the top"},
 	} {
 		_, err := parse(minimal, map[string]string{test[0]: test[1]})
 		wantProblem(t, err, test[2])

@@ -26,8 +26,9 @@ type Key struct {
 	Doc     string // one line; for a key that is not honoured, the reason or the missing feature
 
 	required bool
-	rival    string // a key that says the same thing another way, so that only one of the two may be set
-	inner    table  // the keys of a block
+	rival    string   // a key that says the same thing another way, so that only one of the two may be set
+	inner    table    // the keys of a block, or of each entry of a list
+	words    []string // the words that it takes; for a string, the only ones
 	// read takes in a value that is not null. Without it, Class alone decides what happens.
 	read func(d *decoder, key string, n *node) error
 }
@@ -42,13 +43,14 @@ func flagName(key string) string { return strings.ReplaceAll(key, "_", "-") }
 
 // honour returns a key whose value is parsed as kind and stored in field.
 func honour[V any](name string, field *V, kind kind[V], fallback, doc string) Key {
-	return Key{Name: name, Type: kind.name, Default: fallback, Doc: doc, read: func(_ *decoder, _ string, n *node) error {
+	read := func(_ *decoder, _ string, n *node) error {
 		value, err := kind.parse(n)
 		if err == nil {
 			*field = value
 		}
 		return err
-	}}
+	}
+	return Key{Name: name, Type: kind.name, Default: fallback, Doc: doc, words: kind.words, read: read}
 }
 
 // block returns a key whose value is a map of keys.

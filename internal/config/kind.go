@@ -24,13 +24,14 @@ const (
 // A kind is a type of value together with its valid range.
 type kind[V any] struct {
 	name  string
+	words []string // the words that it takes, for editors to offer
 	parse func(*node) (V, error)
 }
 
 func errExpected(want string, got *node) error { return fmt.Errorf("expected %s, not %v", want, got) }
 
 func text() kind[string] {
-	return kind[string]{textType, func(n *node) (string, error) {
+	return kind[string]{name: textType, parse: func(n *node) (string, error) {
 		if n.shape != scalar || strings.TrimSpace(n.text) == "" {
 			return "", errExpected("a name", n)
 		}
@@ -40,7 +41,7 @@ func text() kind[string] {
 
 // path is text in which a leading ~ stands for the home folder.
 func path() kind[string] {
-	return kind[string]{textType, func(n *node) (string, error) {
+	return kind[string]{name: textType, parse: func(n *node) (string, error) {
 		name, err := text().parse(n)
 		rest, tilde := strings.CutPrefix(name, "~")
 		if !tilde || rest != "" && !os.IsPathSeparator(rest[0]) {
@@ -54,8 +55,18 @@ func path() kind[string] {
 	}}
 }
 
+// orEmpty also takes "", with which some configs leave a key unset.
+func orEmpty(k kind[string]) kind[string] {
+	return kind[string]{name: k.name, parse: func(n *node) (string, error) {
+		if n.shape == scalar && n.text == "" {
+			return "", nil
+		}
+		return k.parse(n)
+	}}
+}
+
 func boolean() kind[bool] {
-	return kind[bool]{"bool", func(n *node) (bool, error) {
+	return kind[bool]{name: "bool", parse: func(n *node) (bool, error) {
 		if value, ok := n.boolean(); ok {
 			return value, nil
 		}
@@ -68,7 +79,7 @@ func boolean() kind[bool] {
 
 // booleanOr yields "true", "false" or one of words.
 func booleanOr(words ...string) kind[string] {
-	return kind[string]{"bool", func(n *node) (string, error) {
+	return kind[string]{name: "bool", words: words, parse: func(n *node) (string, error) {
 		if value, err := boolean().parse(n); err == nil {
 			return strconv.FormatBool(value), nil
 		}
@@ -81,7 +92,7 @@ func booleanOr(words ...string) kind[string] {
 
 // numberWhere accepts the finite numbers that are valid, which want describes.
 func numberWhere(want string, valid func(float64) bool) kind[float64] {
-	return kind[float64]{"number", func(n *node) (float64, error) {
+	return kind[float64]{name: "number", parse: func(n *node) (float64, error) {
 		if value, ok := n.number(); ok && valid(value) {
 			return value, nil
 		}
@@ -92,7 +103,7 @@ func numberWhere(want string, valid func(float64) bool) kind[float64] {
 // clipNorm reads every negative number as 0, since all of them switch clipping off.
 func clipNorm() kind[float64] {
 	number := numberWhere("a number", func(float64) bool { return true })
-	return kind[float64]{number.name, func(n *node) (float64, error) {
+	return kind[float64]{name: number.name, parse: func(n *node) (float64, error) {
 		value, err := number.parse(n)
 		return max(0, value), err
 	}}
@@ -124,7 +135,7 @@ func isWhole(x float64) bool { return x == math.Trunc(x) && math.Abs(x) <= maxEx
 
 // integer accepts any spelling of a whole number, such as 2e8 or 4.0.
 func integer(least, most int) kind[int] {
-	return kind[int]{"integer", func(n *node) (int, error) {
+	return kind[int]{name: "integer", parse: func(n *node) (int, error) {
 		value, ok := n.number()
 		switch {
 		case ok && value > float64(most):
@@ -145,16 +156,18 @@ type spelling[V any] struct {
 // choice accepts the given spellings in any case. The words of lacking are valid elsewhere, so they are refused as
 // unsupported rather than as misspelt.
 func choice[V any](spellings []spelling[V], lacking string) kind[V] {
-	return kind[V]{textType, func(n *node) (none V, err error) {
+	var usual, all []string
+	for _, s := range spellings {
+		words := strings.Fields(s.words)
+		usual, all = append(usual, words[0]), append(all, words...)
+	}
+	return kind[V]{name: textType, words: all, parse: func(n *node) (none V, err error) {
 		word := strings.TrimSpace(n.text)
 		matches := func(other string) bool { return strings.EqualFold(other, word) }
-		var usual, all []string
 		for _, s := range spellings {
-			words := strings.Fields(s.words)
-			if slices.ContainsFunc(words, matches) {
+			if slices.ContainsFunc(strings.Fields(s.words), matches) {
 				return s.value, nil
 			}
-			usual, all = append(usual, words[0]), append(all, words...)
 		}
 		if slices.ContainsFunc(strings.Fields(lacking), matches) {
 			return none, fmt.Errorf("this version does not support %s; use %s", word, either(usual))
@@ -183,7 +196,7 @@ func either(words []string) string {
 
 // jsonObject accepts a map of anything that JSON can hold. A null in it stays, to clear a field.
 func jsonObject() kind[map[string]any] {
-	return kind[map[string]any]{"map", func(n *node) (map[string]any, error) {
+	return kind[map[string]any]{name: "map", parse: func(n *node) (map[string]any, error) {
 		if n.shape != mapping {
 			return nil, errExpected("a map", n)
 		}

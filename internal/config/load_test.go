@@ -53,7 +53,7 @@ func settings(c *Config) Config {
 
 func defaults() Config {
 	return Config{
-		BaseModel: "org/model", OutputDir: "./model-out", Datasets: []Dataset{{Path: "rows.jsonl", Field: "text"}},
+		BaseModel: "org/model", OutputDir: "./model-out", Datasets: []Dataset{{Path: "rows.jsonl"}},
 		ExcessLengthStrategy: Drop, SequenceLen: 512, ShuffleMergedDatasets: true, Seed: 42,
 		MicroBatchSize: 1, GradientAccumulationSteps: 1, BatchSize: 1, EvalBatchSize: 1, NumEpochs: 1,
 		Optimizer: AdamW, LearningRate: 1e-4, AdamBeta1: 0.9, AdamBeta2: 0.999, AdamEpsilon: 1e-8, MaxGradNorm: 1,
@@ -116,31 +116,6 @@ func TestValues(t *testing.T) {
 	}
 }
 
-func TestDatasets(t *testing.T) {
-	home := t.TempDir()
-	t.Setenv("HOME", home)
-	t.Setenv("USERPROFILE", home)
-	c := mustParse(t, `base_model: ~model
-learning_rate: 0
-datasets:
-- &first
-  path: ~/a.json
-  ds_type: json
-  type: alpaca
-  split: train
-- <<: *first
-  type: completion
-  field: body
-- path: c.jsonl
-  type:
-`, nil)
-	a := filepath.Join(home, "a.json")
-	want := []Dataset{{a, "json", Alpaca, "text"}, {a, "json", Completion, "body"}, {"c.jsonl", "", Pretokenized, "text"}}
-	if !reflect.DeepEqual(c.Datasets, want) || c.BaseModel != "~model" {
-		t.Errorf("got %q and %+v, want %+v", c.BaseModel, c.Datasets, want)
-	}
-}
-
 func TestModelOverridesAreJSON(t *testing.T) {
 	c := mustParse(t, minimal+`model_config:
   {a: 2e8, b: 1e-5, c: 10.0, d: "7", e: no, f: null, g: {h: [1, silu]}, i: !!str 8}`, nil)
@@ -180,6 +155,7 @@ func TestSwitchedOffFeaturesPassQuietly(t *testing.T) {
 	c := mustParse(t, minimal+`adapter: None
 load_in_4bit: false
 deepspeed: ""
+dataset_prepared_path: ""
 fsdp: []
 fsdp_config: {}
 neftune_noise_alpha: 0.0
@@ -201,7 +177,7 @@ func TestOverrides(t *testing.T) {
 	})
 	want := defaults()
 	want.LearningRate, want.WarmupSteps, want.Revision, want.OutputDir = 1e-5, 3, "b", "runs: #1"
-	want.Datasets = []Dataset{{Path: "d.json", Type: Alpaca, Field: "text"}}
+	want.Datasets = []Dataset{{Path: "d.json", Type: Alpaca}}
 	if got := settings(c); !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
@@ -271,7 +247,7 @@ func TestTablesAreSound(t *testing.T) {
 	d := new(decoder)
 	for _, keys := range []table{
 		Keys(), datasetKeys(new(Dataset)), optimArgKeys(new(OptimArgs)), specialTokenKeys(new(SpecialTokens)),
-		d.fsdpKeys(), flatten("", d.deepSpeedKeys()),
+		customFormatKeys(new(CustomFormat)), pluginKeys(), d.fsdpKeys(), flatten("", d.deepSpeedKeys()),
 	} {
 		seen := map[string]bool{}
 		for _, k := range keys {

@@ -2,7 +2,6 @@ package config
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 )
@@ -98,7 +97,7 @@ func adapters() kind[Adapter] {
 
 // tokenText is text whose white space counts.
 func tokenText() kind[string] {
-	return kind[string]{textType, func(n *node) (string, error) {
+	return kind[string]{name: textType, parse: func(n *node) (string, error) {
 		if n.shape != scalar || n.text == "" {
 			return "", errExpected(`a token in quotes, such as "[PAD]"`, n)
 		}
@@ -114,13 +113,13 @@ func honourList[V any](name string, field *[]V, item kind[V], doc string) Key {
 	}}
 }
 
-func decodeList[V any](d *decoder, key string, item kind[V], n *node) (values []V) {
-	items := n.items
+func decodeList[V any](d *decoder, key string, item kind[V], n *node) []V {
+	items, values := n.items, []V{} // an empty list differs from one that is unset
 	if n.shape != list {
 		items = []*node{n}
 	}
 	for i, n := range items {
-		itemKey := fmt.Sprintf("%s[%d]", key, i)
+		itemKey := indexed(key, i)
 		d.places[itemKey] = n.at
 		value, err := item.parse(n)
 		d.fail(itemKey, err)

@@ -48,7 +48,7 @@ func (d *decoder) savingKeys() table {
 
 // resumePath is a path, where true stands for output_dir and false for none.
 func resumePath() kind[string] {
-	return kind[string]{textType, func(n *node) (string, error) {
+	return kind[string]{name: textType, parse: func(n *node) (string, error) {
 		switch newest, isBool := n.boolean(); {
 		case newest:
 			return newestCheckpoint, nil

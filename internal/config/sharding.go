@@ -14,11 +14,11 @@ const noOffload = "offloading to the CPU has no effect on the CPU back end"
 
 func (d *decoder) shardingKeys() table {
 	return table{
-		{Name: deepSpeedKey, Type: "path or map", read: (*decoder).readDeepSpeed,
+		{Name: deepSpeedKey, Type: "path or map", inner: d.deepSpeedKeys(), read: (*decoder).readDeepSpeed,
 			Doc: "A DeepSpeed config: the path of a JSON file, or its keys in place."},
 		{Name: "fsdp", Type: "list", read: (*decoder).readFSDPOptions,
 			Doc: "FSDP options: full_shard, shard_grad_op, hybrid_shard or no_shard, and auto_wrap or offload."},
-		{Name: "fsdp_config", Type: "map", read: (*decoder).readFSDPConfig,
+		{Name: "fsdp_config", Type: "map", inner: d.fsdpKeys(), read: (*decoder).readFSDPConfig,
 			Doc: "FSDP's settings; any of them switches it on."},
 		honour("fsdp_version", new(int), integer(1, 2), "", "1 or 2, which run alike and take the same settings."),
 		honour("dp_shard_size", &d.Sharding.Shard, integer(1, maxRanks), "",

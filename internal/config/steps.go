@@ -15,7 +15,8 @@ type Steps struct {
 	Save     int // between checkpoints; 0 means that none is scheduled
 }
 
-// Steps resolves the settings against the number of training rows and of data-parallel ranks, both positive.
+// Steps resolves the settings against the number of training rows and of data-parallel ranks, both positive. With
+// sample_packing, a full micro-batch counts as micro_batch_size rows.
 // It rounds as axolotl does, in the same floating-point order, so that a config gives the same run in both.
 func (c *Config) Steps(rows, dataRanks int) Steps {
 	globalBatch := cmp.Or(c.GlobalBatchSize, c.BatchSize*dataRanks)
@@ -57,7 +58,7 @@ func (c *Config) loggingInterval(total int) int {
 func (c *Config) evalInterval(s Steps) int {
 	evaluations := float64(c.EvalsPerEpoch) * c.NumEpochs
 	switch {
-	case c.ValSetSize == 0 || c.EvalStrategy == EvalNever:
+	case !c.evaluates() || c.EvalStrategy == EvalNever:
 		return 0
 	case c.EvalSteps > 0:
 		return stepsOf(c.EvalSteps, s.Total)

@@ -5,9 +5,9 @@ import "slices"
 // keys returns the table of top-level keys, bound to the fields that d fills.
 func (d *decoder) keys() table {
 	return slices.Concat(
-		d.modelKeys(), d.partialKeys(), d.loraKeys(), d.dataKeys(), d.batchKeys(), d.optimizerKeys(),
-		d.scheduleKeys(), d.savingKeys(), d.engineKeys(), d.shardingKeys(), d.partlyAcceptedKeys(),
-		noEffectKeys(), skippedKeys(), unsupportedKeys())
+		d.modelKeys(), d.partialKeys(), d.loraKeys(), d.dataKeys(), d.chatKeys(), d.batchKeys(),
+		d.optimizerKeys(), d.scheduleKeys(), d.savingKeys(), d.engineKeys(), d.shardingKeys(),
+		d.partlyAcceptedKeys(), noEffectKeys(), skippedKeys(), unsupportedKeys())
 }
 
 func (d *decoder) modelKeys() table {
@@ -25,53 +25,6 @@ func (d *decoder) modelKeys() table {
 		honour("output_dir", &d.OutputDir, path(), "./model-out",
 			"The folder that gets the trained model and the logs."),
 	}
-}
-
-func (d *decoder) dataKeys() table {
-	return table{
-		{Name: "datasets", Type: "list", required: true, read: (*decoder).readDatasets,
-			Doc: "The data to train on, an entry for each file."},
-		honour("val_set_size", &d.ValSetSize, countOrFraction(), "0",
-			"Rows held out for evaluation: a count, or below 1 a fraction of the data."),
-		honour("train_on_inputs", &d.TrainOnInputs, boolean(), "false",
-			"Let prompts bear loss too, not only answers."),
-		honour("sequence_len", &d.SequenceLen, integer(2, maxSize), "512",
-			"The most tokens in a row."),
-		honour("excess_length_strategy", &d.ExcessLengthStrategy, oneOf(Drop, Truncate, Raise), "drop",
-			"What to do with a row longer than sequence_len: drop, truncate or raise."),
-		honour("shuffle_merged_datasets", &d.ShuffleMergedDatasets, boolean(), "true",
-			"Shuffle the rows of all data sets together before holding any out."),
-		honour("curriculum_sampling", &d.CurriculumSampling, boolean(), "false",
-			"Take rows in order instead of shuffling them every epoch."),
-		honour("seed", &d.Seed, integer(0, maxExact), "42",
-			"Seeds shuffling, dropout and random weights."),
-	}
-}
-
-// datasetKeys returns the table for one entry of datasets.
-func datasetKeys(ds *Dataset) table {
-	types := choice(
-		[]spelling[DatasetType]{{Alpaca, "alpaca"}, {Completion, "completion"}, {Pretokenized, "none"}},
-		"chat_template input_output pretrain sharegpt alpaca_chat gpteacher oasst")
-	formats := choice([]spelling[string]{{"json", "json jsonl"}}, "csv tsv parquet arrow text")
-	return slices.Concat(
-		table{
-			honour("path", &ds.Path, path(), "", "A local JSON or JSONL file.").require(),
-			honour("ds_type", &ds.DSType, formats, "", "The file's format: json, which covers JSONL."),
-			honour("type", &ds.Type, types, "none",
-				"alpaca (instruction, input, output), completion (plain text) or none (input_ids, labels)."),
-			honour("field", &ds.Field, text(), "text", "The column that a completion data set trains on."),
-		},
-		group(NoEffect, "shoal reads data files itself", "trust_remote_code preprocess_shards"),
-		group(NoEffect, "it only tunes chat data", `
-			chat_template chat_template_jinja conversation drop_system_message field_human field_messages
-			field_model field_thinking field_tools message_field_content message_field_role message_field_training
-			message_field_training_detail message_property_mappings roles roles_to_train split_thinking
-			template_thinking_key train_on_eos train_on_eot`),
-		group(Unsupported, "Hub data sets and their splits", "name split=train data_files revision"),
-		group(Unsupported, "sampling part of a data set", "shards=1 shards_idx skip weight=1"),
-		group(Unsupported, "custom row formats", "input_format input_transform text_column=text"),
-		group(Unsupported, "distillation", "logprobs_field temperature"))
 }
 
 func (d *decoder) batchKeys() table {
@@ -99,7 +52,8 @@ func (d *decoder) optimizerKeys() table {
 		{SGD, "sgd"},
 	}, `adamw_torch_4bit ao_adamw_4bit
 		ao_adamw_fp8 adamw_anyprecision optimi_adamw adopt_adamw adafactor adagrad rmsprop ademamix lion_8bit
-		lion_32bit paged_lion_8bit paged_lion_32bit galore_adamw schedule_free_adamw came_pytorch muon dion`)
+		lion_32bit paged_lion_8bit paged_lion_32bit galore_adamw schedule_free_adamw came_pytorch muon dion
+		adamc sinkgd polora flash_adamw flash_adam flash_sgd flash_sgdw flash_lion q_galore_adamw8bit`)
 	return table{
 		honour("optimizer", &d.Optimizer, optimizers, "adamw_torch_fused",
 			"sgd, or any name of AdamW in full precision (adamw_torch, ...) or in 8 bits (adamw_bnb_8bit, ...)."),
@@ -108,7 +62,7 @@ func (d *decoder) optimizerKeys() table {
 		honour("adam_beta1", &d.AdamBeta1, belowOne(), "0.9", "The decay of AdamW's first moment."),
 		honour("adam_beta2", &d.AdamBeta2, belowOne(), "0.999", "The decay of AdamW's second moment."),
 		honour("adam_epsilon", &d.AdamEpsilon, positiveUpTo(1), "1e-8", "The term added to AdamW's denominator."),
-		{Name: "optim_args", Type: "map", read: (*decoder).readOptimArgs,
+		{Name: "optim_args", Type: "map", inner: optimArgKeys(&d.OptimArgs), read: (*decoder).readOptimArgs,
 			Doc: "More optimizer settings, as a map or as momentum=0.9,nesterov=true."},
 		honour("max_grad_norm", &d.MaxGradNorm, clipNorm(), "1",
 			"Clip gradients to this global norm; 0 or less switches clipping off."),
@@ -180,7 +134,7 @@ func (d *decoder) engineKeys() table {
 func (d *decoder) partlyAcceptedKeys() table {
 	return table{
 		{Name: "plugins", Class: Unsupported, read: (*decoder).readPlugins,
-			Doc: "plugins, but for those that only add speed, which have no effect"},
+			Doc: "plugins that change the training"},
 		{Name: "base_model_config", Class: Unsupported, read: (*decoder).readBaseModelConfig,
 			Doc: "taking config.json from anywhere but base_model"},
 	}

@@ -13,6 +13,7 @@ func (d *decoder) validate() {
 	if d.baseModelConfig != "" && d.baseModelConfig != d.BaseModel {
 		d.fail("base_model_config", errUnsupported("taking config.json from anywhere but base_model"))
 	}
+	d.validateData()
 	d.validateSharding()
 	d.validateBatch()
 	d.validateGlobalBatch()
@@ -107,7 +108,7 @@ func (d *decoder) validateEvaluation() {
 	case d.EvalStrategy == EvalByEpoch || d.EvalStrategy == EvalNever:
 		d.fail(strategy, fmt.Errorf("%s contradicts eval_steps or evals_per_epoch; remove one, or use steps",
 			d.EvalStrategy))
-	case d.ValSetSize == 0:
+	case !d.evaluates():
 		d.notice("val_set_size", "no rows are held out, so there is no evaluation")
 	}
 }

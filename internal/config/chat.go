@@ -1,0 +1,115 @@
+package config
+
+import (
+	"fmt"
+
+	"github.com/shoal/shoal/internal/chat"
+)
+
+// chatKeys returns the top-level keys that every chat_template data set inherits.
+func (d *decoder) chatKeys() table {
+	return append(templateKeys(&d.Chat),
+		honour("chat_template_kwargs", &d.Chat.Kwargs, jsonObject(), "", "More variables for the template."),
+		honourList("eot_tokens", &d.Chat.EOTTokens, tokenText(),
+			"Tokens that end a turn, beyond those that shoal finds in the template."))
+}
+
+func templateKeys(o *chat.Options) table {
+	return table{
+		honour("chat_template", &o.ChatTemplate, orEmpty(text()), "",
+			"tokenizer_default, jinja, or the name of a built-in template, such as chatml."),
+		honour("chat_template_jinja", &o.Jinja, verbatim(), "", "A Jinja template, or the path of one."),
+	}
+}
+
+// conversationKeys returns the keys of an entry of type chat_template.
+func conversationKeys(o *chat.Options) table {
+	ends := oneOf("turn", "all", "last", "none")
+	return append(templateKeys(o),
+		honour("field_messages", &o.FieldMessages, text(), "", "The column of messages; messages or conversations if unset."),
+		honour("field_tools", &o.FieldTools, text(), "", "The column of tools; tools if unset."),
+		Key{Name: "message_property_mappings", Type: "map", Doc: "The data's name for each key of a message.",
+			read: func(d *decoder, key string, n *node) error {
+				return d.decodeEach(key, n, func(_ string, e entry) error { return mapProperty(o, e.name, e.value) })
+			}},
+		propertyKey(o, "role"), propertyKey(o, "content"),
+		honour("message_field_training", &o.FieldTraining, text(), "",
+			"The key with which a message says whether it is trained; weight if unset."),
+		Key{Name: "roles", Type: "map", Doc: "The data's names for each role, as in `user: [human]`.",
+			read: func(d *decoder, key string, n *node) error {
+				o.Roles = map[string][]string{}
+				return d.decodeEach(key, n, func(key string, e entry) error {
+					o.Roles[e.name] = decodeList(d, key, text(), e.value)
+					return nil
+				})
+			}},
+		honourList("roles_to_train", &o.RolesToTrain, text(), "The roles whose turns bear loss; assistant if unset."),
+		honour("train_on_eos", &o.TrainOnEOS, ends, "",
+			"Which turns' EOS bears loss: turn (the trained ones, if unset), all, last or none."),
+		honour("train_on_eot", &o.TrainOnEOT, ends, "", "The same for other tokens that end a turn; train_on_eos if unset."),
+		honour("drop_system_message", &o.DropSystemMessage, boolean(), "false", "Leave out a leading system message."))
+}
+
+// propertyKey returns the older key that says what one entry of message_property_mappings does.
+func propertyKey(o *chat.Options, property string) Key {
+	return Key{
+		Name: "message_field_" + property, Type: textType, Doc: "The same as " + property + " in message_property_mappings.",
+		read: func(_ *decoder, _ string, n *node) error { return mapProperty(o, property, n) },
+	}
+}
+
+func mapProperty(o *chat.Options, property string, n *node) error {
+	name, err := text().parse(n)
+	if err != nil {
+		return err
+	}
+	if other, mapped := o.PropertyMappings[property]; mapped && other != name {
+		return fmt.Errorf("%s is already taken from %s; keep one of the two", property, printable(other))
+	}
+	if o.PropertyMappings == nil {
+		o.PropertyMappings = map[string]string{}
+	}
+	o.PropertyMappings[property] = name
+	return nil
+}
+
+// decodeEach reads the entries of n, a map whose keys the user chooses.
+func (d *decoder) decodeEach(key string, n *node, read func(key string, e entry) error) error {
+	if n.shape != mapping {
+		return errExpected("a map", n)
+	}
+	for _, e := range n.entries {
+		if inner := nested(key, printable(e.name)); e.value.shape != null {
+			d.places[inner] = e.at
+			d.fail(inner, read(inner, e))
+		}
+	}
+	return nil
+}
+
+// validateChat hands the top level's keys down to the conversations, and settles which template the model is saved with.
+func (d *decoder) validateChat() {
+	top, used := d.Chat, false
+	for _, list := range [][]Dataset{d.Datasets, d.TestDatasets} {
+		for i := range list {
+			if list[i].Type != ChatTemplate {
+				continue
+			}
+			o := &list[i].Chat
+			if o.Jinja == "" && (o.ChatTemplate == "" || o.ChatTemplate == "jinja" && top.Jinja != "") {
+				o.ChatTemplate, o.Jinja = top.ChatTemplate, top.Jinja
+			}
+			o.Kwargs, o.EOTTokens, o.TrainOnInputs = top.Kwargs, top.EOTTokens, d.TrainOnInputs
+			used = true
+		}
+	}
+	if !used {
+		d.idleIfSet("chat_template_kwargs", "eot_tokens")
+	}
+	for _, ds := range d.Datasets {
+		if ds.Type == ChatTemplate {
+			d.Chat = ds.Chat
+			return
+		}
+	}
+}

@@ -1,0 +1,107 @@
+package config
+
+import (
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/shoal/shoal/internal/chat"
+)
+
+const withoutData = "base_model: ~model\nlearning_rate: 0\n"
+
+func wantDatasets(t *testing.T, got []Dataset, want ...Dataset) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func TestDatasets(t *testing.T) {
+	home := t.TempDir()
+	t.Setenv("HOME", home)
+	t.Setenv("USERPROFILE", home)
+	c := mustParse(t, withoutData+`datasets:
+- &first
+  path: ~/a.json
+  ds_type: jsonl
+  type: alpaca
+- <<: *first
+  type: completion
+  field: body
+- {path: org/set, name: en, split: "train[:2%]", data_files: a/*.csv, revision: v1, skip: 3, type: , roles_to_train: a}
+test_datasets:
+- path: sums.jsonl
+  type: {field_instruction: question, system_prompt: "", format: "Q: {instruction}\n"}
+`, nil)
+	a := filepath.Join(home, "a.json")
+	wantDatasets(t, c.Datasets,
+		Dataset{Path: a, DSType: "json", Type: Alpaca}, Dataset{Path: a, DSType: "json", Type: Completion, Field: "body"},
+		Dataset{Path: "org/set", Name: "en", Split: "train[:2%]", DataFiles: []string{"a/*.csv"}, Revision: "v1", Skip: 3})
+	wantDatasets(t, c.TestDatasets, Dataset{
+		Path: "sums.jsonl", Type: Custom, Custom: CustomFormat{FieldInstruction: "question", Format: "Q: {instruction}\n"},
+	})
+	notices := []string{
+		"c.yml:14: test_datasets[0].type.format: as in axolotl, only rows with an input use it; set no_input_format too",
+		"c.yml: no effect here: datasets[2].roles_to_train",
+	}
+	if c.BaseModel != "~model" || !slices.Equal(c.Notices, notices) || c.Steps(10, 1).Eval != 10 {
+		t.Errorf("got %q, %q and %+v", c.BaseModel, c.Notices, c.Steps(10, 1))
+	}
+}
+
+func TestPretrainingDataset(t *testing.T) {
+	for _, value := range []string{"c4", "{path: c4}", "[{path: c4, type: pretrain, text_column: text}]"} {
+		c := mustParse(t, withoutData+"max_steps: 2\nstreaming: true\npretraining_dataset: "+value, nil)
+		wantDatasets(t, c.Datasets, Dataset{Path: "c4", Type: Pretrain, Field: "text"})
+		if !c.Pretraining {
+			t.Errorf("%s is not pretraining", value)
+		}
+	}
+	_, err := parse(withoutData+"pretraining_dataset: c4", nil)
+	wantProblem(t, err, "c.yml:3: pretraining_dataset: set max_steps too")
+}
+
+func TestConversationsInheritFromTheTopLevel(t *testing.T) {
+	c := mustParse(t, withoutData+`datasets:
+- {path: a, type: chat_template, chat_template_jinja: " {{ x }}\n", roles_to_train: []}
+- path: b
+  type: chat_template
+  message_field_role: from
+  message_property_mappings: {content: value}
+  roles: {user: [human, me], assistant: gpt}
+  train_on_eos: last
+chat_template: chatml
+chat_template_kwargs: {enable_thinking: false}
+eot_tokens: [<end>]
+train_on_inputs: true
+`, nil)
+	own := chat.Options{Kwargs: map[string]any{"enable_thinking": false}, EOTTokens: []string{"<end>"}, TrainOnInputs: true}
+	inherited := own
+	own.Jinja, own.RolesToTrain = " {{ x }}\n", []string{}
+	inherited.ChatTemplate, inherited.TrainOnEOS = "chatml", "last"
+	inherited.PropertyMappings = map[string]string{"role": "from", "content": "value"}
+	inherited.Roles = map[string][]string{"user": {"human", "me"}, "assistant": {"gpt"}}
+	wantDatasets(t, c.Datasets,
+		Dataset{Path: "a", Type: ChatTemplate, Chat: own}, Dataset{Path: "b", Type: ChatTemplate, Chat: inherited})
+	if c.Chat.Jinja != own.Jinja || c.Chat.ChatTemplate != "" {
+		t.Errorf("the model would be saved with %+v", c.Chat)
+	}
+
+	c = mustParse(t, minimal+"chat_template: chatml\neot_tokens: <end>", nil)
+	if c.Chat.ChatTemplate != "chatml" || !strings.HasSuffix(strings.Join(c.Notices, ""), "no effect here: eot_tokens") {
+		t.Errorf("without conversations: %+v, %q", c.Chat, c.Notices)
+	}
+}
+
+func TestEvaluationIsPackedAsTrainingIs(t *testing.T) {
+	for text, want := range map[string]bool{
+		"": false, "sample_packing: true": true, "sample_packing: true\neval_sample_packing: false": false,
+	} {
+		if got := mustParse(t, minimal+text, nil).EvalSamplePacking; got != want {
+			t.Errorf("%q: got %v", text, got)
+		}
+	}
+}
