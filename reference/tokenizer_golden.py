@@ -1,7 +1,8 @@
 """Write internal/tokenizer/testdata/golden.json: what tokenizers and transformers make of some awkward texts.
 
-One small vocabulary is trained on the texts without splitting them, so its merges cross every kind of boundary and a
-wrong split shows as wrong ids. Each case then replaces some parts of that tokenizer.json. The texts are model-written.
+Two small vocabularies, byte-level and SentencePiece, are trained on the texts without splitting them, so their merges
+cross every kind of boundary and a wrong split shows as wrong ids. Each case then replaces some parts of a
+tokenizer.json. The texts are model-written.
 """
 
 import json
@@ -17,6 +18,7 @@ Json = dict[str, Any]
 
 OUTPUT = Path("internal/tokenizer/testdata/golden.json")
 LIMIT = 6  # max_length for the truncated encodings
+MARK = "\u2581"  # SentencePiece's space
 LLAMA3_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -56,6 +58,19 @@ def train() -> Json:
     base["model"]["vocab"]["\u0120whole"] = len(base["model"]["vocab"])
     base["pre_tokenizer"] = byte_level()
     return base
+
+
+def sentencepiece_model() -> Json:
+    """Return a BPE model that falls back to bytes. Some of its merges join a word to the next, as Gemma's do."""
+    tokenizer = Tokenizer(models.BPE())
+    byte_tokens = [f"<0x{b:02X}>" for b in range(256)]
+    trainer = trainers.BpeTrainer(
+        vocab_size=400, max_token_length=5, special_tokens=["<unk>", *byte_tokens], show_progress=False
+    )
+    marked = [text.encode("ascii", "ignore").decode().replace(" ", MARK) for text in texts()]
+    tokenizer.train_from_iterator(marked, trainer)
+    model: Json = json.loads(tokenizer.to_str())["model"]
+    return model | {"unk_token": "<unk>", "fuse_unk": True, "byte_fallback": True}
 
 
 def byte_level(*, prefix: bool = False, regex: bool = True) -> Json:
@@ -131,6 +146,48 @@ def variants(model: Json) -> dict[str, Json]:
     return cases
 
 
+def sentencepiece_variants(model: Json) -> dict[str, Json]:
+    """Return the parts of the cases that start from the SentencePiece model."""
+    mark = {"type": "Replace", "pattern": {"String": " "}, "content": MARK}
+    unmark = [
+        {"type": "Replace", "pattern": {"String": MARK}, "content": " "},
+        {"type": "ByteFallback"},
+        {"type": "Fuse"},
+    ]
+    strip = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
+    bare = template(len(model["vocab"]), "<s>", "A") | {
+        "pre_tokenizer": None,
+        "decoder": {"type": "Sequence", "decoders": [*unmark, strip]},
+    }
+    llama2 = bare | {"normalizer": {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": MARK}, mark]}}
+    metaspace = {"type": "Metaspace", "replacement": MARK}
+    some_bytes = {"a": 0, "<unk>": 1, "<0x0A>": 2, "<0xC3>": 3, "<0x65>": 4}
+    cases = {
+        "llama2": llama2,
+        "mistral": bare | {"pre_tokenizer": metaspace | {"prepend_scheme": "first", "split": False}},
+        "phi3": llama2 | {"added_tokens": [*bare["added_tokens"], added("<r>", "rstrip"), added("word", "normalized")]},
+        "gemma": bare
+        | {
+            "normalizer": mark,
+            "pre_tokenizer": {
+                "type": "Split",
+                "pattern": {"String": " "},
+                "behavior": "MergedWithPrevious",
+                "invert": False,
+            },
+            "decoder": {"type": "Sequence", "decoders": unmark},
+        },
+        "missing bytes": {"pre_tokenizer": None, "decoder": None, "model": {"vocab": some_bytes, "merges": []}},
+    }
+    for name, fields in {
+        "always": {"prepend_scheme": "always", "split": True},
+        "never": {"prepend_scheme": "never", "split": True},
+        "older": {"add_prefix_space": True},
+    }.items():
+        cases[f"Metaspace {name}"] = bare | {"pre_tokenizer": metaspace | fields, "decoder": metaspace | fields}
+    return cases
+
+
 def folders(size: int) -> dict[str, tuple[Json, Json]]:
     """Return, for each case that transformers loads, the parts it replaces and the files beside tokenizer.json."""
     fast = {"tokenizer_class": "PreTrainedTokenizerFast"}
@@ -200,7 +257,11 @@ def main() -> None:
     base = train()
     cases = [library_case(base, name, parts) for name, parts in variants(base["model"]).items()]
     cases += [transformers_case(base, name, *case) for name, case in folders(len(base["model"]["vocab"])).items()]
-    head = json.dumps({"limit": LIMIT, "texts": texts(), "base": base}, separators=(",", ":"))
+    pieces = base | {"model": sentencepiece_model()}
+    for name, parts in sentencepiece_variants(pieces["model"]).items():
+        cases.append(library_case(pieces, name, parts) | {"sentencepiece": True})
+    starts = {"base": base, "sentencepiece": pieces["model"]}
+    head = json.dumps({"limit": LIMIT, "texts": texts()} | starts, separators=(",", ":"))
     lines = ",\n".join(json.dumps(case, separators=(",", ":")) for case in cases)
     OUTPUT.parent.mkdir(exist_ok=True)
     OUTPUT.write_text(f'{head[:-1]},"cases":[\n{lines}\n]}}\n')

@@ -8,6 +8,9 @@ import (
 	"strings"
 )
 
+// maxTagWords bounds how deep the engine's parser recurses.
+const maxTagWords = 4096
+
 var (
 	// tagOpener matches the start of a tag with its white space control.
 	tagOpener = regexp.MustCompile(`\{[{%#][-+]?`)
@@ -32,7 +35,10 @@ func instrument(text string) (string, error) {
 		}
 		t, rest, closed := readTag(text, kind)
 		if !closed {
-			break // The engine says what is wrong.
+			return "", fmt.Errorf("the tag with %.40q is not closed", text)
+		}
+		if len(t) > maxTagWords {
+			return "", fmt.Errorf("a tag is longer than the limit of %d words", maxTagWords)
 		}
 		if err := t.guardNames(); err != nil {
 			return "", err
@@ -142,9 +148,9 @@ func (t tag) guardNames() error {
 			return fmt.Errorf("the name %.40s is reserved", name)
 		case before == "." && name == "replace" && t.word(i+1) == "(":
 			t[i-1], t[i] = "|", reserved+name
-		case before == "|" && slices.Contains(growingFilters(), name),
+		case (before == "|" || before == "filter" && i == 1) && slices.Contains(growingFilters(), name),
 			before == "." && slices.Contains([]string{"append", "insert", "pop", "update"}, name):
-			t[i] = reserved + name
+			t[i] = strings.Replace(t[i], name, reserved+name, 1)
 		}
 	}
 	return nil

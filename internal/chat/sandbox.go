@@ -52,14 +52,15 @@ func compile(text string) (p *program, err error) {
 	if len(text) > maxTemplateBytes {
 		return nil, fmt.Errorf("it is longer than the limit of %d bytes", maxTemplateBytes)
 	}
+	metered, err := instrument(text)
+	if err != nil {
+		return nil, err
+	}
 	if _, err := jinja.Compile(text); err != nil { // So that an error quotes the template as it was written.
 		return nil, err
 	}
-	if text, err = instrument(text); err != nil {
-		return nil, err
-	}
 	p = &program{filters: map[string]*jinja.Callable{}}
-	if p.compiled, err = jinja.Compile(text); err != nil {
+	if p.compiled, err = jinja.Compile(metered); err != nil {
 		return nil, err
 	}
 	for _, name := range growingFilters() {

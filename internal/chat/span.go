@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 	"unicode"
-
-	"github.com/ardanlabs/jinja"
 )
 
 // A span is a range of bytes in a rendered conversation.
@@ -63,8 +61,7 @@ func firstOf(s string, texts []string) (at int, found bool) {
 
 // trainedSpans returns the parts of text, which is c rendered, that bear loss.
 func (e *Encoder) trainedSpans(c conversation, text string) ([]span, error) {
-	l := locator{template: e.template, conversation: c, text: text, marker: unusedMarker(text),
-		endings: slices.Concat(e.eot.texts, e.eos.texts)}
+	l := newLocator(e.template, c, text, slices.Concat(e.eot.texts, e.eos.texts))
 	var spans []span
 	var last [2]span
 	for i, t := range c.turns {
@@ -80,146 +77,33 @@ func (e *Encoder) trainedSpans(c conversation, text string) ([]span, error) {
 		if t.trained {
 			spans = append(spans, body)
 		}
-		from := body.end
-		for k, kind := range [...]ending{e.eot, e.eos} {
-			// The model must write any white space before the ending to get there, so that counts as part of it.
-			end, ok := kind.at(text, body.end)
-			if end.start = body.end; !ok {
-				end, ok = kind.at(text, from) // EOS may follow another ending.
-			}
-			if !ok {
-				continue
-			}
-			from = end.end
-			if kind.policy == onAll || kind.policy == onTurn && t.trained {
-				spans = append(spans, end)
-			} else if kind.policy == onLast && t.trained {
-				last[k] = end
+		eot, eos := e.endingsAt(text, body.end)
+		for k, end := range [...]struct {
+			span
+			policy
+		}{{eot, e.eot.policy}, {eos, e.eos.policy}} {
+			if end.policy == onAll || end.policy == onTurn && t.trained {
+				spans = append(spans, end.span)
+			} else if end.policy == onLast && t.trained && end.start < end.end {
+				last[k] = end.span
 			}
 		}
 	}
 	return append(spans, last[:]...), nil
 }
 
-// unusedMarker returns a marker that text does not contain.
-func unusedMarker(text string) string {
-	m := marker
-	for strings.Contains(text, m) {
-		m += m
+// endingsAt returns the endings of a turn whose text stops at offset. They may be the same token, or empty. The model
+// must write any white space before the first to reach it, so that is part of it.
+func (e *Encoder) endingsAt(text string, offset int) (eot, eos span) {
+	eot, hasEOT := e.eot.at(text, offset)
+	if hasEOT {
+		eot.start = offset
 	}
-	return m
-}
-
-var errNotShown = errors.New("the chat template leaves it out")
-
-// A locator finds the turns of a conversation in its text.
-type locator struct {
-	template *template
-	conversation
-	text, marker string
-	endings      []string
-}
-
-// locate returns what the speaker of a turn wrote: all but the header before it and the ending after it.
-func (l *locator) locate(i int) (span, error) {
-	plain := l.turns[i]
-	plain.message = without(plain.message, "reasoning_content", "reasoning", "thinking", "tool_calls")
-	plain.message.AsDict().Set("content", jinja.NewString(l.marker))
-	if len(l.turns[i].calls()) == 0 {
-		return l.compare(i, plain)
+	eos, hasEOS := e.eos.at(text, offset)
+	if hasEOS {
+		eos.start = offset
+	} else if hasEOT {
+		eos, _ = e.eos.at(text, eot.end)
 	}
-
-	start, err := l.callStart(i, plain)
-	if err != nil {
-		return span{}, err
-	}
-	// A call runs past its last arguments, through whatever closes them, to the ending.
-	arguments, err := l.compare(i, l.withMarkedArguments(l.turns[i]))
-	if err != nil {
-		return span{}, err
-	}
-	closing, found := firstOf(l.text[arguments.end:], l.endings)
-	if !found {
-		closing, _ = firstOf(l.text[arguments.end:], []string{"\n"})
-	}
-	return span{min(start, arguments.start), arguments.end + closing}, nil
-}
-
-// callStart returns where a turn with tool calls begins, which is where the plain answer would.
-func (l *locator) callStart(i int, plain turn) (int, error) {
-	before, _, err := l.around(i, i+1, plain)
-	if err != nil { // A template may refuse results that answer no call. The answer then stands for them too.
-		next := i + 1
-		for next < len(l.turns) && l.turns[next].role() != user {
-			next++
-		}
-		if before, _, err = l.around(i, next, plain); err != nil {
-			return 0, err
-		}
-	}
-	return l.start(before)
-}
-
-// withMarkedArguments returns t with the marker for the arguments of its last call, and for any content.
-func (l *locator) withMarkedArguments(t turn) turn {
-	calls, mark := slices.Clone(t.calls()), jinja.NewString(l.marker)
-	last := &calls[len(calls)-1]
-	function := with(functionOf(*last), "arguments", objectOf("a", mark))
-	if get(*last, "function").IsDict() {
-		function = with(*last, "function", function)
-	}
-	*last = function
-	t.message = with(t.message, "tool_calls", listOf(calls...))
-	if get(t.message, "content").IsTruthy() {
-		t.message.AsDict().Set("content", mark)
-	}
-	return t
-}
-
-var errUnsteady = errors.New("changing it changes how the chat template shows other turns, so it cannot be located")
-
-// compare returns the part of the text that changes when a marked turn replaces turn i.
-func (l *locator) compare(i int, marked turn) (span, error) {
-	before, after, err := l.around(i, i+1, marked)
-	if err != nil {
-		return span{}, err
-	}
-	start, err := l.start(before)
-	if err != nil {
-		return span{}, err
-	}
-	same := 0
-	for same < len(after) && same < len(l.text)-start && after[len(after)-1-same] == l.text[len(l.text)-1-same] {
-		same++
-	}
-	if _, crosses := firstOf(after[:len(after)-same], l.endings); crosses {
-		return span{}, errUnsteady
-	}
-	return span{start, len(l.text) - same}, nil
-}
-
-// start returns where the text parts from the one before a marker, which must be within the marked turn.
-func (l *locator) start(before string) (int, error) {
-	same := 0
-	for same < len(before) && same < len(l.text) && before[same] == l.text[same] {
-		same++
-	}
-	if _, crosses := firstOf(before[same:], l.endings); crosses {
-		return 0, errUnsteady
-	}
-	return same, nil
-}
-
-// around returns the text before the first marker and after the last when a marked turn replaces turns[from:to].
-func (l *locator) around(from, to int, marked turn) (before, after string, err error) {
-	text, err := l.template.render(conversation{slices.Concat(l.turns[:from], []turn{marked}, l.turns[to:]), l.tools})
-	if err != nil {
-		return "", "", err
-	}
-	before, _, found := strings.Cut(text, l.marker)
-	if !found {
-		return "", "", errNotShown
-	}
-	_, after, _ = strings.CutLast(text, l.marker)
-	return before, after, nil
+	return eot, eos
 }

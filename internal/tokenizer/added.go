@@ -53,6 +53,7 @@ func (t *Tokenizer) addTokens(tokens []addedToken) (ids map[string]int32, err er
 			t.rawAdded.insert(token.Content, &token)
 		} else if content := t.normalizer.apply(token.Content); content != "" {
 			t.normalizedAdded.insert(content, &token)
+			t.normalized[token.id] = content
 		}
 	}
 	return ids, nil

@@ -117,7 +117,7 @@ func newTokenizer(f *file) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Tokenizer{model: model, special: map[int32]bool{}}
+	t := &Tokenizer{model: model, special: map[int32]bool{}, normalized: map[int32]string{}}
 	if t.tokens, err = listByID(model.vocab); err != nil {
 		return nil, err
 	}

@@ -13,14 +13,16 @@ type object = map[string]any
 
 // golden is the output of reference/tokenizer_golden.py.
 type golden struct {
-	Limit int
-	Texts []string
-	Base  object
-	Cases []goldenCase
+	Limit         int
+	Texts         []string
+	Base          object
+	SentencePiece object // a model to replace that of Base
+	Cases         []goldenCase
 }
 
 type goldenCase struct {
 	Name             string
+	SentencePiece    bool
 	Parts, Files     object
 	IDs, Inputs      [][]int32
 	Decoded, Skipped []string
@@ -54,7 +56,11 @@ func (g *golden) file(parts object) object {
 func (g *golden) load(t testing.TB, name string) *Tokenizer {
 	t.Helper()
 	c := g.Cases[slices.IndexFunc(g.Cases, func(c goldenCase) bool { return c.Name == name })]
-	return mustLoad(t, object{"tokenizer.json": g.file(c.Parts)}, c.Files)
+	start := golden{Base: maps.Clone(g.Base)}
+	if c.SentencePiece {
+		start.Base["model"] = g.SentencePiece
+	}
+	return mustLoad(t, object{"tokenizer.json": start.file(c.Parts)}, c.Files)
 }
 
 // folder writes files to a new folder. A string is written as it is, and anything else as JSON.

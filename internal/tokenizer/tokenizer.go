@@ -6,6 +6,7 @@
 package tokenizer
 
 import (
+	"cmp"
 	"math"
 	"sync"
 )
@@ -22,8 +23,9 @@ type Tokenizer struct {
 	template                  template
 	decoder                   decoder
 
-	tokens        []string       // by id; empty where no token has that id
-	special       map[int32]bool // has every added token
+	tokens        []string         // by id; empty where no token has that id
+	special       map[int32]bool   // has every added token
+	normalized    map[int32]string // the added tokens that match normalised text, which is also how they decode
 	bos, eos, pad int32
 
 	encoders sync.Pool
@@ -85,7 +87,7 @@ func (t *Tokenizer) Decode(ids []int32, skipSpecial bool) string {
 	tokens := make([]string, 0, len(ids))
 	for _, id := range ids {
 		if t.has(id) && (!skipSpecial || !t.special[id]) {
-			tokens = append(tokens, t.tokens[id])
+			tokens = append(tokens, cmp.Or(t.normalized[id], t.tokens[id]))
 		}
 	}
 	return t.decoder.decode(tokens)

@@ -10,9 +10,11 @@ import (
 	"sync"
 	"testing"
 	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
 )
 
-var styles = []string{"gpt2", "smollm2", "llama3"}
+var styles = []string{"gpt2", "smollm2", "llama3", "llama2", "gemma"}
 
 func randomText(rng *rand.Rand, fragments int) string {
 	from := []string{
@@ -74,6 +76,37 @@ func TestConcurrentRoundTrips(t *testing.T) {
 	}
 }
 
+// Where nothing is lost, the ids up to any end that falls between characters decode to the text up to there.
+func TestLocateAgreesWithDecoding(t *testing.T) {
+	g := readGolden(t)
+	rng := rand.New(rand.NewPCG(3, 4))
+	for _, style := range append([]string{"digits after bytes", "Contiguous", "NFD"}, styles...) {
+		tok := g.load(t, style)
+		for range 100 {
+			text := randomText(rng, 12)
+			ids, ends, err := tok.Locate(text)
+			if err != nil || !slices.IsSorted(ends) || ends[len(ends)-1] != len(text) {
+				t.Fatalf("%s, %+q: ends %v, %v", style, text, ends, err)
+			}
+			for i, end := range ends {
+				want := text[:end]
+				if !utf8.ValidString(want) || i+1 < len(ends) && ends[i+1] == end {
+					continue
+				}
+				got := tok.Decode(ids[:i+1], false)
+				if style == "NFD" { // A token that ends among combining marks is taken to end after them all.
+					if want = norm.NFD.String(want); strings.HasPrefix(want, got) && len(want)-len(got) < 8 {
+						continue
+					}
+				}
+				if got != want {
+					t.Fatalf("%s, %+q: token %d ends at %d, but up to it is %+q", style, text, i, end, got)
+				}
+			}
+		}
+	}
+}
+
 // Quadratic work on any of these would outlast the test's time limit.
 func TestHugeWordsAndManyWords(t *testing.T) {
 	g := readGolden(t)
@@ -81,7 +114,7 @@ func TestHugeWordsAndManyWords(t *testing.T) {
 	for i := range maxCachedWords + 10 {
 		distinct.WriteString(" " + strconv.Itoa(i))
 	}
-	for _, style := range []string{"gpt2", "llama3"} {
+	for _, style := range []string{"gpt2", "llama3", "llama2"} {
 		tok := g.load(t, style)
 		for _, text := range []string{strings.Repeat(" ", 1<<19) + "x", strings.Repeat("the", 1<<17), distinct.String()} {
 			roundTrip(t, tok, text)
@@ -128,14 +161,17 @@ func TestRefusals(t *testing.T) {
 		c := object{"type": "Split", "pattern": object{"Regex": pattern}, "behavior": behavior}
 		return g.file(object{"pre_tokenizer": c})
 	}
+	lengthy := object{"type": "Replace", "content": strings.Repeat("a", maxGrowth+1)}
 	for want, content := range map[string]any{
 		`model "Unigram" is not`:             part("model", "Unigram"),
 		`normalizer "Precompiled" is not`:    part("normalizer", "Precompiled"),
-		`pre_tokenizer "Metaspace" is not`:   part("pre_tokenizer", "Metaspace"),
+		`pre_tokenizer "Whitespace" is not`:  part("pre_tokenizer", "Whitespace"),
+		"must be one character":              part("pre_tokenizer", "Metaspace"),
+		"only with a String pattern":         part("normalizer", "Replace"),
 		`post_processor "BertProcessing" is`: part("post_processor", "BertProcessing"),
 		`decoder "WordPiece" is not`:         part("decoder", "WordPiece"),
 		"exactly once":                       part("post_processor", "TemplateProcessing"),
-		"byte_fallback is not":               model("byte_fallback", true),
+		"may lengthen a text":                g.file(object{"decoder": lengthy}),
 		"dropout is not":                     model("dropout", 0.1),
 		`merge 1 needs "nope"`:               model("merges", []string{"a nope"}),
 		"merge 1 has 3 tokens":               model("merges", []string{"a b c"}),
@@ -182,7 +218,11 @@ func FuzzLoad(f *testing.F) {
 		if err != nil {
 			return
 		}
-		ids, _ := tok.Append(nil, "<s>ab -- 12é <r> \t")
+		const sample = "<s>ab -- 12é <r> \t"
+		ids, ends, _ := tok.Locate(sample)
+		if len(ends) != len(ids) || len(ends) > 0 && (slices.Min(ends) < 0 || slices.Max(ends) > len(sample)) {
+			t.Errorf("ids %v end at %v", ids, ends)
+		}
 		if slices.ContainsFunc(ids, func(id int32) bool { return id < 0 || int(id) >= tok.Size() }) {
 			t.Errorf("ids %v are outside a vocabulary of %d", ids, tok.Size())
 		}
