@@ -7,7 +7,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from jinja2 import TemplateError
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
@@ -94,7 +93,9 @@ def encode(tokenizer: PreTrainedTokenizerFast, template: str, row: Json) -> list
     apply: Any = tokenizer.apply_chat_template
     try:
         return list(apply(row["messages"], tools=row.get("tools"), chat_template=template, **KWARGS)["input_ids"])
-    except TemplateError:
+    except Exception as error:
+        if type(error).__name__ != "TemplateError":  # what raise_exception raises
+            raise
         return None
 
 

@@ -110,7 +110,7 @@ def variants(model: Json) -> dict[str, Json]:
     size = len(model["vocab"])
     digits = {"type": "Digits", "individual_digits": True}
     few = {"vocab": {"a": 0, "t": 1, "e": 2, "?": 3, "te": 4, "a?": 5}, "merges": [["t", "e"], ["a", "?"]]}
-    cases = {
+    cases: dict[str, Json] = {
         "gpt2": {"model": {"merges": [" ".join(pair) for pair in model["merges"]]}},
         "smollm2": steps(digits, byte_level()),
         "llama3": split({"Regex": LLAMA3_PATTERN}, "Isolated")
@@ -155,14 +155,14 @@ def sentencepiece_variants(model: Json) -> dict[str, Json]:
         {"type": "Fuse"},
     ]
     strip = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
-    bare = template(len(model["vocab"]), "<s>", "A") | {
+    bare: Json = template(len(model["vocab"]), "<s>", "A") | {
         "pre_tokenizer": None,
         "decoder": {"type": "Sequence", "decoders": [*unmark, strip]},
     }
     llama2 = bare | {"normalizer": {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": MARK}, mark]}}
-    metaspace = {"type": "Metaspace", "replacement": MARK}
+    metaspace: Json = {"type": "Metaspace", "replacement": MARK}
     some_bytes = {"a": 0, "<unk>": 1, "<0x0A>": 2, "<0xC3>": 3, "<0x65>": 4}
-    cases = {
+    cases: dict[str, Json] = {
         "llama2": llama2,
         "mistral": bare | {"pre_tokenizer": metaspace | {"prepend_scheme": "first", "split": False}},
         "phi3": llama2 | {"added_tokens": [*bare["added_tokens"], added("<r>", "rstrip"), added("word", "normalized")]},
@@ -179,11 +179,12 @@ def sentencepiece_variants(model: Json) -> dict[str, Json]:
         },
         "missing bytes": {"pre_tokenizer": None, "decoder": None, "model": {"vocab": some_bytes, "merges": []}},
     }
-    for name, fields in {
+    schemes: dict[str, Json] = {
         "always": {"prepend_scheme": "always", "split": True},
         "never": {"prepend_scheme": "never", "split": True},
         "older": {"add_prefix_space": True},
-    }.items():
+    }
+    for name, fields in schemes.items():
         cases[f"Metaspace {name}"] = bare | {"pre_tokenizer": metaspace | fields, "decoder": metaspace | fields}
     return cases
 

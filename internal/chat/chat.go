@@ -32,7 +32,7 @@ type Options struct {
 	TrainOnInputs bool     // every role is trained
 	TrainOnEOS    string   // turn (the default), all, last or none
 	TrainOnEOT    string   // the same for other tokens that end a turn; by default as TrainOnEOS
-	EOTTokens     []string // tokens that end a turn, beyond those that the template shows to
+	EOTTokens     []string // tokens that end a turn, besides those found in the template
 }
 
 // An Encoder encodes conversations. It is safe for concurrent use.

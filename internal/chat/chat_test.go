@@ -203,6 +203,10 @@ func TestToolCalls(t *testing.T) {
 		{%- if m.role == 'tool' and not loop.previtem.tool_calls %}{{ raise_exception('stray result') }}{% endif %}
 		{%- if m.content is none %}({{ m.tool_calls[0].function.arguments | tojson }})<|im_end|>
 		{%- else %}{{ m.content }}<|end|>{% endif %}{% endfor %}`
+	// This one shows calls only when there are tools, and their results within the assistant's turn.
+	const inline = `{% for m in messages %}{% if m.role == 'tool' %}={{ m.content }};
+		{%- elif m.tool_calls %}{% if tools %}({{ m.tool_calls[0].function.arguments.values() | join }}){% endif %}
+		{%- else %}{{ m.content }}<|end|>{% endif %}{% endfor %}`
 	first, second := `{"name": "f", "arguments": {"t": "noon", "a": 1.0}`, `{"name": "f", "arguments": {"t": 12}`
 	qwen := func(call string) string { return "<tool_call>\n" + call + "}\n</tool_call><|im_end|>" }
 	for _, c := range []struct {
@@ -214,6 +218,7 @@ func TestToolCalls(t *testing.T) {
 		{Options{ChatTemplate: "mistral_v2v3"}, []string{
 			"[TOOL_CALLS] [" + first + `, "id": "c00020000"}]</s>`,
 			"[TOOL_CALLS] [" + second + `, "id": "c00040000"}]</s>`, "b</s>"}},
+		{Options{Jinja: inline}, []string{"(noon1.0)", "(12)", "b<|end|>"}},
 		{Options{Jinja: strict}, []string{`({"t": "noon", "a": 1.0})<|im_end|>`, `({"t": 12})<|im_end|>`, "b<|end|>"}},
 	} {
 		e := mustNew(t, "testdata", c.Options)

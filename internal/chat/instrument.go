@@ -34,10 +34,12 @@ func instrument(text string) (string, error) {
 			continue
 		}
 		t, rest, closed := readTag(text, kind)
-		if !closed {
+		switch {
+		case !closed:
 			return "", fmt.Errorf("the tag with %.40q is not closed", text)
-		}
-		if len(t) > maxTagWords {
+		case len(t) == 0 || t.word(len(t)-1) == "=":
+			return "", fmt.Errorf("the tag with %.40q lacks an expression", text)
+		case len(t) > maxTagWords:
 			return "", fmt.Errorf("a tag is longer than the limit of %d words", maxTagWords)
 		}
 		if err := t.guardNames(); err != nil {

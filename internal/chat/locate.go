@@ -92,16 +92,29 @@ func (l *locator) locate(i int) (span, error) {
 	if err != nil {
 		return span{}, err
 	}
-	// A call runs past its last arguments, through whatever closes them, to the ending.
-	arguments, err := l.compare(i, l.withMarkedArguments(l.turns[i]))
+	marked := l.withMarkedArguments(l.turns[i])
+	arguments, err := l.compare(i, marked)
 	if err != nil {
 		return span{}, err
 	}
-	closing, found := firstOf(l.text[arguments.end:], l.endings)
-	if !found {
-		closing, _ = firstOf(l.text[arguments.end:], []string{"\n"})
+	end, err := l.callEnd(i, marked, arguments.end)
+	return span{min(start, arguments.start), end}, err
+}
+
+// callEnd returns where a turn with tool calls ends, given where its last arguments do. It runs on to the ending, but
+// not into what later turns add: some templates put the results within the assistant's turn.
+func (l *locator) callEnd(i int, marked turn, arguments int) (int, error) {
+	_, after, err := l.around(i, i+1, marked)
+	if err != nil {
+		return 0, err
 	}
-	return span{min(start, arguments.start), arguments.end + closing}, nil
+	_, alone, err := l.around(i, len(l.turns), marked)
+	if err != nil {
+		return 0, err
+	}
+	limit := max(len(l.text)-len(after)+commonPrefix(after, alone), arguments)
+	closing, _ := firstOf(l.text[arguments:limit], l.endings)
+	return arguments + closing, nil
 }
 
 // callStart returns where a turn with tool calls begins, which is where the plain answer would.
@@ -159,10 +172,7 @@ func (l *locator) compare(i int, marked turn) (span, error) {
 
 // start returns where the text parts from the one before a marker, which must be within the marked turn.
 func (l *locator) start(before string) (int, error) {
-	same := 0
-	for same < len(before) && same < len(l.text) && before[same] == l.text[same] {
-		same++
-	}
+	same := commonPrefix(before, l.text)
 	if _, crosses := firstOf(before[same:], l.endings); crosses {
 		return 0, errUnsteady
 	}
@@ -181,4 +191,11 @@ func (l *locator) around(from, to int, marked turn) (before, after string, err e
 	}
 	_, after, _ = strings.CutLast(text, l.marker)
 	return before, after, nil
+}
+
+func commonPrefix(a, b string) (n int) {
+	for n < len(a) && n < len(b) && a[n] == b[n] {
+		n++
+	}
+	return n
 }

@@ -16,6 +16,16 @@ func exchange(rest ...turn) conversation {
 	return conversation{turns: append([]turn{newTurn(user, "?")}, rest...), tools: jinja.None()}
 }
 
+// toolExchange is an exchange with a tool on offer, without which some templates show no calls.
+func toolExchange(rest ...turn) conversation {
+	c := exchange(rest...)
+	c.tools, _ = parseJSON([]byte(probeTools)) // The constant is valid.
+	return c
+}
+
+const probeTools = `[{"type": "function", "function": {"name": "f", "description": "f", "parameters":
+	{"type": "object", "properties": {"a": {"type": "string", "description": "a"}}, "required": ["a"]}}}]`
+
 // callTurn returns a turn that calls a tool with the marker.
 func callTurn(content jinja.Value) turn {
 	arguments := objectOf("a", jinja.NewString(marker))
@@ -52,13 +62,13 @@ func (t *template) abilities() abilities {
 
 	caller := newTurn(assistant, "!")
 	for _, content := range []jinja.Value{jinja.NewString(""), jinja.None()} {
-		if _, can.toolCalls = t.after(exchange(callTurn(content))); can.toolCalls {
+		if _, can.toolCalls = t.after(toolExchange(callTurn(content))); can.toolCalls {
 			can.callContent, caller = content, callTurn(content)
 			break
 		}
 	}
 	const result = "4826"
-	c = exchange(caller, newTurn(tool, marker+result))
+	c = toolExchange(caller, newTurn(tool, marker+result))
 	linkResults(c.turns)
 	tail, _ := t.after(c)
 	can.toolRole = strings.HasPrefix(tail, result)
@@ -89,7 +99,7 @@ func (e *Encoder) findEndings() (endings []string) {
 		add(early)
 	}
 	if can := e.reader.can; can.toolCalls {
-		tail, _ := e.template.after(exchange(callTurn(can.callContent)))
+		tail, _ := e.template.after(toolExchange(callTurn(can.callContent)))
 		_, found := firstOf(tail, slices.Concat(endings, e.eos.texts))
 		if added := e.addedTokens(tail); !found && len(added) > 0 {
 			add(added[len(added)-1])

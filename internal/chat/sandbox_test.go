@@ -49,6 +49,7 @@ func FuzzInstrumentKeepsTheOutput(f *testing.F) {
 	f.Add("{% macro f(a, b=[1, 2]) %}\n{{ caller(b) }}{% endmacro %}{% call(c) f(1) %}\n {{ c }}{% endcall %}")
 	f.Add("{% set a %} x {% endset %}{% filter replace('x', 'y') %}{{ a }}{% endfilter %}")
 	f.Add("{% filter upper | replace('X', 'y') %}x{% endfilter %}")
+	f.Add("{{}}")
 	f.Fuzz(func(t *testing.T, text string) {
 		got, err := run(text)
 		if err != nil || strings.Contains(text, "strftime_now") {
