@@ -35,7 +35,7 @@ var layers = [][]string{
 		"internal/safetensors", "internal/gguf", "internal/hub", "internal/tokenizer",
 		"internal/chat", "internal/config", "internal/examples",
 	},
-	{"internal/table", "internal/corpus"},
+	{"internal/parquet", "internal/table", "internal/corpus"},
 	{"internal/models", "internal/data", "internal/checkpoint"},
 	{"internal/freeze", "internal/peft", "internal/vocab"},
 	{"train"},

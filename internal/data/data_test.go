@@ -1,20 +1,21 @@
 package data
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
+	"encoding/json/jsontext"
 	"errors"
 	"fmt"
-	"io"
+	"hash/crc32"
 	"os"
 	"path/filepath"
-	"reflect"
 	"runtime"
 	"slices"
 	"strings"
 	"testing"
 	"unicode/utf16"
+
+	"github.com/shoal/shoal/internal/mapped"
 )
 
 const bos, eos = '^', '$'
@@ -31,6 +32,13 @@ func (byteTokenizer) AppendInput(dst []int32, text string, limit int) ([]int32, 
 		dst = append(dst, int32(text[i]))
 	}
 	return dst, len(text) > limit-1, nil
+}
+
+func (byteTokenizer) Append(dst []int32, text string) ([]int32, error) {
+	for _, b := range []byte(text) {
+		dst = append(dst, int32(b))
+	}
+	return dst, nil
 }
 
 func write(t testing.TB, name, text string) string {
@@ -188,7 +196,7 @@ func TestBadFilesNameTheLine(t *testing.T) {
 		" \n":                                             "the file has no rows",
 		"[]":                                              "the file has no rows",
 		"text,label\n":                                    `line 1: found "text,label", but JSON rows start with`,
-		"PAR1\x00":                                        "the format is Parquet",
+		"PAR1\x00":                                        "the file does not end as Parquet does",
 		good + "\n\n{\"input_ids\": [1, 2}\n":             "line 3: not valid JSON",
 		good + "\n{\"a\": 1\n" + good:                     "line 2: the row that starts here is not valid JSON: on line 3",
 		good + ",\n" + good:                               "line 1: not valid JSON",
@@ -211,26 +219,13 @@ func TestBadFilesNameTheLine(t *testing.T) {
 	}
 }
 
-type endless struct{}
-
-func (endless) Read(p []byte) (int, error) { return copy(p, bytes.Repeat([]byte{'x'}, len(p))), nil }
-
-func TestEndlessRowIsRefused(t *testing.T) {
-	_, _, err := newJSONReader(io.MultiReader(strings.NewReader("\n{\"text\": \""), endless{})).next()
-	if !errors.Is(err, errTooLarge) || !strings.HasPrefix(err.Error(), "line 2: ") {
-		t.Errorf("got %v", err)
-	}
-}
-
 func TestBadSpecs(t *testing.T) {
 	for want, change := range map[string]func(*Spec){
 		"datasets is empty":             func(s *Spec) { s.Sources = nil },
-		"looks like a Hub data set":     func(s *Spec) { s.Sources[0].Path = "owner/alpaca-2.5k" },
 		"data/rows.json does not exist": func(s *Spec) { s.Sources[0].Path = "data/rows.json" },
-		"is a folder":                   func(s *Spec) { s.Sources[0].Path = t.TempDir() },
-		"the format is CSV":             func(s *Spec) { s.Sources[0].Path = write(t, "a.csv", "\"a\",b\n") },
-		`ds_type "parquet" is not`:      func(s *Spec) { s.Sources[0].Format = "parquet" },
-		`type "chat_template" is not`:   func(s *Spec) { s.Sources[0].Type = "chat_template" },
+		"found no JSON":                 func(s *Spec) { s.Sources[0].Path = t.TempDir() },
+		`ds_type "arrow" is not`:        func(s *Spec) { s.Sources[0].Format = "arrow" },
+		`type "sharegpt" is not`:        func(s *Spec) { s.Sources[0].Type = "sharegpt" },
 		"field applies only":            func(s *Spec) { s.Sources[0].Field = "text" },
 		"sequence_len is 1":             func(s *Spec) { s.SequenceLen = 1 },
 		"use drop, truncate or raise":   func(s *Spec) { s.Excess = "wrap" },
@@ -289,26 +284,47 @@ func TestThreadsChangeNothingAndBytesAreTrue(t *testing.T) {
 		t.Errorf("Bytes is %d, but the heap grew by %d", one.Bytes, held)
 	}
 	spec.Threads = 7
-	if !reflect.DeepEqual(one, mustLoad(t, spec)) {
+	if many := mustLoad(t, spec); many.Tally != one.Tally || many.Train.Digest() != one.Train.Digest() {
 		t.Error("1 and 7 threads give different data sets")
 	}
 }
 
-func FuzzReadBlocks(f *testing.F) {
-	f.Add([]byte(`[{"input_ids": [1, 2, 3], "labels": [-100, 5, 3], "attention_mask": [1, 1, 0]}]`))
-	f.Add([]byte("\ufeff{\"instruction\": \"\\u00e9\", \"input\": null, \"output\": 1, \"text\": \"ab\"}\r\n"))
-	spec := &Spec{SequenceLen: 200, VocabSize: 256, Excess: Truncate, Threads: 1}
-	e := encoder{byteTokenizer{}, eos}
-	f.Fuzz(func(t *testing.T, text []byte) {
-		for _, format := range []format{pretokenized, alpaca(e, spec), completion(e, spec, "text")} {
-			blocks, _ := readBlocks(t.Context(), bytes.NewReader(text), format, spec)
-			for _, b := range blocks {
-				for _, r := range b.rows {
-					if r.labels < 1 || r.labels >= r.tokens || int(r.tokens) > spec.SequenceLen {
-						t.Errorf("kept a row of %d tokens and %d labels", r.tokens, r.labels)
-					}
+func FuzzFormats(f *testing.F) {
+	f.Add([]byte(`{"input_ids": [1, 2, 3], "labels": "[-100, 5, 3]", "attention_mask": [1, 1, 0]}`))
+	f.Add([]byte(`{"instruction": "\u00e9", "input": null, "output": 1, "text": "ab", "system": "s"}`))
+	f.Add([]byte(`{"segments": [{"label": false, "text": "a"}, {"label": true, "text": "b"}]}`))
+	spec := &Spec{
+		SequenceLen: 200, VocabSize: 256, Excess: Truncate,
+		LoadTokenizer: func() (Tokenizer, error) { return byteTokenizer{}, nil },
+	}
+	f.Fuzz(func(t *testing.T, object []byte) {
+		if v := jsontext.Value(object); v.Kind() != '{' || !v.IsValid() {
+			return // A table gives only objects.
+		}
+		for _, kind := range []string{"", Alpaca, Completion, Custom, InputOutput, Pretrain} {
+			format, _ := newFormat(Source{Type: kind}, spec)
+			c := converter{builder: builder{spec, new(block)}}
+			_ = c.convert(object, format)
+			for _, r := range c.rows {
+				if r.fate == kept && (r.labels < 1 || r.labels >= r.tokens || int(r.tokens) > spec.SequenceLen) {
+					t.Errorf("kept a row of %d tokens and %d labels", r.tokens, r.labels)
 				}
 			}
+		}
+	})
+}
+
+func FuzzStore(f *testing.F) {
+	memory := mustLoad(f, specOf(f, "", numbered(3))).Train.store.memory
+	whole := make([]byte, memory.Len())
+	memory.Copy(whole, 0)
+	f.Add(whole)
+	f.Fuzz(func(_ *testing.T, file []byte) {
+		if end := len(file) - trailerBytes; end >= 0 { // Mend the checksum, or nothing would get past it.
+			file = binary.LittleEndian.AppendUint32(slices.Clone(file[:end+4]), crc32.ChecksumIEEE(file[:end]))
+		}
+		if s, err := openStore(mapped.Of(file)); err == nil {
+			show(Rows{store: s, n: s.Tally.Kept})
 		}
 	})
 }

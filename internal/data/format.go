@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/shoal/shoal/internal/chat"
+	"github.com/shoal/shoal/internal/tokenizer"
 )
 
 // A format makes rows of the converter's record and adds them to it. Threads share a format, but not a converter.
@@ -40,7 +43,7 @@ func newFormat(source Source, spec *Spec) (format, error) {
 	case InputOutput:
 		return inputOutput(t, spec), nil
 	case ChatTemplate:
-		return nil, errors.New("type chat_template is not supported")
+		return conversation(t, spec, source.Chat)
 	}
 	e, err := newEncoder(t)
 	switch source.Type {
@@ -67,7 +70,7 @@ func (s Source) keyColumns() []string {
 	case InputOutput:
 		return []string{"segments"}
 	case ChatTemplate:
-		return []string{"messages", "conversations"}
+		return messageColumns(s.Chat)
 	default:
 		return []string{s.textColumn()}
 	}
@@ -158,6 +161,35 @@ func inputOutput(t Tokenizer, spec *Spec) format {
 		}
 		return c.add(c.ids, c.labels)
 	}
+}
+
+func messageColumns(options chat.Options) []string {
+	if options.FieldMessages != "" {
+		return []string{options.FieldMessages}
+	}
+	return []string{"messages", "conversations"}
+}
+
+// conversation leaves the whole record to a chat template.
+func conversation(t Tokenizer, spec *Spec, options chat.Options) (format, error) {
+	full, ok := t.(*tokenizer.Tokenizer)
+	if !ok {
+		return nil, fmt.Errorf("a chat template cannot use a tokenizer of type %T", t)
+	}
+	options.TrainOnInputs = options.TrainOnInputs || spec.TrainOnInputs
+	columns := append(messageColumns(options), cmp.Or(options.FieldTools, "tools"), "system")
+	template, err := chat.New(full, spec.TokenizerDir, options)
+	return func(c *converter) error {
+		ids, trained, err := template.Encode(c.respelt(columns...))
+		if err != nil {
+			return err
+		}
+		for t, id := range ids {
+			c.ids = append(c.ids, id)
+			c.label(trained[t])
+		}
+		return c.add(c.ids, c.labels)
+	}, err
 }
 
 // maxChunks is how many rows axolotl makes of one completion text at most.

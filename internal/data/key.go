@@ -3,7 +3,6 @@ package data
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"io"
@@ -42,7 +41,7 @@ func (r *recipe) key(ctx context.Context) (string, error) {
 		} else if err != nil {
 			return "", err
 		}
-		facts = append(facts, content, in.Type, in.Field, in.Custom)
+		facts = append(facts, content, in.Type, in.Field, in.Custom, in.Chat, hashTemplate(in.Chat.Jinja))
 	}
 	if slices.ContainsFunc(r.inputs, func(in input) bool { return in.Type != "" }) {
 		if s.TokenizerDir == "" {
@@ -52,10 +51,9 @@ func (r *recipe) key(ctx context.Context) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		facts = append(facts, files, []byte(s.TokenizerEdits))
+		facts = append(facts, files, s.TokenizerEdits)
 	}
-	text, err := json.Marshal(facts, json.Deterministic(true))
-	return fmt.Sprintf("%x", sha256.Sum256(text)), err
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%#v", facts))), nil
 }
 
 // release returns the version of this module, since a later one may correct a tokenizer or a built-in template.
@@ -73,21 +71,33 @@ func release() string {
 // hashTokenizer returns the SHA-256 of each file that may bear on the tokenizer in dir or on its chat template.
 func hashTokenizer(dir string) (map[string][]byte, error) {
 	sums := map[string][]byte{}
-	for _, name := range append(hub.TokenizerFiles(), "config.json", "generation_config.json", "chat_template.json") {
-		file, err := os.Open(filepath.Join(dir, name))
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil {
+	others := []string{"config.json", "generation_config.json", "additional_chat_templates/tool_use.jinja"}
+	for _, name := range append(hub.TokenizerFiles(), others...) {
+		var err error
+		if sums[name], err = hashFile(filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
-		sum := sha256.New()
-		_, err = io.Copy(sum, file)
-		if err := errors.Join(err, file.Close()); err != nil {
-			return nil, err
-		}
-		sums[name] = sum.Sum(nil)
 	}
 	return sums, nil
+}
+
+// hashTemplate returns the SHA-256 of the file that chat_template_jinja names, or nil if it is the template itself.
+func hashTemplate(jinja string) []byte {
+	if info, err := os.Stat(jinja); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	sum, _ := hashFile(jinja) // What cannot be read makes no entry.
+	return sum
+}
+
+func hashFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	sum := sha256.New()
+	_, err = io.Copy(sum, file)
+	return sum.Sum(nil), errors.Join(err, file.Close())
 }
 
 // A witness tells whether the part of a source that was read is still the same.

@@ -16,6 +16,7 @@ const maxListedColumns = 12
 
 // A record is one object of a data set, split into columns. Its buffers are reused from one object to the next.
 type record struct {
+	object   []byte
 	columns  []column
 	input    bytes.Buffer
 	decoder  jsontext.Decoder
@@ -29,7 +30,7 @@ type column struct {
 
 // parse splits a JSON object. The record refers to object until the next call.
 func (r *record) parse(object []byte) error {
-	r.columns = r.columns[:0]
+	r.object, r.columns = object, r.columns[:0]
 	r.input = *bytes.NewBuffer(object) // A decoder reads a bytes.Buffer in place.
 	r.decoder.Reset(&r.input, jsontext.AllowDuplicateNames(true))
 	if _, err := r.decoder.ReadToken(); err != nil {
@@ -72,6 +73,19 @@ func (r *record) find(name string) jsontext.Value {
 		}
 	}
 	return similar
+}
+
+// respelt returns the object, with a copy under its exact name of each of the named columns that has only a similar one.
+func (r *record) respelt(names ...string) []byte {
+	object := r.object
+	for _, name := range names {
+		exact := slices.ContainsFunc(r.columns, func(c column) bool { return string(c.name) == name })
+		if value := r.find(name); value != nil && !exact {
+			key, _ := jsontext.AppendQuote([]byte{'{'}, name) // It equals a valid name but for case.
+			object = slices.Concat(key, []byte{':'}, value, []byte{','}, object[1:])
+		}
+	}
+	return object
 }
 
 // has reports whether a column is there and not null.

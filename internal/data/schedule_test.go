@@ -39,6 +39,7 @@ func TestLabelsStayInTheirDocument(t *testing.T) {
 		Keys:      got.Keys,
 		LabelAt:   []int32{1, 2, 4},
 		Labels:    []int32{3, 9, 6},
+		row:       got.row,
 	}
 	if !reflect.DeepEqual(got, want) || rows.Counts() != (Counts{2, 6, 3}) {
 		t.Errorf("got %+v with %+v, want %+v", got, rows.Counts(), want)
@@ -53,8 +54,10 @@ func TestScheduleAgreesWithItsMicroBatches(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	for range 200 {
 		n := 1 + rng.IntN(all.Len())
-		b := Batching{1 + rng.IntN(4), 1 + rng.IntN(4), rng.IntN(2) == 0, rng.Int64()}
-		s := mustSchedule(t, Rows{all.rows[:n]}, b)
+		b := Batching{
+			MicroBatchSize: 1 + rng.IntN(4), MicroBatches: 1 + rng.IntN(4), Shuffle: rng.IntN(2) == 0, Seed: rng.Int64(),
+		}
+		s := mustSchedule(t, Rows{store: all.store, n: n}, b)
 		var most Counts
 		var micro MicroBatch
 		for epoch := range 3 {
@@ -93,7 +96,7 @@ func TestScheduleAgreesWithItsMicroBatches(t *testing.T) {
 func TestTokensAndKeysDoNotDependOnTheSplit(t *testing.T) {
 	rows := mustLoad(t, specOf(t, "", numbered(30))).Train
 	run := func(size int, seed int64) (ids, keys []int32) {
-		s := mustSchedule(t, rows, Batching{size, 12 / size, true, seed})
+		s := mustSchedule(t, rows, Batching{MicroBatchSize: size, MicroBatches: 12 / size, Shuffle: true, Seed: seed})
 		var micro MicroBatch
 		for i := range 6 * 12 / size {
 			s.Fill(&micro, i/(12/size), i%(12/size))
@@ -139,7 +142,7 @@ func TestGeneratorIsFixed(t *testing.T) {
 		t.Errorf("SplitMix64 starts with %#x", got)
 	}
 	var micro MicroBatch
-	mustSchedule(t, mustLoad(t, specOf(t, "", numbered(300))).Train, Batching{4, 1, true, 42}).Fill(&micro, 100, 0)
+	mustSchedule(t, mustLoad(t, specOf(t, "", numbered(300))).Train, Batching{MicroBatchSize: 4, MicroBatches: 1, Shuffle: true, Seed: 42}).Fill(&micro, 100, 0)
 	if got := rowNumbers(&micro); !slices.Equal(got, []int{162, 138, 4, 172}) || micro.Keys[0] != -1460884716 {
 		t.Errorf("got rows %#v and first key %d", got, micro.Keys[0])
 	}

@@ -7,6 +7,7 @@ import (
 	"math"
 	"runtime"
 
+	"github.com/shoal/shoal/internal/chat"
 	"github.com/shoal/shoal/internal/hub"
 )
 
@@ -25,7 +26,8 @@ type Spec struct {
 	Seed          int64
 	Threads       int // 0 means all cores
 
-	// LoadTokenizer is called at most once, and only if a source that has a type is not in the cache.
+	// LoadTokenizer is called at most once, and only if a source that has a type is not in the cache. For a chat
+	// template it must return a *tokenizer.Tokenizer.
 	LoadTokenizer func() (Tokenizer, error)
 	// TokenizerDir is the folder of the tokenizer's files and chat template, whose content is part of the cache's key.
 	// Without it, rows that need a tokenizer are not cached.
@@ -54,6 +56,7 @@ type Source struct {
 	Type   string       // one of the constants [Alpaca] to [Pretrain], or empty for pretokenized rows
 	Field  string       // the text column of types completion and pretrain; empty means "text"
 	Custom CustomFormat // for type [Custom]
+	Chat   chat.Options // for type [ChatTemplate]; Spec.TrainOnInputs sets its TrainOnInputs too
 }
 
 // The values of [Source.Type].

@@ -53,7 +53,7 @@ func newClient(options Options) (*client, error) {
 
 func cacheDir(getenv func(string) string) string {
 	dir := cmp.Or(getenv("HF_HUB_CACHE"), getenv("HUGGINGFACE_HUB_CACHE"), under(hfHome(getenv), "hub"))
-	return expandHome(dir, getenv)
+	return ExpandHome(dir, getenv)
 }
 
 func hfHome(getenv func(string) string) string {
@@ -73,7 +73,8 @@ func under(folder, name string) string {
 	return filepath.Join(folder, name)
 }
 
-func expandHome(path string, getenv func(string) string) string {
+// ExpandHome replaces a path's leading ~ with the home folder that getenv gives.
+func ExpandHome(path string, getenv func(string) string) string {
 	if rest, ok := strings.CutPrefix(path, "~"); ok && (rest == "" || os.IsPathSeparator(rest[0])) {
 		return cmp.Or(under(userHome(getenv), rest), path)
 	}
@@ -108,7 +109,7 @@ func parseTimeout(getenv func(string) string, key string) (time.Duration, error)
 func findToken(getenv func(string) string) (string, error) {
 	source, token := "HF_TOKEN", strings.TrimSpace(cmp.Or(getenv("HF_TOKEN"), getenv("HUGGING_FACE_HUB_TOKEN")))
 	if token == "" {
-		source = expandHome(cmp.Or(getenv("HF_TOKEN_PATH"), under(hfHome(getenv), "token")), getenv)
+		source = ExpandHome(cmp.Or(getenv("HF_TOKEN_PATH"), under(hfHome(getenv), "token")), getenv)
 		text, err := os.ReadFile(source)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return "", fmt.Errorf("cannot read the Hub token (set HF_TOKEN or HF_TOKEN_PATH instead): %w", err)

@@ -38,9 +38,6 @@ type download struct {
 // save stores the file as blob, unless it is there already or another process gets there
 // first. After a failure, what did arrive stays beside it for the next run to resume.
 func (d *download) save(ctx context.Context, blob, lockPath string) (err error) {
-	if d.size > maxSideFileBytes && !strings.HasSuffix(d.name, ".safetensors") {
-		return fmt.Errorf("%d bytes are over the limit of %d for such a file", d.size, maxSideFileBytes)
-	}
 	for _, path := range []string{blob, lockPath} {
 		if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 			return cacheError(err)

@@ -1,4 +1,4 @@
-// Package hub finds models in local folders and on the Hugging Face Hub. Downloads go
+// Package hub finds models, in local folders or on the Hugging Face Hub, and data sets on the Hub. Downloads go
 // into the cache that Python's huggingface_hub uses, so each serves the other.
 package hub
 
@@ -55,9 +55,9 @@ func TokenizerFiles() []string {
 // otherwise a Hub id at a branch, tag or commit ("" means main). From the Hub it fetches
 // config.json and, where they exist, generation_config.json and TokenizerFiles, but no weights.
 func Resolve(ctx context.Context, name, revision string, options Options) (*Model, error) {
-	options = options.withDefaults()
-	path := expandHome(name, options.Getenv)
-	if _, err := os.Stat(path); err == nil || !isRepoID(name) {
+	options = options.WithDefaults()
+	path := ExpandHome(name, options.Getenv)
+	if _, err := os.Stat(path); err == nil || !IsRepoID(name) {
 		return resolveLocal(path, revision, options)
 	}
 	model, err := resolveRemote(ctx, name, revision, options)
@@ -165,7 +165,8 @@ func fetchShards(ctx context.Context, s *snapshot) error {
 	return nil
 }
 
-func (o Options) withDefaults() Options {
+// WithDefaults returns o with functions that do nothing in place of those that are nil.
+func (o Options) WithDefaults() Options {
 	if o.Getenv == nil {
 		o.Getenv = func(string) string { return "" }
 	}

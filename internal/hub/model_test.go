@@ -203,7 +203,7 @@ func FuzzNamesStayInTheCache(f *testing.F) {
 		f.Add(name)
 	}
 	f.Fuzz(func(t *testing.T, name string) {
-		accepted := isRepoID(name) || isRelativeName(name) || etagPattern.MatchString(name)
+		accepted := IsRepoID(name) || isRelativeName(name) || etagPattern.MatchString(name)
 		if accepted && !strings.HasPrefix(filepath.Join("cache", name), "cache"+string(filepath.Separator)) {
 			t.Errorf("accepted %q", name)
 		}

@@ -35,7 +35,7 @@ func (r *refusal) remedy(repo repo, revision, name string, hasToken bool) string
 	}
 	switch {
 	case r.code == codeGated:
-		return fmt.Sprintf("it is gated; accept its terms at %s/%s and %s", defaultEndpoint, repo.id, access)
+		return fmt.Sprintf("it is gated; accept its terms at %s/%s and %s", defaultEndpoint, repo.page, access)
 	case r.code == codeNoRevision:
 		return fmt.Sprintf("it has no branch, tag or commit %q; check the revision", revision)
 	case r.code == codeNoFile:

@@ -18,7 +18,8 @@ var (
 	etagPattern   = regexp.MustCompile(`^[\w-]{1,128}$`)
 )
 
-func isRepoID(name string) bool {
+// IsRepoID reports whether name has the form of a Hub id, such as org/name.
+func IsRepoID(name string) bool {
 	return repoIDPattern.MatchString(name) && !strings.Contains(name, "--") && !strings.Contains(name, "..")
 }
 
@@ -34,18 +35,28 @@ func isRelativeName(name string) bool {
 //	models--ORG--NAME/snapshots/COMMIT/FILE   a link to a blob
 //	models--ORG--NAME/.no_exist/COMMIT/FILE   marks a file that the commit lacks
 //	.locks/models--ORG--NAME/ETAG.lock        held while a blob is written
+//
+// A data set's folder starts with datasets-- instead, and also has one thing that is shoal's own:
+//
+//	datasets--ORG--NAME/.files/COMMIT.json    the names of the commit's files
 type repo struct {
 	id      string
+	page    string // its path on the Hub
 	url     *url.URL
 	root    string
 	lockDir string
 }
 
-func (c *client) modelRepo(id string) repo {
-	folder := "models--" + strings.ReplaceAll(id, "/", "--")
+func (c *client) modelRepo(id string) repo { return c.repo("models", id, id) }
+
+func (c *client) datasetRepo(id string) repo { return c.repo("datasets", id, "datasets/"+id) }
+
+func (c *client) repo(kind, id, page string) repo {
+	folder := kind + "--" + strings.ReplaceAll(id, "/", "--")
 	return repo{
 		id:      id,
-		url:     c.endpoint.JoinPath(id),
+		page:    page,
+		url:     c.endpoint.JoinPath(page),
 		root:    filepath.Join(c.cacheDir, folder),
 		lockDir: filepath.Join(c.cacheDir, ".locks", folder),
 	}

@@ -63,22 +63,29 @@ func (c *client) retry(ctx context.Context, attempts int, attempt func() error) 
 
 // lookup asks about the file at address without downloading it.
 func (c *client) lookup(ctx context.Context, address string, attempts int) (file remoteFile, err error) {
-	if c.offline {
-		return file, fmt.Errorf("%w (HF_HUB_OFFLINE is set)", ErrUnreachable)
-	}
-	err = c.retry(ctx, attempts, func() error {
-		ctx, cancel := context.WithTimeoutCause(ctx, c.lookupTimeout,
-			fmt.Errorf("no answer in %v, the HF_HUB_ETAG_TIMEOUT", c.lookupTimeout))
-		defer cancel()
-		response, err := c.send(ctx, http.MethodHead, address, 0)
-		if err != nil {
-			return err
-		}
-		defer response.Body.Close() //nolint:errcheck // read only
+	err = c.ask(ctx, http.MethodHead, address, attempts, func(response *http.Response) (err error) {
 		file, err = describe(response)
 		return err
 	})
 	return file, err
+}
+
+// ask makes a request whose answer is short, and has read interpret it.
+func (c *client) ask(ctx context.Context, method, address string, attempts int, read func(*http.Response) error) error {
+	if c.offline {
+		return fmt.Errorf("%w (HF_HUB_OFFLINE is set)", ErrUnreachable)
+	}
+	return c.retry(ctx, attempts, func() error {
+		ctx, cancel := context.WithTimeoutCause(ctx, c.lookupTimeout,
+			fmt.Errorf("no answer in %v, the HF_HUB_ETAG_TIMEOUT", c.lookupTimeout))
+		defer cancel()
+		response, err := c.send(ctx, method, address, 0)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close() //nolint:errcheck // read only
+		return read(response)
+	})
 }
 
 func describe(response *http.Response) (remoteFile, error) {

@@ -157,7 +157,7 @@ func (h *fakeHub) options() Options {
 		Getenv:   func(key string) string { return h.env[key] },
 		Notice:   func(message string) { h.notices = append(h.notices, message) },
 		Progress: h.progress,
-	}.withDefaults()
+	}.WithDefaults()
 }
 
 // resolve is Resolve for the fake's repository, without the waits between attempts.

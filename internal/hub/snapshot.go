@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strings"
 )
 
 var (
@@ -19,43 +20,63 @@ type snapshot struct {
 	client      *client
 	revision    string
 	commit      string
+	streamed    bool  // no file is read whole, so any may be large
 	unreachable error // why only the cache can be used; nil when the Hub answers
 }
 
-// pin resolves a revision to a commit by fetching a file that the repository must have.
-// If the Hub is unreachable, it settles for the commit that the cache knows.
-func (c *client) pin(ctx context.Context, r repo, revision, required string) (*snapshot, error) {
+func (c *client) newSnapshot(r repo, revision string) (*snapshot, error) {
 	revision = cmp.Or(revision, "main")
 	if !isRelativeName(revision) {
 		return nil, fmt.Errorf("revision %q is not a branch, tag or commit", revision)
 	}
-	s := &snapshot{repo: r, client: c, revision: revision, commit: r.cachedCommit(revision)}
-	cached := s.commit != "" && isFile(s.path(required))
+	return &snapshot{repo: r, client: c, revision: revision, commit: r.cachedCommit(revision)}, nil
+}
+
+// pin resolves a revision to a commit by fetching a file that the repository must have.
+func (c *client) pin(ctx context.Context, r repo, revision, required string) (*snapshot, error) {
+	s, err := c.newSnapshot(r, revision)
+	if err != nil {
+		return nil, err
+	}
+	var file remoteFile
+	err = s.resolve(required, isFile(s.path(required)), func(attempts int) (commit string, err error) {
+		file, err = c.lookup(ctx, r.fileURL(s.revision, required), attempts)
+		return file.commit, err
+	})
+	if err != nil || s.unreachable != nil {
+		return s, err
+	}
+	return s, s.store(ctx, required, file)
+}
+
+// resolve sets the commit to the one that ask gets from the Hub when it asks about subject. If the Hub is
+// unreachable, it settles for the commit that the cache knows, provided that is usable.
+func (s *snapshot) resolve(subject string, usable bool, ask func(attempts int) (commit string, err error)) error {
+	cached := s.commit != "" && usable
 	attempts := maxAttempts
 	if cached {
 		attempts = 2 // there is little to gain by waiting
 	}
-	file, err := c.lookup(ctx, r.fileURL(revision, required), attempts)
+	commit, err := ask(attempts)
 	var refused *refusal
 	switch {
-	case err == nil && commitPattern.MatchString(revision) && file.commit != revision:
-		return nil, fmt.Errorf("the server offers commit %s in place of %s; check HF_ENDPOINT", file.commit, revision)
+	case err == nil && commitPattern.MatchString(s.revision) && commit != s.revision:
+		return fmt.Errorf("the server offers commit %s in place of %s; check HF_ENDPOINT", commit, s.revision)
 	case err == nil:
-		s.commit = file.commit
-		return s, s.store(ctx, required, file)
+		s.commit = commit
 	case errors.Is(err, ErrUnreachable) && cached:
-		c.Notice(fmt.Sprintf("%v; using the cached copy of %s (commit %.7s)", err, r.id, s.commit))
+		s.client.Notice(fmt.Sprintf("%v; using the cached copy of %s (commit %.7s)", err, s.id, s.commit))
 		s.unreachable = err
-		return s, nil
+		return nil
 	case errors.Is(err, ErrUnreachable):
-		return nil, fmt.Errorf("not a local folder and not cached at revision %q, and %w", revision, err)
+		return fmt.Errorf("not a local folder and not cached at revision %q, and %w", s.revision, err)
 	case errors.As(err, &refused):
-		err = fmt.Errorf("%w: %s", err, refused.remedy(r, revision, required, c.token != ""))
+		err = fmt.Errorf("%w: %s", err, refused.remedy(s.repo, s.revision, subject, s.client.token != ""))
 		if cached {
 			err = fmt.Errorf("%w; or set HF_HUB_OFFLINE=1 to use the cached copy", err)
 		}
 	}
-	return nil, err
+	return err
 }
 
 func (s *snapshot) dir() string { return filepath.Join(s.root, "snapshots", s.commit) }
@@ -120,6 +141,9 @@ func (s *snapshot) lookup(ctx context.Context, name string) (remoteFile, error) 
 func (s *snapshot) store(ctx context.Context, name string, file remoteFile) error {
 	if hasSize(s.path(name), file.size) {
 		return nil
+	}
+	if file.size > maxSideFileBytes && !s.streamed && !strings.HasSuffix(name, ".safetensors") {
+		return fmt.Errorf("%s: %d bytes are over the limit of %d for such a file", name, file.size, maxSideFileBytes)
 	}
 	d := download{client: s.client, remoteFile: file, name: name, url: s.fileURL(s.commit, name)}
 	blob := s.blobPath(file.etag)

@@ -99,7 +99,9 @@ func (r *Region) Copy(dst []byte, offset int64) {
 	}
 }
 
-func (r *Region) window(i int64) []byte { return r.bytes[i*windowBytes : min((i+1)*windowBytes, r.Len())] }
+func (r *Region) window(i int64) []byte {
+	return r.bytes[i*windowBytes : min((i+1)*windowBytes, r.Len())]
+}
 
 // admit makes room for a window that is about to be read.
 func (r *Region) admit(window int64) {
