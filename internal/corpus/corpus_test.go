@@ -55,7 +55,9 @@ func expect(t *testing.T, options hub.Options, cases []expectation) {
 }
 
 func TestSlices(t *testing.T) {
-	inFolder(t, files{"d/train-1.txt": "0\n1\n2\n3", "d/train-2.txt": "", "d/train-3.txt": "4\n5\n6\n7\n8\n9", "d/test.txt": "t"})
+	inFolder(t, files{
+		"d/train-1.txt": "0\n1\n2\n3", "d/train-2.txt": "", "d/train-3.txt": "4\n5\n6\n7\n8\n9", "d/test.txt": "t",
+	})
 	var cases []expectation
 	for split, want := range map[string]string{
 		"": "0123456789", "train[:3]": "012", "train[3:6]": "345", "train[-2:]": "89", "train[:-8]": "01",

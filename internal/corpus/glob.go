@@ -65,7 +65,8 @@ func listFiles(root string, depth int) (names []string, err error) {
 			names = append(names, name)
 			return nil
 		}
-		if err != nil || len(above) > depth || slices.ContainsFunc(above, func(a fs.FileInfo) bool { return os.SameFile(a, info) }) {
+		isThis := func(folder fs.FileInfo) bool { return os.SameFile(folder, info) }
+		if err != nil || len(above) > depth || slices.ContainsFunc(above, isThis) {
 			return err
 		}
 		children, err := os.ReadDir(filepath.Join(root, name))

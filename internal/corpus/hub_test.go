@@ -37,7 +37,8 @@ type fakeHub struct {
 func newFakeHub(t *testing.T) *fakeHub {
 	commits := map[string]files{
 		mainCommit: {
-			"README.md": card, ".gitattributes": "*", "x/a.txt": "a\nA", "y/b.txt": "b", "y/c d.txt": "c", "../out.txt": "!",
+			"README.md": card, ".gitattributes": "*",
+			"x/a.txt": "a\nA", "y/b.txt": "b", "y/c d.txt": "c", "../out.txt": "!",
 		},
 		oldCommit: {
 			"data/train-00000-of-00002-ab.txt": "0\n1", "data/train-00001-of-00002-cd.txt": "2\n3",
@@ -66,7 +67,8 @@ func newFakeHub(t *testing.T) *fakeHub {
 		}
 		_ = json.MarshalWrite(w, map[string]any{"id": testID, "sha": commit, "siblings": siblings})
 	})
-	handle("GET /datasets/"+testID+"/resolve/{revision}/{name...}", func(w http.ResponseWriter, r *http.Request, commit string) {
+	const download = "GET /datasets/" + testID + "/resolve/{revision}/{name...}"
+	handle(download, func(w http.ResponseWriter, r *http.Request, commit string) {
 		text := commits[commit][r.PathValue("name")]
 		if r.Method == http.MethodGet {
 			h.mu.Lock()
@@ -124,8 +126,10 @@ func TestOnlyTheShardsThatAreReadAreDownloaded(t *testing.T) {
 		fingerprint, _ := c.Fingerprint(t.Context(), math.MaxInt64)
 		seen[fingerprint] = true
 	}
-	expect(t, h.options(), slices.Repeat([]expectation{{Spec{Path: testID, Revision: oldCommit, Split: "train[:2]"}, "01"}}, 2))
-	if got := h.downloaded(); len(seen) != 2 || !slices.Equal(got, []string{"README.md", "data/train-00000-of-00002-ab.txt"}) {
+	firstShard := expectation{Spec{Path: testID, Revision: oldCommit, Split: "train[:2]"}, "01"}
+	expect(t, h.options(), []expectation{firstShard, firstShard})
+	want := []string{"README.md", "data/train-00000-of-00002-ab.txt"}
+	if got := h.downloaded(); len(seen) != 2 || !slices.Equal(got, want) {
 		t.Errorf("two commits have %d fingerprints, and downloaded %q", len(seen), got)
 	}
 }

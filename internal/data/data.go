@@ -91,7 +91,8 @@ func (s *Spec) locate(ctx context.Context, source Source, defaultSplit string) (
 		return input{}, fmt.Errorf("data set %s: %w", source.Path, err)
 	}
 	if f := source.Custom; f.Format != "" && f.NoInputFormat == "" {
-		s.notice("%s: as in axolotl, format applies only to rows with an input; set no_input_format for any others", source.Path)
+		s.notice("%s: as in axolotl, format applies only to rows with an input; set no_input_format for any others",
+			source.Path)
 	}
 	records, err := corpus.Open(ctx, corpus.Spec{
 		Path: source.Path, Format: source.Format, Name: source.Name, Split: cmp.Or(source.Split, defaultSplit),

@@ -105,7 +105,8 @@ func TestAPackedDocumentIsAsItIsAlone(t *testing.T) {
 		start := int32(len(b.IDs) - 3)
 		from := slices.IndexFunc(b.LabelAt, func(at int32) bool { return at >= start-1 }) // from the first's last token
 		got := [][]int32{b.IDs[start:], b.Positions[start:], b.LabelAt[from:], b.Labels[from:]}
-		if want := [][]int32{{5, 6, 7}, {0, 1, 2}, {start, start + 1}, {6, 7}}; start == 0 || !reflect.DeepEqual(got, want) {
+		want := [][]int32{{5, 6, 7}, {0, 1, 2}, {start, start + 1}, {6, 7}}
+		if start == 0 || !reflect.DeepEqual(got, want) {
 			t.Errorf("after %s: got %v, want %v", first, got, want)
 		}
 	}

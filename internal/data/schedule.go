@@ -100,16 +100,21 @@ func (s *Schedule) StepCounts(step int) (c Counts) {
 	return c
 }
 
-// Bounds returns the most rows, tokens and labels that any micro-batch of the first steps has. Where shuffling makes
-// that slow to find (past two million rows), it returns the most that any order could put in a micro-batch. For packed
+// Bounds returns the most rows, tokens and labels that any micro-batch of the first steps has. Where that is
+// slow to find (past two million rows), it returns the most that any order could put in a micro-batch. For packed
 // rows it returns the most in any pack.
 func (s *Schedule) Bounds(steps int) (most Counts) {
-	switch b := s.batching; {
-	case b.Pack:
+	b, visits := s.batching, exactBoundRows
+	if b.Pack {
 		return s.packs.most
-	case !b.Shuffle:
+	}
+	if !b.Shuffle {
 		steps = min(steps, s.StepsPerEpoch())
-	case steps > exactBoundRows/min(b.MicroBatchSize*b.MicroBatches, s.rows.Len()):
+	}
+	if s.rows.Len() > exactBoundRows {
+		visits /= 64 // Their index does not stay in memory, so each visit may cost a page fault.
+	}
+	if steps > visits/min(b.MicroBatchSize*b.MicroBatches, s.rows.Len()) {
 		return s.worstCase()
 	}
 	for step := range steps {

@@ -142,7 +142,8 @@ func TestGeneratorIsFixed(t *testing.T) {
 		t.Errorf("SplitMix64 starts with %#x", got)
 	}
 	var micro MicroBatch
-	mustSchedule(t, mustLoad(t, specOf(t, "", numbered(300))).Train, Batching{MicroBatchSize: 4, MicroBatches: 1, Shuffle: true, Seed: 42}).Fill(&micro, 100, 0)
+	rows := mustLoad(t, specOf(t, "", numbered(300))).Train
+	mustSchedule(t, rows, Batching{MicroBatchSize: 4, MicroBatches: 1, Shuffle: true, Seed: 42}).Fill(&micro, 100, 0)
 	if got := rowNumbers(&micro); !slices.Equal(got, []int{162, 138, 4, 172}) || micro.Keys[0] != -1460884716 {
 		t.Errorf("got rows %#v and first key %d", got, micro.Keys[0])
 	}

@@ -18,6 +18,7 @@ func newDecoder(encoding format.Encoding, e *format.SchemaElement, d *dictionary
 		return &plainBits{}, nil
 	case encoding == format.Plain:
 		return plain{width}, nil
+	//nolint:staticcheck // Files of Parquet 1.0 have the deprecated name.
 	case (encoding == format.PlainDictionary || encoding == format.RLEDictionary) && d != nil:
 		return &indexed{dictionary: d}, nil
 	case encoding == format.RLE && e.Type.V == format.Boolean:

@@ -72,7 +72,8 @@ func (b *schemaBuilder) next(above levels, depth int) (*node, error) {
 	}
 	e := &b.rest[0]
 	b.rest = b.rest[1:]
-	n := &node{levels: above, optional: e.RepetitionType.V == format.Optional, repeated: e.RepetitionType.V == format.Repeated}
+	repetition := e.RepetitionType.V
+	n := &node{levels: above, optional: repetition == format.Optional, repeated: repetition == format.Repeated}
 	n.key, _ = jsontext.AppendQuote(nil, e.Name) // It replaces what is not UTF-8.
 	n.key = append(n.key, ':')
 	if n.optional || n.repeated {

@@ -61,6 +61,7 @@ func (r *csvReader) readHeader() (err error) {
 			return err
 		}
 	}
+	r.cells.padded = isPadded(names)
 	seen := map[string]bool{}
 	for _, name := range names {
 		name = bytes.TrimSpace(name)
@@ -71,6 +72,12 @@ func (r *csvReader) readHeader() (err error) {
 		r.keys = append(r.keys, append(appendString(nil, name), ':'))
 	}
 	return nil
+}
+
+// isPadded reports whether a header was typed with a space after each separator.
+func isPadded(names [][]byte) bool {
+	bare := func(name []byte) bool { return !bytes.HasPrefix(name, []byte{' '}) }
+	return len(names) > 1 && bare(names[0]) && !slices.ContainsFunc(names[1:], bare)
 }
 
 func trimBlank(cells [][]byte) [][]byte {
@@ -143,6 +150,7 @@ var errUnclosed = errors.New(`a quoted cell starts here and never ends; close it
 type cellReader struct {
 	lines     *lineReader
 	separator byte
+	padded    bool // a space after a separator is part of it
 	text      []byte
 	ends      []int
 	cells     [][]byte
@@ -154,6 +162,9 @@ func (r *cellReader) next() ([][]byte, int, error) {
 		rest, err := r.lines.next()
 		if err != nil {
 			return nil, 0, err
+		}
+		if string(rest) == "```" { // It closes a table that was copied from Markdown.
+			continue
 		}
 		line := r.lines.number
 		if err := r.split(rest); err != nil {
@@ -190,7 +201,9 @@ func (r *cellReader) split(rest []byte) (err error) {
 		} else if !isBlank(bare) {
 			return fmt.Errorf(`%.24q follows a quoted cell; quote the whole cell, and write a quote within it as ""`, bare)
 		}
-		r.ends = append(r.ends, len(r.text))
+		if r.ends = append(r.ends, len(r.text)); r.padded {
+			rest = bytes.TrimPrefix(rest, []byte{' '})
+		}
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 	"io"
 )
 
-// A lineReader splits text at LF, CRLF or, if the text has no LF to begin with, CR.
+// A lineReader splits text at LF, CRLF or, if that is how most of its first lines end, CR.
 type lineReader struct {
 	sample []byte // the start of the text
 	input  *bufio.Reader
@@ -24,7 +24,8 @@ func newLineReader(text io.Reader) *lineReader {
 		text = failingReader{err}
 	}
 	l := &lineReader{sample: sample, input: bufio.NewReader(io.MultiReader(bytes.NewReader(sample), text)), end: '\n'}
-	if bytes.IndexByte(sample, '\n') < 0 && bytes.IndexByte(sample[:min(len(sample), sampleBytes-1)], '\r') >= 0 {
+	count := func(ending string) int { return bytes.Count(sample[:min(len(sample), sampleBytes-1)], []byte(ending)) }
+	if count("\r\n") == 0 && count("\r") > count("\n") {
 		l.end = '\r'
 	}
 	return l

@@ -89,6 +89,10 @@ func TestTablesAsSpreadsheetsSaveThem(t *testing.T) {
 		"text\na, b\n":                          `2 {"text":"a, b"}`,
 		"text,id\na\n":                          `2 {"text":"a","id":null}`,
 		"text,id\na,1,,\n":                      `2 {"text":"a","id":"1"}`,
+		"id,text\r1,\"a\nb\"\r":                 `2 {"id":"1","text":"a\nb"}`,
+		"id, text\n1, \"a, b\"\n":               `2 {"id":"1","text":"a, b"}`,
+		"id,text\n1, a\n":                       `2 {"id":"1","text":" a"}`,
+		"```csv\nid,text\n1,a\n```\n":           `3 {"id":"1","text":"a"}`,
 		"a;b\n1;2\n":                            `2 {"a":"1","b":"2"}`,
 	} {
 		if got, err := read(CSV, file); err != nil || len(got) != 1 || got[0] != want {
@@ -185,7 +189,8 @@ func FuzzReader(f *testing.F) {
 			r, err := NewReader(bytes.NewReader(file), Options{int64(len(file)), format, []string{"text"}})
 			for n := 0; err == nil && n < 1000; n++ {
 				var object jsontext.Value
-				if object, _, err = r.Next(); err == nil && (object.Kind() != '{' || !object.IsValid(jsontext.AllowDuplicateNames(true))) {
+				object, _, err = r.Next()
+				if err == nil && (object.Kind() != '{' || !object.IsValid(jsontext.AllowDuplicateNames(true))) {
 					t.Fatalf("%s: not an object: %s", format, object)
 				}
 			}
