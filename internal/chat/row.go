@@ -147,7 +147,7 @@ func (r *reader) setSystemTurn(c *conversation, column jinja.Value) {
 }
 
 func (r *reader) trains(role string) bool {
-	if len(r.RolesToTrain) == 0 {
+	if r.RolesToTrain == nil {
 		return r.TrainOnInputs || role == assistant
 	}
 	return r.TrainOnInputs || slices.ContainsFunc(r.RolesToTrain, func(name string) bool {
