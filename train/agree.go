@@ -2,14 +2,12 @@ package train
 
 import (
 	"crypto/sha256"
-	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"io"
 	"os"
 	"reflect"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/shoal/shoal/internal/config"
@@ -89,21 +87,20 @@ func describeBinary() string {
 
 // contentFacts describes what the job made of its files.
 func (j *job) contentFacts() []fact {
-	return []fact{
+	facts := []fact{
 		{"the model's config.json", checksum(func(w io.Writer) { _, _ = w.Write(j.model.Config(tensor.Float32)) })},
 		{"the training data", describeRows(j.dataset.Train)},
 		{"the validation data", describeRows(j.dataset.Validation)},
 	}
+	for _, t := range j.dataset.Tests {
+		facts = append(facts, fact{"the test set " + t.Name, describeRows(t.Rows)})
+	}
+	return facts
 }
 
 // describeRows goes by the tokens, and so covers the tokenizer too.
 func describeRows(rows data.Rows) string {
-	return fmt.Sprintf("%d rows with %s", rows.Len(), checksum(func(w io.Writer) {
-		for i := range rows.Len() {
-			ids, labels := rows.Row(i)
-			_ = binary.Write(w, binary.LittleEndian, slices.Concat([]int32{int32(len(ids))}, ids, labels))
-		}
-	}))
+	return fmt.Sprintf("%d rows with checksum %.16s", rows.Len(), rows.Digest())
 }
 
 // headerFacts describes the stored tensors without reading them.

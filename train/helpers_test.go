@@ -240,3 +240,13 @@ func wantNoModel(t *testing.T, dir string) {
 		t.Error("a model was saved")
 	}
 }
+
+// runWithOwnCache keeps the tests, and the processes that they start, out of the user's cache of tokens.
+func runWithOwnCache(m *testing.M) int {
+	dir := must(os.MkdirTemp("", "shoal-cache-"))
+	defer func() { _ = os.RemoveAll(dir) }() // some systems cannot remove a file that is still mapped
+	if err := os.Setenv("XDG_CACHE_HOME", dir); err != nil {
+		panic(err)
+	}
+	return m.Run()
+}

@@ -31,6 +31,9 @@ func (j *job) identity(ctx context.Context, weights firstWeights) (checkpoint.Id
 		"seed":                     fmt.Sprint(c.Seed),
 		"curriculum_sampling":      fmt.Sprint(c.CurriculumSampling),
 	}
+	if c.SamplePacking { // these two decide which rows share a step
+		id["sample_packing"] = fmt.Sprintf("micro_batch_size %d times sequence_len %d", c.MicroBatchSize, c.SequenceLen)
+	}
 	if c.Adapter != "" {
 		id["lora_r"], id["lora_alpha"] = fmt.Sprint(c.LoRA.Rank), fmt.Sprint(c.LoRA.Alpha)
 		id["peft_use_rslora"] = fmt.Sprint(c.LoRA.RankStabilized)

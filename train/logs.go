@@ -44,15 +44,14 @@ func newStepEntry(m Metrics) stepEntry {
 	}
 }
 
-type evaluationEntry struct {
-	Step    int     `json:"step"`
-	Loss    number  `json:"eval_loss"`
-	Runtime float64 `json:"eval_runtime"`
-	Epoch   float64 `json:"epoch"`
-}
-
-func newEvaluationEntry(e Evaluation) evaluationEntry {
-	return evaluationEntry{e.Step, number(e.Loss), e.Runtime.Seconds(), e.Epoch}
+func newEvaluationEntry(e Evaluation) map[string]any {
+	entry := map[string]any{
+		"step": e.Step, "epoch": e.Epoch, "eval_loss": number(e.Loss), "eval_runtime": e.Runtime.Seconds(),
+	}
+	for _, test := range e.Tests {
+		entry["eval_"+test.Name+"_loss"] = number(test.Loss)
+	}
+	return entry
 }
 
 type summaryEntry struct {

@@ -133,7 +133,7 @@ func (w *worker) step(ctx context.Context, done int) (stepResult, error) {
 		inputs = w.microStepInputs(done, w.dataRank, scale)
 	} else {
 		// An epoch's last step may be short of micro-batches. A rank that gets none runs an empty one beside the others.
-		for first := 0; first*w.config.MicroBatchSize < r.size.Rows; first += w.sharding.DataRanks() {
+		for first := 0; first < w.batches.MicroBatches(done); first += w.sharding.DataRanks() {
 			if _, err := w.call(ctx, w.graphs.microStep, w.microStepInputs(done, first+w.dataRank, scale)); err != nil {
 				return r, err
 			}
@@ -154,40 +154,6 @@ func (w *worker) microStepInputs(step, j int, scale *tensor.Tensor) engine.Tenso
 	inputs := batchInputs(&w.batch)
 	inputs[inKeys], inputs[inScale] = vector(w.batch.Keys), scale
 	return inputs
-}
-
-// evaluateIfDue measures the mean loss over all label tokens of the validation rows: before the first step, at the set
-// interval and after the last. A request to stop does not wait for it, and the resumed run makes up for that.
-func (w *worker) evaluateIfDue(ctx context.Context, log observer) error {
-	done := w.progress.Step
-	if w.progress.Evaluated || w.validation == nil || done%w.steps.Eval != 0 && done != w.steps.Total {
-		w.progress.Evaluated = true
-		return nil
-	}
-	start := time.Now()
-	own := tensor.New(tensor.Float32, w.sharding.DataRanks())
-	own.Float32s()[w.dataRank] = 1
-	sum, labels := 0.0, 0
-	for batch := range w.validation.StepsPerEpoch() {
-		if err := w.poll(); err != nil || w.stopping() {
-			return err
-		}
-		w.validation.Fill(&w.batch, batch, w.dataRank)
-		inputs := batchInputs(&w.batch)
-		inputs[inOwn] = own
-		outputs, err := w.call(ctx, w.graphs.evaluate, inputs)
-		if err != nil {
-			return err
-		}
-		for _, loss := range outputs[outLoss].Float32s() {
-			sum += float64(loss)
-		}
-		labels += w.validation.StepCounts(batch).Labels
-	}
-	w.progress.Evaluated = true
-	return log.evaluation(Evaluation{
-		Step: done, Epoch: w.batches.EpochAfter(done - 1), Loss: sum / float64(labels), Runtime: time.Since(start),
-	})
 }
 
 // call runs one entry point, unless the run has been cancelled.

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/chat"
 	"github.com/shoal/shoal/internal/freeze"
 	"github.com/shoal/shoal/internal/hub"
 	"github.com/shoal/shoal/internal/models"
@@ -36,6 +37,9 @@ func (j *job) describe() (err error) {
 	if j.vocabulary, err = vocab.Edit(j.tokenizerDir, c.Tokens, c.SpecialTokens); err != nil {
 		return c.Errorf(j.tokensKey(), "%w", err)
 	}
+	if err := j.chooseChatTemplate(); err != nil {
+		return c.Errorf("chat_template", "%w", err)
+	}
 	rows := j.published.Vocabulary
 	j.added, j.overrides = graph.Range{Start: rows, End: rows}, map[string]any{}
 	if ids := j.vocabulary.Added; ids.End > 0 {
@@ -52,6 +56,23 @@ func (j *job) describe() (err error) {
 		j.overrides["vocab_size"] = rows
 	}
 	return nil
+}
+
+// chooseChatTemplate has the model saved with the template that it is trained on, so that it is served alike.
+func (j *job) chooseChatTemplate() error {
+	options, inUse := j.config.ChatTemplate()
+	if !inUse {
+		return nil
+	}
+	tokenizer, err := j.vocabulary.Tokenizer()
+	if err != nil {
+		return err
+	}
+	encoder, err := chat.New(tokenizer, j.tokenizerDir, options)
+	if err != nil {
+		return err
+	}
+	return j.vocabulary.SetChatTemplate(encoder.Template())
 }
 
 func (j *job) tokensKey() string {

@@ -20,7 +20,7 @@ const asRank = "-as-rank"
 // TestMain lets the test binary be the program that mpirun starts.
 func TestMain(m *testing.M) {
 	if len(os.Args) != 3 || os.Args[1] != asRank {
-		os.Exit(m.Run())
+		os.Exit(runWithOwnCache(m))
 	}
 	_, err := Run(context.Background(), must(LoadConfig(os.Args[2], nil)), Options{Callbacks: Callbacks{
 		Finish: func(Summary) { fmt.Println("finished") },

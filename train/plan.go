@@ -21,10 +21,12 @@ type Forecast struct {
 	// Precision is the type of the activations: "float32" or "bfloat16".
 	Precision string `json:"precision"`
 
-	Rows           int `json:"rows"`
+	Rows int `json:"rows"`
+	// ValidationRows includes those of the test sets.
 	ValidationRows int `json:"validation_rows"`
-	// BatchSize is the number of rows in a full step, over all ranks.
+	// BatchSize is the number of rows in a full step, over all ranks. If rows are Packed, it is their mean number.
 	BatchSize int     `json:"batch_size"`
+	Packed    bool    `json:"sample_packing"`
 	Steps     int     `json:"steps"`
 	Epochs    float64 `json:"epochs"`
 	// Tokens and FLOPs are sums over all steps, without evaluation. FLOPs takes each row to be of the mean length.
@@ -122,7 +124,7 @@ type footprint struct {
 func (j *job) measureProcess() footprint {
 	debug.FreeOSMemory()
 	resident, _ := host.ResidentMemory()
-	return footprint{overhead: max(0, resident.Current-j.dataset.Bytes), peak: resident.Peak}
+	return footprint{overhead: max(0, resident.Current-j.dataBytes()), peak: resident.Peak}
 }
 
 func (j *job) forecast(process footprint) Forecast {
@@ -138,7 +140,7 @@ func (j *job) forecast(process footprint) Forecast {
 	}
 	row := meanOf(1)
 	flopsPerToken := float64(s.Tensor) * j.program.FLOPs(gs.microStep, row) / float64(row[gs.shape.tokens])
-	sent := int64(s.Accumulation) * j.program.BytesSent(gs.microStep, meanOf(s.MicroBatchSize))
+	sent := int64(s.Accumulation) * j.program.BytesSent(gs.microStep, meanOf(j.rowsIn(1)))
 	if gs.update != gs.microStep {
 		sent += j.program.BytesSent(gs.update, nil)
 	}
@@ -148,12 +150,16 @@ func (j *job) forecast(process footprint) Forecast {
 		peak += mpiBytes
 	}
 	parameters, trainable := j.parameters()
+	heldOut := 0
+	for _, split := range j.splits()[1:] {
+		heldOut += split.rows.Len()
+	}
 	return Forecast{
 		Model: j.config.BaseModel, Parameters: parameters, TrainableParameters: trainable, Patterns: j.patterns(),
 		Precision: j.model.Params.Working().String(),
-		Rows:      j.dataset.Train.Len(), ValidationRows: j.dataset.Validation.Len(),
-		BatchSize: j.config.BatchSize * s.DataRanks(),
-		Steps:     j.steps.Total, Epochs: j.batches.EpochAfter(j.steps.Total - 1),
+		Rows:      j.dataset.Train.Len(), ValidationRows: heldOut,
+		BatchSize: j.rowsIn(s.Accumulation * s.DataRanks()), Packed: j.config.SamplePacking,
+		Steps: j.steps.Total, Epochs: j.batches.EpochAfter(j.steps.Total - 1),
 		Tokens: tokens, FLOPs: flopsPerToken * float64(tokens),
 		Ranks: j.mesh.Size(), Layout: Layout{s.Replicate, s.Shard, s.Tensor, s.Stage}, BytesSent: sent,
 		Threads: j.options.Threads, Kernels: j.program.Kernels(),
@@ -208,7 +214,7 @@ func (j *job) memory(process int64) Memory {
 	planned := j.program.Memory()
 	m := Memory{
 		Weights: bytesOf(j.graphs.weights) + bytesOf(j.graphs.frozen), Gradients: bytesOf(j.graphs.accumulators),
-		Workspace: planned.Workspace, Data: j.dataset.Bytes, Process: process,
+		Workspace: planned.Workspace, Data: j.dataBytes(), Process: process,
 	}
 	m.Optimizer = planned.Variables - m.Weights - m.Gradients
 	return m

@@ -30,10 +30,10 @@ type job struct {
 	model   tunedModel
 	dataset *data.Dataset
 
-	steps      config.Steps
-	rateShare  optim.Schedule
-	batches    *data.Schedule
-	validation *data.Schedule // a micro-batch for each data rank a step; nil if the run never evaluates
+	steps          config.Steps
+	rateShare      optim.Schedule
+	batches        *data.Schedule
+	evaluationSets []evaluationSet // empty if the run never evaluates
 
 	graphs  *graphs
 	program *engine.Program
@@ -51,26 +51,29 @@ func prepare(ctx context.Context, cfg *Config, options Options, at site) (*job, 
 	if err := j.spread(cfg.settings); err != nil {
 		return nil, err
 	}
+	if err := j.open(ctx); err != nil {
+		return nil, err
+	}
+	if err := j.build(ctx, at); err != nil {
+		return nil, err
+	}
+	j.remarkOnModel()
+	j.remarkOnData()
+	return j, nil
+}
+
+// open passes on the config's remarks, and reads all of the model but its weights.
+func (j *job) open(ctx context.Context) error {
 	for _, message := range j.config.Notices {
 		j.options.Notice(message)
 	}
 	for _, message := range j.config.Warnings {
 		j.options.Warning(message)
 	}
-	if err := at.download(func() error { return j.locate(ctx) }); err != nil {
-		return nil, err
+	if err := j.site.download(func() error { return j.locate(ctx) }); err != nil {
+		return err
 	}
-	if err := j.describe(); err != nil {
-		return nil, err
-	}
-	if err := j.build(ctx); err != nil {
-		return nil, err
-	}
-	j.remarkOnModel()
-	if tally := j.dataset.Tally; tally.Dropped()+tally.Truncated > 0 {
-		j.options.Notice(tally.String())
-	}
-	return j, nil
+	return j.describe()
 }
 
 // with returns the job that other settings make of the same model and data files.
@@ -82,7 +85,7 @@ func (j *job) with(ctx context.Context, c *config.Config) (*job, error) {
 	if c.SequenceLen == j.config.SequenceLen {
 		variant.dataset = j.dataset
 	}
-	return variant, variant.build(ctx)
+	return variant, variant.build(ctx, alone(1))
 }
 
 // spread settles the settings that depend on the number of ranks.
@@ -133,14 +136,15 @@ func (j *job) locate(ctx context.Context) (err error) {
 	return nil
 }
 
-// build makes the model, the rows unless the job has them, the schedules and the program.
-func (j *job) build(ctx context.Context) (err error) {
+// build makes the model, the rows unless the job has them, the schedules and the program. Every process of the site
+// must call it.
+func (j *job) build(ctx context.Context, at site) (err error) {
 	if j.model, err = j.loadModel(j.sharding.Tensor); err != nil {
 		return err
 	}
 	j.sharding.persistent = j.sharding.PersistenceThreshold(j.model.Width)
 	if j.dataset == nil {
-		if j.dataset, err = data.Load(ctx, j.dataSpec()); err != nil {
+		if err := at.download(func() error { return j.loadData(ctx) }); err != nil {
 			return err
 		}
 	}
@@ -156,52 +160,6 @@ func (j *job) build(ctx context.Context) (err error) {
 
 // processThreads returns the threads for work that a process does once for all its ranks.
 func (j *job) processThreads() int { return min(j.options.Threads*j.site.ranks, host.Cores()) }
-
-func (j *job) dataSpec() data.Spec {
-	c := j.config
-	spec := data.Spec{
-		SequenceLen: c.SequenceLen, VocabSize: j.model.Vocabulary, Excess: data.Excess(c.ExcessLengthStrategy),
-		TrainOnInputs: c.TrainOnInputs, ShuffleMerged: c.ShuffleMergedDatasets, ValSetSize: c.ValSetSize,
-		Seed: int64(c.Seed), Threads: j.processThreads(),
-		LoadTokenizer: func() (data.Tokenizer, error) { return j.vocabulary.Tokenizer() },
-	}
-	for _, ds := range c.Datasets {
-		source := data.Source{Path: ds.Path, Format: ds.DSType, Type: string(ds.Type)}
-		if ds.Type == config.Completion {
-			source.Field = ds.Field
-		}
-		spec.Sources = append(spec.Sources, source)
-	}
-	return spec
-}
-
-// longestRow returns the tokens in the longest row that was kept.
-func (j *job) longestRow() (longest int) {
-	for _, rows := range []data.Rows{j.dataset.Train, j.dataset.Validation} {
-		// The only error is that there are no rows.
-		if oneByOne, err := data.NewSchedule(rows, data.Batching{MicroBatchSize: 1, MicroBatches: 1}); err == nil {
-			longest = max(longest, oneByOne.Bounds(rows.Len()).Tokens)
-		}
-	}
-	return longest
-}
-
-// schedule settles which rows and which learning rate each step gets.
-func (j *job) schedule() (err error) {
-	c, dataRanks := j.config, j.sharding.DataRanks()
-	j.steps = c.Steps(j.dataset.Train.Len(), dataRanks)
-	j.rateShare = rateSchedule(c, j.steps)
-	j.batches, err = data.NewSchedule(j.dataset.Train, data.Batching{
-		MicroBatchSize: c.MicroBatchSize, MicroBatches: c.GradientAccumulationSteps * dataRanks,
-		Shuffle: !c.CurriculumSampling, Seed: int64(c.Seed),
-	})
-	if err != nil || j.steps.Eval == 0 || j.dataset.Validation.Len() == 0 {
-		return err
-	}
-	j.validation, err = data.NewSchedule(j.dataset.Validation,
-		data.Batching{MicroBatchSize: c.EvalBatchSize, MicroBatches: dataRanks})
-	return err
-}
 
 func rateSchedule(c *config.Config, steps config.Steps) optim.Schedule {
 	if schedule := c.DeepSpeedSchedule(steps); schedule != nil {
@@ -220,17 +178,13 @@ func rateSchedule(c *config.Config, steps config.Steps) optim.Schedule {
 }
 
 func (j *job) compile() (err error) {
-	var validation data.Counts
-	if j.validation != nil {
-		validation = j.validation.Bounds(j.validation.StepsPerEpoch())
-	}
-	j.graphs = buildGraphs(j.model.Model, j.config, j.sharding, j.batches.Bounds(j.steps.Total), validation)
+	j.graphs = buildGraphs(j.model.Model, j.config, j.sharding, j.batches.Bounds(j.steps.Total), j.evaluationBounds())
 	options := engine.Options{
 		Threads: j.options.Threads, Recompute: j.config.GradientCheckpointing, Unfused: !j.config.Compile,
 		Mesh: j.mesh, Layouts: j.graphs.layouts, KeepGathered: j.sharding.keepsGathered(),
 		Reproducible: j.sharding.reproducible,
 	}
-	if j.program, err = engine.Compile(options, j.graphs.all()...); err != nil {
+	if j.program, err = j.options.compile(options, j.graphs.all()...); err != nil {
 		return fmt.Errorf("compiling %s: %w", j.config.BaseModel, err)
 	}
 	return nil

@@ -8,6 +8,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/shoal/shoal/engine"
+	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/durable"
@@ -45,7 +47,8 @@ type Options struct {
 	Save, Stop <-chan struct{}
 	Callbacks
 
-	disk durable.Disk // nil for the real one
+	disk    durable.Disk                                                   // nil for the real one
+	compile func(engine.Options, ...*graph.Graph) (*engine.Program, error) // tests count its calls
 }
 
 // Callbacks are told how a run goes. Any of them may be nil. They are called one at a time, and the run waits.
@@ -63,7 +66,7 @@ type Callbacks struct {
 	Step func(step int)
 	// Log is called every logging_steps, after the last step, and after each step that was skipped.
 	Log func(Metrics)
-	// Evaluate is called after each pass over the validation rows.
+	// Evaluate is called after each pass over the validation rows and the test sets.
 	Evaluate func(Evaluation)
 	// Checkpoint is called with the folder of each checkpoint, once it is whole.
 	Checkpoint func(dir string)
@@ -88,14 +91,23 @@ type Metrics struct {
 	Skipped bool
 }
 
-// Evaluation is the result of one pass over the validation rows.
+// Evaluation is the result of one pass over the validation rows and the test sets.
 type Evaluation struct {
 	// Step is the number of steps done, so 0 for the model as it was loaded.
 	Step  int
 	Epoch float64
-	// Loss is the mean over all label tokens.
-	Loss    float64
+	// Loss is the mean over all label tokens of the validation rows, or if there are none, of all test sets.
+	Loss float64
+	// Tests has an entry for each of test_datasets.
+	Tests   []TestLoss
 	Runtime time.Duration
+}
+
+// TestLoss is the mean loss over all label tokens of one test set.
+type TestLoss struct {
+	// Name is made from the last part of the set's path, and differs from that of any other.
+	Name string
+	Loss float64
 }
 
 // Summary describes a finished run, with the steps that came before a resume.
@@ -153,6 +165,9 @@ func (o Options) settle(at site) (Options, error) {
 	}
 	if o.disk == nil {
 		o.disk = durable.OS{}
+	}
+	if o.compile == nil {
+		o.compile = engine.Compile
 	}
 	if o.Download == nil {
 		o.Download = func(string, int64, int64) {}

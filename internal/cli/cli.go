@@ -88,7 +88,7 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newTrain(), newPlan(), newMergeLoRA(), newInit(), newVersion())
+	root.AddCommand(newTrain(), newPlan(), newPreprocess(), newMergeLoRA(), newInit(), newVersion())
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 110 "))
 	root.SetFlagErrorFunc(explainFlagError)

@@ -8,9 +8,9 @@ import (
 
 // chatKeys returns the top-level keys that every chat_template data set inherits.
 func (d *decoder) chatKeys() table {
-	return append(templateKeys(&d.Chat),
-		honour("chat_template_kwargs", &d.Chat.Kwargs, jsonObject(), "", "More variables for the template."),
-		honourList("eot_tokens", &d.Chat.EOTTokens, tokenText(),
+	return append(templateKeys(&d.chat),
+		honour("chat_template_kwargs", &d.chat.Kwargs, jsonObject(), "", "More variables for the template."),
+		honourList("eot_tokens", &d.chat.EOTTokens, tokenText(),
 			"Tokens that end a turn, beyond those that shoal finds in the template."))
 }
 
@@ -87,9 +87,9 @@ func (d *decoder) decodeEach(key string, n *node, read func(key string, e entry)
 	return nil
 }
 
-// validateChat hands the top level's keys down to the conversations, and settles which template the model is saved with.
+// validateChat hands the top level's keys down to the conversations.
 func (d *decoder) validateChat() {
-	top, used := d.Chat, false
+	top, used := d.chat, false
 	for _, list := range [][]Dataset{d.Datasets, d.TestDatasets} {
 		for i := range list {
 			if list[i].Type != ChatTemplate {
@@ -99,17 +99,23 @@ func (d *decoder) validateChat() {
 			if o.Jinja == "" && (o.ChatTemplate == "" || o.ChatTemplate == "jinja" && top.Jinja != "") {
 				o.ChatTemplate, o.Jinja = top.ChatTemplate, top.Jinja
 			}
-			o.Kwargs, o.EOTTokens, o.TrainOnInputs = top.Kwargs, top.EOTTokens, d.TrainOnInputs
+			o.Kwargs, o.EOTTokens = top.Kwargs, top.EOTTokens
 			used = true
 		}
 	}
 	if !used {
 		d.idleIfSet("chat_template_kwargs", "eot_tokens")
 	}
-	for _, ds := range d.Datasets {
+}
+
+// ChatTemplate returns the options that choose the template to save the model with: those of the first conversations
+// that it trains on, or else the top level's. It reports false if the run leaves the model's template as it is.
+func (c *Config) ChatTemplate() (chat.Options, bool) {
+	for _, ds := range c.Datasets {
 		if ds.Type == ChatTemplate {
-			d.Chat = ds.Chat
-			return
+			return ds.Chat, true
 		}
 	}
+	top := chat.Options{ChatTemplate: c.chat.ChatTemplate, Jinja: c.chat.Jinja}
+	return top, top.Jinja != "" || top.ChatTemplate != "" && top.ChatTemplate != "tokenizer_default"
 }

@@ -34,7 +34,6 @@ type Config struct {
 	Datasets              []Dataset // from datasets, or from pretraining_dataset if Pretraining
 	Pretraining           bool
 	TestDatasets          []Dataset
-	Chat                  chat.Options // chooses the template that the model is saved with
 	Deduplicate           bool
 	DatasetPreparedPath   string // empty for the user's cache
 	SamplePacking         bool
@@ -99,6 +98,7 @@ type Config struct {
 	// run goes without. The caller shows each once, at the start.
 	Notices, Warnings []string
 
+	chat   chat.Options // the top level's; see [Config.ChatTemplate]
 	file   string
 	places map[string]place // where each key that is set was written
 }

@@ -76,9 +76,8 @@ func TestConversationsInheritFromTheTopLevel(t *testing.T) {
 chat_template: chatml
 chat_template_kwargs: {enable_thinking: false}
 eot_tokens: [<end>]
-train_on_inputs: true
 `, nil)
-	own := chat.Options{Kwargs: map[string]any{"enable_thinking": false}, EOTTokens: []string{"<end>"}, TrainOnInputs: true}
+	own := chat.Options{Kwargs: map[string]any{"enable_thinking": false}, EOTTokens: []string{"<end>"}}
 	inherited := own
 	own.Jinja, own.RolesToTrain = " {{ x }}\n", []string{}
 	inherited.ChatTemplate, inherited.TrainOnEOS = "chatml", "last"
@@ -86,13 +85,14 @@ train_on_inputs: true
 	inherited.Roles = map[string][]string{"user": {"human", "me"}, "assistant": {"gpt"}}
 	wantDatasets(t, c.Datasets,
 		Dataset{Path: "a", Type: ChatTemplate, Chat: own}, Dataset{Path: "b", Type: ChatTemplate, Chat: inherited})
-	if c.Chat.Jinja != own.Jinja || c.Chat.ChatTemplate != "" {
-		t.Errorf("the model would be saved with %+v", c.Chat)
+	if saved, _ := c.ChatTemplate(); !reflect.DeepEqual(saved, own) {
+		t.Errorf("the model would be saved with %+v", saved)
 	}
 
 	c = mustParse(t, minimal+"chat_template: chatml\neot_tokens: <end>", nil)
-	if c.Chat.ChatTemplate != "chatml" || !strings.HasSuffix(strings.Join(c.Notices, ""), "no effect here: eot_tokens") {
-		t.Errorf("without conversations: %+v, %q", c.Chat, c.Notices)
+	saved, changed := c.ChatTemplate()
+	if !changed || saved.ChatTemplate != "chatml" || !strings.HasSuffix(strings.Join(c.Notices, ""), "no effect here: eot_tokens") {
+		t.Errorf("without conversations: %+v, %q", saved, c.Notices)
 	}
 }
 

@@ -124,7 +124,7 @@ func (c *Console) start(f train.Forecast) {
 		parameters = units.Count(f.TrainableParameters) + " of " + parameters
 	}
 	c.printf(c.results, "Training %s (%s parameters, %s) for %s of %s, on %s", f.Model, parameters,
-		f.Precision, plural(f.Steps, "step"), plural(f.BatchSize, "row"), where)
+		f.Precision, plural(f.Steps, "step"), describeBatch(f), where)
 	c.steps, c.pace = f.Steps, pace{start: time.Now()}
 	if c.terminal {
 		c.openBar("training", int64(f.Steps))
@@ -165,7 +165,11 @@ func (c *Console) evaluation(e train.Evaluation) {
 	if e.Step == 0 {
 		c.pace.start = time.Now() // or the first steps would seem as slow as a whole evaluation
 	}
-	c.printf(c.results, "%s  eval_loss %.4f", c.position(e.Step, e.Epoch), e.Loss)
+	line := fmt.Sprintf("%s  eval_loss %.4f", c.position(e.Step, e.Epoch), e.Loss)
+	for _, test := range e.Tests {
+		line += fmt.Sprintf("  eval_%s_loss %.4f", test.Name, test.Loss)
+	}
+	c.printf(c.results, "%s", line)
 }
 
 func (c *Console) position(step int, epoch float64) string {

@@ -21,7 +21,7 @@ func Plan(f train.Forecast) string {
 		fact("Trainable", "%s (%.3g%%)", units.Count(f.TrainableParameters), share)
 	}
 	fact("Rows", "%d to train on, %d to evaluate on", f.Rows, f.ValidationRows)
-	fact("Steps", "%d of %s (%.2f epochs)", f.Steps, plural(f.BatchSize, "row"), f.Epochs)
+	fact("Steps", "%d of %s (%.2f epochs)", f.Steps, describeBatch(f), f.Epochs)
 	fact("Tokens", "%s", units.Count(f.Tokens))
 	threads, heading := plural(f.Threads, "thread"), "Memory"
 	if f.Ranks > 1 {
@@ -51,6 +51,13 @@ func Plan(f train.Forecast) string {
 		size(fmt.Sprintf("all %d ranks in one process", f.Ranks), f.OneProcessBytes)
 	}
 	return b.String()
+}
+
+func describeBatch(f train.Forecast) string {
+	if f.Packed {
+		return "about " + plural(f.BatchSize, "packed row")
+	}
+	return plural(f.BatchSize, "row")
 }
 
 // describePattern lists the first tensors that a pattern matches, and the last.

@@ -37,6 +37,8 @@ type Vocabulary struct {
 	dir     string
 	files   map[string][]byte // empty if nothing is asked for
 	roleIDs map[string]int    // by the fields of config.json
+
+	templateFiles map[string][]byte // those that SetChatTemplate has changed, on top of files
 }
 
 // A role is a special token's field in tokenizer_config.json, with the text that it gets.
@@ -78,7 +80,9 @@ func Edit(dir string, tokens []string, special config.SpecialTokens) (*Vocabular
 
 // File returns the new content of one of the tokenizer's files, if it has changed.
 func (v *Vocabulary) File(name string) (content []byte, changed bool) {
-	content, changed = v.files[name]
+	if content, changed = v.templateFiles[name]; !changed {
+		content, changed = v.files[name]
+	}
 	return content, changed
 }
 
