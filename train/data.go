@@ -124,7 +124,8 @@ func (j *job) schedule() (err error) {
 	}
 	for _, s := range j.splits()[1:] {
 		batches, err := data.NewSchedule(s.rows, data.Batching{
-			MicroBatchSize: c.EvalBatchSize, MicroBatches: dataRanks, Pack: c.EvalSamplePacking, SequenceLen: c.SequenceLen,
+			MicroBatchSize: c.EvalBatchSize, MicroBatches: dataRanks,
+			Pack: c.EvalSamplePacking, SequenceLen: c.SequenceLen,
 		})
 		if err != nil {
 			return err

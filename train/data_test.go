@@ -67,7 +67,8 @@ func TestPackedEpochsTakeEveryRowOnAnyLayout(t *testing.T) {
 		"sequence_len": 9, "micro_batch_size": 2, "num_epochs": 4, "max_steps": 0, "gradient_accumulation_steps": 4,
 	})
 	one := succeed(t, run)
-	if f := one.forecast; f.Steps != 5 || f.Epochs != 2.5 || !f.Packed || f.BatchSize != 11 || f.Tokens != one.summary.Tokens {
+	f := one.forecast
+	if f.Steps != 5 || f.Epochs != 2.5 || !f.Packed || f.BatchSize != 11 || f.Tokens != one.summary.Tokens {
 		t.Errorf("forecast %+v, summary %+v", f, one.summary)
 	}
 	wantSameTraining(t, succeedOn(t, 2, run.with(settings{"gradient_accumulation_steps": 2})).dir, one.dir)
@@ -85,7 +86,9 @@ func TestOtherPacksCannotResume(t *testing.T) {
 }
 
 func TestEachTestSetHasItsLoss(t *testing.T) {
-	sets := []settings{{"path": writeJSON(t, "few.jsonl", row(4, 1))}, {"path": writeJSON(t, "more.jsonl", row(7, 6), row(9, 3))}}
+	sets := []settings{
+		{"path": writeJSON(t, "few.jsonl", row(4, 1))}, {"path": writeJSON(t, "more.jsonl", row(7, 6), row(9, 3))},
+	}
 	alone := succeed(t, settings{"test_datasets": sets[1:], "max_steps": 1}).evaluations[0]
 	o := succeedOn(t, 2, settings{"test_datasets": sets, "max_steps": 1})
 	first := entries(t, o.dir)[0]
@@ -128,7 +131,8 @@ func TestTheModelIsSavedWithTheTemplateInUse(t *testing.T) {
 	})
 	dir := succeed(t, run).dir
 	saved := string(must(os.ReadFile(filepath.Join(dir, "chat_template.jinja"))))
-	if !strings.HasSuffix(saved, template) || readJSON[settings](t, dir, "tokenizer_config.json")["chat_template"] != saved {
+	inConfig := readJSON[settings](t, dir, "tokenizer_config.json")["chat_template"]
+	if !strings.HasSuffix(saved, template) || inConfig != saved {
 		t.Errorf("the saved template is %q", saved)
 	}
 	firstRow := func(run settings) []int32 {

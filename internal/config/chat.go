@@ -26,7 +26,8 @@ func templateKeys(o *chat.Options) table {
 func conversationKeys(o *chat.Options) table {
 	ends := oneOf("turn", "all", "last", "none")
 	return append(templateKeys(o),
-		honour("field_messages", &o.FieldMessages, text(), "", "The column of messages; messages or conversations if unset."),
+		honour("field_messages", &o.FieldMessages, text(), "",
+			"The column of messages; messages or conversations if unset."),
 		honour("field_tools", &o.FieldTools, text(), "", "The column of tools; tools if unset."),
 		Key{Name: "message_property_mappings", Type: "map", Doc: "The data's name for each key of a message.",
 			read: func(d *decoder, key string, n *node) error {
@@ -46,14 +47,16 @@ func conversationKeys(o *chat.Options) table {
 		honourList("roles_to_train", &o.RolesToTrain, text(), "The roles whose turns bear loss; assistant if unset."),
 		honour("train_on_eos", &o.TrainOnEOS, ends, "",
 			"Which turns' EOS bears loss: turn (the trained ones, if unset), all, last or none."),
-		honour("train_on_eot", &o.TrainOnEOT, ends, "", "The same for other tokens that end a turn; train_on_eos if unset."),
+		honour("train_on_eot", &o.TrainOnEOT, ends, "",
+			"The same for other tokens that end a turn; train_on_eos if unset."),
 		honour("drop_system_message", &o.DropSystemMessage, boolean(), "false", "Leave out a leading system message."))
 }
 
 // propertyKey returns the older key that says what one entry of message_property_mappings does.
 func propertyKey(o *chat.Options, property string) Key {
 	return Key{
-		Name: "message_field_" + property, Type: textType, Doc: "The same as " + property + " in message_property_mappings.",
+		Name: "message_field_" + property, Type: textType,
+		Doc:  "The same as " + property + " in message_property_mappings.",
 		read: func(_ *decoder, _ string, n *node) error { return mapProperty(o, property, n) },
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/shoal/shoal/internal/chat"
@@ -90,8 +89,9 @@ eot_tokens: [<end>]
 	}
 
 	c = mustParse(t, minimal+"chat_template: chatml\neot_tokens: <end>", nil)
+	const idle = "c.yml: no effect here: eot_tokens"
 	saved, changed := c.ChatTemplate()
-	if !changed || saved.ChatTemplate != "chatml" || !strings.HasSuffix(strings.Join(c.Notices, ""), "no effect here: eot_tokens") {
+	if !changed || saved.ChatTemplate != "chatml" || !slices.Equal(c.Notices, []string{idle}) {
 		t.Errorf("without conversations: %+v, %q", saved, c.Notices)
 	}
 }

@@ -68,7 +68,8 @@ func schemaOfKey(k Key) schema {
 		s["type"] = []string{k.Type, "string", "null"}
 		s["pattern"] = "^(" + strings.Join(append([]string{"[-+.0-9][-+.0-9_eE]*"}, k.words...), "|") + ")$"
 	case k.Type == "bool":
-		s["anyOf"] = []schema{{"type": "boolean"}, {"enum": enumOf(append(strings.Fields("yes no on off 1 0"), k.words...))}}
+		words := append(strings.Fields("yes no on off 1 0"), k.words...)
+		s["anyOf"] = []schema{{"type": "boolean"}, {"enum": enumOf(words)}}
 	case k.Type == textType && k.words != nil:
 		s["enum"] = enumOf(k.words)
 	}

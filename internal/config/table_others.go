@@ -58,8 +58,8 @@ func noEffectKeys() table {
 			lora_on_cpu lora_fp32_gradients loraplus_lr_embedding peft_layers_pattern peft_ensure_weight_tying
 			peft_autocast_adapter_dtype merge_method qlora_sharded_model_loading bnb_config_kwargs nf4_backend
 			gptq_groupsize gptq_model_v1 relora_warmup_steps relora_cpu_offload relora_prune_ratio
-			relora_prune_method lisa_step_interval lisa_layers_attribute mean_resizing_embeddings
-			metric_for_best_model greater_is_better heads_k_stride ring_attn_func
+			relora_prune_method lisa_step_interval lisa_layers_attribute
+			mean_resizing_embeddings metric_for_best_model greater_is_better heads_k_stride ring_attn_func
 			max_prompt_len fp8_config fp8_enable_fsdp_float8_all_gather eval_max_new_tokens
 			eval_table_max_new_tokens gptq_disable_exllama scaling_softmax_factor scaling_softmax_bias eaft_alpha
 			eaft_k qgalore_rank qgalore_update_proj_gap qgalore_scale qgalore_proj_type qgalore_proj_quant

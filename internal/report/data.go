@@ -58,7 +58,8 @@ func histogram(lengths iter.Seq[int]) string {
 	for bin, count := range counts {
 		from := least + bin*width
 		bar := strings.Repeat("#", (count*histogramWidth+slices.Max(counts)-1)/slices.Max(counts))
-		fmt.Fprintf(&b, "  %*d - %*d  %-*s  %d\n", digits, from, digits, min(from+width-1, most), histogramWidth, bar, count)
+		fmt.Fprintf(&b, "  %*d - %*d  %-*s  %d\n",
+			digits, from, digits, min(from+width-1, most), histogramWidth, bar, count)
 	}
 	return b.String()
 }
