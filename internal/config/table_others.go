@@ -37,9 +37,9 @@ func noEffectKeys() table {
 			experimental_skip_move_to_device is_falcon_derived_model is_llama_derived_model
 			is_mistral_derived_model is_qwen_derived_model`),
 		group(NoEffect, "shoal reads and tokenizes data itself", `
-			streaming streaming_multipack_buffer_size skip_prepare_dataset dataset_processes dataset_num_proc dataset_keep_in_memory
-			num_dataset_shards_to_save preprocess_iterable remove_unused_columns dataloader_num_workers
-			dataloader_pin_memory dataloader_prefetch_factor`),
+			streaming streaming_multipack_buffer_size skip_prepare_dataset dataset_processes dataset_num_proc
+			dataset_keep_in_memory num_dataset_shards_to_save preprocess_iterable remove_unused_columns
+			dataloader_num_workers dataloader_pin_memory dataloader_prefetch_factor`),
 		group(NoEffect, "batches have no padding", `
 			pad_to_sequence_len pad_to_multiple_of group_by_length batch_flattening`),
 		group(NoEffect, "shoal packs rows in its own way, and always keeps documents apart", `
