@@ -20,7 +20,7 @@ func TestMain(m *testing.M) {
 	})
 }
 
-// Each script in testdata/script is a session at the command line, with no way to the Hub.
+// Each script in testdata/script is a series of commands, with no way to the Hub.
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:                 filepath.Join("testdata", "script"),
