@@ -73,7 +73,7 @@ func (l *Linear) Forward(x graph.Value) graph.Value {
 // ForwardSections returns each section of the output on its own.
 func (l *Linear) ForwardSections(x graph.Value) []graph.Value {
 	multiply := graph.MatMulT
-	if l.transposed {
+	if l.transposed && !l.Weight.flipped() {
 		multiply = graph.MatMul
 	}
 	g, working := x.Graph(), l.Weight.owner.working

@@ -71,9 +71,28 @@ func (s *section) loadQuantized(storage Storage, read Reader) error {
 	return storage.Fill(s.frozen, func(codesAt []int, codes *tensor.Tensor) error {
 		return storage.Fill(s.scales, func(scalesAt []int, scales *tensor.Tensor) error {
 			q := quantizer{section: s, read: s.inVariable(s.frozen, read)}
+			if s.flipped() {
+				q.read = transposed(q.read)
+			}
 			return q.fill(codesAt, codes, scalesAt, scales)
 		})
 	})
+}
+
+// transposed turns a reader of a matrix into one of its transpose, as float32.
+func transposed(read Reader) Reader {
+	var buffer []float32
+	return func(offset []int, dst *tensor.Tensor) error {
+		rows, columns, values := dst.Shape()[0], dst.Shape()[1], dst.Float32s()
+		buffer = slices.Grow(buffer[:0], len(values))[:len(values)]
+		if err := read([]int{offset[1], offset[0]}, tensor.FromFloat32s(buffer, columns, rows)); err != nil {
+			return err
+		}
+		for i := range values {
+			values[i] = buffer[i%columns*rows+i/columns]
+		}
+		return nil
+	}
 }
 
 type quantizer struct {
@@ -89,7 +108,8 @@ func (q quantizer) fill(codesAt []int, codes *tensor.Tensor, scalesAt []int, sca
 	firstBlock := min(codesAt[1]/block[1], scalesAt[1])
 	endBlock := max((codesAt[1]+codeCount+block[1]-1)/block[1], scalesAt[1]+scaleCount)
 	firstColumn := firstBlock * tensor.BlockSize
-	width := min(endBlock*tensor.BlockSize, q.size[1]) - firstColumn
+	_, columns := q.quantizedSize()
+	width := min(endBlock*tensor.BlockSize, columns) - firstColumn
 	if width <= 0 {
 		return nil
 	}

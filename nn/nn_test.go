@@ -256,19 +256,36 @@ func TestAdaptersGiveTheSameOnAnyMesh(t *testing.T) {
 	}
 }
 
+func transpose(matrix []float32, rows int) []float32 {
+	columns, flipped := len(matrix)/rows, make([]float32, len(matrix))
+	for i, x := range matrix {
+		flipped[i%columns*rows+i/columns] = x
+	}
+	return flipped
+}
+
+func roundTrip(format tensor.Quantization, matrix []float32, columns int) []float32 {
+	codeShape, scaleShape := format.Shapes(1, columns)
+	codes, scales := make([]byte, codeShape[1]), make([]float32, scaleShape[1])
+	for row := range slices.Chunk(matrix, columns) {
+		quant.Encode(format, codes, scales, row)
+		quant.Decode(format, row, codes, scales)
+	}
+	return matrix
+}
+
 func TestQuantizedWeightsActAsTheirDecodedValues(t *testing.T) {
 	for _, format := range []tensor.Quantization{tensor.NF4, tensor.Int8} {
 		for _, inner := range []int{384, 151} { // which tensor parallelism can, and cannot, split between blocks
 			decoded := func(p *nn.Param) []float32 {
-				all := values(p)
-				for row := range slices.Chunk(all, inner) {
-					if codes, scales := format.Shapes(1, inner); p.Name() == "up.weight" || p.Name() == "down.weight" {
-						codes, scales := make([]byte, codes[1]), make([]float32, scales[1])
-						quant.Encode(format, codes, scales, row)
-						quant.Decode(format, row, codes, scales)
-					}
+				switch all := values(p); p.Name() {
+				case "up.weight": // which is stored as [in out]
+					return transpose(roundTrip(format, transpose(all, width), width), 2*inner)
+				case "down.weight":
+					return roundTrip(format, all, inner)
+				default:
+					return all
 				}
-				return all
 			}
 			want := newModel(tensor.Float32, inner).adapt(0).run(t, 1, 1, decoded)
 			for _, size := range meshes {

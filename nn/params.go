@@ -68,6 +68,7 @@ type Param struct {
 	sectionDim   int
 	trains       []graph.Range // of rows, ascending and apart
 	quantization tensor.Quantization
+	inputsFirst  bool // the shape is [in out], so a quantized copy is of the transpose
 	layout       mesh.Layout
 	adapter      bool
 
@@ -101,12 +102,21 @@ func (p *Param) Value(g *graph.Graph) graph.Value { return p.valueAs(g, p.owner.
 
 func (p *Param) valueAs(g *graph.Graph, dtype tensor.DType) graph.Value {
 	sections := p.sectionValues(g, dtype)
+	for i := 0; i < len(sections) && p.flipped(); i++ {
+		sections[i] = graph.Transpose(sections[i], 1, 0)
+	}
 	if len(sections) == 1 {
 		return sections[0]
 	}
 	return graph.Concat(p.sectionDim, sections...)
 }
 
+func (p *Param) quantized() bool { return p.quantization != 0 && len(p.trains) == 0 }
+
+// flipped reports whether the sections are stored as their transposes.
+func (p *Param) flipped() bool { return p.quantized() && p.inputsFirst }
+
+// sectionValues returns the sections the way round that they are stored.
 func (p *Param) sectionValues(g *graph.Graph, dtype tensor.DType) []graph.Value {
 	values := make([]graph.Value, len(p.settle()))
 	for i, s := range p.settle() {

@@ -2,7 +2,6 @@ package nn
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/shoal/shoal/graph"
@@ -16,7 +15,7 @@ type Piece struct {
 	// Trains says that the piece is for the optimizer. The pieces that train hold each training
 	// row once, as plain floats. What the others hold is the business of Load and Value.
 	Trains bool
-	// Rows are the rows of the parameter that the variable holds, one after another.
+	// Rows are the rows of the parameter that the variable holds: if it trains, one after another.
 	Rows []graph.Range
 	// Offset is where the piece starts in the parameter, along each dimension.
 	Offset []int
@@ -33,7 +32,12 @@ func (p *Param) Pieces() []Piece {
 				continue
 			}
 			piece := Piece{Variable: v, Trains: v == s.training, Offset: slices.Clone(s.offset), Layout: mesh.Layout{}}
-			maps.Copy(piece.Layout, p.layout)
+			for axis, placement := range p.layout {
+				if dim, sharded := placement.Dim(); sharded && p.flipped() {
+					placement = mesh.Shard(1 - dim)
+				}
+				piece.Layout[axis] = placement
+			}
 			for _, r := range s.rowsOf(v) {
 				piece.Rows = append(piece.Rows, graph.Range{Start: s.firstRow() + r.Start, End: s.firstRow() + r.End})
 			}
@@ -89,8 +93,8 @@ func (p *Param) newSection(index int) *section {
 	switch {
 	case count == s.rows():
 		s.training = graph.NewVariable(name, trained, s.size...)
-	case len(p.trains) == 0 && p.quantization != 0:
-		codes, scales := p.quantization.Shapes(s.size[0], s.size[1])
+	case p.quantized():
+		codes, scales := p.quantization.Shapes(s.quantizedSize())
 		s.frozen = graph.NewVariable(name+" codes", tensor.Uint8, codes...)
 		s.scales = graph.NewVariable(name+" scales", tensor.Float32, scales...)
 	case count > 0:
@@ -103,6 +107,13 @@ func (p *Param) newSection(index int) *section {
 }
 
 func (s *section) rows() int { return s.size[:min(1, len(s.size))].Len() }
+
+func (s *section) quantizedSize() (rows, columns int) {
+	if s.flipped() {
+		return s.size[1], s.size[0]
+	}
+	return s.size[0], s.size[1]
+}
 
 func (s *section) firstRow() int {
 	if len(s.offset) == 0 {
@@ -124,7 +135,8 @@ func (s *section) value(g *graph.Graph) graph.Value {
 	case s.frozen == nil:
 		return g.Read(s.training)
 	case s.scales != nil:
-		return graph.Dequantize(g.Read(s.frozen), g.Read(s.scales), s.quantization, s.size[1])
+		_, columns := s.quantizedSize()
+		return graph.Dequantize(g.Read(s.frozen), g.Read(s.scales), s.quantization, columns)
 	case s.training == nil:
 		return g.Read(s.frozen)
 	}

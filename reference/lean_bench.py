@@ -119,6 +119,8 @@ class Bench:
         }
         last: dict[str, float] = {}
         for name, (changes, baseline) in runs.items():
+            if self.options.adapters_only and "adapter" not in changes:
+                continue
             log, _ = self.train(common | changes | {"eval_steps": common["max_steps"]})
             losses = [entry["eval_loss"] for entry in log if "eval_loss" in entry]
             last[name], figures = losses[-1], f"{name}: evaluation loss from {losses[0]:.4f} to {losses[-1]:.4f}"
@@ -166,6 +168,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for quality")
     parser.add_argument("--data", default="internal/examples/files/finetune/captain.jsonl", help="for quality")
     parser.add_argument("--held-out", type=int, default=24, help="the rows that quality evaluates on")
+    parser.add_argument("--adapters-only", action="store_true", help="have quality run just LoRA and QLoRA")
     parser.add_argument("--shape", choices=SHAPES, help="another shape for speed or memory")
     parser.add_argument("--bf16", action="store_true", help="measure speed with bf16 activations")
     parser.add_argument("--plan-only", action="store_true", help="forecast memory without running")
