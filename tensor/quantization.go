@@ -9,8 +9,8 @@ type Quantization uint8
 
 // The quantizations.
 const (
-	// NF4 is QLoRA's 4-bit NormalFloat, scaled by the block's largest magnitude. The first of
-	// a pair of elements is in the high half of their byte.
+	// NF4 is QLoRA's 4-bit NormalFloat, scaled by about the block's largest magnitude, of
+	// either sign. The first of a pair of elements is in the high half of their byte.
 	NF4 Quantization = iota + 1
 	// Int8 is a signed integer, scaled so that the block's largest magnitude is 127.
 	Int8

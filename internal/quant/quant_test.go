@@ -75,6 +75,24 @@ func TestNF4LevelsAreNormalQuantiles(t *testing.T) {
 	}
 }
 
+func TestNF4ScalesBeatTheLargestMagnitude(t *testing.T) {
+	rng, row := rand.New(rand.NewPCG(3, 3)), make([]float32, tensor.BlockSize)
+	var ours, plain float64
+	for range 500 {
+		for i := range row {
+			row[i] = float32(rng.NormFloat64())
+		}
+		largest := largestMagnitude(row)
+		for i, got := range roundTrip(tensor.NF4, row...) {
+			ours += math.Pow(float64(got-row[i]), 2)
+			plain += math.Pow(float64(nf4Levels[nearestNF4(row[i], 1/float64(largest))]*largest-row[i]), 2)
+		}
+	}
+	if ours > 0.9*plain {
+		t.Errorf("the squared error is %.2f of that with the largest magnitude as the scale", ours/plain)
+	}
+}
+
 func TestEncodeChoosesTheNearestCode(t *testing.T) {
 	eachFormat(t, func(t *testing.T, q tensor.Quantization) {
 		rng := rand.New(rand.NewPCG(1, 1))

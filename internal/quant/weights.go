@@ -43,19 +43,38 @@ func encodeNF4(codes []byte, values []float32, largest float32) (scale float32) 
 		}
 		return largest
 	}
-	factor := 1 / float64(largest) // A float32 could not hold that of a tiny block.
+	scale = bestNF4Scale(values, largest)
+	factor := 1 / float64(scale) // A float32 could not hold that of a tiny block.
 	for i := range len(values) / 2 {
 		codes[i] = nearestNF4(values[2*i], factor)<<4 | nearestNF4(values[2*i+1], factor)
 	}
 	if len(values)%2 == 1 {
 		codes[len(codes)-1] = nearestNF4(values[len(values)-1], factor)<<4 | nearestNF4(0, factor)
 	}
-	return largest
+	return scale
+}
+
+// bestNF4Scale returns, of a few scales near the largest magnitude, the one with the least squared error. The levels
+// are not symmetric, so the sign matters too. The first is QLoRA's own, which this can therefore only improve on.
+func bestNF4Scale(values []float32, largest float32) (best float32) {
+	least := math.Inf(1)
+	for _, share := range [...]float32{1, -1, 0.93, -0.93, 1.07, -1.07} {
+		scale, squares := largest*share, 0.0
+		factor := 1 / float64(scale)
+		for _, x := range values {
+			miss := float64(nf4Levels[nearestNF4(x, factor)]*scale) - float64(x)
+			squares += float64(miss * miss)
+		}
+		if squares < least {
+			best, least = scale, squares
+		}
+	}
+	return best
 }
 
 func nearestNF4(value float32, factor float64) byte {
 	x := float64(float64(value) * factor) // The conversion forbids fusing, which only some CPUs would do.
-	cell := &nf4Cells[int((x+1)*nf4CellsPerUnit)]
+	cell := &nf4Cells[min(max(int((x+1)*nf4CellsPerUnit), 0), len(nf4Cells)-1)]
 	return cell.code + byte(math.Float64bits(cell.midpoint-x)>>63)
 }
 
