@@ -21,7 +21,8 @@ const module = "github.com/shoal/shoal/"
 var layers = [][]string{
 	{
 		"tensor", "internal/durable", "internal/half", "internal/host", "internal/pool", "internal/quant",
-		"internal/mapped", "internal/pyregex", "internal/suggest", "internal/textfile", "internal/units",
+		"internal/mapped", "internal/pyregex", "internal/splitmix", "internal/suggest", "internal/textfile",
+		"internal/units",
 	},
 	{"mesh"},
 	{"internal/ir"},

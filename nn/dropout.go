@@ -2,6 +2,7 @@ package nn
 
 import (
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/splitmix"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -18,7 +19,7 @@ type Dropout struct {
 
 // Dropout returns a layer whose name picks its stream of random numbers.
 func (ps *Params) Dropout(name string, rate float64) *Dropout {
-	return &Dropout{owner: ps, stream: int32(mix(hashName(name))), rate: rate}
+	return &Dropout{owner: ps, stream: int32(splitmix.Scramble(hashName(name))), rate: rate}
 }
 
 // Forward drops elements of x [tokens width].

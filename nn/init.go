@@ -3,6 +3,8 @@ package nn
 import (
 	"hash/fnv"
 	"math"
+
+	"github.com/shoal/shoal/internal/splitmix"
 )
 
 // Init is the distribution that a new parameter is drawn from: normal with a Std, uniform
@@ -15,9 +17,9 @@ type Init struct {
 // first on. An element depends only on the seed, the name and its index, so any part of
 // a parameter can be made without the rest.
 func (p *Param) Initialize(values []float32, first int, seed uint64) {
-	stream := mix(mix(seed) ^ hashName(p.name))
+	stream := splitmix.Scramble(splitmix.Scramble(seed) ^ hashName(p.name))
 	for i := range values {
-		value, u := p.init.Mean, uniform(mix(stream+uint64(first+i)*0x9e3779b97f4a7c15))
+		value, u := p.init.Mean, uniform(splitmix.After(stream, uint64(first+i)))
 		if value += p.init.Uniform * u; p.init.Std != 0 {
 			value += p.init.Std * math.Sqrt2 * math.Erfinv(u)
 		}
@@ -27,13 +29,6 @@ func (p *Param) Initialize(values []float32, first int, seed uint64) {
 
 // uniform turns random bits into a number strictly between -1 and 1.
 func uniform(bits uint64) float64 { return (float64(bits>>12)+0.5)*0x1p-51 - 1 }
-
-// mix is the finaliser of SplitMix64.
-func mix(x uint64) uint64 {
-	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
-	x = (x ^ x>>27) * 0x94d049bb133111eb
-	return x ^ x>>31
-}
 
 func hashName(name string) uint64 {
 	h := fnv.New64a()

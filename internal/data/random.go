@@ -1,6 +1,10 @@
 package data
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/shoal/shoal/internal/splitmix"
+)
 
 // Each use of the seed draws from a stream of its own. Changing anything in this file changes the order and the
 // dropout of every seeded run, and so breaks resuming from existing checkpoints.
@@ -21,12 +25,7 @@ func hash(seed int64, counters ...int) uint64 {
 }
 
 // mix returns output number n of the SplitMix64 generator started at state.
-func mix(state, n uint64) uint64 {
-	z := state + (n+1)*0x9e3779b97f4a7c15
-	z = (z ^ z>>30) * 0xbf58476d1ce4e5b9
-	z = (z ^ z>>27) * 0x94d049bb133111eb
-	return z ^ z>>31
-}
+func mix(state, n uint64) uint64 { return splitmix.After(state, n+1) }
 
 // A permutation reorders 0..n-1 without a table, so any position of any epoch is at hand at once. It is a Feistel
 // network over a power of four, applied again until the result is below n. The zero value is the identity.
