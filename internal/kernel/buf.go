@@ -17,9 +17,6 @@ type Buf struct {
 // Float32Buf wraps values without copying them.
 func Float32Buf(values []float32) Buf { return Buf{tensor.Float32, view[byte](values)} }
 
-// Int32Buf wraps values without copying them.
-func Int32Buf(values []int32) Buf { return Buf{tensor.Int32, view[byte](values)} }
-
 // Len returns the number of elements.
 func (b Buf) Len() int {
 	if len(b.Data) == 0 {

@@ -118,7 +118,8 @@ func TestRoundRandomIsUnbiased(t *testing.T) {
 			Outputs: []LoopOutput{{tensor.Float32, 2}},
 		})
 		for _, x := range specialFloats() {
-			args := loopArgs(len(out), []Buf{Float32Buf([]float32{x}), Int32Buf(random)}, []Buf{Float32Buf(out)})
+			hashes := Buf{tensor.Int32, view[byte](random)}
+			args := loopArgs(len(out), []Buf{Float32Buf([]float32{x}), hashes}, []Buf{Float32Buf(out)})
 			loop.Run(guardedScratch(t, loop.Scratch()), args, Block{Rows: 1, Cols: len(out)})
 			sum, want := 0.0, x
 			for _, y := range out {
