@@ -89,7 +89,9 @@ func (t *template) compile(text string) (err error) {
 	return nil
 }
 
-func (t *template) render(c conversation) (string, error) {
+func (t *template) render(c conversation) (string, error) { return t.renderWith(c, false) }
+
+func (t *template) renderWith(c conversation, generationPrompt bool) (string, error) {
 	variables := maps.Clone(t.tokens)
 	variables["documents"] = jinja.None()
 	if t.kwargs != nil {
@@ -103,7 +105,7 @@ func (t *template) render(c conversation) (string, error) {
 	for i, turn := range c.turns {
 		messages[i] = turn.message
 	}
-	variables["messages"], variables["add_generation_prompt"] = jinja.NewList(messages), jinja.NewBool(false)
+	variables["messages"], variables["add_generation_prompt"] = jinja.NewList(messages), jinja.NewBool(generationPrompt)
 	if _, given := variables["tools"]; !given || !c.tools.IsNone() {
 		variables["tools"] = c.tools
 	}
