@@ -24,7 +24,7 @@ var layers = [][]string{
 		"internal/mapped", "internal/pyregex", "internal/splitmix", "internal/suggest", "internal/textfile",
 		"internal/units",
 	},
-	{"mesh"},
+	{"mesh", "internal/profile"},
 	{"internal/ir"},
 	{"graph"},
 	{"foreach", "nn", "optim"},

@@ -138,7 +138,7 @@ func (p *process) run(ctx context.Context, rank *comm.Rank) (end ending, err err
 	if rank.ID() == 0 {
 		return p.lead(ctx, w)
 	}
-	if err := w.train(ctx, unobserved{}); err != nil || !w.finished() {
+	if _, err := w.trainProfiled(ctx, unobserved{}); err != nil || !w.finished() {
 		return ending{stopped: errors.Join(ErrStopped, ErrReportedElsewhere)}, err
 	}
 	reader := rowReader{runner: w.runner}
@@ -155,9 +155,10 @@ func (p *process) lead(ctx context.Context, w *worker) (ending, error) {
 	if err != nil {
 		return ending{}, err
 	}
-	err = w.train(ctx, log)
+	table, err := w.trainProfiled(ctx, log)
 	progress := log.complete(w.progress)
 	end, logErr := ending{summary: w.summary(progress)}, log.close(progress.Runtime)
+	end.summary.Profile = table
 	if err != nil || !w.finished() {
 		end.stopped = w.errStopped()
 		return end, cmp.Or(err, logErr)

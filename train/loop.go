@@ -12,6 +12,7 @@ import (
 	"github.com/shoal/shoal/internal/checkpoint"
 	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/data"
+	"github.com/shoal/shoal/internal/profile"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -27,6 +28,7 @@ type worker struct {
 	runner   *engine.Runner
 	dataRank int // micro-batch j of a step goes to data rank j mod their number
 	batch    data.MicroBatch
+	profile  *profile.Recorder // nil without Options.Profile
 
 	// These are the same on every rank, so all of them take each decision alike.
 	progress checkpoint.Progress // without what the observer adds
@@ -122,6 +124,7 @@ func (w *worker) advance(ctx context.Context, log observer) error {
 
 // step makes the update that follows the given number of them.
 func (w *worker) step(ctx context.Context, done int) (stepResult, error) {
+	defer w.profileStep(done + 1)()
 	start := time.Now()
 	r := stepResult{
 		step: done + 1, epoch: w.batches.EpochAfter(done), size: w.batches.StepCounts(done),

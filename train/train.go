@@ -42,6 +42,9 @@ type Options struct {
 	// Threads is the number of threads that each rank computes with, and never changes a result. Zero shares out
 	// every core that the ranks may use.
 	Threads int
+	// Profile times every op of the steps. Run then fills in Summary.Profile, and writes trace.json to output_dir.
+	// Under mpirun or srun, all processes must set it alike.
+	Profile bool
 	// Save asks, with each value sent, for a checkpoint at the end of the current step. Closing Stop asks for one too,
 	// and for Run then to return ErrStopped. Under mpirun or srun it is enough to ask any one process.
 	Save, Stop <-chan struct{}
@@ -121,6 +124,8 @@ type Summary struct {
 	Runtime time.Duration
 	// OutputDir is the folder that holds the model and the logs.
 	OutputDir string
+	// Profile, with Options.Profile, is a table of where rank 0's time went. Its wording may change between releases.
+	Profile string
 }
 
 // Plan forecasts the run that cfg describes, on any number of ranks, without starting them. It tokenises the data and

@@ -32,7 +32,9 @@ func newTrain() *cobra.Command {
   shoal train finetune.yml --ranks 4 --fsdp full_shard
   mpirun -n 16 shoal train finetune.yml --deepspeed zero3.json`,
 	}
+	profile := cmd.Flags().Bool("profile", false, "Print the time and speed of each op, and write a trace for Perfetto.")
 	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
+		options.Profile = *profile
 		save, release := saveRequests()
 		defer release()
 		options.Save, options.Stop = save, cmd.Context().Done() // so a signal saves the run, and does not abandon it

@@ -8,6 +8,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"time"
+
+	"github.com/shoal/shoal/internal/profile"
 )
 
 // Rank is one rank's end of a job. One goroutine at a time may use it.
@@ -16,6 +18,9 @@ type Rank struct {
 	localID, localSize int
 	transport          transport
 	sent               int64
+
+	// Observer, if set, is told of each step that a back end runs on this rank.
+	Observer profile.Observer
 }
 
 // transport carries the exchanges of one rank. Rank has already checked the messages.

@@ -36,6 +36,9 @@ type gemmRoutines struct {
 	hintBytes int // how much one hint fetches; zero if hints are ignored
 	// A block of B, depth by width, stays in the second-level cache while rows of A pass by.
 	depth, width int
+	// Each round of spin is one multiply-add on each of spinChains vectors. It is nil at level Plain.
+	spin       func(rounds int)
+	spinChains int
 }
 
 // tileRows is the height of a register tile. Other heights work, a little more slowly.

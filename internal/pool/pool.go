@@ -4,6 +4,7 @@ package pool
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // cacheLine keeps counters that different threads write off one another's lines.
@@ -17,6 +18,9 @@ type Pool struct {
 	closed  atomic.Bool
 	posted  event // a batch has tasks to claim, or the pool is closed
 	done    event // the batch has finished
+
+	usage *Usage          // nil unless the pool is metered
+	took  []time.Duration // by each task of a metered batch
 
 	// A worker reads these only while it holds a task, which keeps Run from replacing them.
 	job     func(worker, task int)
@@ -48,6 +52,14 @@ func (p *Pool) Threads() int { return p.threads }
 // Tasks start in ascending order on whichever worker is free; the caller is worker 0.
 // If a job panics, tasks not yet started are dropped and Run panics with the same value.
 func (p *Pool) Run(tasks int, job func(worker, task int)) {
+	if p.usage != nil && tasks > 0 {
+		p.runMetered(tasks, job)
+	} else {
+		p.run(tasks, job)
+	}
+}
+
+func (p *Pool) run(tasks int, job func(worker, task int)) {
 	if tasks <= 1 || p.threads == 1 {
 		for task := range tasks {
 			job(0, task)

@@ -64,6 +64,9 @@ func (c *Console) Callbacks() train.Callbacks {
 
 func (c *Console) finish(s train.Summary) {
 	c.Close()
+	if s.Profile != "" {
+		c.printf(c.results, "\n%s", s.Profile)
+	}
 	if s.SkippedSteps > 0 {
 		c.printf(c.remarks, "warning: %d of %d steps were not finite, and were skipped", s.SkippedSteps, s.Steps)
 	}

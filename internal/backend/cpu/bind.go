@@ -21,10 +21,13 @@ type binder struct {
 func (m *Machine) bind(f *ir.Func, layout *compile.Layout) *entry {
 	b := binder{Machine: m, layout: layout, buckets: map[*ir.Node]*bucket{}}
 	for _, n := range f.Nodes {
+		if n.Op == ir.Await || n.Op == ir.AwaitSum {
+			b.addWait(b.buckets[n.Args[0].Node])
+		}
 		switch run := routineOf(n).run; {
 		case run != nil:
 			c := b.call(n)
-			b.addStep(func() error { return c.blame(run(c)) })
+			b.addStep(step{run: func() error { return c.blame(run(c)) }, calls: []*call{c}})
 		case n.Op == ir.Post:
 			b.addPost(b.call(n))
 		case m.program.loops[n] != nil:
@@ -34,14 +37,22 @@ func (m *Machine) bind(f *ir.Func, layout *compile.Layout) *entry {
 	return &b.entry
 }
 
-func (b *binder) addStep(step func() error) {
-	b.steps, b.batch, b.bucket = append(b.steps, step), nil, nil
+func (b *binder) addStep(s step) {
+	b.steps, b.batch, b.bucket = append(b.steps, s), nil, nil
+}
+
+// addWait makes the first op that needs a bucket wait for all of it.
+func (b *binder) addWait(posted *bucket) {
+	if !posted.awaited {
+		posted.awaited = true
+		b.addStep(step{run: posted.wait, awaits: posted})
+	}
 }
 
 func (b *binder) addPost(c *call) {
 	if b.bucket == nil {
 		next := &bucket{machine: b.Machine, messageOf: map[int]int{}}
-		b.addStep(next.post)
+		b.addStep(step{run: next.post, posts: next})
 		b.bucket = next
 	}
 	b.bucket.add(c)
@@ -52,10 +63,12 @@ func (b *binder) addLoop(c *call) {
 	reads, writes := b.spans(c.Args), b.spans(c.Results)
 	if b.batch == nil || b.batch.conflicts(reads, writes) {
 		next := &loopBatch{machine: b.Machine}
-		b.addStep(next.run)
+		b.addStep(step{run: next.run})
 		b.batch = next
 	}
 	b.batch.add(c.loop, reads, writes)
+	last := &b.steps[len(b.steps)-1]
+	last.calls = append(last.calls, c)
 }
 
 // spans returns the parts of the block that values occupy.
@@ -79,9 +92,6 @@ func (b *binder) call(n *ir.Node) *call {
 	}
 	if l := b.program.loops[n]; l != nil {
 		c.loop = l.bind(c)
-	}
-	if n.Op == ir.Await || n.Op == ir.AwaitSum {
-		c.bucket = b.buckets[n.Args[0].Node]
 	}
 	b.calls = append(b.calls, c)
 	return c

@@ -15,7 +15,7 @@ type routine struct {
 }
 
 // routineOf returns the routine for n. Leaves and reshapes have none, and neither have
-// Posts and plain elementwise loops, which a Machine runs in buckets and batches.
+// Posts, Awaits and plain elementwise loops, which a Machine runs in buckets and batches.
 func routineOf(n *ir.Node) routine {
 	if productOf(n) != nil {
 		return routine{runMatMul, matMulScratch}
@@ -46,7 +46,6 @@ var routines = [ir.OpCount]routine{
 
 	ir.Chunk:    {run: runChunk},
 	ir.Lead:     {run: runLead},
-	ir.Await:    {run: runAwait},
 	ir.AwaitSum: {runAwaitSum, awaitSumScratch},
 
 	ir.Sum:        {runSum, sumScratch},
@@ -87,7 +86,6 @@ type call struct {
 	pool          *pool.Pool
 	machine       *Machine
 	loop          *loopCall
-	bucket        *bucket // what an Await waits for
 }
 
 func (p *Program) newCall(n *ir.Node) *call {

@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"time"
+
 	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/ir"
 	"github.com/shoal/shoal/mesh"
@@ -74,6 +76,8 @@ type bucket struct {
 	sends, receives []comm.Message
 	messageOf       map[int]int // by peer
 	exchange        *comm.Exchange
+	awaited         bool      // by a step that is already bound
+	posted          time.Time // kept only while the machine is observed
 }
 
 func (b *bucket) add(c *call) {
@@ -143,7 +147,7 @@ func (c *call) copyPart(dst, src part, size int) {
 	}
 }
 
-func runAwait(c *call) error { return c.bucket.exchange.Wait() }
+func (b *bucket) wait() error { return b.exchange.Wait() }
 
 func runChunk(c *call) error {
 	e, self := c.exchange()

@@ -29,7 +29,15 @@ type Machine struct {
 // entry is a function bound to a Machine's memory.
 type entry struct {
 	calls []*call
-	steps []func() error
+	steps []step
+}
+
+// step is what runs between two barriers of the pool, or a few: one call, a batch of loops, or an end of a bucket.
+type step struct {
+	run           func() error
+	calls         []*call
+	posts, awaits *bucket
+	name          string // made when the step is first observed
 }
 
 // Start allocates the program's memory and makes all of it resident, so that a run which
@@ -88,8 +96,14 @@ func (m *Machine) Run(f *ir.Func, inputs map[string]*tensor.Tensor, length func(
 	for _, c := range e.calls {
 		c.resize(length)
 	}
-	for _, step := range e.steps {
-		if err := step(); err != nil {
+	for i := range e.steps {
+		var err error
+		if observe := m.rank.Observer; observe != nil {
+			err = m.runObserved(&e.steps[i], observe)
+		} else {
+			err = e.steps[i].run()
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -98,8 +112,8 @@ func (m *Machine) Run(f *ir.Func, inputs map[string]*tensor.Tensor, length func(
 
 // blame adds the op and the line that built it to an error.
 func (c *call) blame(err error) error {
-	if err == nil || c.bucket != nil { // another rank's failure is not this op's fault
-		return err
+	if err == nil {
+		return nil
 	}
 	return &ir.Error{Op: c.Label(), Source: c.Source, Err: err}
 }

@@ -52,9 +52,6 @@ func awaitSumScratch(c *call) int { return c.threads * 4 * sumElements }
 // runAwaitSum starts from the addend and adds the terms in the order of the ranks. So the
 // owner of an element decides its bits, and no transport has a say.
 func runAwaitSum(c *call) error {
-	if err := runAwait(c); err != nil {
-		return err
-	}
 	e, self := c.exchange()
 	out, size := &c.results[0], c.results[0].DType.Size()
 	own, s := partOf(&c.args[1], e.Split, e.Count, self), c.machine.program.summations[out.DType]

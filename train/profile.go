@@ -1,0 +1,84 @@
+package train
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/shoal/shoal/internal/durable"
+	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/internal/pool"
+	"github.com/shoal/shoal/internal/profile"
+)
+
+const traceFile = "trace.json"
+
+// trainProfiled is train. With Options.Profile, rank 0 also returns its table and writes the trace of all ranks.
+func (w *worker) trainProfiled(ctx context.Context, log observer) (table string, err error) {
+	if !w.options.Profile {
+		return "", w.train(ctx, log)
+	}
+	// All ranks measure at once, as they will compute.
+	peak := measurePeak(w.options.Threads)
+	if err := w.rank.Barrier(); err != nil {
+		return "", err
+	}
+	w.profile = profile.NewRecorder()
+	if err := w.train(ctx, log); err != nil {
+		return "", err
+	}
+	peak = max(peak, measurePeak(w.options.Threads)) // once alone may meet a busy moment
+	own, err := json.Marshal(w.profile)
+	if err != nil {
+		return "", err
+	}
+	shared, err := w.rank.Share(own)
+	if err != nil || w.rank.ID() != 0 {
+		return "", err
+	}
+	path := filepath.Join(w.config.OutputDir, traceFile)
+	table = w.profile.Table(w.options.Threads, peak)
+	if err := writeTrace(w.options.disk, path, shared); err != nil { // the model matters more
+		w.options.Warning("cannot write the trace: " + err.Error())
+		return table, nil
+	}
+	return table + fmt.Sprintf("Perfetto shows the first steps of every rank from %s\n", path), nil
+}
+
+func measurePeak(threads int) float64 {
+	p := pool.New(threads)
+	defer p.Close()
+	return kernel.Best().Peak(p)
+}
+
+func writeTrace(disk durable.Disk, path string, shared [][]byte) (err error) {
+	ranks := make([]*profile.Recorder, len(shared))
+	for i, text := range shared {
+		err = errors.Join(err, json.Unmarshal(text, &ranks[i]))
+	}
+	var trace bytes.Buffer
+	if err == nil {
+		err = profile.WriteTrace(&trace, ranks)
+	}
+	if err != nil {
+		return err
+	}
+	return durable.Replace(disk, path, &trace)
+}
+
+// profileStep observes the rank until the function that it returns is called.
+func (w *worker) profileStep(step int) (end func()) {
+	if w.profile == nil {
+		return func() {}
+	}
+	start := time.Now()
+	w.rank.Observer = w.profile.Observe
+	return func() {
+		w.rank.Observer = nil
+		w.profile.EndStep(fmt.Sprint("step ", step), start)
+	}
+}
