@@ -72,6 +72,7 @@ type Config struct {
 	EvalSteps        float64
 	EvalsPerEpoch    int
 	EvalStrategy     EvalStrategy
+	UseTensorBoard   bool
 
 	SaveSteps             float64 // a fraction of the run if below 1
 	SavesPerEpoch         int
@@ -101,6 +102,7 @@ type Config struct {
 	chat   chat.Options // the top level's; see [Config.ChatTemplate]
 	file   string
 	places map[string]place // where each key that is set was written
+	given  []given
 }
 
 // OptimArgs holds the settings of optim_args. All but Maximize belong to SGD.

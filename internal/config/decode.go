@@ -89,6 +89,7 @@ func (d *decoder) decodeEntry(parent string, k Key, e entry) {
 	}
 	switch {
 	case k.Class == Honoured:
+		d.given = append(d.given, given{key, e.value, k.inner != nil && e.value.shape != scalar})
 		d.fail(key, k.read(d, key, e.value))
 	case k.Class == NoEffect:
 		d.idle = append(d.idle, key)

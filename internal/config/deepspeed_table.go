@@ -29,7 +29,8 @@ func (d *decoder) deepSpeedKeys() table {
 		group(NoEffect, "the logs always hold the same fields", `
 			steps_per_print wall_clock_breakdown memory_breakdown dump_state`),
 		group(Skipped, "shoal has no such monitor; the metrics go to metrics.jsonl in output_dir", `
-			tensorboard wandb comet csv_monitor flops_profiler comms_logger`),
+			wandb comet csv_monitor flops_profiler comms_logger`),
+		group(Skipped, onlyTensorBoard, "tensorboard"),
 		group(Unsupported, "mixed precision other than the bf16 and fp16 blocks", "amp torch_autocast"),
 		group(Unsupported, "DeepSpeed's other ways to train", `
 			autotuning compression_training curriculum_learning data_efficiency elasticity hybrid_engine pipeline

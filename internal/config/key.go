@@ -29,6 +29,7 @@ type Key struct {
 	rival    string   // a key that says the same thing another way, so that only one of the two may be set
 	inner    table    // the keys of a block, or of each entry of a list
 	words    []string // the words that it takes; for a string, the only ones
+	field    any      // points to where read stores the value, if that is one place
 	// read takes in a value that is not null. Without it, Class alone decides what happens.
 	read func(d *decoder, key string, n *node) error
 }
@@ -38,6 +39,14 @@ func Keys() []Key { return new(decoder).keys() }
 
 // Flag returns the key's name as a flag, without the leading dashes.
 func (k Key) Flag() string { return flagName(k.Name) }
+
+// Words returns the values that a key takes, if they are few enough to offer.
+func (k Key) Words() []string {
+	if k.Type == "bool" {
+		return slices.Concat([]string{"true", "false"}, k.words)
+	}
+	return slices.Clone(k.words)
+}
 
 func flagName(key string) string { return strings.ReplaceAll(key, "_", "-") }
 
@@ -50,7 +59,7 @@ func honour[V any](name string, field *V, kind kind[V], fallback, doc string) Ke
 		}
 		return err
 	}
-	return Key{Name: name, Type: kind.name, Default: fallback, Doc: doc, words: kind.words, read: read}
+	return Key{Name: name, Type: kind.name, Default: fallback, Doc: doc, words: kind.words, field: field, read: read}
 }
 
 // block returns a key whose value is a map of keys.

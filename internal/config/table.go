@@ -102,6 +102,8 @@ func (d *decoder) scheduleKeys() table {
 			"Warm-up as a fraction of the run.").excluding("warmup_steps"),
 		honour("logging_steps", &d.LoggingSteps, countOrFraction(), "",
 			"Steps between log lines: a count, or below 1 a fraction of the run."),
+		honour("use_tensorboard", &d.UseTensorBoard, boolean(), "false",
+			"Write the logs as TensorBoard's event files too, in output_dir/runs."),
 		honour("eval_steps", &d.EvalSteps, countOrFraction(), "",
 			"Steps between evaluations: a count, or below 1 a fraction of the run.").excluding("evals_per_epoch"),
 		honour("evals_per_epoch", &d.EvalsPerEpoch, integer(0, maxSize), "",

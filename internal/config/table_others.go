@@ -2,10 +2,11 @@ package config
 
 import "slices"
 
-// The warnings that both keys and plugins draw.
+// The warnings that several tables share.
 const (
-	noLogger     = "shoal has no such logger; the metrics go to metrics.jsonl in output_dir"
-	noBenchmarks = "evaluation reports the loss only, with no benchmarks or samples"
+	noLogger        = "shoal has no such logger; the metrics go to metrics.jsonl in output_dir"
+	onlyTensorBoard = "shoal has one such logger, which use_tensorboard: true in the YAML switches on"
+	noBenchmarks    = "evaluation reports the loss only, with no benchmarks or samples"
 )
 
 // noEffectKeys returns axolotl's keys that cannot change what a run computes here. Each reason completes
@@ -81,15 +82,16 @@ func skippedKeys() table {
 		group(Skipped, "the model is saved as safetensors and in no other format", "save_safetensors=true export"),
 		group(Skipped, noLogger, `
 			use_wandb wandb_project wandb_entity wandb_name wandb_run_id wandb_mode=disabled wandb_watch
-			wandb_log_model use_tensorboard use_mlflow mlflow_tracking_uri mlflow_experiment_name mlflow_run_name
+			wandb_log_model use_mlflow mlflow_tracking_uri mlflow_experiment_name mlflow_run_name
 			hf_mlflow_log_artifacts use_comet comet_api_key comet_workspace comet_project_name
 			comet_experiment_key comet_mode comet_online comet_experiment_config use_trackio trackio_project_name
 			trackio_run_name trackio_space_id use_otel_metrics otel_metrics_host=localhost otel_metrics_port=8000
-			profiler_steps profiler_steps_start sync_profiler_steps sync_profiler_start_step=2 report_to
+			profiler_steps profiler_steps_start sync_profiler_steps sync_profiler_start_step=2
 			use_swanlab swanlab_project swanlab_experiment_name swanlab_description swanlab_mode=disabled
 			swanlab_workspace swanlab_api_key swanlab_log_model swanlab_web_host swanlab_api_host
 			swanlab_lark_webhook_url swanlab_lark_secret swanlab_log_completions swanlab_completion_log_interval=100
 			swanlab_completion_max_buffer=128`),
+		group(Skipped, onlyTensorBoard, "report_to"),
 		group(Skipped, "shoal uploads nothing; the model stays in output_dir", `
 			hub_model_id hub_strategy hub_revision hub_private_repo push_dataset_to_hub`),
 		group(Skipped, "shoal does not use Ray; the run stays on this machine", `
