@@ -83,9 +83,13 @@ func Compile(options Options, graphs ...*graph.Graph) (*Program, error) {
 	if err != nil {
 		return nil, err
 	}
+	kernels, err := kernel.Chosen()
+	if err != nil {
+		return nil, err
+	}
 	p := &Program{
 		graphs: slices.Clone(graphs), funcs: map[*graph.Graph]*ir.Func{}, mesh: options.Mesh,
-		locals: map[*graph.Variable]*ir.Variable{}, kernels: kernel.Best(),
+		locals: map[*graph.Variable]*ir.Variable{}, kernels: kernels.Set,
 	}
 	if p.layouts, err = checkLayouts(options, variables); err != nil {
 		return nil, err

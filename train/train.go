@@ -159,9 +159,12 @@ func Run(ctx context.Context, cfg *Config, options Options) (Summary, error) {
 	return launch(ctx, cfg, options)
 }
 
-// settle fills in the defaults for a process at that site.
+// settle fills in the defaults for a process at that site, and chooses its kernels.
 func (o Options) settle(at site) (Options, error) {
 	cores, err := at.coresPerRank() // every process takes part, whatever its Threads
+	if err != nil {
+		return o, err
+	}
 	if o.Threads <= 0 {
 		o.Threads = cores
 	}
@@ -180,7 +183,7 @@ func (o Options) settle(at site) (Options, error) {
 	o.Notice, o.Warning, o.Finish = orNothing(o.Notice), orNothing(o.Warning), orNothing(o.Finish)
 	o.Start, o.Step, o.Log, o.Evaluate = orNothing(o.Start), orNothing(o.Step), orNothing(o.Log), orNothing(o.Evaluate)
 	o.Checkpoint = orNothing(o.Checkpoint)
-	return o, err
+	return o, at.agreeOnKernels(o.Warning)
 }
 
 func orNothing[T any](callback func(T)) func(T) {

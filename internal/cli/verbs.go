@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shoal/shoal/internal/examples"
+	"github.com/shoal/shoal/internal/kernel"
 	"github.com/shoal/shoal/internal/report"
 	"github.com/shoal/shoal/train"
 )
@@ -147,10 +148,17 @@ func newInit() *cobra.Command {
 func newVersion() *cobra.Command {
 	return &cobra.Command{
 		Use:   "version",
-		Short: "Print the version",
+		Short: "Print the version and the kernels in use",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprintln(cmd.OutOrStdout(), version())
+			kernels, err := kernel.Chosen()
+			if err != nil {
+				return err
+			}
+			for _, message := range kernels.Warnings {
+				_, _ = fmt.Fprintln(cmd.ErrOrStderr(), "warning:", message) // there is nowhere else to say it
+			}
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s\nkernels: %v\n", version(), kernels.Level())
 			return err
 		},
 	}

@@ -15,10 +15,6 @@ const (
 	poison     = 0xff // a NaN in every float type, so that a stray read spoils the result
 )
 
-func floatTypes() []tensor.DType {
-	return []tensor.DType{tensor.Float32, tensor.BFloat16, tensor.Float16}
-}
-
 // eachLevel runs a subtest for every level that this CPU has.
 func eachLevel(t *testing.T, test func(t *testing.T, s *Set)) {
 	for _, level := range Levels() {

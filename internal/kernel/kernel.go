@@ -12,48 +12,8 @@ package kernel
 
 import (
 	"fmt"
-	"runtime"
 	"slices"
-
-	"golang.org/x/sys/cpu"
 )
-
-// Level names an instruction set.
-type Level uint8
-
-// The levels. Plain runs everywhere.
-const (
-	Plain Level = iota
-	AVX2
-	AVX512
-)
-
-// String returns the level's name in lower case.
-func (l Level) String() string {
-	switch l {
-	case Plain:
-		return "plain"
-	case AVX2:
-		return "avx2"
-	case AVX512:
-		return "avx512"
-	}
-	return fmt.Sprintf("Level(%d)", uint8(l))
-}
-
-// Levels returns the levels that this CPU can run, slowest first.
-func Levels() []Level {
-	levels := []Level{Plain}
-	x86 := &cpu.X86
-	// F16C has no flag here, but every CPU with these three has it.
-	if runtime.GOARCH == "amd64" && x86.HasAVX2 && x86.HasFMA && x86.HasBMI2 {
-		levels = append(levels, AVX2)
-		if x86.HasAVX512F && x86.HasAVX512BW && x86.HasAVX512DQ && x86.HasAVX512VL {
-			levels = append(levels, AVX512)
-		}
-	}
-	return levels
-}
 
 // Set is the kernels of one level. It never changes, so goroutines may share it.
 type Set struct {
@@ -85,9 +45,6 @@ func New(level Level) *Set {
 		quantizeRoutines: newQuantizeRoutines(level),
 	}
 }
-
-// Best returns the fastest kernels that this CPU can run.
-func Best() *Set { return New(slices.Max(Levels())) }
 
 // Level returns the instruction set in use.
 func (s *Set) Level() Level { return s.level }

@@ -11,12 +11,11 @@ import (
 )
 
 // Merged returns source with each adapted weight W replaced by W + scale·B·A, which is summed in float32.
-func (a *Adapter) Merged(source models.Source) models.Source { return merged{source, a, kernel.Best()} }
+func (a *Adapter) Merged(source models.Source) models.Source { return merged{source, a} }
 
 type merged struct {
 	models.Source
 	adapter *Adapter
-	kernels *kernel.Set
 }
 
 // Fill implements models.Source. It reads only the parts of the factors that the box depends on.
@@ -25,6 +24,10 @@ func (m merged) Fill(p *nn.Param, offset []int, part *tensor.Tensor) error {
 	if !adapted {
 		return m.Source.Fill(p, offset, part)
 	}
+	kernels, err := kernel.Chosen()
+	if err != nil {
+		return err
+	}
 	size, rank := part.Shape(), m.adapter.Rank
 	out, in := 0, 1
 	if pair.transposed {
@@ -32,7 +35,7 @@ func (m merged) Fill(p *nn.Param, offset []int, part *tensor.Tensor) error {
 	}
 	sum := part.To(tensor.Float32)
 	a, b := tensor.New(tensor.Float32, rank, size[in]), tensor.New(tensor.Float32, size[out], rank)
-	err := cmp.Or(m.Source.Fill(p, offset, sum),
+	err = cmp.Or(m.Source.Fill(p, offset, sum),
 		m.Source.Fill(pair.a, []int{0, offset[in]}, a), m.Source.Fill(pair.b, []int{offset[out], 0}, b))
 	if err != nil {
 		return err
@@ -42,9 +45,9 @@ func (m merged) Fill(p *nn.Param, offset []int, part *tensor.Tensor) error {
 		values[i] *= scale
 	}
 	if pair.transposed {
-		m.addProduct(sum, operand(a, true), operand(b, true))
+		m.addProduct(kernels.Set, sum, operand(a, true), operand(b, true))
 	} else {
-		m.addProduct(sum, operand(b, false), operand(a, false))
+		m.addProduct(kernels.Set, sum, operand(b, false), operand(a, false))
 	}
 	copy(part.Bytes(), sum.To(part.DType()).Bytes())
 	return nil
@@ -55,12 +58,12 @@ func operand(matrix *tensor.Tensor, transposed bool) kernel.Operand {
 }
 
 // addProduct works on one thread, which outruns a disk at any usual rank.
-func (m merged) addProduct(sum *tensor.Tensor, left, right kernel.Operand) {
+func (m merged) addProduct(kernels *kernel.Set, sum *tensor.Tensor, left, right kernel.Operand) {
 	size, values := sum.Shape(), sum.Float32s()
 	args := &kernel.MatMulArgs{
 		M: size[0], N: size[1], K: m.adapter.Rank, A: left, B: right, Out: values, OutStride: size[1], Addend: values,
 	}
 	thread := pool.New(1)
 	defer thread.Close()
-	m.kernels.MatMul(thread, make([]byte, m.kernels.MatMulScratch(args, 1)), args)
+	kernels.MatMul(thread, make([]byte, kernels.MatMulScratch(args, 1)), args)
 }
