@@ -22,8 +22,12 @@ func (w *worker) trainProfiled(ctx context.Context, log observer) (table string,
 	if !w.options.Profile {
 		return "", w.train(ctx, log)
 	}
+	kernels, err := kernel.Chosen()
+	if err != nil {
+		return "", err
+	}
 	// All ranks measure at once, as they will compute.
-	peak := measurePeak(w.options.Threads)
+	peak := measurePeak(kernels.Set, w.options.Threads)
 	if err := w.rank.Barrier(); err != nil {
 		return "", err
 	}
@@ -31,7 +35,7 @@ func (w *worker) trainProfiled(ctx context.Context, log observer) (table string,
 	if err := w.train(ctx, log); err != nil {
 		return "", err
 	}
-	peak = max(peak, measurePeak(w.options.Threads)) // once alone may meet a busy moment
+	peak = max(peak, measurePeak(kernels.Set, w.options.Threads)) // once alone may meet a busy moment
 	own, err := json.Marshal(w.profile)
 	if err != nil {
 		return "", err
@@ -49,10 +53,10 @@ func (w *worker) trainProfiled(ctx context.Context, log observer) (table string,
 	return table + fmt.Sprintf("Perfetto shows the first steps of every rank from %s\n", path), nil
 }
 
-func measurePeak(threads int) float64 {
+func measurePeak(kernels *kernel.Set, threads int) float64 {
 	p := pool.New(threads)
 	defer p.Close()
-	return kernel.Best().Peak(p)
+	return kernels.Peak(p)
 }
 
 func writeTrace(disk durable.Disk, path string, shared [][]byte) (err error) {
