@@ -110,29 +110,36 @@ func (j *job) checkpointBytes() (total int64) {
 	return total
 }
 
-// checkpointIsDue reports whether the schedule has a checkpoint after that many steps.
-func (j *job) checkpointIsDue(done int) bool {
-	s := j.steps
-	return s.Save > 0 && (done%s.Save == 0 || done == s.Total) || done == 1 && j.config.SaveFirstStep
+// checkpointIsDue reports whether the schedule has a checkpoint after the latest step.
+func (w *worker) checkpointIsDue() bool {
+	done, interval := w.progress.Step, w.steps.Save
+	return interval > 0 && (done%interval == 0 || w.atEnd()) || done == 1 && w.config.SaveFirstStep
+}
+
+// A savePoint is a state of the run that is on the disk.
+type savePoint struct {
+	step        int
+	weightsOnly bool
 }
 
 // checkpointIfDue saves the run if the schedule or a request says so, and then removes old checkpoints.
 func (w *worker) checkpointIfDue(log observer) error {
-	done, asked := w.progress.Step, w.requests != 0
+	done, asked := w.progress.Step, w.requests&(saveRequest|stopRequest) != 0
 	w.requests &^= saveRequest
-	if done == w.savedAt || !asked && !w.checkpointIsDue(done) {
+	point := savePoint{step: done, weightsOnly: w.config.SaveOnlyModel && !asked}
+	if w.saved == point || w.saved == (savePoint{step: done}) || !asked && !w.checkpointIsDue() {
 		return nil
 	}
 	state := checkpoint.State{
 		Identity: w.outset.identity, Base: w.outset.base, Progress: log.complete(w.progress),
-		WeightsOnly: w.config.SaveOnlyModel && !asked,
+		WeightsOnly: point.weightsOnly,
 	}
 	folder := w.folder()
 	err := folder.Save(w.rank, checkpoint.Snapshot{
 		State: state, Files: func() (map[string][]byte, error) { return w.checkpointFiles(log) },
 		Variables: w.checkpointed(state.WeightsOnly), Storage: w.runner, Mesh: w.mesh, Layouts: w.graphs.layouts,
 	})
-	if w.savedAt = done; err != nil || w.rank.ID() != 0 {
+	if w.saved = point; err != nil || w.rank.ID() != 0 {
 		return err
 	}
 	if limit := w.config.SaveTotalLimit; limit > 0 {
@@ -140,7 +147,7 @@ func (w *worker) checkpointIfDue(log observer) error {
 			w.options.Warning(fmt.Sprint("an old checkpoint could not be removed: ", err))
 		}
 	}
-	w.options.Checkpoint(folder.Path(done))
+	w.options.Checkpoint(Checkpoint{Step: done, Dir: folder.Path(done)})
 	return nil
 }
 
@@ -155,7 +162,7 @@ func (w *worker) checkpointFiles(log observer) (map[string][]byte, error) {
 
 // restore replaces the rank's part of all that trains, and its progress, with those of a checkpoint.
 func (w *worker) restore(ctx context.Context, from *checkpoint.Checkpoint) error {
-	w.progress, w.savedAt = from.Progress, from.Progress.Step
+	w.progress, w.saved = from.Progress, savePoint{step: from.Progress.Step}
 	return inParallel(ctx, w.options.Threads, w.checkpointed(false), func(v checkpoint.Variable) error {
 		return from.Restore(w.runner, v)
 	})

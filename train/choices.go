@@ -17,8 +17,8 @@ import (
 // maxCompilers bounds the memory of a search, in which each goroutine holds a compiled program.
 const maxCompilers = 16
 
-// Choice is one way to spread a run over its ranks.
-type Choice struct {
+// LayoutChoice is one way to spread a run over its ranks.
+type LayoutChoice struct {
 	Layout                    Layout `json:"layout"`
 	MicroBatchSize            int    `json:"micro_batch_size"`
 	GradientAccumulationSteps int    `json:"gradient_accumulation_steps"`
@@ -28,8 +28,8 @@ type Choice struct {
 	BytesSent int64 `json:"bytes_sent"`
 }
 
-// Settings returns the lines of YAML that make the choice. They replace a config's own fsdp and deepspeed keys.
-func (c Choice) Settings() []string {
+// YAML returns the lines that make the choice. They replace a config's own fsdp and deepspeed keys.
+func (c LayoutChoice) YAML() []string {
 	var lines []string
 	switch stage := c.Layout.Stage; stage {
 	case weightStage:
@@ -46,16 +46,17 @@ func (c Choice) Settings() []string {
 		fmt.Sprint("gradient_checkpointing: ", c.GradientCheckpointing))
 }
 
-// Choices lists the layouts of options.Ranks ranks in which each needs at most that many bytes, least traffic first.
-// All keep the rows of a step as cfg has them on that many ranks, and so train alike. Like [Plan], it starts no rank.
-func Choices(ctx context.Context, cfg *Config, options Options, bytes int64) ([]Choice, error) {
+// PlanLayouts lists the layouts of options.Ranks ranks in which each needs at most that many bytes, least traffic
+// first. All keep the rows of a step as cfg has them on that many ranks, and so train alike. Like [Plan], it starts
+// no rank.
+func PlanLayouts(ctx context.Context, cfg *Config, options Options, bytes int64) ([]LayoutChoice, error) {
 	j, err := prepare(ctx, cfg, options, alone(options.Ranks))
 	if err != nil {
 		return nil, err
 	}
 	process := j.measureProcess()
 	candidates := slices.DeleteFunc(j.candidates(), func(l config.Layout) bool { return j.leastState(l) > bytes })
-	found, failures := make([][]Choice, len(candidates)), make([]error, len(candidates))
+	found, failures := make([][]LayoutChoice, len(candidates)), make([]error, len(candidates))
 	var next atomic.Int64
 	var compiling sync.WaitGroup
 	for range min(host.Cores(), maxCompilers) {
@@ -70,7 +71,7 @@ func Choices(ctx context.Context, cfg *Config, options Options, bytes int64) ([]
 		return nil, err
 	}
 	choices := slices.Concat(found...)
-	slices.SortStableFunc(choices, func(a, b Choice) int { return cmp.Compare(a.BytesSent, b.BytesSent) })
+	slices.SortStableFunc(choices, func(a, b LayoutChoice) int { return cmp.Compare(a.BytesSent, b.BytesSent) })
 	return choices, nil
 }
 
@@ -143,7 +144,8 @@ func (j *job) leastState(l config.Layout) int64 {
 }
 
 // try compiles a layout without recomputation and with it, and returns those of the two that fit.
-func (j *job) try(ctx context.Context, l config.Layout, process footprint, bytes int64) (fit []Choice, err error) {
+func (j *job) try(ctx context.Context, l config.Layout, process footprint, bytes int64) ([]LayoutChoice, error) {
+	var fit []LayoutChoice
 	for _, recompute := range []bool{false, true} {
 		c := j.config.WithLayout(l)
 		c.Sharding, c.GradientCheckpointing = l.Sharding, recompute
@@ -152,7 +154,7 @@ func (j *job) try(ctx context.Context, l config.Layout, process footprint, bytes
 			return nil, err
 		}
 		if f := variant.forecast(process); f.PeakBytes <= bytes {
-			fit = append(fit, Choice{f.Layout, l.MicroBatchSize, l.Accumulation, recompute, f.PeakBytes, f.BytesSent})
+			fit = append(fit, LayoutChoice{f.Layout, l.MicroBatchSize, l.Accumulation, recompute, f.PeakBytes, f.BytesSent})
 		}
 	}
 	return fit, nil

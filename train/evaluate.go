@@ -12,7 +12,7 @@ import (
 // last. A request to stop does not wait for it, and the resumed run makes up for that.
 func (w *worker) evaluateIfDue(ctx context.Context, log observer) error {
 	done := w.progress.Step
-	if w.progress.Evaluated || len(w.evaluationSets) == 0 || done%w.steps.Eval != 0 && done != w.steps.Total {
+	if w.progress.Evaluated || len(w.evaluationSets) == 0 || done%w.steps.Eval != 0 && !w.atEnd() {
 		w.progress.Evaluated = true
 		return nil
 	}
@@ -31,7 +31,7 @@ func (w *worker) evaluateIfDue(ctx context.Context, log observer) error {
 			overall = lossSum{overall.loss + sum.loss, overall.labels + sum.labels}
 		}
 	}
-	w.progress.Evaluated = true
+	w.progress.Evaluated, w.measured = true, true
 	e.Loss, e.Runtime = overall.mean(), time.Since(start)
 	return log.evaluation(e)
 }

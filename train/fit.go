@@ -2,6 +2,7 @@ package train
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -9,6 +10,15 @@ import (
 	"github.com/shoal/shoal/internal/host"
 	"github.com/shoal/shoal/internal/units"
 )
+
+// ErrDoesNotFit is matched by the error of work that was refused because it needs more memory than the machine has,
+// or than Options.MaxMemory allows.
+var ErrDoesNotFit = errors.New("does not fit in memory")
+
+// A memoryRefusal has its own words for ErrDoesNotFit.
+type memoryRefusal struct{ error }
+
+func (memoryRefusal) Is(target error) bool { return target == ErrDoesNotFit }
 
 // A remedy changes settings in a way that may save memory, and returns the change as a user would write it. It
 // returns "" if it has nothing more to offer.
@@ -139,18 +149,36 @@ func (j *job) checkHost(ctx context.Context, need Memory) error {
 	return j.checkFit(ctx, need, available)
 }
 
-// checkFit returns an error if the ranks under a limit need more memory than they hold and can still take. The error
-// lists the settings that would help, each with the forecast of the job compiled that way.
+// checkCap returns an error if the ranks in this process need more than Options.MaxMemory.
+func (j *job) checkCap(ctx context.Context, need Memory) error {
+	if j.options.MaxMemory == 0 {
+		return nil
+	}
+	a := adviser{job: j, processes: 1, limit: j.options.MaxMemory}
+	need.Process = 0
+	a.need = a.total(need)
+	return a.check(ctx, capLimit)
+}
+
+const capLimit host.Limit = "MaxMemory"
+
+// checkFit returns an error if the ranks under a limit need more memory than they hold and can still take.
 func (j *job) checkFit(ctx context.Context, need Memory, available host.Memory) error {
 	a := adviser{job: j, process: need.Process, processes: j.site.processes.LocalSize()}
 	if available.Limit == host.AddressSpaceLimit {
 		a.processes = 1 // each has its own
 	}
 	a.need, a.limit = a.total(need), available.Bytes+int64(a.processes)*(need.Data+need.Process-growthBytes)
+	return a.check(ctx, available.Limit)
+}
+
+// check returns an error if the need is above the limit. The error lists the settings that would help, each with the
+// forecast of the job compiled that way.
+func (a adviser) check(ctx context.Context, limit host.Limit) error {
 	if a.need <= a.limit {
 		return nil
 	}
-	advice := a.advise(ctx)
+	j, advice := a.job, a.advise(ctx)
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -160,8 +188,8 @@ func (j *job) checkFit(ctx context.Context, need Memory, available host.Memory) 
 		advice += "\nsharding over more hosts leaves each less to hold: " +
 			"`shoal plan --ranks N --memory SIZE` lists the layouts that fit"
 	}
-	return j.config.Errorf("", "the run needs %s of memory%s, but %s leaves it %s; %s",
-		units.Bytes(a.need), scope, available.Limit, units.Bytes(a.limit), advice)
+	return memoryRefusal{j.config.Errorf("", "the run needs %s of memory%s, but %s leaves it %s; %s",
+		units.Bytes(a.need), scope, limit, units.Bytes(a.limit), advice)}
 }
 
 // An adviser tries remedies on a job that needs more than the limit.

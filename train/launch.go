@@ -72,7 +72,7 @@ func launch(ctx context.Context, cfg *Config, options Options) (Summary, error) 
 
 func (p *process) setUp(ctx context.Context, cfg *Config, options Options, at site) {
 	defer close(p.ready)
-	ctx, cancel := until(ctx, options.Stop)
+	ctx, cancel := options.Control.untilStopped(ctx)
 	defer cancel()
 	if p.job, p.err = prepare(ctx, cfg, options, at); p.err == nil {
 		p.err = p.admit(ctx)
@@ -88,6 +88,9 @@ func (p *process) admit(ctx context.Context) (err error) {
 	j := p.job
 	p.forecast = j.forecast(j.measureProcess())
 	if err := j.site.agree(j.contentFacts); err != nil {
+		return err
+	}
+	if err := j.checkCap(ctx, p.forecast.Memory); err != nil {
 		return err
 	}
 	if j.site.leadsHost() {
@@ -178,7 +181,7 @@ func (j *job) start(ctx context.Context, rank *comm.Rank, weights firstWeights, 
 	}
 	w := &worker{job: j, outset: o, rank: rank, runner: runner}
 	w.dataRank, _ = j.mesh.Batch(rank.ID())
-	ctx, cancel := until(ctx, j.options.Stop)
+	ctx, cancel := j.options.Control.untilStopped(ctx)
 	defer cancel()
 	if err = w.load(ctx, weights); err == nil && o.from != nil {
 		err = w.restore(ctx, o.from)

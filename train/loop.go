@@ -32,13 +32,16 @@ type worker struct {
 
 	// These are the same on every rank, so all of them take each decision alike.
 	progress checkpoint.Progress // without what the observer adds
-	savedAt  int                 // the step that the run started from, or last saved
+	saved    savePoint           // what the run started from, or last saved
+	measured bool                // this run has evaluated the latest step
 	requests requests
 }
 
 // An observer is told what a rank measures, which is the same on every rank.
 type observer interface {
 	step(stepResult) error
+	// lastStep says that no step follows the latest. It may be said more than once.
+	lastStep() error
 	evaluation(Evaluation) error
 	// complete adds the totals so far to a worker's progress, and state returns the log so far as a stateFile.
 	complete(checkpoint.Progress) checkpoint.Progress
@@ -49,6 +52,7 @@ type observer interface {
 type unobserved struct{}
 
 func (unobserved) step(stepResult) error                              { return nil }
+func (unobserved) lastStep() error                                    { return nil }
 func (unobserved) evaluation(Evaluation) error                        { return nil }
 func (unobserved) complete(p checkpoint.Progress) checkpoint.Progress { return p }
 func (unobserved) state() ([]byte, error)                             { return nil, nil }
@@ -70,7 +74,7 @@ func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
 // train runs the steps that are left, or those up to a request to stop.
 func (w *worker) train(ctx context.Context, log observer) error {
 	err := w.betweenSteps(ctx, log)
-	for err == nil && w.progress.Step < w.steps.Total && !w.stopping() {
+	for err == nil && !w.atEnd() && !w.stopping() {
 		if err = w.advance(ctx, log); err == nil {
 			err = w.betweenSteps(ctx, log)
 		}
@@ -81,16 +85,31 @@ func (w *worker) train(ctx context.Context, log observer) error {
 	return nil
 }
 
-func (w *worker) finished() bool { return w.progress.Step == w.steps.Total && w.progress.Evaluated }
+func (w *worker) finished() bool { return w.atEnd() && w.progress.Evaluated }
 
+// betweenSteps evaluates and saves, if either is due. Each has a callback, so after each it asks for requests again.
 func (w *worker) betweenSteps(ctx context.Context, log observer) error {
-	if err := w.poll(); err != nil {
-		return cmp.Or(ctx.Err(), err)
+	for {
+		measured, saved := w.measured, w.saved
+		if err := w.poll(); err != nil {
+			return cmp.Or(ctx.Err(), err)
+		}
+		if w.requests&finishRequest != 0 {
+			w.progress.Evaluated = w.measured // the last step is evaluated, whatever the interval
+			if err := log.lastStep(); err != nil {
+				return err
+			}
+		}
+		if err := w.evaluateIfDue(ctx, log); err != nil {
+			return cmp.Or(ctx.Err(), err)
+		}
+		if w.measured != measured {
+			continue
+		}
+		if err := w.checkpointIfDue(log); err != nil || w.saved == saved {
+			return err
+		}
 	}
-	if err := w.evaluateIfDue(ctx, log); err != nil {
-		return cmp.Or(ctx.Err(), err)
-	}
-	return w.checkpointIfDue(log)
 }
 
 // advance makes and logs one step, and gives up on a run that has diverged.
@@ -100,7 +119,7 @@ func (w *worker) advance(ctx context.Context, log observer) error {
 	if err != nil {
 		return err
 	}
-	p.Step, p.Evaluated = result.step, false
+	p.Step, p.Evaluated, w.measured = result.step, false, false
 	if err := log.step(result); err != nil {
 		return err
 	}

@@ -116,7 +116,7 @@ const mpiBytes = 24 << 20
 // footprint is the memory of a process that has prepared a job and not yet started it.
 type footprint struct {
 	overhead int64 // what it holds now, besides the data
-	peak     int64 // the most it has held, which was while it tokenised or compiled
+	peak     int64 // the most it held while it tokenised and compiled, or 0 if it had held more before
 }
 
 // measureProcess first hands the tokenizer and the compiler's garbage back to the system, so that neither adds to
@@ -124,6 +124,9 @@ type footprint struct {
 func (j *job) measureProcess() footprint {
 	debug.FreeOSMemory()
 	resident, _ := host.ResidentMemory()
+	if resident.Peak <= j.earlierPeak {
+		resident.Peak = 0
+	}
 	return footprint{overhead: max(0, resident.Current-j.dataBytes()), peak: resident.Peak}
 }
 

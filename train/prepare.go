@@ -22,6 +22,8 @@ type job struct {
 	config  *config.Config // with the batch sizes of one data rank
 	options Options
 	site    site
+	// earlierPeak is the most memory that the process had held before this job, which says nothing about it.
+	earlierPeak int64
 
 	sharding sharding
 	mesh     mesh.Mesh
@@ -47,7 +49,8 @@ func prepare(ctx context.Context, cfg *Config, options Options, at site) (*job, 
 	if err != nil {
 		return nil, err
 	}
-	j := &job{options: options, site: at}
+	resident, _ := host.ResidentMemory()
+	j := &job{options: options, site: at, earlierPeak: resident.Peak}
 	if err := j.spread(cfg.settings); err != nil {
 		return nil, err
 	}
@@ -107,7 +110,7 @@ func (j *job) spread(c *config.Config) (err error) {
 func (j *job) hubOptions() hub.Options {
 	return hub.Options{
 		Getenv: os.Getenv, Notice: j.options.Notice,
-		Progress: func(p hub.Progress) { j.options.Download(p.File, p.Done, p.Total) },
+		Progress: func(p hub.Progress) { j.options.Download(Download{p.File, p.Done, p.Total}) },
 	}
 }
 

@@ -17,6 +17,7 @@ type recorder struct {
 	start    time.Time // as if the run had never been interrupted
 
 	sinceLog, whole totals
+	unlogged        *Metrics // the latest step, unless the log has it
 }
 
 // totals adds up some steps.
@@ -59,23 +60,38 @@ func newRecorder(j *job, forecast Forecast, from *checkpoint.Checkpoint) (r *rec
 func (r *recorder) step(result stepResult) error {
 	r.whole.add(result)
 	r.sinceLog.add(result)
-	r.job.options.Step(result.step)
-
+	resident, _ := host.ResidentMemory()
 	m := Metrics{
 		Step: result.step, Epoch: result.epoch, Loss: result.loss, GradNorm: result.norm, LearningRate: result.rate,
-		TokensPerSecond: perSecond(r.sinceLog.Tokens, r.sinceLog.Seconds), Skipped: result.skipped(),
+		TokensPerSecond: perSecond(int64(result.size.Tokens), result.took.Seconds()), MemoryBytes: resident.Current,
+		Skipped: result.skipped(),
 	}
-	switch steps := r.job.steps; {
-	case m.Skipped:
+	r.job.options.Step(m)
+	r.unlogged = &m
+
+	if m.Skipped {
 		r.job.options.Warning(fmt.Sprintf("step %d was skipped: its loss is %.4g and its gradient's norm is %.4g",
 			m.Step, m.Loss, m.GradNorm))
-	case m.Step%steps.Logging == 0 || m.Step == steps.Total:
-		m.Loss, r.sinceLog = r.sinceLog.meanLoss(), totals{}
-	default:
+	} else if steps := r.job.steps; m.Step%steps.Logging != 0 && m.Step != steps.Total {
 		return nil
 	}
-	resident, _ := host.ResidentMemory()
-	m.MemoryBytes = resident.Current
+	return r.logLatest()
+}
+
+func (r *recorder) lastStep() error {
+	if r.unlogged == nil {
+		return nil
+	}
+	return r.logLatest()
+}
+
+// logLatest writes the line that ends with the latest step.
+func (r *recorder) logLatest() error {
+	m := *r.unlogged
+	r.unlogged, m.TokensPerSecond = nil, perSecond(r.sinceLog.Tokens, r.sinceLog.Seconds)
+	if !m.Skipped {
+		m.Loss, r.sinceLog = r.sinceLog.meanLoss(), totals{}
+	}
 	if err := r.files.append(newStepEntry(m)); err != nil {
 		return err
 	}

@@ -100,8 +100,8 @@ func BenchmarkReproducible(b *testing.B) {
 						"num_attention_heads": 9, "num_key_value_heads": 3, "head_dim": 64, "tie_word_embeddings": true,
 					},
 				}))
-				must(Run(b.Context(), cfg, Options{Ranks: c.ranks, Callbacks: Callbacks{Step: func(step int) {
-					switch step {
+				must(Run(b.Context(), cfg, Options{Ranks: c.ranks, Callbacks: Callbacks{Step: func(m Metrics) {
+					switch m.Step {
 					case 1:
 						b.ResetTimer()
 					case b.N + 1:

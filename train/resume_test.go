@@ -33,10 +33,10 @@ func elsewhere(t *testing.T, run settings) settings {
 // stopAfter asks a run to stop during a step, and returns its folder.
 func stopAfter(t *testing.T, step, ranks int, run settings) string {
 	t.Helper()
-	stop := make(chan struct{})
-	o := attemptWith(t, Options{Ranks: ranks, Threads: 1, Stop: stop, Callbacks: Callbacks{Step: func(done int) {
-		if done == step {
-			close(stop)
+	control := new(Control)
+	o := attemptWith(t, Options{Ranks: ranks, Threads: 1, Control: control, Callbacks: Callbacks{Step: func(m Metrics) {
+		if m.Step == step {
+			control.Stop()
 		}
 	}}}, run)
 	if !errors.Is(o.err, ErrStopped) {
@@ -234,11 +234,11 @@ func TestAFinishedRunIsNeitherRepeatedNorOverwritten(t *testing.T) {
 }
 
 func TestSaveRequestsAndLimits(t *testing.T) {
-	save := make(chan struct{}, 1)
+	control := new(Control)
 	run := resumable(t, settings{"max_steps": 5, "save_only_model": true, "save_total_limit": 3})
-	o := attemptWith(t, Options{Ranks: 2, Threads: 1, Save: save, Callbacks: Callbacks{Step: func(step int) {
-		if step == 3 {
-			save <- struct{}{}
+	o := attemptWith(t, Options{Ranks: 2, Threads: 1, Control: control, Callbacks: Callbacks{Step: func(m Metrics) {
+		if m.Step == 3 {
+			control.Save()
 		}
 	}}}, run)
 	if got := checkpoints(o.dir); o.err != nil || !slices.Equal(got, []int{3, 4, 5}) {

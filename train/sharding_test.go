@@ -327,7 +327,7 @@ func TestCancelStopsEveryRank(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	cfg := configure(t, fsdpByTP().with(settings{"max_steps": 1000}))
-	summary, err := Run(ctx, cfg, Options{Ranks: 4, Callbacks: Callbacks{Step: func(int) { cancel() }}})
+	summary, err := Run(ctx, cfg, Options{Ranks: 4, Callbacks: Callbacks{Step: func(Metrics) { cancel() }}})
 	if !errors.Is(err, context.Canceled) || summary.Steps != 1 {
 		t.Errorf("got %+v, %v; want a cancellation after step 1", summary, err)
 	}

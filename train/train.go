@@ -1,11 +1,14 @@
 // Package train fine-tunes a language model, or trains one from scratch, as an axolotl config describes.
 //
 // [Plan] forecasts a run and [Run] carries it out. Neither prints nor installs a signal handler: progress goes to
-// [Callbacks], [Options] can ask for a checkpoint, and cancelling the context abandons the work.
+// [Callbacks], a [Control] saves or ends the run, and cancelling the context abandons the work.
 package train
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/shoal/shoal/engine"
@@ -45,9 +48,12 @@ type Options struct {
 	// Profile times every op of the steps. Run then fills in Summary.Profile, and writes trace.json to output_dir.
 	// Under mpirun or srun, all processes must set it alike.
 	Profile bool
-	// Save asks, with each value sent, for a checkpoint at the end of the current step. Closing Stop asks for one too,
-	// and for Run then to return ErrStopped. Under mpirun or srun it is enough to ask any one process.
-	Save, Stop <-chan struct{}
+	// MaxMemory, unless 0, caps the bytes that the ranks in this process take for weights, gradients, optimizer state,
+	// workspace and rows: all of [Memory] but Process, which is Go's heap and code. Work that needs more is refused,
+	// with [ErrDoesNotFit], before any weight is read.
+	MaxMemory int64
+	// Control, unless nil, lets callbacks and other goroutines save or end a run.
+	Control *Control
 	Callbacks
 
 	disk    durable.Disk                                                   // nil for the real one
@@ -55,30 +61,47 @@ type Options struct {
 }
 
 // Callbacks are told how a run goes. Any of them may be nil. They are called one at a time, and the run waits.
-// Only rank 0 calls them.
+// Only rank 0 calls them, from a goroutine that need not be the caller's.
 type Callbacks struct {
 	// Notice gets what a user should know, such as how many rows were dropped.
 	Notice func(message string)
 	// Warning gets what a user may have to act on, such as a skipped step.
 	Warning func(message string)
 	// Download is called as the download of a file starts and as its bytes arrive.
-	Download func(file string, done, total int64)
+	Download func(Download)
 	// Start is called once the weights are in memory, before any step.
 	Start func(Forecast)
-	// Step is called after every step, the first of which is 1.
-	Step func(step int)
-	// Log is called every logging_steps, after the last step, and after each step that was skipped.
+	// Step is called after every step, with what that step alone measured.
+	Step func(Metrics)
+	// Log is called with each line of the log, which covers the steps since the one before: every logging_steps, and
+	// after the last step. A step that was skipped has a line of its own.
 	Log func(Metrics)
 	// Evaluate is called after each pass over the validation rows and the test sets.
 	Evaluate func(Evaluation)
-	// Checkpoint is called with the folder of each checkpoint, once it is whole.
-	Checkpoint func(dir string)
+	// Checkpoint is called for each checkpoint, once it is whole.
+	Checkpoint func(Checkpoint)
 	// Finish is called once the model is saved.
 	Finish func(Summary)
 }
 
-// Metrics describes the steps since the last log line, or one step that was skipped.
+// Download is how far the download of a file has got.
+type Download struct {
+	File string
+	// Done and Total count bytes.
+	Done, Total int64
+}
+
+// Checkpoint is a saved state of a run.
+type Checkpoint struct {
+	// Step is the number of steps done.
+	Step int
+	// Dir is the folder, which resume_from_checkpoint and [ModelChoice] take.
+	Dir string
+}
+
+// Metrics describes one or more steps.
 type Metrics struct {
+	// Step is the latest of them. The first of a run is 1.
 	Step  int
 	Epoch float64
 	// Loss is the mean of those steps' losses, each the mean over all of its label tokens.
@@ -129,18 +152,18 @@ type Summary struct {
 }
 
 // Plan forecasts the run that cfg describes, on any number of ranks, without starting them. It tokenises the data and
-// compiles the program, but neither reads nor downloads weights, and leaves output_dir alone. It warns if a run on one
-// rank cannot fit on this machine; several ranks may be meant for others.
+// compiles the program, but neither reads nor downloads weights, and leaves output_dir alone. It warns if the run
+// exceeds MaxMemory, or if it has one rank and cannot fit on this machine; several may be meant for others.
 func Plan(ctx context.Context, cfg *Config, options Options) (Forecast, error) {
 	j, err := prepare(ctx, cfg, options, alone(options.Ranks))
 	if err != nil {
 		return Forecast{}, err
 	}
 	forecast := j.forecast(j.measureProcess())
-	if forecast.Ranks > 1 {
-		return forecast, nil
+	refusal := j.checkCap(ctx, forecast.Memory)
+	if refusal == nil && forecast.Ranks == 1 {
+		refusal = j.checkHost(ctx, forecast.Memory)
 	}
-	refusal := j.checkHost(ctx, forecast.Memory)
 	if err := ctx.Err(); err != nil {
 		return Forecast{}, err
 	}
@@ -156,7 +179,13 @@ func Plan(ctx context.Context, cfg *Config, options Options) (Forecast, error) {
 //
 // Under mpirun or srun every process calls Run once, with the same config. Only rank 0 gets a Summary.
 func Run(ctx context.Context, cfg *Config, options Options) (Summary, error) {
-	return launch(ctx, cfg, options)
+	options.Control = cmp.Or(options.Control, new(Control))
+	summary, err := launch(ctx, cfg, options)
+	stopped := options.Control.reset()&stopRequest != 0
+	if stopped && errors.Is(err, context.Canceled) && ctx.Err() == nil {
+		err = errStoppedAtOnce // a stop cancels the set-up
+	}
+	return summary, err
 }
 
 // settle fills in the defaults for a process at that site, and chooses its kernels.
@@ -177,12 +206,13 @@ func (o Options) settle(at site) (Options, error) {
 	if o.compile == nil {
 		o.compile = engine.Compile
 	}
-	if o.Download == nil {
-		o.Download = func(string, int64, int64) {}
+	if o.MaxMemory < 0 {
+		return o, fmt.Errorf("MaxMemory is %d; give a number of bytes, or 0 for no cap", o.MaxMemory)
 	}
+	o.Control = cmp.Or(o.Control, new(Control))
 	o.Notice, o.Warning, o.Finish = orNothing(o.Notice), orNothing(o.Warning), orNothing(o.Finish)
 	o.Start, o.Step, o.Log, o.Evaluate = orNothing(o.Start), orNothing(o.Step), orNothing(o.Log), orNothing(o.Evaluate)
-	o.Checkpoint = orNothing(o.Checkpoint)
+	o.Download, o.Checkpoint = orNothing(o.Download), orNothing(o.Checkpoint)
 	return o, at.agreeOnKernels(o.Warning)
 }
 

@@ -2,5 +2,5 @@
 
 package cli
 
-// saveRequests returns a channel that never gets a value, since the system has no SIGUSR1.
-func saveRequests() (requests <-chan struct{}, release func()) { return nil, func() {} }
+// onSaveSignal does nothing, since the system has no SIGUSR1.
+func onSaveSignal(func()) (release func()) { return func() {} }

@@ -8,19 +8,16 @@ import (
 	"syscall"
 )
 
-// saveRequests returns a channel that gets a value for SIGUSR1, until release is called.
-func saveRequests() (requests <-chan struct{}, release func()) {
-	signals, pending := make(chan os.Signal, 1), make(chan struct{}, 1)
+// onSaveSignal calls save for each SIGUSR1, until release is called.
+func onSaveSignal(save func()) (release func()) {
+	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGUSR1)
 	go func() {
 		for range signals {
-			select {
-			case pending <- struct{}{}:
-			default: // one checkpoint serves both
-			}
+			save()
 		}
 	}()
-	return pending, func() {
+	return func() {
 		signal.Stop(signals)
 		close(signals)
 	}

@@ -9,7 +9,8 @@ import (
 )
 
 func TestSIGUSR1AsksForACheckpoint(t *testing.T) {
-	requests, release := saveRequests()
+	requests := make(chan struct{}, 1)
+	release := onSaveSignal(func() { requests <- struct{}{} })
 	defer release()
 	for range 2 {
 		if err := syscall.Kill(os.Getpid(), syscall.SIGUSR1); err != nil {

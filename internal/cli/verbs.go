@@ -36,9 +36,9 @@ func newTrain() *cobra.Command {
 	profile := cmd.Flags().Bool("profile", false, "Print the time and speed of each op, and write a trace for Perfetto.")
 	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
 		options.Profile = *profile
-		save, release := saveRequests()
-		defer release()
-		options.Save, options.Stop = save, cmd.Context().Done() // so a signal saves the run, and does not abandon it
+		options.Control = new(train.Control)
+		defer onSaveSignal(options.Control.Save)()
+		defer context.AfterFunc(cmd.Context(), options.Control.Stop)() // so a signal saves the run, and does not abandon it
 		if _, err := train.Run(context.WithoutCancel(cmd.Context()), cfg, options); err != nil {
 			return jobError{err}
 		}
@@ -93,11 +93,11 @@ func plan(ctx context.Context, cfg *train.Config, options train.Options, explain
 }
 
 func listLayouts(ctx context.Context, cfg *train.Config, options train.Options, bytes int64) (output, error) {
-	choices, err := train.Choices(ctx, cfg, options, bytes)
+	choices, err := train.PlanLayouts(ctx, cfg, options, bytes)
 	if err != nil {
 		return output{}, err
 	}
-	list := append([]train.Choice{}, choices...) // so that none is [], not null
+	list := append([]train.LayoutChoice{}, choices...) // so that none is [], not null
 	return output{map[string]any{"layouts": list}, report.Choices(choices, options.Ranks, bytes)}, nil
 }
 

@@ -10,7 +10,7 @@ import (
 )
 
 // Choices returns the layouts of some ranks that fit in that many bytes a rank, each with the keys to write.
-func Choices(choices []train.Choice, ranks int, bytes int64) string {
+func Choices(choices []train.LayoutChoice, ranks int, bytes int64) string {
 	limit := fmt.Sprintf("%s with %s each", plural(ranks, "rank"), units.Bytes(bytes))
 	if len(choices) == 0 {
 		return "No layout fits " + limit + "; use more ranks or memory, or lower micro_batch_size or sequence_len."
@@ -22,7 +22,7 @@ func Choices(choices []train.Choice, ranks int, bytes int64) string {
 	_, _ = fmt.Fprintln(table, "peak\tsent a step\tkeys")
 	for _, c := range choices {
 		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\n",
-			units.Bytes(c.PeakBytes), units.Bytes(c.BytesSent), strings.Join(c.Settings(), ", "))
+			units.Bytes(c.PeakBytes), units.Bytes(c.BytesSent), strings.Join(c.YAML(), ", "))
 	}
 	_ = table.Flush()
 	return b.String()

@@ -57,7 +57,7 @@ func (c *Console) Callbacks() train.Callbacks {
 		Step:       c.step,
 		Log:        c.log,
 		Evaluate:   c.evaluation,
-		Checkpoint: func(dir string) { c.printf(c.results, "saved %s", dir) },
+		Checkpoint: func(saved train.Checkpoint) { c.printf(c.results, "saved %s", saved.Dir) },
 		Finish:     c.finish,
 	}
 }
@@ -95,7 +95,8 @@ func (c *Console) openBar(label string, total int64) {
 	c.bar = newBar(c.remarks, label, total)
 }
 
-func (c *Console) showDownload(file string, done, total int64) {
+func (c *Console) showDownload(d train.Download) {
+	file, done, total := d.File, d.Done, d.Total
 	if total < quietDownloadBytes {
 		return
 	}
@@ -135,11 +136,11 @@ func (c *Console) start(f train.Forecast) {
 	}
 }
 
-func (c *Console) step(step int) {
+func (c *Console) step(m train.Metrics) {
 	if !c.stepped { // a resumed run starts part of the way
-		c.stepped, c.pace.first = true, int64(step-1)
+		c.stepped, c.pace.first = true, int64(m.Step-1)
 	}
-	c.draw(step)
+	c.draw(m.Step)
 }
 
 func (c *Console) draw(step int) {

@@ -12,9 +12,9 @@ import (
 // play reports a short run with a download, a skipped step and an evaluation.
 func play(c *Console) {
 	run := c.Callbacks()
-	run.Download("config.json", 0, 700)
+	run.Download(train.Download{File: "config.json", Total: 700})
 	for done := int64(0); done <= 100; done++ {
-		run.Download("model.safetensors", done<<20, 100<<20)
+		run.Download(train.Download{File: "model.safetensors", Done: done << 20, Total: 100 << 20})
 	}
 	run.Notice("kept 9 of 10 rows")
 	run.Start(train.Forecast{
@@ -22,9 +22,9 @@ func play(c *Console) {
 		Threads: 2, Kernels: "avx2",
 		PeakBytes: 3 << 30,
 	})
-	run.Step(9)
+	run.Step(train.Metrics{Step: 9})
 	run.Log(train.Metrics{Step: 9, Epoch: 0.9, Loss: math.NaN(), GradNorm: math.Inf(1), Skipped: true})
-	run.Step(10)
+	run.Step(train.Metrics{Step: 10})
 	run.Log(train.Metrics{
 		Step: 10, Epoch: 1, Loss: 2.5, GradNorm: 0.5, LearningRate: 1e-5, TokensPerSecond: 180.4, MemoryBytes: 1 << 30,
 	})
