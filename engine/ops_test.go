@@ -47,6 +47,14 @@ func attentionCase(name string, options graph.AttentionOptions) opCase {
 	}}
 }
 
+// cachedCase reads all three results. The cache has room beyond the new tokens.
+func cachedCase(name string, options graph.AttentionOptions) opCase {
+	return opCase{name, [][]int{{3, 4, 6}, {3, 2, 6}, {3, 2, 6}, {2, 6, 6}, {2, 6, 6}}, func(x values) graph.Value {
+		out, k, v := graph.CachedAttention(x[0], x[1], x[2], x[0].Graph().Constant(ints(2, 3, 4)), x[3], x[4], options)
+		return graph.Concat(0, graph.Reshape(out, k.Dims()...), k, v)
+	}}
+}
+
 // cube is an opaque function with a gradient.
 func cube(x graph.Value) graph.Value {
 	wide := graph.Cast(x, tensor.Float32)
@@ -144,6 +152,11 @@ var opCases = slices.Concat(
 		gatherCase, layerNormCase, lossCase, attentionCase("Attention", graph.AttentionOptions{}),
 		attentionCase("AttentionDropout", graph.AttentionOptions{Dropout: 0.25}),
 		attentionCase("AttentionWindow", graph.AttentionOptions{Window: 2, SoftCap: 1.5}),
+		cachedCase("CachedAttention", graph.AttentionOptions{}),
+		cachedCase("CachedAttentionWindow", graph.AttentionOptions{Window: 2, SoftCap: 1.5}),
+		{"OneRow", [][]int{{1, 7}, {3, 7}, {1, 2}, {2, 3}}, func(x values) graph.Value {
+			return graph.Add(graph.MatMulT(x[0], x[1]), graph.MatMul(x[2], x[3]))
+		}},
 		{"CappedLogits", lossCase.shapes, func(x values) graph.Value {
 			labels := x[0].Graph().Constant(ints(10, 0, 3, 3, 7))
 			return graph.LinearCrossEntropy(x[0], x[1], labels, graph.LogitOptions{SoftCap: 2})

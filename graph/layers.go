@@ -58,20 +58,21 @@ type AttentionOptions struct {
 	Keys Value
 }
 
+func (o AttentionOptions) attr(q Value) ir.Attending {
+	scale := cmp.Or(o.Scale, 1/math.Sqrt(float64(q.Dim(-1).Size())))
+	return ir.Attending{Scale: float32(scale), Dropout: float32(o.Dropout), Window: o.Window, SoftCap: float32(o.SoftCap)}
+}
+
 // Attention is causal attention over a flat run of documents, in memory that is linear
 // in the tokens. q is [tokens heads size]; k and v may have fewer heads, each shared by a
 // group. positions gives each token's index in its document, so a 0 starts a new one, and
 // no token sees another document.
 func Attention(q, k, v, positions Value, options AttentionOptions) Value {
-	scale := cmp.Or(options.Scale, 1/math.Sqrt(float64(q.Dim(-1).Size())))
-	args := []Value{q, k, v, positions}
+	args, attr := []Value{q, k, v, positions}, options.attr(q)
 	if options.Dropout != 0 {
 		args = append(args, Hash(Reshape(options.Keys, q.Dim(0), Fixed(1)), q.g.Iota(q.Dim(1))))
 	}
 	return derive("Attention", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		attr := ir.Attending{
-			Scale: float32(scale), Dropout: float32(options.Dropout), Window: options.Window, SoftCap: float32(options.SoftCap),
-		}
 		return b.Emit(ir.Attention, attr, append(args, nil)[:5]...)
 	}, args...)
 }

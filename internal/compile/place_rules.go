@@ -84,6 +84,10 @@ func signatureOf(n *ir.Node) signature {
 		}
 		sig.multiples = map[rune]int{'h': n.Args[1].Shape[1].Size}
 		return sig
+	case ir.CachedAttention:
+		sig := sign(6, "_h_", "_h_", "_h_", "_", "h__", "h__", "_h_", "h__", "h__")
+		sig.multiples = map[rune]int{'h': n.Args[1].Shape[1].Size}
+		return sig
 	case ir.LinearSoftmax:
 		return sign(3, "r_", "v_", "r", "r", "r")
 	case ir.LinearSoftmaxGrad:

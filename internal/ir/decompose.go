@@ -50,6 +50,8 @@ func decompositionOf(op Op) decomposition {
 			wants := []tensor.DType{tensor.Float32, tensor.Float32, tensor.Float32}
 			return b.differentiateComposite(Attention, attr, args[:5], args[7:], wants)
 		}
+	case CachedAttention:
+		return decomposeCachedAttention
 	case LinearSoftmax:
 		return decomposeLinearSoftmax
 	case LinearSoftmaxGrad:

@@ -92,6 +92,7 @@ const (
 	Rope              // x, cos, sin {bool: inverse}
 	Attention         // q, k, v, positions, keys? {Attending}: out, logSumExp
 	AttentionGrad     // q, k, v, positions, keys?, out, logSumExp, dOut {Attending}: dq, dk, dv
+	CachedAttention   // q, k, v, positions, keys, values {Attending}: out, and the caches with k and v put in
 	LinearSoftmax     // x, weight, labels {Softmax}: the logits' logSumExp, the labels' logits
 	LinearSoftmaxGrad // x, weight, labels, logSumExp?, dLogSumExp, dPicked, addend? {Softmax}:
 	//                   dx?, dWeight?, and LinearSoftmax's results if logSumExp is absent
@@ -198,6 +199,7 @@ var ops = [OpCount]opInfo{
 	Rope:              {"Rope", Cheap, "fff", inferRope},
 	Attention:         {"Attention", 0, "fffiI", inferAttention},
 	AttentionGrad:     {"AttentionGrad", 0, "fffiIfff", inferAttentionGrad},
+	CachedAttention:   {"CachedAttention", 0, "fffiff", inferCachedAttention},
 	LinearSoftmax:     {"LinearSoftmax", 0, "ffi", inferLinearSoftmax},
 	LinearSoftmaxGrad: {"LinearSoftmaxGrad", 0, "ffiFffF", inferLinearSoftmaxGrad},
 }

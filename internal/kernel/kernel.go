@@ -21,6 +21,7 @@ type Set struct {
 	gemm   gemmRoutines
 	pack   packRoutines
 	attend attentionRoutines
+	row    rowRoutines
 	vectorRoutines
 	normRoutines
 	ropeRoutines
@@ -38,6 +39,7 @@ func New(level Level) *Set {
 		gemm:             newGemmRoutines(level),
 		pack:             newPackRoutines(level),
 		attend:           newAttentionRoutines(level),
+		row:              newRowRoutines(level),
 		vectorRoutines:   newVectorRoutines(level),
 		normRoutines:     newNormRoutines(level),
 		ropeRoutines:     newRopeRoutines(level),

@@ -156,12 +156,18 @@ func (p *prober) probeProducts() {
 	multiply := func(m, n int, b Operand) {
 		out := p.floats(m * n)
 		args := &MatMulArgs{M: m, N: n, K: side, A: operands[0], B: b, Out: out, OutStride: n, Addend: out}
-		p.MatMul(p.thread, p.scratch(p.MatMulScratch(args, 1)), args)
+		if m == 1 {
+			p.RowProduct(p.thread, p.scratch(p.RowProductScratch(args, 1)), args)
+		} else {
+			p.MatMul(p.thread, p.scratch(p.MatMulScratch(args, 1)), args)
+		}
 		p.record(out...)
 	}
 	for _, b := range operands {
-		multiply(2, side, b)
-		multiply(2, side, b.transpose())
+		for _, rows := range []int{1, 2} {
+			multiply(rows, side, b)
+			multiply(rows, side, b.transpose())
+		}
 	}
 	multiply(side, probeLength, Operand{Buf: p.random(tensor.Float32, side*probeLength), Stride: probeLength})
 }

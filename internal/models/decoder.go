@@ -13,7 +13,7 @@ type decoder struct {
 }
 
 // Forward runs the layers. Those with the same rope share one table of angles.
-func (d *decoder) Forward(x, positions graph.Value) graph.Value {
+func (d *decoder) Forward(x, positions graph.Value, attend attention) graph.Value {
 	x = scale(x, d.inputScale)
 	rotations := map[*rope]rotation{}
 	for _, layer := range d.layers {
@@ -21,7 +21,7 @@ func (d *decoder) Forward(x, positions graph.Value) graph.Value {
 		if _, made := rotations[rope]; !made {
 			rotations[rope] = rope.at(positions)
 		}
-		x.Graph().Block(func() { x = layer.Forward(x, rotations[rope]) })
+		x.Graph().Block(func() { x = layer.Forward(x, rotations[rope], attend) })
 	}
 	return d.norm.Forward(x)
 }
@@ -33,8 +33,8 @@ type decoderLayer struct {
 }
 
 // Forward adds attention and then the MLP to x [tokens width].
-func (l *decoderLayer) Forward(x graph.Value, r rotation) graph.Value {
-	x = l.first.add(x, func(x graph.Value) graph.Value { return l.attention.Forward(x, r) })
+func (l *decoderLayer) Forward(x graph.Value, r rotation, attend attention) graph.Value {
+	x = l.first.add(x, func(x graph.Value) graph.Value { return l.attention.Forward(x, r, attend) })
 	return l.second.add(x, l.mlp.Forward)
 }
 
@@ -78,14 +78,14 @@ type rotaryAttention struct {
 }
 
 // Forward mixes each row of x [tokens width] with the earlier rows of its document.
-func (a *rotaryAttention) Forward(x graph.Value, r rotation) graph.Value {
+func (a *rotaryAttention) Forward(x graph.Value, r rotation, attend attention) graph.Value {
 	qkv := a.qkv.Forward(x)
 	q := r.apply(normalize(a.qNorm, splitHeads(qkv[0], a.headSize)))
 	k := r.apply(normalize(a.kNorm, splitHeads(qkv[1], a.headSize)))
 	v := splitHeads(qkv[2], a.headSize)
 	options := a.dropout.InAttention(x.Graph())
 	options.Scale, options.Window, options.SoftCap = a.scale, a.window, a.softCap
-	return a.out.Forward(joinHeads(graph.Attention(q, k, v, r.positions, options)))
+	return a.out.Forward(joinHeads(attend(q, k, v, r.positions, options)))
 }
 
 type gatedMLP struct {

@@ -115,10 +115,10 @@ type gpt2 struct {
 }
 
 // Forward adds the learnt positions to x [tokens width] and runs the layers.
-func (t *gpt2) Forward(x, positions graph.Value) graph.Value {
+func (t *gpt2) Forward(x, positions graph.Value, attend attention) graph.Value {
 	x = t.dropout.Forward(graph.Add(x, t.positions.Forward(positions)))
 	for _, layer := range t.layers {
-		x.Graph().Block(func() { x = layer.Forward(x, positions) })
+		x.Graph().Block(func() { x = layer.Forward(x, positions, attend) })
 	}
 	return t.norm.Forward(x)
 }
@@ -133,18 +133,18 @@ type gpt2Layer struct {
 }
 
 // Forward adds attention and then the MLP to x [tokens width].
-func (l *gpt2Layer) Forward(x, positions graph.Value) graph.Value {
-	x = graph.Add(x, l.outDropout.Forward(l.attend(l.attentionNorm.Forward(x), positions)))
+func (l *gpt2Layer) Forward(x, positions graph.Value, attend attention) graph.Value {
+	x = graph.Add(x, l.outDropout.Forward(l.mix(l.attentionNorm.Forward(x), positions, attend)))
 	inner := l.activation(l.up.Forward(l.mlpNorm.Forward(x)))
 	return graph.Add(x, l.mlpDropout.Forward(l.down.Forward(inner)))
 }
 
-func (l *gpt2Layer) attend(x, positions graph.Value) graph.Value {
+func (l *gpt2Layer) mix(x, positions graph.Value, attend attention) graph.Value {
 	qkv := l.qkv.ForwardSections(x)
 	for i, section := range qkv {
 		qkv[i] = splitHeads(section, l.headSize)
 	}
 	options := l.weightDropout.InAttention(x.Graph())
 	options.Scale = l.scale
-	return l.out.Forward(joinHeads(graph.Attention(qkv[0], qkv[1], qkv[2], positions, options)))
+	return l.out.Forward(joinHeads(attend(qkv[0], qkv[1], qkv[2], positions, options)))
 }

@@ -50,7 +50,7 @@ type Model struct {
 
 // body is the part of a model between the token embedding and the head.
 type body interface {
-	Forward(x, positions graph.Value) graph.Value
+	Forward(x, positions graph.Value, attend attention) graph.Value
 }
 
 // Load builds the model that folder's config.json describes, with activations of the working type. It reads no other
@@ -84,7 +84,7 @@ func parse(path string, text []byte, overrides map[string]any, working tensor.DT
 // Hidden maps int32 ids [tokens] to the states that the head reads, [tokens width]. positions gives each token's
 // index in its document.
 func (m *Model) Hidden(ids, positions graph.Value) graph.Value {
-	return m.body.Forward(m.tokens.Forward(ids), positions)
+	return m.body.Forward(m.tokens.Forward(ids), positions, graph.Attention)
 }
 
 // Losses returns a float32 cross-entropy for each label: that of predicting labels[i] from the token at labelAt[i].

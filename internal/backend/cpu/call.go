@@ -57,6 +57,7 @@ var routines = [ir.OpCount]routine{
 	ir.Rope:              {runRope, ropeScratch},
 	ir.Attention:         {runAttention, attentionScratch},
 	ir.AttentionGrad:     {runAttention, attentionScratch},
+	ir.CachedAttention:   {runCachedAttention, cachedAttentionScratch},
 	ir.LinearSoftmax:     {runLoss, lossScratch},
 	ir.LinearSoftmaxGrad: {runLoss, lossScratch},
 }

@@ -45,7 +45,12 @@ func matMulArgs(c *call, index int) *kernel.MatMulArgs {
 	}
 }
 
-func matMulScratch(c *call) int { return c.kernels.MatMulScratch(matMulArgs(c, 0), c.threads) }
+func matMulScratch(c *call) int {
+	if isOneRow(productOf(c.Node)) {
+		return c.kernels.RowProductScratch(matMulArgs(c, 0), c.threads)
+	}
+	return c.kernels.MatMulScratch(matMulArgs(c, 0), c.threads)
+}
 
 func runMatMul(c *call) error {
 	out := &c.results[0]
@@ -61,7 +66,11 @@ func runMatMul(c *call) error {
 		} else if args.Out = out.From(i * args.M * args.N).Float32s(); c.Args[0] != nil {
 			args.Addend = c.args[0].From(i * args.M * args.N).Float32s()
 		}
-		c.kernels.MatMul(c.pool, c.scratch, args)
+		if isOneRow(productOf(c.Node)) {
+			c.kernels.RowProduct(c.pool, c.scratch, args)
+		} else {
+			c.kernels.MatMul(c.pool, c.scratch, args)
+		}
 	}
 	return nil
 }

@@ -97,5 +97,8 @@ func (p planning) InPlace(n *ir.Node, result, arg int) bool {
 	if n.Op == ir.NormGrad {
 		return result == 0 && arg == 2
 	}
+	if n.Op == ir.CachedAttention {
+		return result > 0 && arg == result+3 // each cache
+	}
 	return arg == 0 && (n.Op == ir.Rope || n.Op == ir.Norm || n.Op == ir.Overlay)
 }

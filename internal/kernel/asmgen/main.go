@@ -28,6 +28,7 @@ func families() map[string]func(*isa) {
 		"norm":      normFamily,
 		"quantize":  quantizeFamily,
 		"rope":      ropeFamily,
+		"row":       rowFamily,
 		"vector":    vectorFamily,
 	}
 }
