@@ -40,6 +40,9 @@ func (l Level) String() string {
 // Levels returns the levels that this CPU can run, slowest first.
 func Levels() []Level {
 	levels := []Level{Plain}
+	if runtime.GOARCH == "arm64" {
+		return append(levels, NEON) // Go itself needs it there.
+	}
 	x86 := &cpu.X86
 	// F16C has no flag here, but every CPU with these three has it.
 	if runtime.GOARCH == "amd64" && x86.HasAVX2 && x86.HasFMA && x86.HasBMI2 {

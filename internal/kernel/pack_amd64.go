@@ -64,7 +64,3 @@ func newPackRoutines(level Level) packRoutines {
 	}
 	return plainPackRoutines()
 }
-
-func byRounding(exact, bfloat16, float16 expandFunc) [dtypeCount]expandFunc {
-	return [dtypeCount]expandFunc{0: exact, tensor.Float32: exact, tensor.BFloat16: bfloat16, tensor.Float16: float16}
-}

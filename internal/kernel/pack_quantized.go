@@ -26,6 +26,10 @@ type expandRoutines struct {
 	straight, transposed [dtypeCount]expandFunc
 }
 
+func byRounding(exact, bfloat16, float16 expandFunc) [dtypeCount]expandFunc {
+	return [dtypeCount]expandFunc{0: exact, tensor.Float32: exact, tensor.BFloat16: bfloat16, tensor.Float16: float16}
+}
+
 // storage returns the codes and the scales of a quantized operand as matrices of their own.
 func (o *Operand) storage() (codes, scales Operand) {
 	return Operand{Buf: o.Buf, Stride: quant.CodeBytes(o.Format, o.Stride)},

@@ -5,6 +5,8 @@ import (
 	"github.com/mmcloughlin/avo/gotypes"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/shoal/shoal/internal/kernel/asmgen/arm64"
 )
 
 // expandSignature spells kernel.expandFunc.
@@ -38,6 +40,7 @@ type expander struct {
 	src                                gotypes.Component
 	dst, codes, scales, levels         reg.Register
 	dstStride, codeStride, scaleStride reg.Register // in bytes
+	entries                            []Op         // the vectors of lookUp's table
 }
 
 func newExpander(v *isa, name string, f codeFormat) *expander {
@@ -67,11 +70,8 @@ func expand(v *isa, f codeFormat) {
 		decode := func(from Mem) reg.VecVirtual { return g.scale(g.unscaled(from), scale) }
 		if f.stored == nf4 {
 			// Scaling and rounding the 16 levels does it for the whole row.
-			var table []Op
-			for _, part := range g.levelTable() {
-				table = append(table, g.scale(v.copy(part), scale))
-			}
-			decode = func(from Mem) reg.VecVirtual { return g.lookUp(table, from) }
+			g.setTable(func(levels Mem) Op { return g.scale(v.copy(levels), scale) })
+			decode = g.lookUp
 		}
 		done := v.label("row")
 		for i := range blockSize / v.lanes {
@@ -91,6 +91,9 @@ func expand(v *isa, f codeFormat) {
 func expandTransposed(v *isa, f codeFormat) {
 	g := newExpander(v, "expandTransposed", f)
 	rows, col, dst, codes := Load(g.src.Field("rows"), GP64()), GP64(), GP64(), GP64()
+	if f.stored == nf4 {
+		g.setTable(func(levels Mem) Op { return levels })
+	}
 	Label("band")
 	XORQ(col, col)
 	MOVQ(g.dst, dst)
@@ -139,7 +142,7 @@ func (g *expander) scale(x reg.VecVirtual, scale reg.Register) reg.VecVirtual {
 // unscaled returns what a vector's codes stand for.
 func (g *expander) unscaled(from Mem) reg.VecVirtual {
 	if g.stored == nf4 {
-		return g.lookUp(g.levelTable(), from)
+		return g.lookUp(from)
 	}
 	x := g.vec()
 	VPMOVSXBD(from, x)
@@ -147,29 +150,43 @@ func (g *expander) unscaled(from Mem) reg.VecVirtual {
 	return x
 }
 
-// levelTable returns the one or two vectors in memory that hold the levels of NF4.
-func (g *expander) levelTable() (table []Op) {
-	for i := 0; i < 16; i += g.lanes {
-		table = append(table, Mem{Base: g.levels, Disp: 4 * i})
+// setTable makes the table of 16 floats from each vector of the levels of NF4.
+func (g *expander) setTable(derive func(levels Mem) Op) {
+	for i := range 16 / g.lanes {
+		part := derive(Mem{Base: g.levels, Disp: i * g.bytes()})
+		if g.neon() {
+			VMOVUPS(part, arm64.TableRegisters()[i])
+		}
+		g.entries = append(g.entries, part)
 	}
-	return table
 }
 
-// lookUp returns the entries of a table of 16 floats that a vector's 4-bit codes select.
-func (g *expander) lookUp(table []Op, from Mem) reg.VecVirtual {
+// lookUp returns the entries of the table that a vector's 4-bit codes select.
+func (g *expander) lookUp(from Mem) reg.VecVirtual {
 	// Each lane shifts its code to the bottom. Permutes ignore the bits above.
 	index, x := g.vec(), g.vec()
-	if g.avx512() {
+	switch {
+	case g.avx512():
 		VPBROADCASTQ(from, index)
 		VPERMILPS(g.table("codeWords", maxLanes, func(i int) uint32 { return uint32(i / 8) }), index, index)
-	} else {
+	case g.neon():
+		VPBROADCASTW(from, index)
+	default:
 		VPBROADCASTD(from, index)
 	}
 	VPSRLVD(g.table("codeShifts", maxLanes, func(i int) uint32 { return uint32(i%8^1) * 4 }), index, index)
-	VPERMPS(table[0], index, x)
+	if g.neon() {
+		// NEON looks up bytes, so a code becomes the offsets of its entry's four.
+		VANDPS(g.bits(15), index, index)
+		VPMULLD(g.bits(0x04040404), index, index)
+		VPADDD(g.bits(0x03020100), index, index)
+		arm64.LookUp(index, x)
+		return x
+	}
+	VPERMPS(g.entries[0], index, x)
 	if !g.avx512() {
 		high := g.vec()
-		VPERMPS(table[1], index, high)
+		VPERMPS(g.entries[1], index, high)
 		VPSLLD(U8(28), index, index)
 		g.blend(index, high, x, x)
 	}

@@ -234,7 +234,10 @@ func (g *multiplier) prefetch() {
 // peak emits the yardstick for the other routines: nothing but independent multiply-adds.
 func peak(v *isa) {
 	v.function("peak", "func(rounds int)")
-	const chains = 12
+	chains := 12
+	if v.neon() {
+		chains = 24 // for four pipes of four cycles each
+	}
 	x := v.copy(v.constant(0x1p-10))
 	var tile []reg.VecVirtual
 	for range chains {

@@ -20,8 +20,13 @@ type isa struct {
 	labels    int
 }
 
-func instructionSets() []*isa {
+// instructionSets returns those of an architecture. NEON is described as an AVX2 of four lanes and 32 registers, which
+// package arm64 then translates.
+func instructionSets(arch string) []*isa {
 	globals := map[string]Mem{}
+	if arch == "arm64" {
+		return []*isa{{name: "NEON", lanes: 4, registers: 32, globals: globals}}
+	}
 	return []*isa{
 		{name: "AVX2", lanes: 8, registers: 16, globals: globals},
 		{name: "AVX512", lanes: 16, registers: 32, globals: globals},
@@ -50,13 +55,18 @@ func (d dtype) size() int {
 
 func (v *isa) avx512() bool { return v.lanes == 16 }
 
+func (v *isa) neon() bool { return v.lanes == 4 }
+
 // bytes returns the size of a vector.
 func (v *isa) bytes() int { return 4 * v.lanes }
 
 // vec returns a vector register.
 func (v *isa) vec() reg.VecVirtual {
-	if v.avx512() {
+	switch {
+	case v.avx512():
 		return ZMM()
+	case v.neon():
+		return XMM()
 	}
 	return YMM()
 }
@@ -168,7 +178,7 @@ func (v *isa) mask() reg.Register {
 	if v.avx512() {
 		return K()
 	}
-	return YMM()
+	return v.vec()
 }
 
 // compare returns the mask of lanes where "a predicate b" holds, as floats.

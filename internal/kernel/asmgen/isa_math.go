@@ -90,15 +90,17 @@ func (v *isa) uniform(x reg.Register) {
 // result in all of them.
 func (v *isa) reduce(instruction func(...Op), x reg.Register) {
 	other := v.vec()
+	orders := []U8{0b01_00_11_10, 0b10_11_00_01}
 	if v.avx512() {
-		VSHUFF32X4(U8(0b01_00_11_10), x, x, other)
-		instruction(other, x, x)
-		VSHUFF32X4(U8(0b10_11_00_01), x, x, other)
-	} else {
+		for _, order := range orders {
+			VSHUFF32X4(order, x, x, other)
+			instruction(other, x, x)
+		}
+	} else if !v.neon() {
 		VPERM2F128(U8(1), x, x, other)
+		instruction(other, x, x)
 	}
-	instruction(other, x, x)
-	for _, order := range []U8{0b01_00_11_10, 0b10_11_00_01} {
+	for _, order := range orders {
 		VPERMILPS(order, x, other)
 		instruction(other, x, x)
 	}

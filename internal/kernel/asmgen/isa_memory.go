@@ -4,6 +4,8 @@ import (
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/shoal/shoal/internal/kernel/asmgen/arm64"
 )
 
 // tail selects the first lanes of a vector. A nil *tail selects them all.
@@ -37,9 +39,12 @@ func (v *isa) load(d dtype, from Mem, t *tail) reg.VecVirtual {
 	if t != nil {
 		words = v.loadWords(from, t)
 	}
-	if d == f16 {
+	switch {
+	case d == f16:
 		VCVTPH2PS(words, x)
-	} else {
+	case v.neon():
+		arm64.WidenHigh(words, x)
+	default:
 		VPMOVZXWD(words, x)
 		VPSLLD(U8(16), x, x)
 	}
@@ -107,6 +112,10 @@ func (v *isa) narrow(d dtype, x reg.Register) reg.VecVirtual {
 		return words
 	}
 	wide := v.roundHighWords(x)
+	if v.neon() {
+		arm64.NarrowHigh(wide, words)
+		return words
+	}
 	VPSRLD(U8(16), wide, wide)
 	if v.avx512() {
 		VPMOVDW(wide, words)
@@ -117,7 +126,7 @@ func (v *isa) narrow(d dtype, x reg.Register) reg.VecVirtual {
 	return words
 }
 
-// AVX2 cannot mask 16-bit accesses, so its tails shift words through the register one by one.
+// AVX2 and NEON cannot mask 16-bit accesses, so their tails shift words through the register one by one.
 
 func (v *isa) loadWords(from Mem, t *tail) reg.VecVirtual {
 	words := v.halfVec()
@@ -140,6 +149,8 @@ func (v *isa) loadWords(from Mem, t *tail) reg.VecVirtual {
 // storeWords may overwrite words.
 func (v *isa) storeWords(words reg.Register, to Mem, t *tail) {
 	switch {
+	case t == nil && v.neon():
+		VMOVQ(words, to)
 	case t == nil:
 		VMOVUPS(words, to)
 	case v.avx512():

@@ -1,21 +1,29 @@
-// Command asmgen writes the amd64 assembly of package kernel, and its Go declarations,
-// into the parent folder: FAMILY_amd64.s and FAMILY_stubs_amd64.go.
+// Command asmgen writes the assembly of package kernel, and its Go declarations,
+// into the parent folder: FAMILY_ARCH.s and FAMILY_stubs_ARCH.go.
 //
-//	go run .         every family
-//	go run . gemm    one family
+//	go run .               everything
+//	go run . gemm          one family
+//	go run . gemm amd64    one family for one architecture
 package main
 
 import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/ir"
+	"github.com/mmcloughlin/avo/pass"
+	"github.com/mmcloughlin/avo/printer"
+
+	"github.com/shoal/shoal/internal/kernel/asmgen/arm64"
 )
 
 // families maps a name to the function that emits its routines for one instruction set.
@@ -35,10 +43,13 @@ func families() map[string]func(*isa) {
 
 func main() {
 	var err error
-	if len(os.Args) > 1 {
-		err = generate(os.Args[1])
-	} else {
-		err = generateAll()
+	switch args := os.Args[1:]; len(args) {
+	case 0:
+		err = generateAll(slices.Sorted(maps.Keys(families())))
+	case 1:
+		err = generateAll(args)
+	default:
+		err = generate(args[0], args[1])
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "asmgen:", err)
@@ -46,52 +57,67 @@ func main() {
 	}
 }
 
-// generateAll starts a process for each family, because avo builds one file in global state.
-func generateAll() error {
+// generateAll starts a process for each file, because avo builds one file in global state.
+func generateAll(names []string) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	for family := range families() {
-		if output, err := exec.Command(self, family).CombinedOutput(); err != nil {
-			return fmt.Errorf("%s: %w\n%s", family, err, output)
+	for _, arch := range []string{"amd64", "arm64"} {
+		for _, family := range names {
+			if output, err := exec.Command(self, family, arch).CombinedOutput(); err != nil {
+				return fmt.Errorf("%s for %s: %w\n%s", family, arch, err, output)
+			}
 		}
 	}
 	return nil
 }
 
-func generate(family string) error {
+func generate(family, arch string) error {
 	emit, ok := families()[family]
 	if !ok {
 		return fmt.Errorf("no family is named %q", family)
 	}
-	for _, v := range instructionSets() {
+	for _, v := range instructionSets(arch) {
 		emit(v)
 	}
-	// Output goes to drafts first, so that a failure leaves the old files whole.
-	assembly := filepath.Join("..", family+"_amd64.s")
-	stubs := filepath.Join("..", family+"_stubs_amd64.go")
-	const draft = ".draft"
-	err := errors.Join(flag.Set("pkg", "kernel"), flag.Set("out", assembly+draft), flag.Set("stubs", stubs+draft))
-	if err != nil {
+	// Avo hands over what it has recorded only to its first pass, so that is where this takes it. Generate then prints an
+	// empty file.
+	var file ir.File
+	compile := pass.Compile
+	pass.Compile = pass.Func(func(recorded *ir.File) error {
+		file, *recorded = *recorded, ir.File{}
+		return nil
+	})
+	if err := flag.Set("out", os.DevNull); err != nil {
 		return err
 	}
 	build.Generate()
-	if err := checkAVX2(assembly + draft); err != nil {
+
+	config := printer.Config{Argv: []string{"go", "run", "main.go", family}, Pkg: "kernel"}
+	var assembly []byte
+	var err error
+	if arch == "arm64" {
+		assembly, err = arm64.Assembly(&file, config.GeneratedWarning())
+	} else if err = compile.Execute(&file); err == nil {
+		assembly, err = printer.NewGoAsm(config).Print(&file)
+	}
+	if err != nil {
 		return err
 	}
-	return errors.Join(os.Rename(assembly+draft, assembly), os.Rename(stubs+draft, stubs))
+	stubs, err := printer.NewStubs(config).Print(&file)
+	if err = errors.Join(err, checkAVX2(string(assembly))); err != nil {
+		return err
+	}
+	return errors.Join(os.WriteFile(filepath.Join("..", family+"_"+arch+".s"), assembly, 0o644),
+		os.WriteFile(filepath.Join("..", family+"_stubs_"+arch+".go"), stubs, 0o644))
 }
 
 // checkAVX2 fails if an AVX2 routine needs AVX-512. Avo hands out registers 16 to 31 without
 // a word when the first 16 run out, and tests on an AVX-512 machine would not notice.
-func checkAVX2(path string) error {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
+func checkAVX2(text string) error {
 	needsAVX512 := regexp.MustCompile(`\b([XY](1[6-9]|[23]\d)|[ZK]\d+)\b|Requires:.*AVX512`)
-	for _, routine := range strings.Split(string(text), "\n// func ")[1:] {
+	for _, routine := range strings.Split(text, "\n// func ")[1:] {
 		name, body, _ := strings.Cut(routine, "(")
 		if found := needsAVX512.FindString(body); found != "" && strings.HasSuffix(name, "AVX2") {
 			return fmt.Errorf("%s needs AVX-512: %s", name, found)

@@ -103,6 +103,9 @@ func (v *isa) lowBytes(x [4]reg.Register) reg.Register {
 	VPACKUSDW(x[1], x[0], x[0])
 	VPACKUSDW(x[3], x[2], x[2])
 	VPACKUSWB(x[2], x[0], x[0])
+	if v.neon() {
+		return x[0]
+	}
 	// Those instructions work within each 128 bits, and so interleave the vectors.
 	pieces := v.lanes / 4
 	order := v.table(fmt.Sprint("deinterleave", v.lanes), v.lanes, func(i int) uint32 {

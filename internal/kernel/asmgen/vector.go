@@ -168,10 +168,14 @@ func (v *isa) momentsRoutine(d dtype) {
 // toDoubles returns the low and high halves of x as float64.
 func (v *isa) toDoubles(x reg.VecVirtual) []reg.VecVirtual {
 	low, high, upper := v.vec(), v.vec(), v.halfVec()
-	if v.avx512() {
+	switch {
+	case v.avx512():
 		VEXTRACTF64X4(U8(1), x, upper)
 		VCVTPS2PD(x.AsY(), low)
-	} else {
+	case v.neon():
+		VUNPCKHPD(x, x, upper)
+		VCVTPS2PD(x, low)
+	default:
 		VEXTRACTF128(U8(1), x, upper)
 		VCVTPS2PD(x.AsX(), low)
 	}
@@ -189,8 +193,10 @@ func (v *isa) sumDoubles(all []reg.VecVirtual) reg.Register {
 		VEXTRACTF64X4(U8(1), sum, other.AsY())
 		VADDPD(other.AsY(), sum.AsY(), sum.AsY())
 	}
-	VEXTRACTF128(U8(1), sum.AsY(), other.AsX())
-	VADDPD(other.AsX(), sum.AsX(), sum.AsX())
+	if !v.neon() {
+		VEXTRACTF128(U8(1), sum.AsY(), other.AsX())
+		VADDPD(other.AsX(), sum.AsX(), sum.AsX())
+	}
 	VHADDPD(sum.AsX(), sum.AsX(), sum.AsX())
 	return sum.AsX()
 }
