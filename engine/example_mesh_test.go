@@ -107,12 +107,10 @@ func (m *shardedMLP) train() ([]mlpReport, error) {
 	return reports, err
 }
 
-// initialize has a rank draw every weight, and keep its own part.
+// initialize has a rank draw its own part of every weight.
 func (m *shardedMLP) initialize(runner *engine.Runner) (err error) {
 	for _, p := range m.params.All() {
-		whole := tensor.New(tensor.Float32, p.Shape()...)
-		p.Initialize(whole.Float32s(), 0, 1)
-		err = errors.Join(err, runner.Set(p.Pieces()[0].Variable, whole))
+		err = errors.Join(err, p.Load(runner, p.Initial(1)))
 	}
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/shoal/shoal/internal/splitmix"
+	"github.com/shoal/shoal/tensor"
 )
 
 // Init is the distribution that a new parameter is drawn from: normal with a Std, uniform
@@ -13,18 +14,45 @@ type Init struct {
 	Mean, Std, Uniform float64
 }
 
-// Initialize fills values with the parameter's initial elements, from the row-major index
-// first on. An element depends only on the seed, the name and its index, so any part of
-// a parameter can be made without the rest.
-func (p *Param) Initialize(values []float32, first int, seed uint64) {
-	stream := splitmix.Scramble(splitmix.Scramble(seed) ^ hashName(p.name))
-	for i := range values {
-		value, u := p.init.Mean, uniform(splitmix.After(stream, uint64(first+i)))
-		if value += p.init.Uniform * u; p.init.Std != 0 {
-			value += p.init.Std * math.Sqrt2 * math.Erfinv(u)
+// Initial returns the parameter's initial values, for [Param.Load]. An element depends only on the seed, the name and
+// its index, so each rank draws just its own part, and every layout starts alike. It is safe for concurrent use.
+func (p *Param) Initial(seed uint64) Reader {
+	stream, shape := splitmix.Scramble(splitmix.Scramble(seed)^hashName(p.name)), p.Shape()
+	return func(offset []int, dst *tensor.Tensor) error {
+		size, width := dst.Shape(), 1
+		if len(size) > 0 {
+			width = size[len(size)-1]
 		}
-		values[i] = float32(value)
+		row := tensor.New(tensor.Float32, width)
+		for start, values := 0, row.Float32s(); start < size.Len(); start += width {
+			first := indexInWhole(shape, offset, size, start)
+			for i := range values {
+				values[i] = p.init.draw(splitmix.After(stream, uint64(first+i)))
+			}
+			copy(dst.Bytes()[start*dst.DType().Size():], row.To(dst.DType()).Bytes())
+		}
+		return nil
 	}
+}
+
+func (d Init) draw(bits uint64) float32 {
+	u := uniform(bits)
+	value := d.Mean + d.Uniform*u
+	if d.Std != 0 {
+		value += d.Std * math.Sqrt2 * math.Erfinv(u)
+	}
+	return float32(value)
+}
+
+// indexInWhole turns a row-major index in a box into one in the whole shape.
+func indexInWhole(shape tensor.Shape, offset []int, size tensor.Shape, inBox int) int {
+	index, stride := 0, 1
+	for d := len(shape) - 1; d >= 0; d-- {
+		index += (offset[d] + inBox%size[d]) * stride
+		inBox /= size[d]
+		stride *= shape[d]
+	}
+	return index
 }
 
 // uniform turns random bits into a number strictly between -1 and 1.

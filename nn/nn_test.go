@@ -45,7 +45,10 @@ func (m model) freeze() model {
 // values gives every element a value of its own, even where a new parameter would be constant.
 func values(p *nn.Param) []float32 {
 	all := make([]float32, p.Shape().Len())
-	nn.NewParams(tensor.Float32).New(p.Name(), nn.Init{Std: 0.2}).Initialize(all, 0, 1)
+	draw := nn.NewParams(tensor.Float32).New(p.Name(), nn.Init{Std: 0.2}, len(all)).Initial(1)
+	if err := draw([]int{0}, tensor.FromFloat32s(all, len(all))); err != nil {
+		panic(err)
+	}
 	return all
 }
 

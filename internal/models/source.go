@@ -1,6 +1,8 @@
 package models
 
 import (
+	"errors"
+	"slices"
 	"sync"
 
 	"github.com/shoal/shoal/nn"
@@ -32,43 +34,21 @@ func (random) DType(*nn.Param) tensor.DType { return tensor.Float32 }
 
 // Fill implements Source.
 func (r random) Fill(p *nn.Param, offset []int, part *tensor.Tensor) error {
-	shape, size := p.Shape(), part.Shape()
-	if size.Len() == 0 {
-		return nil
-	}
-	width := size[len(size)-1]
-	rows, rowBytes := size.Len()/width, width*part.DType().Size()
-	threads := min(r.threads, rows)
+	size, draw := part.Shape(), p.Initial(r.seed)
+	rowBytes := size[1:].Len() * part.DType().Size()
+	failures := make([]error, min(r.threads, size[0]))
 	var drawing sync.WaitGroup
-	for thread := range threads {
+	for thread := range failures {
 		drawing.Go(func() {
-			row := tensor.New(tensor.Float32, width)
-			for i := thread * rows / threads; i < (thread+1)*rows/threads; i++ {
-				r.draw(p, row.Float32s(), indexInParam(shape, offset, size, i*width))
-				copy(part.Bytes()[i*rowBytes:], row.To(part.DType()).Bytes())
-			}
+			start, end := thread*size[0]/len(failures), (thread+1)*size[0]/len(failures)
+			at, shape := slices.Clone(offset), slices.Clone(size)
+			at[0], shape[0] = offset[0]+start, end-start
+			failures[thread] = draw(at, tensor.FromBytes(part.DType(), part.Bytes()[start*rowBytes:end*rowBytes], shape...))
 		})
 	}
 	drawing.Wait()
-	return nil
-}
-
-// draw fills values, which lie within one row of p, from the row-major index first on.
-func (r random) draw(p *nn.Param, values []float32, first int) {
-	if p == r.tokens.Weight && first/p.Shape()[1] == r.tokens.padding {
-		clear(values)
-		return
+	if row := r.tokens.padding - offset[0]; p == r.tokens.Weight && row >= 0 && row < size[0] {
+		clear(part.Bytes()[row*rowBytes:][:rowBytes])
 	}
-	p.Initialize(values, first, r.seed)
-}
-
-// indexInParam turns a row-major index in a box into one in the whole shape.
-func indexInParam(shape tensor.Shape, offset []int, size tensor.Shape, inBox int) int {
-	index, stride := 0, 1
-	for d := len(shape) - 1; d >= 0; d-- {
-		index += (offset[d] + inBox%size[d]) * stride
-		inBox /= size[d]
-		stride *= shape[d]
-	}
-	return index
+	return errors.Join(failures...)
 }
