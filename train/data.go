@@ -63,7 +63,7 @@ func sources(datasets []config.Dataset) (list []data.Source) {
 	for _, ds := range datasets {
 		list = append(list, data.Source{
 			Path: ds.Path, Format: ds.DSType, Name: ds.Name, Split: ds.Split, DataFiles: ds.DataFiles,
-			Revision: ds.Revision, Skip: ds.Skip,
+			Revision: ds.Revision, Skip: ds.Skip, Lines: ds.Rows,
 			Type: string(ds.Type), Field: ds.Field, Custom: data.CustomFormat(ds.Custom), Chat: ds.Chat,
 		})
 	}

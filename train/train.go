@@ -14,28 +14,12 @@ import (
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/comm"
-	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/durable"
 )
 
 // ErrReportedElsewhere is what Run returns under mpirun or srun when the job failed and another process has the
 // error to print. The caller should exit non-zero and print nothing.
 var ErrReportedElsewhere = comm.ErrReportedElsewhere
-
-// Config holds the checked settings of a run.
-type Config struct {
-	settings *config.Config
-}
-
-// LoadConfig reads an axolotl YAML file. Overrides, which may be nil, map a key to the YAML text that replaces its
-// value. The error has a line for each problem.
-func LoadConfig(path string, overrides map[string]string) (*Config, error) {
-	settings, err := config.Load(path, overrides)
-	if err != nil {
-		return nil, err
-	}
-	return &Config{settings}, nil
-}
 
 // Options holds how a run is carried out. The zero value is ready to use.
 type Options struct {

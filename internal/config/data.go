@@ -25,6 +25,7 @@ type Dataset struct {
 	DataFiles []string
 	Revision  string
 	Skip      int
+	Rows      Rows // unless nil, they stand in for whatever Path names
 
 	Type   DatasetType
 	Field  string       // the column of text, for Completion and Pretrain

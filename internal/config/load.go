@@ -1,6 +1,8 @@
 package config
 
 import (
+	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -11,8 +13,23 @@ import (
 // Load reads the YAML file at path and applies overrides, which map a key's name or flag to YAML text. An
 // override replaces the whole value of its key, and an empty one unsets it. The error has a line for each problem.
 func Load(path string, overrides map[string]string) (*Config, error) {
-	return load(path, overrides, func(path string) ([]byte, error) { return textfile.Read(path, maxFileBytes) })
+	return load(path, overrides, readFile)
 }
+
+// Parse is [Load] for text that is not in a file. Messages call it "config".
+func Parse(text string, overrides map[string]string) (*Config, error) {
+	const name = "config"
+	if len(text) > maxFileBytes {
+		return nil, fmt.Errorf("%s: the text is longer than %d bytes", name, maxFileBytes)
+	}
+	plain, err := io.ReadAll(textfile.NewReader(strings.NewReader(text)))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return decode(name, plain, overrides, readFile)
+}
+
+func readFile(path string) ([]byte, error) { return textfile.Read(path, maxFileBytes) }
 
 // A fileReader returns the text of a file as UTF-8.
 type fileReader func(path string) ([]byte, error)
@@ -22,6 +39,10 @@ func load(file string, overrides map[string]string, readFile fileReader) (*Confi
 	if err != nil {
 		return nil, err
 	}
+	return decode(file, text, overrides, readFile)
+}
+
+func decode(file string, text []byte, overrides map[string]string, readFile fileReader) (*Config, error) {
 	d := &decoder{Config: Config{file: file, places: map[string]place{}}, readFile: readFile}
 	root, err := d.readYAML(place{source: file}, string(text))
 	switch {

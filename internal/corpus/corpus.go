@@ -22,7 +22,8 @@ type Spec struct {
 	Split     string   // such as "train" or "train[:10%]+test[5:]"
 	DataFiles []string // names or globs within Path, in place of a configuration
 	Revision  string
-	Skip      int // records to pass over at the start
+	Skip      int    // records to pass over at the start
+	Lines     []byte // unless nil, the records themselves, a JSON object on each line; Path only names them
 }
 
 // A Corpus is a list of records whose files have been found. It is not safe for concurrent use.
@@ -156,6 +157,9 @@ func (p part) readAll(ctx context.Context, columns []string, visit func(Record) 
 }
 
 func (f *file) read(ctx context.Context, columns []string, visit func(Record) bool) error {
+	if f.lines != nil {
+		return f.readLines(ctx, visit)
+	}
 	input, err := f.open(ctx)
 	if err != nil {
 		return err

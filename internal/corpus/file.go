@@ -12,10 +12,11 @@ import (
 	"github.com/shoal/shoal/internal/table"
 )
 
-// ErrStream reports a file, such as a pipe, whose content cannot be known before it is read.
+// ErrStream reports records that have no fingerprint, and so are not to be cached: those of a pipe, which cannot be
+// known before they are read, and those that a program holds in memory.
 var ErrStream = errors.New("the file can be read only once")
 
-// A file is either local, with info, or on the Hub, with a commit.
+// A file is local, with info, or on the Hub, with a commit, or in memory, with lines.
 type file struct {
 	name   string // for messages
 	format table.Format
@@ -23,6 +24,7 @@ type file struct {
 
 	info   fs.FileInfo // as it was when the file was found
 	commit string
+	lines  []byte
 	extent int64 // how far it has been read
 }
 
@@ -110,6 +112,9 @@ func (c *Corpus) Fingerprint(ctx context.Context, extent int64) (string, error) 
 	for _, p := range c.parts {
 		note(p.slice, len(p.files))
 		for _, f := range p.files {
+			if f.lines != nil {
+				return "", ErrStream
+			}
 			if f.info == nil {
 				note(f.format, f.commit, f.name)
 				continue

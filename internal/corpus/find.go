@@ -34,6 +34,9 @@ type tree struct {
 }
 
 func (f finder) find(ctx context.Context) (catalogue, error) {
+	if f.Lines != nil {
+		return f.inMemory()
+	}
 	if strings.Contains(f.Path, "://") {
 		return nil, errors.New("a URL cannot be read; download the file, or give a Hub id and data_files")
 	}

@@ -96,7 +96,7 @@ func (s *Spec) locate(ctx context.Context, source Source, defaultSplit string) (
 	}
 	records, err := corpus.Open(ctx, corpus.Spec{
 		Path: source.Path, Format: source.Format, Name: source.Name, Split: cmp.Or(source.Split, defaultSplit),
-		DataFiles: source.DataFiles, Revision: source.Revision, Skip: source.Skip,
+		DataFiles: source.DataFiles, Revision: source.Revision, Skip: source.Skip, Lines: source.Lines,
 	}, s.Hub)
 	return input{source, records}, err
 }

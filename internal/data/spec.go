@@ -52,6 +52,7 @@ type Source struct {
 	DataFiles []string // files or globs within Path
 	Revision  string   // a branch, tag or commit on the Hub
 	Skip      int      // records to pass over at the start
+	Lines     []byte   // unless nil, the records themselves, a JSON object on each line; Path only names them
 
 	Type   string       // one of the constants [Alpaca] to [Pretrain], or empty for pretokenized rows
 	Field  string       // the text column of types completion and pretrain; empty means "text"

@@ -1,0 +1,58 @@
+package train
+
+import (
+	"encoding/json"
+	"encoding/json/jsontext"
+	jsonv2 "encoding/json/v2"
+	"fmt"
+
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/table"
+)
+
+// Config holds the checked settings of a run. It never changes, so any number of calls may share it.
+type Config struct {
+	settings *config.Config
+}
+
+// LoadConfig reads an axolotl YAML file. Overrides, which may be nil, map a key to the YAML text that replaces its
+// value. The error has a line for each problem.
+func LoadConfig(path string, overrides map[string]string) (*Config, error) {
+	return newConfig(config.Load(path, overrides))
+}
+
+// ParseConfig is [LoadConfig] for YAML, or JSON, that is not in a file.
+func ParseConfig(text string, overrides map[string]string) (*Config, error) {
+	return newConfig(config.Parse(text, overrides))
+}
+
+func newConfig(settings *config.Config, err error) (*Config, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &Config{settings}, nil
+}
+
+// WithRows returns a copy of c in which rows take the place of every data set that has that path, which then need not
+// exist. A row is a struct or a map that [json.Marshal] turns into what a line of a JSONL file would hold; a
+// [json.RawMessage] will do too. The rows are copied, and neither they nor their tokens are written to the cache.
+func (c *Config) WithRows[Row any](path string, rows []Row) (*Config, error) {
+	if len(rows) == 0 {
+		return nil, fmt.Errorf("%s: there are no rows", path)
+	}
+	// By default, bytes that are not UTF-8 would be replaced without a word.
+	options := jsonv2.JoinOptions(json.DefaultOptionsV1(), jsontext.AllowInvalidUTF8(false), jsontext.EscapeForHTML(false))
+	var lines []byte
+	for i, row := range rows {
+		line, err := jsonv2.Marshal(&row, options)
+		if err != nil {
+			return nil, fmt.Errorf("%s: row %d: %w", path, i+1, err)
+		}
+		if line[0] != '{' {
+			return nil, fmt.Errorf("%s: row %d is %s; give a struct or a map with a field for each column",
+				path, i+1, table.Describe(line))
+		}
+		lines = append(append(lines, line...), '\n')
+	}
+	return newConfig(c.settings.WithRows(path, lines))
+}
