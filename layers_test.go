@@ -40,7 +40,7 @@ var layers = [][]string{
 	{"internal/models", "internal/data", "internal/checkpoint"},
 	{"internal/freeze", "internal/peft", "internal/vocab"},
 	{"train"},
-	{"internal/report", "internal/cli", "cmd/shoal"},
+	{"internal/report", "internal/cli", "cmd/shoal", "examples"},
 }
 
 func TestPackagesImportOnlyFromAbove(t *testing.T) {
