@@ -16,6 +16,10 @@ type MatMulArgs struct {
 	// Epilogue, if set, receives each part of the product once, in place of Out and Addend.
 	// It may change the tile's data but must not keep it.
 	Epilogue func(worker int, t Tile)
+	// Touched lists the M by N matrices that Epilogue reads or writes, so that their parts are fetched in time.
+	Touched []Operand
+
+	paired int // how many terms, from the first on, are multiplied in pairs
 }
 
 // Tile is a finished block of a product, still in the cache.
@@ -80,7 +84,9 @@ func (s *Set) MatMul(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 }
 
 func (s *Set) multiply(p *pool.Pool, scratch []byte, args *MatMulArgs) {
-	m := &matMul{Set: s, MatMulArgs: *args, allK: args.totalK(), threads: p.Threads()}
+	m := &matMul{Set: s, MatMulArgs: *args, threads: p.Threads()}
+	m.paired = s.pairs.pairable(args)
+	m.allK, m.pairedK = m.totalK(), m.depthOf(m.paired)
 	c := carver{memory: scratch}
 	sharedA, sharedB := m.carveShared(&c)
 	m.workers = scratch[c.used:]
@@ -99,7 +105,7 @@ func (s *Set) multiply(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 type matMul struct {
 	*Set
 	MatMulArgs
-	allK               int // of all the terms
+	allK, pairedK      int // of all the terms, and of the paired ones
 	threads            int
 	rowParts, colParts int
 	depth              int       // of the deepest block of B
@@ -111,9 +117,13 @@ type matMul struct {
 
 // matMulSpace is a worker's own memory.
 type matMulSpace struct {
-	a, b  []float32 // a strip of A, and a block of B
+	a, b  []float32 // a strip of A, and a block of B, which is decoded in the former
 	sums  []float32 // the task's product, while it cannot live in Out
 	hints hintList
+}
+
+func (m *matMul) spaceOf(worker int) matMulSpace {
+	return m.carveSpace(&carver{memory: m.workers[worker*m.workerBytes:]})
 }
 
 // carveShared sizes the workers' memory, and returns the room for operands that they share.
@@ -133,7 +143,7 @@ func (m *matMul) carveSpace(c *carver) matMulSpace {
 	depth := min(m.allK, m.gemm.depth+roundUp(m.spareDepth(), depthUnit))
 	width := min(roundUp(m.N, m.gemm.panel), m.gemm.width)
 	return matMulSpace{
-		a:     carve[float32](c, min(m.M, stripRows)*m.strideOfA(depth)),
+		a:     carve[float32](c, max(min(m.M, stripRows)*m.strideOfA(depth), decodedRows*m.gemm.panel)),
 		b:     carve[float32](c, depth*width),
 		sums:  carve[float32](c, min(m.M, m.maxRows())*paddedStride(width)),
 		hints: m.gemm.carveHints(c),
@@ -154,7 +164,7 @@ func (m *matMul) strideOfA(depth int) int {
 }
 
 // spareDepth returns how much deeper than usual a block may be.
-func (m *matMul) spareDepth() int { return min(m.allK-m.K, thinDepth) }
+func (m *matMul) spareDepth() int { return min(m.allK-m.depthOf(1), thinDepth) }
 
 // maxRows returns the height of the tallest task. It falls as threads grow, to bound the scratch.
 func (m *matMul) maxRows() int {
@@ -241,8 +251,7 @@ func (m *matMul) shareA(p *pool.Pool, packed []float32) {
 		stride, pieces := m.strideOfA(m.allK), ceilDiv(s.depth, m.depth)
 		p.Run(pieces*ceilDiv(m.M, stripRows), func(_, task int) {
 			row, k := task/pieces*stripRows, task%pieces*m.depth
-			dst := packed[row*stride+s.offset+k:]
-			m.pack.read(dst, stride, s.a, row, k, min(stripRows, m.M-row), min(m.depth, s.depth-k))
+			m.packA(packed[row*stride:], stride, s.part(k, m.depth), row, min(stripRows, m.M-row))
 		})
 	}
 }
@@ -251,11 +260,11 @@ func (m *matMul) shareA(p *pool.Pool, packed []float32) {
 func (m *matMul) shareB(p *pool.Pool, packed []float32) {
 	m.packedB = packed
 	panel, pieces := m.gemm.panel, ceilDiv(m.allK, m.depth)
-	p.Run(pieces*ceilDiv(m.N, panel), func(_, task int) {
+	p.Run(pieces*ceilDiv(m.N, panel), func(worker, task int) {
 		k, col := task%pieces*m.depth, task/pieces*panel
 		first, end := m.cutBefore(k), m.cutBefore(k+m.depth)
 		for s := range m.segments(first, end-first) {
-			m.pack.read(packed[col*m.allK+(first+s.offset)*panel:], panel, s.b, s.k, col, s.depth, min(panel, m.N-col))
+			m.packB(packed[col*m.allK+first*panel:], m.spaceOf(worker).a, s, col, min(panel, m.N-col))
 		}
 	})
 }

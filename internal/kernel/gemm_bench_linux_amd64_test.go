@@ -31,15 +31,14 @@ func benchmarkClock() time.Duration {
 
 // fmaPeak returns one core's multiply-add rate, in floating-point operations a second.
 func fmaPeak(s *Set) float64 {
-	const rounds, chains = 20000, 12
-	spin := map[Level]func(int){AVX2: peakAVX2, AVX512: peakAVX512}[s.Level()]
+	const rounds = 20000
 	best := time.Duration(math.MaxInt64)
 	for range 100 {
 		start := benchmarkClock()
-		spin(rounds)
+		s.gemm.spin(rounds)
 		best = min(best, benchmarkClock()-start)
 	}
-	return float64(2*rounds*chains*s.gemm.lanes) / best.Seconds()
+	return float64(2*rounds*s.gemm.spinChains*s.gemm.lanes) / best.Seconds()
 }
 
 func reportShareOfPeak(b *testing.B, s *Set, flops int, run func()) {

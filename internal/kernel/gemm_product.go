@@ -47,9 +47,15 @@ const tileRows = 6
 // stepsPerHint is how many steps of k a register tile takes for each hint that it follows.
 const stepsPerHint = 8
 
-// run computes a product, after checking that it stays inside its slices.
-// It takes as many hints off the end of the list as it has time for.
+// run computes a product.
 func (r *gemmRoutines) run(p *product, hints *hintList) {
+	r.prepare(p, hints)
+	r.multiply(*p)
+}
+
+// prepare checks that a product stays inside its slices, and gives it as many hints off the end of the list as it
+// has time for.
+func (r *gemmRoutines) prepare(p *product, hints *hintList) {
 	if p.k > 0 {
 		last := p.n - 1
 		_ = p.a[(p.m-1)*p.aRow+(p.k-1)*p.aStep]
@@ -63,7 +69,6 @@ func (r *gemmRoutines) run(p *product, hints *hintList) {
 	}
 	_ = p.out[extent(p.m, p.n, p.outStride)-1]
 	p.hints = hints.take(ceilDiv(p.m, tileRows) * ceilDiv(p.n, r.panel) * ceilDiv(p.k, stepsPerHint))
-	r.multiply(*p)
 }
 
 // maxHints is more than the largest product has time to follow.

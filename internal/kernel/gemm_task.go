@@ -8,7 +8,7 @@ type matMulTask struct {
 }
 
 func (m *matMul) work(worker, task int) {
-	t := matMulTask{m, m.carveSpace(&carver{memory: m.workers[worker*m.workerBytes:]}), worker}
+	t := matMulTask{m, m.spaceOf(worker), worker}
 	b := m.firstBlock(task)
 	for !m.isLast(b) {
 		next := b
@@ -39,6 +39,7 @@ func (t *matMulTask) multiplyBlock(b, next block) {
 		} else if next.rows > 0 {
 			t.hintStrip(next, 0)
 		}
+		t.hintEpilogue(b, strip)
 		t.multiplyStrip(&p, b, strip)
 	}
 }
@@ -65,7 +66,12 @@ func (t *matMulTask) multiplyStrip(p *product, b block, strip int) {
 			p.addend = t.Addend[at:]
 		}
 	}
-	t.gemm.run(p, &t.hints)
+	t.gemm.prepare(p, &t.hints)
+	if pairs := min(t.pairedK-b.k, b.depth); pairs > 0 {
+		t.pairs.multiply(*p, pairs)
+	} else {
+		t.gemm.multiply(*p)
+	}
 	if t.isLast(b) && t.Epilogue != nil {
 		t.Epilogue(t.worker, Tile{row, b.col, rows, b.cols, p.outStride, p.out[:extent(rows, b.cols, p.outStride)]})
 	}
@@ -94,7 +100,7 @@ func (t *matMulTask) stripOfA(b block, row, rows int) (a []float32, rowStep, col
 	}
 	stride := t.strideOfA(b.depth)
 	for s := range t.segments(b.k, b.depth) {
-		t.pack.read(t.a[s.offset:], stride, s.a, row, s.k, rows, s.depth)
+		t.packA(t.a, stride, s, row, rows)
 	}
 	return t.a, stride, 1
 }
@@ -116,8 +122,7 @@ func (t *matMulTask) panelsOfB(b block) (panels []float32, rowStep, panelStep in
 		}
 		for k := 0; k < s.depth; k += run {
 			for col := 0; col < b.cols; col += panel {
-				dst := t.b[col*b.depth+(s.offset+k)*panel:]
-				t.pack.read(dst, panel, s.b, s.k+k, b.col+col, min(run, s.depth-k), min(panel, b.cols-col))
+				t.packB(t.b[col*b.depth:], t.a, s.part(k, run), b.col+col, min(panel, b.cols-col))
 			}
 		}
 	}
@@ -134,7 +139,8 @@ func (t *matMulTask) hintStrip(b block, strip int) {
 		t.hints.add(&Operand{Buf: Float32Buf(t.packedA), Stride: t.strideOfA(t.allK)}, row, b.k, rows, b.depth)
 	} else {
 		for s := range t.segments(b.k, b.depth) {
-			t.hints.add(s.a, row, s.k, rows, s.depth)
+			k, depth := s.elements()
+			t.hints.add(s.a, row, k, rows, depth)
 		}
 	}
 	if b.depth < t.allK {
@@ -150,17 +156,25 @@ func (t *matMulTask) hintStrip(b block, strip int) {
 	}
 }
 
+// hintEpilogue lists the memory that the epilogue of a strip will touch.
+func (t *matMulTask) hintEpilogue(b block, strip int) {
+	row, rows := b.strip(strip)
+	for i := 0; i < len(t.Touched) && t.isLast(b); i++ {
+		t.hints.add(&t.Touched[i], row, b.col, rows, b.cols)
+	}
+}
+
 // hintB lists one of several parts of a block of B.
 func (t *matMulTask) hintB(b block, part, parts int) {
 	if t.packedB != nil {
 		return
 	}
 	for s := range t.segments(b.k, b.depth) {
-		if !s.b.Transposed {
-			k, depth := evenPart(s.depth, 1, parts, part)
-			t.hints.add(s.b, s.k+k, b.col, depth, b.cols)
+		if k, depth := s.elements(); !s.b.Transposed {
+			first, count := evenPart(depth, 1, parts, part)
+			t.hints.add(s.b, k+first, b.col, count, b.cols)
 		} else if col, cols := evenPart(b.cols, 1, parts, part); cols > 0 {
-			t.hints.add(s.b, s.k, b.col+col, s.depth, cols)
+			t.hints.add(s.b, k, b.col+col, depth, cols)
 		}
 	}
 }

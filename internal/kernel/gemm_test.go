@@ -11,13 +11,18 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
-// randomOperand returns a matrix in any format and order, with NaNs between its rows.
-func randomOperand(t testing.TB, rng *rand.Rand, rows, cols int) Operand {
+// randomOperand returns a matrix in any format and order, with NaNs between its rows. With half, it reads as bfloat16.
+func randomOperand(t testing.TB, rng *rand.Rand, rows, cols int, half bool) Operand {
 	o := Operand{Transposed: rng.IntN(2) == 0}
 	dtype := floatTypes()[rng.IntN(5)%3]
 	if rng.IntN(3) == 0 {
 		o.Round = floatTypes()[1+rng.IntN(2)]
 		dtype = tensor.Float32
+	}
+	if half && o.Round != 0 {
+		o.Round = tensor.BFloat16
+	} else if half {
+		dtype = tensor.BFloat16
 	}
 	rows, cols = o.stored(rows, cols)
 	o.Stride = cols + rng.IntN(3)
@@ -57,9 +62,12 @@ type productCase struct {
 }
 
 // randomWeights returns an operand B, quantized half of the time, and an unquantized one that must read the same.
-func randomWeights(t testing.TB, rng *rand.Rand, rows, cols int) (o, same Operand) {
-	if o = randomOperand(t, rng, rows, cols); rng.IntN(2) == 0 {
+func randomWeights(t testing.TB, rng *rand.Rand, rows, cols int, half bool) (o, same Operand) {
+	if o = randomOperand(t, rng, rows, cols, half); rng.IntN(2) == 0 {
 		return o, o
+	}
+	if half {
+		o.Round = tensor.BFloat16
 	}
 	rows, _ = o.stored(rows, cols)
 	same = o
@@ -70,18 +78,18 @@ func randomWeights(t testing.TB, rng *rand.Rand, rows, cols int) (o, same Operan
 	return o, same
 }
 
-// newProductCase returns a sum with a term for each depth.
-func newProductCase(t *testing.T, rng *rand.Rand, m, n int, depths []int) *productCase {
+// newProductCase returns a sum with a term for each depth. The first halves of the terms are in bfloat16.
+func newProductCase(t *testing.T, rng *rand.Rand, m, n int, depths []int, halves int) *productCase {
 	c := &productCase{MatMulArgs: MatMulArgs{M: m, N: n, OutStride: n + rng.IntN(3)}}
 	c.exact, c.magnitude, c.chained = make([]float64, m*n), make([]float64, m*n), make([]float32, m*n)
 	var terms []Term
-	for _, k := range depths {
+	for i, k := range depths {
 		if k == 0 {
 			terms = append(terms, Term{})
 			continue
 		}
-		a := randomOperand(t, rng, m, k)
-		b, same := randomWeights(t, rng, k, n)
+		a := randomOperand(t, rng, m, k, i < halves)
+		b, same := randomWeights(t, rng, k, n, i < halves)
 		c.expect(denseOperand(a, m, k), denseOperand(same.transpose(), n, k), k)
 		terms = append(terms, Term{k, a, b})
 	}
@@ -184,6 +192,7 @@ func TestMatMul(t *testing.T) {
 		{9, 9, 0, 0}, {5, 1300, 0, 9},
 		{50, 70, 384, 16}, {13, 130, 0, 5, 0, 401, 7, 390}, {7, 65, 384, 64}, {7, 65, 383, 65, 1},
 		{25, 1300, 37, 400, 3}, {400, 30, 21, 390, 9}, {200, 4, 1100}, {8, 300, 1100}, {70, 33, 1500, 4},
+		{49, 70, 769, 16}, {20, 1300, 1551}, {400, 20, 801, 33},
 	}
 	for range 150 {
 		shape := []int{1 + rng.IntN(20), 1 + rng.IntN(140), 1 + rng.IntN(40)}
@@ -195,8 +204,10 @@ func TestMatMul(t *testing.T) {
 	pools := []*pool.Pool{newPool(t, 1), newPool(t, 2), newPool(t, 5)}
 	for _, shape := range shapes {
 		t.Run(fmt.Sprint(shape), func(t *testing.T) {
-			c := newProductCase(t, rng, shape[0], shape[1], shape[2:])
-			eachLevel(t, func(t *testing.T, s *Set) { c.check(t, s, pools) })
+			for _, halves := range []int{0, 1 + rng.IntN(len(shape)-2)} {
+				c := newProductCase(t, rng, shape[0], shape[1], shape[2:], halves)
+				eachLevel(t, func(t *testing.T, s *Set) { c.check(t, s, pools) })
+			}
 		})
 	}
 }

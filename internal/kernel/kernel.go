@@ -20,6 +20,7 @@ type Set struct {
 	level  Level
 	gemm   gemmRoutines
 	pack   packRoutines
+	pairs  pairRoutines
 	attend attentionRoutines
 	row    rowRoutines
 	vectorRoutines
@@ -33,6 +34,11 @@ type Set struct {
 func New(level Level) *Set {
 	if !slices.Contains(Levels(), level) {
 		panic(fmt.Sprintf("kernel: this CPU cannot run %v", level))
+	}
+	if level == AVX512BF16 {
+		s := New(AVX512)
+		s.level, s.pairs = level, newPairRoutines()
+		return s
 	}
 	return &Set{
 		level:            level,

@@ -19,6 +19,7 @@ const (
 	Plain Level = iota
 	AVX2
 	AVX512
+	AVX512BF16 // AVX512, with products of bfloat16 matrices at twice the rate
 	NEON
 )
 
@@ -26,7 +27,7 @@ const (
 const LevelVariable = "SHOAL_KERNELS"
 
 func levelNames() []string {
-	return []string{Plain: "plain", AVX2: "avx2", AVX512: "avx512", NEON: "neon"}
+	return []string{Plain: "plain", AVX2: "avx2", AVX512: "avx512", AVX512BF16: "avx512bf16", NEON: "neon"}
 }
 
 // String returns the level's name in lower case.
@@ -49,6 +50,9 @@ func Levels() []Level {
 		levels = append(levels, AVX2)
 		if x86.HasAVX512F && x86.HasAVX512BW && x86.HasAVX512DQ && x86.HasAVX512VL {
 			levels = append(levels, AVX512)
+			if hasFastPairs() {
+				levels = append(levels, AVX512BF16)
+			}
 		}
 	}
 	return levels

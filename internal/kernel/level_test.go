@@ -73,6 +73,12 @@ func TestAWrongRoutineMakesTheLevelFallBack(t *testing.T) {
 		{"matrix products", func(s *Set) {
 			s.pack.expanding[tensor.NF4].straight[0] = func([]float32, int, codeBlock) {}
 		}},
+		{"matrix products", func(s *Set) {
+			s.pairs.multiply = func(product, int) {}
+			nothing := func([]float32, int, []byte, int, int, int) {}
+			s.pairs.exact = pairPackers{nothing, nothing, nothing, nothing}
+			s.pairs.rounding = s.pairs.exact
+		}},
 		{"attention", func(s *Set) { s.attend.dropScores = func([]float32, []int32, uint32, float32, float32, int, int) {} }},
 	} {
 		got, err := chooseLevel("", []Level{Plain, AVX2, AVX512}, pretended(c.spoil, AVX512))

@@ -153,9 +153,9 @@ func (p *prober) probeProducts() {
 		}
 		operands = append(operands, Operand{Buf: codes, Stride: side, Format: format, Scales: scales})
 	}
-	multiply := func(m, n int, b Operand) {
+	multiply := func(m, n int, a, b Operand) {
 		out := p.floats(m * n)
-		args := &MatMulArgs{M: m, N: n, K: side, A: operands[0], B: b, Out: out, OutStride: n, Addend: out}
+		args := &MatMulArgs{M: m, N: n, K: side, A: a, B: b, Out: out, OutStride: n, Addend: out}
 		if m == 1 {
 			p.RowProduct(p.thread, p.scratch(p.RowProductScratch(args, 1)), args)
 		} else {
@@ -165,11 +165,15 @@ func (p *prober) probeProducts() {
 	}
 	for _, b := range operands {
 		for _, rows := range []int{1, 2} {
-			multiply(rows, side, b)
-			multiply(rows, side, b.transpose())
+			multiply(rows, side, operands[0], b)
+			multiply(rows, side, operands[0], b.transpose())
+		}
+		if b.readsAsBFloat16() {
+			multiply(2, side, b, b)
+			multiply(2, side, b.transpose(), b.transpose())
 		}
 	}
-	multiply(side, probeLength, Operand{Buf: p.random(tensor.Float32, side*probeLength), Stride: probeLength})
+	multiply(side, probeLength, operands[0], Operand{Buf: p.random(tensor.Float32, side*probeLength), Stride: probeLength})
 }
 
 func (p *prober) probeAttention() {

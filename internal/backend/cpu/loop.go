@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"slices"
+	"unsafe"
 
 	"github.com/shoal/shoal/internal/compile"
 	"github.com/shoal/shoal/internal/ir"
@@ -186,6 +187,7 @@ type loopCall struct {
 	*loop
 	args       kernel.LoopArgs
 	shape      tensor.Shape // of the results, kept current by the call
+	whole      []*view      // the inputs and results of that shape
 	rectangles bool         // some input is read by row or by column
 }
 
@@ -194,13 +196,30 @@ func (l *loop) bind(c *call) *loopCall {
 	for _, input := range l.inputs {
 		var storage []byte
 		if input.value != nil {
-			storage = c.args[slices.Index(c.Args, input.value)].storage
+			v := c.viewOf(input.value)
+			if storage = v.storage; input.access == kernel.Full {
+				bound.whole = append(bound.whole, v)
+			}
 		}
 		bound.args.Inputs = append(bound.args.Inputs, storage)
 		bound.rectangles = bound.rectangles || input.access == kernel.PerRow || input.access == kernel.PerColumn
 	}
-	for _, result := range c.results {
+	for i := range c.results {
+		result := &c.results[i]
 		bound.args.Outputs = append(bound.args.Outputs, result.storage)
+		inPlace := func(v *view) bool { return unsafe.SliceData(v.storage) == unsafe.SliceData(result.storage) }
+		if !slices.ContainsFunc(bound.whole, inPlace) {
+			bound.whole = append(bound.whole, result)
+		}
 	}
 	return bound
+}
+
+// matrices returns all that an epilogue streams through, from an element on.
+func (l *loopCall) matrices(first int) []kernel.Operand {
+	matrices := make([]kernel.Operand, len(l.whole))
+	for i, v := range l.whole {
+		matrices[i] = kernel.Operand{Buf: v.From(first), Stride: l.shape[len(l.shape)-1]}
+	}
+	return matrices
 }

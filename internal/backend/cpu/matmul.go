@@ -57,7 +57,7 @@ func runMatMul(c *call) error {
 	for i := range out.shape[:len(out.shape)-2].Len() {
 		args := matMulArgs(c, i)
 		if l := c.loop; l != nil {
-			l.args.Width = args.N
+			l.args.Width, args.Touched = args.N, l.matrices(i*args.M*args.N)
 			args.Epilogue = func(worker int, t kernel.Tile) {
 				l.Run(c.machine.loopScratch(worker), &l.args, kernel.Block{
 					Row: i*args.M + t.Row, Col: t.Col, Rows: t.Rows, Cols: t.Cols, Tile: t.Data, TileStride: t.Stride,

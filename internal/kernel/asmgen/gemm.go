@@ -32,7 +32,7 @@ func (v *isa) tileVectors() int { return (v.registers - 1) / (tileRows + 1) }
 func (v *isa) hintBytes() int { return 16 * v.lanes }
 
 func gemm(v *isa) {
-	multiply(v)
+	multiply(v, false)
 	peak(v)
 }
 
@@ -45,13 +45,18 @@ type multiplier struct {
 	aRow, aStep, bStep reg.Register // in bytes
 	hint               reg.Register
 	hintsEnd           Mem
+	paired             bool // the first steps of k are pairs of bfloat16
 }
 
-func multiply(v *isa) {
-	v.function("multiply", "func(p "+productType+")")
+func multiply(v *isa, paired bool) {
+	if paired {
+		v.function("multiplyPairs", "func(p "+productType+", pairs int)")
+	} else {
+		v.function("multiply", "func(p "+productType+")")
+	}
 	p := Param("p")
 	g := multiplier{
-		isa: v, p: p, row: GP64(), col: GP64(), panel: GP64(),
+		isa: v, p: p, paired: paired, row: GP64(), col: GP64(), panel: GP64(),
 		aRow: scaled(p.Field("aRow"), 4), aStep: scaled(p.Field("aStep"), 4), bStep: scaled(p.Field("bStep"), 4),
 		hint: Load(p.Field("hints").Base(), GP64()), hintsEnd: AllocLocal(8),
 	}
@@ -169,8 +174,19 @@ func (g *multiplier) accumulate(tile sums, unrolled bool) {
 		ADDQ(g.aRow, a[1])
 	}
 	MOVQ(g.panel, b)
-	left := Load(g.p.Field("k"), GP64())
+	fused := func(x, y, sum reg.Register) { VFMADD231PS(x, y, sum) }
+	if !g.paired {
+		g.steps(Load(g.p.Field("k"), GP64()), unrolled, func() { g.step(tile, a, b, fused) })
+		return
+	}
+	g.steps(argument("pairs"), unrolled, func() { g.step(tile, a, b, dotPairs) })
+	rest := Load(g.p.Field("k"), GP64())
+	SUBQ(address(Param("pairs")), rest)
+	g.steps(rest, false, func() { g.step(tile, a, b, fused) })
+}
 
+// steps emits a loop that counts left down, and follows hints as it goes.
+func (g *multiplier) steps(left reg.Register, unrolled bool, step func()) {
 	single, again, stepped, done := g.label("single"), g.label("k"), g.label("step"), g.label("summed")
 	if unrolled {
 		CMPQ(left, U8(stepsPerHint))
@@ -178,7 +194,7 @@ func (g *multiplier) accumulate(tile sums, unrolled bool) {
 		Label(again)
 		g.prefetch()
 		for range stepsPerHint {
-			g.step(tile, a, b)
+			step()
 		}
 		SUBQ(U8(stepsPerHint), left)
 		CMPQ(left, U8(stepsPerHint))
@@ -191,13 +207,13 @@ func (g *multiplier) accumulate(tile sums, unrolled bool) {
 	JNE(LabelRef(stepped))
 	g.prefetch()
 	Label(stepped)
-	g.step(tile, a, b)
+	step()
 	JMP(LabelRef(single))
 	Label(done)
 }
 
 // step adds the outer product of a column of A and a row of B, and moves on to the next k.
-func (g *multiplier) step(tile sums, a []reg.Register, b reg.Register) {
+func (g *multiplier) step(tile sums, a []reg.Register, b reg.Register, multiplyAdd func(x, y, sum reg.Register)) {
 	var bRow []reg.VecVirtual
 	for j := range tile[0] {
 		bRow = append(bRow, g.copy(Mem{Base: b, Disp: j * g.bytes()}))
@@ -209,7 +225,7 @@ func (g *multiplier) step(tile sums, a []reg.Register, b reg.Register) {
 		}
 		element := g.broadcast(at)
 		for j, sum := range row {
-			VFMADD231PS(bRow[j], element, sum)
+			multiplyAdd(bRow[j], element, sum)
 		}
 	}
 	for _, pointer := range a {

@@ -32,6 +32,7 @@ func families() map[string]func(*isa) {
 		"attention": attention,
 		"gemm":      gemm,
 		"pack":      pack,
+		"pairs":     pairsFamily,
 		"loss":      lossFamily,
 		"norm":      normFamily,
 		"quantize":  quantizeFamily,
@@ -93,6 +94,9 @@ func generate(family, arch string) error {
 		return err
 	}
 	build.Generate()
+	if len(file.Sections) == 0 {
+		return nil // the architecture has no such routines
+	}
 
 	config := printer.Config{Argv: []string{"go", "run", "main.go", family}, Pkg: "kernel"}
 	var assembly []byte
@@ -109,7 +113,7 @@ func generate(family, arch string) error {
 	if err = errors.Join(err, checkAVX2(string(assembly))); err != nil {
 		return err
 	}
-	return errors.Join(os.WriteFile(filepath.Join("..", family+"_"+arch+".s"), assembly, 0o644),
+	return errors.Join(os.WriteFile(filepath.Join("..", family+"_"+arch+".s"), encodeUnknown(assembly), 0o644),
 		os.WriteFile(filepath.Join("..", family+"_stubs_"+arch+".go"), stubs, 0o644))
 }
 

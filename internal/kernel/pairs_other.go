@@ -1,0 +1,7 @@
+//go:build !amd64
+
+package kernel
+
+func hasFastPairs() bool { return false }
+
+func newPairRoutines() pairRoutines { return pairRoutines{} }
