@@ -38,7 +38,7 @@ var layers = [][]string{
 	},
 	{"internal/parquet", "internal/table", "internal/corpus"},
 	{"internal/models", "internal/data", "internal/checkpoint"},
-	{"internal/freeze", "internal/peft", "internal/vocab"},
+	{"internal/freeze", "internal/infer", "internal/peft", "internal/vocab"},
 	{"train"},
 	{"internal/report", "internal/cli", "cmd/shoal", "examples"},
 }

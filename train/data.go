@@ -122,7 +122,12 @@ func (j *job) schedule() (err error) {
 	if j.steps.Eval == 0 {
 		return nil
 	}
-	for _, s := range j.splits()[1:] {
+	return j.scheduleEvaluation(j.splits()[1:])
+}
+
+func (j *job) scheduleEvaluation(splits []split) error {
+	c, dataRanks := j.config, j.sharding.DataRanks()
+	for _, s := range splits {
 		batches, err := data.NewSchedule(s.rows, data.Batching{
 			MicroBatchSize: c.EvalBatchSize, MicroBatches: dataRanks,
 			Pack: c.EvalSamplePacking, SequenceLen: c.SequenceLen,

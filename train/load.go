@@ -104,8 +104,12 @@ func (j *job) randomWeights(m *models.Model, seed int) baseWeights {
 
 // load fills the rank's part of every parameter in place.
 func (w *worker) load(ctx context.Context, source models.Source) error {
-	return inParallel(ctx, w.options.Threads, w.model.Params.All(), func(p *nn.Param) error {
-		return p.Load(w.runner, func(offset []int, part *tensor.Tensor) error { return source.Fill(p, offset, part) })
+	return w.loadInto(ctx, w.runner, source)
+}
+
+func (j *job) loadInto(ctx context.Context, runner nn.Storage, source models.Source) error {
+	return inParallel(ctx, j.options.Threads, j.model.Params.All(), func(p *nn.Param) error {
+		return p.Load(runner, func(offset []int, part *tensor.Tensor) error { return source.Fill(p, offset, part) })
 	})
 }
 

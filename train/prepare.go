@@ -151,14 +151,21 @@ func (j *job) build(ctx context.Context, at site) (err error) {
 			return err
 		}
 	}
-	if limit, longest := j.model.MaxPositions, j.longestRow(); limit > 0 && longest > limit {
-		return j.config.Errorf("sequence_len", "a row has %d tokens, but the model has only %d positions; "+
-			"set sequence_len to %[2]d or less", longest, limit)
+	if err := j.checkPositions(); err != nil {
+		return err
 	}
 	if err := j.schedule(); err != nil {
 		return err
 	}
 	return j.compile()
+}
+
+func (j *job) checkPositions() error {
+	if limit, longest := j.model.MaxPositions, j.longestRow(); limit > 0 && longest > limit {
+		return j.config.Errorf("sequence_len", "a row has %d tokens, but the model has only %d positions; "+
+			"set sequence_len to %[2]d or less", longest, limit)
+	}
+	return nil
 }
 
 // processThreads returns the threads for work that a process does once for all its ranks.

@@ -89,6 +89,7 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(newTrain(), newPlan(), newPreprocess(), newMergeLoRA(), newInit(), newVersion())
+	root.AddCommand(newEvaluate(), newInference())
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 110 "))
 	root.SetFlagErrorFunc(explainFlagError)

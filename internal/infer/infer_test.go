@@ -1,0 +1,167 @@
+package infer
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/shoal/shoal/engine"
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/data"
+	"github.com/shoal/shoal/internal/models"
+	"github.com/shoal/shoal/internal/safetensors"
+	"github.com/shoal/shoal/tensor"
+)
+
+const modelsDir = "../models/testdata"
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// golden is what transformers makes of a prompt. Loss and Correct are over the prompt and the tokens.
+type golden struct {
+	Model          string
+	Prompt, Tokens []int32
+	Logits         []float64
+	Loss           float64
+	Correct        int
+}
+
+func eachGolden(t *testing.T, test func(t *testing.T, want golden)) {
+	var all []golden
+	if err := json.Unmarshal(must(os.ReadFile("testdata/golden.json")), &all); err != nil {
+		t.Fatal(err)
+	}
+	if folders := must(filepath.Glob(modelsDir + "/*/config.json")); len(folders) != len(all) {
+		t.Errorf("there are %d models and %d golden texts; run make golden", len(folders), len(all))
+	}
+	for _, want := range all {
+		t.Run(want.Model, func(t *testing.T) { test(t, want) })
+	}
+}
+
+func load(name string, working tensor.DType) *models.Model {
+	return must(models.Load(filepath.Join(modelsDir, name), nil, working))
+}
+
+// start runs the graphs of the named model with its weights, or with zeros if there is no name.
+func start(t *testing.T, name string, m *models.Model, options engine.Options, graphs []*graph.Graph) *engine.Runner {
+	runner := must(must(engine.Compile(options, graphs...)).Start())
+	t.Cleanup(func() { _ = runner.Close() })
+	if name == "" {
+		return runner
+	}
+	reader := must(safetensors.Open(filepath.Join(modelsDir, name)))
+	source, _, err := m.Bind(reader)
+	for _, p := range m.Params.All() {
+		err = errors.Join(err, p.Load(runner, func(at []int, part *tensor.Tensor) error { return source.Fill(p, at, part) }))
+	}
+	if err = errors.Join(err, reader.Close()); err != nil {
+		t.Fatal(err)
+	}
+	return runner
+}
+
+func TestGreedyTokensAreThoseOfTransformers(t *testing.T) {
+	eachGolden(t, func(t *testing.T, want golden) {
+		for _, unfused := range []bool{false, true} {
+			m := load(want.Model, tensor.Float32)
+			d := NewDecoder(m, len(want.Prompt)+len(want.Tokens)-1)
+			runner, ids := start(t, want.Model, m, engine.Options{Unfused: unfused}, d.Graphs()), slices.Clone(want.Prompt)
+			for i, token := range want.Tokens {
+				logits := must(d.Logits(t.Context(), runner, ids))
+				id := must(new(Sampler).Choose(logits))
+				if id != token || !(math.Abs(float64(logits[id])-want.Logits[i]) <= 1e-5) {
+					t.Fatalf("unfused=%v: token %d is %d at %v, want %d at %v", unfused, i, id, logits[id], token, want.Logits[i])
+				}
+				ids = append(ids, id)
+			}
+		}
+	})
+}
+
+// Whatever the decoder read before, it gives what training's graph does for the whole text.
+func TestTheCacheFollowsTheText(t *testing.T) {
+	long := make([]int32, 2*promptChunk+1)
+	for i := range long {
+		long[i] = int32(i * i % 37)
+	}
+	forked := append(slices.Clone(long[:700]), 3, 1, 4)
+	for working, tolerance := range map[tensor.DType]float64{tensor.Float32: 1e-5, tensor.BFloat16: 3e-2} {
+		m, whole, tokens := load("qwen2", working), graph.New("whole"), graph.Dynamic("tokens", len(long))
+		whole.Output(outLogits, m.Logits(m.Hidden(whole.Input(inIDs, tensor.Int32, tokens), whole.Iota(tokens))))
+		d := NewDecoder(m, len(long))
+		runner := start(t, "qwen2", m, engine.Options{}, append(d.Graphs(), whole))
+		for _, ids := range [][]int32{long, long, forked, forked[:702], long[:900], long[5:9], {7}} {
+			all := must(runner.Run(whole, engine.Tensors{inIDs: vector(ids...)}))[outLogits].Float32s()
+			for id, got := range must(d.Logits(t.Context(), runner, ids)) {
+				if want := all[(len(ids)-1)*m.Vocabulary+id]; !(math.Abs(float64(got-want)) <= tolerance) {
+					t.Fatalf("%v, after %d tokens: logit %d is %v, want %v", working, len(ids), id, got, want)
+				}
+			}
+		}
+		if _, err := d.Logits(t.Context(), runner, append(long, 0)); err == nil {
+			t.Error("a text beyond the capacity was read")
+		}
+		cancelled, cancel := context.WithCancel(t.Context())
+		cancel()
+		if _, err := d.Logits(cancelled, runner, long); !errors.Is(err, context.Canceled) {
+			t.Errorf("after cancelling: %v", err)
+		}
+	}
+}
+
+// A copy of the cache at each token would make decoding as slow as the context is large.
+func TestTheCacheIsUpdatedInPlace(t *testing.T) {
+	const capacity = 1 << 16
+	m := must(models.Load(filepath.Join(modelsDir, "llama"), map[string]any{"head_dim": 64}, tensor.Float32))
+	memory := must(engine.Compile(engine.Options{Threads: 1}, NewDecoder(m, capacity).step)).Memory()
+	if oneCache := int64(capacity * 2 * 64 * 4); memory.Workspace >= oneCache {
+		t.Errorf("the workspace has %d bytes, and one layer's keys have %d", memory.Workspace, oneCache)
+	}
+}
+
+// document returns a micro-batch in which every token but the first is a label.
+func document(ids []int32) (b data.MicroBatch) {
+	for i := range ids {
+		b.Positions = append(b.Positions, int32(i))
+	}
+	b.IDs, b.Labels, b.LabelAt = ids, ids[1:], b.Positions[:len(ids)-1]
+	return b
+}
+
+func TestScoresAreThoseOfTransformers(t *testing.T) {
+	eachGolden(t, func(t *testing.T, want golden) {
+		m, batch := load(want.Model, tensor.Float32), document(slices.Concat(want.Prompt, want.Tokens))
+		s := NewScorer(m, data.Counts{Tokens: 34, Labels: 34})
+		runner := start(t, want.Model, m, engine.Options{}, s.Graphs())
+		for _, s.chunk = range []int{s.chunk, 5} {
+			var got Tally
+			err := s.Add(t.Context(), runner, &batch, &got)
+			if err != nil || got.Labels != len(batch.Labels) || got.Correct != want.Correct ||
+				!(math.Abs(got.Loss-want.Loss) <= 1e-6*want.Loss) {
+				t.Errorf("in chunks of %d: %+v, %v; want a loss of %v and %d right", s.chunk, got, err, want.Loss, want.Correct)
+			}
+		}
+	})
+}
+
+func TestOnlyTheFirstOfTiedTokensIsCorrect(t *testing.T) {
+	m, batch := load("llama", tensor.Float32), document([]int32{4, 0, 9, 0, 36})
+	s := NewScorer(m, data.Counts{Tokens: 5, Labels: 4})
+	var got Tally
+	err := s.Add(t.Context(), start(t, "", m, engine.Options{}, s.Graphs()), &batch, &got)
+	if want := 4 * math.Log(37); err != nil || got.Correct != 2 || fmt.Sprintf("%.4f", got.Loss) != fmt.Sprintf("%.4f", want) {
+		t.Errorf("%+v, %v; want a loss of %v and 2 right", got, err, want)
+	}
+}
