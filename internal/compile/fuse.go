@@ -93,7 +93,7 @@ type fuser struct {
 func (u *fuser) isOpen(l *loop) bool { return l != nil && !l.closed && l.epoch == u.epoch }
 
 func (u *fuser) visit(n *ir.Node) {
-	if !n.Op.Is(ir.Leaf | ir.Cheap | ir.Elementwise) {
+	if !n.Op.Is(ir.Leaf|ir.Cheap|ir.Elementwise) && n.Op != ir.Output {
 		u.epoch++
 	}
 	l := newLoop(n)

@@ -18,7 +18,7 @@ func TestRowProduct(t *testing.T) {
 	}
 	for _, shape := range shapes {
 		t.Run(fmt.Sprint(shape), func(t *testing.T) {
-			c := newProductCase(t, rng, 1, shape[0], shape[1:])
+			c := newProductCase(t, rng, 1, shape[0], shape[1:], 0)
 			eachLevel(t, func(t *testing.T, s *Set) {
 				run := func(threads int, epilogue bool) []float32 {
 					args := c.MatMulArgs
