@@ -22,12 +22,6 @@ func (w *worker) trainProfiled(ctx context.Context, log observer) (table string,
 	if !w.options.Profile {
 		return "", w.train(ctx, log)
 	}
-	kernels, err := kernel.Chosen()
-	if err != nil {
-		return "", err
-	}
-	// All ranks measure at once, as they will compute.
-	peak := measurePeak(kernels.Set, w.options.Threads)
 	if err := w.rank.Barrier(); err != nil {
 		return "", err
 	}
@@ -35,7 +29,6 @@ func (w *worker) trainProfiled(ctx context.Context, log observer) (table string,
 	if err := w.train(ctx, log); err != nil {
 		return "", err
 	}
-	peak = max(peak, measurePeak(kernels.Set, w.options.Threads)) // once alone may meet a busy moment
 	own, err := json.Marshal(w.profile)
 	if err != nil {
 		return "", err
@@ -45,7 +38,7 @@ func (w *worker) trainProfiled(ctx context.Context, log observer) (table string,
 		return "", err
 	}
 	path := filepath.Join(w.config.OutputDir, traceFile)
-	table = w.profile.Table(w.options.Threads, peak)
+	table = w.profile.Table(w.options.Threads)
 	if err := writeTrace(w.options.disk, path, shared); err != nil { // the model matters more
 		w.options.Warning("cannot write the trace: " + err.Error())
 		return table, nil
@@ -53,10 +46,15 @@ func (w *worker) trainProfiled(ctx context.Context, log observer) (table string,
 	return table + fmt.Sprintf("Perfetto shows the first steps of every rank from %s\n", path), nil
 }
 
-func measurePeak(kernels *kernel.Set, threads int) float64 {
-	p := pool.New(threads)
-	defer p.Close()
-	return kernels.Peak(p)
+// peakSteps is how many steps are followed by a measurement of the FMA peak. All ranks make it at once, as they compute.
+const peakSteps = 20
+
+func (w *worker) measurePeak() {
+	if kernels, err := kernel.Chosen(); err == nil && w.profile.Steps <= peakSteps { // the error has ended any run
+		p := pool.New(w.options.Threads)
+		defer p.Close()
+		w.profile.AddPeak(kernels.Peak(p))
+	}
 }
 
 func writeTrace(disk durable.Disk, path string, shared [][]byte) (err error) {
@@ -84,5 +82,6 @@ func (w *worker) profileStep(step int) (end func()) {
 	return func() {
 		w.rank.Observer = nil
 		w.profile.EndStep(fmt.Sprint("step ", step), start)
+		w.measurePeak()
 	}
 }

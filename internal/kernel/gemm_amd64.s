@@ -89,18 +89,202 @@ absent5:
 	ADDQ  BX, R11
 	MOVQ  DX, R10
 	MOVQ  p_k+16(FP), R12
+	CMPQ  SI, $0x04
+	JNE   sparse7
+	CMPQ  DI, $0x00000040
+	JNE   sparse7
 	CMPQ  R12, $0x08
-	JL    single6
+	JL    sparse7
 
-k7:
+dense6:
 	CMPQ       R8, (SP)
-	JAE        hinted10
+	JAE        hinted8
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R13)
 	PREFETCHT0 64(R13)
 
-hinted10:
+hinted8:
+	VMOVUPS      (R10), Y12
+	VMOVUPS      32(R10), Y13
+	VBROADCASTSS (R9), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R9)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R11), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R11)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R11)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      64(R10), Y12
+	VMOVUPS      96(R10), Y13
+	VBROADCASTSS 4(R9), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 4(R9)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 4(R9)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 4(R11), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 4(R11)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 4(R11)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      128(R10), Y12
+	VMOVUPS      160(R10), Y13
+	VBROADCASTSS 8(R9), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 8(R9)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 8(R9)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 8(R11), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 8(R11)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 8(R11)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      192(R10), Y12
+	VMOVUPS      224(R10), Y13
+	VBROADCASTSS 12(R9), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 12(R9)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 12(R9)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 12(R11), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 12(R11)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 12(R11)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      256(R10), Y12
+	VMOVUPS      288(R10), Y13
+	VBROADCASTSS 16(R9), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 16(R9)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 16(R9)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 16(R11), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 16(R11)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 16(R11)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      320(R10), Y12
+	VMOVUPS      352(R10), Y13
+	VBROADCASTSS 20(R9), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 20(R9)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 20(R9)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 20(R11), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 20(R11)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 20(R11)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      384(R10), Y12
+	VMOVUPS      416(R10), Y13
+	VBROADCASTSS 24(R9), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 24(R9)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 24(R9)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 24(R11), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 24(R11)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 24(R11)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      448(R10), Y12
+	VMOVUPS      480(R10), Y13
+	VBROADCASTSS 28(R9), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 28(R9)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 28(R9)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 28(R11), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 28(R11)(BX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 28(R11)(BX*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         $0x20, R9
+	ADDQ         $0x20, R11
+	ADDQ         $0x00000200, R10
+	SUBQ         $0x08, R12
+	CMPQ         R12, $0x08
+	JGE          dense6
+
+sparse7:
+	CMPQ R12, $0x08
+	JL   single9
+
+k10:
+	CMPQ       R8, (SP)
+	JAE        hinted13
+	MOVQ       (R8), R13
+	ADDQ       $0x08, R8
+	PREFETCHT0 (R13)
+	PREFETCHT0 64(R13)
+
+hinted13:
 	VMOVUPS      (R10), Y12
 	VMOVUPS      32(R10), Y13
 	VBROADCASTSS (R9), Y14
@@ -287,22 +471,22 @@ hinted10:
 	ADDQ         DI, R10
 	SUBQ         $0x08, R12
 	CMPQ         R12, $0x08
-	JGE          k7
+	JGE          k10
 
-single6:
+single9:
 	DECQ       R12
-	JL         summed9
+	JL         summed12
 	TESTQ      $0x00000007, R12
-	JNE        step8
+	JNE        step11
 	CMPQ       R8, (SP)
-	JAE        hinted11
+	JAE        hinted14
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R13)
 	PREFETCHT0 64(R13)
 
-hinted11:
-step8:
+hinted14:
+step11:
 	VMOVUPS      (R10), Y12
 	VMOVUPS      32(R10), Y13
 	VBROADCASTSS (R9), Y14
@@ -326,11 +510,11 @@ step8:
 	ADDQ         SI, R9
 	ADDQ         SI, R11
 	ADDQ         DI, R10
-	JMP          single6
+	JMP          single9
 
-summed9:
+summed12:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent12
+	JE      absent15
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -367,7 +551,7 @@ summed9:
 	VMOVUPS 32(R10), Y12
 	VADDPS  Y12, Y11, Y11
 
-absent12:
+absent15:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -401,7 +585,7 @@ done4:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x08, R9
-	JLE  narrower14
+	JLE  narrower17
 
 	// A tile of 6 rows by 2 vectors.
 	VXORPS       Y0, Y0, Y0
@@ -417,7 +601,7 @@ done4:
 	VXORPS       Y10, Y10, Y10
 	VXORPS       Y11, Y11, Y11
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent15
+	JE           absent18
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x08, R9
@@ -460,7 +644,7 @@ done4:
 	VMASKMOVPS   32(R10), Y11, Y11
 	VMOVAPS      Y11, Y11
 
-absent15:
+absent18:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -468,17 +652,17 @@ absent15:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 	CMPQ  R11, $0x08
-	JL    single16
+	JL    single19
 
-k17:
+k20:
 	CMPQ       R8, (SP)
-	JAE        hinted20
+	JAE        hinted23
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
 	PREFETCHT0 64(R12)
 
-hinted20:
+hinted23:
 	VMOVUPS      (DX), Y12
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSS (R9), Y14
@@ -665,22 +849,22 @@ hinted20:
 	ADDQ         DI, DX
 	SUBQ         $0x08, R11
 	CMPQ         R11, $0x08
-	JGE          k17
+	JGE          k20
 
-single16:
+single19:
 	DECQ       R11
-	JL         summed19
+	JL         summed22
 	TESTQ      $0x00000007, R11
-	JNE        step18
+	JNE        step21
 	CMPQ       R8, (SP)
-	JAE        hinted21
+	JAE        hinted24
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
 	PREFETCHT0 64(R12)
 
-hinted21:
-step18:
+hinted24:
+step21:
 	VMOVUPS      (DX), Y12
 	VMOVUPS      32(DX), Y13
 	VBROADCASTSS (R9), Y14
@@ -704,11 +888,11 @@ step18:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single16
+	JMP          single19
 
-summed19:
+summed22:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent22
+	JE           absent25
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x08, DX
@@ -751,7 +935,7 @@ summed19:
 	VMASKMOVPS   32(R9), Y12, Y12
 	VADDPS       Y12, Y11, Y11
 
-absent22:
+absent25:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x08, DX
@@ -781,13 +965,13 @@ absent22:
 	ADDQ         DX, R9
 	VMOVUPS      Y10, (R9)
 	VMASKMOVPS   Y11, Y12, 32(R9)
-	JMP          band13
+	JMP          band16
 
-narrower14:
+narrower17:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower23
+	JLE  narrower26
 
 	// A tile of 6 rows by 1 vectors.
 	VXORPS       Y0, Y0, Y0
@@ -797,7 +981,7 @@ narrower14:
 	VXORPS       Y4, Y4, Y4
 	VXORPS       Y5, Y5, Y5
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent24
+	JE           absent27
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -828,7 +1012,7 @@ narrower14:
 	VMASKMOVPS   (R10), Y5, Y5
 	VMOVAPS      Y5, Y5
 
-absent24:
+absent27:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -836,17 +1020,17 @@ absent24:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 	CMPQ  R11, $0x08
-	JL    single25
+	JL    single28
 
-k26:
+k29:
 	CMPQ       R8, (SP)
-	JAE        hinted29
+	JAE        hinted32
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
 	PREFETCHT0 64(R12)
 
-hinted29:
+hinted32:
 	VMOVUPS      (DX), Y6
 	VBROADCASTSS (R9), Y7
 	VFMADD231PS  Y6, Y7, Y0
@@ -977,22 +1161,22 @@ hinted29:
 	ADDQ         DI, DX
 	SUBQ         $0x08, R11
 	CMPQ         R11, $0x08
-	JGE          k26
+	JGE          k29
 
-single25:
+single28:
 	DECQ       R11
-	JL         summed28
+	JL         summed31
 	TESTQ      $0x00000007, R11
-	JNE        step27
+	JNE        step30
 	CMPQ       R8, (SP)
-	JAE        hinted30
+	JAE        hinted33
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
 	PREFETCHT0 64(R12)
 
-hinted30:
-step27:
+hinted33:
+step30:
 	VMOVUPS      (DX), Y6
 	VBROADCASTSS (R9), Y7
 	VFMADD231PS  Y6, Y7, Y0
@@ -1009,11 +1193,11 @@ step27:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single25
+	JMP          single28
 
-summed28:
+summed31:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent31
+	JE           absent34
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -1044,7 +1228,7 @@ summed28:
 	VMASKMOVPS   (R9), Y6, Y6
 	VADDPS       Y6, Y5, Y5
 
-absent31:
+absent34:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -1068,25 +1252,25 @@ absent31:
 	VMASKMOVPS   Y4, Y6, (R9)
 	ADDQ         DX, R9
 	VMASKMOVPS   Y5, Y6, (R9)
-	JMP          band13
+	JMP          band16
 
-narrower23:
-band13:
+narrower26:
+band16:
 	ADDQ $0x00000006, AX
 	JMP  while1
 
 done2:
-while32:
+while35:
 	LEAQ 4(AX), CX
 	CMPQ CX, p_m+0(FP)
-	JG   done33
+	JG   done36
 	XORQ CX, CX
 	MOVQ p_b_base+64(FP), DX
 
-while34:
+while37:
 	LEAQ 16(CX), R9
 	CMPQ R9, p_n+8(FP)
-	JG   done35
+	JG   done38
 
 	// A tile of 4 rows by 2 vectors.
 	VXORPS  Y0, Y0, Y0
@@ -1098,7 +1282,7 @@ while34:
 	VXORPS  Y6, Y6, Y6
 	VXORPS  Y7, Y7, Y7
 	CMPQ    p_start_len+112(FP), $0x00
-	JE      absent36
+	JE      absent39
 	MOVQ    p_startStride+128(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -1125,7 +1309,7 @@ while34:
 	VMOVUPS 32(R10), Y7
 	VMOVAPS Y7, Y7
 
-absent36:
+absent39:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -1134,17 +1318,17 @@ absent36:
 	MOVQ  DX, R10
 	MOVQ  p_k+16(FP), R12
 	CMPQ  R12, $0x08
-	JL    single37
+	JL    single40
 
-k38:
+k41:
 	CMPQ       R8, (SP)
-	JAE        hinted41
+	JAE        hinted44
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R13)
 	PREFETCHT0 64(R13)
 
-hinted41:
+hinted44:
 	VMOVUPS      (R10), Y8
 	VMOVUPS      32(R10), Y9
 	VBROADCASTSS (R9), Y10
@@ -1283,22 +1467,22 @@ hinted41:
 	ADDQ         DI, R10
 	SUBQ         $0x08, R12
 	CMPQ         R12, $0x08
-	JGE          k38
+	JGE          k41
 
-single37:
+single40:
 	DECQ       R12
-	JL         summed40
+	JL         summed43
 	TESTQ      $0x00000007, R12
-	JNE        step39
+	JNE        step42
 	CMPQ       R8, (SP)
-	JAE        hinted42
+	JAE        hinted45
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R13)
 	PREFETCHT0 64(R13)
 
-hinted42:
-step39:
+hinted45:
+step42:
 	VMOVUPS      (R10), Y8
 	VMOVUPS      32(R10), Y9
 	VBROADCASTSS (R9), Y10
@@ -1316,11 +1500,11 @@ step39:
 	ADDQ         SI, R9
 	ADDQ         SI, R11
 	ADDQ         DI, R10
-	JMP          single37
+	JMP          single40
 
-summed40:
+summed43:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent43
+	JE      absent46
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -1347,7 +1531,7 @@ summed40:
 	VMOVUPS 32(R10), Y8
 	VADDPS  Y8, Y7, Y7
 
-absent43:
+absent46:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -1369,13 +1553,13 @@ absent43:
 	IMUL3Q  $0x04, R9, R9
 	ADDQ    R9, DX
 	ADDQ    $0x00000010, CX
-	JMP     while34
+	JMP     while37
 
-done35:
+done38:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x08, R9
-	JLE  narrower45
+	JLE  narrower48
 
 	// A tile of 4 rows by 2 vectors.
 	VXORPS       Y0, Y0, Y0
@@ -1387,7 +1571,7 @@ done35:
 	VXORPS       Y6, Y6, Y6
 	VXORPS       Y7, Y7, Y7
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent46
+	JE           absent49
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x08, R9
@@ -1420,7 +1604,7 @@ done35:
 	VMASKMOVPS   32(R10), Y7, Y7
 	VMOVAPS      Y7, Y7
 
-absent46:
+absent49:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -1428,20 +1612,20 @@ absent46:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 
-single47:
+single50:
 	DECQ       R11
-	JL         summed50
+	JL         summed53
 	TESTQ      $0x00000007, R11
-	JNE        step49
+	JNE        step52
 	CMPQ       R8, (SP)
-	JAE        hinted51
+	JAE        hinted54
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
 	PREFETCHT0 64(R12)
 
-hinted51:
-step49:
+hinted54:
+step52:
 	VMOVUPS      (DX), Y8
 	VMOVUPS      32(DX), Y9
 	VBROADCASTSS (R9), Y10
@@ -1459,11 +1643,11 @@ step49:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single47
+	JMP          single50
 
-summed50:
+summed53:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent52
+	JE           absent55
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x08, DX
@@ -1496,7 +1680,7 @@ summed50:
 	VMASKMOVPS   32(R9), Y8, Y8
 	VADDPS       Y8, Y7, Y7
 
-absent52:
+absent55:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x08, DX
@@ -1520,13 +1704,13 @@ absent52:
 	ADDQ         DX, R9
 	VMOVUPS      Y6, (R9)
 	VMASKMOVPS   Y7, Y8, 32(R9)
-	JMP          band44
+	JMP          band47
 
-narrower45:
+narrower48:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower53
+	JLE  narrower56
 
 	// A tile of 4 rows by 1 vectors.
 	VXORPS       Y0, Y0, Y0
@@ -1534,7 +1718,7 @@ narrower45:
 	VXORPS       Y2, Y2, Y2
 	VXORPS       Y3, Y3, Y3
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent54
+	JE           absent57
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -1559,7 +1743,7 @@ narrower45:
 	VMASKMOVPS   (R10), Y3, Y3
 	VMOVAPS      Y3, Y3
 
-absent54:
+absent57:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -1567,20 +1751,20 @@ absent54:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 
-single55:
+single58:
 	DECQ       R11
-	JL         summed58
+	JL         summed61
 	TESTQ      $0x00000007, R11
-	JNE        step57
+	JNE        step60
 	CMPQ       R8, (SP)
-	JAE        hinted59
+	JAE        hinted62
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
 	PREFETCHT0 64(R12)
 
-hinted59:
-step57:
+hinted62:
+step60:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (R9), Y5
 	VFMADD231PS  Y4, Y5, Y0
@@ -1593,11 +1777,11 @@ step57:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single55
+	JMP          single58
 
-summed58:
+summed61:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent60
+	JE           absent63
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -1622,7 +1806,7 @@ summed58:
 	VMASKMOVPS   (R9), Y4, Y4
 	VADDPS       Y4, Y3, Y3
 
-absent60:
+absent63:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -1642,25 +1826,25 @@ absent60:
 	VMASKMOVPS   Y2, Y4, (R9)
 	ADDQ         DX, R9
 	VMASKMOVPS   Y3, Y4, (R9)
-	JMP          band44
+	JMP          band47
 
-narrower53:
-band44:
+narrower56:
+band47:
 	ADDQ $0x00000004, AX
-	JMP  while32
+	JMP  while35
 
-done33:
-while61:
+done36:
+while64:
 	LEAQ 2(AX), CX
 	CMPQ CX, p_m+0(FP)
-	JG   done62
+	JG   done65
 	XORQ CX, CX
 	MOVQ p_b_base+64(FP), DX
 
-while63:
+while66:
 	LEAQ 16(CX), R9
 	CMPQ R9, p_n+8(FP)
-	JG   done64
+	JG   done67
 
 	// A tile of 2 rows by 2 vectors.
 	VXORPS  Y0, Y0, Y0
@@ -1668,7 +1852,7 @@ while63:
 	VXORPS  Y2, Y2, Y2
 	VXORPS  Y3, Y3, Y3
 	CMPQ    p_start_len+112(FP), $0x00
-	JE      absent65
+	JE      absent68
 	MOVQ    p_startStride+128(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -1685,27 +1869,27 @@ while63:
 	VMOVUPS 32(R10), Y3
 	VMOVAPS Y3, Y3
 
-absent65:
+absent68:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  DX, R10
 	MOVQ  p_k+16(FP), R11
 
-single66:
+single69:
 	DECQ       R11
-	JL         summed69
+	JL         summed72
 	TESTQ      $0x00000007, R11
-	JNE        step68
+	JNE        step71
 	CMPQ       R8, (SP)
-	JAE        hinted70
+	JAE        hinted73
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
 	PREFETCHT0 64(R12)
 
-hinted70:
-step68:
+hinted73:
+step71:
 	VMOVUPS      (R10), Y4
 	VMOVUPS      32(R10), Y5
 	VBROADCASTSS (R9), Y6
@@ -1716,11 +1900,11 @@ step68:
 	VFMADD231PS  Y5, Y6, Y3
 	ADDQ         SI, R9
 	ADDQ         DI, R10
-	JMP          single66
+	JMP          single69
 
-summed69:
+summed72:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent71
+	JE      absent74
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -1737,7 +1921,7 @@ summed69:
 	VMOVUPS 32(R10), Y4
 	VADDPS  Y4, Y3, Y3
 
-absent71:
+absent74:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -1753,13 +1937,13 @@ absent71:
 	IMUL3Q  $0x04, R9, R9
 	ADDQ    R9, DX
 	ADDQ    $0x00000010, CX
-	JMP     while63
+	JMP     while66
 
-done64:
+done67:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x08, R9
-	JLE  narrower73
+	JLE  narrower76
 
 	// A tile of 2 rows by 2 vectors.
 	VXORPS       Y0, Y0, Y0
@@ -1767,7 +1951,7 @@ done64:
 	VXORPS       Y2, Y2, Y2
 	VXORPS       Y3, Y3, Y3
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent74
+	JE           absent77
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x08, R9
@@ -1790,26 +1974,26 @@ done64:
 	VMASKMOVPS   32(R10), Y3, Y3
 	VMOVAPS      Y3, Y3
 
-absent74:
+absent77:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single75:
+single78:
 	DECQ       R10
-	JL         summed78
+	JL         summed81
 	TESTQ      $0x00000007, R10
-	JNE        step77
+	JNE        step80
 	CMPQ       R8, (SP)
-	JAE        hinted79
+	JAE        hinted82
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
 	PREFETCHT0 64(R11)
 
-hinted79:
-step77:
+hinted82:
+step80:
 	VMOVUPS      (DX), Y4
 	VMOVUPS      32(DX), Y5
 	VBROADCASTSS (R9), Y6
@@ -1820,11 +2004,11 @@ step77:
 	VFMADD231PS  Y5, Y6, Y3
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single75
+	JMP          single78
 
-summed78:
+summed81:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent80
+	JE           absent83
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x08, DX
@@ -1847,7 +2031,7 @@ summed78:
 	VMASKMOVPS   32(R9), Y4, Y4
 	VADDPS       Y4, Y3, Y3
 
-absent80:
+absent83:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x08, DX
@@ -1865,19 +2049,19 @@ absent80:
 	ADDQ         DX, R9
 	VMOVUPS      Y2, (R9)
 	VMASKMOVPS   Y3, Y4, 32(R9)
-	JMP          band72
+	JMP          band75
 
-narrower73:
+narrower76:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower81
+	JLE  narrower84
 
 	// A tile of 2 rows by 1 vectors.
 	VXORPS       Y0, Y0, Y0
 	VXORPS       Y1, Y1, Y1
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent82
+	JE           absent85
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -1896,26 +2080,26 @@ narrower73:
 	VMASKMOVPS   (R10), Y1, Y1
 	VMOVAPS      Y1, Y1
 
-absent82:
+absent85:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single83:
+single86:
 	DECQ       R10
-	JL         summed86
+	JL         summed89
 	TESTQ      $0x00000007, R10
-	JNE        step85
+	JNE        step88
 	CMPQ       R8, (SP)
-	JAE        hinted87
+	JAE        hinted90
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
 	PREFETCHT0 64(R11)
 
-hinted87:
-step85:
+hinted90:
+step88:
 	VMOVUPS      (DX), Y2
 	VBROADCASTSS (R9), Y3
 	VFMADD231PS  Y2, Y3, Y0
@@ -1923,11 +2107,11 @@ step85:
 	VFMADD231PS  Y2, Y3, Y1
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single83
+	JMP          single86
 
-summed86:
+summed89:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent88
+	JE           absent91
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -1946,7 +2130,7 @@ summed86:
 	VMASKMOVPS   (R9), Y2, Y2
 	VADDPS       Y2, Y1, Y1
 
-absent88:
+absent91:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -1962,31 +2146,31 @@ absent88:
 	VMASKMOVPS   Y0, Y2, (R9)
 	ADDQ         DX, R9
 	VMASKMOVPS   Y1, Y2, (R9)
-	JMP          band72
+	JMP          band75
 
-narrower81:
-band72:
+narrower84:
+band75:
 	ADDQ $0x00000002, AX
-	JMP  while61
+	JMP  while64
 
-done62:
-while89:
+done65:
+while92:
 	LEAQ 1(AX), CX
 	CMPQ CX, p_m+0(FP)
-	JG   done90
+	JG   done93
 	XORQ CX, CX
 	MOVQ p_b_base+64(FP), DX
 
-while91:
+while94:
 	LEAQ 16(CX), R9
 	CMPQ R9, p_n+8(FP)
-	JG   done92
+	JG   done95
 
 	// A tile of 1 rows by 2 vectors.
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	CMPQ    p_start_len+112(FP), $0x00
-	JE      absent93
+	JE      absent96
 	MOVQ    p_startStride+128(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -1998,27 +2182,27 @@ while91:
 	VMOVUPS 32(R10), Y1
 	VMOVAPS Y1, Y1
 
-absent93:
+absent96:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  DX, R10
 	MOVQ  p_k+16(FP), R11
 
-single94:
+single97:
 	DECQ       R11
-	JL         summed97
+	JL         summed100
 	TESTQ      $0x00000007, R11
-	JNE        step96
+	JNE        step99
 	CMPQ       R8, (SP)
-	JAE        hinted98
+	JAE        hinted101
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
 	PREFETCHT0 64(R12)
 
-hinted98:
-step96:
+hinted101:
+step99:
 	VMOVUPS      (R10), Y2
 	VMOVUPS      32(R10), Y3
 	VBROADCASTSS (R9), Y4
@@ -2026,11 +2210,11 @@ step96:
 	VFMADD231PS  Y3, Y4, Y1
 	ADDQ         SI, R9
 	ADDQ         DI, R10
-	JMP          single94
+	JMP          single97
 
-summed97:
+summed100:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent99
+	JE      absent102
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -2042,7 +2226,7 @@ summed97:
 	VMOVUPS 32(R10), Y2
 	VADDPS  Y2, Y1, Y1
 
-absent99:
+absent102:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -2055,19 +2239,19 @@ absent99:
 	IMUL3Q  $0x04, R9, R9
 	ADDQ    R9, DX
 	ADDQ    $0x00000010, CX
-	JMP     while91
+	JMP     while94
 
-done92:
+done95:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x08, R9
-	JLE  narrower101
+	JLE  narrower104
 
 	// A tile of 1 rows by 2 vectors.
 	VXORPS       Y0, Y0, Y0
 	VXORPS       Y1, Y1, Y1
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent102
+	JE           absent105
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x08, R9
@@ -2085,26 +2269,26 @@ done92:
 	VMASKMOVPS   32(R10), Y1, Y1
 	VMOVAPS      Y1, Y1
 
-absent102:
+absent105:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single103:
+single106:
 	DECQ       R10
-	JL         summed106
+	JL         summed109
 	TESTQ      $0x00000007, R10
-	JNE        step105
+	JNE        step108
 	CMPQ       R8, (SP)
-	JAE        hinted107
+	JAE        hinted110
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
 	PREFETCHT0 64(R11)
 
-hinted107:
-step105:
+hinted110:
+step108:
 	VMOVUPS      (DX), Y2
 	VMOVUPS      32(DX), Y3
 	VBROADCASTSS (R9), Y4
@@ -2112,11 +2296,11 @@ step105:
 	VFMADD231PS  Y3, Y4, Y1
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single103
+	JMP          single106
 
-summed106:
+summed109:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent108
+	JE           absent111
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x08, DX
@@ -2134,7 +2318,7 @@ summed106:
 	VMASKMOVPS   32(R9), Y2, Y2
 	VADDPS       Y2, Y1, Y1
 
-absent108:
+absent111:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x08, DX
@@ -2149,18 +2333,18 @@ absent108:
 	LEAQ         (R9)(CX*4), R9
 	VMOVUPS      Y0, (R9)
 	VMASKMOVPS   Y1, Y2, 32(R9)
-	JMP          band100
+	JMP          band103
 
-narrower101:
+narrower104:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower109
+	JLE  narrower112
 
 	// A tile of 1 rows by 1 vectors.
 	VXORPS       Y0, Y0, Y0
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent110
+	JE           absent113
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -2176,36 +2360,36 @@ narrower101:
 	VMASKMOVPS   (R10), Y0, Y0
 	VMOVAPS      Y0, Y0
 
-absent110:
+absent113:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single111:
+single114:
 	DECQ       R10
-	JL         summed114
+	JL         summed117
 	TESTQ      $0x00000007, R10
-	JNE        step113
+	JNE        step116
 	CMPQ       R8, (SP)
-	JAE        hinted115
+	JAE        hinted118
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
 	PREFETCHT0 64(R11)
 
-hinted115:
-step113:
+hinted118:
+step116:
 	VMOVUPS      (DX), Y1
 	VBROADCASTSS (R9), Y2
 	VFMADD231PS  Y1, Y2, Y0
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single111
+	JMP          single114
 
-summed114:
+summed117:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent116
+	JE           absent119
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -2221,7 +2405,7 @@ summed114:
 	VMASKMOVPS   (R9), Y1, Y1
 	VADDPS       Y1, Y0, Y0
 
-absent116:
+absent119:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -2235,14 +2419,14 @@ absent116:
 	ADDQ         p_out_base+160(FP), R9
 	LEAQ         (R9)(CX*4), R9
 	VMASKMOVPS   Y0, Y1, (R9)
-	JMP          band100
+	JMP          band103
 
-narrower109:
-band100:
+narrower112:
+band103:
 	ADDQ $0x00000001, AX
-	JMP  while89
+	JMP  while92
 
-done90:
+done93:
 	VZEROUPPER
 	RET
 
@@ -2429,12 +2613,16 @@ absent5:
 	ADDQ  BX, R11
 	MOVQ  DX, R10
 	MOVQ  p_k+16(FP), R12
+	CMPQ  SI, $0x04
+	JNE   sparse7
+	CMPQ  DI, $0x00000100
+	JNE   sparse7
 	CMPQ  R12, $0x08
-	JL    single6
+	JL    sparse7
 
-k7:
+dense6:
 	CMPQ       R8, (SP)
-	JAE        hinted10
+	JAE        hinted8
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R13)
@@ -2442,7 +2630,301 @@ k7:
 	PREFETCHT0 128(R13)
 	PREFETCHT0 192(R13)
 
-hinted10:
+hinted8:
+	VMOVUPS      (R10), Z24
+	VMOVUPS      64(R10), Z25
+	VMOVUPS      128(R10), Z26
+	VMOVUPS      192(R10), Z27
+	VBROADCASTSS (R9), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R11), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R11)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R11)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	VMOVUPS      256(R10), Z24
+	VMOVUPS      320(R10), Z25
+	VMOVUPS      384(R10), Z26
+	VMOVUPS      448(R10), Z27
+	VBROADCASTSS 4(R9), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS 4(R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS 4(R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS 4(R11), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS 4(R11)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS 4(R11)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	VMOVUPS      512(R10), Z24
+	VMOVUPS      576(R10), Z25
+	VMOVUPS      640(R10), Z26
+	VMOVUPS      704(R10), Z27
+	VBROADCASTSS 8(R9), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS 8(R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS 8(R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS 8(R11), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS 8(R11)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS 8(R11)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	VMOVUPS      768(R10), Z24
+	VMOVUPS      832(R10), Z25
+	VMOVUPS      896(R10), Z26
+	VMOVUPS      960(R10), Z27
+	VBROADCASTSS 12(R9), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS 12(R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS 12(R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS 12(R11), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS 12(R11)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS 12(R11)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	VMOVUPS      1024(R10), Z24
+	VMOVUPS      1088(R10), Z25
+	VMOVUPS      1152(R10), Z26
+	VMOVUPS      1216(R10), Z27
+	VBROADCASTSS 16(R9), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS 16(R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS 16(R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS 16(R11), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS 16(R11)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS 16(R11)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	VMOVUPS      1280(R10), Z24
+	VMOVUPS      1344(R10), Z25
+	VMOVUPS      1408(R10), Z26
+	VMOVUPS      1472(R10), Z27
+	VBROADCASTSS 20(R9), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS 20(R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS 20(R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS 20(R11), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS 20(R11)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS 20(R11)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	VMOVUPS      1536(R10), Z24
+	VMOVUPS      1600(R10), Z25
+	VMOVUPS      1664(R10), Z26
+	VMOVUPS      1728(R10), Z27
+	VBROADCASTSS 24(R9), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS 24(R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS 24(R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS 24(R11), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS 24(R11)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS 24(R11)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	VMOVUPS      1792(R10), Z24
+	VMOVUPS      1856(R10), Z25
+	VMOVUPS      1920(R10), Z26
+	VMOVUPS      1984(R10), Z27
+	VBROADCASTSS 28(R9), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS 28(R9)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS 28(R9)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS 28(R11), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS 28(R11)(BX*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS 28(R11)(BX*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         $0x20, R9
+	ADDQ         $0x20, R11
+	ADDQ         $0x00000800, R10
+	SUBQ         $0x08, R12
+	CMPQ         R12, $0x08
+	JGE          dense6
+
+sparse7:
+	CMPQ R12, $0x08
+	JL   single9
+
+k10:
+	CMPQ       R8, (SP)
+	JAE        hinted13
+	MOVQ       (R8), R13
+	ADDQ       $0x08, R8
+	PREFETCHT0 (R13)
+	PREFETCHT0 64(R13)
+	PREFETCHT0 128(R13)
+	PREFETCHT0 192(R13)
+
+hinted13:
 	VMOVUPS      (R10), Z24
 	VMOVUPS      64(R10), Z25
 	VMOVUPS      128(R10), Z26
@@ -2741,15 +3223,15 @@ hinted10:
 	ADDQ         DI, R10
 	SUBQ         $0x08, R12
 	CMPQ         R12, $0x08
-	JGE          k7
+	JGE          k10
 
-single6:
+single9:
 	DECQ       R12
-	JL         summed9
+	JL         summed12
 	TESTQ      $0x00000007, R12
-	JNE        step8
+	JNE        step11
 	CMPQ       R8, (SP)
-	JAE        hinted11
+	JAE        hinted14
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R13)
@@ -2757,8 +3239,8 @@ single6:
 	PREFETCHT0 128(R13)
 	PREFETCHT0 192(R13)
 
-hinted11:
-step8:
+hinted14:
+step11:
 	VMOVUPS      (R10), Z24
 	VMOVUPS      64(R10), Z25
 	VMOVUPS      128(R10), Z26
@@ -2796,11 +3278,11 @@ step8:
 	ADDQ         SI, R9
 	ADDQ         SI, R11
 	ADDQ         DI, R10
-	JMP          single6
+	JMP          single9
 
-summed9:
+summed12:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent12
+	JE      absent15
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -2861,7 +3343,7 @@ summed9:
 	VMOVUPS 192(R10), Z24
 	VADDPS  Z24, Z23, Z23
 
-absent12:
+absent15:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -2907,7 +3389,7 @@ done4:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x30, R9
-	JLE  narrower14
+	JLE  narrower17
 
 	// A tile of 6 rows by 4 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -2935,7 +3417,7 @@ done4:
 	VXORPS       Z22, Z22, Z22
 	VXORPS       Z23, Z23, Z23
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent15
+	JE           absent18
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x30, R9
@@ -3002,7 +3484,7 @@ done4:
 	VMOVUPS.Z    192(R10), K1, Z23
 	VMOVAPS      Z23, Z23
 
-absent15:
+absent18:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -3010,11 +3492,11 @@ absent15:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 	CMPQ  R11, $0x08
-	JL    single16
+	JL    single19
 
-k17:
+k20:
 	CMPQ       R8, (SP)
-	JAE        hinted20
+	JAE        hinted23
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -3022,7 +3504,7 @@ k17:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted20:
+hinted23:
 	VMOVUPS      (DX), Z24
 	VMOVUPS      64(DX), Z25
 	VMOVUPS      128(DX), Z26
@@ -3321,15 +3803,15 @@ hinted20:
 	ADDQ         DI, DX
 	SUBQ         $0x08, R11
 	CMPQ         R11, $0x08
-	JGE          k17
+	JGE          k20
 
-single16:
+single19:
 	DECQ       R11
-	JL         summed19
+	JL         summed22
 	TESTQ      $0x00000007, R11
-	JNE        step18
+	JNE        step21
 	CMPQ       R8, (SP)
-	JAE        hinted21
+	JAE        hinted24
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -3337,8 +3819,8 @@ single16:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted21:
-step18:
+hinted24:
+step21:
 	VMOVUPS      (DX), Z24
 	VMOVUPS      64(DX), Z25
 	VMOVUPS      128(DX), Z26
@@ -3376,11 +3858,11 @@ step18:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single16
+	JMP          single19
 
-summed19:
+summed22:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent22
+	JE           absent25
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -3447,7 +3929,7 @@ summed19:
 	VMOVUPS.Z    192(R9), K1, Z24
 	VADDPS       Z24, Z23, Z23
 
-absent22:
+absent25:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -3489,13 +3971,13 @@ absent22:
 	VMOVUPS      Z21, 64(R9)
 	VMOVUPS      Z22, 128(R9)
 	VMOVUPS      Z23, K1, 192(R9)
-	JMP          band13
+	JMP          band16
 
-narrower14:
+narrower17:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x20, R9
-	JLE  narrower23
+	JLE  narrower26
 
 	// A tile of 6 rows by 3 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -3517,7 +3999,7 @@ narrower14:
 	VXORPS       Z16, Z16, Z16
 	VXORPS       Z17, Z17, Z17
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent24
+	JE           absent27
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x20, R9
@@ -3572,7 +4054,7 @@ narrower14:
 	VMOVUPS.Z    128(R10), K1, Z17
 	VMOVAPS      Z17, Z17
 
-absent24:
+absent27:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -3580,11 +4062,11 @@ absent24:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 	CMPQ  R11, $0x08
-	JL    single25
+	JL    single28
 
-k26:
+k29:
 	CMPQ       R8, (SP)
-	JAE        hinted29
+	JAE        hinted32
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -3592,7 +4074,7 @@ k26:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted29:
+hinted32:
 	VMOVUPS      (DX), Z18
 	VMOVUPS      64(DX), Z19
 	VMOVUPS      128(DX), Z20
@@ -3835,15 +4317,15 @@ hinted29:
 	ADDQ         DI, DX
 	SUBQ         $0x08, R11
 	CMPQ         R11, $0x08
-	JGE          k26
+	JGE          k29
 
-single25:
+single28:
 	DECQ       R11
-	JL         summed28
+	JL         summed31
 	TESTQ      $0x00000007, R11
-	JNE        step27
+	JNE        step30
 	CMPQ       R8, (SP)
-	JAE        hinted30
+	JAE        hinted33
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -3851,8 +4333,8 @@ single25:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted30:
-step27:
+hinted33:
+step30:
 	VMOVUPS      (DX), Z18
 	VMOVUPS      64(DX), Z19
 	VMOVUPS      128(DX), Z20
@@ -3883,11 +4365,11 @@ step27:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single25
+	JMP          single28
 
-summed28:
+summed31:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent31
+	JE           absent34
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -3942,7 +4424,7 @@ summed28:
 	VMOVUPS.Z    128(R9), K1, Z18
 	VADDPS       Z18, Z17, Z17
 
-absent31:
+absent34:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -3978,13 +4460,13 @@ absent31:
 	VMOVUPS      Z15, (R9)
 	VMOVUPS      Z16, 64(R9)
 	VMOVUPS      Z17, K1, 128(R9)
-	JMP          band13
+	JMP          band16
 
-narrower23:
+narrower26:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x10, R9
-	JLE  narrower32
+	JLE  narrower35
 
 	// A tile of 6 rows by 2 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -4000,7 +4482,7 @@ narrower23:
 	VXORPS       Z10, Z10, Z10
 	VXORPS       Z11, Z11, Z11
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent33
+	JE           absent36
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x10, R9
@@ -4043,7 +4525,7 @@ narrower23:
 	VMOVUPS.Z    64(R10), K1, Z11
 	VMOVAPS      Z11, Z11
 
-absent33:
+absent36:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -4051,11 +4533,11 @@ absent33:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 	CMPQ  R11, $0x08
-	JL    single34
+	JL    single37
 
-k35:
+k38:
 	CMPQ       R8, (SP)
-	JAE        hinted38
+	JAE        hinted41
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -4063,7 +4545,7 @@ k35:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted38:
+hinted41:
 	VMOVUPS      (DX), Z12
 	VMOVUPS      64(DX), Z13
 	VBROADCASTSS (R9), Z14
@@ -4250,15 +4732,15 @@ hinted38:
 	ADDQ         DI, DX
 	SUBQ         $0x08, R11
 	CMPQ         R11, $0x08
-	JGE          k35
+	JGE          k38
 
-single34:
+single37:
 	DECQ       R11
-	JL         summed37
+	JL         summed40
 	TESTQ      $0x00000007, R11
-	JNE        step36
+	JNE        step39
 	CMPQ       R8, (SP)
-	JAE        hinted39
+	JAE        hinted42
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -4266,8 +4748,8 @@ single34:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted39:
-step36:
+hinted42:
+step39:
 	VMOVUPS      (DX), Z12
 	VMOVUPS      64(DX), Z13
 	VBROADCASTSS (R9), Z14
@@ -4291,11 +4773,11 @@ step36:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single34
+	JMP          single37
 
-summed37:
+summed40:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent40
+	JE           absent43
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -4338,7 +4820,7 @@ summed37:
 	VMOVUPS.Z    64(R9), K1, Z12
 	VADDPS       Z12, Z11, Z11
 
-absent40:
+absent43:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -4368,13 +4850,13 @@ absent40:
 	ADDQ         DX, R9
 	VMOVUPS      Z10, (R9)
 	VMOVUPS      Z11, K1, 64(R9)
-	JMP          band13
+	JMP          band16
 
-narrower32:
+narrower35:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower41
+	JLE  narrower44
 
 	// A tile of 6 rows by 1 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -4384,7 +4866,7 @@ narrower32:
 	VXORPS       Z4, Z4, Z4
 	VXORPS       Z5, Z5, Z5
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent42
+	JE           absent45
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -4415,7 +4897,7 @@ narrower32:
 	VMOVUPS.Z    (R10), K1, Z5
 	VMOVAPS      Z5, Z5
 
-absent42:
+absent45:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -4423,11 +4905,11 @@ absent42:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 	CMPQ  R11, $0x08
-	JL    single43
+	JL    single46
 
-k44:
+k47:
 	CMPQ       R8, (SP)
-	JAE        hinted47
+	JAE        hinted50
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -4435,7 +4917,7 @@ k44:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted47:
+hinted50:
 	VMOVUPS      (DX), Z6
 	VBROADCASTSS (R9), Z7
 	VFMADD231PS  Z6, Z7, Z0
@@ -4566,15 +5048,15 @@ hinted47:
 	ADDQ         DI, DX
 	SUBQ         $0x08, R11
 	CMPQ         R11, $0x08
-	JGE          k44
+	JGE          k47
 
-single43:
+single46:
 	DECQ       R11
-	JL         summed46
+	JL         summed49
 	TESTQ      $0x00000007, R11
-	JNE        step45
+	JNE        step48
 	CMPQ       R8, (SP)
-	JAE        hinted48
+	JAE        hinted51
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -4582,8 +5064,8 @@ single43:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted48:
-step45:
+hinted51:
+step48:
 	VMOVUPS      (DX), Z6
 	VBROADCASTSS (R9), Z7
 	VFMADD231PS  Z6, Z7, Z0
@@ -4600,11 +5082,11 @@ step45:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single43
+	JMP          single46
 
-summed46:
+summed49:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent49
+	JE           absent52
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -4635,7 +5117,7 @@ summed46:
 	VMOVUPS.Z    (R9), K1, Z6
 	VADDPS       Z6, Z5, Z5
 
-absent49:
+absent52:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -4659,25 +5141,25 @@ absent49:
 	VMOVUPS      Z4, K1, (R9)
 	ADDQ         DX, R9
 	VMOVUPS      Z5, K1, (R9)
-	JMP          band13
+	JMP          band16
 
-narrower41:
-band13:
+narrower44:
+band16:
 	ADDQ $0x00000006, AX
 	JMP  while1
 
 done2:
-while50:
+while53:
 	LEAQ 4(AX), CX
 	CMPQ CX, p_m+0(FP)
-	JG   done51
+	JG   done54
 	XORQ CX, CX
 	MOVQ p_b_base+64(FP), DX
 
-while52:
+while55:
 	LEAQ 64(CX), R9
 	CMPQ R9, p_n+8(FP)
-	JG   done53
+	JG   done56
 
 	// A tile of 4 rows by 4 vectors.
 	VXORPS  Z0, Z0, Z0
@@ -4697,7 +5179,7 @@ while52:
 	VXORPS  Z14, Z14, Z14
 	VXORPS  Z15, Z15, Z15
 	CMPQ    p_start_len+112(FP), $0x00
-	JE      absent54
+	JE      absent57
 	MOVQ    p_startStride+128(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -4740,7 +5222,7 @@ while52:
 	VMOVUPS 192(R10), Z15
 	VMOVAPS Z15, Z15
 
-absent54:
+absent57:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -4749,11 +5231,11 @@ absent54:
 	MOVQ  DX, R10
 	MOVQ  p_k+16(FP), R12
 	CMPQ  R12, $0x08
-	JL    single55
+	JL    single58
 
-k56:
+k59:
 	CMPQ       R8, (SP)
-	JAE        hinted59
+	JAE        hinted62
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R13)
@@ -4761,7 +5243,7 @@ k56:
 	PREFETCHT0 128(R13)
 	PREFETCHT0 192(R13)
 
-hinted59:
+hinted62:
 	VMOVUPS      (R10), Z16
 	VMOVUPS      64(R10), Z17
 	VMOVUPS      128(R10), Z18
@@ -4980,15 +5462,15 @@ hinted59:
 	ADDQ         DI, R10
 	SUBQ         $0x08, R12
 	CMPQ         R12, $0x08
-	JGE          k56
+	JGE          k59
 
-single55:
+single58:
 	DECQ       R12
-	JL         summed58
+	JL         summed61
 	TESTQ      $0x00000007, R12
-	JNE        step57
+	JNE        step60
 	CMPQ       R8, (SP)
-	JAE        hinted60
+	JAE        hinted63
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R13)
@@ -4996,8 +5478,8 @@ single55:
 	PREFETCHT0 128(R13)
 	PREFETCHT0 192(R13)
 
-hinted60:
-step57:
+hinted63:
+step60:
 	VMOVUPS      (R10), Z16
 	VMOVUPS      64(R10), Z17
 	VMOVUPS      128(R10), Z18
@@ -5025,11 +5507,11 @@ step57:
 	ADDQ         SI, R9
 	ADDQ         SI, R11
 	ADDQ         DI, R10
-	JMP          single55
+	JMP          single58
 
-summed58:
+summed61:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent61
+	JE      absent64
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -5072,7 +5554,7 @@ summed58:
 	VMOVUPS 192(R10), Z16
 	VADDPS  Z16, Z15, Z15
 
-absent61:
+absent64:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -5102,13 +5584,13 @@ absent61:
 	IMUL3Q  $0x04, R9, R9
 	ADDQ    R9, DX
 	ADDQ    $0x00000040, CX
-	JMP     while52
+	JMP     while55
 
-done53:
+done56:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x30, R9
-	JLE  narrower63
+	JLE  narrower66
 
 	// A tile of 4 rows by 4 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -5128,7 +5610,7 @@ done53:
 	VXORPS       Z14, Z14, Z14
 	VXORPS       Z15, Z15, Z15
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent64
+	JE           absent67
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x30, R9
@@ -5177,7 +5659,7 @@ done53:
 	VMOVUPS.Z    192(R10), K1, Z15
 	VMOVAPS      Z15, Z15
 
-absent64:
+absent67:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -5185,13 +5667,13 @@ absent64:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 
-single65:
+single68:
 	DECQ       R11
-	JL         summed68
+	JL         summed71
 	TESTQ      $0x00000007, R11
-	JNE        step67
+	JNE        step70
 	CMPQ       R8, (SP)
-	JAE        hinted69
+	JAE        hinted72
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -5199,8 +5681,8 @@ single65:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted69:
-step67:
+hinted72:
+step70:
 	VMOVUPS      (DX), Z16
 	VMOVUPS      64(DX), Z17
 	VMOVUPS      128(DX), Z18
@@ -5228,11 +5710,11 @@ step67:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single65
+	JMP          single68
 
-summed68:
+summed71:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent70
+	JE           absent73
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -5281,7 +5763,7 @@ summed68:
 	VMOVUPS.Z    192(R9), K1, Z16
 	VADDPS       Z16, Z15, Z15
 
-absent70:
+absent73:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -5313,13 +5795,13 @@ absent70:
 	VMOVUPS      Z13, 64(R9)
 	VMOVUPS      Z14, 128(R9)
 	VMOVUPS      Z15, K1, 192(R9)
-	JMP          band62
+	JMP          band65
 
-narrower63:
+narrower66:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x20, R9
-	JLE  narrower71
+	JLE  narrower74
 
 	// A tile of 4 rows by 3 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -5335,7 +5817,7 @@ narrower63:
 	VXORPS       Z10, Z10, Z10
 	VXORPS       Z11, Z11, Z11
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent72
+	JE           absent75
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x20, R9
@@ -5376,7 +5858,7 @@ narrower63:
 	VMOVUPS.Z    128(R10), K1, Z11
 	VMOVAPS      Z11, Z11
 
-absent72:
+absent75:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -5384,13 +5866,13 @@ absent72:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 
-single73:
+single76:
 	DECQ       R11
-	JL         summed76
+	JL         summed79
 	TESTQ      $0x00000007, R11
-	JNE        step75
+	JNE        step78
 	CMPQ       R8, (SP)
-	JAE        hinted77
+	JAE        hinted80
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -5398,8 +5880,8 @@ single73:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted77:
-step75:
+hinted80:
+step78:
 	VMOVUPS      (DX), Z12
 	VMOVUPS      64(DX), Z13
 	VMOVUPS      128(DX), Z14
@@ -5422,11 +5904,11 @@ step75:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single73
+	JMP          single76
 
-summed76:
+summed79:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent78
+	JE           absent81
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -5467,7 +5949,7 @@ summed76:
 	VMOVUPS.Z    128(R9), K1, Z12
 	VADDPS       Z12, Z11, Z11
 
-absent78:
+absent81:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -5495,13 +5977,13 @@ absent78:
 	VMOVUPS      Z9, (R9)
 	VMOVUPS      Z10, 64(R9)
 	VMOVUPS      Z11, K1, 128(R9)
-	JMP          band62
+	JMP          band65
 
-narrower71:
+narrower74:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x10, R9
-	JLE  narrower79
+	JLE  narrower82
 
 	// A tile of 4 rows by 2 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -5513,7 +5995,7 @@ narrower71:
 	VXORPS       Z6, Z6, Z6
 	VXORPS       Z7, Z7, Z7
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent80
+	JE           absent83
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x10, R9
@@ -5546,7 +6028,7 @@ narrower71:
 	VMOVUPS.Z    64(R10), K1, Z7
 	VMOVAPS      Z7, Z7
 
-absent80:
+absent83:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -5554,13 +6036,13 @@ absent80:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 
-single81:
+single84:
 	DECQ       R11
-	JL         summed84
+	JL         summed87
 	TESTQ      $0x00000007, R11
-	JNE        step83
+	JNE        step86
 	CMPQ       R8, (SP)
-	JAE        hinted85
+	JAE        hinted88
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -5568,8 +6050,8 @@ single81:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted85:
-step83:
+hinted88:
+step86:
 	VMOVUPS      (DX), Z8
 	VMOVUPS      64(DX), Z9
 	VBROADCASTSS (R9), Z10
@@ -5587,11 +6069,11 @@ step83:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single81
+	JMP          single84
 
-summed84:
+summed87:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent86
+	JE           absent89
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -5624,7 +6106,7 @@ summed84:
 	VMOVUPS.Z    64(R9), K1, Z8
 	VADDPS       Z8, Z7, Z7
 
-absent86:
+absent89:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -5648,13 +6130,13 @@ absent86:
 	ADDQ         DX, R9
 	VMOVUPS      Z6, (R9)
 	VMOVUPS      Z7, K1, 64(R9)
-	JMP          band62
+	JMP          band65
 
-narrower79:
+narrower82:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower87
+	JLE  narrower90
 
 	// A tile of 4 rows by 1 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -5662,7 +6144,7 @@ narrower79:
 	VXORPS       Z2, Z2, Z2
 	VXORPS       Z3, Z3, Z3
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent88
+	JE           absent91
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -5687,7 +6169,7 @@ narrower79:
 	VMOVUPS.Z    (R10), K1, Z3
 	VMOVAPS      Z3, Z3
 
-absent88:
+absent91:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -5695,13 +6177,13 @@ absent88:
 	ADDQ  BX, R10
 	MOVQ  p_k+16(FP), R11
 
-single89:
+single92:
 	DECQ       R11
-	JL         summed92
+	JL         summed95
 	TESTQ      $0x00000007, R11
-	JNE        step91
+	JNE        step94
 	CMPQ       R8, (SP)
-	JAE        hinted93
+	JAE        hinted96
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -5709,8 +6191,8 @@ single89:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted93:
-step91:
+hinted96:
+step94:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (R9), Z5
 	VFMADD231PS  Z4, Z5, Z0
@@ -5723,11 +6205,11 @@ step91:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single89
+	JMP          single92
 
-summed92:
+summed95:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent94
+	JE           absent97
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -5752,7 +6234,7 @@ summed92:
 	VMOVUPS.Z    (R9), K1, Z4
 	VADDPS       Z4, Z3, Z3
 
-absent94:
+absent97:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -5772,25 +6254,25 @@ absent94:
 	VMOVUPS      Z2, K1, (R9)
 	ADDQ         DX, R9
 	VMOVUPS      Z3, K1, (R9)
-	JMP          band62
+	JMP          band65
 
-narrower87:
-band62:
+narrower90:
+band65:
 	ADDQ $0x00000004, AX
-	JMP  while50
+	JMP  while53
 
-done51:
-while95:
+done54:
+while98:
 	LEAQ 2(AX), CX
 	CMPQ CX, p_m+0(FP)
-	JG   done96
+	JG   done99
 	XORQ CX, CX
 	MOVQ p_b_base+64(FP), DX
 
-while97:
+while100:
 	LEAQ 64(CX), R9
 	CMPQ R9, p_n+8(FP)
-	JG   done98
+	JG   done101
 
 	// A tile of 2 rows by 4 vectors.
 	VXORPS  Z0, Z0, Z0
@@ -5802,7 +6284,7 @@ while97:
 	VXORPS  Z6, Z6, Z6
 	VXORPS  Z7, Z7, Z7
 	CMPQ    p_start_len+112(FP), $0x00
-	JE      absent99
+	JE      absent102
 	MOVQ    p_startStride+128(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -5827,20 +6309,20 @@ while97:
 	VMOVUPS 192(R10), Z7
 	VMOVAPS Z7, Z7
 
-absent99:
+absent102:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  DX, R10
 	MOVQ  p_k+16(FP), R11
 
-single100:
+single103:
 	DECQ       R11
-	JL         summed103
+	JL         summed106
 	TESTQ      $0x00000007, R11
-	JNE        step102
+	JNE        step105
 	CMPQ       R8, (SP)
-	JAE        hinted104
+	JAE        hinted107
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -5848,8 +6330,8 @@ single100:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted104:
-step102:
+hinted107:
+step105:
 	VMOVUPS      (R10), Z8
 	VMOVUPS      64(R10), Z9
 	VMOVUPS      128(R10), Z10
@@ -5866,11 +6348,11 @@ step102:
 	VFMADD231PS  Z11, Z12, Z7
 	ADDQ         SI, R9
 	ADDQ         DI, R10
-	JMP          single100
+	JMP          single103
 
-summed103:
+summed106:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent105
+	JE      absent108
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -5895,7 +6377,7 @@ summed103:
 	VMOVUPS 192(R10), Z8
 	VADDPS  Z8, Z7, Z7
 
-absent105:
+absent108:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -5915,13 +6397,13 @@ absent105:
 	IMUL3Q  $0x04, R9, R9
 	ADDQ    R9, DX
 	ADDQ    $0x00000040, CX
-	JMP     while97
+	JMP     while100
 
-done98:
+done101:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x30, R9
-	JLE  narrower107
+	JLE  narrower110
 
 	// A tile of 2 rows by 4 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -5933,7 +6415,7 @@ done98:
 	VXORPS       Z6, Z6, Z6
 	VXORPS       Z7, Z7, Z7
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent108
+	JE           absent111
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x30, R9
@@ -5964,19 +6446,19 @@ done98:
 	VMOVUPS.Z    192(R10), K1, Z7
 	VMOVAPS      Z7, Z7
 
-absent108:
+absent111:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single109:
+single112:
 	DECQ       R10
-	JL         summed112
+	JL         summed115
 	TESTQ      $0x00000007, R10
-	JNE        step111
+	JNE        step114
 	CMPQ       R8, (SP)
-	JAE        hinted113
+	JAE        hinted116
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -5984,8 +6466,8 @@ single109:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted113:
-step111:
+hinted116:
+step114:
 	VMOVUPS      (DX), Z8
 	VMOVUPS      64(DX), Z9
 	VMOVUPS      128(DX), Z10
@@ -6002,11 +6484,11 @@ step111:
 	VFMADD231PS  Z11, Z12, Z7
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single109
+	JMP          single112
 
-summed112:
+summed115:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent114
+	JE           absent117
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -6037,7 +6519,7 @@ summed112:
 	VMOVUPS.Z    192(R9), K1, Z8
 	VADDPS       Z8, Z7, Z7
 
-absent114:
+absent117:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -6059,13 +6541,13 @@ absent114:
 	VMOVUPS      Z5, 64(R9)
 	VMOVUPS      Z6, 128(R9)
 	VMOVUPS      Z7, K1, 192(R9)
-	JMP          band106
+	JMP          band109
 
-narrower107:
+narrower110:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x20, R9
-	JLE  narrower115
+	JLE  narrower118
 
 	// A tile of 2 rows by 3 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -6075,7 +6557,7 @@ narrower107:
 	VXORPS       Z4, Z4, Z4
 	VXORPS       Z5, Z5, Z5
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent116
+	JE           absent119
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x20, R9
@@ -6102,19 +6584,19 @@ narrower107:
 	VMOVUPS.Z    128(R10), K1, Z5
 	VMOVAPS      Z5, Z5
 
-absent116:
+absent119:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single117:
+single120:
 	DECQ       R10
-	JL         summed120
+	JL         summed123
 	TESTQ      $0x00000007, R10
-	JNE        step119
+	JNE        step122
 	CMPQ       R8, (SP)
-	JAE        hinted121
+	JAE        hinted124
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -6122,8 +6604,8 @@ single117:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted121:
-step119:
+hinted124:
+step122:
 	VMOVUPS      (DX), Z6
 	VMOVUPS      64(DX), Z7
 	VMOVUPS      128(DX), Z8
@@ -6137,11 +6619,11 @@ step119:
 	VFMADD231PS  Z8, Z9, Z5
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single117
+	JMP          single120
 
-summed120:
+summed123:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent122
+	JE           absent125
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -6168,7 +6650,7 @@ summed120:
 	VMOVUPS.Z    128(R9), K1, Z6
 	VADDPS       Z6, Z5, Z5
 
-absent122:
+absent125:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -6188,13 +6670,13 @@ absent122:
 	VMOVUPS      Z3, (R9)
 	VMOVUPS      Z4, 64(R9)
 	VMOVUPS      Z5, K1, 128(R9)
-	JMP          band106
+	JMP          band109
 
-narrower115:
+narrower118:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x10, R9
-	JLE  narrower123
+	JLE  narrower126
 
 	// A tile of 2 rows by 2 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -6202,7 +6684,7 @@ narrower115:
 	VXORPS       Z2, Z2, Z2
 	VXORPS       Z3, Z3, Z3
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent124
+	JE           absent127
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x10, R9
@@ -6225,19 +6707,19 @@ narrower115:
 	VMOVUPS.Z    64(R10), K1, Z3
 	VMOVAPS      Z3, Z3
 
-absent124:
+absent127:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single125:
+single128:
 	DECQ       R10
-	JL         summed128
+	JL         summed131
 	TESTQ      $0x00000007, R10
-	JNE        step127
+	JNE        step130
 	CMPQ       R8, (SP)
-	JAE        hinted129
+	JAE        hinted132
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -6245,8 +6727,8 @@ single125:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted129:
-step127:
+hinted132:
+step130:
 	VMOVUPS      (DX), Z4
 	VMOVUPS      64(DX), Z5
 	VBROADCASTSS (R9), Z6
@@ -6257,11 +6739,11 @@ step127:
 	VFMADD231PS  Z5, Z6, Z3
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single125
+	JMP          single128
 
-summed128:
+summed131:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent130
+	JE           absent133
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -6284,7 +6766,7 @@ summed128:
 	VMOVUPS.Z    64(R9), K1, Z4
 	VADDPS       Z4, Z3, Z3
 
-absent130:
+absent133:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -6302,19 +6784,19 @@ absent130:
 	ADDQ         DX, R9
 	VMOVUPS      Z2, (R9)
 	VMOVUPS      Z3, K1, 64(R9)
-	JMP          band106
+	JMP          band109
 
-narrower123:
+narrower126:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower131
+	JLE  narrower134
 
 	// A tile of 2 rows by 1 vectors.
 	VXORPS       Z0, Z0, Z0
 	VXORPS       Z1, Z1, Z1
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent132
+	JE           absent135
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -6333,19 +6815,19 @@ narrower123:
 	VMOVUPS.Z    (R10), K1, Z1
 	VMOVAPS      Z1, Z1
 
-absent132:
+absent135:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single133:
+single136:
 	DECQ       R10
-	JL         summed136
+	JL         summed139
 	TESTQ      $0x00000007, R10
-	JNE        step135
+	JNE        step138
 	CMPQ       R8, (SP)
-	JAE        hinted137
+	JAE        hinted140
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -6353,8 +6835,8 @@ single133:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted137:
-step135:
+hinted140:
+step138:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (R9), Z3
 	VFMADD231PS  Z2, Z3, Z0
@@ -6362,11 +6844,11 @@ step135:
 	VFMADD231PS  Z2, Z3, Z1
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single133
+	JMP          single136
 
-summed136:
+summed139:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent138
+	JE           absent141
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -6385,7 +6867,7 @@ summed136:
 	VMOVUPS.Z    (R9), K1, Z2
 	VADDPS       Z2, Z1, Z1
 
-absent138:
+absent141:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -6401,25 +6883,25 @@ absent138:
 	VMOVUPS      Z0, K1, (R9)
 	ADDQ         DX, R9
 	VMOVUPS      Z1, K1, (R9)
-	JMP          band106
+	JMP          band109
 
-narrower131:
-band106:
+narrower134:
+band109:
 	ADDQ $0x00000002, AX
-	JMP  while95
+	JMP  while98
 
-done96:
-while139:
+done99:
+while142:
 	LEAQ 1(AX), CX
 	CMPQ CX, p_m+0(FP)
-	JG   done140
+	JG   done143
 	XORQ CX, CX
 	MOVQ p_b_base+64(FP), DX
 
-while141:
+while144:
 	LEAQ 64(CX), R9
 	CMPQ R9, p_n+8(FP)
-	JG   done142
+	JG   done145
 
 	// A tile of 1 rows by 4 vectors.
 	VXORPS  Z0, Z0, Z0
@@ -6427,7 +6909,7 @@ while141:
 	VXORPS  Z2, Z2, Z2
 	VXORPS  Z3, Z3, Z3
 	CMPQ    p_start_len+112(FP), $0x00
-	JE      absent143
+	JE      absent146
 	MOVQ    p_startStride+128(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -6443,20 +6925,20 @@ while141:
 	VMOVUPS 192(R10), Z3
 	VMOVAPS Z3, Z3
 
-absent143:
+absent146:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  DX, R10
 	MOVQ  p_k+16(FP), R11
 
-single144:
+single147:
 	DECQ       R11
-	JL         summed147
+	JL         summed150
 	TESTQ      $0x00000007, R11
-	JNE        step146
+	JNE        step149
 	CMPQ       R8, (SP)
-	JAE        hinted148
+	JAE        hinted151
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -6464,8 +6946,8 @@ single144:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted148:
-step146:
+hinted151:
+step149:
 	VMOVUPS      (R10), Z4
 	VMOVUPS      64(R10), Z5
 	VMOVUPS      128(R10), Z6
@@ -6477,11 +6959,11 @@ step146:
 	VFMADD231PS  Z7, Z8, Z3
 	ADDQ         SI, R9
 	ADDQ         DI, R10
-	JMP          single144
+	JMP          single147
 
-summed147:
+summed150:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent149
+	JE      absent152
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -6497,7 +6979,7 @@ summed147:
 	VMOVUPS 192(R10), Z4
 	VADDPS  Z4, Z3, Z3
 
-absent149:
+absent152:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -6512,13 +6994,13 @@ absent149:
 	IMUL3Q  $0x04, R9, R9
 	ADDQ    R9, DX
 	ADDQ    $0x00000040, CX
-	JMP     while141
+	JMP     while144
 
-done142:
+done145:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x30, R9
-	JLE  narrower151
+	JLE  narrower154
 
 	// A tile of 1 rows by 4 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -6526,7 +7008,7 @@ done142:
 	VXORPS       Z2, Z2, Z2
 	VXORPS       Z3, Z3, Z3
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent152
+	JE           absent155
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x30, R9
@@ -6548,19 +7030,19 @@ done142:
 	VMOVUPS.Z    192(R10), K1, Z3
 	VMOVAPS      Z3, Z3
 
-absent152:
+absent155:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single153:
+single156:
 	DECQ       R10
-	JL         summed156
+	JL         summed159
 	TESTQ      $0x00000007, R10
-	JNE        step155
+	JNE        step158
 	CMPQ       R8, (SP)
-	JAE        hinted157
+	JAE        hinted160
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -6568,8 +7050,8 @@ single153:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted157:
-step155:
+hinted160:
+step158:
 	VMOVUPS      (DX), Z4
 	VMOVUPS      64(DX), Z5
 	VMOVUPS      128(DX), Z6
@@ -6581,11 +7063,11 @@ step155:
 	VFMADD231PS  Z7, Z8, Z3
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single153
+	JMP          single156
 
-summed156:
+summed159:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent158
+	JE           absent161
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -6607,7 +7089,7 @@ summed156:
 	VMOVUPS.Z    192(R9), K1, Z4
 	VADDPS       Z4, Z3, Z3
 
-absent158:
+absent161:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -6624,20 +7106,20 @@ absent158:
 	VMOVUPS      Z1, 64(R9)
 	VMOVUPS      Z2, 128(R9)
 	VMOVUPS      Z3, K1, 192(R9)
-	JMP          band150
+	JMP          band153
 
-narrower151:
+narrower154:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x20, R9
-	JLE  narrower159
+	JLE  narrower162
 
 	// A tile of 1 rows by 3 vectors.
 	VXORPS       Z0, Z0, Z0
 	VXORPS       Z1, Z1, Z1
 	VXORPS       Z2, Z2, Z2
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent160
+	JE           absent163
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x20, R9
@@ -6657,19 +7139,19 @@ narrower151:
 	VMOVUPS.Z    128(R10), K1, Z2
 	VMOVAPS      Z2, Z2
 
-absent160:
+absent163:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single161:
+single164:
 	DECQ       R10
-	JL         summed164
+	JL         summed167
 	TESTQ      $0x00000007, R10
-	JNE        step163
+	JNE        step166
 	CMPQ       R8, (SP)
-	JAE        hinted165
+	JAE        hinted168
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -6677,8 +7159,8 @@ single161:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted165:
-step163:
+hinted168:
+step166:
 	VMOVUPS      (DX), Z3
 	VMOVUPS      64(DX), Z4
 	VMOVUPS      128(DX), Z5
@@ -6688,11 +7170,11 @@ step163:
 	VFMADD231PS  Z5, Z6, Z2
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single161
+	JMP          single164
 
-summed164:
+summed167:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent166
+	JE           absent169
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -6712,7 +7194,7 @@ summed164:
 	VMOVUPS.Z    128(R9), K1, Z3
 	VADDPS       Z3, Z2, Z2
 
-absent166:
+absent169:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -6728,19 +7210,19 @@ absent166:
 	VMOVUPS      Z0, (R9)
 	VMOVUPS      Z1, 64(R9)
 	VMOVUPS      Z2, K1, 128(R9)
-	JMP          band150
+	JMP          band153
 
-narrower159:
+narrower162:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x10, R9
-	JLE  narrower167
+	JLE  narrower170
 
 	// A tile of 1 rows by 2 vectors.
 	VXORPS       Z0, Z0, Z0
 	VXORPS       Z1, Z1, Z1
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent168
+	JE           absent171
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x10, R9
@@ -6758,19 +7240,19 @@ narrower159:
 	VMOVUPS.Z    64(R10), K1, Z1
 	VMOVAPS      Z1, Z1
 
-absent168:
+absent171:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single169:
+single172:
 	DECQ       R10
-	JL         summed172
+	JL         summed175
 	TESTQ      $0x00000007, R10
-	JNE        step171
+	JNE        step174
 	CMPQ       R8, (SP)
-	JAE        hinted173
+	JAE        hinted176
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -6778,8 +7260,8 @@ single169:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted173:
-step171:
+hinted176:
+step174:
 	VMOVUPS      (DX), Z2
 	VMOVUPS      64(DX), Z3
 	VBROADCASTSS (R9), Z4
@@ -6787,11 +7269,11 @@ step171:
 	VFMADD231PS  Z3, Z4, Z1
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single169
+	JMP          single172
 
-summed172:
+summed175:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent174
+	JE           absent177
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -6809,7 +7291,7 @@ summed172:
 	VMOVUPS.Z    64(R9), K1, Z2
 	VADDPS       Z2, Z1, Z1
 
-absent174:
+absent177:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -6824,18 +7306,18 @@ absent174:
 	LEAQ         (R9)(CX*4), R9
 	VMOVUPS      Z0, (R9)
 	VMOVUPS      Z1, K1, 64(R9)
-	JMP          band150
+	JMP          band153
 
-narrower167:
+narrower170:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower175
+	JLE  narrower178
 
 	// A tile of 1 rows by 1 vectors.
 	VXORPS       Z0, Z0, Z0
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent176
+	JE           absent179
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -6851,19 +7333,19 @@ narrower167:
 	VMOVUPS.Z    (R10), K1, Z0
 	VMOVAPS      Z0, Z0
 
-absent176:
+absent179:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  p_k+16(FP), R10
 
-single177:
+single180:
 	DECQ       R10
-	JL         summed180
+	JL         summed183
 	TESTQ      $0x00000007, R10
-	JNE        step179
+	JNE        step182
 	CMPQ       R8, (SP)
-	JAE        hinted181
+	JAE        hinted184
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -6871,18 +7353,18 @@ single177:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted181:
-step179:
+hinted184:
+step182:
 	VMOVUPS      (DX), Z1
 	VBROADCASTSS (R9), Z2
 	VFMADD231PS  Z1, Z2, Z0
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single177
+	JMP          single180
 
-summed180:
+summed183:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent182
+	JE           absent185
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -6898,7 +7380,7 @@ summed180:
 	VMOVUPS.Z    (R9), K1, Z1
 	VADDPS       Z1, Z0, Z0
 
-absent182:
+absent185:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -6912,14 +7394,14 @@ absent182:
 	ADDQ         p_out_base+160(FP), R9
 	LEAQ         (R9)(CX*4), R9
 	VMOVUPS      Z0, K1, (R9)
-	JMP          band150
+	JMP          band153
 
-narrower175:
-band150:
+narrower178:
+band153:
 	ADDQ $0x00000001, AX
-	JMP  while139
+	JMP  while142
 
-done140:
+done143:
 	VZEROUPPER
 	RET
 

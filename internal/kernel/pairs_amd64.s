@@ -125,12 +125,16 @@ absent5:
 	ADDQ  BX, R11
 	MOVQ  DX, R10
 	MOVQ  pairs+216(FP), R12
+	CMPQ  SI, $0x04
+	JNE   sparse7
+	CMPQ  DI, $0x00000100
+	JNE   sparse7
 	CMPQ  R12, $0x08
-	JL    single6
+	JL    sparse7
 
-k7:
+dense6:
 	CMPQ       R8, (SP)
-	JAE        hinted10
+	JAE        hinted8
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R13)
@@ -138,7 +142,301 @@ k7:
 	PREFETCHT0 128(R13)
 	PREFETCHT0 192(R13)
 
-hinted10:
+hinted8:
+	VMOVUPS      (R10), Z24
+	VMOVUPS      64(R10), Z25
+	VMOVUPS      128(R10), Z26
+	VMOVUPS      192(R10), Z27
+	VBROADCASTSS (R9), Z28
+	LONG $0x401e9262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z0
+	LONG $0x401e9262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z1
+	LONG $0x401e9262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z2
+	LONG $0x401e9262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z3
+	VBROADCASTSS (R9)(BX*1), Z28
+	LONG $0x401e9262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z4
+	LONG $0x401e9262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z5
+	LONG $0x401e9262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z6
+	LONG $0x401e9262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z7
+	VBROADCASTSS (R9)(BX*2), Z28
+	LONG $0x401e1262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z8
+	LONG $0x401e1262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z9
+	LONG $0x401e1262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z10
+	LONG $0x401e1262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z11
+	VBROADCASTSS (R11), Z28
+	LONG $0x401e1262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z12
+	LONG $0x401e1262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z13
+	LONG $0x401e1262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z14
+	LONG $0x401e1262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z15
+	VBROADCASTSS (R11)(BX*1), Z28
+	LONG $0x401e8262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z16
+	LONG $0x401e8262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z17
+	LONG $0x401e8262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z18
+	LONG $0x401e8262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z19
+	VBROADCASTSS (R11)(BX*2), Z28
+	LONG $0x401e8262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z20
+	LONG $0x401e8262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z21
+	LONG $0x401e8262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z22
+	LONG $0x401e8262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z23
+	VMOVUPS      256(R10), Z24
+	VMOVUPS      320(R10), Z25
+	VMOVUPS      384(R10), Z26
+	VMOVUPS      448(R10), Z27
+	VBROADCASTSS 4(R9), Z28
+	LONG $0x401e9262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z0
+	LONG $0x401e9262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z1
+	LONG $0x401e9262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z2
+	LONG $0x401e9262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z3
+	VBROADCASTSS 4(R9)(BX*1), Z28
+	LONG $0x401e9262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z4
+	LONG $0x401e9262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z5
+	LONG $0x401e9262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z6
+	LONG $0x401e9262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z7
+	VBROADCASTSS 4(R9)(BX*2), Z28
+	LONG $0x401e1262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z8
+	LONG $0x401e1262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z9
+	LONG $0x401e1262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z10
+	LONG $0x401e1262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z11
+	VBROADCASTSS 4(R11), Z28
+	LONG $0x401e1262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z12
+	LONG $0x401e1262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z13
+	LONG $0x401e1262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z14
+	LONG $0x401e1262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z15
+	VBROADCASTSS 4(R11)(BX*1), Z28
+	LONG $0x401e8262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z16
+	LONG $0x401e8262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z17
+	LONG $0x401e8262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z18
+	LONG $0x401e8262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z19
+	VBROADCASTSS 4(R11)(BX*2), Z28
+	LONG $0x401e8262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z20
+	LONG $0x401e8262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z21
+	LONG $0x401e8262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z22
+	LONG $0x401e8262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z23
+	VMOVUPS      512(R10), Z24
+	VMOVUPS      576(R10), Z25
+	VMOVUPS      640(R10), Z26
+	VMOVUPS      704(R10), Z27
+	VBROADCASTSS 8(R9), Z28
+	LONG $0x401e9262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z0
+	LONG $0x401e9262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z1
+	LONG $0x401e9262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z2
+	LONG $0x401e9262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z3
+	VBROADCASTSS 8(R9)(BX*1), Z28
+	LONG $0x401e9262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z4
+	LONG $0x401e9262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z5
+	LONG $0x401e9262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z6
+	LONG $0x401e9262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z7
+	VBROADCASTSS 8(R9)(BX*2), Z28
+	LONG $0x401e1262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z8
+	LONG $0x401e1262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z9
+	LONG $0x401e1262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z10
+	LONG $0x401e1262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z11
+	VBROADCASTSS 8(R11), Z28
+	LONG $0x401e1262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z12
+	LONG $0x401e1262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z13
+	LONG $0x401e1262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z14
+	LONG $0x401e1262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z15
+	VBROADCASTSS 8(R11)(BX*1), Z28
+	LONG $0x401e8262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z16
+	LONG $0x401e8262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z17
+	LONG $0x401e8262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z18
+	LONG $0x401e8262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z19
+	VBROADCASTSS 8(R11)(BX*2), Z28
+	LONG $0x401e8262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z20
+	LONG $0x401e8262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z21
+	LONG $0x401e8262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z22
+	LONG $0x401e8262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z23
+	VMOVUPS      768(R10), Z24
+	VMOVUPS      832(R10), Z25
+	VMOVUPS      896(R10), Z26
+	VMOVUPS      960(R10), Z27
+	VBROADCASTSS 12(R9), Z28
+	LONG $0x401e9262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z0
+	LONG $0x401e9262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z1
+	LONG $0x401e9262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z2
+	LONG $0x401e9262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z3
+	VBROADCASTSS 12(R9)(BX*1), Z28
+	LONG $0x401e9262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z4
+	LONG $0x401e9262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z5
+	LONG $0x401e9262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z6
+	LONG $0x401e9262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z7
+	VBROADCASTSS 12(R9)(BX*2), Z28
+	LONG $0x401e1262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z8
+	LONG $0x401e1262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z9
+	LONG $0x401e1262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z10
+	LONG $0x401e1262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z11
+	VBROADCASTSS 12(R11), Z28
+	LONG $0x401e1262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z12
+	LONG $0x401e1262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z13
+	LONG $0x401e1262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z14
+	LONG $0x401e1262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z15
+	VBROADCASTSS 12(R11)(BX*1), Z28
+	LONG $0x401e8262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z16
+	LONG $0x401e8262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z17
+	LONG $0x401e8262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z18
+	LONG $0x401e8262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z19
+	VBROADCASTSS 12(R11)(BX*2), Z28
+	LONG $0x401e8262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z20
+	LONG $0x401e8262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z21
+	LONG $0x401e8262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z22
+	LONG $0x401e8262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z23
+	VMOVUPS      1024(R10), Z24
+	VMOVUPS      1088(R10), Z25
+	VMOVUPS      1152(R10), Z26
+	VMOVUPS      1216(R10), Z27
+	VBROADCASTSS 16(R9), Z28
+	LONG $0x401e9262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z0
+	LONG $0x401e9262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z1
+	LONG $0x401e9262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z2
+	LONG $0x401e9262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z3
+	VBROADCASTSS 16(R9)(BX*1), Z28
+	LONG $0x401e9262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z4
+	LONG $0x401e9262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z5
+	LONG $0x401e9262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z6
+	LONG $0x401e9262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z7
+	VBROADCASTSS 16(R9)(BX*2), Z28
+	LONG $0x401e1262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z8
+	LONG $0x401e1262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z9
+	LONG $0x401e1262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z10
+	LONG $0x401e1262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z11
+	VBROADCASTSS 16(R11), Z28
+	LONG $0x401e1262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z12
+	LONG $0x401e1262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z13
+	LONG $0x401e1262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z14
+	LONG $0x401e1262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z15
+	VBROADCASTSS 16(R11)(BX*1), Z28
+	LONG $0x401e8262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z16
+	LONG $0x401e8262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z17
+	LONG $0x401e8262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z18
+	LONG $0x401e8262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z19
+	VBROADCASTSS 16(R11)(BX*2), Z28
+	LONG $0x401e8262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z20
+	LONG $0x401e8262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z21
+	LONG $0x401e8262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z22
+	LONG $0x401e8262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z23
+	VMOVUPS      1280(R10), Z24
+	VMOVUPS      1344(R10), Z25
+	VMOVUPS      1408(R10), Z26
+	VMOVUPS      1472(R10), Z27
+	VBROADCASTSS 20(R9), Z28
+	LONG $0x401e9262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z0
+	LONG $0x401e9262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z1
+	LONG $0x401e9262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z2
+	LONG $0x401e9262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z3
+	VBROADCASTSS 20(R9)(BX*1), Z28
+	LONG $0x401e9262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z4
+	LONG $0x401e9262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z5
+	LONG $0x401e9262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z6
+	LONG $0x401e9262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z7
+	VBROADCASTSS 20(R9)(BX*2), Z28
+	LONG $0x401e1262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z8
+	LONG $0x401e1262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z9
+	LONG $0x401e1262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z10
+	LONG $0x401e1262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z11
+	VBROADCASTSS 20(R11), Z28
+	LONG $0x401e1262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z12
+	LONG $0x401e1262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z13
+	LONG $0x401e1262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z14
+	LONG $0x401e1262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z15
+	VBROADCASTSS 20(R11)(BX*1), Z28
+	LONG $0x401e8262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z16
+	LONG $0x401e8262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z17
+	LONG $0x401e8262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z18
+	LONG $0x401e8262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z19
+	VBROADCASTSS 20(R11)(BX*2), Z28
+	LONG $0x401e8262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z20
+	LONG $0x401e8262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z21
+	LONG $0x401e8262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z22
+	LONG $0x401e8262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z23
+	VMOVUPS      1536(R10), Z24
+	VMOVUPS      1600(R10), Z25
+	VMOVUPS      1664(R10), Z26
+	VMOVUPS      1728(R10), Z27
+	VBROADCASTSS 24(R9), Z28
+	LONG $0x401e9262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z0
+	LONG $0x401e9262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z1
+	LONG $0x401e9262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z2
+	LONG $0x401e9262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z3
+	VBROADCASTSS 24(R9)(BX*1), Z28
+	LONG $0x401e9262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z4
+	LONG $0x401e9262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z5
+	LONG $0x401e9262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z6
+	LONG $0x401e9262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z7
+	VBROADCASTSS 24(R9)(BX*2), Z28
+	LONG $0x401e1262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z8
+	LONG $0x401e1262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z9
+	LONG $0x401e1262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z10
+	LONG $0x401e1262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z11
+	VBROADCASTSS 24(R11), Z28
+	LONG $0x401e1262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z12
+	LONG $0x401e1262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z13
+	LONG $0x401e1262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z14
+	LONG $0x401e1262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z15
+	VBROADCASTSS 24(R11)(BX*1), Z28
+	LONG $0x401e8262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z16
+	LONG $0x401e8262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z17
+	LONG $0x401e8262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z18
+	LONG $0x401e8262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z19
+	VBROADCASTSS 24(R11)(BX*2), Z28
+	LONG $0x401e8262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z20
+	LONG $0x401e8262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z21
+	LONG $0x401e8262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z22
+	LONG $0x401e8262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z23
+	VMOVUPS      1792(R10), Z24
+	VMOVUPS      1856(R10), Z25
+	VMOVUPS      1920(R10), Z26
+	VMOVUPS      1984(R10), Z27
+	VBROADCASTSS 28(R9), Z28
+	LONG $0x401e9262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z0
+	LONG $0x401e9262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z1
+	LONG $0x401e9262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z2
+	LONG $0x401e9262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z3
+	VBROADCASTSS 28(R9)(BX*1), Z28
+	LONG $0x401e9262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z4
+	LONG $0x401e9262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z5
+	LONG $0x401e9262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z6
+	LONG $0x401e9262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z7
+	VBROADCASTSS 28(R9)(BX*2), Z28
+	LONG $0x401e1262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z8
+	LONG $0x401e1262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z9
+	LONG $0x401e1262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z10
+	LONG $0x401e1262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z11
+	VBROADCASTSS 28(R11), Z28
+	LONG $0x401e1262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z12
+	LONG $0x401e1262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z13
+	LONG $0x401e1262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z14
+	LONG $0x401e1262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z15
+	VBROADCASTSS 28(R11)(BX*1), Z28
+	LONG $0x401e8262; WORD $0xc052 // VDPBF16PS    Z24, Z28, Z16
+	LONG $0x401e8262; WORD $0xc952 // VDPBF16PS    Z25, Z28, Z17
+	LONG $0x401e8262; WORD $0xd252 // VDPBF16PS    Z26, Z28, Z18
+	LONG $0x401e8262; WORD $0xdb52 // VDPBF16PS    Z27, Z28, Z19
+	VBROADCASTSS 28(R11)(BX*2), Z28
+	LONG $0x401e8262; WORD $0xe052 // VDPBF16PS    Z24, Z28, Z20
+	LONG $0x401e8262; WORD $0xe952 // VDPBF16PS    Z25, Z28, Z21
+	LONG $0x401e8262; WORD $0xf252 // VDPBF16PS    Z26, Z28, Z22
+	LONG $0x401e8262; WORD $0xfb52 // VDPBF16PS    Z27, Z28, Z23
+	ADDQ         $0x20, R9
+	ADDQ         $0x20, R11
+	ADDQ         $0x00000800, R10
+	SUBQ         $0x08, R12
+	CMPQ         R12, $0x08
+	JGE          dense6
+
+sparse7:
+	CMPQ R12, $0x08
+	JL   single9
+
+k10:
+	CMPQ       R8, (SP)
+	JAE        hinted13
+	MOVQ       (R8), R13
+	ADDQ       $0x08, R8
+	PREFETCHT0 (R13)
+	PREFETCHT0 64(R13)
+	PREFETCHT0 128(R13)
+	PREFETCHT0 192(R13)
+
+hinted13:
 	VMOVUPS      (R10), Z24
 	VMOVUPS      64(R10), Z25
 	VMOVUPS      128(R10), Z26
@@ -437,15 +735,15 @@ hinted10:
 	ADDQ         DI, R10
 	SUBQ         $0x08, R12
 	CMPQ         R12, $0x08
-	JGE          k7
+	JGE          k10
 
-single6:
+single9:
 	DECQ       R12
-	JL         summed9
+	JL         summed12
 	TESTQ      $0x00000007, R12
-	JNE        step8
+	JNE        step11
 	CMPQ       R8, (SP)
-	JAE        hinted11
+	JAE        hinted14
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R13)
@@ -453,8 +751,8 @@ single6:
 	PREFETCHT0 128(R13)
 	PREFETCHT0 192(R13)
 
-hinted11:
-step8:
+hinted14:
+step11:
 	VMOVUPS      (R10), Z24
 	VMOVUPS      64(R10), Z25
 	VMOVUPS      128(R10), Z26
@@ -492,19 +790,19 @@ step8:
 	ADDQ         SI, R9
 	ADDQ         SI, R11
 	ADDQ         DI, R10
-	JMP          single6
+	JMP          single9
 
-summed9:
+summed12:
 	MOVQ p_k+16(FP), R12
 	SUBQ pairs+216(FP), R12
 
-single12:
+single15:
 	DECQ       R12
-	JL         summed15
+	JL         summed18
 	TESTQ      $0x00000007, R12
-	JNE        step14
+	JNE        step17
 	CMPQ       R8, (SP)
-	JAE        hinted16
+	JAE        hinted19
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R13)
@@ -512,8 +810,8 @@ single12:
 	PREFETCHT0 128(R13)
 	PREFETCHT0 192(R13)
 
-hinted16:
-step14:
+hinted19:
+step17:
 	VMOVUPS      (R10), Z24
 	VMOVUPS      64(R10), Z25
 	VMOVUPS      128(R10), Z26
@@ -551,11 +849,11 @@ step14:
 	ADDQ         SI, R9
 	ADDQ         SI, R11
 	ADDQ         DI, R10
-	JMP          single12
+	JMP          single15
 
-summed15:
+summed18:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent17
+	JE      absent20
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -616,7 +914,7 @@ summed15:
 	VMOVUPS 192(R10), Z24
 	VADDPS  Z24, Z23, Z23
 
-absent17:
+absent20:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -662,7 +960,7 @@ done4:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x30, R9
-	JLE  narrower19
+	JLE  narrower22
 
 	// A tile of 6 rows by 4 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -690,7 +988,7 @@ done4:
 	VXORPS       Z22, Z22, Z22
 	VXORPS       Z23, Z23, Z23
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent20
+	JE           absent23
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x30, R9
@@ -757,7 +1055,7 @@ done4:
 	VMOVUPS.Z    192(R10), K1, Z23
 	VMOVAPS      Z23, Z23
 
-absent20:
+absent23:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -765,11 +1063,11 @@ absent20:
 	ADDQ  BX, R10
 	MOVQ  pairs+216(FP), R11
 	CMPQ  R11, $0x08
-	JL    single21
+	JL    single24
 
-k22:
+k25:
 	CMPQ       R8, (SP)
-	JAE        hinted25
+	JAE        hinted28
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -777,7 +1075,7 @@ k22:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted25:
+hinted28:
 	VMOVUPS      (DX), Z24
 	VMOVUPS      64(DX), Z25
 	VMOVUPS      128(DX), Z26
@@ -1076,15 +1374,15 @@ hinted25:
 	ADDQ         DI, DX
 	SUBQ         $0x08, R11
 	CMPQ         R11, $0x08
-	JGE          k22
+	JGE          k25
 
-single21:
+single24:
 	DECQ       R11
-	JL         summed24
+	JL         summed27
 	TESTQ      $0x00000007, R11
-	JNE        step23
+	JNE        step26
 	CMPQ       R8, (SP)
-	JAE        hinted26
+	JAE        hinted29
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -1092,8 +1390,8 @@ single21:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted26:
-step23:
+hinted29:
+step26:
 	VMOVUPS      (DX), Z24
 	VMOVUPS      64(DX), Z25
 	VMOVUPS      128(DX), Z26
@@ -1131,19 +1429,19 @@ step23:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single21
+	JMP          single24
 
-summed24:
+summed27:
 	MOVQ p_k+16(FP), R11
 	SUBQ pairs+216(FP), R11
 
-single27:
+single30:
 	DECQ       R11
-	JL         summed30
+	JL         summed33
 	TESTQ      $0x00000007, R11
-	JNE        step29
+	JNE        step32
 	CMPQ       R8, (SP)
-	JAE        hinted31
+	JAE        hinted34
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -1151,8 +1449,8 @@ single27:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted31:
-step29:
+hinted34:
+step32:
 	VMOVUPS      (DX), Z24
 	VMOVUPS      64(DX), Z25
 	VMOVUPS      128(DX), Z26
@@ -1190,11 +1488,11 @@ step29:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single27
+	JMP          single30
 
-summed30:
+summed33:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent32
+	JE           absent35
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -1261,7 +1559,7 @@ summed30:
 	VMOVUPS.Z    192(R9), K1, Z24
 	VADDPS       Z24, Z23, Z23
 
-absent32:
+absent35:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -1303,13 +1601,13 @@ absent32:
 	VMOVUPS      Z21, 64(R9)
 	VMOVUPS      Z22, 128(R9)
 	VMOVUPS      Z23, K1, 192(R9)
-	JMP          band18
+	JMP          band21
 
-narrower19:
+narrower22:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x20, R9
-	JLE  narrower33
+	JLE  narrower36
 
 	// A tile of 6 rows by 3 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -1331,7 +1629,7 @@ narrower19:
 	VXORPS       Z16, Z16, Z16
 	VXORPS       Z17, Z17, Z17
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent34
+	JE           absent37
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x20, R9
@@ -1386,7 +1684,7 @@ narrower19:
 	VMOVUPS.Z    128(R10), K1, Z17
 	VMOVAPS      Z17, Z17
 
-absent34:
+absent37:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -1394,11 +1692,11 @@ absent34:
 	ADDQ  BX, R10
 	MOVQ  pairs+216(FP), R11
 	CMPQ  R11, $0x08
-	JL    single35
+	JL    single38
 
-k36:
+k39:
 	CMPQ       R8, (SP)
-	JAE        hinted39
+	JAE        hinted42
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -1406,7 +1704,7 @@ k36:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted39:
+hinted42:
 	VMOVUPS      (DX), Z18
 	VMOVUPS      64(DX), Z19
 	VMOVUPS      128(DX), Z20
@@ -1649,15 +1947,15 @@ hinted39:
 	ADDQ         DI, DX
 	SUBQ         $0x08, R11
 	CMPQ         R11, $0x08
-	JGE          k36
+	JGE          k39
 
-single35:
+single38:
 	DECQ       R11
-	JL         summed38
+	JL         summed41
 	TESTQ      $0x00000007, R11
-	JNE        step37
+	JNE        step40
 	CMPQ       R8, (SP)
-	JAE        hinted40
+	JAE        hinted43
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -1665,8 +1963,8 @@ single35:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted40:
-step37:
+hinted43:
+step40:
 	VMOVUPS      (DX), Z18
 	VMOVUPS      64(DX), Z19
 	VMOVUPS      128(DX), Z20
@@ -1697,19 +1995,19 @@ step37:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single35
+	JMP          single38
 
-summed38:
+summed41:
 	MOVQ p_k+16(FP), R11
 	SUBQ pairs+216(FP), R11
 
-single41:
+single44:
 	DECQ       R11
-	JL         summed44
+	JL         summed47
 	TESTQ      $0x00000007, R11
-	JNE        step43
+	JNE        step46
 	CMPQ       R8, (SP)
-	JAE        hinted45
+	JAE        hinted48
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -1717,8 +2015,8 @@ single41:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted45:
-step43:
+hinted48:
+step46:
 	VMOVUPS      (DX), Z18
 	VMOVUPS      64(DX), Z19
 	VMOVUPS      128(DX), Z20
@@ -1749,11 +2047,11 @@ step43:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single41
+	JMP          single44
 
-summed44:
+summed47:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent46
+	JE           absent49
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -1808,7 +2106,7 @@ summed44:
 	VMOVUPS.Z    128(R9), K1, Z18
 	VADDPS       Z18, Z17, Z17
 
-absent46:
+absent49:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -1844,13 +2142,13 @@ absent46:
 	VMOVUPS      Z15, (R9)
 	VMOVUPS      Z16, 64(R9)
 	VMOVUPS      Z17, K1, 128(R9)
-	JMP          band18
+	JMP          band21
 
-narrower33:
+narrower36:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x10, R9
-	JLE  narrower47
+	JLE  narrower50
 
 	// A tile of 6 rows by 2 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -1866,7 +2164,7 @@ narrower33:
 	VXORPS       Z10, Z10, Z10
 	VXORPS       Z11, Z11, Z11
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent48
+	JE           absent51
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x10, R9
@@ -1909,7 +2207,7 @@ narrower33:
 	VMOVUPS.Z    64(R10), K1, Z11
 	VMOVAPS      Z11, Z11
 
-absent48:
+absent51:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -1917,11 +2215,11 @@ absent48:
 	ADDQ  BX, R10
 	MOVQ  pairs+216(FP), R11
 	CMPQ  R11, $0x08
-	JL    single49
+	JL    single52
 
-k50:
+k53:
 	CMPQ       R8, (SP)
-	JAE        hinted53
+	JAE        hinted56
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -1929,7 +2227,7 @@ k50:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted53:
+hinted56:
 	VMOVUPS      (DX), Z12
 	VMOVUPS      64(DX), Z13
 	VBROADCASTSS (R9), Z14
@@ -2116,15 +2414,15 @@ hinted53:
 	ADDQ         DI, DX
 	SUBQ         $0x08, R11
 	CMPQ         R11, $0x08
-	JGE          k50
+	JGE          k53
 
-single49:
+single52:
 	DECQ       R11
-	JL         summed52
+	JL         summed55
 	TESTQ      $0x00000007, R11
-	JNE        step51
+	JNE        step54
 	CMPQ       R8, (SP)
-	JAE        hinted54
+	JAE        hinted57
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -2132,8 +2430,8 @@ single49:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted54:
-step51:
+hinted57:
+step54:
 	VMOVUPS      (DX), Z12
 	VMOVUPS      64(DX), Z13
 	VBROADCASTSS (R9), Z14
@@ -2157,19 +2455,19 @@ step51:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single49
+	JMP          single52
 
-summed52:
+summed55:
 	MOVQ p_k+16(FP), R11
 	SUBQ pairs+216(FP), R11
 
-single55:
+single58:
 	DECQ       R11
-	JL         summed58
+	JL         summed61
 	TESTQ      $0x00000007, R11
-	JNE        step57
+	JNE        step60
 	CMPQ       R8, (SP)
-	JAE        hinted59
+	JAE        hinted62
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -2177,8 +2475,8 @@ single55:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted59:
-step57:
+hinted62:
+step60:
 	VMOVUPS      (DX), Z12
 	VMOVUPS      64(DX), Z13
 	VBROADCASTSS (R9), Z14
@@ -2202,11 +2500,11 @@ step57:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single55
+	JMP          single58
 
-summed58:
+summed61:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent60
+	JE           absent63
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -2249,7 +2547,7 @@ summed58:
 	VMOVUPS.Z    64(R9), K1, Z12
 	VADDPS       Z12, Z11, Z11
 
-absent60:
+absent63:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -2279,13 +2577,13 @@ absent60:
 	ADDQ         DX, R9
 	VMOVUPS      Z10, (R9)
 	VMOVUPS      Z11, K1, 64(R9)
-	JMP          band18
+	JMP          band21
 
-narrower47:
+narrower50:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower61
+	JLE  narrower64
 
 	// A tile of 6 rows by 1 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -2295,7 +2593,7 @@ narrower47:
 	VXORPS       Z4, Z4, Z4
 	VXORPS       Z5, Z5, Z5
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent62
+	JE           absent65
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -2326,7 +2624,7 @@ narrower47:
 	VMOVUPS.Z    (R10), K1, Z5
 	VMOVAPS      Z5, Z5
 
-absent62:
+absent65:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -2334,11 +2632,11 @@ absent62:
 	ADDQ  BX, R10
 	MOVQ  pairs+216(FP), R11
 	CMPQ  R11, $0x08
-	JL    single63
+	JL    single66
 
-k64:
+k67:
 	CMPQ       R8, (SP)
-	JAE        hinted67
+	JAE        hinted70
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -2346,7 +2644,7 @@ k64:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted67:
+hinted70:
 	VMOVUPS      (DX), Z6
 	VBROADCASTSS (R9), Z7
 	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS    Z6, Z7, Z0
@@ -2477,15 +2775,15 @@ hinted67:
 	ADDQ         DI, DX
 	SUBQ         $0x08, R11
 	CMPQ         R11, $0x08
-	JGE          k64
+	JGE          k67
 
-single63:
+single66:
 	DECQ       R11
-	JL         summed66
+	JL         summed69
 	TESTQ      $0x00000007, R11
-	JNE        step65
+	JNE        step68
 	CMPQ       R8, (SP)
-	JAE        hinted68
+	JAE        hinted71
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -2493,8 +2791,8 @@ single63:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted68:
-step65:
+hinted71:
+step68:
 	VMOVUPS      (DX), Z6
 	VBROADCASTSS (R9), Z7
 	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS    Z6, Z7, Z0
@@ -2511,19 +2809,19 @@ step65:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single63
+	JMP          single66
 
-summed66:
+summed69:
 	MOVQ p_k+16(FP), R11
 	SUBQ pairs+216(FP), R11
 
-single69:
+single72:
 	DECQ       R11
-	JL         summed72
+	JL         summed75
 	TESTQ      $0x00000007, R11
-	JNE        step71
+	JNE        step74
 	CMPQ       R8, (SP)
-	JAE        hinted73
+	JAE        hinted76
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -2531,8 +2829,8 @@ single69:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted73:
-step71:
+hinted76:
+step74:
 	VMOVUPS      (DX), Z6
 	VBROADCASTSS (R9), Z7
 	VFMADD231PS  Z6, Z7, Z0
@@ -2549,11 +2847,11 @@ step71:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single69
+	JMP          single72
 
-summed72:
+summed75:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent74
+	JE           absent77
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -2584,7 +2882,7 @@ summed72:
 	VMOVUPS.Z    (R9), K1, Z6
 	VADDPS       Z6, Z5, Z5
 
-absent74:
+absent77:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -2608,25 +2906,25 @@ absent74:
 	VMOVUPS      Z4, K1, (R9)
 	ADDQ         DX, R9
 	VMOVUPS      Z5, K1, (R9)
-	JMP          band18
+	JMP          band21
 
-narrower61:
-band18:
+narrower64:
+band21:
 	ADDQ $0x00000006, AX
 	JMP  while1
 
 done2:
-while75:
+while78:
 	LEAQ 4(AX), CX
 	CMPQ CX, p_m+0(FP)
-	JG   done76
+	JG   done79
 	XORQ CX, CX
 	MOVQ p_b_base+64(FP), DX
 
-while77:
+while80:
 	LEAQ 64(CX), R9
 	CMPQ R9, p_n+8(FP)
-	JG   done78
+	JG   done81
 
 	// A tile of 4 rows by 4 vectors.
 	VXORPS  Z0, Z0, Z0
@@ -2646,7 +2944,7 @@ while77:
 	VXORPS  Z14, Z14, Z14
 	VXORPS  Z15, Z15, Z15
 	CMPQ    p_start_len+112(FP), $0x00
-	JE      absent79
+	JE      absent82
 	MOVQ    p_startStride+128(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -2689,7 +2987,7 @@ while77:
 	VMOVUPS 192(R10), Z15
 	VMOVAPS Z15, Z15
 
-absent79:
+absent82:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -2698,11 +2996,11 @@ absent79:
 	MOVQ  DX, R10
 	MOVQ  pairs+216(FP), R12
 	CMPQ  R12, $0x08
-	JL    single80
+	JL    single83
 
-k81:
+k84:
 	CMPQ       R8, (SP)
-	JAE        hinted84
+	JAE        hinted87
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R13)
@@ -2710,7 +3008,7 @@ k81:
 	PREFETCHT0 128(R13)
 	PREFETCHT0 192(R13)
 
-hinted84:
+hinted87:
 	VMOVUPS      (R10), Z16
 	VMOVUPS      64(R10), Z17
 	VMOVUPS      128(R10), Z18
@@ -2929,15 +3227,15 @@ hinted84:
 	ADDQ         DI, R10
 	SUBQ         $0x08, R12
 	CMPQ         R12, $0x08
-	JGE          k81
+	JGE          k84
 
-single80:
+single83:
 	DECQ       R12
-	JL         summed83
+	JL         summed86
 	TESTQ      $0x00000007, R12
-	JNE        step82
+	JNE        step85
 	CMPQ       R8, (SP)
-	JAE        hinted85
+	JAE        hinted88
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R13)
@@ -2945,8 +3243,8 @@ single80:
 	PREFETCHT0 128(R13)
 	PREFETCHT0 192(R13)
 
-hinted85:
-step82:
+hinted88:
+step85:
 	VMOVUPS      (R10), Z16
 	VMOVUPS      64(R10), Z17
 	VMOVUPS      128(R10), Z18
@@ -2974,19 +3272,19 @@ step82:
 	ADDQ         SI, R9
 	ADDQ         SI, R11
 	ADDQ         DI, R10
-	JMP          single80
+	JMP          single83
 
-summed83:
+summed86:
 	MOVQ p_k+16(FP), R12
 	SUBQ pairs+216(FP), R12
 
-single86:
+single89:
 	DECQ       R12
-	JL         summed89
+	JL         summed92
 	TESTQ      $0x00000007, R12
-	JNE        step88
+	JNE        step91
 	CMPQ       R8, (SP)
-	JAE        hinted90
+	JAE        hinted93
 	MOVQ       (R8), R13
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R13)
@@ -2994,8 +3292,8 @@ single86:
 	PREFETCHT0 128(R13)
 	PREFETCHT0 192(R13)
 
-hinted90:
-step88:
+hinted93:
+step91:
 	VMOVUPS      (R10), Z16
 	VMOVUPS      64(R10), Z17
 	VMOVUPS      128(R10), Z18
@@ -3023,11 +3321,11 @@ step88:
 	ADDQ         SI, R9
 	ADDQ         SI, R11
 	ADDQ         DI, R10
-	JMP          single86
+	JMP          single89
 
-summed89:
+summed92:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent91
+	JE      absent94
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -3070,7 +3368,7 @@ summed89:
 	VMOVUPS 192(R10), Z16
 	VADDPS  Z16, Z15, Z15
 
-absent91:
+absent94:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -3100,13 +3398,13 @@ absent91:
 	IMUL3Q  $0x04, R9, R9
 	ADDQ    R9, DX
 	ADDQ    $0x00000040, CX
-	JMP     while77
+	JMP     while80
 
-done78:
+done81:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x30, R9
-	JLE  narrower93
+	JLE  narrower96
 
 	// A tile of 4 rows by 4 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -3126,7 +3424,7 @@ done78:
 	VXORPS       Z14, Z14, Z14
 	VXORPS       Z15, Z15, Z15
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent94
+	JE           absent97
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x30, R9
@@ -3175,7 +3473,7 @@ done78:
 	VMOVUPS.Z    192(R10), K1, Z15
 	VMOVAPS      Z15, Z15
 
-absent94:
+absent97:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -3183,13 +3481,13 @@ absent94:
 	ADDQ  BX, R10
 	MOVQ  pairs+216(FP), R11
 
-single95:
+single98:
 	DECQ       R11
-	JL         summed98
+	JL         summed101
 	TESTQ      $0x00000007, R11
-	JNE        step97
+	JNE        step100
 	CMPQ       R8, (SP)
-	JAE        hinted99
+	JAE        hinted102
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -3197,8 +3495,8 @@ single95:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted99:
-step97:
+hinted102:
+step100:
 	VMOVUPS      (DX), Z16
 	VMOVUPS      64(DX), Z17
 	VMOVUPS      128(DX), Z18
@@ -3226,19 +3524,19 @@ step97:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single95
+	JMP          single98
 
-summed98:
+summed101:
 	MOVQ p_k+16(FP), R11
 	SUBQ pairs+216(FP), R11
 
-single100:
+single103:
 	DECQ       R11
-	JL         summed103
+	JL         summed106
 	TESTQ      $0x00000007, R11
-	JNE        step102
+	JNE        step105
 	CMPQ       R8, (SP)
-	JAE        hinted104
+	JAE        hinted107
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -3246,8 +3544,8 @@ single100:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted104:
-step102:
+hinted107:
+step105:
 	VMOVUPS      (DX), Z16
 	VMOVUPS      64(DX), Z17
 	VMOVUPS      128(DX), Z18
@@ -3275,11 +3573,11 @@ step102:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single100
+	JMP          single103
 
-summed103:
+summed106:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent105
+	JE           absent108
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -3328,7 +3626,7 @@ summed103:
 	VMOVUPS.Z    192(R9), K1, Z16
 	VADDPS       Z16, Z15, Z15
 
-absent105:
+absent108:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -3360,13 +3658,13 @@ absent105:
 	VMOVUPS      Z13, 64(R9)
 	VMOVUPS      Z14, 128(R9)
 	VMOVUPS      Z15, K1, 192(R9)
-	JMP          band92
+	JMP          band95
 
-narrower93:
+narrower96:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x20, R9
-	JLE  narrower106
+	JLE  narrower109
 
 	// A tile of 4 rows by 3 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -3382,7 +3680,7 @@ narrower93:
 	VXORPS       Z10, Z10, Z10
 	VXORPS       Z11, Z11, Z11
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent107
+	JE           absent110
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x20, R9
@@ -3423,7 +3721,7 @@ narrower93:
 	VMOVUPS.Z    128(R10), K1, Z11
 	VMOVAPS      Z11, Z11
 
-absent107:
+absent110:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -3431,13 +3729,13 @@ absent107:
 	ADDQ  BX, R10
 	MOVQ  pairs+216(FP), R11
 
-single108:
+single111:
 	DECQ       R11
-	JL         summed111
+	JL         summed114
 	TESTQ      $0x00000007, R11
-	JNE        step110
+	JNE        step113
 	CMPQ       R8, (SP)
-	JAE        hinted112
+	JAE        hinted115
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -3445,8 +3743,8 @@ single108:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted112:
-step110:
+hinted115:
+step113:
 	VMOVUPS      (DX), Z12
 	VMOVUPS      64(DX), Z13
 	VMOVUPS      128(DX), Z14
@@ -3469,19 +3767,19 @@ step110:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single108
+	JMP          single111
 
-summed111:
+summed114:
 	MOVQ p_k+16(FP), R11
 	SUBQ pairs+216(FP), R11
 
-single113:
+single116:
 	DECQ       R11
-	JL         summed116
+	JL         summed119
 	TESTQ      $0x00000007, R11
-	JNE        step115
+	JNE        step118
 	CMPQ       R8, (SP)
-	JAE        hinted117
+	JAE        hinted120
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -3489,8 +3787,8 @@ single113:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted117:
-step115:
+hinted120:
+step118:
 	VMOVUPS      (DX), Z12
 	VMOVUPS      64(DX), Z13
 	VMOVUPS      128(DX), Z14
@@ -3513,11 +3811,11 @@ step115:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single113
+	JMP          single116
 
-summed116:
+summed119:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent118
+	JE           absent121
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -3558,7 +3856,7 @@ summed116:
 	VMOVUPS.Z    128(R9), K1, Z12
 	VADDPS       Z12, Z11, Z11
 
-absent118:
+absent121:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -3586,13 +3884,13 @@ absent118:
 	VMOVUPS      Z9, (R9)
 	VMOVUPS      Z10, 64(R9)
 	VMOVUPS      Z11, K1, 128(R9)
-	JMP          band92
+	JMP          band95
 
-narrower106:
+narrower109:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x10, R9
-	JLE  narrower119
+	JLE  narrower122
 
 	// A tile of 4 rows by 2 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -3604,7 +3902,7 @@ narrower106:
 	VXORPS       Z6, Z6, Z6
 	VXORPS       Z7, Z7, Z7
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent120
+	JE           absent123
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x10, R9
@@ -3637,7 +3935,7 @@ narrower106:
 	VMOVUPS.Z    64(R10), K1, Z7
 	VMOVAPS      Z7, Z7
 
-absent120:
+absent123:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -3645,13 +3943,13 @@ absent120:
 	ADDQ  BX, R10
 	MOVQ  pairs+216(FP), R11
 
-single121:
+single124:
 	DECQ       R11
-	JL         summed124
+	JL         summed127
 	TESTQ      $0x00000007, R11
-	JNE        step123
+	JNE        step126
 	CMPQ       R8, (SP)
-	JAE        hinted125
+	JAE        hinted128
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -3659,8 +3957,8 @@ single121:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted125:
-step123:
+hinted128:
+step126:
 	VMOVUPS      (DX), Z8
 	VMOVUPS      64(DX), Z9
 	VBROADCASTSS (R9), Z10
@@ -3678,19 +3976,19 @@ step123:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single121
+	JMP          single124
 
-summed124:
+summed127:
 	MOVQ p_k+16(FP), R11
 	SUBQ pairs+216(FP), R11
 
-single126:
+single129:
 	DECQ       R11
-	JL         summed129
+	JL         summed132
 	TESTQ      $0x00000007, R11
-	JNE        step128
+	JNE        step131
 	CMPQ       R8, (SP)
-	JAE        hinted130
+	JAE        hinted133
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -3698,8 +3996,8 @@ single126:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted130:
-step128:
+hinted133:
+step131:
 	VMOVUPS      (DX), Z8
 	VMOVUPS      64(DX), Z9
 	VBROADCASTSS (R9), Z10
@@ -3717,11 +4015,11 @@ step128:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single126
+	JMP          single129
 
-summed129:
+summed132:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent131
+	JE           absent134
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -3754,7 +4052,7 @@ summed129:
 	VMOVUPS.Z    64(R9), K1, Z8
 	VADDPS       Z8, Z7, Z7
 
-absent131:
+absent134:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -3778,13 +4076,13 @@ absent131:
 	ADDQ         DX, R9
 	VMOVUPS      Z6, (R9)
 	VMOVUPS      Z7, K1, 64(R9)
-	JMP          band92
+	JMP          band95
 
-narrower119:
+narrower122:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower132
+	JLE  narrower135
 
 	// A tile of 4 rows by 1 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -3792,7 +4090,7 @@ narrower119:
 	VXORPS       Z2, Z2, Z2
 	VXORPS       Z3, Z3, Z3
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent133
+	JE           absent136
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -3817,7 +4115,7 @@ narrower119:
 	VMOVUPS.Z    (R10), K1, Z3
 	VMOVAPS      Z3, Z3
 
-absent133:
+absent136:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
@@ -3825,13 +4123,13 @@ absent133:
 	ADDQ  BX, R10
 	MOVQ  pairs+216(FP), R11
 
-single134:
+single137:
 	DECQ       R11
-	JL         summed137
+	JL         summed140
 	TESTQ      $0x00000007, R11
-	JNE        step136
+	JNE        step139
 	CMPQ       R8, (SP)
-	JAE        hinted138
+	JAE        hinted141
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -3839,8 +4137,8 @@ single134:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted138:
-step136:
+hinted141:
+step139:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (R9), Z5
 	LONG $0x4856f262; WORD $0xc452 // VDPBF16PS    Z4, Z5, Z0
@@ -3853,19 +4151,19 @@ step136:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single134
+	JMP          single137
 
-summed137:
+summed140:
 	MOVQ p_k+16(FP), R11
 	SUBQ pairs+216(FP), R11
 
-single139:
+single142:
 	DECQ       R11
-	JL         summed142
+	JL         summed145
 	TESTQ      $0x00000007, R11
-	JNE        step141
+	JNE        step144
 	CMPQ       R8, (SP)
-	JAE        hinted143
+	JAE        hinted146
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -3873,8 +4171,8 @@ single139:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted143:
-step141:
+hinted146:
+step144:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (R9), Z5
 	VFMADD231PS  Z4, Z5, Z0
@@ -3887,11 +4185,11 @@ step141:
 	ADDQ         SI, R9
 	ADDQ         SI, R10
 	ADDQ         DI, DX
-	JMP          single139
+	JMP          single142
 
-summed142:
+summed145:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent144
+	JE           absent147
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -3916,7 +4214,7 @@ summed142:
 	VMOVUPS.Z    (R9), K1, Z4
 	VADDPS       Z4, Z3, Z3
 
-absent144:
+absent147:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -3936,25 +4234,25 @@ absent144:
 	VMOVUPS      Z2, K1, (R9)
 	ADDQ         DX, R9
 	VMOVUPS      Z3, K1, (R9)
-	JMP          band92
+	JMP          band95
 
-narrower132:
-band92:
+narrower135:
+band95:
 	ADDQ $0x00000004, AX
-	JMP  while75
+	JMP  while78
 
-done76:
-while145:
+done79:
+while148:
 	LEAQ 2(AX), CX
 	CMPQ CX, p_m+0(FP)
-	JG   done146
+	JG   done149
 	XORQ CX, CX
 	MOVQ p_b_base+64(FP), DX
 
-while147:
+while150:
 	LEAQ 64(CX), R9
 	CMPQ R9, p_n+8(FP)
-	JG   done148
+	JG   done151
 
 	// A tile of 2 rows by 4 vectors.
 	VXORPS  Z0, Z0, Z0
@@ -3966,7 +4264,7 @@ while147:
 	VXORPS  Z6, Z6, Z6
 	VXORPS  Z7, Z7, Z7
 	CMPQ    p_start_len+112(FP), $0x00
-	JE      absent149
+	JE      absent152
 	MOVQ    p_startStride+128(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -3991,20 +4289,20 @@ while147:
 	VMOVUPS 192(R10), Z7
 	VMOVAPS Z7, Z7
 
-absent149:
+absent152:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  DX, R10
 	MOVQ  pairs+216(FP), R11
 
-single150:
+single153:
 	DECQ       R11
-	JL         summed153
+	JL         summed156
 	TESTQ      $0x00000007, R11
-	JNE        step152
+	JNE        step155
 	CMPQ       R8, (SP)
-	JAE        hinted154
+	JAE        hinted157
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -4012,8 +4310,8 @@ single150:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted154:
-step152:
+hinted157:
+step155:
 	VMOVUPS      (R10), Z8
 	VMOVUPS      64(R10), Z9
 	VMOVUPS      128(R10), Z10
@@ -4030,19 +4328,19 @@ step152:
 	LONG $0x481ed262; WORD $0xfb52 // VDPBF16PS    Z11, Z12, Z7
 	ADDQ         SI, R9
 	ADDQ         DI, R10
-	JMP          single150
+	JMP          single153
 
-summed153:
+summed156:
 	MOVQ p_k+16(FP), R11
 	SUBQ pairs+216(FP), R11
 
-single155:
+single158:
 	DECQ       R11
-	JL         summed158
+	JL         summed161
 	TESTQ      $0x00000007, R11
-	JNE        step157
+	JNE        step160
 	CMPQ       R8, (SP)
-	JAE        hinted159
+	JAE        hinted162
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -4050,8 +4348,8 @@ single155:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted159:
-step157:
+hinted162:
+step160:
 	VMOVUPS      (R10), Z8
 	VMOVUPS      64(R10), Z9
 	VMOVUPS      128(R10), Z10
@@ -4068,11 +4366,11 @@ step157:
 	VFMADD231PS  Z11, Z12, Z7
 	ADDQ         SI, R9
 	ADDQ         DI, R10
-	JMP          single155
+	JMP          single158
 
-summed158:
+summed161:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent160
+	JE      absent163
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -4097,7 +4395,7 @@ summed158:
 	VMOVUPS 192(R10), Z8
 	VADDPS  Z8, Z7, Z7
 
-absent160:
+absent163:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -4117,13 +4415,13 @@ absent160:
 	IMUL3Q  $0x04, R9, R9
 	ADDQ    R9, DX
 	ADDQ    $0x00000040, CX
-	JMP     while147
+	JMP     while150
 
-done148:
+done151:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x30, R9
-	JLE  narrower162
+	JLE  narrower165
 
 	// A tile of 2 rows by 4 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -4135,7 +4433,7 @@ done148:
 	VXORPS       Z6, Z6, Z6
 	VXORPS       Z7, Z7, Z7
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent163
+	JE           absent166
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x30, R9
@@ -4166,19 +4464,19 @@ done148:
 	VMOVUPS.Z    192(R10), K1, Z7
 	VMOVAPS      Z7, Z7
 
-absent163:
+absent166:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  pairs+216(FP), R10
 
-single164:
+single167:
 	DECQ       R10
-	JL         summed167
+	JL         summed170
 	TESTQ      $0x00000007, R10
-	JNE        step166
+	JNE        step169
 	CMPQ       R8, (SP)
-	JAE        hinted168
+	JAE        hinted171
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -4186,8 +4484,8 @@ single164:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted168:
-step166:
+hinted171:
+step169:
 	VMOVUPS      (DX), Z8
 	VMOVUPS      64(DX), Z9
 	VMOVUPS      128(DX), Z10
@@ -4204,19 +4502,19 @@ step166:
 	LONG $0x481ed262; WORD $0xfb52 // VDPBF16PS    Z11, Z12, Z7
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single164
+	JMP          single167
 
-summed167:
+summed170:
 	MOVQ p_k+16(FP), R10
 	SUBQ pairs+216(FP), R10
 
-single169:
+single172:
 	DECQ       R10
-	JL         summed172
+	JL         summed175
 	TESTQ      $0x00000007, R10
-	JNE        step171
+	JNE        step174
 	CMPQ       R8, (SP)
-	JAE        hinted173
+	JAE        hinted176
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -4224,8 +4522,8 @@ single169:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted173:
-step171:
+hinted176:
+step174:
 	VMOVUPS      (DX), Z8
 	VMOVUPS      64(DX), Z9
 	VMOVUPS      128(DX), Z10
@@ -4242,11 +4540,11 @@ step171:
 	VFMADD231PS  Z11, Z12, Z7
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single169
+	JMP          single172
 
-summed172:
+summed175:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent174
+	JE           absent177
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -4277,7 +4575,7 @@ summed172:
 	VMOVUPS.Z    192(R9), K1, Z8
 	VADDPS       Z8, Z7, Z7
 
-absent174:
+absent177:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -4299,13 +4597,13 @@ absent174:
 	VMOVUPS      Z5, 64(R9)
 	VMOVUPS      Z6, 128(R9)
 	VMOVUPS      Z7, K1, 192(R9)
-	JMP          band161
+	JMP          band164
 
-narrower162:
+narrower165:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x20, R9
-	JLE  narrower175
+	JLE  narrower178
 
 	// A tile of 2 rows by 3 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -4315,7 +4613,7 @@ narrower162:
 	VXORPS       Z4, Z4, Z4
 	VXORPS       Z5, Z5, Z5
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent176
+	JE           absent179
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x20, R9
@@ -4342,19 +4640,19 @@ narrower162:
 	VMOVUPS.Z    128(R10), K1, Z5
 	VMOVAPS      Z5, Z5
 
-absent176:
+absent179:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  pairs+216(FP), R10
 
-single177:
+single180:
 	DECQ       R10
-	JL         summed180
+	JL         summed183
 	TESTQ      $0x00000007, R10
-	JNE        step179
+	JNE        step182
 	CMPQ       R8, (SP)
-	JAE        hinted181
+	JAE        hinted184
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -4362,8 +4660,8 @@ single177:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted181:
-step179:
+hinted184:
+step182:
 	VMOVUPS      (DX), Z6
 	VMOVUPS      64(DX), Z7
 	VMOVUPS      128(DX), Z8
@@ -4377,19 +4675,19 @@ step179:
 	LONG $0x4836d262; WORD $0xe852 // VDPBF16PS    Z8, Z9, Z5
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single177
+	JMP          single180
 
-summed180:
+summed183:
 	MOVQ p_k+16(FP), R10
 	SUBQ pairs+216(FP), R10
 
-single182:
+single185:
 	DECQ       R10
-	JL         summed185
+	JL         summed188
 	TESTQ      $0x00000007, R10
-	JNE        step184
+	JNE        step187
 	CMPQ       R8, (SP)
-	JAE        hinted186
+	JAE        hinted189
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -4397,8 +4695,8 @@ single182:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted186:
-step184:
+hinted189:
+step187:
 	VMOVUPS      (DX), Z6
 	VMOVUPS      64(DX), Z7
 	VMOVUPS      128(DX), Z8
@@ -4412,11 +4710,11 @@ step184:
 	VFMADD231PS  Z8, Z9, Z5
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single182
+	JMP          single185
 
-summed185:
+summed188:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent187
+	JE           absent190
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -4443,7 +4741,7 @@ summed185:
 	VMOVUPS.Z    128(R9), K1, Z6
 	VADDPS       Z6, Z5, Z5
 
-absent187:
+absent190:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -4463,13 +4761,13 @@ absent187:
 	VMOVUPS      Z3, (R9)
 	VMOVUPS      Z4, 64(R9)
 	VMOVUPS      Z5, K1, 128(R9)
-	JMP          band161
+	JMP          band164
 
-narrower175:
+narrower178:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x10, R9
-	JLE  narrower188
+	JLE  narrower191
 
 	// A tile of 2 rows by 2 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -4477,7 +4775,7 @@ narrower175:
 	VXORPS       Z2, Z2, Z2
 	VXORPS       Z3, Z3, Z3
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent189
+	JE           absent192
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x10, R9
@@ -4500,19 +4798,19 @@ narrower175:
 	VMOVUPS.Z    64(R10), K1, Z3
 	VMOVAPS      Z3, Z3
 
-absent189:
+absent192:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  pairs+216(FP), R10
 
-single190:
+single193:
 	DECQ       R10
-	JL         summed193
+	JL         summed196
 	TESTQ      $0x00000007, R10
-	JNE        step192
+	JNE        step195
 	CMPQ       R8, (SP)
-	JAE        hinted194
+	JAE        hinted197
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -4520,8 +4818,8 @@ single190:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted194:
-step192:
+hinted197:
+step195:
 	VMOVUPS      (DX), Z4
 	VMOVUPS      64(DX), Z5
 	VBROADCASTSS (R9), Z6
@@ -4532,19 +4830,19 @@ step192:
 	LONG $0x484ef262; WORD $0xdd52 // VDPBF16PS    Z5, Z6, Z3
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single190
+	JMP          single193
 
-summed193:
+summed196:
 	MOVQ p_k+16(FP), R10
 	SUBQ pairs+216(FP), R10
 
-single195:
+single198:
 	DECQ       R10
-	JL         summed198
+	JL         summed201
 	TESTQ      $0x00000007, R10
-	JNE        step197
+	JNE        step200
 	CMPQ       R8, (SP)
-	JAE        hinted199
+	JAE        hinted202
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -4552,8 +4850,8 @@ single195:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted199:
-step197:
+hinted202:
+step200:
 	VMOVUPS      (DX), Z4
 	VMOVUPS      64(DX), Z5
 	VBROADCASTSS (R9), Z6
@@ -4564,11 +4862,11 @@ step197:
 	VFMADD231PS  Z5, Z6, Z3
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single195
+	JMP          single198
 
-summed198:
+summed201:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent200
+	JE           absent203
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -4591,7 +4889,7 @@ summed198:
 	VMOVUPS.Z    64(R9), K1, Z4
 	VADDPS       Z4, Z3, Z3
 
-absent200:
+absent203:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -4609,19 +4907,19 @@ absent200:
 	ADDQ         DX, R9
 	VMOVUPS      Z2, (R9)
 	VMOVUPS      Z3, K1, 64(R9)
-	JMP          band161
+	JMP          band164
 
-narrower188:
+narrower191:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower201
+	JLE  narrower204
 
 	// A tile of 2 rows by 1 vectors.
 	VXORPS       Z0, Z0, Z0
 	VXORPS       Z1, Z1, Z1
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent202
+	JE           absent205
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -4640,19 +4938,19 @@ narrower188:
 	VMOVUPS.Z    (R10), K1, Z1
 	VMOVAPS      Z1, Z1
 
-absent202:
+absent205:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  pairs+216(FP), R10
 
-single203:
+single206:
 	DECQ       R10
-	JL         summed206
+	JL         summed209
 	TESTQ      $0x00000007, R10
-	JNE        step205
+	JNE        step208
 	CMPQ       R8, (SP)
-	JAE        hinted207
+	JAE        hinted210
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -4660,8 +4958,8 @@ single203:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted207:
-step205:
+hinted210:
+step208:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (R9), Z3
 	LONG $0x4866f262; WORD $0xc252 // VDPBF16PS    Z2, Z3, Z0
@@ -4669,19 +4967,19 @@ step205:
 	LONG $0x4866f262; WORD $0xca52 // VDPBF16PS    Z2, Z3, Z1
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single203
+	JMP          single206
 
-summed206:
+summed209:
 	MOVQ p_k+16(FP), R10
 	SUBQ pairs+216(FP), R10
 
-single208:
+single211:
 	DECQ       R10
-	JL         summed211
+	JL         summed214
 	TESTQ      $0x00000007, R10
-	JNE        step210
+	JNE        step213
 	CMPQ       R8, (SP)
-	JAE        hinted212
+	JAE        hinted215
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -4689,8 +4987,8 @@ single208:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted212:
-step210:
+hinted215:
+step213:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (R9), Z3
 	VFMADD231PS  Z2, Z3, Z0
@@ -4698,11 +4996,11 @@ step210:
 	VFMADD231PS  Z2, Z3, Z1
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single208
+	JMP          single211
 
-summed211:
+summed214:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent213
+	JE           absent216
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -4721,7 +5019,7 @@ summed211:
 	VMOVUPS.Z    (R9), K1, Z2
 	VADDPS       Z2, Z1, Z1
 
-absent213:
+absent216:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -4737,25 +5035,25 @@ absent213:
 	VMOVUPS      Z0, K1, (R9)
 	ADDQ         DX, R9
 	VMOVUPS      Z1, K1, (R9)
-	JMP          band161
+	JMP          band164
 
-narrower201:
-band161:
+narrower204:
+band164:
 	ADDQ $0x00000002, AX
-	JMP  while145
+	JMP  while148
 
-done146:
-while214:
+done149:
+while217:
 	LEAQ 1(AX), CX
 	CMPQ CX, p_m+0(FP)
-	JG   done215
+	JG   done218
 	XORQ CX, CX
 	MOVQ p_b_base+64(FP), DX
 
-while216:
+while219:
 	LEAQ 64(CX), R9
 	CMPQ R9, p_n+8(FP)
-	JG   done217
+	JG   done220
 
 	// A tile of 1 rows by 4 vectors.
 	VXORPS  Z0, Z0, Z0
@@ -4763,7 +5061,7 @@ while216:
 	VXORPS  Z2, Z2, Z2
 	VXORPS  Z3, Z3, Z3
 	CMPQ    p_start_len+112(FP), $0x00
-	JE      absent218
+	JE      absent221
 	MOVQ    p_startStride+128(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -4779,20 +5077,20 @@ while216:
 	VMOVUPS 192(R10), Z3
 	VMOVAPS Z3, Z3
 
-absent218:
+absent221:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  DX, R10
 	MOVQ  pairs+216(FP), R11
 
-single219:
+single222:
 	DECQ       R11
-	JL         summed222
+	JL         summed225
 	TESTQ      $0x00000007, R11
-	JNE        step221
+	JNE        step224
 	CMPQ       R8, (SP)
-	JAE        hinted223
+	JAE        hinted226
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -4800,8 +5098,8 @@ single219:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted223:
-step221:
+hinted226:
+step224:
 	VMOVUPS      (R10), Z4
 	VMOVUPS      64(R10), Z5
 	VMOVUPS      128(R10), Z6
@@ -4813,19 +5111,19 @@ step221:
 	LONG $0x483ef262; WORD $0xdf52 // VDPBF16PS    Z7, Z8, Z3
 	ADDQ         SI, R9
 	ADDQ         DI, R10
-	JMP          single219
+	JMP          single222
 
-summed222:
+summed225:
 	MOVQ p_k+16(FP), R11
 	SUBQ pairs+216(FP), R11
 
-single224:
+single227:
 	DECQ       R11
-	JL         summed227
+	JL         summed230
 	TESTQ      $0x00000007, R11
-	JNE        step226
+	JNE        step229
 	CMPQ       R8, (SP)
-	JAE        hinted228
+	JAE        hinted231
 	MOVQ       (R8), R12
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R12)
@@ -4833,8 +5131,8 @@ single224:
 	PREFETCHT0 128(R12)
 	PREFETCHT0 192(R12)
 
-hinted228:
-step226:
+hinted231:
+step229:
 	VMOVUPS      (R10), Z4
 	VMOVUPS      64(R10), Z5
 	VMOVUPS      128(R10), Z6
@@ -4846,11 +5144,11 @@ step226:
 	VFMADD231PS  Z7, Z8, Z3
 	ADDQ         SI, R9
 	ADDQ         DI, R10
-	JMP          single224
+	JMP          single227
 
-summed227:
+summed230:
 	CMPQ    p_addend_len+144(FP), $0x00
-	JE      absent229
+	JE      absent232
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -4866,7 +5164,7 @@ summed227:
 	VMOVUPS 192(R10), Z4
 	VADDPS  Z4, Z3, Z3
 
-absent229:
+absent232:
 	MOVQ    p_outStride+184(FP), R9
 	IMUL3Q  $0x04, R9, R9
 	MOVQ    AX, R10
@@ -4881,13 +5179,13 @@ absent229:
 	IMUL3Q  $0x04, R9, R9
 	ADDQ    R9, DX
 	ADDQ    $0x00000040, CX
-	JMP     while216
+	JMP     while219
 
-done217:
+done220:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x30, R9
-	JLE  narrower231
+	JLE  narrower234
 
 	// A tile of 1 rows by 4 vectors.
 	VXORPS       Z0, Z0, Z0
@@ -4895,7 +5193,7 @@ done217:
 	VXORPS       Z2, Z2, Z2
 	VXORPS       Z3, Z3, Z3
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent232
+	JE           absent235
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x30, R9
@@ -4917,19 +5215,19 @@ done217:
 	VMOVUPS.Z    192(R10), K1, Z3
 	VMOVAPS      Z3, Z3
 
-absent232:
+absent235:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  pairs+216(FP), R10
 
-single233:
+single236:
 	DECQ       R10
-	JL         summed236
+	JL         summed239
 	TESTQ      $0x00000007, R10
-	JNE        step235
+	JNE        step238
 	CMPQ       R8, (SP)
-	JAE        hinted237
+	JAE        hinted240
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -4937,8 +5235,8 @@ single233:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted237:
-step235:
+hinted240:
+step238:
 	VMOVUPS      (DX), Z4
 	VMOVUPS      64(DX), Z5
 	VMOVUPS      128(DX), Z6
@@ -4950,19 +5248,19 @@ step235:
 	LONG $0x483ef262; WORD $0xdf52 // VDPBF16PS    Z7, Z8, Z3
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single233
+	JMP          single236
 
-summed236:
+summed239:
 	MOVQ p_k+16(FP), R10
 	SUBQ pairs+216(FP), R10
 
-single238:
+single241:
 	DECQ       R10
-	JL         summed241
+	JL         summed244
 	TESTQ      $0x00000007, R10
-	JNE        step240
+	JNE        step243
 	CMPQ       R8, (SP)
-	JAE        hinted242
+	JAE        hinted245
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -4970,8 +5268,8 @@ single238:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted242:
-step240:
+hinted245:
+step243:
 	VMOVUPS      (DX), Z4
 	VMOVUPS      64(DX), Z5
 	VMOVUPS      128(DX), Z6
@@ -4983,11 +5281,11 @@ step240:
 	VFMADD231PS  Z7, Z8, Z3
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single238
+	JMP          single241
 
-summed241:
+summed244:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent243
+	JE           absent246
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -5009,7 +5307,7 @@ summed241:
 	VMOVUPS.Z    192(R9), K1, Z4
 	VADDPS       Z4, Z3, Z3
 
-absent243:
+absent246:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x30, DX
@@ -5026,20 +5324,20 @@ absent243:
 	VMOVUPS      Z1, 64(R9)
 	VMOVUPS      Z2, 128(R9)
 	VMOVUPS      Z3, K1, 192(R9)
-	JMP          band230
+	JMP          band233
 
-narrower231:
+narrower234:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x20, R9
-	JLE  narrower244
+	JLE  narrower247
 
 	// A tile of 1 rows by 3 vectors.
 	VXORPS       Z0, Z0, Z0
 	VXORPS       Z1, Z1, Z1
 	VXORPS       Z2, Z2, Z2
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent245
+	JE           absent248
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x20, R9
@@ -5059,19 +5357,19 @@ narrower231:
 	VMOVUPS.Z    128(R10), K1, Z2
 	VMOVAPS      Z2, Z2
 
-absent245:
+absent248:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  pairs+216(FP), R10
 
-single246:
+single249:
 	DECQ       R10
-	JL         summed249
+	JL         summed252
 	TESTQ      $0x00000007, R10
-	JNE        step248
+	JNE        step251
 	CMPQ       R8, (SP)
-	JAE        hinted250
+	JAE        hinted253
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -5079,8 +5377,8 @@ single246:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted250:
-step248:
+hinted253:
+step251:
 	VMOVUPS      (DX), Z3
 	VMOVUPS      64(DX), Z4
 	VMOVUPS      128(DX), Z5
@@ -5090,19 +5388,19 @@ step248:
 	LONG $0x484ef262; WORD $0xd552 // VDPBF16PS    Z5, Z6, Z2
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single246
+	JMP          single249
 
-summed249:
+summed252:
 	MOVQ p_k+16(FP), R10
 	SUBQ pairs+216(FP), R10
 
-single251:
+single254:
 	DECQ       R10
-	JL         summed254
+	JL         summed257
 	TESTQ      $0x00000007, R10
-	JNE        step253
+	JNE        step256
 	CMPQ       R8, (SP)
-	JAE        hinted255
+	JAE        hinted258
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -5110,8 +5408,8 @@ single251:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted255:
-step253:
+hinted258:
+step256:
 	VMOVUPS      (DX), Z3
 	VMOVUPS      64(DX), Z4
 	VMOVUPS      128(DX), Z5
@@ -5121,11 +5419,11 @@ step253:
 	VFMADD231PS  Z5, Z6, Z2
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single251
+	JMP          single254
 
-summed254:
+summed257:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent256
+	JE           absent259
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -5145,7 +5443,7 @@ summed254:
 	VMOVUPS.Z    128(R9), K1, Z3
 	VADDPS       Z3, Z2, Z2
 
-absent256:
+absent259:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x20, DX
@@ -5161,19 +5459,19 @@ absent256:
 	VMOVUPS      Z0, (R9)
 	VMOVUPS      Z1, 64(R9)
 	VMOVUPS      Z2, K1, 128(R9)
-	JMP          band230
+	JMP          band233
 
-narrower244:
+narrower247:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x10, R9
-	JLE  narrower257
+	JLE  narrower260
 
 	// A tile of 1 rows by 2 vectors.
 	VXORPS       Z0, Z0, Z0
 	VXORPS       Z1, Z1, Z1
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent258
+	JE           absent261
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x10, R9
@@ -5191,19 +5489,19 @@ narrower244:
 	VMOVUPS.Z    64(R10), K1, Z1
 	VMOVAPS      Z1, Z1
 
-absent258:
+absent261:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  pairs+216(FP), R10
 
-single259:
+single262:
 	DECQ       R10
-	JL         summed262
+	JL         summed265
 	TESTQ      $0x00000007, R10
-	JNE        step261
+	JNE        step264
 	CMPQ       R8, (SP)
-	JAE        hinted263
+	JAE        hinted266
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -5211,8 +5509,8 @@ single259:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted263:
-step261:
+hinted266:
+step264:
 	VMOVUPS      (DX), Z2
 	VMOVUPS      64(DX), Z3
 	VBROADCASTSS (R9), Z4
@@ -5220,19 +5518,19 @@ step261:
 	LONG $0x485ef262; WORD $0xcb52 // VDPBF16PS    Z3, Z4, Z1
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single259
+	JMP          single262
 
-summed262:
+summed265:
 	MOVQ p_k+16(FP), R10
 	SUBQ pairs+216(FP), R10
 
-single264:
+single267:
 	DECQ       R10
-	JL         summed267
+	JL         summed270
 	TESTQ      $0x00000007, R10
-	JNE        step266
+	JNE        step269
 	CMPQ       R8, (SP)
-	JAE        hinted268
+	JAE        hinted271
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -5240,8 +5538,8 @@ single264:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted268:
-step266:
+hinted271:
+step269:
 	VMOVUPS      (DX), Z2
 	VMOVUPS      64(DX), Z3
 	VBROADCASTSS (R9), Z4
@@ -5249,11 +5547,11 @@ step266:
 	VFMADD231PS  Z3, Z4, Z1
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single264
+	JMP          single267
 
-summed267:
+summed270:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent269
+	JE           absent272
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -5271,7 +5569,7 @@ summed267:
 	VMOVUPS.Z    64(R9), K1, Z2
 	VADDPS       Z2, Z1, Z1
 
-absent269:
+absent272:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x10, DX
@@ -5286,18 +5584,18 @@ absent269:
 	LEAQ         (R9)(CX*4), R9
 	VMOVUPS      Z0, (R9)
 	VMOVUPS      Z1, K1, 64(R9)
-	JMP          band230
+	JMP          band233
 
-narrower257:
+narrower260:
 	MOVQ p_n+8(FP), R9
 	SUBQ CX, R9
 	SUBQ $0x00, R9
-	JLE  narrower270
+	JLE  narrower273
 
 	// A tile of 1 rows by 1 vectors.
 	VXORPS       Z0, Z0, Z0
 	CMPQ         p_start_len+112(FP), $0x00
-	JE           absent271
+	JE           absent274
 	MOVQ         p_n+8(FP), R9
 	SUBQ         CX, R9
 	SUBQ         $0x00, R9
@@ -5313,19 +5611,19 @@ narrower257:
 	VMOVUPS.Z    (R10), K1, Z0
 	VMOVAPS      Z0, Z0
 
-absent271:
+absent274:
 	MOVQ  AX, R9
 	IMULQ BX, R9
 	ADDQ  p_a_base+24(FP), R9
 	MOVQ  pairs+216(FP), R10
 
-single272:
+single275:
 	DECQ       R10
-	JL         summed275
+	JL         summed278
 	TESTQ      $0x00000007, R10
-	JNE        step274
+	JNE        step277
 	CMPQ       R8, (SP)
-	JAE        hinted276
+	JAE        hinted279
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -5333,26 +5631,26 @@ single272:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted276:
-step274:
+hinted279:
+step277:
 	VMOVUPS      (DX), Z1
 	VBROADCASTSS (R9), Z2
 	LONG $0x486ef262; WORD $0xc152 // VDPBF16PS    Z1, Z2, Z0
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single272
+	JMP          single275
 
-summed275:
+summed278:
 	MOVQ p_k+16(FP), R10
 	SUBQ pairs+216(FP), R10
 
-single277:
+single280:
 	DECQ       R10
-	JL         summed280
+	JL         summed283
 	TESTQ      $0x00000007, R10
-	JNE        step279
+	JNE        step282
 	CMPQ       R8, (SP)
-	JAE        hinted281
+	JAE        hinted284
 	MOVQ       (R8), R11
 	ADDQ       $0x08, R8
 	PREFETCHT0 (R11)
@@ -5360,18 +5658,18 @@ single277:
 	PREFETCHT0 128(R11)
 	PREFETCHT0 192(R11)
 
-hinted281:
-step279:
+hinted284:
+step282:
 	VMOVUPS      (DX), Z1
 	VBROADCASTSS (R9), Z2
 	VFMADD231PS  Z1, Z2, Z0
 	ADDQ         SI, R9
 	ADDQ         DI, DX
-	JMP          single277
+	JMP          single280
 
-summed280:
+summed283:
 	CMPQ         p_addend_len+144(FP), $0x00
-	JE           absent282
+	JE           absent285
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -5387,7 +5685,7 @@ summed280:
 	VMOVUPS.Z    (R9), K1, Z1
 	VADDPS       Z1, Z0, Z0
 
-absent282:
+absent285:
 	MOVQ         p_n+8(FP), DX
 	SUBQ         CX, DX
 	SUBQ         $0x00, DX
@@ -5401,14 +5699,14 @@ absent282:
 	ADDQ         p_out_base+160(FP), R9
 	LEAQ         (R9)(CX*4), R9
 	VMOVUPS      Z0, K1, (R9)
-	JMP          band230
+	JMP          band233
 
-narrower270:
-band230:
+narrower273:
+band233:
 	ADDQ $0x00000001, AX
-	JMP  while214
+	JMP  while217
 
-done215:
+done218:
 	VZEROUPPER
 	RET
 

@@ -8,17 +8,20 @@ import (
 )
 
 // Peak measures the floating-point operations a second that the pool's threads reach together on nothing but
-// multiply-adds. It takes the best of many short trials, a few hundredths of a second in all. Level Plain has no peak.
-func (s *Set) Peak(p *pool.Pool) float64 {
+// multiply-adds, in many short trials that take a few tenths of a second in all. The mean falls below the best
+// where other work shares the cores. Level Plain has no peak.
+func (s *Set) Peak(p *pool.Pool) (best, mean float64) {
 	if s.gemm.spin == nil {
-		return 0
+		return 0, 0
 	}
-	const trials, rounds = 40, 100_000
-	best := time.Duration(math.MaxInt64)
+	const trials, rounds = 100, 400_000
+	shortest, total := time.Duration(math.MaxInt64), time.Duration(0)
 	for range trials {
 		start := time.Now()
 		p.Run(p.Threads(), func(_, _ int) { s.gemm.spin(rounds) })
-		best = min(best, time.Since(start))
+		took := time.Since(start)
+		shortest, total = min(shortest, took), total+took
 	}
-	return float64(2*p.Threads()*rounds*s.gemm.spinChains*s.gemm.lanes) / best.Seconds()
+	flops := float64(2 * p.Threads() * rounds * s.gemm.spinChains * s.gemm.lanes)
+	return flops / shortest.Seconds(), trials * flops / total.Seconds()
 }

@@ -66,6 +66,9 @@ type Recorder struct {
 	Trace []Slice
 
 	origin time.Time
+	// Of the measurements of the FMA peak: the best, the sum of their means, and their number.
+	peak, meanPeaks float64
+	peaks           int
 }
 
 // Slice is an event as the trace shows it.

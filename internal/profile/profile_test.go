@@ -23,7 +23,9 @@ func TestTableDescribesTheMeanStep(t *testing.T) {
 	}
 	r.Steps, r.Time = 2, 80*ms
 	var got []string
-	for line := range strings.Lines(r.Table(4, 200e9)) {
+	r.AddPeak(200e9, 180e9)
+	r.AddPeak(190e9, 150e9)
+	for line := range strings.Lines(r.Table(4)) {
 		got = append(got, strings.Join(strings.Fields(line), " "))
 	}
 	want := []string{
@@ -32,7 +34,8 @@ func TestTableDescribesTheMeanStep(t *testing.T) {
 		"10.0 25.0% 1 5.0 copy",
 		"0.0 0.0% 1 smaller ops",
 		"40.0 100.0% 3 75 38% 8 2.5x the whole step",
-		"The mean of 2 steps on 4 threads. The measured FMA peak is 200 GFLOP/s. The serial fraction is 11.00%.",
+		"The mean of 2 steps on 4 threads. The serial fraction is 11.00%.",
+		"The measured FMA peak is 200 GFLOP/s. On average between steps, the same loop reached 165.",
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("the table is\n%s\nwant\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))

@@ -13,8 +13,13 @@ import (
 // minorShare is the share of the time below which ops are listed together.
 const minorShare = 0.001
 
-// Table describes the mean step, op by op. Peak is the FLOP/s of all the rank's threads, or 0 if that is not known.
-func (r *Recorder) Table(threads int, peak float64) string {
+// AddPeak notes the best and the mean FLOP/s of all the rank's threads in one measurement of the FMA peak.
+func (r *Recorder) AddPeak(best, mean float64) {
+	r.peak, r.meanPeaks, r.peaks = max(r.peak, best), r.meanPeaks+mean, r.peaks+1
+}
+
+// Table describes the mean step, op by op.
+func (r *Recorder) Table(threads int) string {
 	if r.Steps == 0 {
 		return "No step ran, so there is no profile.\n"
 	}
@@ -38,20 +43,21 @@ func (r *Recorder) Table(threads int, peak float64) string {
 	}
 	total.Time = r.Time
 	for _, op := range append(rows, total) {
-		_, _ = fmt.Fprintln(columns, r.row(op, peak))
+		_, _ = fmt.Fprintln(columns, r.row(op))
 	}
 	_ = columns.Flush()
 	fmt.Fprintf(&text, "The mean of %d steps on %d threads.", r.Steps, threads)
-	if peak > 0 {
-		fmt.Fprintf(&text, " The measured FMA peak is %.0f GFLOP/s.", peak/1e9)
-	}
 	if work := total.serial() + total.Usage.Work; total.Usage.Work > 0 {
 		fmt.Fprintf(&text, " The serial fraction is %.2f%%.", 100*total.serial().Seconds()/work.Seconds())
+	}
+	if r.peak > 0 {
+		fmt.Fprintf(&text, "\nThe measured FMA peak is %.0f GFLOP/s. On average between steps, the same loop reached %.0f.",
+			r.peak/1e9, r.meanPeaks/float64(r.peaks)/1e9)
 	}
 	return text.String() + "\n"
 }
 
-func (r *Recorder) row(op Op, peak float64) string {
+func (r *Recorder) row(op Op) string {
 	seconds, steps, u := max(op.Time, time.Nanosecond).Seconds(), float64(r.Steps), op.Usage
 	cell := func(known bool, format string, x float64) string {
 		if !known {
@@ -64,7 +70,7 @@ func (r *Recorder) row(op Op, peak float64) string {
 		cell(true, "%.1f%%", 100*seconds/r.Time.Seconds()),
 		cell(true, "%.4g", float64(op.Calls)/steps),
 		cell(op.FLOPs > 0, "%.0f", op.FLOPs/seconds/1e9),
-		cell(op.FLOPs > 0 && peak > 0, "%.0f%%", 100*op.FLOPs/seconds/peak),
+		cell(op.FLOPs > 0 && r.peak > 0, "%.0f%%", 100*op.FLOPs/seconds/r.peak),
 		cell(op.FLOPs == 0 && op.Bytes > 0, "%.1f", float64(op.Bytes)/seconds/1e9),
 		cell(u.Batches > 0, "%.0f", float64(u.Tasks)/float64(u.Batches)),
 		cell(u.Span > 0, "%.1fx", (op.serial()+u.Work).Seconds()/(op.serial()+u.Span).Seconds()),

@@ -117,7 +117,7 @@ func (g *multiplier) tile(rows, vectors int, masked bool) {
 			VMOVAPS(g.load(f32, at, t), sum)
 		})
 	})
-	g.accumulate(tile, rows == tileRows || rows >= 4 && !masked)
+	g.accumulate(tile, rows == tileRows || rows >= 4 && !masked, rows == tileRows && !masked && !g.neon())
 	g.ifPresent("addend", func() {
 		g.visit(tile, masked, "addend", "outStride", func(sum reg.Register, at Mem, t *tail) {
 			VADDPS(g.load(f32, at, t), sum, sum)
@@ -161,8 +161,8 @@ func (g *multiplier) visit(tile sums, masked bool, matrix, stride string, each f
 	}
 }
 
-// accumulate emits the loop over k.
-func (g *multiplier) accumulate(tile sums, unrolled bool) {
+// accumulate emits the loop over k, with a shorter form for the usual strides if the tile is a common one.
+func (g *multiplier) accumulate(tile sums, unrolled, common bool) {
 	// One pointer reaches three rows of A through the addressing modes.
 	a, b := []reg.Register{GP64()}, GP64()
 	MOVQ(g.row, a[0])
@@ -175,14 +175,53 @@ func (g *multiplier) accumulate(tile sums, unrolled bool) {
 	}
 	MOVQ(g.panel, b)
 	fused := func(x, y, sum reg.Register) { VFMADD231PS(x, y, sum) }
+	loop := func(left reg.Register, unrolled bool, multiplyAdd func(x, y, sum reg.Register)) {
+		if unrolled && common {
+			g.denseSteps(left, a, b, func(k int) { g.step(tile, a, b, k, multiplyAdd) })
+		}
+		g.steps(left, unrolled, func() {
+			g.step(tile, a, b, 0, multiplyAdd)
+			for _, pointer := range a {
+				ADDQ(g.aStep, pointer)
+			}
+			ADDQ(g.bStep, b)
+		})
+	}
 	if !g.paired {
-		g.steps(Load(g.p.Field("k"), GP64()), unrolled, func() { g.step(tile, a, b, fused) })
+		loop(Load(g.p.Field("k"), GP64()), unrolled, fused)
 		return
 	}
-	g.steps(argument("pairs"), unrolled, func() { g.step(tile, a, b, dotPairs) })
+	loop(argument("pairs"), unrolled, dotPairs)
 	rest := Load(g.p.Field("k"), GP64())
 	SUBQ(address(Param("pairs")), rest)
-	g.steps(rest, false, func() { g.step(tile, a, b, fused) })
+	loop(rest, false, fused)
+}
+
+func (g *multiplier) panelBytes() int { return g.tileVectors() * g.bytes() }
+
+// denseSteps takes most of the steps that are left if A's rows and B's panel have no gaps. The pointers then move once
+// a round, which saves an eighth of the instructions; that counts on a core whose other thread is busy too.
+func (g *multiplier) denseSteps(left reg.Register, a []reg.Register, b reg.Register, step func(k int)) {
+	again, done := g.label("dense"), g.label("sparse")
+	CMPQ(g.aStep, U8(4))
+	JNE(LabelRef(done))
+	CMPQ(g.bStep, U32(g.panelBytes()))
+	JNE(LabelRef(done))
+	CMPQ(left, U8(stepsPerHint))
+	JL(LabelRef(done))
+	Label(again)
+	g.prefetch()
+	for k := range stepsPerHint {
+		step(k)
+	}
+	for _, pointer := range a {
+		ADDQ(U8(4*stepsPerHint), pointer)
+	}
+	ADDQ(U32(g.panelBytes()*stepsPerHint), b)
+	SUBQ(U8(stepsPerHint), left)
+	CMPQ(left, U8(stepsPerHint))
+	JGE(LabelRef(again))
+	Label(done)
 }
 
 // steps emits a loop that counts left down, and follows hints as it goes.
@@ -212,14 +251,14 @@ func (g *multiplier) steps(left reg.Register, unrolled bool, step func()) {
 	Label(done)
 }
 
-// step adds the outer product of a column of A and a row of B, and moves on to the next k.
-func (g *multiplier) step(tile sums, a []reg.Register, b reg.Register, multiplyAdd func(x, y, sum reg.Register)) {
+// step adds the outer product of a column of A and a row of B, which lie k dense steps past the pointers.
+func (g *multiplier) step(tile sums, a []reg.Register, b reg.Register, k int, multiplyAdd func(x, y, sum reg.Register)) {
 	var bRow []reg.VecVirtual
 	for j := range tile[0] {
-		bRow = append(bRow, g.copy(Mem{Base: b, Disp: j * g.bytes()}))
+		bRow = append(bRow, g.copy(Mem{Base: b, Disp: k*g.panelBytes() + j*g.bytes()}))
 	}
 	for i, row := range tile {
-		at := Mem{Base: a[i/3]}
+		at := Mem{Base: a[i/3], Disp: 4 * k}
 		if i%3 > 0 {
 			at = at.Idx(g.aRow, uint8(i%3))
 		}
@@ -228,10 +267,6 @@ func (g *multiplier) step(tile sums, a []reg.Register, b reg.Register, multiplyA
 			multiplyAdd(bRow[j], element, sum)
 		}
 	}
-	for _, pointer := range a {
-		ADDQ(g.aStep, pointer)
-	}
-	ADDQ(g.bStep, b)
 }
 
 // prefetch follows the next hint, if one is left.
