@@ -81,15 +81,17 @@ func newRoot() *cobra.Command {
 		Short: "Fine-tune and train language models from an axolotl config",
 		Example: `  shoal init finetune          # write an example config and its data here
   shoal plan finetune.yml      # see what the run will take
-  shoal train finetune.yml`,
+  shoal train finetune.yml
+  shoal inference finetune.yml # chat with the result
+  shoal export finetune.yml    # write it for llama.cpp and Ollama`,
 		Version:       version(),
 		Args:          refuseUnknownVerb,
 		RunE:          func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newTrain(), newPlan(), newPreprocess(), newMergeLoRA(), newInit(), newVersion())
-	root.AddCommand(newEvaluate(), newInference())
+	root.AddCommand(newTrain(), newPlan(), newPreprocess(), newEvaluate(), newInference(), newMergeLoRA(), newExport(),
+		newInit(), newVersion())
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 110 "))
 	root.SetFlagErrorFunc(explainFlagError)

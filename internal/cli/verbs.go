@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -128,6 +129,7 @@ func newInit() *cobra.Command {
 		Use:       "init [NAME]",
 		Short:     "Write an example config and its data into the current folder",
 		Long:      list,
+		Example:   "  shoal init finetune",
 		Args:      cobra.MaximumNArgs(1),
 		ValidArgs: names,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -164,11 +166,14 @@ func newVersion() *cobra.Command {
 	}
 }
 
+// release is set by the linker, for a binary whose version is not that of its commit.
+var release string
+
 // version describes the binary. The Go tool stamps it with the module's tag or commit.
 func version() string {
-	release := "(devel)"
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		release = info.Main.Version
+	stamped := ""
+	if info, ok := debug.ReadBuildInfo(); ok {
+		stamped = info.Main.Version
 	}
-	return fmt.Sprintf("shoal %s %s %s/%s", release, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return fmt.Sprintf("shoal %s %s %s/%s", cmp.Or(release, stamped, "(devel)"), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }

@@ -112,14 +112,19 @@ func Write(disk Disk, path string, write func(io.Writer) error) error {
 // Replace gives path its new content atomically and durably. It never writes through a link, which may lead into a
 // cache.
 func Replace(disk Disk, path string, content io.Reader) error {
+	return ReplaceWith(disk, path, func(w io.Writer) error {
+		_, err := io.Copy(w, content)
+		return err
+	})
+}
+
+// ReplaceWith is Replace with what write writes.
+func ReplaceWith(disk Disk, path string, write func(io.Writer) error) error {
 	draft := path + DraftSuffix
 	if err := disk.Remove(draft); err != nil {
 		return err
 	}
-	err := Write(disk, draft, func(w io.Writer) error {
-		_, err := io.Copy(w, content)
-		return err
-	})
+	err := Write(disk, draft, write)
 	if err == nil {
 		err = disk.Rename(draft, path)
 	}

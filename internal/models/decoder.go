@@ -97,5 +97,5 @@ type gatedMLP struct {
 // Forward maps each row of x [tokens width] on its own.
 func (m *gatedMLP) Forward(x graph.Value) graph.Value {
 	gateUp := m.gateUp.Forward(x)
-	return m.down.Forward(graph.Mul(m.activation(gateUp[0]), gateUp[1]))
+	return m.down.Forward(graph.Mul(m.activation.apply(gateUp[0]), gateUp[1]))
 }

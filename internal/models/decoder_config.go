@@ -3,6 +3,7 @@ package models
 import (
 	"cmp"
 	"fmt"
+	"math"
 
 	"github.com/shoal/shoal/nn"
 )
@@ -124,6 +125,12 @@ func (c *decoderConfig) build(m *Model, f *fields) {
 	m.body = d
 	m.addHead(c.tied, c.init)
 	m.head.SoftCap = c.logitCap
+	m.architecture = Architecture{
+		Type: m.family.modelType, Inner: c.inner, Layers: c.layers, Heads: c.heads, KVHeads: c.kvHeads, HeadSize: c.headSize,
+		Context: cmp.Or(c.rope.limit, c.context), Epsilon: c.epsilon, Activation: c.activation.name,
+		ScoreScale: cmp.Or(c.scoreScale, 1/math.Sqrt(float64(c.headSize))), ScoreCap: c.scoreCap, LogitCap: c.logitCap,
+		Windows: c.windows, Rope: c.rope.describe(), LocalRope: c.localRope.describe(),
+	}
 }
 
 // layerBuilder adds to a model the layers whose names have one prefix.

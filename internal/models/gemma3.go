@@ -48,7 +48,7 @@ func buildGemma3(m *Model, f *fields) {
 	text.values["model_type"], text.values["architectures"] = gemma3TextType, []any{gemma3TextClass}
 	screenCommonFields(text)
 	text.refuseUnread()
-	m.config = text
+	m.config, m.architecture.Type = text, gemma3TextType
 }
 
 // textPart returns text_config, with the fields that the outer object decides. An override is for text_config whether

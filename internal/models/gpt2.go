@@ -73,6 +73,13 @@ func buildGPT2(m *Model, f *fields) {
 	}
 	t.norm = m.Params.LayerNorm("transformer.ln_f", c.width, c.epsilon)
 	m.body = t
+	m.architecture = Architecture{
+		Type: "gpt2", Inner: c.inner, Layers: c.layers, Heads: c.heads, KVHeads: c.heads, HeadSize: c.width / c.heads,
+		Context: m.MaxPositions, Epsilon: c.epsilon, Activation: c.activation.name,
+	}
+	if first := t.layers[0].scale; first == t.layers[c.layers-1].scale {
+		m.architecture.ScoreScale = first
+	}
 	m.addHead(f.flag("tie_word_embeddings", true), c.init)
 }
 
@@ -135,7 +142,7 @@ type gpt2Layer struct {
 // Forward adds attention and then the MLP to x [tokens width].
 func (l *gpt2Layer) Forward(x, positions graph.Value, attend attention) graph.Value {
 	x = graph.Add(x, l.outDropout.Forward(l.mix(l.attentionNorm.Forward(x), positions, attend)))
-	inner := l.activation(l.up.Forward(l.mlpNorm.Forward(x)))
+	inner := l.activation.apply(l.up.Forward(l.mlpNorm.Forward(x)))
 	return graph.Add(x, l.mlpDropout.Forward(l.down.Forward(inner)))
 }
 

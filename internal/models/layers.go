@@ -53,15 +53,19 @@ func joinHeads(x graph.Value) graph.Value {
 	return graph.Reshape(x, x.Dim(0), graph.Fixed(x.Dim(1).Size()*x.Dim(2).Size()))
 }
 
-type activation func(graph.Value) graph.Value
+type activation struct {
+	name  string // as in Architecture
+	apply func(graph.Value) graph.Value
+}
 
 func readActivation(f *fields, name, fallback string) activation {
+	tanh, silu := activation{"gelu_tanh", graph.GELUTanh}, activation{"silu", graph.SiLU}
 	byName := map[string]activation{
-		"gelu": graph.GELU, "gelu_new": graph.GELUTanh, "gelu_fast": graph.GELUTanh, "gelu_pytorch_tanh": graph.GELUTanh,
-		"relu": graph.ReLU, "silu": graph.SiLU, "swish": graph.SiLU,
+		"gelu": {"gelu", graph.GELU}, "gelu_new": tanh, "gelu_fast": tanh, "gelu_pytorch_tanh": tanh,
+		"relu": {"relu", graph.ReLU}, "silu": silu, "swish": silu,
 	}
 	chosen := f.text(name, fallback)
-	if byName[chosen] == nil {
+	if byName[chosen].apply == nil {
 		supported := strings.Join(slices.Sorted(maps.Keys(byName)), ", ")
 		f.failf(name, "%s is not supported; the supported activations are %s", show(chosen), supported)
 	}

@@ -39,6 +39,8 @@ type Model struct {
 	// HasDropout reports whether training needs random keys, given through Params.Train.
 	HasDropout bool
 
+	architecture Architecture
+
 	family  family
 	config  *fields
 	body    body

@@ -18,6 +18,9 @@ type rope struct {
 	gain float64
 	// limit is the length of the longest document for which the angles hold, or 0 for any.
 	limit int
+
+	unscaled []float32 // the angles before any scaling
+	origin   Rope      // the settings that they came from
 }
 
 // rotation is what the attention layers need to know of each token's position.
@@ -100,11 +103,12 @@ func (c ropeConfig) turning(fraction float64) int { return int(float64(c.headSiz
 
 func (c ropeConfig) newRope(theta, fraction float64) *rope {
 	size := c.turning(fraction)
-	r := &rope{angles: make([]float32, size/2), gain: 1}
+	r := &rope{angles: make([]float32, size/2), gain: 1, origin: Rope{Theta: theta, Scaling: "default"}}
 	for i := range r.angles {
 		exponent := float32(2*i) / float32(size)
 		r.angles[i] = 1 / float32(math.Pow(float64(float32(theta)), float64(exponent)))
 	}
+	r.unscaled = slices.Clone(r.angles)
 	return r
 }
 

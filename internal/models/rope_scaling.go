@@ -23,6 +23,7 @@ func leaveUnscaled(_ *rope, f *fields, _ float64, _ int) {
 }
 
 func scaleLinearly(r *rope, f *fields, _ float64, _ int) {
+	r.origin.Scaling = "linear"
 	r.slow(required(f, "factor"), func(int) float64 { return 0 })
 }
 
@@ -34,6 +35,7 @@ func scaleAsLlama3(r *rope, f *fields, _ float64, context int) {
 		f.failf("high_freq_factor", "(%v) must be above low_freq_factor (%v)", many, few)
 	}
 	original := float64(f.size(originalField, context, maxPositions))
+	r.origin.Scaling = "llama3"
 	r.slow(factor, func(pair int) float64 {
 		turns := original * float64(r.angles[pair]) / (2 * math.Pi)
 		return (turns - few) / (many - few)
@@ -71,6 +73,8 @@ func scaleAsYaRN(r *rope, f *fields, theta float64, context int) {
 		r.gain = gain(over) / gain(under)
 	}
 	r.gain = f.positive("attention_factor", r.gain)
+	r.origin.Scaling, r.origin.Original = "yarn", int(original)
+	r.origin.Tuned = few != 1 || many != 32 || !f.flag("truncate", true) || r.gain != gain(1)
 }
 
 // longRope returns the scaling that has a factor for each pair. Past the original length transformers changes to
@@ -81,7 +85,6 @@ func longRope(original int) scaling {
 		if own := f.size(originalField, original, maxPositions); own != original {
 			f.failf(originalField, "(%d) disagrees with the model's (%d); set both in %s", own, original, overridesKey)
 		}
-		f.ignore("long_factor")
 		factors := f.list("short_factor")
 		if len(factors) != len(r.angles) {
 			f.failf("short_factor", "must list %d numbers, not %d", len(r.angles), len(factors))
@@ -97,13 +100,28 @@ func longRope(original int) scaling {
 		}
 		stretch := max(1, f.positive("factor", float64(context)/float64(original)))
 		r.gain = f.positive("attention_factor", math.Sqrt(1+math.Log(stretch)/math.Log(float64(original))))
-		r.limit = original
+		r.limit, r.origin.Scaling, r.origin.Original = original, "longrope", original
+		r.origin.LongSlowdowns = longFactors(f, r.describe().Slowdowns)
 	}
+}
+
+// longFactors returns the factors for past the original length. Training never uses them, so where they are of no use
+// the short ones stay.
+func longFactors(f *fields, factors []float32) []float32 {
+	items, _ := f.get("long_factor").([]any)
+	for pair, item := range items[:min(len(items), len(factors))] {
+		number, _ := item.(json.Number)
+		if factor, err := number.Float64(); err == nil && isPositive(factor) {
+			factors[pair] = float32(factor)
+		}
+	}
+	return factors
 }
 
 // slow divides each angle by factor, but for the share of it that is kept, which counts as no less than 0 and no more
 // than 1.
 func (r *rope) slow(factor float64, kept func(pair int) float64) {
+	r.origin.Factor = factor
 	for pair, angle := range r.angles {
 		share := min(1, max(0, kept(pair)))
 		r.angles[pair] = float32(float64(angle) * (share + (1-share)/factor))

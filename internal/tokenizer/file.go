@@ -118,6 +118,7 @@ func newTokenizer(f *file) (*Tokenizer, error) {
 		return nil, err
 	}
 	t := &Tokenizer{model: model, special: map[int32]bool{}, normalized: map[int32]string{}}
+	t.steps = f.PreTokenizer.appendSteps(f.Normalizer.appendSteps(nil))
 	if t.tokens, err = listByID(model.vocab); err != nil {
 		return nil, err
 	}

@@ -43,9 +43,14 @@ func assemble(f *file, s *settings) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	ids, err := t.addTokens(s.extend(f.AddedTokens))
+	tokens := s.extend(f.AddedTokens)
+	ids, err := t.addTokens(tokens)
 	if err != nil {
 		return nil, err
+	}
+	t.stripping = map[string]bool{}
+	for _, token := range tokens {
+		t.stripping[token.Content] = token.RightStrip
 	}
 	resolve := func(name tokenName, fallback tokenIDs) int32 {
 		if id, ok := ids[name.token.Content]; ok {

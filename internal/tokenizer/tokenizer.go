@@ -28,6 +28,10 @@ type Tokenizer struct {
 	normalized    map[int32]string // the added tokens that match normalised text, which is also how they decode
 	bos, eos, pad int32
 
+	// These serve only Describe.
+	steps     []*component // of the normalizer, and then of the pre-tokenizer
+	stripping map[string]bool
+
 	encoders sync.Pool
 }
 

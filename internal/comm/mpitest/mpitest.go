@@ -1,16 +1,15 @@
 // Package mpitest gives tests the command lines that start a program under each supported MPI, on this machine only.
-//
-// A test that lacks a tool is skipped, or fails if SHOAL_TEST_REQUIRE_TOOLS is 1.
 package mpitest
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/shoal/shoal/internal/tooltest"
 )
 
 // MPI is an implementation to test with.
@@ -68,7 +67,7 @@ func standardFile(t testing.TB, name string) string {
 	t.Helper()
 	prefix := os.Getenv(prefixVariable)
 	if prefix == "" {
-		missing(t, "set "+prefixVariable+" to the folder of an MPICH with the standard ABI, such as conda-forge's")
+		tooltest.Missing(t, "set "+prefixVariable+" to the folder of an MPICH with the standard ABI, such as conda-forge's")
 	}
 	path := filepath.Join(prefix, name)
 	if _, err := os.Stat(path); err != nil {
@@ -80,17 +79,5 @@ func standardFile(t testing.TB, name string) string {
 // need returns the path of a program that a Debian package installs.
 func need(t testing.TB, program, debianPackage string) string {
 	t.Helper()
-	path, err := exec.LookPath(program)
-	if err != nil {
-		missing(t, program+" is missing: apt-get install "+debianPackage)
-	}
-	return path
-}
-
-func missing(t testing.TB, remedy string) {
-	t.Helper()
-	if os.Getenv("SHOAL_TEST_REQUIRE_TOOLS") == "1" {
-		t.Fatal(remedy)
-	}
-	t.Skip(remedy)
+	return tooltest.Need(t, program, "apt-get install "+debianPackage)
 }

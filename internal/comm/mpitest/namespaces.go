@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/shoal/shoal/internal/tooltest"
 )
 
 // The two hosts have addresses reserved for documentation, and a route to nothing but each other.
@@ -51,7 +53,7 @@ func makeHosts(t testing.TB) string {
 	prefix := "shoal-test-" + rand.Text()[:8] + "-"
 	for _, host := range []string{firstHost, secondHost} {
 		if _, err := ip("netns add " + prefix + host); err != nil {
-			missing(t, "making a network namespace takes root: "+err.Error())
+			tooltest.Missing(t, "making a network namespace takes root: "+err.Error())
 		}
 		t.Cleanup(func() {
 			if _, err := ip("netns delete " + prefix + host); err != nil {

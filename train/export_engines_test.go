@@ -1,0 +1,235 @@
+package train
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"math"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/shoal/shoal/internal/tooltest"
+)
+
+// A server is llama.cpp's or Ollama's, on loopback.
+type server struct {
+	t       *testing.T
+	address string
+}
+
+func freeAddress() string {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer func() { _ = listener.Close() }()
+	return listener.Addr().String()
+}
+
+// serve starts a server that listens at the address, and waits until a page there answers.
+func serve(t *testing.T, cmd *exec.Cmd, address, page string) server {
+	t.Helper()
+	var log bytes.Buffer
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &log, &log, 5*time.Second
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+	check(t, cmd.Start())
+	ended := make(chan struct{})
+	go func() { _ = cmd.Wait(); close(ended) }()
+	t.Cleanup(func() { <-ended })
+	for {
+		if reply, err := http.Get("http://" + address + page); err == nil {
+			if _ = reply.Body.Close(); reply.StatusCode == http.StatusOK {
+				return server{t, address}
+			}
+		}
+		select {
+		case <-ended:
+			t.Fatalf("%s ended:\n%s", cmd.Path, log.Bytes()[:min(log.Len(), 3000)])
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}
+
+func (s server) ask(page string, request settings, answer any) {
+	s.t.Helper()
+	reply := must(http.Post("http://"+s.address+page, "application/json", bytes.NewReader(must(json.Marshal(request)))))
+	defer func() { _ = reply.Body.Close() }()
+	if body := must(io.ReadAll(reply.Body)); reply.StatusCode != http.StatusOK || json.Unmarshal(body, answer) != nil {
+		s.t.Fatalf("%s: %s", page, body)
+	}
+}
+
+func needLlama(t *testing.T) string {
+	return tooltest.Need(t, "llama-server", "micromamba install -c conda-forge llama.cpp")
+}
+
+func serveLlama(t *testing.T, path string) server {
+	address := freeAddress()
+	_, port, _ := net.SplitHostPort(address)
+	return serve(t, exec.CommandContext(t.Context(), needLlama(t), "-m", path, "--host", "127.0.0.1", "--port", port,
+		"--offline", "-t", "1", "-np", "1", "-fa", "off", "-ctk", "f32", "-ctv", "f32", "--no-warmup"), address, "/health")
+}
+
+func asJSON(messages []Message) (list []settings) {
+	for _, m := range messages {
+		list = append(list, settings{"role": m.Role, "content": m.Content})
+	}
+	return list
+}
+
+func TestLlamaCppFollowsEachFamily(t *testing.T) {
+	needLlama(t)
+	const text = "It's 1234567 o'clock;  we're sure, they'll go.\n\n\tfor i in range(10): café <new> 日本語"
+	talk := []Message{{systemRole, "Be brief."}, {userRole, text}, {assistantRole, "the word"}, {userRole, "And then?"}}
+	rows := []settings{{"path": writeJSON(t, "rows.jsonl", settings{"messages": asJSON(talk[:3])}), "type": "chat_template"}}
+	qwen := tokenizerCase(t, "llama3")
+	qwen = readJSON[settings](t, writeJSON(t, "qwen.json", json.RawMessage(
+		strings.NewReplacer("{1,3}", "", `"ignore_merges":true`, `"ignore_merges":false`).Replace(string(must(json.Marshal(qwen)))))))
+	scaled := func(kind string, more settings) settings {
+		return settings{"rope_type": kind, "factor": 4, "original_max_position_embeddings": 64}.with(more)
+	}
+	var added []settings
+	for i, token := range []string{"<unk>", "<s>", "<|endoftext|>", "</s>", "<|im_start|>", "<|im_end|>", "<new>"} {
+		added = append(added, settings{"content": token, "special": true, "rstrip": i > 2})
+	}
+	phi := tokenizerCase(t, "llama2").with(settings{"added_tokens": added})
+	factors := []float64{1, 1.5, 2, 3, 5, 8}
+	for name, c := range map[string]struct{ tokenizer, config, changes settings }{
+		"llama": {tokenizerCase(t, "smollm2"), settings{"model_type": "llama", "attention_bias": true, "mlp_bias": true}, nil},
+		"llama2": {tokenizerCase(t, "llama2"), settings{
+			"model_type": "llama", "rope_scaling": settings{"rope_type": "linear", "factor": 2},
+		}, nil},
+		"llama3 with an adapter": {tokenizerCase(t, "llama3"), settings{
+			"model_type": "llama", "tie_word_embeddings": true, "head_dim": 32,
+			"rope_scaling": scaled("llama3", settings{"low_freq_factor": 1, "high_freq_factor": 4}),
+		}, settings{"adapter": "lora", "lora_target_linear": true}},
+		"mistral": {tokenizerCase(t, "mistral"), settings{"model_type": "mistral"}, nil},
+		"qwen2":   {qwen, settings{"model_type": "qwen2", "rope_theta": 500}, nil},
+		"qwen3":   {qwen, settings{"model_type": "qwen3", "head_dim": 32, "rope_scaling": scaled("yarn", nil)}, nil},
+		"gemma2": {tokenizerCase(t, "gemma"), settings{
+			"model_type": "gemma2", "head_dim": 32, "sliding_window": 7, "query_pre_attn_scalar": 20,
+			"attn_logit_softcapping": 3, "final_logit_softcapping": 20,
+		}, nil},
+		"gemma3": {tokenizerCase(t, "gemma"), settings{
+			"model_type": "gemma3_text", "head_dim": 32, "sliding_window": 7, "query_pre_attn_scalar": 10,
+			"sliding_window_pattern": 2, "rope_local_base_freq": 100, "tie_word_embeddings": false,
+			"rope_scaling": settings{"rope_type": "linear", "factor": 8},
+		}, nil},
+		"phi3": {phi, settings{
+			"model_type": "phi3", "partial_rotary_factor": 0.75, "original_max_position_embeddings": 256,
+			"max_position_embeddings": 4096,
+			"rope_scaling":            settings{"type": "longrope", "short_factor": factors, "long_factor": slices.Repeat([]int{9}, 6)},
+		}, settings{"tokens": nil}},
+		"gpt2": {tokenizerCase(t, "gpt2"), settings{"model_type": "gpt2"}, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cfg := configure(t, settings{
+				"base_model": newBase(t, c.tokenizer, c.config), "datasets": rows, "max_steps": 2, "learning_rate": 0.02,
+				"chat_template": "chatml", "tokens": []string{"<|im_start|>", "<|im_end|>", "<new>"},
+			}.with(c.changes))
+			must(Run(t.Context(), cfg, Options{Threads: 1}))
+			llama, ours := serveLlama(t, must(Export(t.Context(), cfg, Options{}, ExportOptions{})).GGUF), generator(t, cfg, GeneratorOptions{})
+
+			var got struct {
+				Prompt string
+				Tokens []int32
+			}
+			llama.ask("/apply-template", settings{"messages": asJSON(talk)}, &got)
+			llama.ask("/tokenize", settings{"content": got.Prompt, "add_special": true}, &got)
+			if want := must(ours.encode(talk)); !slices.Equal(got.Tokens, want) {
+				t.Fatalf("llama.cpp reads\n%v, not\n%v", got.Tokens, want)
+			}
+			for length := len(got.Tokens); length > 0; length -= 11 {
+				llama.comparePredictions(ours, got.Tokens[:length])
+			}
+		})
+	}
+}
+
+// comparePredictions checks the log-probabilities of the likeliest tokens after ids. That is stricter than comparing
+// greedy text, and does not depend on how a near tie falls.
+func (s server) comparePredictions(ours *Generator, ids []int32) {
+	var got struct {
+		Steps []struct {
+			Top []struct {
+				ID      int
+				LogProb float64
+			} `json:"top_logprobs"`
+		} `json:"completion_probabilities"`
+	}
+	// The bias comes after the probabilities. It spares the server a token that is part of a character, which it fails on.
+	letter := must(ours.format.tokenizer.Append(nil, "a"))
+	s.ask("/completion", settings{
+		"prompt": ids, "n_predict": 1, "n_probs": 5, "temperature": 0, "logit_bias": [][]int32{{letter[len(letter)-1], 100}},
+	}, &got)
+	logits, total := must(ours.decoder.Logits(s.t.Context(), ours.runner, ids)), 0.0
+	for _, logit := range logits {
+		total += math.Exp(float64(logit))
+	}
+	for i := range 5 {
+		token := got.Steps[0].Top[i]
+		if want := float64(logits[token.ID]) - math.Log(total); math.Abs(token.LogProb-want) > 0.03 {
+			s.t.Errorf("after %d tokens, llama.cpp has %.3f for token %d, not %.3f", len(ids), token.LogProb, token.ID, want)
+		}
+	}
+}
+
+// taught returns models that know their lessons: one from conversations, and one from rows of a custom format.
+func taught(t *testing.T) map[string]*Config {
+	return map[string]*Config{
+		"chat": teach(t, settings{
+			"type": "chat_template", "chat_template": "chatml", "tokens": []string{"<|im_start|>", "<|im_end|>"},
+		}),
+		"custom": teach(t, settings{"type": settings{"no_input_format": "\"\"\"\n{instruction} \\ }}\""}}),
+	}
+}
+
+func TestAnswersStopWhereTheyShould(t *testing.T) {
+	needLlama(t)
+	program := tooltest.Need(t, "ollama", "micromamba install -c conda-forge ollama")
+	address, home := freeAddress(), t.TempDir()
+	command := func(args ...string) *exec.Cmd {
+		cmd := exec.CommandContext(t.Context(), program, args...)
+		cmd.Env = append(os.Environ(), "OLLAMA_HOST="+address, "HOME="+home, "OLLAMA_MODELS="+home, "OLLAMA_NO_CLOUD=1")
+		return cmd
+	}
+	ollama := serve(t, command("serve"), address, "/api/version")
+	for name, cfg := range taught(t) {
+		for _, quant := range []string{"f16", "bf16", "q8_0", "q4_0"} {
+			t.Run(name+"/"+quant, func(t *testing.T) {
+				e := must(Export(t.Context(), cfg, Options{}, ExportOptions{Quant: quant, Path: filepath.Join(t.TempDir(), "a b.gguf")}))
+				llama, withOllama := serveLlama(t, e.GGUF), quant == "f16"
+				if withOllama {
+					if output, err := command("create", name, "-f", e.Modelfile).CombinedOutput(); err != nil {
+						t.Fatalf("%v: %s", err, output)
+					}
+				}
+				for question, want := range lessons {
+					var got struct {
+						Choices []struct{ Message Message }
+						Usage   struct {
+							Prompt int `json:"prompt_tokens"`
+						}
+					}
+					length := len(must(generator(t, cfg, GeneratorOptions{}).encode(ask(question))))
+					for engine, s := range map[string]server{"llama.cpp": llama, "Ollama": {t, ollama.address}} {
+						if engine == "Ollama" && !withOllama {
+							continue
+						}
+						s.ask("/v1/chat/completions", settings{
+							"model": name, "messages": asJSON(ask(question)), "temperature": 0, "max_tokens": 40,
+						}, &got)
+						if answer := got.Choices[0].Message.Content; answer != want || got.Usage.Prompt != length {
+							t.Errorf("%s answers %q after %d tokens, want %q after %d", engine, answer, got.Usage.Prompt, want, length)
+						}
+					}
+				}
+			})
+		}
+	}
+}
