@@ -22,7 +22,7 @@ var layers = [][]string{
 	{
 		"tensor", "internal/durable", "internal/half", "internal/host", "internal/pool", "internal/quant",
 		"internal/mapped", "internal/pyregex", "internal/splitmix", "internal/suggest", "internal/textfile",
-		"internal/units",
+		"internal/tooltest", "internal/units",
 	},
 	{"mesh", "internal/profile"},
 	{"internal/ir"},
@@ -34,13 +34,13 @@ var layers = [][]string{
 	{"engine"},
 	{
 		"internal/safetensors", "internal/gguf", "internal/hub", "internal/tokenizer",
-		"internal/chat", "internal/config", "internal/examples",
+		"internal/chat", "internal/config", "internal/examples", "internal/tensorboard",
 	},
-	{"internal/parquet", "internal/table", "internal/corpus"},
+	{"internal/page", "internal/parquet", "internal/table", "internal/corpus"},
 	{"internal/models", "internal/data", "internal/checkpoint"},
-	{"internal/freeze", "internal/infer", "internal/peft", "internal/vocab"},
+	{"internal/export", "internal/freeze", "internal/infer", "internal/peft", "internal/vocab"},
 	{"train"},
-	{"internal/report", "internal/cli", "cmd/shoal", "examples"},
+	{"internal/report", "internal/cli", "cmd/shoal", "examples", "internal/dist"},
 }
 
 func TestPackagesImportOnlyFromAbove(t *testing.T) {

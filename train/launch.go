@@ -160,7 +160,7 @@ func (p *process) lead(ctx context.Context, w *worker) (ending, error) {
 	}
 	table, err := w.trainProfiled(ctx, log)
 	progress := log.complete(w.progress)
-	end, logErr := ending{summary: w.summary(progress)}, log.close(progress.Runtime)
+	end, logErr := ending{summary: w.summary(progress)}, log.close(progress.Runtime, err == nil && w.finished())
 	end.summary.Profile = table
 	if err != nil || !w.finished() {
 		end.stopped = w.errStopped()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/shoal/shoal/internal/checkpoint"
 	"github.com/shoal/shoal/internal/host"
+	"github.com/shoal/shoal/internal/page"
 )
 
 // A recorder turns the results of steps into log entries and callbacks. A run has only one.
@@ -14,6 +15,7 @@ type recorder struct {
 	job      *job
 	forecast Forecast
 	files    *logFiles
+	views    *views
 	start    time.Time // as if the run had never been interrupted
 
 	sinceLog, whole totals
@@ -52,8 +54,26 @@ func newRecorder(j *job, forecast Forecast, from *checkpoint.Checkpoint) (r *rec
 			return nil, fmt.Errorf("reading the log of %s: %w", from.Dir, err)
 		}
 	}
-	r.files, err = createLogFiles(j.options.disk, j.config.OutputDir, earlier.LogHistory)
-	return r, err
+	if r.files, err = createLogFiles(j.options.disk, j.config.OutputDir, earlier.LogHistory); err != nil {
+		return nil, err
+	}
+	r.views = newViews(j, forecast)
+	for _, line := range r.files.history {
+		r.views.add(line)
+	}
+	r.show(page.Training)
+	return r, nil
+}
+
+func (r *recorder) show(state page.State) { r.views.update(state, r.whole, time.Since(r.start)) }
+
+func (r *recorder) log(entry any) error {
+	if err := r.files.append(entry); err != nil {
+		return err
+	}
+	r.views.add(r.files.history[len(r.files.history)-1])
+	r.show(page.Training)
+	return nil
 }
 
 // step records a step. One that was skipped gets a line of its own at once, so that no mean can hide it.
@@ -73,6 +93,7 @@ func (r *recorder) step(result stepResult) error {
 		r.job.options.Warning(fmt.Sprintf("step %d was skipped: its loss is %.4g and its gradient's norm is %.4g",
 			m.Step, m.Loss, m.GradNorm))
 	} else if steps := r.job.steps; m.Step%steps.Logging != 0 && m.Step != steps.Total {
+		r.show(page.Training)
 		return nil
 	}
 	return r.logLatest()
@@ -92,7 +113,7 @@ func (r *recorder) logLatest() error {
 	if !m.Skipped {
 		m.Loss, r.sinceLog = r.sinceLog.meanLoss(), totals{}
 	}
-	if err := r.files.append(newStepEntry(m)); err != nil {
+	if err := r.log(newStepEntry(m)); err != nil {
 		return err
 	}
 	r.job.options.Log(m)
@@ -103,7 +124,7 @@ func (r *recorder) evaluation(e Evaluation) error {
 	if !finite(e.Loss) {
 		r.job.options.Warning(fmt.Sprintf("the evaluation loss at step %d is %v", e.Step, e.Loss))
 	}
-	if err := r.files.append(newEvaluationEntry(e)); err != nil {
+	if err := r.log(newEvaluationEntry(e)); err != nil {
 		return err
 	}
 	r.job.options.Evaluate(e)
@@ -130,7 +151,12 @@ func (r *recorder) trainerState() trainerState {
 }
 
 // close completes the log files with the steps that were done, be they all or not.
-func (r *recorder) close(runtime float64) error {
+func (r *recorder) close(runtime float64, finished bool) error {
+	if finished {
+		r.show(page.Finished)
+	} else {
+		r.show(page.Stopped)
+	}
 	state, whole := r.trainerState(), r.whole
 	return r.files.close(state, summaryEntry{
 		Step: whole.Steps, Epoch: state.Epoch, Loss: number(whole.meanLoss()), SkippedSteps: whole.Skipped,
