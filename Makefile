@@ -5,16 +5,28 @@ FUZZTIME ?= 20s
 PYTHON ?= python3
 # An interpreter that already has reference/requirements.txt, to spare making an environment for it.
 REFERENCE_PYTHON ?=
+# Suites, cases and flags for reference/bench.py.
+BENCH ?=
+# For gpu-setup: 13, or 12 with a driver before version 580.
+CUDA ?= 13
+# For gpu-check. With xla:cpu, and BENCH='--shape tiny', it rehearses without a GPU.
+DEVICE ?= cuda
+# For the archives: a version in place of the tag or commit, and a list such as "linux/amd64 darwin/arm64".
+VERSION ?=
+PLATFORMS ?=
 
 DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_FALLBACK := distilbert/distilgpt2
 ASMGEN := internal/kernel/asmgen
 LINT_ENV := .cache/lint
 REFERENCE_ENV := reference/.venv
+BENCH_ENV := .cache/peers
+XLA_ENV := .cache/xla
+CUDA_ENV := .cache/cuda
 # Between them these select every file that has a build constraint.
 LINT_PLATFORMS := linux/amd64 darwin/arm64 windows/amd64
 
-.PHONY: build test demo lint lint-go lint-python generate golden fuzz clean
+.PHONY: build test demo bench gpu-setup gpu-check dist lint lint-go lint-python generate golden fuzz clean
 
 build:
 	go build -o bin/shoal ./cmd/shoal
@@ -26,13 +38,39 @@ test:
 demo: build
 	mkdir -p demo
 	cd demo && { test -f finetune.yml || ../bin/shoal init finetune; }
-	@cd demo && train() { ../bin/shoal train finetune.yml --overwrite-output-dir --base-model "$$@"; } && \
+	@cd demo && model=$(DEMO_MODEL) && train() { ../bin/shoal train finetune.yml --overwrite-output-dir --base-model "$$@"; } && \
 	train $(DEMO_MODEL) || { \
 		test $$? = 1 && \
 		train $(DEMO_MODEL) --max-steps 1 --output-dir out/trial 2>&1 | grep -qF 'model $(DEMO_MODEL): ' && \
 		echo '$(DEMO_MODEL) cannot be had, so the demo uses $(DEMO_FALLBACK).' && \
-		train $(DEMO_FALLBACK); \
-	}
+		train $(DEMO_FALLBACK) && model=$(DEMO_FALLBACK); \
+	} && \
+	ask() { ../bin/shoal inference finetune.yml --base-model "$$model" --max-tokens 40 --prompt "$$@"; } && \
+	for question in 'What is the capital of Peru?' 'How many legs does a spider have?'; do \
+		printf '\n%s\nBefore: ' "$$question" && ask "$$question" --base && \
+		printf 'After:  ' && ask "$$question" || exit; \
+	done
+
+bench: build $(BENCH_ENV)/installed
+	$(BENCH_ENV)/bin/python reference/bench.py bin/shoal $(BENCH)
+
+# All that gpu-check would have to download. The plugin has an environment apart from PyTorch, since each pins NVIDIA's
+# libraries.
+gpu-setup: $(BENCH_ENV)/installed
+	go mod download
+	$(PYTHON) -m venv $(CUDA_ENV)
+	$(CUDA_ENV)/bin/pip install --quiet --disable-pip-version-check 'jax-cuda$(CUDA)-plugin[with-cuda]'
+
+gpu-check: export VIRTUAL_ENV := $(CURDIR)/$(if $(filter cuda,$(DEVICE)),$(CUDA_ENV),$(XLA_ENV))
+gpu-check: export GOPROXY := off
+gpu-check: build
+	@test -x $(BENCH_ENV)/bin/python || { echo 'run make gpu-setup first, with a network' >&2; exit 1; }
+	bin/shoal devices
+	SHOAL_TEST_DEVICE=$(DEVICE) SHOAL_TEST_REQUIRE_TOOLS=1 go test -p 1 -count 1 -timeout 4m ./engine ./train -run 'TestDevice'
+	$(BENCH_ENV)/bin/python reference/bench.py bin/shoal gpu --device $(DEVICE) $(BENCH)
+
+dist:
+	go run ./internal/dist -version '$(VERSION)' -platforms '$(PLATFORMS)'
 
 lint: lint-go lint-python
 
@@ -64,7 +102,7 @@ fuzz:
 	done
 
 clean:
-	rm -rf bin demo .cache .mypy_cache .ruff_cache reference/.ruff_cache $(REFERENCE_ENV)
+	rm -rf bin demo dist .cache .mypy_cache .ruff_cache reference/.ruff_cache $(REFERENCE_ENV)
 
 bin/golangci-lint: tools/go.mod tools/go.sum
 	go build -C tools -o ../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
@@ -72,7 +110,9 @@ bin/golangci-lint: tools/go.mod tools/go.sum
 
 $(LINT_ENV)/installed: reference/requirements-lint.txt
 $(REFERENCE_ENV)/installed: reference/requirements.txt
-$(LINT_ENV)/installed $(REFERENCE_ENV)/installed:
+$(BENCH_ENV)/installed: reference/requirements-bench.txt reference/requirements.txt
+$(XLA_ENV)/installed: reference/requirements-xla.txt
+$(LINT_ENV)/installed $(REFERENCE_ENV)/installed $(BENCH_ENV)/installed $(XLA_ENV)/installed:
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<
 	touch $@

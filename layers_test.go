@@ -28,7 +28,7 @@ var layers = [][]string{
 	{"internal/ir"},
 	{"graph"},
 	{"foreach", "nn", "optim"},
-	{"internal/kernel", "internal/comm"},
+	{"internal/kernel", "internal/comm", "internal/hlo", "internal/pjrt"},
 	{"internal/compile"},
 	{"internal/backend"},
 	{"engine"},

@@ -62,12 +62,11 @@ func copyPieces(dst, src [][]byte) {
 
 // collect fills dst with its region of v, on the ranks numbered below readers.
 func (r *Runner) collect(v *graph.Variable, dst box, readers int) error {
-	offset, part, err := r.part(v)
-	if err != nil {
-		return err
-	}
+	return r.View(v, func(offset []int, part *tensor.Tensor) error { return r.exchange(v, boxOf(offset, part), dst, readers) })
+}
+
+func (r *Runner) exchange(v *graph.Variable, own, dst box, readers int) error {
 	m, layout, self := r.program.mesh, r.program.layouts[(*ir.Variable)(v)], r.rank.ID()
-	own := boxOf(offset, part)
 	ownPieces := own.pieces(own.intersect(dst.region))
 
 	var sends, receives []comm.Message

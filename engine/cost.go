@@ -14,7 +14,7 @@ type Memory struct {
 	Workspace int64
 }
 
-// Memory returns exactly what Start allocates.
+// Memory returns exactly what Start allocates on the CPU. For another device it is XLA's figure.
 func (p *Program) Memory() Memory {
 	variables, workspace := p.backend.Memory()
 	return Memory{int64(variables), int64(workspace)}
@@ -28,8 +28,8 @@ func (p *Program) VariableBytes(v *graph.Variable) int64 {
 	return int64(p.locals[v].Type().Bytes())
 }
 
-// Kernels names the instruction set that the kernels use.
-func (p *Program) Kernels() string { return p.kernels.Level().String() }
+// Kernels names the instruction set that the CPU's kernels use, or else the device.
+func (p *Program) Kernels() string { return p.backend.Kernels() }
 
 // FLOPs counts the arithmetic in rank 0's matrix products in one run of g, recomputation
 // included. A dynamic dimension that lengths leaves out is at its bound. Attention counts as

@@ -10,14 +10,19 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/tooltest"
 	"github.com/shoal/shoal/tensor"
 )
 
 func TestOneCompilationServesEveryLength(t *testing.T) {
+	onEachDevice(t, oneCompilationServesEveryLength)
+}
+
+func oneCompilationServesEveryLength(t *testing.T, d engine.Device) {
 	g, n := graph.New("sum"), graph.Dynamic("tokens", 5)
 	x, y := g.Input("x", tensor.Float32, n), g.Input("y", tensor.Float32, n)
 	g.Output("dot", graph.Sum(graph.Mul(x, y)))
-	runner := start(t, engine.Options{}, g)
+	runner := start(t, engine.Options{Device: d}, g)
 	for _, length := range []int{5, 0, 2} {
 		ramp := floats([]float32{1, 2, 3, 4, 5}[:length]...)
 		got := must(runner.Run(g, engine.Tensors{"x": ramp, "y": ramp}))(t)
@@ -40,6 +45,10 @@ func TestOneCompilationServesEveryLength(t *testing.T) {
 }
 
 func TestGraphsShareVariablesAndWritesAreSimultaneous(t *testing.T) {
+	onEachDevice(t, graphsShareVariablesAndWritesAreSimultaneous)
+}
+
+func graphsShareVariablesAndWritesAreSimultaneous(t *testing.T, d engine.Device) {
 	a, b := graph.NewVariable("a", tensor.Float32, 2), graph.NewVariable("b", tensor.Float32, 2)
 	swap, double := graph.New("swap"), graph.New("double")
 	oldA, oldB := swap.Read(a), swap.Read(b)
@@ -50,7 +59,7 @@ func TestGraphsShareVariablesAndWritesAreSimultaneous(t *testing.T) {
 	double.Write(a, graph.Add(double.Read(a), double.Scalar(1)))
 	double.Output("growth", graph.Sub(double.Read(a), before))
 
-	runner := start(t, engine.Options{}, swap, double)
+	runner := start(t, engine.Options{Device: d}, swap, double)
 	check(t, errors.Join(runner.Set(a, floats(1, 2)), runner.Set(b, floats(3, 4))))
 	must(runner.Run(swap, nil))(t)
 	requireClose(t, "growth", must(runner.Run(double, nil))(t)["growth"], floats(4, 5), 0)
@@ -62,11 +71,13 @@ func TestGraphsShareVariablesAndWritesAreSimultaneous(t *testing.T) {
 	requireError(t, runner.ReadRows(a, 2, floats(0)), "row 2")
 	other := graph.New("other")
 	other.Output("a", other.Read(graph.NewVariable("a", tensor.Float32, 2)))
-	_, err := engine.Compile(engine.Options{}, swap, other)
+	_, err := engine.Compile(engine.Options{Device: d}, swap, other)
 	requireError(t, err, "two variables are named a")
 }
 
-func TestBadIndicesFailTheRun(t *testing.T) {
+func TestBadIndicesFailTheRun(t *testing.T) { onEachDevice(t, badIndicesFailTheRun) }
+
+func badIndicesFailTheRun(t *testing.T, d engine.Device) {
 	for words, build := range map[string]func(x, bad graph.Value) graph.Value{
 		"Gather at engine_test.go": graph.Gather,
 		"3, at position 1, is outside [0, 3)": func(x, bad graph.Value) graph.Value {
@@ -79,12 +90,16 @@ func TestBadIndicesFailTheRun(t *testing.T) {
 	} {
 		g := graph.New("bad")
 		g.Output("y", build(g.Constant(tensor.New(tensor.Float32, 3, 2)), g.Constant(ints(0, 3, 1))))
-		_, err := start(t, engine.Options{}, g).Run(g, nil)
+		_, err := start(t, engine.Options{Device: d}, g).Run(g, nil)
 		requireError(t, err, words)
 	}
 }
 
 func TestOpaqueRunsOnceAndInOrderBetweenCompiledRegions(t *testing.T) {
+	onEachDevice(t, opaqueRunsOnceAndInOrderBetweenCompiledRegions)
+}
+
+func opaqueRunsOnceAndInOrderBetweenCompiledRegions(t *testing.T, d engine.Device) {
 	var calls []string
 	failure := errors.New("the disk is full")
 	note := func(name string, x graph.Value) {
@@ -106,12 +121,12 @@ func TestOpaqueRunsOnceAndInOrderBetweenCompiledRegions(t *testing.T) {
 	})
 	g.Output("dx", graph.Grad(graph.Sum(y), x)[0])
 
-	program := must(engine.Compile(engine.Options{Recompute: true}, g))(t)
+	program := must(engine.Compile(engine.Options{Device: d, Recompute: true}, g))(t)
 	if breaks := program.Breaks(); len(breaks) != 5 || breaks[4].Function != "the gradient of cube" ||
 		!strings.Contains(program.Explain(), "step calls late, from engine_test.go:") {
 		t.Errorf("wrong breaks:\n%s", program.Explain())
 	}
-	runner := start(t, engine.Options{Recompute: true}, g)
+	runner := start(t, engine.Options{Device: d, Recompute: true}, g)
 	requireClose(t, "dx", must(runner.Run(g, engine.Tensors{"x": floats(1, 2)}))(t)["dx"], floats(-6, -24), 0)
 	if want := []string{"late[-2 -16]", "early[1 2]", "early[1 2]"}; !slices.Equal(calls, want) {
 		t.Errorf("calls were %v, want %v", calls, want)
@@ -123,7 +138,9 @@ func TestOpaqueRunsOnceAndInOrderBetweenCompiledRegions(t *testing.T) {
 	requireError(t, err, "graph break", "cube", "ops_test.go:")
 }
 
-func TestFusionKeepsRoundingPoints(t *testing.T) {
+func TestFusionKeepsRoundingPoints(t *testing.T) { onEachDevice(t, fusionKeepsRoundingPoints) }
+
+func fusionKeepsRoundingPoints(t *testing.T, d engine.Device) {
 	g, rng := graph.New("rounding"), rand.New(rand.NewPCG(1, 1))
 	w := g.Input("w", tensor.Float32, fixed(40, 40)...)
 	x := graph.Cast(g.Input("x", tensor.Float32, fixed(33, 40)...), tensor.BFloat16)
@@ -132,8 +149,10 @@ func TestFusionKeepsRoundingPoints(t *testing.T) {
 	g.Output("y", y)
 	g.Output("dw", graph.Grad(graph.Sum(y), w)[0])
 	inputs := engine.Tensors{"x": random(rng, 33, 40), "w": random(rng, 40, 40)}
-	got := run(t, engine.Options{}, g, inputs)
-	requireAllClose(t, got, run(t, engine.Options{Unfused: true}, g, inputs), 0)
+	got := run(t, engine.Options{Device: d}, g, inputs)
+	want := run(t, engine.Options{Unfused: true}, g, inputs)
+	requireClose(t, "y", got["y"], want["y"], 0)
+	requireClose(t, "dw", got["dw"], want["dw"], map[string]float64{"cpu": 0, tooltest.Device(): 1e-6}[d.String()]) // XLA sums in its own order
 	if dw := got["dw"]; slices.Equal(dw.Float32s(), dw.To(tensor.BFloat16).Float32s()) {
 		t.Error("the master weight's gradient was rounded to bfloat16")
 	}

@@ -133,12 +133,15 @@ func (m *shardedMLP) trainRank(runner *engine.Runner, rank int) (mlpReport, erro
 	}
 	r.values["output"] = ownRows(outputs["y"])
 	for _, p := range m.params.All() {
-		_, shard, localErr := runner.Local(p.Pieces()[0].Variable)
+		localErr := runner.View(p.Pieces()[0].Variable, func(_ []int, shard *tensor.Tensor) error {
+			r.shards[p.Name()] = shard.Shape()
+			return nil
+		})
 		whole, err := runner.Get(p.Pieces()[0].Variable)
 		if err := errors.Join(localErr, err); err != nil {
 			return r, err
 		}
-		r.shards[p.Name()], r.values[p.Name()] = shard.Shape(), whole.Float32s()
+		r.values[p.Name()] = whole.Float32s()
 		r.values["gradient of "+p.Name()] = outputs["gradient of "+p.Name()].Float32s()
 	}
 	if outputs, err = runner.Run(m.step, engine.Tensors{"x": x}); err == nil {

@@ -50,7 +50,7 @@ func (p *Program) Explain() string {
 		f := p.funcs[g]
 		fmt.Fprintf(&text, "\ngraph %s: %d ops, %d bytes sent\n", f.Name, len(f.Nodes), p.BytesSent(g, nil))
 		for _, n := range f.Nodes {
-			if n.Op == ir.Post {
+			if compile.Sends(n) {
 				fmt.Fprintf(&text, "  %s\n", p.describeCollective(n))
 			}
 		}

@@ -46,6 +46,10 @@ func drawMesh(t *rapid.T) mesh.Mesh {
 	return newMesh(t, axes...)
 }
 
+func onAnyMesh(t *testing.T, property func(*rapid.T, engine.Options)) {
+	rapid.Check(t, func(t *rapid.T) { property(t, engine.Options{Mesh: drawMesh(t)}) })
+}
+
 func drawLayout(t *rapid.T, m mesh.Mesh, dimensions int) mesh.Layout {
 	placements := []mesh.Placement{mesh.Replicate, mesh.Partial}
 	for dim := range dimensions {
@@ -59,84 +63,91 @@ func drawLayout(t *rapid.T, m mesh.Mesh, dimensions int) mesh.Layout {
 }
 
 func TestRedistributingBetweenAnyLayoutsKeepsTheTensorAndItsGradient(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		m, shape := drawMesh(t), rapid.SliceOfN(rapid.IntRange(0, 7), 0, 3).Draw(t, "shape")
-		if rapid.IntRange(0, 9).Draw(t, "large") == 0 { // summed in two rounds, and on several threads
-			shape = []int{131, 150}
-		}
-		from, to := graph.NewVariable("from", tensor.Float32, shape...), graph.NewVariable("to", tensor.Float32, shape...)
-		layouts := map[*graph.Variable]mesh.Layout{from: drawLayout(t, m, len(shape)), to: drawLayout(t, m, len(shape))}
-		rng := rand.New(rand.NewPCG(1, 2))
-		value, weights := random(rng, shape...), random(rng, shape...)
+	onAnyMesh(t, redistributes)
+}
 
-		g := graph.New("move")
-		moved := graph.Redistribute(g.Read(from), layouts[to])
-		g.Write(to, moved)
-		g.Output("gradient", graph.Grad(graph.Sum(graph.Mul(moved, g.Constant(weights))), g.Read(from))[0])
-		options := engine.Options{Mesh: m, Layouts: layouts, Threads: 2}
-		for rank, got := range onEveryRank(t, options, g, func(r *engine.Runner, _ *engine.Rank) (engine.Tensors, error) {
-			if err := r.Set(from, value); err != nil {
-				return nil, err
-			}
-			got, err := r.Run(g, nil)
-			if err == nil {
-				got["whole"], err = r.Get(to)
-			}
-			if err == nil {
-				_, got["local"], err = r.Local(to)
-			}
-			return got, err
-		}) {
-			requireClose(t, "the tensor", got["whole"], value, 0)
-			requireClose(t, "the gradient", got["gradient"], weights, 0)
-			if _, size := m.Box(rank, shape, layouts[to]); fmt.Sprint(size) != fmt.Sprint(got["local"].Shape()) {
-				t.Fatalf("rank %d holds %v, want %v", rank, got["local"], size)
-			}
+func redistributes(t *rapid.T, options engine.Options) {
+	m, shape := options.Mesh, rapid.SliceOfN(rapid.IntRange(0, 7), 0, 3).Draw(t, "shape")
+	if rapid.IntRange(0, 9).Draw(t, "large") == 0 { // summed in two rounds, and on several threads
+		shape = []int{131, 150}
+	}
+	from, to := graph.NewVariable("from", tensor.Float32, shape...), graph.NewVariable("to", tensor.Float32, shape...)
+	layouts := map[*graph.Variable]mesh.Layout{from: drawLayout(t, m, len(shape)), to: drawLayout(t, m, len(shape))}
+	rng := rand.New(rand.NewPCG(1, 2))
+	value, weights := random(rng, shape...), random(rng, shape...)
+
+	g := graph.New("move")
+	moved := graph.Redistribute(g.Read(from), layouts[to])
+	g.Write(to, moved)
+	g.Output("gradient", graph.Grad(graph.Sum(graph.Mul(moved, g.Constant(weights))), g.Read(from))[0])
+	options.Layouts, options.Threads = layouts, 2
+	for rank, got := range onEveryRank(t, options, g, func(r *engine.Runner, _ *engine.Rank) (engine.Tensors, error) {
+		if err := r.Set(from, value); err != nil {
+			return nil, err
 		}
-	})
+		got, err := r.Run(g, nil)
+		if err == nil {
+			got["whole"], err = r.Get(to)
+		}
+		if err == nil {
+			err = r.View(to, func(_ []int, part *tensor.Tensor) error {
+				got["local"] = tensor.New(part.DType(), part.Shape()...)
+				return nil
+			})
+		}
+		return got, err
+	}) {
+		requireClose(t, "the tensor", got["whole"], value, 0)
+		requireClose(t, "the gradient", got["gradient"], weights, 0)
+		if _, size := m.Box(rank, shape, layouts[to]); fmt.Sprint(size) != fmt.Sprint(got["local"].Shape()) {
+			t.Fatalf("rank %d holds %v, want %v", rank, got["local"], size)
+		}
+	}
 }
 
 func TestEveryOpGivesTheSameUnderAnyLayout(t *testing.T) {
+	onAnyMesh(t, computesOpsUnderLayouts)
+}
+
+func computesOpsUnderLayouts(t *rapid.T, options engine.Options) {
 	const stride = 8 // each draw takes every eighth case
-	rapid.Check(t, func(t *rapid.T) {
-		options := engine.Options{Mesh: drawMesh(t), Unfused: rapid.IntRange(0, 3).Draw(t, "unfused") == 3}
-		for i := int(rapid.Uint32().Draw(t, "first") * 2654435761 >> 29); i < len(opCases); i += stride {
-			c := opCases[i]
-			t.Log(c.name)
-			whole, inputs := c.graph(tensor.Float32)
-			g := graph.New(c.name)
-			var xs values
-			for i, shape := range c.shapes {
-				x := g.Input(fmt.Sprint("x", i), tensor.Float32, fixed(shape...)...)
-				xs = append(xs, graph.Redistribute(x, drawLayout(t, options.Mesh, len(shape))))
-			}
-			addOutputs(c.build(xs), xs)
-			got := onEveryRank(t, options, g, func(r *engine.Runner, _ *engine.Rank) (engine.Tensors, error) {
-				return r.Run(g, inputs)
-			})
-			requireAllClose(t, got[0], run(t, engine.Options{Threads: 1}, whole, inputs), 2e-5)
-			requireAllClose(t, got[len(got)-1], got[0], 0)
+	options.Unfused = rapid.IntRange(0, 3).Draw(t, "unfused") == 3
+	for i := int(rapid.Uint32().Draw(t, "first") * 2654435761 >> 29); i < len(opCases); i += stride {
+		c := opCases[i]
+		t.Log(c.name)
+		whole, inputs := c.graph(tensor.Float32)
+		g := graph.New(c.name)
+		var xs values
+		for i, shape := range c.shapes {
+			x := g.Input(fmt.Sprint("x", i), tensor.Float32, fixed(shape...)...)
+			xs = append(xs, graph.Redistribute(x, drawLayout(t, options.Mesh, len(shape))))
 		}
-	})
+		addOutputs(c.build(xs), xs)
+		got := onEveryRank(t, options, g, func(r *engine.Runner, _ *engine.Rank) (engine.Tensors, error) {
+			return r.Run(g, inputs)
+		})
+		requireAllClose(t, got[0], run(t, engine.Options{Threads: 1}, whole, inputs), 2e-5)
+		requireAllClose(t, got[len(got)-1], got[0], 0)
+	}
 }
 
 func TestARandomProgramGivesTheSameOnAnyMesh(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		p := drawProgram(t, tensor.Float32)
-		options := engine.Options{
-			Mesh: drawMesh(t), Layouts: map[*graph.Variable]mesh.Layout{},
-			Recompute: rapid.Bool().Draw(t, "recompute"), KeepGathered: rapid.Bool().Draw(t, "keep"),
-		}
-		for _, v := range p.variables {
-			options.Layouts[v] = drawLayout(t, options.Mesh, 2)
-		}
-		want := p.run(t, engine.Options{Threads: 1})
-		for _, got := range onEveryRank(t, options, p.graph, func(r *engine.Runner, _ *engine.Rank) (engine.Tensors, error) {
-			return p.runOn(r)
-		}) {
-			requireAllClose(t, got, want, 1e-3)
-		}
-	})
+	onAnyMesh(t, runsARandomProgram)
+}
+
+func runsARandomProgram(t *rapid.T, options engine.Options) {
+	p := drawProgram(t, tensor.Float32)
+	options.Layouts = map[*graph.Variable]mesh.Layout{}
+	options.Recompute, options.KeepGathered = rapid.Bool().Draw(t, "recompute"), rapid.Bool().Draw(t, "keep")
+	for _, v := range p.variables {
+		options.Layouts[v] = drawLayout(t, options.Mesh, 2)
+	}
+	want := p.run(t, engine.Options{Threads: 1})
+	for _, got := range onEveryRank(t, options, p.graph, func(r *engine.Runner, _ *engine.Rank) (engine.Tensors, error) {
+		return p.runOn(r)
+	}) {
+		requireAllClose(t, got, want, 1e-3)
+	}
 }
 
 func TestBatchesAreSummedIntoGradientsAndNowhereElse(t *testing.T) {

@@ -221,14 +221,15 @@ func TestGradientsMatchFiniteDifferences(t *testing.T) {
 	}
 }
 
+var typeTolerances = map[tensor.DType]float64{tensor.Float32: 1e-5, tensor.Float16: 5e-3, tensor.BFloat16: 4e-2}
+
 // The decompositions are the oracle of the composites, and float32 that of the other types.
 func TestEveryOpAgreesAcrossTypesAndCompilation(t *testing.T) {
-	tolerances := map[tensor.DType]float64{tensor.Float32: 1e-5, tensor.Float16: 5e-3, tensor.BFloat16: 4e-2}
 	for _, c := range opCases {
 		g, inputs := c.graph(tensor.Float32)
 		want := run(t, engine.Options{Unfused: true}, g, inputs)
 		delete(want, "total")
-		for dtype, tolerance := range tolerances {
+		for dtype, tolerance := range typeTolerances {
 			for _, unfused := range []bool{false, true} {
 				t.Run(fmt.Sprint(c.name, "/", dtype, "/unfused=", unfused), func(t *testing.T) {
 					g, inputs := c.graph(dtype)

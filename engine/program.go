@@ -1,22 +1,19 @@
 // Package engine compiles graphs and runs them.
 //
-// Compile plans everything and allocates nothing, so a Program can say what a model of any
+// Compile plans everything and allocates no tensor, so a Program can say what a model of any
 // size would need. Start gives it memory and threads.
 package engine
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/backend/cpu"
+	"github.com/shoal/shoal/internal/backend"
 	"github.com/shoal/shoal/internal/compile"
-	"github.com/shoal/shoal/internal/host"
 	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/kernel"
 	"github.com/shoal/shoal/mesh"
 )
 
@@ -25,6 +22,8 @@ const MaxThreads = 4096
 
 // Options adjusts compilation. The zero value is the fast, usual way.
 type Options struct {
+	// Device is where the program runs.
+	Device Device
 	// Threads is how many threads a Runner uses; results keep their bits at any number.
 	// Zero shares out, among the ranks of the mesh, the cores that the CPU affinity and
 	// the cgroup allow.
@@ -60,14 +59,16 @@ type Program struct {
 	mesh    mesh.Mesh
 	layouts map[*ir.Variable]mesh.Layout
 	locals  map[*graph.Variable]*ir.Variable // a rank's part of each variable in use
-	kernels *kernel.Set
-	backend *cpu.Program
+	backend backend.Program
 }
 
 // Compile compiles graphs as they stand. It returns the first error met in building them.
 func Compile(options Options, graphs ...*graph.Graph) (*Program, error) {
 	if options.Threads < 0 || options.Threads > MaxThreads {
 		return nil, fmt.Errorf("cannot run on %d threads; ask for 1 to %d", options.Threads, MaxThreads)
+	}
+	if options.Reproducible && options.Device != (Device{}) {
+		return nil, fmt.Errorf("%v does not fix the order of its sums, so it cannot be Reproducible", options.Device)
 	}
 	if len(graphs) == 0 {
 		return nil, errors.New("there is no graph to compile")
@@ -83,13 +84,9 @@ func Compile(options Options, graphs ...*graph.Graph) (*Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	kernels, err := kernel.Chosen()
-	if err != nil {
-		return nil, err
-	}
 	p := &Program{
 		graphs: slices.Clone(graphs), funcs: map[*graph.Graph]*ir.Func{}, mesh: options.Mesh,
-		locals: map[*graph.Variable]*ir.Variable{}, kernels: kernels.Set,
+		locals: map[*graph.Variable]*ir.Variable{},
 	}
 	if p.layouts, err = checkLayouts(options, variables); err != nil {
 		return nil, err
@@ -97,7 +94,7 @@ func Compile(options Options, graphs ...*graph.Graph) (*Program, error) {
 	placer := compile.NewPlacer(compile.Sharding{
 		Mesh: p.mesh, Layouts: p.layouts, KeepGathered: options.KeepGathered, Reproducible: options.Reproducible,
 	})
-	passes := compile.Options{Recompute: options.Recompute, Unfused: options.Unfused, Placer: placer}
+	passes := compile.Options{Recompute: options.Recompute, Unfused: options.Unfused, Placer: placer, Keeps: options.Device.keeps()}
 	funcs := make([]*ir.Func, len(graphs))
 	for i, g := range graphs {
 		if funcs[i], err = compile.Compile(sources[i], passes); err != nil {
@@ -112,7 +109,9 @@ func Compile(options Options, graphs ...*graph.Graph) (*Program, error) {
 		variables[i] = placer.Local(v)
 		p.locals[(*graph.Variable)(v)] = variables[i]
 	}
-	p.backend = cpu.Plan(funcs, variables, p.kernels, cmp.Or(options.Threads, max(1, host.Cores()/p.mesh.Size())))
+	if p.backend, err = options.Device.plan(options, funcs, variables); err != nil {
+		return nil, err
+	}
 	return p, nil
 }
 

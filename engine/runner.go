@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/backend/cpu"
+	"github.com/shoal/shoal/internal/backend"
 	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/ir"
 	"github.com/shoal/shoal/mesh"
@@ -19,7 +19,7 @@ type Tensors map[string]*tensor.Tensor
 // safe for concurrent use, except where a method says so.
 type Runner struct {
 	program *Program
-	machine *cpu.Machine
+	machine backend.Machine
 	rank    *comm.Rank
 }
 
@@ -54,7 +54,8 @@ func (r *Runner) Close() error {
 // Run runs one of the program's graphs and returns copies of its outputs, which are whole
 // however they were sharded. Each dynamic dimension takes its length from the inputs. Wrong
 // inputs change nothing, but an error during the run may leave some variables updated, and
-// on a mesh it ends the job.
+// on a mesh it ends the job. On a device other than the CPU, a graph without outputs returns
+// before it has run, and the Runner's next call reports its error.
 func (r *Runner) Run(g *graph.Graph, inputs Tensors) (Tensors, error) {
 	f := r.program.funcs[g]
 	switch {

@@ -5,23 +5,26 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/backend"
 	"github.com/shoal/shoal/internal/ir"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )
 
-// part returns the storage of the part of v that this rank holds, and where it starts.
-func (r *Runner) part(v *graph.Variable) (offset []int, part *tensor.Tensor, err error) {
+// lend is backend.Machine's View or Edit.
+type lend func(backend.Machine, *ir.Variable, tensor.Shape, func(*tensor.Tensor) error) error
+
+// withPart calls use with the part of v that this rank holds, and where it starts.
+func (r *Runner) withPart(v *graph.Variable, how lend, use func(offset []int, part *tensor.Tensor) error) error {
 	local := r.program.locals[v]
 	switch {
 	case r.machine == nil:
-		return nil, nil, errClosed
+		return errClosed
 	case local == nil:
-		return nil, nil, fmt.Errorf("no graph of this program uses variable %s", v.Name())
+		return fmt.Errorf("no graph of this program uses variable %s", v.Name())
 	}
 	offset, size := r.program.mesh.Box(r.rank.ID(), v.Shape(), r.program.layouts[(*ir.Variable)(v)])
-	storage := r.machine.Storage(local)[:size.Len()*v.DType().Size()]
-	return offset, tensor.FromBytes(v.DType(), storage, size...), nil
+	return how(r.machine, local, size, func(part *tensor.Tensor) error { return use(offset, part) })
 }
 
 // Fill calls fill with the part of v that this rank holds, which may be empty, and where that
@@ -30,18 +33,16 @@ func (r *Runner) part(v *graph.Variable) (offset []int, part *tensor.Tensor, err
 //
 // Along an axis where v is Partial, the first rank gets the value and the others get zeros.
 func (r *Runner) Fill(v *graph.Variable, fill func(offset []int, part *tensor.Tensor) error) error {
-	offset, part, err := r.part(v)
-	if err != nil {
-		return err
-	}
-	m := r.program.mesh
-	for name, placement := range r.program.layouts[(*ir.Variable)(v)] {
-		if placement == mesh.Partial && m.Coordinate(r.rank.ID(), m.Index(name)) != 0 {
-			clear(part.Bytes())
-			return nil
+	return r.withPart(v, backend.Machine.Edit, func(offset []int, part *tensor.Tensor) error {
+		m := r.program.mesh
+		for name, placement := range r.program.layouts[(*ir.Variable)(v)] {
+			if placement == mesh.Partial && m.Coordinate(r.rank.ID(), m.Index(name)) != 0 {
+				clear(part.Bytes())
+				return nil
+			}
 		}
-	}
-	return fill(offset, part)
+		return fill(offset, part)
+	})
 }
 
 // Set distributes t, which has the logical shape of v and is converted to its type. Each rank
@@ -58,15 +59,9 @@ func (r *Runner) Set(v *graph.Variable, t *tensor.Tensor) error {
 	})
 }
 
-// Local returns a copy of the part of v that this rank holds, and where it starts.
-func (r *Runner) Local(v *graph.Variable) (offset []int, part *tensor.Tensor, err error) {
-	offset, storage, err := r.part(v)
-	if err != nil {
-		return nil, nil, err
-	}
-	part = tensor.New(v.DType(), storage.Shape()...)
-	copy(part.Bytes(), storage.Bytes())
-	return offset, part, nil
+// View is Fill for a caller that only reads. The part must be neither changed nor kept.
+func (r *Runner) View(v *graph.Variable, view func(offset []int, part *tensor.Tensor) error) error {
+	return r.withPart(v, backend.Machine.View, view)
 }
 
 // Get returns the whole of v. Every rank must call it, and every rank gets the tensor.

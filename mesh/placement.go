@@ -12,6 +12,7 @@ import (
 // Placement says how a tensor lies along one axis of a mesh.
 type Placement int
 
+// The placements other than Shard.
 const (
 	// Replicate gives every rank the whole tensor.
 	Replicate Placement = 0

@@ -50,7 +50,9 @@ def run_shoal(options: argparse.Namespace, prompt: str, bf16: bool) -> Run:
         rows = [{"path": "unread.jsonl", "type": "completion"}]
         config.write_text(json.dumps({"base_model": options.model, "datasets": rows, "bf16": bf16, "learning_rate": 0}))
         flags = ["--base", "--verbose", "--max-tokens", str(options.tokens), "--threads", str(torch.get_num_threads())]
-        done = subprocess.run([options.shoal, "inference", config, *flags], input=prompt, capture_output=True, text=True)
+        done = subprocess.run(
+            [options.shoal, "inference", config, *flags], input=prompt, capture_output=True, text=True
+        )
     if done.returncode != 0 or not (speed := SPEED.search(done.stderr)):
         sys.exit(f"shoal gave no speed:\n{done.stderr}")
     return Run(done.stdout.rstrip("\n"), int(speed[1]), float(speed[2]), int(speed[3]), float(speed[4]))

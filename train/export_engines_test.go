@@ -56,7 +56,8 @@ func serve(t *testing.T, cmd *exec.Cmd, address, page string) server {
 
 func (s server) ask(page string, request settings, answer any) {
 	s.t.Helper()
-	reply := must(http.Post("http://"+s.address+page, "application/json", bytes.NewReader(must(json.Marshal(request)))))
+	reply, err := http.Post("http://"+s.address+page, "application/json", bytes.NewReader(must(json.Marshal(request))))
+	check(s.t, err)
 	defer func() { _ = reply.Body.Close() }()
 	if body := must(io.ReadAll(reply.Body)); reply.StatusCode != http.StatusOK || json.Unmarshal(body, answer) != nil {
 		s.t.Fatalf("%s: %s", page, body)

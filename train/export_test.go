@@ -50,13 +50,13 @@ func newBase(t *testing.T, tokenizer settings, config settings) string {
 	return dir
 }
 
-func exportBase(t *testing.T, tokenizer, config, changes settings, which ExportOptions) (Exported, string, error) {
+func exportBase(t *testing.T, tokenizer, config, changes settings, which ExportOptions) (string, error) {
 	var remarks strings.Builder
 	remark := func(message string) { remarks.WriteString(message + "\n") }
 	which.Model.Base = true
-	e, err := Export(t.Context(), configure(t, changes.with(settings{"base_model": newBase(t, tokenizer, config)})),
+	_, err := Export(t.Context(), configure(t, changes.with(settings{"base_model": newBase(t, tokenizer, config)})),
 		Options{Callbacks: Callbacks{Notice: remark, Warning: remark}}, which)
-	return e, remarks.String(), err
+	return remarks.String(), err
 }
 
 func TestExportRefusesWhatWouldRunDifferently(t *testing.T) {
@@ -71,18 +71,18 @@ func TestExportRefusesWhatWouldRunDifferently(t *testing.T) {
 		"at even intervals":                       {"model_type": "gemma2", "layer_types": []string{"full_attention", "sliding_attention"}},
 		"scale_attn_by_inverse_layer_idx off":     {"model_type": "gpt2", "scale_attn_by_inverse_layer_idx": true},
 	} {
-		_, _, err := exportBase(t, tokenizerCase(t, "gpt2"), config, settings{}, ExportOptions{})
+		_, err := exportBase(t, tokenizerCase(t, "gpt2"), config, settings{}, ExportOptions{})
 		wantError(t, err, words)
 	}
 	llama := settings{"model_type": "llama"}
-	_, _, err := exportBase(t, tokenizerCase(t, "lines"), llama, settings{}, ExportOptions{})
+	_, err := exportBase(t, tokenizerCase(t, "lines"), llama, settings{}, ExportOptions{})
 	wantError(t, err, "only the pre-tokenizers of published models")
-	_, _, err = exportBase(t, tokenizerCase(t, "gpt2"), llama, settings{}, ExportOptions{Quant: "q8"})
+	_, err = exportBase(t, tokenizerCase(t, "gpt2"), llama, settings{}, ExportOptions{Quant: "q8"})
 	wantError(t, err, "is not one of f16, bf16, q8_0, q4_0")
 }
 
 func TestExportSaysWhatDoesNotCarryOver(t *testing.T) {
-	_, remarks, err := exportBase(t, tokenizerCase(t, "NFC"),
+	remarks, err := exportBase(t, tokenizerCase(t, "NFC"),
 		settings{"model_type": "mistral", "sliding_window": 9, "intermediate_size": 40},
 		settings{"chat_template_jinja": "{% for m in messages %}{{ loop.index }}{{ m.content }}<end>{% endfor %}"},
 		ExportOptions{Quant: "Q4_0"})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/shoal/shoal/internal/config"
@@ -26,10 +27,12 @@ type remedy func(c *config.Config) string
 
 // remedies returns those that keep a run's results first.
 func (j *job) remedies() []remedy {
-	return []remedy{
-		shardAll(j.sharding.Layout), recompute, splitBatch, useBF16, use8BitAdamW, dropMasters, useAdapter,
-		shortenRows(j.longestRow()), useSGD,
+	halving := []remedy{useBF16, use8BitAdamW, dropMasters}
+	if !j.device.hasBFloat16 {
+		halving = []remedy{use8BitAdamW}
 	}
+	return slices.Concat([]remedy{shardAll(j.sharding.Layout), recompute, splitBatch}, halving,
+		[]remedy{useAdapter, shortenRows(j.longestRow()), useSGD})
 }
 
 // shardAll splits weights, gradients and optimizer state between all the data ranks.
@@ -141,7 +144,11 @@ func useSGD(c *config.Config) string {
 }
 
 // checkHost returns an error if the ranks on this host cannot fit in its memory, as far as the system tells.
+// Ranks on devices with memory of their own must fit in that instead.
 func (j *job) checkHost(ctx context.Context, need Memory) error {
+	if j.device.memory > 0 {
+		return j.checkLimit(ctx, need, int64(j.site.ranks)*j.device.memory+need.Data, deviceLimit)
+	}
 	available, known := host.AvailableMemory()
 	if !known {
 		return nil
@@ -154,13 +161,18 @@ func (j *job) checkCap(ctx context.Context, need Memory) error {
 	if j.options.MaxMemory == 0 {
 		return nil
 	}
-	a := adviser{job: j, processes: 1, limit: j.options.MaxMemory}
-	need.Process = 0
-	a.need = a.total(need)
-	return a.check(ctx, capLimit)
+	return j.checkLimit(ctx, need, j.options.MaxMemory, capLimit)
 }
 
-const capLimit host.Limit = "MaxMemory"
+// checkLimit leaves out the process's own memory.
+func (j *job) checkLimit(ctx context.Context, need Memory, bytes int64, limit host.Limit) error {
+	a := adviser{job: j, processes: 1, limit: bytes}
+	need.Process = 0
+	a.need = a.total(need)
+	return a.check(ctx, limit)
+}
+
+const capLimit, deviceLimit host.Limit = "MaxMemory", "the GPUs' memory"
 
 // checkFit returns an error if the ranks under a limit need more memory than they hold and can still take.
 func (j *job) checkFit(ctx context.Context, need Memory, available host.Memory) error {

@@ -52,7 +52,7 @@ func TestAModelAnswersAsItWasTaught(t *testing.T) {
 			"type": "chat_template", "chat_template": "chatml", "tokens": []string{"<|im_start|>", "<|im_end|>"},
 		},
 		"stop text": {
-			"type": "chat_template",
+			"type":                "chat_template",
 			"chat_template_jinja": "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}<end>{% endfor %}",
 		},
 	} {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/shoal/shoal/engine"
@@ -28,6 +29,7 @@ type worker struct {
 	runner   *engine.Runner
 	dataRank int // micro-batch j of a step goes to data rank j mod their number
 	batch    data.MicroBatch
+	ahead    preparedBatch
 	profile  *profile.Recorder // nil without Options.Profile
 
 	// These are the same on every rank, so all of them take each decision alike.
@@ -151,6 +153,7 @@ func (w *worker) step(ctx context.Context, done int) (stepResult, error) {
 	}
 	scale := tensor.Scalar(1 / float32(r.size.Labels))
 	inputs := engine.Tensors{}
+	defer w.ahead.making.Wait() // so that nothing outlasts a step
 	if w.graphs.microStep == w.graphs.update {
 		inputs = w.microStepInputs(done, w.dataRank, scale)
 	} else {
@@ -170,9 +173,29 @@ func (w *worker) step(ctx context.Context, done int) (stepResult, error) {
 	return r, nil
 }
 
-// microStepInputs returns micro-batch j of a step. The tensors are valid until the next micro-batch is made.
+// A preparedBatch is micro-batch j of a step, which is made while the one before it runs.
+type preparedBatch struct {
+	data.MicroBatch
+	step, j int
+	started bool
+	making  sync.WaitGroup
+}
+
+// microStepInputs returns micro-batch j of a step, and starts on the rank's next. The tensors are valid until the next
+// call, or an evaluation.
 func (w *worker) microStepInputs(step, j int, scale *tensor.Tensor) engine.Tensors {
-	w.batches.Fill(&w.batch, step, j)
+	next := &w.ahead
+	if next.making.Wait(); next.started && next.step == step && next.j == j {
+		w.batch, next.MicroBatch = next.MicroBatch, w.batch
+	} else {
+		w.batches.Fill(&w.batch, step, j)
+	}
+	if next.step, next.j = step, j+w.sharding.DataRanks(); next.j-w.dataRank >= w.batches.MicroBatches(step) {
+		next.step, next.j = step+1, w.dataRank
+	}
+	if next.started = next.step < w.steps.Total; next.started {
+		next.making.Go(func() { w.batches.Fill(&next.MicroBatch, next.step, next.j) })
+	}
 	inputs := batchInputs(&w.batch)
 	inputs[inKeys], inputs[inScale] = vector(w.batch.Keys), scale
 	return inputs

@@ -40,7 +40,9 @@ type Forecast struct {
 
 	// Threads is the number that each rank has.
 	Threads int `json:"threads"`
-	// Kernels names the instruction set that the run computes with.
+	// Device is "cpu", "cuda" or "xla:cpu". On a GPU, Memory is the GPU's but for Data and Process.
+	Device string `json:"device"`
+	// Kernels names the instruction set that the CPU computes with, or else the device.
 	Kernels string `json:"kernels"`
 
 	// Memory and PeakBytes are those of each rank, when it is a process of its own.
@@ -165,7 +167,7 @@ func (j *job) forecast(process footprint) Forecast {
 		Steps: j.steps.Total, Epochs: j.batches.EpochAfter(j.steps.Total - 1),
 		Tokens: tokens, FLOPs: flopsPerToken * float64(tokens),
 		Ranks: j.mesh.Size(), Layout: Layout{s.Replicate, s.Shard, s.Tensor, s.Stage}, BytesSent: sent,
-		Threads: j.options.Threads, Kernels: j.program.Kernels(),
+		Threads: j.options.Threads, Device: j.device.String(), Kernels: j.program.Kernels(),
 		Memory: memory, PeakBytes: peak,
 		OneProcessBytes: max(memory.ofProcess(j.mesh.Size()), process.peak),
 		program:         j.program,

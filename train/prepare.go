@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/internal/checkpoint"
@@ -25,6 +26,7 @@ type job struct {
 	// earlierPeak is the most memory that the process had held before this job, which says nothing about it.
 	earlierPeak int64
 
+	device   device
 	sharding sharding
 	mesh     mesh.Mesh
 
@@ -54,6 +56,9 @@ func prepare(ctx context.Context, cfg *Config, options Options, at site) (*job, 
 	if err := j.spread(cfg.settings); err != nil {
 		return nil, err
 	}
+	if err := j.openDevice(); err != nil {
+		return nil, err
+	}
 	if err := j.open(ctx); err != nil {
 		return nil, err
 	}
@@ -68,7 +73,11 @@ func prepare(ctx context.Context, cfg *Config, options Options, at site) (*job, 
 // open passes on the config's remarks, and reads all of the model but its weights.
 func (j *job) open(ctx context.Context) error {
 	for _, message := range j.config.Notices {
-		j.options.Notice(message)
+		if strings.HasSuffix(message, config.NoOffload) && !j.device.isHost() {
+			j.options.Warning(message)
+		} else {
+			j.options.Notice(message)
+		}
 	}
 	for _, message := range j.config.Warnings {
 		j.options.Warning(message)
@@ -81,7 +90,7 @@ func (j *job) open(ctx context.Context) error {
 
 // with returns the job that other settings make of the same model and data files.
 func (j *job) with(ctx context.Context, c *config.Config) (*job, error) {
-	variant := &job{options: j.options, site: j.site, origin: j.origin}
+	variant := &job{options: j.options, site: j.site, device: j.device, origin: j.origin}
 	if err := variant.spread(c); err != nil {
 		return nil, err
 	}
@@ -190,7 +199,7 @@ func rateSchedule(c *config.Config, steps config.Steps) optim.Schedule {
 func (j *job) compile() (err error) {
 	j.graphs = buildGraphs(j.model.Model, j.config, j.sharding, j.batches.Bounds(j.steps.Total), j.evaluationBounds())
 	options := engine.Options{
-		Threads: j.options.Threads, Recompute: j.config.GradientCheckpointing, Unfused: !j.config.Compile,
+		Device: j.device.Device, Threads: j.options.Threads, Recompute: j.config.GradientCheckpointing, Unfused: !j.config.Compile,
 		Mesh: j.mesh, Layouts: j.graphs.layouts, KeepGathered: j.sharding.keepsGathered(),
 		Reproducible: j.sharding.reproducible,
 	}

@@ -40,8 +40,9 @@ type Options struct {
 	Control *Control
 	Callbacks
 
-	disk    durable.Disk                                                   // nil for the real one
-	compile func(engine.Options, ...*graph.Graph) (*engine.Program, error) // tests count its calls
+	disk        durable.Disk                                                   // nil for the real one
+	compile     func(engine.Options, ...*graph.Graph) (*engine.Program, error) // tests count its calls
+	alterDevice func(*device)                                                  // tests stand in for GPUs
 }
 
 // Callbacks are told how a run goes. Any of them may be nil. They are called one at a time, and the run waits.

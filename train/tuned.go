@@ -26,12 +26,21 @@ type chosenModel struct {
 	dir string // what training wrote; empty for the base model
 }
 
-// chooseModel reads all of the chosen model but its weights. It never falls back on the base model.
-func chooseModel(ctx context.Context, cfg *Config, options Options, choice ModelChoice) (m chosenModel, err error) {
+// chooseModel reads all of the chosen model but its weights. It never falls back on the base model. The first steps
+// may change the job's config.
+func chooseModel(
+	ctx context.Context, cfg *Config, options Options, choice ModelChoice, first ...func(*job) error,
+) (m chosenModel, err error) {
 	c := *cfg.settings
+	c.Reproducible = false // that is about training
 	m.job = &job{config: &c, site: alone(1)}
 	if m.options, err = options.settle(m.site); err != nil {
 		return m, err
+	}
+	for _, step := range first {
+		if err := step(m.job); err != nil {
+			return m, err
+		}
 	}
 	if choice.Base && choice.Checkpoint != "" {
 		return m, errors.New("both the base model and a checkpoint are asked for; choose one")

@@ -17,7 +17,7 @@ func chooseModelToRun(ctx context.Context, cfg *Config, options Options, choice 
 		return chosenModel{}, fmt.Errorf("%d ranks are asked for, but a model is evaluated and generates on one; "+
 			"it uses every core", options.Ranks)
 	}
-	m, err := chooseModel(ctx, cfg, options, choice)
+	m, err := chooseModel(ctx, cfg, options, choice, (*job).openDevice)
 	if err == nil {
 		m.model.Params.DropMasters() // training rounds them as it reads them, so nothing changes but their size
 	}
@@ -26,7 +26,8 @@ func chooseModelToRun(ctx context.Context, cfg *Config, options Options, choice 
 
 // start compiles the graphs and loads the weights. remedy says how else to save memory. The caller closes the runner.
 func (m chosenModel) start(ctx context.Context, graphs []*graph.Graph, remedy string) (_ *engine.Runner, err error) {
-	program, err := m.options.compile(engine.Options{Threads: m.options.Threads, Unfused: !m.config.Compile}, graphs...)
+	options := engine.Options{Device: m.device.Device, Threads: m.options.Threads, Unfused: !m.config.Compile}
+	program, err := m.options.compile(options, graphs...)
 	if err != nil {
 		return nil, fmt.Errorf("compiling %s: %w", m.config.BaseModel, err)
 	}
@@ -51,13 +52,16 @@ func (m chosenModel) checkProgramFits(program *engine.Program, remedy string) er
 	planned := program.Memory()
 	need := planned.Variables + planned.Workspace
 	room, known := host.AvailableMemory()
+	if m.device.memory > 0 {
+		room, known = host.Memory{Bytes: m.device.memory, Limit: deviceLimit}, true
+	}
 	if most := m.options.MaxMemory; most > 0 && (!known || most < room.Bytes) {
 		room, known = host.Memory{Bytes: most, Limit: capLimit}, true
 	}
 	if !known || need <= room.Bytes {
 		return nil
 	}
-	if !m.config.BF16 {
+	if !m.config.BF16 && m.device.hasBFloat16 {
 		remedy += ", or set bf16: true"
 	}
 	return memoryRefusal{m.config.Errorf("", "the model needs %s of memory, but %s leaves it %s; %s",

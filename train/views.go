@@ -44,8 +44,8 @@ func newViews(j *job, f Forecast) *views {
 	m := f.Memory
 	v := &views{job: j, run: page.Run{
 		Model: config.Redact(f.Model), State: page.Training, Steps: f.Steps, Settings: j.config.Resolved(),
-		Setup: fmt.Sprintf("%s of %s parameters train, in %s · ranks × threads: %d × %d (%s)",
-			units.Count(f.TrainableParameters), units.Count(f.Parameters), f.Precision, f.Ranks, f.Threads, f.Kernels),
+		Setup: fmt.Sprintf("%s of %s parameters train, in %s · ranks: %d (%s)",
+			units.Count(f.TrainableParameters), units.Count(f.Parameters), f.Precision, f.Ranks, f.Kernels),
 		Memory: []page.Share{
 			{Name: "Weights", Bytes: m.Weights}, {Name: "Optimizer state", Bytes: m.Optimizer},
 			{Name: "Gradients, activations and workspace", Bytes: m.Gradients + m.Workspace},

@@ -88,6 +88,10 @@ func (s storage) Fill(v *graph.Variable, fill func([]int, *tensor.Tensor) error)
 	return fill(offset, s.parts[v])
 }
 
+func (s storage) View(v *graph.Variable, view func([]int, *tensor.Tensor) error) error {
+	return s.Fill(v, view)
+}
+
 func state(step int) State {
 	return State{Identity: Identity{"seed": "1"}, Progress: Progress{Step: step, Whole: Totals{Loss: 0.1 + float64(step)}}}
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/shoal/shoal/internal/durable"
 	"github.com/shoal/shoal/internal/safetensors"
 	"github.com/shoal/shoal/mesh"
-	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -30,7 +29,7 @@ type Snapshot struct {
 	Files func() (map[string][]byte, error)
 
 	Variables []Variable
-	Storage   nn.Storage
+	Storage   Viewer
 	Mesh      mesh.Mesh
 	Layouts   map[*graph.Variable]mesh.Layout // none is Partial
 }
@@ -149,7 +148,7 @@ func (d draft) share(v Variable, rank int, visit func(box, *tensor.Tensor) error
 			replica, replicas = replica*axis.Size+d.Mesh.Coordinate(rank, i), replicas*axis.Size
 		}
 	}
-	return d.Storage.Fill(v.Variable, func(offset []int, part *tensor.Tensor) error {
+	return d.Storage.View(v.Variable, func(offset []int, part *tensor.Tensor) error {
 		first, end := mesh.Span(box{offset, part.Shape()}.height(), replicas, replica)
 		return v.boxes(offset, part, first, end, visit)
 	})
@@ -180,4 +179,9 @@ func (d draft) commit(path string) error {
 		return err
 	}
 	return d.disk.SyncDir(filepath.Dir(path))
+}
+
+// A Viewer lends out a rank's part of a variable, as an engine.Runner does.
+type Viewer interface {
+	View(v *graph.Variable, view func(offset []int, part *tensor.Tensor) error) error
 }

@@ -26,12 +26,18 @@ const (
 	exitInterrupted = 130 // as a shell reports Ctrl-C
 )
 
+const xlaLogLevel = "TF_CPP_MIN_LOG_LEVEL"
+
 // Main runs the command that args spell, and returns its exit status. A first Ctrl-C or SIGTERM stops the command
 // in good order, and a second ends the process at once.
 func Main(args []string, stdout, stderr io.Writer) int {
 	ctx, restoreSignals := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer restoreSignals()
 	context.AfterFunc(ctx, restoreSignals)
+
+	if _, set := os.LookupEnv(xlaLogLevel); !set {
+		_ = os.Setenv(xlaLogLevel, "1") // warnings and errors; without it, XLA is only more talkative
+	}
 
 	root := newRoot()
 	root.SetArgs(completeSwitches(args))
@@ -91,7 +97,7 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(newTrain(), newPlan(), newPreprocess(), newEvaluate(), newInference(), newMergeLoRA(), newExport(),
-		newInit(), newVersion())
+		newInit(), newDevices(), newVersion())
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 110 "))
 	root.SetFlagErrorFunc(explainFlagError)

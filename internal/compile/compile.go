@@ -17,6 +17,9 @@ type Options struct {
 	Unfused bool
 	// Placer holds the mesh and the layouts of the variables.
 	Placer *Placer
+	// Keeps is set for a back end that fuses, schedules and plans memory by itself. The passes for
+	// those are then left out, and so are the composites that it does not report.
+	Keeps func(ir.Op) bool
 }
 
 type pass struct {
@@ -26,22 +29,25 @@ type pass struct {
 }
 
 func (o Options) passes() []pass {
+	own := o.Keeps == nil
 	return []pass{
 		{"sum by rows", sumByRows, o.Placer.Reproducible},
-		{"decompose", decompose, o.Unfused},
+		{"decompose", decompose(func(ir.Op) bool { return false }), o.Unfused},
 		{"simplify", simplify, !o.Unfused},
 		{"narrow", narrow, !o.Unfused},
 		{"place", o.Placer.place, true},
 		{"lower products", lowerProducts, true},
-		{"fold operands", foldOperands, !o.Unfused},
-		{"join products", joinProducts, !o.Unfused},
+		{"fold operands", foldOperands, own && !o.Unfused},
+		{"join products", joinProducts, own && !o.Unfused},
 		{"merge loss", mergeLoss, !o.Unfused},
 		{"recompute", func(f *ir.Func) { recompute(f, o.Recompute) }, true},
-		{"absorb addends", o.absorbAddends, true},
-		{"separate writes", separateWrites, true},
-		{"schedule", schedule, true},
-		{"fuse", fuse, !o.Unfused},
-		{"overlap", o.Placer.overlap, o.Placer.Mesh.Size() > 1},
+		{"absorb addends", o.absorbAddends, own},
+		{"separate writes", separateWrites, own},
+		{"schedule", schedule, own},
+		{"fuse", fuse, own && !o.Unfused},
+		{"overlap", o.Placer.overlap, own && o.Placer.Mesh.Size() > 1},
+		{"decompose the rest", decompose(o.Keeps), !own},
+		{"lower their products", lowerProducts, !own},
 	}
 }
 
@@ -67,12 +73,14 @@ func Compile(source *ir.Func, options Options) (*ir.Func, error) {
 	return f, nil
 }
 
-// decompose writes every composite in primitives.
-func decompose(f *ir.Func) {
-	*f = *ir.Rewrite(f, func(b *ir.Builder, n *ir.Node, args []*ir.Value) []*ir.Value {
-		if n.Op.IsComposite() {
-			return b.Decompose(n.Op, n.Attr, args)
-		}
-		return b.Copy(n, args)
-	})
+// decompose returns the pass that writes composites in primitives, but for those that it keeps.
+func decompose(keeps func(ir.Op) bool) func(*ir.Func) {
+	return func(f *ir.Func) {
+		*f = *ir.Rewrite(f, func(b *ir.Builder, n *ir.Node, args []*ir.Value) []*ir.Value {
+			if n.Op.IsComposite() && !keeps(n.Op) {
+				return b.Decompose(n.Op, n.Attr, args)
+			}
+			return b.Copy(n, args)
+		})
+	}
 }

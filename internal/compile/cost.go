@@ -5,10 +5,13 @@ import (
 	"github.com/shoal/shoal/mesh"
 )
 
+// Sends reports whether n starts a collective.
+func Sends(n *ir.Node) bool { return n.Op == ir.Post || n.Op == ir.AllGather || n.Op == ir.AllReduce }
+
 // BytesSent counts what n sends from the first rank of its axis, given the length of each
 // dimension.
 func BytesSent(n *ir.Node, length func(ir.Dim) int) float64 {
-	if n.Op != ir.Post {
+	if !Sends(n) {
 		return 0
 	}
 	e, x := n.Attr.(ir.Exchange), n.Args[0]

@@ -41,7 +41,7 @@ func (r *recomputer) redoArgs(n *ir.Node) {
 	for arg := range n.Operands() {
 		if r.copies[arg] == nil && r.shouldRedo(arg) {
 			origin := arg.Node.Origin
-			origin.Backward = true
+			origin.Backward, origin.Redone = true, true
 			again := ir.NewNode(origin, arg.Node.Op, arg.Node.Attr, arg.Node.Args...)
 			r.redoArgs(again)
 			r.copies.add(arg.Node.Results, again.Results)

@@ -86,7 +86,9 @@ type Config struct {
 	LossWatchdogThreshold float64 // 0 switches the watchdog off
 	LossWatchdogPatience  int
 
+	Device                string
 	BF16                  bool // whether any of the precision keys asks for mixed precision
+	BF16IsAuto            bool // whether only bf16: auto does
 	MasterWeights         bool
 	GradientCheckpointing bool
 	Compile               bool
@@ -104,6 +106,9 @@ type Config struct {
 	places map[string]place // where each key that is set was written
 	given  []given
 }
+
+// AutoDevice is the Device that stands for the best one.
+const AutoDevice = "auto"
 
 // OptimArgs holds the settings of optim_args. All but Maximize belong to SGD.
 type OptimArgs struct {

@@ -131,6 +131,6 @@ func (d *decoder) zeroKeys() table {
 func offloadKeys(tuning string) table {
 	return slices.Concat(
 		table{{Name: "device", Type: textType, Default: "none", read: (*decoder).readOffloadDevice,
-			Doc: "cpu has no effect on the CPU back end, and says so; nvme is refused."}},
+			Doc: "cpu has no effect, and says so; nvme is refused."}},
 		group(NoEffect, "nothing is offloaded", "pin_memory nvme_path buffer_count "+tuning))
 }

@@ -104,7 +104,7 @@ func TestDeepSpeedRemarks(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	const want = "ds.json:3: zero_optimization.offload_optimizer.device: " + noOffload + `
+	const want = "ds.json:3: zero_optimization.offload_optimizer.device: " + NoOffload + `
 c.yml:2: deepspeed: no effect here: fp16.loss_scale, compile, zero_optimization.reduce_bucket_size
 ds.json:2: fp16.enabled: runs as bf16, which needs no loss scaling
 c.yml: no effect here: tf32`
@@ -153,7 +153,7 @@ func TestStockConfigs(t *testing.T) {
 		stage, notices := int(stock.Name[len("zero")]-'0'), strings.Join(c.Notices, "\n")
 		if c.Sharding.Stage != stage || c.IsSet("bf16") != strings.Contains(stock.Name, "bf16") ||
 			!strings.Contains(notices, "built-in equivalent") ||
-			strings.Contains(notices, noOffload) != (stage == 2 || strings.Contains(stock.Name, "offload")) {
+			strings.Contains(notices, NoOffload) != (stage == 2 || strings.Contains(stock.Name, "offload")) {
 			t.Errorf("%s: got %+v, notices:\n%s", stock.Name, c.Sharding, notices)
 		}
 	}

@@ -57,7 +57,7 @@ func defaults() Config {
 		ExcessLengthStrategy: Drop, SequenceLen: 512, ShuffleMergedDatasets: true, Seed: 42,
 		MicroBatchSize: 1, GradientAccumulationSteps: 1, BatchSize: 1, EvalBatchSize: 1, NumEpochs: 1,
 		Optimizer: AdamW, LearningRate: 1e-4, AdamBeta1: 0.9, AdamBeta2: 0.999, AdamEpsilon: 1e-8, MaxGradNorm: 1,
-		LRScheduler: Cosine, BF16: true, MasterWeights: true, LoRA: LoRAOptions{Rank: 8, Alpha: 8},
+		LRScheduler: Cosine, Device: AutoDevice, BF16: true, BF16IsAuto: true, MasterWeights: true, LoRA: LoRAOptions{Rank: 8, Alpha: 8},
 		SaveTotalLimit: 4, LossWatchdogPatience: 3, Compile: true, DDPTimeout: 1800,
 	}
 }
@@ -89,8 +89,8 @@ func TestValues(t *testing.T) {
 		"compile: Off\nreinit_weights: yes":  func(c *Config) { c.Compile, c.ReinitWeights = false, true },
 		"eval_strategy: no":                  func(c *Config) { c.EvalStrategy = EvalNever },
 		"max_grad_norm: -1":                  func(c *Config) { c.MaxGradNorm = 0 },
-		"bf16: false":                        func(c *Config) { c.BF16 = false },
-		"float32: true":                      func(c *Config) { c.BF16 = false },
+		"bf16: false":                        func(c *Config) { c.BF16, c.BF16IsAuto = false, false },
+		"float32: true":                      func(c *Config) { c.BF16, c.BF16IsAuto = false, false },
 		"gradient_checkpointing: offload":    func(c *Config) { c.GradientCheckpointing = true },
 		"excess_length_strategy: truncate":   func(c *Config) { c.ExcessLengthStrategy = Truncate },
 

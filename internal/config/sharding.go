@@ -10,7 +10,8 @@ import (
 // maxRanks bounds the ranks and each axis of the mesh, so that the product of the three cannot overflow.
 const maxRanks = 1 << 20
 
-const noOffload = "offloading to the CPU has no effect on the CPU back end"
+// NoOffload ends the notice about a key that asks for offloading.
+const NoOffload = "nothing is offloaded: all state stays on the device that trains"
 
 func (d *decoder) shardingKeys() table {
 	return table{
@@ -43,7 +44,7 @@ func (d *decoder) fsdpKeys() table {
 			honour("activation_checkpointing", &d.fsdp.checkpointing, boolean(), "false",
 				"When true, the same as gradient_checkpointing: true."),
 			honour("offload_params", &d.fsdp.offload, boolean(), "false",
-				"Has no effect on the CPU back end, and says so."),
+				"Has no effect, and says so."),
 			honour("version", new(int), integer(1, 2), "", "The same as fsdp_version."),
 		},
 		group(NoEffect, "the compiler decides what is gathered, and when", `
@@ -191,6 +192,6 @@ func (d *decoder) validateSharding() {
 			"a hybrid strategy shards over all ranks unless dp_replicate_size or dp_shard_size is set")
 	}
 	if f.offload || f.offloadOption {
-		d.notice(f.key, noOffload)
+		d.notice(f.key, NoOffload)
 	}
 }

@@ -115,8 +115,11 @@ func (d *decoder) scheduleKeys() table {
 
 func (d *decoder) engineKeys() table {
 	return table{
+		honour("device", &d.Device, choice([]spelling[string]{
+			{AutoDevice, AutoDevice}, {"cpu", "cpu"}, {"cuda", "cuda cuda:0"}, {"xla:cpu", "xla:cpu"},
+		}, "mps xpu npu rocm tpu"), AutoDevice, "Where to run: cpu, cuda, xla:cpu, or auto for CUDA if it can be used."),
 		honour("bf16", &d.precision.bf16, booleanOr("auto"), "auto",
-			"Mixed precision: true, false or auto, which is true unless float32 is."),
+			"Mixed precision: true, false or auto, which is true unless float32 is or the GPU lacks it."),
 		honour("bfloat16", &d.precision.bfloat16, boolean(), "false", "When true, the same as bf16: true."),
 		honour("fp16", &d.precision.fp16, boolean(), "false", "Runs as bf16, which needs no loss scaling."),
 		honour("float16", &d.precision.float16, boolean(), "false", "The same as fp16."),

@@ -125,7 +125,6 @@ func unsupportedKeys() table {
 		group(Unsupported, "mixtures of experts", "expert_parallel_size=1 dense_mixer"),
 		group(Unsupported, "freezing other than by unfrozen_parameters", "freeze_mm_modules lisa_n_layers"),
 		group(Unsupported, "splitting a row across ranks", "context_parallel_size=1 sequence_parallel_degree=1"),
-		group(Unsupported, "devices other than the CPU", "device=cpu"),
 		group(Unsupported, "stopping early or keeping the best model", `
 			early_stopping_patience load_best_model_at_end`),
 		group(Unsupported, "other ways to pack rows", "max_packed_sequence_len balance_labels"),

@@ -119,7 +119,8 @@ func (d *decoder) validatePrecision() {
 	if half && p.float32 {
 		d.fail("float32", errors.New("contradicts bf16 or fp16, which is true too; keep one"))
 	}
-	d.BF16 = half || p.bf16 == "auto" && !p.float32
+	d.BF16IsAuto = !half && p.bf16 == "auto" && !p.float32
+	d.BF16 = half || d.BF16IsAuto
 	if !d.MasterWeights && !d.BF16 {
 		d.fail("master_weights", errors.New("false needs bf16; set bf16: true, or remove this key"))
 	}

@@ -31,6 +31,7 @@ type Origin struct {
 	Source   *Source
 	Block    int  // which repeated block of the model, from 1, or 0 outside all
 	Backward bool // built by differentiation
+	Redone   bool // a copy of a forward node, which spares saving its results
 }
 
 // Value is one result of a node. It holds no storage.

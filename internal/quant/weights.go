@@ -35,6 +35,9 @@ var nf4Cells = func() (cells [2*nf4CellsPerUnit + 1]nf4Cell) {
 // NF4Levels returns what each NF4 code stands for, before scaling.
 func NF4Levels() [16]float32 { return nf4Levels }
 
+// NF4Shares returns the multiples of a block's largest magnitude that are tried as its scale.
+func NF4Shares() [6]float32 { return [...]float32{1, -1, 0.93, -0.93, 1.07, -1.07} }
+
 func encodeNF4(codes []byte, values []float32, largest float32) (scale float32) {
 	if largest == 0 || !isFinite(largest) {
 		const zeros = 0x77
@@ -58,7 +61,7 @@ func encodeNF4(codes []byte, values []float32, largest float32) (scale float32) 
 // are not symmetric, so the sign matters too. The first is QLoRA's own, which this can therefore only improve on.
 func bestNF4Scale(values []float32, largest float32) (best float32) {
 	least := math.Inf(1)
-	for _, share := range [...]float32{1, -1, 0.93, -0.93, 1.07, -1.07} {
+	for _, share := range NF4Shares() {
 		scale, squares := largest*share, 0.0
 		factor := 1 / float64(scale)
 		for _, x := range values {
@@ -85,14 +88,17 @@ func decodeNF4(values []float32, codes []byte, scale float32) {
 }
 
 // An Int8 scale is never subnormal, which would be too coarse, and is finite when multiplied by 127.
-const minInt8Scale, maxInt8Scale = 0x1p-126, 0x1.020406p121
+const (
+	MinInt8Scale = 0x1p-126
+	MaxInt8Scale = 0x1.020406p121
+)
 
 func encodeInt8(codes []byte, values []float32, largest float32) (scale float32) {
 	if !isFinite(largest) {
 		clear(codes)
 		return largest
 	}
-	scale = max(minInt8Scale, min(largest/math.MaxInt8, maxInt8Scale))
+	scale = max(MinInt8Scale, min(largest/math.MaxInt8, MaxInt8Scale))
 	factor := 1 / float64(scale)
 	for i, x := range values {
 		const shifter = 0x1.8p52 // Adding it rounds to an integer, and leaves that in the low bits.

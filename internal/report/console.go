@@ -119,7 +119,7 @@ func (c *Console) showDownload(d train.Download) {
 }
 
 func (c *Console) start(f train.Forecast) {
-	where := fmt.Sprintf("%s (%s) in %s", plural(f.Threads, "thread"), f.Kernels, units.Bytes(f.PeakBytes))
+	where := fmt.Sprintf("%s in %s", describeProcessor(f, ""), units.Bytes(f.PeakBytes))
 	if f.Ranks > 1 {
 		where = fmt.Sprintf("%d ranks (%s), each with %s", f.Ranks, describe(f.Layout), where)
 	}

@@ -23,13 +23,13 @@ func Plan(f train.Forecast) string {
 	fact("Rows", "%d to train on, %d to evaluate on", f.Rows, f.ValidationRows)
 	fact("Steps", "%d of %s (%.2f epochs)", f.Steps, describeBatch(f), f.Epochs)
 	fact("Tokens", "%s", units.Count(f.Tokens))
-	threads, heading := plural(f.Threads, "thread"), "Memory"
+	each, heading := "", "Memory"
 	if f.Ranks > 1 {
-		threads, heading = threads+" a rank", "Memory of each rank"
+		each, heading = " a rank", "Memory of each rank"
 		fact("Ranks", "%d (%s)", f.Ranks, describe(f.Layout))
 		fact("Traffic", "%s sent by each rank a step", units.Bytes(f.BytesSent))
 	}
-	fact("Compute", "%s on %s (%s)", units.FLOPs(f.FLOPs), threads, f.Kernels)
+	fact("Compute", "%s on %s", units.FLOPs(f.FLOPs), describeProcessor(f, each))
 	for _, pattern := range f.Patterns {
 		b.WriteString(describePattern(pattern))
 	}
@@ -51,6 +51,13 @@ func Plan(f train.Forecast) string {
 		size(fmt.Sprintf("all %d ranks in one process", f.Ranks), f.OneProcessBytes)
 	}
 	return b.String()
+}
+
+func describeProcessor(f train.Forecast, each string) string {
+	if f.Kernels == f.Device {
+		return fmt.Sprintf("1 device%s (%s)", each, f.Device)
+	}
+	return fmt.Sprintf("%s%s (%s)", plural(f.Threads, "thread"), each, f.Kernels)
 }
 
 func describeBatch(f train.Forecast) string {

@@ -4,6 +4,7 @@
 package tooltest
 
 import (
+	"cmp"
 	"os"
 	"os/exec"
 	"testing"
@@ -27,3 +28,6 @@ func Missing(t testing.TB, remedy string) {
 	}
 	t.Skip(remedy)
 }
+
+// Device returns the name of the device on which the XLA back end is tested: SHOAL_TEST_DEVICE, or else xla:cpu.
+func Device() string { return cmp.Or(os.Getenv("SHOAL_TEST_DEVICE"), "xla:cpu") }

@@ -3,6 +3,7 @@ package cpu
 import (
 	"os"
 
+	"github.com/shoal/shoal/internal/backend"
 	"github.com/shoal/shoal/internal/comm"
 	"github.com/shoal/shoal/internal/compile"
 	"github.com/shoal/shoal/internal/host"
@@ -42,7 +43,7 @@ type step struct {
 
 // Start allocates the program's memory and makes all of it resident, so that a run which
 // does not fit ends here and not hours later, at its longest batch.
-func (p *Program) Start(grid mesh.Mesh, rank *comm.Rank) (*Machine, error) {
+func (p *Program) Start(grid mesh.Mesh, rank *comm.Rank) (backend.Machine, error) {
 	variables, workspace := p.Memory()
 	block, err := host.Alloc(variables + workspace + compile.Alignment)
 	if err != nil {
@@ -71,8 +72,18 @@ func (m *Machine) Close() error {
 	return m.block.Free()
 }
 
-// Storage returns the memory of a variable.
-func (m *Machine) Storage(v *ir.Variable) []byte {
+// View implements backend.Machine. It lends out the variable's own memory, so nothing is copied.
+func (m *Machine) View(v *ir.Variable, size tensor.Shape, view func(*tensor.Tensor) error) error {
+	dtype := v.Type().DType
+	return view(tensor.FromBytes(dtype, m.storage(v)[:size.Len()*dtype.Size()], size...))
+}
+
+// Edit implements backend.Machine.
+func (m *Machine) Edit(v *ir.Variable, size tensor.Shape, edit func(*tensor.Tensor) error) error {
+	return m.View(v, size, edit)
+}
+
+func (m *Machine) storage(v *ir.Variable) []byte {
 	return m.memory(&compile.Buffer{Variable: v, Size: v.Type().Bytes()})
 }
 
@@ -86,8 +97,7 @@ func (m *Machine) loopScratch(worker int) []byte {
 	return m.block.Bytes()[start : start+m.program.loopScratch]
 }
 
-// Run runs f on inputs that match its ports, where length gives each dimension's length.
-// After an error, some variables may already have their new values.
+// Run implements backend.Machine.
 func (m *Machine) Run(f *ir.Func, inputs map[string]*tensor.Tensor, length func(ir.Dim) int) (
 	map[string]*tensor.Tensor, error,
 ) {
@@ -132,7 +142,7 @@ func runOutput(c *call) error {
 
 // runWrite has nothing to do for a value that was computed in its variable's storage.
 func runWrite(c *call) error {
-	c.copyUnlessSame(c.machine.Storage(c.Attr.(*ir.Variable)), c.args[0].Data)
+	c.copyUnlessSame(c.machine.storage(c.Attr.(*ir.Variable)), c.args[0].Data)
 	return nil
 }
 

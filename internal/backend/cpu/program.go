@@ -61,7 +61,10 @@ func (p *Program) prepareLoops(n *ir.Node) {
 	}
 }
 
-// Memory returns the bytes that a Machine takes for variables, and for everything else.
+// Kernels implements backend.Program.
+func (p *Program) Kernels() string { return p.kernels.Level().String() }
+
+// Memory implements backend.Program.
 func (p *Program) Memory() (variables, workspace int) {
 	return p.variableBytes, p.threads*p.loopScratch + p.arenaBytes
 }

@@ -1,0 +1,129 @@
+package xla
+
+import (
+	"slices"
+
+	"github.com/shoal/shoal/internal/hlo"
+	"github.com/shoal/shoal/internal/ir"
+)
+
+// A bucket is how many eighths of their bounds the dynamic dimensions of inputs are padded to. One bucket for all of them
+// keeps a function's compilations few.
+type bucket int
+
+// buckets lists them from the smallest.
+var buckets = []bucket{1, 2, 4, 6, fullBucket}
+
+const fullBucket bucket = 8
+
+// bucketUnit is a multiple of any GPU's tile.
+const bucketUnit = 128
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+// size returns the padded length of a dimension.
+func (b bucket) size(d ir.Dim) int {
+	switch {
+	case d.Extent == nil:
+		return d.Size
+	case d.Extent.Part != nil:
+		return ceilDiv(b.size(d.Extent.Part.Whole), d.Extent.Part.Count)
+	}
+	return min(d.Size, ceilDiv(d.Size*int(b), int(fullBucket)*bucketUnit)*bucketUnit)
+}
+
+func (b bucket) sizes(shape ir.Shape) []int {
+	sizes := make([]int, len(shape))
+	for i, d := range shape {
+		sizes[i] = b.size(d)
+	}
+	return sizes
+}
+
+// length returns the length of a dimension on the replica that runs.
+func (l *lowering) length(d ir.Dim) hlo.Value {
+	switch {
+	case d.Extent == nil:
+		return l.Int(d.Size)
+	case d.Extent.Part != nil:
+		_, length := l.window(&ir.Window{Whole: d.Extent.Part.Whole, Axes: []int{d.Extent.Part.Axis}}, d)
+		return length
+	}
+	return l.parameter(source{dim: d}, hlo.Type{Element: hlo.I32})
+}
+
+func (l *lowering) coordinate(axis int) hlo.Value {
+	return l.Replica().Div(l.grid.Peer(0, axis, 1)).Apply("remainder", l.grid.Axes()[axis].Size)
+}
+
+// followsInput reports whether a dimension is an input's dynamic one, or a part of that. No caller sees how ranks share
+// those, so they do so by padded sizes, which moves no data. Others are shared by their lengths, as mesh.Span says.
+func followsInput(d ir.Dim) bool {
+	for d.Extent != nil && d.Extent.Part != nil {
+		d = d.Extent.Part.Whole
+	}
+	return d.Extent != nil
+}
+
+// share returns how much of a length each of count ranks gets, but for the last ones.
+func share(length hlo.Value, count int) hlo.Value { return length.Add(count - 1).Div(count) }
+
+// window returns where the replica's part of a dimension starts, and its length. Without a window that is all of local.
+func (l *lowering) window(w *ir.Window, local ir.Dim) (first, length hlo.Value) {
+	if w == nil {
+		return l.Int(0), l.length(local)
+	}
+	first, length = l.Int(0), l.length(w.Whole)
+	size := l.size(w.Whole)
+	for _, axis := range w.Axes {
+		count := l.grid.Axes()[axis].Size
+		each := share(length, count)
+		if size = ceilDiv(size, count); followsInput(w.Whole) {
+			each = l.Int(size)
+		}
+		start := each.Mul(l.coordinate(axis))
+		first, length = first.Add(start), length.Sub(start).Max(0).Min(each)
+	}
+	return first, length
+}
+
+// wholeOf returns the dimension that an op's indices refer to.
+func wholeOf(w *ir.Window, local ir.Dim) ir.Dim {
+	if w == nil {
+		return local
+	}
+	return w.Whole
+}
+
+// masked fills the padding of some dimensions of x, which has that shape.
+func (l *lowering) masked(x hlo.Value, shape ir.Shape, fill float64, dims ...int) hlo.Value {
+	for dim, d := range shape {
+		if d.Extent != nil && slices.Contains(dims, dim) {
+			x = x.Where(l.Iota(x.Dims[dim]).Less(l.length(d)).Spread(x.Dims, dim), fill)
+		}
+	}
+	return x
+}
+
+// clean returns an argument with zeros in all its padding.
+func (l *lowering) clean(n *ir.Node, args []hlo.Value, i int) hlo.Value {
+	return l.masked(args[i], n.Args[i].Shape, 0, hlo.Run(0, len(args[i].Dims))...)
+}
+
+// repeat is hlo's Loop over that many blocks of a size, but passes where each starts. A single block needs no loop.
+func (l *lowering) repeat(blocks, size int, state []hlo.Value, body func(first hlo.Value, state []hlo.Value) []hlo.Value) []hlo.Value {
+	if blocks == 1 {
+		return body(l.Int(0), state)
+	}
+	return l.Loop(l.Int(0), l.Int(blocks), state, func(i hlo.Value, state []hlo.Value) []hlo.Value { return body(i.Mul(size), state) })
+}
+
+// cut returns the fewest equal blocks, of at most limit each, that cover a size.
+func cut(size, limit int) (blocks, each int) {
+	blocks = max(1, ceilDiv(size, limit))
+	each = max(1, ceilDiv(size, blocks))
+	if blocks > 1 {
+		each = min(limit, ceilDiv(each, bucketUnit)*bucketUnit)
+	}
+	return blocks, each
+}

@@ -1,0 +1,60 @@
+package xla
+
+import (
+	"github.com/shoal/shoal/internal/hlo"
+	"github.com/shoal/shoal/internal/ir"
+)
+
+// takeWithin is Take for a replica that has only its window of a dimension. What lies elsewhere reads as zeros.
+func (l *lowering) takeWithin(x hlo.Value, dim int, w *ir.Window, local ir.Dim, indices hlo.Value) hlo.Value {
+	if w == nil {
+		return x.Take(dim, indices)
+	}
+	first, length := l.window(w, local)
+	indices = indices.Sub(first)
+	taken := x.Take(dim, indices)
+	return taken.Where(indices.Within(0, length).Spread(taken.Dims, hlo.Run(dim, dim+len(indices.Dims))...), 0)
+}
+
+func (l *lowering) gather(n *ir.Node, table, indices hlo.Value) hlo.Value {
+	w, rows := n.Attr.(ir.Lookup).Window, n.Args[0].Shape[0]
+	l.verifyRange(n, "index", 1, indices, wholeOf(w, rows))
+	return l.takeWithin(table, 0, w, rows, indices)
+}
+
+func (l *lowering) scatter(n *ir.Node, rows, indices hlo.Value) hlo.Value {
+	w, shape := n.Attr.(ir.Lookup).Window, n.Results[0].Shape
+	l.verifyRange(n, "index", 1, indices, wholeOf(w, shape[0]))
+	first, _ := l.window(w, shape[0]) // a row of the next window can land only in padding
+	const nowhere = -1
+	indices = l.masked(indices.Sub(first), n.Args[1].Shape, nowhere, hlo.Run(0, len(indices.Dims))...)
+	return l.Full(hlo.Type{Element: hlo.F32, Dims: l.sizes(shape)}, 0).AddRows(indices, rows.To(hlo.F32))
+}
+
+func (l *lowering) slice(n *ir.Node, x hlo.Value) hlo.Value {
+	s := n.Attr.(ir.Selection)
+	var parts []hlo.Value
+	for _, span := range s.Spans {
+		if s.Window == nil {
+			parts = append(parts, x.Slice(s.Dim, span.Start, span.End))
+		} else {
+			parts = append(parts, l.Iota(span.End-span.Start).Add(span.Start))
+		}
+	}
+	if s.Window == nil {
+		return hlo.Concat(s.Dim, parts...)
+	}
+	return l.takeWithin(x, s.Dim, s.Window, n.Args[0].Shape[s.Dim], hlo.Concat(0, parts...))
+}
+
+func (l *lowering) overlay(n *ir.Node, x, part hlo.Value) hlo.Value {
+	s, stacked := n.Attr.(ir.Selection), 0
+	first, _ := l.window(s.Window, n.Args[0].Shape[s.Dim])
+	logical := l.Iota(x.Dims[s.Dim]).Add(first)
+	from := l.Full(logical.Type, -1) // the index in part that each of x's takes, if any
+	for _, span := range s.Spans {
+		from = logical.Add(stacked-span.Start).Where(logical.Within(span.Start, span.End), from)
+		stacked += span.End - span.Start
+	}
+	return part.Take(s.Dim, from).Where(from.AtLeast(0).Spread(x.Dims, s.Dim), x)
+}

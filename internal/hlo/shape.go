@@ -1,0 +1,114 @@
+package hlo
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Run returns the numbers from first up to end.
+func Run(first, end int) (numbers []int) {
+	for i := first; i < end; i++ {
+		numbers = append(numbers, i)
+	}
+	return numbers
+}
+
+// Resized returns the type with other sizes in place of one dimension.
+func (t Type) Resized(dim int, sizes ...int) Type {
+	return Type{t.Element, slices.Concat(t.Dims[:dim], sizes, t.Dims[dim+1:])}
+}
+
+// Spread repeats v to fill a shape, in which its own dimensions are those listed.
+func (v Value) Spread(dims []int, own ...int) Value {
+	if len(dims) == len(own) {
+		return v
+	}
+	return v.module.one("broadcast_in_dim", Type{v.Element, dims}, "broadcast_dimensions = "+array(own), v)
+}
+
+// Reshape gives the same elements another shape.
+func (v Value) Reshape(dims ...int) Value {
+	return v.module.one("reshape", Type{v.Element, dims}, "", v)
+}
+
+// Transpose returns the array whose dimension i is dimension order[i] of v.
+func (v Value) Transpose(order ...int) Value {
+	dims := make([]int, len(order))
+	for i, from := range order {
+		dims[i] = v.Dims[from]
+	}
+	return v.module.one("transpose", Type{v.Element, dims}, "permutation = "+array(order), v)
+}
+
+// only returns a number for each of v's dimensions: x for one, and 0 for the rest.
+func (v Value) only(dim, x int) []int {
+	numbers := make([]int, len(v.Dims))
+	numbers[dim] = x
+	return numbers
+}
+
+// Slice returns the indices from first up to end of a dimension.
+func (v Value) Slice(dim, first, end int) Value {
+	attributes := fmt.Sprintf("start_indices = %s, limit_indices = %s, strides = %s",
+		array(v.only(dim, first)), array(v.Resized(dim, end).Dims), array(slices.Repeat([]int{1}, len(v.Dims))))
+	return v.module.one("slice", v.Resized(dim, end-first), attributes, v)
+}
+
+// Fit cuts a dimension short, or extends it with zeros.
+func (v Value) Fit(dim, size int) Value {
+	if size == v.Dims[dim] {
+		return v
+	} else if size < v.Dims[dim] {
+		return v.Slice(dim, 0, size)
+	}
+	attributes := fmt.Sprintf("edge_padding_low = %s, edge_padding_high = %s, interior_padding = %[1]s",
+		array(v.only(dim, 0)), array(v.only(dim, size-v.Dims[dim])))
+	return v.module.one("pad", v.Resized(dim, size), attributes, v, v.module.Scalar(v.Element, 0))
+}
+
+// Concat joins arrays along a dimension.
+func Concat(dim int, parts ...Value) Value {
+	size := 0
+	for _, part := range parts {
+		size += part.Dims[dim]
+	}
+	return parts[0].module.one("concatenate", parts[0].Resized(dim, size), fmt.Sprintf("dimension = %d : i64", dim), parts...)
+}
+
+func (v Value) corner(dim int, first Value) []Value {
+	corner := slices.Repeat([]Value{v.module.Int(0)}, len(v.Dims))
+	corner[dim] = first
+	return corner
+}
+
+// Block returns that many indices of a dimension, from a computed one on.
+func (v Value) Block(dim int, first Value, size int) Value {
+	t := v.Resized(dim, size)
+	return v.module.one("dynamic_slice", t, "slice_sizes = "+array(t.Dims), append([]Value{v}, v.corner(dim, first)...)...)
+}
+
+// WithBlock returns v with a block in place of the one that Block would return.
+func (v Value) WithBlock(dim int, first, block Value) Value {
+	return v.module.one("dynamic_update_slice", v.Type, "", append([]Value{v, block}, v.corner(dim, first)...)...)
+}
+
+// Take picks from a dimension. An index that is out of range counts as the nearest that is not.
+func (v Value) Take(dim int, indices Value) Value {
+	t, rank := v.Resized(dim, indices.Dims...), len(indices.Dims)
+	if v.Dims[dim] == 0 {
+		return v.module.Full(t, 0)
+	}
+	attributes := fmt.Sprintf("dimension_numbers = #stablehlo.gather<offset_dims = [%s], collapsed_slice_dims = [%d], "+
+		"start_index_map = [%[2]d], index_vector_dim = %d>, slice_sizes = %s",
+		list(append(Run(0, dim), Run(dim+rank, len(t.Dims))...)), dim, rank, array(v.Resized(dim, 1).Dims))
+	return v.module.one("gather", t, attributes, v, indices)
+}
+
+// AddRows adds each of rows to the row of v that its index names, if there is one.
+func (v Value) AddRows(indices, rows Value) Value {
+	rank := len(indices.Dims)
+	attributes := fmt.Sprintf("scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [%s], "+
+		"inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = %d>",
+		list(Run(rank, len(rows.Dims))), rank)
+	return v.module.emit("scatter", []Type{v.Type}, []Value{v, indices, rows}, attributes, v.combiner("add"))[0]
+}
