@@ -31,8 +31,9 @@ LINT_PLATFORMS := linux/amd64 darwin/arm64 windows/amd64
 build:
 	go build -o bin/shoal ./cmd/shoal
 
+# The tests of the CPU must not be led to a GPU by device: auto.
 test:
-	go test ./...
+	CUDA_VISIBLE_DEVICES= go test ./...
 
 # Capturing the errors of the real run would hide its progress bar, so a failure is explained by a trial of one step.
 demo: build

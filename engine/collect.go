@@ -62,7 +62,9 @@ func copyPieces(dst, src [][]byte) {
 
 // collect fills dst with its region of v, on the ranks numbered below readers.
 func (r *Runner) collect(v *graph.Variable, dst box, readers int) error {
-	return r.View(v, func(offset []int, part *tensor.Tensor) error { return r.exchange(v, boxOf(offset, part), dst, readers) })
+	return r.View(v, func(offset []int, part *tensor.Tensor) error {
+		return r.exchange(v, boxOf(offset, part), dst, readers)
+	})
 }
 
 func (r *Runner) exchange(v *graph.Variable, own, dst box, readers int) error {

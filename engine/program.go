@@ -94,7 +94,9 @@ func Compile(options Options, graphs ...*graph.Graph) (*Program, error) {
 	placer := compile.NewPlacer(compile.Sharding{
 		Mesh: p.mesh, Layouts: p.layouts, KeepGathered: options.KeepGathered, Reproducible: options.Reproducible,
 	})
-	passes := compile.Options{Recompute: options.Recompute, Unfused: options.Unfused, Placer: placer, Keeps: options.Device.keeps()}
+	passes := compile.Options{
+		Recompute: options.Recompute, Unfused: options.Unfused, Placer: placer, Keeps: options.Device.keeps(),
+	}
 	funcs := make([]*ir.Func, len(graphs))
 	for i, g := range graphs {
 		if funcs[i], err = compile.Compile(sources[i], passes); err != nil {

@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 import transformers
+
 from bench_cases import LORA, MASKED, Settings
 
 Rows = list[dict[str, list[int]]]

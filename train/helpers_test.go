@@ -84,7 +84,7 @@ func writeConfig(t testing.TB, changes settings) string {
 	return writeJSON(t, "config.yml", settings{
 		"base_model": "testdata/llama/base", "datasets": []settings{{"path": "testdata/rows.jsonl"}},
 		"output_dir": filepath.Join(t.TempDir(), "out"), "shuffle_merged_datasets": false, "curriculum_sampling": true,
-		"learning_rate": 0.01, "lr_scheduler": "constant", "logging_steps": 1, "bf16": false,
+		"learning_rate": 0.01, "lr_scheduler": "constant", "logging_steps": 1, "bf16": false, "device": "cpu",
 	}.with(changes))
 }
 

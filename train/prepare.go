@@ -199,7 +199,8 @@ func rateSchedule(c *config.Config, steps config.Steps) optim.Schedule {
 func (j *job) compile() (err error) {
 	j.graphs = buildGraphs(j.model.Model, j.config, j.sharding, j.batches.Bounds(j.steps.Total), j.evaluationBounds())
 	options := engine.Options{
-		Device: j.device.Device, Threads: j.options.Threads, Recompute: j.config.GradientCheckpointing, Unfused: !j.config.Compile,
+		Device: j.device.Device, Threads: j.options.Threads,
+		Recompute: j.config.GradientCheckpointing, Unfused: !j.config.Compile,
 		Mesh: j.mesh, Layouts: j.graphs.layouts, KeepGathered: j.sharding.keepsGathered(),
 		Reproducible: j.sharding.reproducible,
 	}

@@ -50,7 +50,8 @@ func (w *worker) trainProfiled(ctx context.Context, log observer) (table string,
 const peakSteps = 20
 
 func (w *worker) measurePeak() {
-	if kernels, err := kernel.Chosen(); err == nil && w.profile.Steps <= peakSteps && w.device.isHost() { // the error has ended any run
+	kernels, err := kernel.Chosen() // whose error would have ended the run
+	if err == nil && w.profile.Steps <= peakSteps && w.device.isHost() {
 		p := pool.New(w.options.Threads)
 		defer p.Close()
 		w.profile.AddPeak(kernels.Peak(p))

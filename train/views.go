@@ -73,7 +73,8 @@ func (v *views) openEvents() error {
 	if err != nil {
 		return err
 	}
-	file, err := os.Create(filepath.Join(dir, fmt.Sprintf("%s%d.%09d%s", eventsPrefix, now.Unix(), now.Nanosecond(), eventsSuffix)))
+	name := fmt.Sprintf("%s%d.%09d%s", eventsPrefix, now.Unix(), now.Nanosecond(), eventsSuffix)
+	file, err := os.Create(filepath.Join(dir, name))
 	if err != nil {
 		return err
 	}

@@ -27,8 +27,9 @@ func newExport() *cobra.Command {
 	flags.StringVar(&which.Path, "out", "", "The file to write; by default model-QUANT.gguf in output_dir.")
 	flags.BoolVar(&which.Model.Base, "base", false, "Export the base model.")
 	flags.StringVar(&which.Model.Checkpoint, "checkpoint", "", checkpointHelp)
+	names := cobra.FixedCompletions(export.QuantNames(), cobra.ShellCompDirectiveNoFileComp)
 	// This fails only for a flag that does not exist.
-	_ = cmd.RegisterFlagCompletionFunc("quant", cobra.FixedCompletions(export.QuantNames(), cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("quant", names)
 	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
 		e, err := train.Export(cmd.Context(), cfg, options, which)
 		if err == nil {

@@ -175,5 +175,6 @@ func version() string {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		stamped = info.Main.Version
 	}
-	return fmt.Sprintf("shoal %s %s %s/%s", cmp.Or(release, stamped, "(devel)"), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return fmt.Sprintf("shoal %s %s %s/%s", cmp.Or(release, stamped, "(devel)"),
+		runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }

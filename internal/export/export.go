@@ -4,6 +4,7 @@ package export
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/shoal/shoal/internal/chat"
@@ -80,8 +81,9 @@ func (m *Model) GGUF(q Quant) (func(context.Context, models.Source) *gguf.File, 
 	fields := []gguf.Field{
 		{Key: "general.architecture", Value: a.name}, {Key: "general.name", Value: m.generalName(described)},
 		{Key: "general.file_type", Value: q.fileType}, {Key: "general.quantization_version", Value: quantizationVersion},
+		{Key: "tokenizer.chat_template", Value: template},
 	}
-	fields = append(append(append(fields, a.fields...), vocabulary...), gguf.Field{Key: "tokenizer.chat_template", Value: template})
+	fields = slices.Concat(fields, a.fields, vocabulary)
 	return func(ctx context.Context, weights models.Source) *gguf.File {
 		return &gguf.File{Fields: fields, Tensors: append(a.tensors, m.tensors(ctx, a, q, weights)...)}
 	}, nil

@@ -91,8 +91,10 @@ func (m *Model) conversationTemplate(withSystem string) (string, bool) {
 	opening, _, _ := strings.Cut(withSystem, userMark)
 	return d.either(opening, around[0]) +
 		`{{ range $i, $m := .Messages }}{{ $last := eq (len (slice $.Messages $i)) 1 }}` +
-		`{{ if eq .Role "user" }}{{ .Content }}{{ if $last }}` + d.spell(around[3]) + `{{ else }}` + d.spell(around[1]) + `{{ end }}` +
-		`{{ else if eq .Role "assistant" }}{{ .Content }}{{ if not $last }}` + d.spell(around[2]) + `{{ end }}{{ end }}{{ end }}`, true
+		`{{ if eq .Role "user" }}{{ .Content }}` +
+		`{{ if $last }}` + d.spell(around[3]) + `{{ else }}` + d.spell(around[1]) + `{{ end }}` +
+		`{{ else if eq .Role "assistant" }}{{ .Content }}` +
+		`{{ if not $last }}` + d.spell(around[2]) + `{{ end }}{{ end }}{{ end }}`, true
 }
 
 // execute fills in a template as Ollama does. It returns nothing if that fails.

@@ -107,7 +107,8 @@ func (m *Model) startsWithAddedToken() bool {
 
 func (m *Model) tokens(d tokenizer.Description) (texts []string, types []int32) {
 	byKind := map[tokenizer.Kind]int32{
-		tokenizer.Merged: normalToken, tokenizer.Fallback: byteToken, tokenizer.Added: userToken, tokenizer.Special: controlToken,
+		tokenizer.Merged: normalToken, tokenizer.Fallback: byteToken,
+		tokenizer.Added: userToken, tokenizer.Special: controlToken,
 	}
 	for id := range int32(m.Vocabulary) {
 		text, kind := m.Tokenizer.Token(id), int32(0)

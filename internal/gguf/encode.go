@@ -27,7 +27,9 @@ const blockSize = 32
 func (t Type) Fits(row int) bool { return t != Q4 && t != Q8 || row%blockSize == 0 }
 
 func (t Type) bytes(elements int) int64 {
-	perBlock := map[Type]int64{F32: 4 * blockSize, F16: 2 * blockSize, BF16: 2 * blockSize, Q8: 2 + blockSize, Q4: 2 + blockSize/2}
+	perBlock := map[Type]int64{
+		F32: 4 * blockSize, F16: 2 * blockSize, BF16: 2 * blockSize, Q8: 2 + blockSize, Q4: 2 + blockSize/2,
+	}
 	return int64(elements) * perBlock[t] / blockSize
 }
 
@@ -40,7 +42,9 @@ var (
 const maxFloat16 = 65504
 
 func (t Type) encode(dst []byte, values []float32) ([]byte, error) {
-	limit := map[Type]float32{F32: math.MaxFloat32, BF16: math.MaxFloat32, F16: maxFloat16, Q8: 127 * maxFloat16, Q4: 8 * maxFloat16}[t]
+	limit := map[Type]float32{
+		F32: math.MaxFloat32, BF16: math.MaxFloat32, F16: maxFloat16, Q8: 127 * maxFloat16, Q4: 8 * maxFloat16,
+	}[t]
 	for _, x := range values {
 		if abs(x) <= limit {
 			continue

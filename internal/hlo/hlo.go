@@ -30,7 +30,9 @@ const (
 
 // ElementOf returns the element type for a tensor's.
 func ElementOf(d tensor.DType) Element {
-	return [...]Element{tensor.Float32: F32, tensor.BFloat16: BF16, tensor.Float16: F16, tensor.Int32: I32, tensor.Uint8: U8}[d]
+	return [...]Element{
+		tensor.Float32: F32, tensor.BFloat16: BF16, tensor.Float16: F16, tensor.Int32: I32, tensor.Uint8: U8,
+	}[d]
 }
 
 // Type is the type of an array.
@@ -90,7 +92,8 @@ func (m *Module) Finish(results []Value, overwrites map[int]int, replicas int) [
 	}
 	const frame = "module @shoal attributes {mhlo.num_partitions = 1 : i32, mhlo.num_replicas = %d : i32} {\n" +
 		"func.func @main(%s) -> (%s) {\n%s\"func.return\"(%s) : (%[3]s) -> ()\n}\n}\n"
-	return fmt.Appendf(nil, frame, replicas, strings.Join(parameters, ", "), join(results, typeOf), m.body.Bytes(), join(results, nameOf))
+	return fmt.Appendf(nil, frame, replicas, strings.Join(parameters, ", "), join(results, typeOf),
+		m.body.Bytes(), join(results, nameOf))
 }
 
 func nameOf(v Value) string  { return v.name }

@@ -54,7 +54,8 @@ func (v Value) Dot(x Value, out Element, batch int, over, overOfX []int) Value {
 	}
 	attributes := fmt.Sprintf("dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = [%s], "+
 		"rhs_batching_dimensions = [%[1]s], lhs_contracting_dimensions = [%s], rhs_contracting_dimensions = [%s]>, "+
-		"precision_config = [#stablehlo<precision %s>, #stablehlo<precision %[4]s>]", list(paired), list(over), list(overOfX), precision)
+		"precision_config = [#stablehlo<precision %s>, #stablehlo<precision %[4]s>]",
+		list(paired), list(over), list(overOfX), precision)
 	dims := append(without(v.Dims, over), without(x.Dims, append(paired, overOfX...))...)
 	return v.module.one("dot_general", Type{out, dims}, attributes, v, x)
 }

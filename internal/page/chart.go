@@ -134,7 +134,8 @@ func newLine(s *Series, x, y axis) line {
 			l.Dots = append(l.Dots, p)
 		}
 		means = append(means, fmt.Sprint(p.X, p.Y))
-		highs, lows = append(highs, fmt.Sprint(p.X, y.at(b.high))), append(lows, fmt.Sprint(x.at(mirror.step()), y.at(mirror.low)))
+		highs = append(highs, fmt.Sprint(p.X, y.at(b.high)))
+		lows = append(lows, fmt.Sprint(x.at(mirror.step()), y.at(mirror.low)))
 		readings = append(readings, fmt.Sprintf("%v %v %.0f %s", p.X, p.Y, b.step(), format(b.mean(), 4)))
 	}
 	if l.Path, l.Readings = strings.Join(means, ","), strings.Join(readings, ","); s.halved > 0 {

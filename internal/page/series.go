@@ -24,7 +24,9 @@ func (b bucket) step() float64 { return b.steps / float64(b.count) }
 func (b bucket) mean() float64 { return b.sum / float64(b.count) }
 
 func (b bucket) with(other bucket) bucket {
-	return bucket{b.count + other.count, b.steps + other.steps, b.sum + other.sum, min(b.low, other.low), max(b.high, other.high)}
+	return bucket{
+		b.count + other.count, b.steps + other.steps, b.sum + other.sum, min(b.low, other.low), max(b.high, other.high),
+	}
 }
 
 // Add adds a value, unless it is not finite. Steps must not decrease.

@@ -38,7 +38,8 @@ func (p *Plugin) NewClient(options map[string]any) (*Client, error) {
 	defer pinned.Unpin()
 	var list []namedValue
 	for name, value := range options {
-		option := namedValue{size: unsafe.Sizeof(namedValue{}), name: pin(&pinned, []byte(name)), nameSize: uintptr(len(name)), valueSize: 1}
+		option := namedValue{size: unsafe.Sizeof(namedValue{}), valueSize: 1}
+		option.name, option.nameSize = pin(&pinned, []byte(name)), uintptr(len(name))
 		switch value := value.(type) {
 		case int:
 			option.kind, option.value = intKind, uintptr(value)

@@ -37,7 +37,8 @@ func compileOptions(replicas int, flags map[string]any) []byte {
 	}
 	const buildOptions, deviceOrdinal, replicaCount, partitionCount, anyDevice = 3, 1, 4, 5, math.MaxUint64
 	const overrides, key, value, textValue, boolValue = 7, 1, 2, 1, 2
-	options := nested(buildOptions, number(deviceOrdinal, anyDevice), number(replicaCount, uint64(replicas)), number(partitionCount, 1))
+	options := nested(buildOptions,
+		number(deviceOrdinal, anyDevice), number(replicaCount, uint64(replicas)), number(partitionCount, 1))
 	for _, name := range slices.Sorted(maps.Keys(flags)) {
 		setting := number(boolValue, 0)
 		if text, ok := flags[name].(string); ok {

@@ -74,7 +74,7 @@ func (a *attention) byKey(arg int) hlo.Value {
 func (a *attention) fromKeys(x hlo.Value) hlo.Value { return x.Transpose(1, 0, 2).Fit(0, a.tokens) }
 
 // overKeys passes state through body for each block of keys that the block of queries at first sees.
-func (a *attention) overKeys(first hlo.Value, state []hlo.Value, body func(key hlo.Value, state []hlo.Value) []hlo.Value) []hlo.Value {
+func (a *attention) overKeys(first hlo.Value, state []hlo.Value, body blockFunc) []hlo.Value {
 	if a.blocks == 1 {
 		return body(first, state)
 	}
@@ -115,7 +115,8 @@ func (a *attention) drop(x, query, key hlo.Value) hlo.Value {
 	if a.Dropout == 0 {
 		return x
 	}
-	hashes := hash(perQuery(a.dropKeys.Block(queryDim, query, a.block), x), a.positions.Block(0, key, a.block).Spread(x.Dims, 3))
+	keys := perQuery(a.dropKeys.Block(queryDim, query, a.block), x)
+	hashes := hash(keys, a.positions.Block(0, key, a.block).Spread(x.Dims, 3))
 	return x.Mul(1/(1-float64(a.Dropout))).Where(uniform(hashes).AtLeast(float64(a.Dropout)), 0)
 }
 
@@ -135,7 +136,8 @@ func (a *attention) forward() []hlo.Value {
 			maxima := state[0].Max(scores.Largest(3))
 			weights, decay := scores.Sub(perQuery(maxima, scores)).Exp(), state[0].Sub(maxima).Exp()
 			mixed := overKeysSum(a.drop(weights, query, key), a.v.Block(keyDim, key, a.block))
-			return []hlo.Value{maxima, state[1].Mul(decay).Add(weights.Sum(3)), state[2].Mul(perQuery(decay, mixed)).Add(mixed)}
+			sums := state[1].Mul(decay).Add(weights.Sum(3))
+			return []hlo.Value{maxima, sums, state[2].Mul(perQuery(decay, mixed)).Add(mixed)}
 		})
 		maxima, sums, mixed := state[0], state[1], state[2]
 		return []hlo.Value{
@@ -153,7 +155,8 @@ func (a *attention) backward() []hlo.Value {
 	grads = a.repeat(a.blocks, a.block, grads, func(query hlo.Value, grads []hlo.Value) []hlo.Value {
 		own := func(x hlo.Value) hlo.Value { return x.Block(queryDim, query, a.block) }
 		q, dOut := own(a.q), own(dOut)
-		sums := a.overKeys(query, []hlo.Value{a.zeros(q.Dims), grads[1], grads[2]}, func(key hlo.Value, sums []hlo.Value) []hlo.Value {
+		sums := []hlo.Value{a.zeros(q.Dims), grads[1], grads[2]}
+		sums = a.overKeys(query, sums, func(key hlo.Value, sums []hlo.Value) []hlo.Value {
 			add := func(all, block hlo.Value) hlo.Value {
 				return all.WithBlock(keyDim, key, all.Block(keyDim, key, a.block).Add(block))
 			}

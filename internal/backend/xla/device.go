@@ -75,7 +75,8 @@ func Open(name string, ranks int) (*Device, error) {
 		d.flags["xla_gpu_cuda_data_dir"] = toolkit
 	}
 	if d.client, err = clientOf(d.Plugin, options); err != nil {
-		return nil, fmt.Errorf("%s does not start: %w; to install it with all that it needs: %s", d.Plugin, err, found.install)
+		return nil, fmt.Errorf("%s does not start (%w); to install it with all that it needs: %s",
+			d.Plugin, err, found.install)
 	}
 	if d.client.Platform != platform {
 		return nil, fmt.Errorf("%s is a plugin for %s; change %s", d.Plugin, d.client.Platform, PluginVariable)

@@ -110,12 +110,17 @@ func (l *lowering) clean(n *ir.Node, args []hlo.Value, i int) hlo.Value {
 	return l.masked(args[i], n.Args[i].Shape, 0, hlo.Run(0, len(args[i].Dims))...)
 }
 
+// A blockFunc takes the state of a loop past the block that starts at first.
+type blockFunc func(first hlo.Value, state []hlo.Value) []hlo.Value
+
 // repeat is hlo's Loop over that many blocks of a size, but passes where each starts. A single block needs no loop.
-func (l *lowering) repeat(blocks, size int, state []hlo.Value, body func(first hlo.Value, state []hlo.Value) []hlo.Value) []hlo.Value {
+func (l *lowering) repeat(blocks, size int, state []hlo.Value, body blockFunc) []hlo.Value {
 	if blocks == 1 {
 		return body(l.Int(0), state)
 	}
-	return l.Loop(l.Int(0), l.Int(blocks), state, func(i hlo.Value, state []hlo.Value) []hlo.Value { return body(i.Mul(size), state) })
+	return l.Loop(l.Int(0), l.Int(blocks), state, func(i hlo.Value, state []hlo.Value) []hlo.Value {
+		return body(i.Mul(size), state)
+	})
 }
 
 // cut returns the fewest equal blocks, of at most limit each, that cover a size.

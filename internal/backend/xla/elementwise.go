@@ -43,7 +43,8 @@ func (l *lowering) elementwise(n *ir.Node, args []hlo.Value) hlo.Value {
 	case ir.RoundRandom:
 		const quiet = 1 << 22
 		dropped, bits := 1<<(23-int(n.Attr.(ir.Mantissa)))-1, x.As(hlo.U32)
-		return bits.Add(args[1].As(hlo.U32).And(dropped)).Where(x.Equal(x), bits.Or(quiet)).And(math.MaxUint32 - dropped).As(hlo.F32)
+		raised := bits.Add(args[1].As(hlo.U32).And(dropped))
+		return raised.Where(x.Equal(x), bits.Or(quiet)).And(math.MaxUint32 - dropped).As(hlo.F32)
 	}
 	if len(args) == 2 {
 		return x.Apply(sameMeaning[n.Op], args[1])

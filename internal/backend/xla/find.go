@@ -56,7 +56,8 @@ func findPlugin(packages []pluginPackage) (foundPlugin, error) {
 			}
 		}
 		if info, err := os.Stat(named); err != nil || info.IsDir() {
-			return found, fmt.Errorf("%s names %s, which is no file; give the path of %s", PluginVariable, named, path.Base(found.file))
+			return found, fmt.Errorf("%s names %s, which is no file; give the path of %s",
+				PluginVariable, named, path.Base(found.file))
 		}
 		return found, nil
 	}
@@ -77,7 +78,8 @@ func findPlugin(packages []pluginPackage) (foundPlugin, error) {
 func usualSites() []string {
 	sites := filepath.SplitList(os.Getenv("PYTHONPATH"))
 	home, _ := os.UserHomeDir() // without it, that prefix is not absolute and so is passed over
-	for _, prefix := range []string{os.Getenv("VIRTUAL_ENV"), os.Getenv("CONDA_PREFIX"), filepath.Join(home, ".local"), "/usr/local"} {
+	prefixes := []string{os.Getenv("VIRTUAL_ENV"), os.Getenv("CONDA_PREFIX"), filepath.Join(home, ".local"), "/usr/local"}
+	for _, prefix := range prefixes {
 		if filepath.IsAbs(prefix) {
 			found, _ := fs.Glob(os.DirFS(prefix), "lib/python3*/*-packages") // the pattern is valid
 			for _, site := range found {

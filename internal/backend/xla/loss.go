@@ -36,10 +36,12 @@ func (l *lowering) linearSoftmax(n *ir.Node, args []hlo.Value) []hlo.Value {
 		return l.clean(n, args, arg).Fit(0, blocks*block)
 	}
 	first, classes := l.window(s.Window, local)
-	s.block, s.classes, s.x, s.weight, s.labels = block, classes, perRow(0).To(as), l.clean(n, args, 1).To(as), perRow(2).Sub(first)
+	s.block, s.classes = block, classes
+	s.x, s.weight, s.labels = perRow(0).To(as), l.clean(n, args, 1).To(as), perRow(2).Sub(first)
 	s.logSums, s.dLogSums, s.dPicked = perRow(3), perRow(4), perRow(5)
 
-	statistics, dxType, dWeightType := hlo.Type{Element: hlo.F32, Dims: s.x.Dims[:1]}, hlo.Type{Element: hlo.F32}, hlo.Type{Element: hlo.F32}
+	statistics := hlo.Type{Element: hlo.F32, Dims: s.x.Dims[:1]}
+	dxType, dWeightType := hlo.Type{Element: hlo.F32}, hlo.Type{Element: hlo.F32} // scalars stand in for the unwanted
 	if s.wants(dxAt) {
 		dxType = hlo.Type{Element: hlo.ElementOf(s.Grads[dxAt]), Dims: s.x.Dims}
 	}

@@ -182,7 +182,8 @@ type check struct {
 // position, the index and the limit. The earliest one stays.
 func (l *lowering) verify(c check, indices hlo.Value, passes func() hlo.Value) {
 	count := tensor.Shape(indices.Dims).Len()
-	if count == 0 || slices.ContainsFunc(l.checks, func(o check) bool { return o.indices == c.indices && o.limit == c.limit }) {
+	same := func(other check) bool { return other.indices == c.indices && other.limit == c.limit }
+	if count == 0 || slices.ContainsFunc(l.checks, same) {
 		return
 	}
 	l.checks = append(l.checks, c)

@@ -66,7 +66,9 @@ func (p *Program) Start(_ mesh.Mesh, rank *comm.Rank) (backend.Machine, error) {
 }
 
 // Run implements backend.Machine. The first rank runs the function for all, since XLA starts replicas together.
-func (m *machine) Run(f *ir.Func, inputs map[string]*tensor.Tensor, length func(ir.Dim) int) (map[string]*tensor.Tensor, error) {
+func (m *machine) Run(f *ir.Func, inputs map[string]*tensor.Tensor, length func(ir.Dim) int) (
+	map[string]*tensor.Tensor, error,
+) {
 	start, own := time.Now(), &call{inputs: inputs, length: length, outputs: map[string]*tensor.Tensor{}}
 	m.recent = nil
 	m.submit(m.rank.ID(), own)

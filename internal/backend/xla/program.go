@@ -188,7 +188,8 @@ func (p *Program) compile(v variant, first, end int, module *hlo.Module) (*regio
 	}
 	var err error
 	if len(results) > 0 {
-		r.executable, err = p.device.client.Compile(l.Finish(results, overwrites, p.grid.Size()), len(results), p.grid.Size(), p.device.flags)
+		text := l.Finish(results, overwrites, p.grid.Size())
+		r.executable, err = p.device.client.Compile(text, len(results), p.grid.Size(), p.device.flags)
 	}
 	r.parameters = nil // they hold the module's text
 	return r, err

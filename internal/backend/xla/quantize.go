@@ -76,7 +76,8 @@ func (l *lowering) quantize(matrix hlo.Value, q ir.Quantized) []hlo.Value {
 		codes = pairs.Slice(2, 0, 1).Left(4).Or(pairs.Slice(2, 1, 2))
 	case tensor.Int8:
 		// In float32, XLA would multiply by the rounded reciprocal.
-		scales = largest.As(hlo.F32).To(hlo.F64).Div(math.MaxInt8).To(hlo.F32).Min(quant.MaxInt8Scale).Max(quant.MinInt8Scale).Where(finite, largest.As(hlo.F32))
+		scales = largest.As(hlo.F32).To(hlo.F64).Div(math.MaxInt8).To(hlo.F32)
+		scales = scales.Min(quant.MaxInt8Scale).Max(quant.MinInt8Scale).Where(finite, largest.As(hlo.F32))
 		codes = scaled(x, scales).Apply("round_nearest_even").To(hlo.I32).And(0xff).Where(perBlock(finite, x), 0)
 	default:
 		codes, scales = l.encodeFloats(x, largest, q.Format)

@@ -111,19 +111,22 @@ func (t *team) bucketFor(f *ir.Func) bucket {
 			dims = append(dims, n.Results[0].Shape...)
 		}
 	}
+	if hasOtherExtent(f, dims) {
+		return fullBucket
+	}
 	for i, b := range buckets[:len(buckets)-1] {
 		overflows := func(d ir.Dim) bool {
 			return slices.ContainsFunc(t.calls, func(c *call) bool { return c.length(d) > b.size(d) })
 		}
-		if !slices.ContainsFunc(dims, overflows) && !slices.Equal(b.sizes(dims), buckets[i+1].sizes(dims)) && !t.lacksInput(f, dims) {
+		if !slices.ContainsFunc(dims, overflows) && !slices.Equal(b.sizes(dims), buckets[i+1].sizes(dims)) {
 			return b
 		}
 	}
 	return fullBucket
 }
 
-// lacksInput reports whether f has a dynamic dimension that is not among those of its inputs, and so is at its bound.
-func (t *team) lacksInput(f *ir.Func, given ir.Shape) bool {
+// hasOtherExtent reports whether f has a dynamic dimension that is not among those of its inputs, and so is at its bound.
+func hasOtherExtent(f *ir.Func, given ir.Shape) bool {
 	return slices.ContainsFunc(f.Nodes, func(n *ir.Node) bool {
 		for v := range n.Values() {
 			for _, d := range v.Shape {
