@@ -64,6 +64,16 @@ func TestDeviceTrainsAsTheCPU(t *testing.T) {
 	}
 }
 
+// Rounding is coarse here, and some of it falls the other way, so only the losses are compared.
+func TestDeviceRunsTheLeanOptimizers(t *testing.T) {
+	t.Parallel()
+	run := eightBitAdamW().with(pureBF16()).with(settings{"max_steps": 4, "micro_batch_size": 4})
+	got, want := succeed(t, run.with(onDevice(t, 1))).logs, succeed(t, run).logs
+	for i := range want {
+		wantNear(t, "the loss", got[i].Loss, want[i].Loss, 1e-2)
+	}
+}
+
 func TestDeviceAndCPUResumeEachOther(t *testing.T) {
 	t.Parallel()
 	device, cpu := onDevice(t, 1), settings{"device": "cpu"}

@@ -62,7 +62,7 @@ type source struct {
 // Plan compiles functions, in which the only composites are those that Keeps reports, for the ranks of a mesh.
 func Plan(d *Device, funcs []*ir.Func, variables []*ir.Variable, grid mesh.Mesh) (*Program, error) {
 	if have := len(d.client.Devices); grid.Size() > have {
-		return nil, fmt.Errorf("%d ranks need a device each, but %s has %d", grid.Size(), d.Name, have)
+		return nil, fmt.Errorf("%d ranks need a device each, but %s has %d; use fewer, or the CPU", grid.Size(), d.Name, have)
 	}
 	p := &Program{device: d, grid: grid, compiled: map[variant][]*region{}, teams: map[uint64]*team{}}
 	runtime.AddCleanup(p, freeRegions, p.compiled)
