@@ -23,8 +23,9 @@ REFERENCE_ENV := reference/.venv
 BENCH_ENV := .cache/peers
 XLA_ENV := .cache/xla
 CUDA_ENV := .cache/cuda
-# Between them these select every file that has a build constraint.
-LINT_PLATFORMS := linux/amd64 darwin/arm64 windows/amd64
+# With linux/amd64 these select every file that has a build constraint, and those all lie in these packages.
+LINT_PLATFORMS := darwin/arm64 windows/amd64
+CONSTRAINED = $(sort $(dir $(shell grep -rl --include='*.go' '^//go:build' internal)))
 
 .PHONY: build test demo bench gpu-setup gpu-check dist lint lint-go lint-python generate golden fuzz clean
 
@@ -76,7 +77,10 @@ dist:
 lint: lint-go lint-python
 
 lint-go: bin/golangci-lint
-	for p in $(LINT_PLATFORMS); do CGO_ENABLED=0 GOOS=$${p%/*} GOARCH=$${p#*/} bin/golangci-lint run || exit; done
+	CGO_ENABLED=0 GOOS=linux GOARCH=amd64 bin/golangci-lint run
+	for p in $(LINT_PLATFORMS); do \
+		CGO_ENABLED=0 GOOS=$${p%/*} GOARCH=$${p#*/} bin/golangci-lint run $(CONSTRAINED) || exit; \
+	done
 	cd $(ASMGEN) && "$(CURDIR)/bin/golangci-lint" run
 
 lint-python: $(LINT_ENV)/installed

@@ -68,8 +68,10 @@ func (l *lowering) lowerAll(nodes []*ir.Node) {
 		for j, arg := range n.Args {
 			args[j] = l.value(arg)
 		}
-		if n.Redone {
-			if i == 0 || !nodes[i-1].Redone {
+		if !n.Redone {
+			recomputing = nil
+		} else {
+			if recomputing == nil {
 				recomputing = l.newTether(nodes[i:])
 			}
 			recomputing.hold(n, args)

@@ -70,7 +70,7 @@ func (l *lowering) integer(i *ir.Instruction, before, after []ir.Node) bool {
 	case i.Opcode == "XORQ" && ops[0] == ops[1]:
 		l.emit("MOVD ZR, R%s", l.writes(ops[0]))
 	case name != "" && len(ops) == 2 && !operand.IsMem(ops[1]):
-		l.emit("%s%s %s, R%s", name, flags, l.value(ops[0], scratch), l.modifies(ops[1]))
+		l.emit("%s%s %s, R%s", name, flags, l.value(ops[0]), l.modifies(ops[1]))
 	case i.Opcode == "INCQ" && !operand.IsMem(ops[0]):
 		l.emit("ADD%s $1, R%s", flags, l.modifies(ops[0]))
 	case i.Opcode == "DECQ" && !operand.IsMem(ops[0]):
@@ -90,7 +90,7 @@ func (l *lowering) otherInteger(i *ir.Instruction) bool {
 		case operand.IsMem(ops[0]):
 			l.emit("MOVD %s, R%s", l.memory(ops[0]), l.writes(ops[1]))
 		default:
-			l.emit("MOVD %s, R%s", l.value(ops[0], scratch), l.writes(ops[1]))
+			l.emit("MOVD %s, R%s", l.value(ops[0]), l.writes(ops[1]))
 		}
 	case "LEAQ":
 		if m := ops[0].(operand.Mem); m.Index != nil && m.Disp == 0 {
@@ -102,9 +102,9 @@ func (l *lowering) otherInteger(i *ir.Instruction) bool {
 	case "IMUL3Q":
 		l.emit("MUL %s, %s, R%s", l.inRegister(ops[0], scratch), l.inRegister(ops[1], pointer), l.writes(ops[2]))
 	case "CMPQ":
-		l.emit("CMP %s, %s", l.value(ops[1], scratch), l.inRegister(ops[0], pointer))
+		l.emit("CMP %s, %s", l.value(ops[1]), l.inRegister(ops[0], pointer))
 	case "TESTQ":
-		l.emit("TST %s, %s", l.value(ops[0], scratch), l.inRegister(ops[1], pointer))
+		l.emit("TST %s, %s", l.value(ops[0]), l.inRegister(ops[1], pointer))
 	case "PREFETCHT0":
 		l.emit("PRFM %s, PLDL1KEEP", l.memory(ops[0]))
 	case "PREFETCHT1":
@@ -124,12 +124,12 @@ func (l *lowering) jump(name string, original *ir.Instruction) {
 	i.Operands, i.IsBranch, i.IsConditional = original.Operands, true, original.IsConditional
 }
 
-// value returns an operand as an immediate or a register, having loaded it into spare if it is in memory.
-func (l *lowering) value(op operand.Op, spare string) string {
+// value returns an operand as an immediate or a register, having loaded it into scratch if it is in memory.
+func (l *lowering) value(op operand.Op) string {
 	if _, ok := op.(operand.Constant); ok {
 		return fmt.Sprintf("$%d", immediate(op))
 	}
-	return l.inRegister(op, spare)
+	return l.inRegister(op, scratch)
 }
 
 // inRegister returns the register that holds an operand, which is spare if it was in none.
