@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"runtime"
 	"sync"
 	"time"
@@ -130,22 +129,4 @@ func (j *job) brokenVerdict(returned <-chan error) error {
 func reportedElsewhere(after time.Duration) error {
 	time.Sleep(after)
 	return ErrReportedElsewhere
-}
-
-// announceDeath has a shell name this rank if its process ends before dismiss is called, by SIGKILL for instance.
-// The other ranks cannot: MPICH's launcher kills them on the spot, and then prints only a process id. It waits for
-// the shell, which inherits the connection by which it watches the rank. Where there is no shell, nothing is said.
-func announceDeath(rank int) (dismiss func()) {
-	shell := exec.Command("/bin/sh", "-c", fmt.Sprintf(
-		`trap '' USR1; read -r _ || echo "shoal: rank %d died: it crashed or was killed, perhaps for lack of memory" >&2`,
-		rank))
-	shell.Env, shell.Stderr = []string{}, os.Stderr
-	lifeline, err := shell.StdinPipe()
-	if err != nil || shell.Start() != nil {
-		return func() {}
-	}
-	return func() {
-		_, _ = fmt.Fprintln(lifeline) // fails only if the shell is already gone
-		_ = shell.Wait()
-	}
 }

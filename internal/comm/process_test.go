@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ebitengine/purego"
+
 	"github.com/shoal/shoal/internal/comm/mpitest"
 )
 
@@ -75,6 +77,11 @@ func misbehave(r *Rank, how string, culprit bool) error {
 		err = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
 	case how == "kill":
 		err = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+	case how == "crash":
+		go panic("a bug")
+		time.Sleep(time.Hour)
+	case how == "fault":
+		err = faultInC()
 	}
 	if err != nil {
 		return err
@@ -84,6 +91,15 @@ func misbehave(r *Rank, how string, culprit bool) error {
 		parts[id] = make([]byte, 1<<20)
 	}
 	return r.allGather(parts)
+}
+
+// faultInC does what a bug in the MPI library does.
+func faultInC() error {
+	strlen, err := purego.Dlsym(purego.RTLD_DEFAULT, "strlen")
+	if err == nil {
+		purego.SyscallN(strlen, 0)
+	}
+	return err
 }
 
 // moveHugeSegment sends more bytes than a C int can count, between memory outside the Go heap.
@@ -245,6 +261,24 @@ func TestStuckRanksAreNamedAndSlowOnesAwaited(t *testing.T) {
 		subtests[string(m)+"/slow"] = func(t *testing.T) { expectPlaces(t, m.Command(t, 2, self(t, "slow", "1")...)) }
 		subtests[string(m)+"/kill"] = func(t *testing.T) {
 			expectDeathOfRank1(t, m.Command(t, 3, self(t, "kill", "1")...))
+		}
+	}
+	concurrently(t, subtests)
+}
+
+func TestTheMannerOfADeathIsTold(t *testing.T) {
+	t.Parallel()
+	subtests := map[string]func(*testing.T){}
+	for how, want := range map[string]string{
+		"kill":  "rank 1 died: it was killed",
+		"crash": "rank 1 died: it crashed",
+		"fault": "rank 1 crashed inside the MPI library",
+	} {
+		subtests[how] = func(t *testing.T) {
+			output, ok := execute(t, mpitest.MPICH.Command(t, 2, self(t, how, "1")...))
+			if ok || !strings.Contains(output, "shoal: "+want) {
+				t.Errorf("want a failure with %q, got success %t:\n%s", want, ok, output)
+			}
 		}
 	}
 	concurrently(t, subtests)
