@@ -88,7 +88,8 @@ func tinyModel(tokenBound, width, layers int, split mesh.Layout) *graph.Graph {
 	g, tokens, labels := graph.New("model"), graph.Dynamic("tokens", tokenBound), graph.Dynamic("labels", tokenBound)
 	rng := rand.New(rand.NewPCG(1, 2))
 	weight := func(shape ...int) graph.Value { return graph.Scale(g.Constant(random(rng, shape...)), 0.3) }
-	in, positions, table := g.Input("x", tensor.Float32, tokens, graph.Fixed(width)), g.Input("positions", tensor.Int32, tokens), weight(11, width)
+	in, positions := g.Input("x", tensor.Float32, tokens, graph.Fixed(width)), g.Input("positions", tensor.Int32, tokens)
+	table := weight(11, width)
 	x, weights := graph.Mul(in, graph.Div(in, in)), values{table}
 	for range layers {
 		w, gain := weight(width, width), weight(width)
@@ -100,7 +101,8 @@ func tinyModel(tokenBound, width, layers int, split mesh.Layout) *graph.Graph {
 		})
 	}
 	picked := graph.Gather(graph.Redistribute(x, split), g.Input("at", tensor.Int32, labels))
-	loss := graph.Sum(graph.LinearCrossEntropy(picked, graph.Redistribute(table, split), g.Input("labels", tensor.Int32, labels), graph.LogitOptions{}))
+	targets := g.Input("labels", tensor.Int32, labels)
+	loss := graph.Sum(graph.LinearCrossEntropy(picked, graph.Redistribute(table, split), targets, graph.LogitOptions{}))
 	g.Output("loss", loss)
 	g.Output("largest", graph.Max(x, 0))
 	for i, grad := range graph.Grad(loss, weights...) {

@@ -152,7 +152,8 @@ func fusionKeepsRoundingPoints(t *testing.T, d engine.Device) {
 	got := run(t, engine.Options{Device: d}, g, inputs)
 	want := run(t, engine.Options{Unfused: true}, g, inputs)
 	requireClose(t, "y", got["y"], want["y"], 0)
-	requireClose(t, "dw", got["dw"], want["dw"], map[string]float64{"cpu": 0, tooltest.Device(): 1e-6}[d.String()]) // XLA sums in its own order
+	tolerances := map[string]float64{"cpu": 0, tooltest.Device(): 1e-6} // XLA sums in its own order
+	requireClose(t, "dw", got["dw"], want["dw"], tolerances[d.String()])
 	if dw := got["dw"]; slices.Equal(dw.Float32s(), dw.To(tensor.BFloat16).Float32s()) {
 		t.Error("the master weight's gradient was rounded to bfloat16")
 	}

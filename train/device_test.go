@@ -44,14 +44,17 @@ func TestDeviceFollowsPyTorch(t *testing.T) {
 
 func TestDeviceTrainsAsTheCPU(t *testing.T) {
 	lora := settings{"adapter": "lora", "lora_target_linear": true, "lora_dropout": 0.1}
-	rows := settings{"unfrozen_parameters": []string{"^model.embed_tokens.weight$[3:20]", "^lm_head.weight$[:9]", "model.layers.1.mlp"}}
+	rows := settings{
+		"unfrozen_parameters": []string{"^model.embed_tokens.weight$[3:20]", "^lm_head.weight$[:9]", "model.layers.1.mlp"},
+	}
+	dropout := settings{"gradient_accumulation_steps": 2, "overrides_of_model_config": settings{"attention_dropout": 0.2}}
 	for name, c := range map[string]struct {
 		ranks   int
 		changes settings
 	}{
 		"qlora":             {1, lora.with(settings{"adapter": "qlora", "load_in_4bit": true})},
 		"lora, zero 1":      {2, lora.with(zero(1))},
-		"zero 2, dropout":   {2, zero(2).with(settings{"gradient_accumulation_steps": 2, "overrides_of_model_config": settings{"attention_dropout": 0.2}})},
+		"zero 2, dropout":   {2, zero(2).with(dropout)},
 		"some rows, zero 3": {3, rows.with(zero(3))},
 		"fsdp by tp":        {4, fsdpByTP()},
 	} {
@@ -102,7 +105,9 @@ func TestDeviceEvaluatesAndGenerates(t *testing.T) {
 }
 
 func TestDeviceDecidesPrecisionAndRoom(t *testing.T) {
-	run := onDevice(t, 1).with(settings{"max_steps": 1, "overrides_of_model_config": settings{"num_hidden_layers": 1}, "reinit_weights": true})
+	run := onDevice(t, 1).with(settings{
+		"max_steps": 1, "overrides_of_model_config": settings{"num_hidden_layers": 1}, "reinit_weights": true,
+	})
 	volta := Options{alterDevice: func(d *device) { d.hasBFloat16 = false }}
 	o := attemptWith(t, volta, run.with(settings{"bf16": "auto", "fsdp": []string{"full_shard", "offload"}}))
 	if o.err != nil || o.forecast.Precision != "float32" || o.forecast.Device != run["device"] || o.forecast.Memory.Workspace == 0 {

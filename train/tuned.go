@@ -26,22 +26,27 @@ type chosenModel struct {
 	dir string // what training wrote; empty for the base model
 }
 
-// chooseModel reads all of the chosen model but its weights. It never falls back on the base model. The first steps
-// may change the job's config.
-func chooseModel(
-	ctx context.Context, cfg *Config, options Options, choice ModelChoice, first ...func(*job) error,
-) (m chosenModel, err error) {
+// chooseModel reads all of the chosen model but its weights. It never falls back on the base model.
+func chooseModel(ctx context.Context, cfg *Config, options Options, choice ModelChoice) (chosenModel, error) {
+	j, err := jobToUse(cfg, options)
+	if err != nil {
+		return chosenModel{}, err
+	}
+	return j.choose(ctx, choice)
+}
+
+// jobToUse returns a job of one rank, whose config is its own to change.
+func jobToUse(cfg *Config, options Options) (j *job, err error) {
 	c := *cfg.settings
 	c.Reproducible = false // that is about training
-	m.job = &job{config: &c, site: alone(1)}
-	if m.options, err = options.settle(m.site); err != nil {
-		return m, err
-	}
-	for _, step := range first {
-		if err := step(m.job); err != nil {
-			return m, err
-		}
-	}
+	j = &job{config: &c, site: alone(1)}
+	j.options, err = options.settle(j.site)
+	return j, err
+}
+
+func (j *job) choose(ctx context.Context, choice ModelChoice) (m chosenModel, err error) {
+	c := j.config
+	m.job = j
 	if choice.Base && choice.Checkpoint != "" {
 		return m, errors.New("both the base model and a checkpoint are asked for; choose one")
 	}
@@ -49,7 +54,7 @@ func chooseModel(
 		if m.dir, err = m.findTuned(choice.Checkpoint); err != nil {
 			return m, err
 		}
-		if err := useTuned(&c, m.dir); err != nil {
+		if err := useTuned(c, m.dir); err != nil {
 			return m, err
 		}
 	}

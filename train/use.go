@@ -17,7 +17,14 @@ func chooseModelToRun(ctx context.Context, cfg *Config, options Options, choice 
 		return chosenModel{}, fmt.Errorf("%d ranks are asked for, but a model is evaluated and generates on one; "+
 			"it uses every core", options.Ranks)
 	}
-	m, err := chooseModel(ctx, cfg, options, choice, (*job).openDevice)
+	j, err := jobToUse(cfg, options)
+	if err != nil {
+		return chosenModel{}, err
+	}
+	if err := j.openDevice(); err != nil {
+		return chosenModel{}, err
+	}
+	m, err := j.choose(ctx, choice)
 	if err == nil {
 		m.model.Params.DropMasters() // training rounds them as it reads them, so nothing changes but their size
 	}

@@ -239,6 +239,3 @@ func (m *member) drain() {
 		m.changed.Wait()
 	}
 }
-
-// setTimeout has nothing to do: a goroutine cannot die or be stopped on its own.
-func (m *member) setTimeout(time.Duration) {}

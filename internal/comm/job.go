@@ -10,7 +10,7 @@ import (
 	"github.com/shoal/shoal/internal/comm/mpi"
 )
 
-// job is the transport of a rank that is a process. Its methods post, drain and setTimeout run on the rank's
+// job is the transport of a rank that is a process. Its methods post and drain run on the rank's
 // goroutine and only send commands. Everything else runs on the MPI thread, which owns the fields until ended is closed.
 type job struct {
 	commands  chan func()
@@ -119,10 +119,6 @@ func (j *job) drain() {
 	case <-drained:
 	case <-j.ended:
 	}
-}
-
-func (j *job) setTimeout(timeout time.Duration) {
-	j.send(func() { j.timeout = timeoutOrDefault(timeout) })
 }
 
 func closed(c <-chan struct{}) bool {

@@ -59,7 +59,8 @@ func misbehave(r *Rank, how string, culprit bool) error {
 	const timeout = 2 * time.Second
 	defer r.Drain()
 	if how != "deaf" {
-		r.SetTimeout(timeout)
+		j := r.transport.(*job) // in Options, so short a time-out would also bound the start of MPI
+		j.send(func() { j.timeout = timeout })
 	}
 	if err := r.Barrier(); err != nil {
 		return err

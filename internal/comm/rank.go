@@ -7,7 +7,6 @@ package comm
 import (
 	"encoding/binary"
 	"fmt"
-	"time"
 
 	"github.com/shoal/shoal/internal/profile"
 )
@@ -27,7 +26,6 @@ type Rank struct {
 type transport interface {
 	post(sends, receives []Message) (wait func() error)
 	drain()
-	setTimeout(time.Duration)
 }
 
 // Message is what one rank sends to a peer, or where it puts what the peer sends. Both sides list segments of the
@@ -80,9 +78,6 @@ func (r *Rank) InProcess() bool {
 
 // BytesSent returns the length of all segments posted for sending so far, those of Share included.
 func (r *Rank) BytesSent() int64 { return r.sent }
-
-// SetTimeout replaces Options.Timeout from now on.
-func (r *Rank) SetTimeout(timeout time.Duration) { r.transport.setTimeout(timeout) }
 
 // Post starts at most one send to and one receive from each other rank, and returns at once. The messages from one
 // rank to another match in the order posted. Several exchanges may be in flight, and be waited for in any order.

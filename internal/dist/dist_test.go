@@ -28,7 +28,8 @@ func TestArchivesKeepNamesModesAndContent(t *testing.T) {
 	}
 	r := tar.NewReader(plain)
 	header, err := r.Next()
-	if content, _ := io.ReadAll(r); err != nil || header.Name != "shoal_v1/shoal" || header.Mode != 0o755 || string(content) != "program" {
+	content, _ := io.ReadAll(r)
+	if err != nil || header.Name != "shoal_v1/shoal" || header.Mode != 0o755 || string(content) != "program" {
 		t.Errorf("the tar has %+v, %q, %v", header, content, err)
 	}
 	if packed, err = a.zip(); err != nil {

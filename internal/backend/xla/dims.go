@@ -132,3 +132,22 @@ func cut(size, limit int) (blocks, each int) {
 	}
 	return blocks, each
 }
+
+// bucketedDims returns the dimensions of f's inputs. It returns none if f has another dynamic dimension, which is at its
+// bound and so needs the full bucket.
+func bucketedDims(f *ir.Func) (dims ir.Shape) {
+	for _, n := range f.Nodes {
+		if n.Op == ir.Input {
+			dims = append(dims, n.Results[0].Shape...)
+		}
+	}
+	isOther := func(d ir.Dim) bool { return d.Extent != nil && d.Extent.Part == nil && !slices.Contains(dims, d) }
+	for _, n := range f.Nodes {
+		for v := range n.Values() {
+			if slices.ContainsFunc(v.Shape, isOther) {
+				return nil
+			}
+		}
+	}
+	return dims
+}

@@ -22,8 +22,9 @@ type lowering struct {
 	grid   mesh.Mesh
 	tuning tuning
 
-	values map[*ir.Value]hlo.Value
-	fault  hlo.Value
+	parameters []hlo.Value // for each of the region's sources
+	values     map[*ir.Value]hlo.Value
+	fault      hlo.Value
 }
 
 func (l *lowering) typeOf(t ir.Type) hlo.Type {

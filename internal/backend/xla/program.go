@@ -28,6 +28,7 @@ type Program struct {
 	device               *Device
 	grid                 mesh.Mesh
 	variables, workspace int
+	bucketed             map[*ir.Func]ir.Shape // the dimensions that choose a function's bucket
 
 	mutex    sync.Mutex
 	compiled map[variant][]*region
@@ -44,7 +45,6 @@ type variant struct {
 type region struct {
 	executable *pjrt.Executable // nil if there is nothing to compute
 	sources    []source
-	parameters []hlo.Value // for each of sources
 	// The results are exports, then the new values of writes, and then a fault if there are checks.
 	exports []*ir.Value
 	writes  []*ir.Variable
@@ -64,7 +64,10 @@ func Plan(d *Device, funcs []*ir.Func, variables []*ir.Variable, grid mesh.Mesh)
 	if have := len(d.client.Devices); grid.Size() > have {
 		return nil, fmt.Errorf("%d ranks need a device each, but %s has %d; use fewer, or the CPU", grid.Size(), d.Name, have)
 	}
-	p := &Program{device: d, grid: grid, compiled: map[variant][]*region{}, teams: map[uint64]*team{}}
+	p := &Program{
+		device: d, grid: grid, bucketed: map[*ir.Func]ir.Shape{},
+		compiled: map[variant][]*region{}, teams: map[uint64]*team{},
+	}
 	runtime.AddCleanup(p, freeRegions, p.compiled)
 	for _, v := range variables {
 		p.variables += v.Type().Bytes()
@@ -78,7 +81,7 @@ func Plan(d *Device, funcs []*ir.Func, variables []*ir.Variable, grid mesh.Mesh)
 		if err != nil {
 			return nil, err
 		}
-		p.workspace = max(p.workspace, need)
+		p.workspace, p.bucketed[f] = max(p.workspace, need), bucketedDims(f)
 	}
 	return p, nil
 }
@@ -191,7 +194,6 @@ func (p *Program) compile(v variant, first, end int, module *hlo.Module) (*regio
 		text := l.Finish(results, overwrites, p.grid.Size())
 		r.executable, err = p.device.client.Compile(text, len(results), p.grid.Size(), p.device.flags)
 	}
-	r.parameters = nil // they hold the module's text
 	return r, err
 }
 

@@ -62,7 +62,10 @@ func TestPluginsAreFoundWherePipPutsThem(t *testing.T) {
 
 func TestGPUsAreSeenWithOrWithoutADriver(t *testing.T) {
 	card := func(vendor, class string) fstest.MapFS {
-		return fstest.MapFS{"sys/bus/pci/devices/0/vendor": {Data: []byte(vendor)}, "sys/bus/pci/devices/0/class": {Data: []byte(class)}}
+		return fstest.MapFS{
+			"sys/bus/pci/devices/0/vendor": {Data: []byte(vendor)},
+			"sys/bus/pci/devices/0/class":  {Data: []byte(class)},
+		}
 	}
 	for i, root := range []fstest.MapFS{
 		{"dev/nvidia3": {}}, card("0x10de\n", "0x030200\n"),
