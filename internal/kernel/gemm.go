@@ -91,6 +91,7 @@ func (s *Set) multiply(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 	sharedA, sharedB := m.carveShared(&c)
 	m.workers = scratch[c.used:]
 	m.split()
+	m.tapered = m.canTaper()
 	if m.colParts >= sharedReaders && m.M*m.strideOfA(m.allK) <= len(sharedA) && m.needsPackingOfA() {
 		m.shareA(p, sharedA)
 	}
@@ -108,6 +109,7 @@ type matMul struct {
 	allK, pairedK      int // of all the terms, and of the paired ones
 	threads            int
 	rowParts, colParts int
+	tapered            bool      // the parts of the rows shrink from first to last
 	depth              int       // of the deepest block of B
 	packedA            []float32 // all of A in rows, if it is shared
 	packedB            []float32 // all of B in panels, if it is shared
@@ -204,6 +206,15 @@ func (m *matMul) split() {
 	}
 }
 
+// canTaper reports whether the tasks should run from tall to short. Cores seldom keep the same pace, so with a few equal
+// tasks each, one would wait for much of another's last.
+func (m *matMul) canTaper() bool {
+	const fewPerThread, minRows = 4, 4 * tileRows
+	_, tallest := taperedPart(m.M, tileRows, m.rowParts, 0)
+	return m.threads > 1 && m.rowParts*m.colParts <= fewPerThread*m.threads &&
+		tallest <= m.maxRows() && m.M >= minRows*m.rowParts*m.rowParts
+}
+
 // block is a task's rectangle of the product, and a range of k.
 type block struct{ row, rows, col, cols, k, depth int }
 
@@ -213,8 +224,13 @@ func (m *matMul) firstBlock(task int) block {
 		return block{}
 	}
 	b := block{depth: m.cutBefore(m.depth)}
+	colPart := task / m.rowParts
 	b.row, b.rows = evenPart(m.M, tileRows, m.rowParts, task%m.rowParts)
-	b.col, b.cols = evenPart(m.N, m.gemm.panel, m.colParts, task/m.rowParts)
+	if m.tapered {
+		colPart = task % m.colParts
+		b.row, b.rows = taperedPart(m.M, tileRows, m.rowParts, task/m.colParts)
+	}
+	b.col, b.cols = evenPart(m.N, m.gemm.panel, m.colParts, colPart)
 	return b
 }
 
@@ -231,6 +247,13 @@ func evenPart(n, unit, parts, index int) (first, count int) {
 	units := ceilDiv(n, unit)
 	first = units * index / parts * unit
 	return first, min(units*(index+1)/parts*unit, n) - first
+}
+
+// taperedPart is evenPart for parts whose sizes go as ... 5, 3, 1.
+func taperedPart(n, unit, parts, index int) (first, count int) {
+	units := ceilDiv(n, unit)
+	start := func(i int) int { return min(n, (units-units*(parts-i)*(parts-i)/(parts*parts))*unit) }
+	return start(index), start(index+1) - start(index)
 }
 
 // needsPackingOfA reports whether any term's A cannot be read in place.

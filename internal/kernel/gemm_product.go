@@ -103,18 +103,17 @@ func (h *hintList) add(o *Operand, row, col, rows, cols int) {
 	if stride%cacheLine != 0 {
 		slack = cacheLine - 1
 	}
-	used := len(h.addresses)
-	perRow := ceilDiv(int(length+slack), int(h.step))
-	h.addresses = h.addresses[:min(used+rows*perRow, cap(h.addresses))]
-	list, step, at, left := h.addresses[used:], h.step, first, perRow
-	for i := range list {
-		list[i] = at
-		at += step
-		if left--; left == 0 {
-			first += stride
-			at, left = first, perRow
+	perRow, step := ceilDiv(int(length+slack), int(h.step)), h.step
+	// Four at a time, and the next row overwrites any excess.
+	free := h.addresses[len(h.addresses):cap(h.addresses)]
+	for range min(rows, (len(free)-3)/max(perRow, 1)) {
+		for i, at := 0, first; i < perRow; i, at = i+4, at+4*step {
+			four := (*[4]uintptr)(free[i:])
+			four[0], four[1], four[2], four[3] = at, at+step, at+2*step, at+3*step
 		}
+		free, first = free[perRow:], first+stride
 	}
+	h.addresses = h.addresses[:cap(h.addresses)-len(free)]
 }
 
 func (h *hintList) addQuantized(o *Operand, row, col, rows, cols int) {

@@ -129,7 +129,7 @@ func (t *matMulTask) panelsOfB(b block) (panels []float32, rowStep, panelStep in
 	return t.b, panel, b.depth * panel
 }
 
-// hintStrip lists the memory that multiplyStrip will touch.
+// hintStrip lists the memory that multiplyStrip will touch. The partial sums are left to the hardware, as they lie in order.
 func (t *matMulTask) hintStrip(b block, strip int) {
 	if b.depth == 0 {
 		return
@@ -142,10 +142,6 @@ func (t *matMulTask) hintStrip(b block, strip int) {
 			k, depth := s.elements()
 			t.hints.add(s.a, row, k, rows, depth)
 		}
-	}
-	if b.depth < t.allK {
-		sums, stride := t.partialSums(b, strip)
-		t.hints.add(&Operand{Buf: Float32Buf(sums), Stride: stride}, 0, 0, rows, b.cols)
 	}
 	if !t.isLast(b) || t.Epilogue != nil {
 		return

@@ -192,7 +192,7 @@ func TestMatMul(t *testing.T) {
 		{9, 9, 0, 0}, {5, 1300, 0, 9},
 		{50, 70, 384, 16}, {13, 130, 0, 5, 0, 401, 7, 390}, {7, 65, 384, 64}, {7, 65, 383, 65, 1},
 		{25, 1300, 37, 400, 3}, {400, 30, 21, 390, 9}, {200, 4, 1100}, {8, 300, 1100}, {70, 33, 1500, 4},
-		{49, 70, 769, 16}, {20, 1300, 1551}, {400, 20, 801, 33},
+		{49, 70, 769, 16}, {20, 1300, 1551}, {400, 20, 801, 33}, {230, 330, 200},
 	}
 	for range 150 {
 		shape := []int{1 + rng.IntN(20), 1 + rng.IntN(140), 1 + rng.IntN(40)}
@@ -239,6 +239,33 @@ func TestMatMulFeedsManyThreads(t *testing.T) {
 			if m.split(); m.rowParts*m.colParts < m.threads {
 				t.Errorf("%v makes only %d by %d tasks", shape, m.rowParts, m.colParts)
 			}
+		}
+	})
+}
+
+func TestTasksCoverAProductOnce(t *testing.T) {
+	eachLevel(t, func(t *testing.T, s *Set) {
+		rng, tapered := rand.New(rand.NewPCG(3, 4)), 0
+		for range 2000 {
+			args := MatMulArgs{M: 1 + rng.IntN(3000), N: 1 + rng.IntN(1500), K: 500}
+			m := matMul{Set: s, MatMulArgs: args, allK: args.K, threads: 1 + rng.IntN(8)}
+			if m.split(); m.canTaper() {
+				m.tapered, tapered = true, tapered+1
+			}
+			ends, area := map[int]int{}, 0 // how far down the tasks of each column have come
+			for task := range m.rowParts * m.colParts {
+				b := m.firstBlock(task)
+				if b.row != ends[b.col] || b.rows <= 0 || b.rows > m.maxRows() {
+					t.Fatalf("%dx%d on %d threads: task %d is %+v", m.M, m.N, m.threads, task, b)
+				}
+				ends[b.col], area = b.row+b.rows, area+b.rows*b.cols
+			}
+			if area != m.M*m.N {
+				t.Fatalf("%dx%d on %d threads: the tasks cover %d elements", m.M, m.N, m.threads, area)
+			}
+		}
+		if tapered == 0 {
+			t.Error("no product was tapered")
 		}
 	})
 }
