@@ -177,10 +177,11 @@ func (m *matMul) maxRows() int {
 // split chooses the tasks: as large as the caches allow, because each packs its own operands,
 // and then cut across their longer side until the threads can finish together.
 func (m *matMul) split() {
-	const plentyPerThread, minRows, thinRows = 12, 2 * tileRows, 64
+	const plentyPerThread, minRows, thinRows, smallTask = 12, 2 * tileRows, 64, 128 * 128
 	tasksPerThread := 3
-	if m.M <= thinRows {
-		tasksPerThread = 1 // The time goes into reading B, which is slow in short runs.
+	// With few rows, or small tasks that must each pack their own B, the time goes into reading B.
+	if m.M <= thinRows || m.M*m.N < smallTask*m.threads && m.allK*m.N > maxSharedFloats {
+		tasksPerThread = 1
 	}
 	panels := ceilDiv(m.N, m.gemm.panel)
 	m.rowParts, m.colParts = ceilDiv(m.M, m.maxRows()), ceilDiv(m.N, m.gemm.width)
@@ -190,7 +191,8 @@ func (m *matMul) split() {
 	worthwhile := max(m.M, fewRows) * m.N * (m.allK + 16) >> 19
 	for m.threads > 1 {
 		tasks, rows, cols := m.rowParts*m.colParts, m.M/m.rowParts, m.N/m.colParts
-		even := tasks >= tasksPerThread*m.threads && tasks%m.threads == 0
+		turns := roundUp(tasks, m.threads) // even tasks leave at most a twentieth of these empty
+		even := turns >= tasksPerThread*m.threads && 20*tasks >= 19*turns
 		canCutRows := rows >= 2*minRows
 		canCutCols := m.colParts < panels && (m.Epilogue == nil || tasks < m.threads || m.M <= fewRows)
 		switch {
@@ -207,11 +209,12 @@ func (m *matMul) split() {
 }
 
 // canTaper reports whether the tasks should run from tall to short. Cores seldom keep the same pace, so with a few equal
-// tasks each, one would wait for much of another's last.
+// tasks each, one would wait for much of another's last. With fewer still, the tallest would be too long.
 func (m *matMul) canTaper() bool {
-	const fewPerThread, minRows = 4, 4 * tileRows
+	const minRows = 4 * tileRows
+	perThread := m.rowParts * m.colParts / m.threads
 	_, tallest := taperedPart(m.M, tileRows, m.rowParts, 0)
-	return m.threads > 1 && m.rowParts*m.colParts <= fewPerThread*m.threads &&
+	return m.threads > 1 && (perThread == 3 || perThread == 4) &&
 		tallest <= m.maxRows() && m.M >= minRows*m.rowParts*m.rowParts
 }
 

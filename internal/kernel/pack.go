@@ -116,9 +116,10 @@ func (r *packRoutines) read(dst []float32, stride int, o *Operand, row, col, row
 }
 
 // rows returns a block of o as float32 rows, and their stride: in place if that is how they
-// are stored, and otherwise read into spare.
+// are stored, and otherwise read into spare. So are rows that would all fall into one or two sets of the cache.
 func (r *packRoutines) rows(spare []float32, stride int, o *Operand, row, col, rows, cols int) ([]float32, int) {
-	if o.isFloat32Rows() {
+	const halfCacheWay = 2048 / 4
+	if o.isFloat32Rows() && o.Stride%halfCacheWay != 0 {
 		return o.span(row, col, rows, cols).Float32s(), o.Stride
 	}
 	r.read(spare, stride, o, row, col, rows, cols)
