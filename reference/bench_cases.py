@@ -125,6 +125,6 @@ SUITES = {
     ],
     "lengths": [Case(f"row-{n}", f"A row of {n:,} tokens", rows=1, tokens=n, steps=2) for n in (1024, 2048, 4096)],
     "threads": [Case("threads-1", "1 thread", threads=1, steps=2), Case("threads-2", "2 threads", threads=2, steps=2)],
-    "gpu": [Case("gpu-full", "On a GPU, bf16", shape="1b", rows=4, tokens=1024, steps=20, bf16=True, device="cuda")],
+    "gpu": [Case("gpu-full", "On XLA, bf16", shape="1b", rows=4, tokens=1024, steps=20, bf16=True, device="cuda")],
     "start": full_and_lora(Case("start", "Short rows", tokens=32, steps=2)),
 }

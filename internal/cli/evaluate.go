@@ -15,7 +15,7 @@ func newEvaluate() *cobra.Command {
 		Use:   "evaluate CONFIG.yml",
 		Short: "Compare the base and the tuned model on the held-out rows",
 		Long: "Print the loss, perplexity and token accuracy of the base and the tuned model, on the validation rows\n" +
-			"and on each of test_datasets.\n\n" + flagsHelp,
+			"and on each of test_datasets.",
 		Example: `  shoal evaluate finetune.yml
   shoal evaluate finetune.yml --checkpoint out/finetune/checkpoint-20 --json
   shoal evaluate finetune.yml --base --test-datasets '[{path: other.jsonl, type: alpaca}]'`,

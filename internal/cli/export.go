@@ -16,7 +16,7 @@ func newExport() *cobra.Command {
 		Use:   "export CONFIG.yml",
 		Short: "Write the tuned model as a GGUF for llama.cpp, with a Modelfile for Ollama",
 		Long: "Write the tuned model as a GGUF for llama.cpp, with a Modelfile for Ollama beside it.\n" +
-			"Any adapter is merged, and the template and the stop tokens are those of training.\n\n" + flagsHelp,
+			"Any adapter is merged, and the template and the stop tokens are those of training.",
 		Example: `  shoal export finetune.yml
   shoal export finetune.yml --quant q8_0 --out captain.gguf
   shoal export finetune.yml --checkpoint out/finetune/checkpoint-20`,

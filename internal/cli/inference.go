@@ -36,7 +36,7 @@ func newInference() *cobra.Command {
 		Use:   "inference CONFIG.yml",
 		Short: "Ask the tuned model a question, or chat with it",
 		Long: "Stream the tuned model's answer, with the template and the stop tokens of its training.\n" +
-			"The question is --prompt, or else all of standard input. On a terminal, it is a chat.\n\n" + flagsHelp,
+			"The question is --prompt, or else all of standard input. On a terminal, it is a chat.",
 		Example: `  shoal inference finetune.yml
   shoal inference finetune.yml --prompt 'What is the capital of Peru?' --base
   shoal inference finetune.yml --temperature 0.7 --top-p 0.9 --seed 1 < question.txt`,

@@ -13,7 +13,7 @@ func newMergeLoRA() *cobra.Command {
 		Use:   "merge-lora CONFIG.yml",
 		Short: "Add an adapter to its base model, and write the result to output_dir/merged",
 		Long: "Add an adapter to its base model, and write the result to output_dir/merged.\n" +
-			"The adapter is the one in lora_model_dir if that is set, and otherwise in output_dir.\n\n" + flagsHelp,
+			"The adapter is the one in lora_model_dir if that is set, and otherwise in output_dir.",
 		Example: `  shoal merge-lora lora.yml
   shoal merge-lora lora.yml --lora-model-dir other/adapter`,
 	}

@@ -19,7 +19,7 @@ func newPreprocess() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "preprocess CONFIG.yml",
 		Short: "Tokenise the data into the cache, and show what would be trained",
-		Long:  "Tokenise the data into the cache, and show what would be trained. It needs no weights.\n\n" + flagsHelp,
+		Long:  "Tokenise the data into the cache, and show what would be trained. It needs no weights.",
 		Example: `  shoal preprocess finetune.yml
   shoal preprocess finetune.yml --samples 10 --dump rows.jsonl`,
 	}

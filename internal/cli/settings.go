@@ -18,8 +18,8 @@ import (
 // configAction is the work of a verb that reads a config. The options report to the console.
 type configAction func(cfg *train.Config, options train.Options) error
 
-// readConfig makes cmd a verb of the form `shoal VERB CONFIG.yml`, with a flag for every key of the config. Its help
-// lists only the keys that shoal honours, after the flags that cmd already has.
+// readConfig makes cmd a verb of the form `shoal VERB CONFIG.yml`, with a flag for every key of the config. Those that
+// shoal honours are completed, and train's help lists them after the verb's own flags.
 func readConfig(cmd *cobra.Command, action configAction) *cobra.Command {
 	flags := cmd.Flags()
 	flags.SortFlags = false
@@ -34,6 +34,14 @@ func readConfig(cmd *cobra.Command, action configAction) *cobra.Command {
 			flag := flags.VarPF(override{key, overrides}, name, "", key.Doc)
 			flag.Hidden = key.Class != config.Honoured || name != key.Name
 		}
+		if words := key.Words(); len(words) > 0 {
+			// It fails only for a flag that is missing, or has its completions already.
+			_ = cmd.RegisterFlagCompletionFunc(key.Name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
+		}
+	}
+	cmd.Long += "\n\n" + flagsHelp
+	if cmd.Name() != trainVerb {
+		leaveKeysOutOfHelp(cmd)
 	}
 
 	cmd.Args = wantConfig
@@ -54,6 +62,22 @@ func readConfig(cmd *cobra.Command, action configAction) *cobra.Command {
 		return action(cfg, train.Options{Ranks: *ranks, Threads: *threads, Callbacks: console.Callbacks()})
 	}
 	return cmd
+}
+
+const flagsHelp = `Any key of the config is also a flag, which replaces the file's value. A flag's value is YAML,
+and an empty one unsets the key. A switch is on when given alone, and off as in --bf16 false.`
+
+// leaveKeysOutOfHelp hides the keys' flags only once help is asked for, since hidden flags are not completed.
+func leaveKeysOutOfHelp(cmd *cobra.Command) {
+	cmd.Long += "\n`shoal train --help` lists the keys."
+	cmd.SetHelpFunc(func(cmd *cobra.Command, args []string) {
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+			if _, isKey := flag.Value.(override); isKey {
+				flag.Hidden = true
+			}
+		})
+		cmd.Parent().HelpFunc()(cmd, args)
+	})
 }
 
 func wantConfig(cmd *cobra.Command, args []string) error {

@@ -19,16 +19,13 @@ import (
 	"github.com/shoal/shoal/train"
 )
 
-const flagsHelp = `Any key of the config is also a flag, which replaces the file's value. A flag's value is YAML,
-and an empty one unsets the key. A switch is on when given alone, and off as in --bf16 false.`
-
 const trainVerb = "train"
 
 func newTrain() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   trainVerb + " CONFIG.yml",
 		Short: "Train a model, and write it with its logs to output_dir",
-		Long:  "Train a model, and write it with its logs to output_dir.\n\n" + flagsHelp,
+		Long:  "Train a model, and write it with its logs to output_dir.",
 		Example: `  shoal train finetune.yml
   shoal train finetune.yml --learning-rate 1e-5 --gradient-checkpointing --output-dir out/second
   shoal train finetune.yml --ranks 4 --fsdp full_shard
@@ -51,7 +48,7 @@ func newPlan() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan CONFIG.yml",
 		Short: "Forecast a run's steps, FLOPs and memory without reading weights",
-		Long:  "Forecast a run's steps, FLOPs and memory without reading or downloading weights.\n\n" + flagsHelp,
+		Long:  "Forecast a run's steps, FLOPs and memory without reading or downloading weights.",
 		Example: `  shoal plan finetune.yml
   shoal plan finetune.yml --micro-batch-size 4 --json
   shoal plan finetune.yml --ranks 64 --memory 32GiB`,

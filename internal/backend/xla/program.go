@@ -3,7 +3,10 @@
 package xla
 
 import (
+	"crypto/sha256"
 	"fmt"
+	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -192,9 +195,31 @@ func (p *Program) compile(v variant, first, end int, module *hlo.Module) (*regio
 	var err error
 	if len(results) > 0 {
 		text := l.Finish(results, overwrites, p.grid.Size())
+		if err := dump(text, p.grid.Size()); err != nil {
+			return nil, err
+		}
 		r.executable, err = p.device.client.Compile(text, len(results), p.grid.Size(), p.device.flags)
 	}
 	return r, err
+}
+
+// dumpVariable names a folder that gets each module before it is compiled.
+const dumpVariable = "SHOAL_XLA_DUMP"
+
+func dump(module []byte, ranks int) error {
+	folder := os.Getenv(dumpVariable)
+	if folder == "" {
+		return nil
+	}
+	err := os.MkdirAll(folder, 0o777)
+	if err == nil {
+		name := fmt.Sprintf("%d-ranks-%.6x.mlir", ranks, sha256.Sum256(module))
+		err = os.WriteFile(filepath.Join(folder, name), module, 0o666)
+	}
+	if err != nil {
+		return fmt.Errorf("%w; change or unset %s", err, dumpVariable)
+	}
+	return nil
 }
 
 // exportsOf returns the values that must outlast the region from first up to end: what it computes for later ones, and what

@@ -93,7 +93,7 @@ func (t *team) replace(rank int, v *ir.Variable, b pjrt.Buffer) {
 func (t *team) run(f *ir.Func) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	r := &run{team: t, bucket: t.bucketFor(f), values: map[placed]pjrt.Buffer{}}
+	r := &run{team: t, bucket: t.bucketFor(t.program.bucketed[f]), values: map[placed]pjrt.Buffer{}}
 	defer func() { t.client.Free(slices.Collect(maps.Values(r.values))...) }()
 	err := r.all(f)
 	for _, c := range t.calls {
@@ -101,10 +101,9 @@ func (t *team) run(f *ir.Func) {
 	}
 }
 
-// bucketFor returns the smallest bucket that holds the inputs of all ranks. Of those that pad alike it takes the largest,
-// so that they share a compilation.
-func (t *team) bucketFor(f *ir.Func) bucket {
-	dims := t.program.bucketed[f]
+// bucketFor returns the smallest bucket that holds those dimensions on all ranks. Of those that pad alike it takes the
+// largest, so that they share a compilation.
+func (t *team) bucketFor(dims ir.Shape) bucket {
 	for i, b := range buckets[:len(buckets)-1] {
 		overflows := func(d ir.Dim) bool {
 			return slices.ContainsFunc(t.calls, func(c *call) bool { return c.length(d) > b.size(d) })

@@ -19,7 +19,7 @@ func TestAFewBucketsHoldEveryLength(t *testing.T) {
 		f, sizes := b.Func(), map[int]bucket{}
 		for count := 0; count <= bound; count += 1 + bound/500 {
 			team := team{calls: []*call{{length: func(ir.Dim) int { return 0 }}, {length: func(ir.Dim) int { return count }}}}
-			chosen := team.bucketFor(f)
+			chosen := team.bucketFor(bucketedDims(f))
 			size := chosen.size(d)
 			if earlier := sizes[size]; size < count || size > max(2*count, bound/8)+bucketUnit || earlier != 0 && earlier != chosen {
 				t.Fatalf("%d of %d is padded to %d, in the buckets %d and %d", count, bound, size, chosen, earlier)
@@ -82,5 +82,23 @@ func TestVoltaHasNoBFloat16(t *testing.T) {
 		if d := (Device{client: &pjrt.Client{Devices: []pjrt.Device{{Capability: capability}}}}); d.HasBFloat16() != want {
 			t.Errorf("%q: %v", capability, !want)
 		}
+	}
+}
+
+func TestModulesAreDumpedOnRequest(t *testing.T) {
+	folder := filepath.Join(t.TempDir(), "new")
+	t.Setenv(dumpVariable, folder)
+	for _, module := range []string{"one", "two", "one"} {
+		if err := dump([]byte(module), 4); err != nil {
+			t.Fatal(err)
+		}
+	}
+	files, _ := filepath.Glob(filepath.Join(folder, "4-ranks-*.mlir"))
+	if len(files) != 2 {
+		t.Fatalf("two modules made %q", files)
+	}
+	t.Setenv(dumpVariable, files[0])
+	if err := dump(nil, 1); err == nil || !strings.Contains(err.Error(), dumpVariable) {
+		t.Errorf("with a file for a folder: %v", err)
 	}
 }
