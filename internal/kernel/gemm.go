@@ -84,21 +84,17 @@ func (s *Set) MatMul(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 }
 
 func (s *Set) multiply(p *pool.Pool, scratch []byte, args *MatMulArgs) {
-	m := &matMul{Set: s, MatMulArgs: *args, threads: p.Threads()}
-	m.paired = s.pairs.pairable(args)
-	m.allK, m.pairedK = m.totalK(), m.depthOf(m.paired)
+	m := s.planMatMul(args, p.Threads())
 	c := carver{memory: scratch}
 	sharedA, sharedB := m.carveShared(&c)
 	m.workers = scratch[c.used:]
-	m.split()
-	m.tapered = m.canTaper()
 	if m.colParts >= sharedReaders && m.M*m.strideOfA(m.allK) <= len(sharedA) && m.needsPackingOfA() {
 		m.shareA(p, sharedA)
 	}
 	if m.rowParts >= sharedReaders && m.allK > 0 && m.allK*roundUp(m.N, s.gemm.panel) <= len(sharedB) {
 		m.shareB(p, sharedB)
 	}
-	p.Run(m.rowParts*m.colParts, m.work)
+	p.Run(m.tasks, m.work)
 }
 
 // matMul is one call's plan. A task is a rectangle of the product, at most one block of B wide,
@@ -109,6 +105,7 @@ type matMul struct {
 	allK, pairedK      int // of all the terms, and of the paired ones
 	threads            int
 	rowParts, colParts int
+	tasks              int       // rowParts for each part of the columns, and for some parts more
 	tapered            bool      // the parts of the rows shrink from first to last
 	depth              int       // of the deepest block of B
 	packedA            []float32 // all of A in rows, if it is shared
@@ -167,97 +164,6 @@ func (m *matMul) strideOfA(depth int) int {
 
 // spareDepth returns how much deeper than usual a block may be.
 func (m *matMul) spareDepth() int { return min(m.allK-m.depthOf(1), thinDepth) }
-
-// maxRows returns the height of the tallest task. It falls as threads grow, to bound the scratch.
-func (m *matMul) maxRows() int {
-	const minStrips, maxStrips, threadsAtMax = 4, 22, 12
-	return max(minStrips, maxStrips/ceilDiv(m.threads, threadsAtMax)) * stripRows
-}
-
-// split chooses the tasks: as large as the caches allow, because each packs its own operands,
-// and then cut across their longer side until the threads can finish together.
-func (m *matMul) split() {
-	const plentyPerThread, minRows, thinRows, smallTask = 12, 2 * tileRows, 64, 128 * 128
-	tasksPerThread := 3
-	// With few rows, or small tasks that must each pack their own B, the time goes into reading B.
-	if m.M <= thinRows || m.M*m.N < smallTask*m.threads && m.allK*m.N > maxSharedFloats {
-		tasksPerThread = 1
-	}
-	panels := ceilDiv(m.N, m.gemm.panel)
-	m.rowParts, m.colParts = ceilDiv(m.M, m.maxRows()), ceilDiv(m.N, m.gemm.width)
-	blocks := max(1, ceilDiv(m.allK-m.spareDepth(), m.gemm.depth))
-	m.depth = roundUp(ceilDiv(m.allK, blocks), depthUnit)
-	// Below about 5 microseconds of work, a task is not worth handing to another thread.
-	worthwhile := max(m.M, fewRows) * m.N * (m.allK + 16) >> 19
-	for m.threads > 1 {
-		tasks, rows, cols := m.rowParts*m.colParts, m.M/m.rowParts, m.N/m.colParts
-		turns := roundUp(tasks, m.threads) // even tasks leave at most a twentieth of these empty
-		even := turns >= tasksPerThread*m.threads && 20*tasks >= 19*turns
-		canCutRows := rows >= 2*minRows
-		canCutCols := m.colParts < panels && (m.Epilogue == nil || tasks < m.threads || m.M <= fewRows)
-		switch {
-		case even || tasks >= min(plentyPerThread*m.threads, worthwhile):
-			return
-		case canCutRows && (rows >= cols || !canCutCols || m.Epilogue != nil):
-			m.rowParts++
-		case canCutCols:
-			m.colParts++
-		default:
-			return
-		}
-	}
-}
-
-// canTaper reports whether the tasks should run from tall to short. Cores seldom keep the same pace, so with a few equal
-// tasks each, one would wait for much of another's last. With fewer still, the tallest would be too long.
-func (m *matMul) canTaper() bool {
-	const minRows = 4 * tileRows
-	perThread := m.rowParts * m.colParts / m.threads
-	_, tallest := taperedPart(m.M, tileRows, m.rowParts, 0)
-	return m.threads > 1 && (perThread == 3 || perThread == 4) &&
-		tallest <= m.maxRows() && m.M >= minRows*m.rowParts*m.rowParts
-}
-
-// block is a task's rectangle of the product, and a range of k.
-type block struct{ row, rows, col, cols, k, depth int }
-
-// firstBlock returns where a task begins. Past the last task, it has no rows.
-func (m *matMul) firstBlock(task int) block {
-	if task >= m.rowParts*m.colParts {
-		return block{}
-	}
-	b := block{depth: m.cutBefore(m.depth)}
-	colPart := task / m.rowParts
-	b.row, b.rows = evenPart(m.M, tileRows, m.rowParts, task%m.rowParts)
-	if m.tapered {
-		colPart = task % m.colParts
-		b.row, b.rows = taperedPart(m.M, tileRows, m.rowParts, task/m.colParts)
-	}
-	b.col, b.cols = evenPart(m.N, m.gemm.panel, m.colParts, colPart)
-	return b
-}
-
-// cutBefore returns the last place, up to k, where a block may end.
-func (m *matMul) cutBefore(k int) int {
-	if k >= m.allK {
-		return m.allK
-	}
-	return k - m.firstSegment(k, 1).k%depthUnit
-}
-
-// evenPart cuts n into nearly equal parts, at multiples of unit, and returns one of them.
-func evenPart(n, unit, parts, index int) (first, count int) {
-	units := ceilDiv(n, unit)
-	first = units * index / parts * unit
-	return first, min(units*(index+1)/parts*unit, n) - first
-}
-
-// taperedPart is evenPart for parts whose sizes go as ... 5, 3, 1.
-func taperedPart(n, unit, parts, index int) (first, count int) {
-	units := ceilDiv(n, unit)
-	start := func(i int) int { return min(n, (units-units*(parts-i)*(parts-i)/(parts*parts))*unit) }
-	return start(index), start(index+1) - start(index)
-}
 
 // needsPackingOfA reports whether any term's A cannot be read in place.
 func (m *matMul) needsPackingOfA() bool {

@@ -30,12 +30,8 @@ type product = struct {
 
 // gemmRoutines is one level's product routine, with the block sizes that suit it.
 type gemmRoutines struct {
-	multiply  func(p product)
-	lanes     int
-	panel     int // the width of a panel of B
-	hintBytes int // how much one hint fetches; zero if hints are ignored
-	// A block of B, depth by width, stays in the second-level cache while rows of A pass by.
-	depth, width int
+	geometry
+	multiply func(p product)
 	// Each round of spin is one multiply-add on each of spinChains vectors. It is nil at level Plain.
 	spin       func(rounds int)
 	spinChains int
@@ -135,10 +131,8 @@ func (h *hintList) take(n int) []uintptr {
 // reset forgets the addresses.
 func (h *hintList) reset() { h.addresses = h.addresses[:0] }
 
-const plainPanel = 16
-
 func plainGemmRoutines() gemmRoutines {
-	return gemmRoutines{multiply: multiplyPlain, lanes: plainLanes, panel: plainPanel, depth: 256, width: 256}
+	return gemmRoutines{geometry: Plain.geometry(), multiply: multiplyPlain}
 }
 
 // multiplyPlain works in tiles of two rows by four columns, which fit any CPU's registers.

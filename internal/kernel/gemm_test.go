@@ -212,64 +212,6 @@ func TestMatMul(t *testing.T) {
 	}
 }
 
-func TestMatMulScratchCoversSmallerSizes(t *testing.T) {
-	eachLevel(t, func(t *testing.T, s *Set) {
-		rng := rand.New(rand.NewPCG(3, 4))
-		for range 5000 {
-			limit, threads := 2<<rng.IntN(17), 1+rng.IntN(64)
-			large := MatMulArgs{M: rng.IntN(limit), N: rng.IntN(limit), K: rng.IntN(limit)}
-			small := MatMulArgs{M: rng.IntN(large.M + 1), N: rng.IntN(large.N + 1), K: rng.IntN(large.K + 1)}
-			for range rng.IntN(3) {
-				k := rng.IntN(limit)
-				large.More, small.More = append(large.More, Term{K: k}), append(small.More, Term{K: rng.IntN(k + 1)})
-			}
-			need, less := s.MatMulScratch(&large, threads), s.MatMulScratch(&small, threads)
-			if need < less || need > 72<<20 {
-				t.Fatalf("%d threads: %d bytes for %dx%dx%d, and %d for a smaller product",
-					threads, need, large.M, large.N, large.K, less)
-			}
-		}
-	})
-}
-
-func TestMatMulFeedsManyThreads(t *testing.T) {
-	eachLevel(t, func(t *testing.T, s *Set) {
-		for _, shape := range [][3]int{{1024, 576, 576}, {512, 192, 576}, {576, 576, 1024}, {256, 576, 49152}} {
-			m := matMul{Set: s, MatMulArgs: MatMulArgs{M: shape[0], N: shape[1], K: shape[2]}, allK: shape[2], threads: 64}
-			if m.split(); m.rowParts*m.colParts < m.threads {
-				t.Errorf("%v makes only %d by %d tasks", shape, m.rowParts, m.colParts)
-			}
-		}
-	})
-}
-
-func TestTasksCoverAProductOnce(t *testing.T) {
-	eachLevel(t, func(t *testing.T, s *Set) {
-		rng, tapered := rand.New(rand.NewPCG(3, 4)), 0
-		for range 2000 {
-			args := MatMulArgs{M: 1 + rng.IntN(3000), N: 1 + rng.IntN(1500), K: 500}
-			m := matMul{Set: s, MatMulArgs: args, allK: args.K, threads: 1 + rng.IntN(8)}
-			if m.split(); m.canTaper() {
-				m.tapered, tapered = true, tapered+1
-			}
-			ends, area := map[int]int{}, 0 // how far down the tasks of each column have come
-			for task := range m.rowParts * m.colParts {
-				b := m.firstBlock(task)
-				if b.row != ends[b.col] || b.rows <= 0 || b.rows > m.maxRows() {
-					t.Fatalf("%dx%d on %d threads: task %d is %+v", m.M, m.N, m.threads, task, b)
-				}
-				ends[b.col], area = b.row+b.rows, area+b.rows*b.cols
-			}
-			if area != m.M*m.N {
-				t.Fatalf("%dx%d on %d threads: the tasks cover %d elements", m.M, m.N, m.threads, area)
-			}
-		}
-		if tapered == 0 {
-			t.Error("no product was tapered")
-		}
-	})
-}
-
 func TestMatMulRefusesShortBuffers(t *testing.T) {
 	eachLevel(t, func(t *testing.T, s *Set) {
 		const n = 20

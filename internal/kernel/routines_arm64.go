@@ -12,9 +12,7 @@ func newGemmRoutines(level Level) gemmRoutines {
 	if level != NEON {
 		return r
 	}
-	r.multiply, r.lanes, r.panel, r.hintBytes = multiplyNEON, 4, 16, 64
-	// A block of B takes 320 KiB, and Neoverse cores have at least 1 MiB of second-level cache.
-	r.depth, r.width = 256, 320
+	r.geometry, r.multiply = level.geometry(), multiplyNEON
 	r.spin, r.spinChains = peakNEON, 24
 	return r
 }
