@@ -8,6 +8,7 @@ process. They keep the earlier results of whatever is not run again.
 import argparse
 import hashlib
 import importlib.metadata
+import importlib.util
 import json
 import math
 import os
@@ -21,11 +22,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import bench_report
-from bench_cases import SHAPES, SUITES, Case, Settings, write_rows
+from bench_card import Card, model_flops, peer_bytes
+from bench_cases import DOCUMENTS, SHAPES, SUITES, Case, Settings, write_rows
+from bench_options import work_options
 from bench_process import Failure, Measurement, measure
 from bench_results import SHOAL, Outcome, Results, Round, Side
 
 PEER = [sys.executable, str(Path(__file__).with_name("bench_peer.py"))]
+PACKAGES = ["torch", "transformers", "peft"]
 LABELS = {
     "eager": "PyTorch eager",
     "compile": "torch.compile",
@@ -45,9 +49,8 @@ def processor(field: str) -> str:
 
 
 def peer_versions() -> str:
-    names = {"torch", "transformers", "peft", "deepspeed"}
-    found = {f"{each.name} {each.version}" for each in importlib.metadata.distributions() if each.name in names}
-    return ", ".join(sorted(found))
+    names = [name for name in sorted([*PACKAGES, "deepspeed"]) if importlib.util.find_spec(name)]
+    return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in names)
 
 
 def digest(value: object) -> str:
@@ -64,7 +67,13 @@ def read_round(measured: Measurement, step_tokens: list[int]) -> Round:
     # The outside clock misses nothing between steps. A side's own only matters for steps shorter than its tick.
     for step in range(1, len(seconds)):
         seconds[step] = max(seconds[step], measured.seen_at[step] - measured.seen_at[step - 1])
-    return Round(measured.seen_at[0] - seconds[0], seconds, losses, norms, measured.peak_bytes)
+    on_device = max(entry.get("device_peak_bytes", 0) for entry in measured.log)
+    start = measured.seen_at[0] - seconds[0]
+    return Round(start, seconds, losses, norms, on_device or measured.peak_bytes, on_device > 0)
+
+
+def peer_device(case: Case) -> str:
+    return "cuda" if case.device == "cuda" else "cpu"
 
 
 class Bench:
@@ -97,6 +106,23 @@ class Bench:
             made.touch()
         return folder
 
+    def card(self, case: Case, peers: list[str]) -> Card | None:
+        """Measures the device of a case on XLA, and refuses it if the peers cannot fit."""
+        if case.device == "cpu":
+            return None
+        path = self.scratch / "card.json"
+        command = [*PEER, "card", str(path), "--device", peer_device(case)]
+        done = subprocess.run(command, stderr=subprocess.PIPE, text=True)
+        if done.returncode != 0:
+            raise Failure(done.stderr.strip() or f"{shlex.join(command)} ended with status {done.returncode}")
+        card = Card(**json.loads(path.read_text()))
+        if peers and peer_bytes(case) > card.memory_bytes:
+            raise Failure(
+                f"the {card.name} has {card.memory_bytes >> 30} GiB, and PyTorch needs over {peer_bytes(case) >> 30} "
+                f"for {case.name}; give --micro-batch-size 1, fewer --tokens, a smaller --shape, or --peers none"
+            )
+        return card
+
     def peer_variables(self, threads: int) -> dict[str, str]:
         return {
             "OMP_NUM_THREADS": str(threads),
@@ -109,7 +135,7 @@ class Bench:
         }
 
     def peers_use_bf16(self, case: Case) -> bool:
-        return case.bf16 and (self.native_bf16 or case.device == "cuda")
+        return case.bf16 and (self.native_bf16 or case.device != "cpu")
 
     def config(self, settings: Settings) -> str:
         path = self.scratch / "config.json"
@@ -126,9 +152,14 @@ class Bench:
             command, variables = [self.options.shoal, "train", self.config(settings), "--threads", str(threads)], {}
         else:
             config = self.config(settings | {"bf16": self.peers_use_bf16(case)})
-            flags += ("--device", "cuda" if case.device == "cuda" else "cpu")
+            flags += ("--device", peer_device(case))
             command, variables = [*PEER, "train", config, "--way", side, *flags], self.peer_variables(threads)
-        return measure(command, self.scratch / "out", launcher, variables)
+        if case.device != "cpu":
+            # Both sides compile here, so each starts with no cache and its first step shows what that costs.
+            empty = self.scratch / "compiled"
+            shutil.rmtree(empty, ignore_errors=True)
+            variables |= {"TORCHINDUCTOR_CACHE_DIR": str(empty), "XDG_CACHE_HOME": str(empty)}
+        return measure(command, self.scratch / "out", self.output / f"{case.name}-{side}.log", launcher, variables)
 
     def warm_up(self, case: Case, side: str, settings: Settings) -> None:
         """Fills the side's caches, so that no round pays for them."""
@@ -136,7 +167,7 @@ class Bench:
             done = subprocess.run([self.options.shoal, "preprocess", self.config(settings)], capture_output=True)
             if done.returncode != 0:
                 raise Failure(done.stderr.decode())
-        elif side in COMPILING:
+        elif side in COMPILING and case.device == "cpu":
             warm = self.cache / "inductor" / f"warm-{digest((replace(case, steps=0), self.cores, self.versions))}"
             if not warm.exists():
                 print(f"{case.name}: filling the cache of {LABELS[side]}", flush=True)
@@ -145,20 +176,27 @@ class Bench:
                 warm.touch()
 
     def label(self, case: Case, side: str) -> str:
+        """Names a side, with whatever was tuned for it."""
+        tuned = [f"micro-batch {case.micro_batch_size}"] if self.options.micro_batch_size else []
         if side == SHOAL:
-            return SHOAL
+            flags = os.environ.get("XLA_FLAGS", "").split() if case.device != "cpu" else []
+            return ", ".join([SHOAL, *tuned, *flags])
         label = (LORA_LABELS if case.lora else LABELS)[side]
-        return f"{label} in fp32" if case.bf16 and not self.peers_use_bf16(case) else label
+        return ", ".join([f"{label} in fp32" if case.bf16 and not self.peers_use_bf16(case) else label, *tuned])
 
     def run(self, case: Case) -> list[str]:
         """Measures the sides of a case in turn, and returns what went wrong."""
+        peers = [peer for peer in case.peers() if peer in self.options.peers]
+        card = self.card(case, peers)
         rows = self.scratch / "rows.jsonl"
-        lengths = write_rows(rows, SHAPES[case.shape]["vocab_size"], case.rows * case.steps, case.tokens, case.uneven)
-        outcome = Outcome(case, [sum(lengths[at : at + case.rows]) for at in range(0, len(lengths), case.rows)])
+        steps = write_rows(rows, case)
+        tokens = [sum(lengths) for lengths in steps]
+        flops = sum(model_flops(case, lengths) for lengths in steps)
+        outcome = Outcome(case, tokens, token_flops=flops / sum(tokens), card=card)
         if (earlier := self.results.outcomes.get(case.name)) and earlier.case == case:
-            outcome = earlier
+            outcome.sides = earlier.sides
         settings = case.settings(self.model(case.shape), rows)
-        names = [SHOAL, *(peer for peer in case.peers() if peer in self.options.peers)]
+        names = [*peers, SHOAL]  # shoal is last since it can be run again alone, should the time run out
         if self.options.prepare:
             for name in names:
                 self.warm_up(case, name, settings)
@@ -190,19 +228,19 @@ class Bench:
 def parse_options() -> tuple[argparse.Namespace, list[Case]]:
     suites = "\n".join(f"  {suite:8} {' '.join(case.name for case in cases)}" for suite, cases in SUITES.items())
     parser = argparse.ArgumentParser(
-        description=__doc__, epilog=f"suites and cases:\n{suites}", formatter_class=argparse.RawDescriptionHelpFormatter
+        description=__doc__,
+        epilog=f"suites and cases:\n{suites}",
+        parents=[work_options()],
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("shoal", help="the binary")
     parser.add_argument("cases", nargs="*", default=["default"], help="suites and cases, in the order to run them")
-    parser.add_argument("--peers", default=",".join(LABELS), help="some of %(default)s; or none")
     parser.add_argument("--rounds", type=int, default=1, help="the processes of each side on each case")
-    parser.add_argument("--steps", type=int, help="of each process, in place of the case's 2 or 3")
-    parser.add_argument("--shape", choices=SHAPES, help="in place of the case's; tiny makes a smoke test")
-    parser.add_argument("--device", help="shoal's, in place of the case's")
     parser.add_argument("--prepare", action="store_true", help="only make the models and fill the caches")
     parser.add_argument("--mpirun", default="mpirun", help="MPICH's or Open MPI's launcher, with any flags")
     parser.add_argument("--cache", type=Path, default=Path(".cache/bench"), help="for models and compiled code")
     parser.add_argument("--output", type=Path, help="for the results; by default, results in the cache")
+    parser.set_defaults(peers=",".join(LABELS))
     options = parser.parse_intermixed_args()
 
     options.peers = set(options.peers.split(",")) - {"none"}
@@ -212,11 +250,22 @@ def parse_options() -> tuple[argparse.Namespace, list[Case]]:
         parser.error(f"unknown suite or case {min(unknown)!r}; choose from\n{suites}")
     if options.rounds < 1 or (options.steps is not None and options.steps < 2):
         parser.error("it takes at least 1 round and 2 steps, as the first step is not timed")
+    if options.tokens is not None and options.tokens < 2 * DOCUMENTS:
+        parser.error(f"--tokens must be at least {2 * DOCUMENTS}")
+    changes = {key: getattr(options, key) for key in ("shape", "tokens", "steps", "device")}
+    changes["micro_rows"] = options.micro_batch_size
     cases = [
-        replace(case, **{key: value for key in ("shape", "steps", "device") if (value := getattr(options, key))})
+        replace(case, **{key: value for key, value in changes.items() if value is not None})
         for name in options.cases
         for case in SUITES.get(name) or [CASES[name]]
     ]
+    for case in cases:
+        if options.micro_batch_size is not None and not case.packed:
+            parser.error(f"--micro-batch-size is for packed cases, and {case.name} is not one")
+        if case.micro_batch_size < 1 or case.rows % case.micro_batch_size:
+            parser.error(f"--micro-batch-size must divide the {case.rows} rows of a step")
+    if missing := [name for name in PACKAGES if not importlib.util.find_spec(name)]:
+        parser.error(f"{sys.executable} lacks packages; run pip install {' '.join(missing)}, or use another Python")
     if sys.platform != "linux":
         parser.error("the benchmark needs Linux")
     if not shutil.which(options.shoal):

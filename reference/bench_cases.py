@@ -2,13 +2,17 @@
 
 import json
 import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 Settings = dict[str, Any]
+Rows = list[dict[str, list[int]]]
 
 MASKED = -100
+# In each packed row. A fixed number keeps the shapes fixed, so that no side compiles twice.
+DOCUMENTS = 8
 LORA: Settings = {"adapter": "lora", "lora_r": 16, "lora_alpha": 32, "lora_target_linear": True}
 
 
@@ -37,20 +41,6 @@ SHAPES = {
 SHAPE_NAMES = {"135m": "SmolLM2-135M", "0.5b": "Qwen2.5-0.5B", "1b": "Llama-3.2-1B", "8b": "Llama-3-8B"}
 
 
-def write_rows(path: Path, vocabulary: int, count: int, tokens: int, uneven: bool = False) -> list[int]:
-    """Writes rows of random tokens, and returns their lengths. Uneven rows start with a prompt that bears no loss."""
-    rng = random.Random(1)
-    lengths = []
-    with path.open("w") as file:
-        for _ in range(count):
-            length = rng.randint(tokens // 8, tokens) if uneven else tokens
-            prompt = rng.randint(length // 4, 3 * length // 4) if uneven else 0
-            ids = [rng.randrange(vocabulary) for _ in range(length)]
-            print(json.dumps({"input_ids": ids, "labels": [MASKED] * prompt + ids[prompt:]}), file=file)
-            lengths.append(length)
-    return lengths
-
-
 @dataclass(frozen=True)
 class Case:
     """Work that shoal and each of its peers do alike."""
@@ -60,13 +50,25 @@ class Case:
     shape: str = "135m"
     rows: int = 2  # in a step, over all ranks
     tokens: int = 512  # in a row, or at most that many if the rows are uneven
-    steps: int = 3  # the first is not timed
+    steps: int = 3
     uneven: bool = False
+    packed: bool = False  # each row is filled with documents
+    # How many packed rows are done at a time. The steps are the same whatever it is, so results stay comparable.
+    micro_rows: int = field(default=2, compare=False)
     lora: bool = False
     bf16: bool = False
     ranks: int = 1
     threads: int = 0  # over all ranks; 0 is every core
     device: str = "cpu"
+
+    @property
+    def micro_batch_size(self) -> int:
+        return self.micro_rows if self.packed else self.rows // self.ranks
+
+    @property
+    def untimed_steps(self) -> int:
+        """Returns how many steps are left for compiling and warming up."""
+        return max(1, self.steps // 4)
 
     def peers(self) -> list[str]:
         """Returns the ways in which PyTorch can do this work."""
@@ -83,7 +85,9 @@ class Case:
             "shuffle_merged_datasets": False,
             "curriculum_sampling": True,
             "sequence_len": self.tokens,
-            "micro_batch_size": self.rows // self.ranks,
+            "sample_packing": self.packed,
+            "micro_batch_size": self.micro_batch_size,
+            "gradient_accumulation_steps": self.rows // self.ranks // self.micro_batch_size,
             "max_steps": self.steps,
             "learning_rate": 1e-4,
             "lr_scheduler": "constant",
@@ -101,6 +105,32 @@ class Case:
         if self.ranks > 1:
             settings["deepspeed"] = {"zero_optimization": {"stage": 3}}
         return settings
+
+
+def draw_row(rng: random.Random, case: Case) -> list[tuple[int, int]]:
+    """Returns the length of each document in a row, and that of its prompt, which bears no loss."""
+    if case.packed:
+        # Each has at least two tokens, since shoal drops a document without a label.
+        spare = case.tokens - DOCUMENTS
+        cuts = [0, *sorted(rng.sample(range(1, spare), DOCUMENTS - 1)), spare]
+        return [(1 + end - start, 0) for start, end in pairwise(cuts)]
+    if case.uneven:
+        length = rng.randint(case.tokens // 8, case.tokens)
+        return [(length, rng.randint(length // 4, 3 * length // 4))]
+    return [(case.tokens, 0)]
+
+
+def write_rows(path: Path, case: Case) -> list[list[int]]:
+    """Writes documents of random tokens, and returns the lengths of those in each step."""
+    rng, vocabulary = random.Random(1), SHAPES[case.shape]["vocab_size"]
+    steps: list[list[int]] = [[] for _ in range(case.steps)]
+    with path.open("w") as file:
+        for row in range(case.steps * case.rows):
+            for length, prompt in draw_row(rng, case):
+                ids = [rng.randrange(vocabulary) for _ in range(length)]
+                print(json.dumps({"input_ids": ids, "labels": [MASKED] * prompt + ids[prompt:]}), file=file)
+                steps[row // case.rows].append(length)
+    return steps
 
 
 def full_and_lora(case: Case) -> list[Case]:
@@ -125,6 +155,8 @@ SUITES = {
     ],
     "lengths": [Case(f"row-{n}", f"A row of {n:,} tokens", rows=1, tokens=n, steps=2) for n in (1024, 2048, 4096)],
     "threads": [Case("threads-1", "1 thread", threads=1, steps=2), Case("threads-2", "2 threads", threads=2, steps=2)],
-    "gpu": [Case("gpu-full", "On XLA, bf16", shape="1b", rows=4, tokens=1024, steps=20, bf16=True, device="cuda")],
+    "gpu": full_and_lora(
+        Case("gpu", "Packed, bf16", shape="1b", rows=4, tokens=4096, steps=20, packed=True, bf16=True, device="cuda")
+    ),
     "start": full_and_lora(Case("start", "Short rows", tokens=32, steps=2)),
 }

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,19 +52,19 @@ def watch(process: subprocess.Popen[bytes], metrics: Path) -> tuple[list[float],
 
 
 def measure(
-    command: list[str], output: Path, launcher: list[str] | None = None, variables: dict[str, str] | None = None
+    command: list[str], output: Path, printed: Path, launcher: list[str] | None, variables: dict[str, str]
 ) -> Measurement:
     """Runs a command that writes metrics.jsonl into the folder `output`, which is removed before and after.
 
-    What the command prints is kept beside that folder, with the suffix .log. The launcher is mpirun with its flags.
+    What the command prints is kept in the file `printed`. The launcher is mpirun with its flags.
     """
-    metrics, printed, peaks = output / "metrics.jsonl", output.with_suffix(".log"), output.with_suffix(".peaks")
+    metrics, peaks = output / "metrics.jsonl", output.with_suffix(".peaks")
     for folder in (output, peaks):
         shutil.rmtree(folder, ignore_errors=True)
     peaks.mkdir(parents=True)
     if launcher:
         command = [*launcher, sys.executable, memory.__file__, memory.AS_RANK, str(peaks), *command]
-    environment = os.environ | (variables or {})
+    environment = os.environ | variables
     launched = time.monotonic()
     with printed.open("w") as file:
         process = subprocess.Popen(
@@ -72,8 +73,9 @@ def measure(
     try:
         seen_at, peak = watch(process, metrics)
         if process.returncode != 0:
-            last_words = "\n".join(printed.read_text(errors="replace").splitlines()[-12:])
-            raise Failure(f"ended with status {process.returncode}\n{last_words}\nThe rest is in {printed}")
+            lines = printed.read_text(errors="replace").strip().splitlines() or ["it printed nothing"]
+            headline = f"ended with status {process.returncode}: {textwrap.shorten(lines[-1], 240)}"
+            raise Failure("\n".join([headline, *lines[-12:], f"The rest is in {printed}"]))
         if launcher:
             peak = max(int(path.read_text()) for path in peaks.iterdir())
         log = [json.loads(line) for line in metrics.read_text().splitlines()]

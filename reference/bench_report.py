@@ -8,16 +8,6 @@ from bench_cases import SHAPE_NAMES, SUITES, Case
 from bench_results import SHOAL, Outcome, Results, Side
 
 MIB = 1 << 20
-COLUMNS = [
-    "Work",
-    "Trainer",
-    "Tokens/s",
-    "Peak MiB a rank",
-    "First step starts, ends (s)",
-    "shoal's speed",
-    "shoal's memory",
-    "Last loss",
-]
 
 
 def workload(case: Case) -> str:
@@ -25,23 +15,34 @@ def workload(case: Case) -> str:
     return f"{SHAPE_NAMES.get(case.shape, case.shape)}, {rows} tokens"
 
 
+def cells(outcome: Outcome, side: Side) -> dict[str, str]:
+    """Returns a side's figures by their headings. Those that do not apply are empty."""
+    rate, card = outcome.rate(side), outcome.card
+    ours = outcome.sides[SHOAL] if side in outcome.comparable() else None
+    whose = " (host)" if card and not side.rounds[0].peak_is_devices else ""
+    return {
+        "Trainer": side.label,
+        "Tokens/s": f"{rate:,.0f}",
+        "Share of peak": f"{rate * outcome.token_flops / card.peak_flops:.1%}" if card else "",
+        "Peak MiB a rank": f"{side.peak_bytes / MIB:,.0f}{whose}",
+        "First step starts, ends (s)": f"{side.start_seconds:.1f}, {side.first_step_done:.1f}",
+        "shoal's speed": f"{outcome.rate(ours) / rate:.2f}x" if ours else "",
+        "shoal's memory": f"{ours.peak_bytes / side.peak_bytes:.2f}x" if ours else "",
+        "Last loss": f"{side.rounds[0].losses[-1]:.4f}",
+    }
+
+
 def table(outcomes: list[Outcome]) -> list[str]:
-    rows = [COLUMNS, ["---"] * 2 + ["---:"] * (len(COLUMNS) - 2)]
-    for outcome in outcomes:
-        sides, title = outcome.measured(), outcome.case.title
-        for side in sides.values():
-            ratios = ["", ""]
-            if side in outcome.comparable():
-                ours = sides[SHOAL]
-                ratios = [
-                    f"{outcome.rate(ours) / outcome.rate(side):.2f}x",
-                    f"{ours.peak_bytes / side.peak_bytes:.2f}x",
-                ]
-            figures = [f"{outcome.rate(side):,.0f}", f"{side.peak_bytes / MIB:,.0f}"]
-            times = f"{side.start_seconds:.1f}, {side.first_step_done:.1f}"
-            rows.append([title, side.label, *figures, times, *ratios, f"{side.rounds[0].losses[-1]:.4f}"])
-            title = ""
-    return [f"| {' | '.join(row)} |" for row in rows]
+    rows = [
+        {"Work": "" if number else outcome.case.title} | cells(outcome, side)
+        for outcome in outcomes
+        for number, side in enumerate(outcome.measured().values())
+    ]
+    if not rows:
+        return []
+    columns = [column for column in rows[0] if any(row[column] for row in rows)]
+    lines = [columns, ["---"] * 2 + ["---:"] * (len(columns) - 2), *([row[c] for c in columns] for row in rows)]
+    return [f"| {' | '.join(line)} |" for line in lines]
 
 
 def trends(outcomes: list[Outcome]) -> list[str]:
@@ -69,7 +70,13 @@ def notes(outcomes: list[Outcome]) -> list[str]:
         if gaps:
             loss, norm = map(max, zip(*gaps, strict=True))
             lines.append(f"- In {precision}, losses are within {loss:.1e} of shoal's and gradient norms {norm:.1e}.")
+    lines += dict.fromkeys(f"- {outcome.card.describe_peak()}." for outcome in outcomes if outcome.card)
     for outcome in outcomes:
+        if fastest := max(outcome.comparable(), key=outcome.rate, default=None):
+            ratio = outcome.rate(outcome.sides[SHOAL]) / outcome.rate(fastest)
+            lines.append(
+                f"- {outcome.case.title}: shoal has {ratio:.2f}x the speed of the fastest peer, {fastest.label}."
+            )
         lines += [f"- **{problem.splitlines()[0]}.**" for problem in outcome.problems()]
         if len({side.run for side in outcome.measured().values()}) > 1:
             lines.append(f"- {outcome.case.title}: the sides were measured in different runs.")

@@ -1,9 +1,11 @@
 """The benchmark's raw results, the figures that come from them, and the check that all sides did the same work."""
 
 import json
+import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from bench_card import Card
 from bench_cases import Case
 
 SHOAL = "shoal"
@@ -22,6 +24,7 @@ class Round:
     losses: list[float]
     grad_norms: list[float]
     peak_bytes: int
+    peak_is_devices: bool = False  # rather than the host's
 
 
 @dataclass
@@ -53,6 +56,8 @@ class Outcome:
     case: Case
     step_tokens: list[int]
     sides: dict[str, Side] = field(default_factory=dict)
+    token_flops: float = 0  # the model's, on average
+    card: Card | None = None  # unless shoal runs its own kernels
 
     def measured(self) -> dict[str, Side]:
         """Returns the sides that have figures, shoal first."""
@@ -60,9 +65,10 @@ class Outcome:
         return {name: self.sides[name] for name in order if name in self.sides and self.sides[name].rounds}
 
     def rate(self, side: Side) -> float:
-        """Returns tokens a second after the first step. Noise only slows a step, so each counts with its best time."""
+        """Returns tokens a second in the median timed step. Noise only slows a step, so each has its best time."""
         best = [min(times) for times in zip(*(each.step_seconds for each in side.rounds), strict=True)]
-        return sum(self.step_tokens[1:]) / sum(best[1:])
+        first = self.case.untimed_steps
+        return statistics.fmean(self.step_tokens[first:]) / float(statistics.median(best[first:]))
 
     def differences(self, side: Side) -> tuple[float, float]:
         """Returns the largest relative differences from shoal's losses and from its gradient norms."""
@@ -108,7 +114,9 @@ class Results:
                     key: Side(**side | {"rounds": [Round(**each) for each in side["rounds"]]})
                     for key, side in outcome["sides"].items()
                 }
-                results.outcomes[name] = Outcome(Case(**outcome["case"]), outcome["step_tokens"], sides)
+                card = Card(**outcome["card"]) if outcome.get("card") else None
+                parts = {"case": Case(**outcome["case"]), "sides": sides, "card": card}
+                results.outcomes[name] = Outcome(**outcome | parts)
         except (ValueError, KeyError, TypeError) as error:
             raise SystemExit(f"{path} does not hold results ({error!r}); remove it, or give another --output") from None
         return results
