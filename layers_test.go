@@ -27,7 +27,7 @@ var layers = [][]string{
 	{"mesh", "internal/profile"},
 	{"internal/ir"},
 	{"graph"},
-	{"foreach", "nn", "optim"},
+	{"foreach", "nn", "optim", "internal/opcases"},
 	{"internal/kernel", "internal/comm", "internal/hlo", "internal/pjrt"},
 	{"internal/compile"},
 	{"internal/backend"},
@@ -40,6 +40,7 @@ var layers = [][]string{
 	{"internal/models", "internal/data", "internal/checkpoint"},
 	{"internal/export", "internal/freeze", "internal/infer", "internal/peft", "internal/vocab"},
 	{"train"},
+	{"internal/selfcheck"},
 	{"internal/report", "internal/cli", "cmd/shoal", "examples", "internal/dist"},
 }
 

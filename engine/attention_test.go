@@ -7,7 +7,7 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/tensor"
+	"github.com/shoal/shoal/internal/opcases"
 )
 
 // Windows end inside, at the edge of and beyond the kernel's tiles, and threads change how it splits the work.
@@ -24,7 +24,7 @@ func TestSlidingWindowsMatchTheDecompositionOverManyTiles(t *testing.T) {
 			g, rng := graph.New("attention"), rand.New(rand.NewPCG(1, 2))
 			xs := values{g.Constant(random(rng, tokens, 2, 8)), g.Constant(random(rng, tokens, 1, 8))}
 			xs = append(xs, g.Constant(random(rng, tokens, 1, 8)))
-			addOutputs(graph.Attention(xs[0], xs[1], xs[2], g.Constant(tensor.FromInt32s(positions, tokens)), options), xs)
+			opcases.AddOutputs("", graph.Attention(xs[0], xs[1], xs[2], g.Constant(ints(positions...)), options), xs)
 			got := run(t, engine.Options{Threads: 1}, g, nil)
 			requireAllClose(t, got, run(t, engine.Options{Unfused: true}, g, nil), 1e-5)
 			requireAllClose(t, run(t, engine.Options{Threads: 8}, g, nil), got, 0)

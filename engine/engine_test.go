@@ -10,6 +10,7 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/opcases"
 	"github.com/shoal/shoal/internal/tooltest"
 	"github.com/shoal/shoal/tensor"
 )
@@ -114,7 +115,7 @@ func opaqueRunsOnceAndInOrderBetweenCompiledRegions(t *testing.T, d engine.Devic
 	x := g.Input("x", tensor.Float32, graph.Dynamic("n", 4))
 	var y graph.Value
 	g.Block(func() {
-		y = graph.Scale(cube(graph.Neg(x)), 2)
+		y = graph.Scale(opcases.Cube(graph.Neg(x)), 2)
 		note("late", y)
 		note("early", x)
 		note("early", x)
@@ -135,7 +136,7 @@ func opaqueRunsOnceAndInOrderBetweenCompiledRegions(t *testing.T, d engine.Devic
 		t.Errorf("the function's error came back as %v", err)
 	}
 	_, err := engine.Compile(engine.Options{FullGraph: true}, g)
-	requireError(t, err, "graph break", "cube", "ops_test.go:")
+	requireError(t, err, "graph break", "cube", "cases.go:")
 }
 
 func TestFusionKeepsRoundingPoints(t *testing.T) { onEachDevice(t, fusionKeepsRoundingPoints) }

@@ -3,11 +3,11 @@ package engine_test
 import (
 	"fmt"
 	"math"
-	"math/rand/v2"
 	"strings"
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/opcases"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -45,25 +45,9 @@ func run(t tester, options engine.Options, g *graph.Graph, inputs engine.Tensors
 	return must(start(t, options, g).Run(g, inputs))(t)
 }
 
-func random(rng *rand.Rand, shape ...int) *tensor.Tensor {
-	t := tensor.New(tensor.Float32, shape...)
-	for i := range t.Float32s() {
-		t.Float32s()[i] = float32(rng.NormFloat64())
-	}
-	return t
-}
-
-func ints(values ...int32) *tensor.Tensor { return tensor.FromInt32s(values, len(values)) }
+var random, ints, fixed = opcases.Random, opcases.Ints, opcases.Fixed
 
 func floats(values ...float32) *tensor.Tensor { return tensor.FromFloat32s(values, len(values)) }
-
-func fixed(sizes ...int) []graph.Dim {
-	dims := make([]graph.Dim, len(sizes))
-	for i, size := range sizes {
-		dims[i] = graph.Fixed(size)
-	}
-	return dims
-}
 
 // requireClose allows an error of tolerance times the largest wanted magnitude, or 1.
 func requireClose(t tester, what string, got, want *tensor.Tensor, tolerance float64) {

@@ -13,6 +13,7 @@ import (
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/comm"
+	"github.com/shoal/shoal/internal/opcases"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )
@@ -112,17 +113,13 @@ func TestEveryOpGivesTheSameUnderAnyLayout(t *testing.T) {
 func computesOpsUnderLayouts(t *rapid.T, options engine.Options) {
 	const stride = 8 // each draw takes every eighth case
 	options.Unfused = rapid.IntRange(0, 3).Draw(t, "unfused") == 3
-	for i := int(rapid.Uint32().Draw(t, "first") * 2654435761 >> 29); i < len(opCases); i += stride {
-		c := opCases[i]
-		t.Log(c.name)
-		whole, inputs := c.graph(tensor.Float32)
-		g := graph.New(c.name)
-		var xs values
-		for i, shape := range c.shapes {
-			x := g.Input(fmt.Sprint("x", i), tensor.Float32, fixed(shape...)...)
-			xs = append(xs, graph.Redistribute(x, drawLayout(t, options.Mesh, len(shape))))
-		}
-		addOutputs(c.build(xs), xs)
+	cases := opcases.All()
+	for i := int(rapid.Uint32().Draw(t, "first") * 2654435761 >> 29); i < len(cases); i += stride {
+		c := cases[i]
+		t.Log(c.Name)
+		whole, inputs := c.Graph(tensor.Float32)
+		g := graph.New(c.Name)
+		c.AddTo(g, "", tensor.Float32, func(dimensions int) mesh.Layout { return drawLayout(t, options.Mesh, dimensions) })
 		got := onEveryRank(t, options, g, func(r *engine.Runner, _ *engine.Rank) (engine.Tensors, error) {
 			return r.Run(g, inputs)
 		})
@@ -200,14 +197,14 @@ func TestTheNormCountsEachElementOnce(t *testing.T) {
 
 func TestOpaqueGetsAShardedVariableWholeAndExplainSaysSo(t *testing.T) {
 	g, w := graph.New("step"), graph.NewVariable("w", tensor.Float32, 5, 2)
-	g.Output("cubes", cube(g.Read(w)))
+	g.Output("cubes", opcases.Cube(g.Read(w)))
 	options := engine.Options{
 		Mesh:    newMesh(t, mesh.Axis{Name: "tp", Size: 4}),
 		Layouts: map[*graph.Variable]mesh.Layout{w: {"tp": mesh.Shard(0)}},
 	}
 	program := must(engine.Compile(options, g))(t)
 	if text := program.Explain(); !strings.Contains(text,
-		"all-gather along tp of float32[5/tp≤2 2]: 48 bytes (implicit, for the op at ops_test.go:") {
+		"all-gather along tp of float32[5/tp≤2 2]: 48 bytes (implicit, for the op at cases.go:") {
 		t.Errorf("the gather is not explained:\n%s", text)
 	}
 	sent := onEveryRank(t, options, g, func(r *engine.Runner, rank *engine.Rank) (int64, error) {

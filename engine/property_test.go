@@ -11,6 +11,7 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/opcases"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -47,7 +48,7 @@ func drawProgram(t *rapid.T, dtypes ...tensor.DType) randomProgram {
 	vector := func() graph.Value { return graph.Sum(pick(weights), 0) }
 	ops := []func(a graph.Value) graph.Value{
 		graph.Tanh, graph.Neg, graph.Sin,
-		func(a graph.Value) graph.Value { return cube(graph.Tanh(a)) }, // bounded, to keep the program well conditioned
+		func(a graph.Value) graph.Value { return opcases.Cube(graph.Tanh(a)) }, // bounded, to keep the program well conditioned
 		func(a graph.Value) graph.Value { return graph.Add(a, pick(pool)) },
 		func(a graph.Value) graph.Value { return graph.Mul(graph.Tanh(a), pick(pool)) },
 		func(a graph.Value) graph.Value { return graph.Add(a, graph.Cast(vector(), a.DType())) },

@@ -1,0 +1,110 @@
+package selfcheck
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/shoal/shoal/engine"
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/mesh"
+)
+
+// A meshShape is the sizes of a mesh's axes. The empty one has one rank.
+type meshShape []int
+
+func (sizes meshShape) needs() Needs {
+	devices := 1
+	for _, size := range sizes {
+		devices *= size
+	}
+	return Needs{Devices: devices}
+}
+
+func axisName(i int) string { return fmt.Sprint("axis", i) }
+
+func (sizes meshShape) mesh() (mesh.Mesh, error) {
+	var axes []mesh.Axis
+	for i, size := range sizes {
+		axes = append(axes, mesh.Axis{Name: axisName(i), Size: size})
+	}
+	return mesh.New(axes...)
+}
+
+// onEveryRank starts a graph on each rank of the options' mesh, and returns what work gave on each.
+func onEveryRank[T any](
+	ctx context.Context, options engine.Options, g *graph.Graph, work func(*engine.Runner) (T, error),
+) ([]T, error) {
+	program, err := engine.Compile(options, g)
+	if err != nil {
+		return nil, err
+	}
+	results := make([]T, options.Mesh.Size())
+	err = engine.Launch(ctx, len(results), func(_ context.Context, rank *engine.Rank) error {
+		runner, err := program.StartOn(rank)
+		if err != nil {
+			return err
+		}
+		results[rank.ID()], err = work(runner)
+		return errors.Join(err, runner.Close())
+	})
+	return results, err
+}
+
+// A graphTest is a graph that must give, on every rank of the device, what it gives on the CPU.
+type graphTest struct {
+	graph *graph.Graph
+	// whole stands in for graph on the CPU, which has one rank. It is needed only with a mesh.
+	whole     *graph.Graph
+	mesh      meshShape
+	recompute bool
+	batches   []engine.Tensors
+	compare   comparison
+}
+
+// outputs returns those of each batch, by rank.
+func (gt graphTest) outputs(ctx context.Context, options engine.Options, g *graph.Graph) ([][]engine.Tensors, error) {
+	return onEveryRank(ctx, options, g, func(r *engine.Runner) (all []engine.Tensors, _ error) {
+		for _, batch := range gt.batches {
+			outputs, err := r.Run(g, batch)
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, outputs)
+		}
+		return all, nil
+	})
+}
+
+func (gt graphTest) run(t *Trial) error {
+	m, err := gt.mesh.mesh()
+	if err != nil {
+		return err
+	}
+	if gt.whole == nil {
+		gt.whole = gt.graph
+	}
+	want, err := gt.outputs(t.ctx, engine.Options{Threads: 1}, gt.whole)
+	if err != nil {
+		return fmt.Errorf("on the CPU: %w", err)
+	}
+	got, err := gt.outputs(t.ctx, engine.Options{Device: t.device, Mesh: m, Recompute: gt.recompute}, gt.graph)
+	if err != nil {
+		return err
+	}
+	for rank := range got {
+		for batch := range gt.batches {
+			prefix := numbered("rank", rank, len(got)) + numbered("batch", batch, len(gt.batches))
+			t.tensors(prefix, got[rank][batch], want[0][batch], gt.compare)
+		}
+	}
+	return nil
+}
+
+// numbered returns a prefix that tells one of several things from the others.
+func numbered(thing string, i, count int) string {
+	if count == 1 {
+		return ""
+	}
+	return fmt.Sprintf("%s %d: ", thing, i)
+}

@@ -1,0 +1,162 @@
+package selfcheck
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+)
+
+// Options says how to run a check.
+type Options struct {
+	// Serve is a command that calls Serve, with at least the cases that are run.
+	Serve []string
+	// Version and the output of the command Describe head the report. This process must open no device itself, since
+	// that would take the memory that the child needs.
+	Version  string
+	Describe []string
+	// TimeLimit applies to each case, and to opening the device.
+	TimeLimit time.Duration
+}
+
+// Run runs the cases, and writes the report as it goes. It returns an error if a case failed or none held. If ctx is
+// cancelled, it still ends the report.
+func Run(ctx context.Context, out io.Writer, cases []Case, options Options) (err error) {
+	dir, err := os.MkdirTemp("", "shoal-check-")
+	if err != nil {
+		return fmt.Errorf("the check needs a temporary folder: %w", err)
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	s := &supervisor{Options: options, dir: dir, report: newReport(out, cases)}
+	defer s.stopChild()
+
+	description := s.describe(ctx)
+	device, err := s.startChild(ctx)
+	if err != nil {
+		return cmp.Or(ctx.Err(), withOutput(err, s.stopChild()))
+	}
+	s.report.begin(options.Version, description, device)
+	err = s.runAll(ctx, cases)
+	verdict := s.report.end()
+	return cmp.Or(err, verdict)
+}
+
+func withOutput(err error, output []string) error {
+	if len(output) == 0 {
+		return err
+	}
+	return fmt.Errorf("%w\nthe process printed:\n%s", err, strings.Join(output, "\n"))
+}
+
+// A supervisor keeps a child at work.
+type supervisor struct {
+	Options
+	dir    string
+	report *report
+	child  *child // nil until one is needed
+}
+
+// describe returns what the command Describe prints. A failure is only noted there, since the cases may still tell why.
+func (s *supervisor) describe(ctx context.Context) []string {
+	c, err := startChild(s.Describe)
+	if err != nil {
+		return []string{err.Error()}
+	}
+	err = c.receive(ctx, s.TimeLimit, nil)
+	c.stop()
+	if errors.Is(err, errEnded) && c.state.Success() {
+		return c.transcript.take()
+	}
+	return append(c.transcript.take(), fmt.Sprint("the devices could not be listed: ", err))
+}
+
+func (s *supervisor) startChild(ctx context.Context) (hello greeting, err error) {
+	if s.child, err = startChild(s.Serve); err != nil {
+		return hello, err
+	}
+	if err := s.child.receive(ctx, s.TimeLimit, &hello); err != nil {
+		return hello, fmt.Errorf("opening the device: %w", err)
+	}
+	if hello.Error != "" {
+		return hello, errors.New(hello.Error)
+	}
+	return hello, nil
+}
+
+// stopChild returns what the child last printed.
+func (s *supervisor) stopChild() []string {
+	c := s.child
+	if s.child = nil; c == nil {
+		return nil
+	}
+	c.stop()
+	return c.transcript.take()
+}
+
+// runAll stops early only if it is cancelled, or if the report cannot be written.
+func (s *supervisor) runAll(ctx context.Context, cases []Case) error {
+	for _, c := range cases {
+		failed, err := s.runRow(ctx, c)
+		if err == nil && failed {
+			err = s.runParts(ctx, c.Parts)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// runParts starts no part after the time limit, or a device that always hangs would take hours.
+func (s *supervisor) runParts(ctx context.Context, parts []Case) error {
+	deadline := time.Now().Add(s.TimeLimit)
+	for _, part := range parts {
+		if time.Now().After(deadline) {
+			s.report.startRow(part.Name)
+			s.report.finishRow(Result{Skipped: "the parts before it used up the time limit"}, nil)
+		} else if _, err := s.runRow(ctx, part); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *supervisor) runRow(ctx context.Context, c Case) (failed bool, _ error) {
+	s.report.startRow(c.Name)
+	result, output := s.runOne(ctx, c)
+	if err := ctx.Err(); err != nil {
+		s.report.abandonRow()
+		return false, err
+	}
+	s.report.finishRow(result, output)
+	return result.Failed(), s.report.err
+}
+
+// runOne also returns what the child printed meanwhile.
+func (s *supervisor) runOne(ctx context.Context, c Case) (Result, []string) {
+	result, err := s.ask(ctx, c)
+	if err != nil {
+		result = Result{Error: err.Error()}
+	}
+	if result.Error != "" { // after some errors, such as a bad address, CUDA fails every later call of the process
+		return result, s.stopChild()
+	}
+	return result, s.child.transcript.take()
+}
+
+func (s *supervisor) ask(ctx context.Context, c Case) (Result, error) {
+	dir, err := os.MkdirTemp(s.dir, "case-")
+	if err != nil {
+		return Result{}, err
+	}
+	if s.child == nil {
+		if _, err := s.startChild(ctx); err != nil {
+			return Result{}, err
+		}
+	}
+	return s.child.ask(ctx, s.TimeLimit, request{Case: c.Name, Dir: dir})
+}
