@@ -14,9 +14,9 @@ import (
 )
 
 func newDevices() *cobra.Command {
-	return &cobra.Command{
+	return withCheck(&cobra.Command{
 		Use:     "devices",
-		Short:   "List the values of the key device, with what each finds or lacks",
+		Short:   "List the values of the key device, with what each finds or lacks, or check one",
 		Example: "  shoal devices\n  " + xla.PluginVariable + "=/opt/xla_cuda_plugin.so shoal devices",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -47,5 +47,5 @@ func newDevices() *cobra.Command {
 			_, err = fmt.Fprint(cmd.OutOrStdout(), b.String())
 			return err
 		},
-	}
+	})
 }
