@@ -7,11 +7,7 @@ PYTHON ?= python3
 REFERENCE_PYTHON ?=
 # Suites, cases and flags for reference/bench.py.
 BENCH ?=
-# For gpu-setup: 13, or 12 with a driver before version 580.
-CUDA ?= 13
-# For gpu-check. With xla:cpu, and BENCH='--shape tiny', it rehearses without a GPU.
-DEVICE ?= cuda
-# For the archives: a version in place of the tag or commit, and a list such as "linux/amd64 darwin/arm64".
+# For dist and gpu-kit: a version in place of the tag or commit. For dist: a list such as "linux/amd64 darwin/arm64".
 VERSION ?=
 PLATFORMS ?=
 
@@ -22,12 +18,11 @@ LINT_ENV := .cache/lint
 REFERENCE_ENV := reference/.venv
 BENCH_ENV := .cache/peers
 XLA_ENV := .cache/xla
-CUDA_ENV := .cache/cuda
 # With linux/amd64 these select every file that has a build constraint, and those all lie in these packages.
 LINT_PLATFORMS := darwin/arm64 windows/amd64
 CONSTRAINED = $(sort $(dir $(shell grep -rl --include='*.go' '^//go:build' internal)))
 
-.PHONY: build test demo bench gpu-setup gpu-check dist lint lint-go lint-python generate golden fuzz clean
+.PHONY: build test demo bench gpu-kit dist lint lint-go lint-python generate golden fuzz clean
 
 build:
 	go build -o bin/shoal ./cmd/shoal
@@ -56,20 +51,9 @@ demo: build
 bench: build $(BENCH_ENV)/installed
 	$(BENCH_ENV)/bin/python reference/bench.py bin/shoal $(BENCH)
 
-# All that gpu-check would have to download. The plugin has an environment apart from PyTorch, since each pins NVIDIA's
-# libraries.
-gpu-setup: $(BENCH_ENV)/installed
-	go mod download
-	$(PYTHON) -m venv $(CUDA_ENV)
-	$(CUDA_ENV)/bin/pip install --quiet --disable-pip-version-check 'jax-cuda$(CUDA)-plugin[with-cuda]'
-
-gpu-check: export VIRTUAL_ENV := $(CURDIR)/$(if $(filter cuda,$(DEVICE)),$(CUDA_ENV),$(XLA_ENV))
-gpu-check: export GOPROXY := off
-gpu-check: build
-	@test -x $(BENCH_ENV)/bin/python || { echo 'run make gpu-setup first, with a network' >&2; exit 1; }
-	bin/shoal devices
-	SHOAL_TEST_DEVICE=$(DEVICE) SHOAL_TEST_REQUIRE_TOOLS=1 go test -p 1 -count 1 -timeout 4m ./engine ./train -run 'TestDevice'
-	$(BENCH_ENV)/bin/python reference/bench.py bin/shoal gpu --device $(DEVICE) $(BENCH)
+# A folder to copy to a machine with a GPU, which then needs neither Go nor a network.
+gpu-kit:
+	go run ./internal/dist -version '$(VERSION)' -gpu-kit
 
 dist:
 	go run ./internal/dist -version '$(VERSION)' -platforms '$(PLATFORMS)'

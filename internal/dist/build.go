@@ -99,7 +99,7 @@ func (t target) build(version string) (program, error) {
 func stamp(content []byte, info *buildinfo.BuildInfo, version string) (p program, err error) {
 	p = program{content, cmp.Or(version, info.Main.Version), time.Date(1980, 1, 1, 0, 0, 0, 0, time.UTC)} // zip's first day
 	if p.version == "(devel)" {
-		return p, errors.New("the go command found no commit to name the version by; run make dist VERSION=v1.2.0")
+		return p, errors.New("the go command found no commit to name the version by; give make one, such as VERSION=v1.2.0")
 	}
 	for _, setting := range info.Settings {
 		if setting.Key == "vcs.time" {

@@ -1,4 +1,5 @@
 // Dist builds the release archives and their checksums. `make dist` runs it in the root of the module.
+// With -gpu-kit it builds the folder that checks a GPU instead.
 //
 // The same commit gives the same bytes in any folder and at any time.
 package main
@@ -38,11 +39,16 @@ func main() {
 	flag.StringVar(&r.dir, "out", "dist", "the folder for the archives")
 	flag.StringVar(&r.version, "version", "", "the version, in place of the tag or commit")
 	platforms := flag.String("platforms", "", "some of: "+allPlatforms)
+	kit := flag.Bool("gpu-kit", false, "build the folder "+kitFolder+" in place of the archives")
 	flag.Parse()
 	if r.platforms = strings.Fields(*platforms); len(r.platforms) == 0 {
 		r.platforms = strings.Fields(allPlatforms)
 	}
-	if err := r.make(); err != nil {
+	build := r.make
+	if *kit {
+		build = r.makeKit
+	}
+	if err := build(); err != nil {
 		log.Fatalln("dist:", err)
 	}
 }
