@@ -18,6 +18,8 @@ LINT_ENV := .cache/lint
 REFERENCE_ENV := reference/.venv
 BENCH_ENV := .cache/peers
 XLA_ENV := .cache/xla
+CUDA_ENV := .cache/cuda
+OLD_CUDA_ENV := .cache/cuda-old
 # With linux/amd64 these select every file that has a build constraint, and those all lie in these packages.
 LINT_PLATFORMS := darwin/arm64 windows/amd64
 CONSTRAINED = $(sort $(dir $(shell grep -rl --include='*.go' '^//go:build' internal)))
@@ -27,9 +29,9 @@ CONSTRAINED = $(sort $(dir $(shell grep -rl --include='*.go' '^//go:build' inter
 build:
 	go build -o bin/shoal ./cmd/shoal
 
-# The tests of the CPU must not be led to a GPU by device: auto.
+# The tests of the CPU must not be led to a GPU by device: auto, and no test may use the user's compiled programs.
 test:
-	CUDA_VISIBLE_DEVICES= go test ./...
+	CUDA_VISIBLE_DEVICES= SHOAL_XLA_CACHE=off go test ./...
 
 # Capturing the errors of the real run would hide its progress bar, so a failure is explained by a trial of one step.
 demo: build
@@ -101,7 +103,10 @@ $(LINT_ENV)/installed: reference/requirements-lint.txt
 $(REFERENCE_ENV)/installed: reference/requirements.txt
 $(BENCH_ENV)/installed: reference/requirements-bench.txt reference/requirements.txt
 $(XLA_ENV)/installed: reference/requirements-xla.txt
-$(LINT_ENV)/installed $(REFERENCE_ENV)/installed $(BENCH_ENV)/installed $(XLA_ENV)/installed:
+$(CUDA_ENV)/installed: reference/requirements-cuda.txt
+$(OLD_CUDA_ENV)/installed: reference/requirements-cuda-old.txt
+$(LINT_ENV)/installed $(REFERENCE_ENV)/installed $(BENCH_ENV)/installed $(XLA_ENV)/installed $(CUDA_ENV)/installed \
+$(OLD_CUDA_ENV)/installed:
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<
 	touch $@

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/backend/xla"
 	"github.com/shoal/shoal/internal/compile"
 	"github.com/shoal/shoal/internal/ir"
 )
@@ -30,6 +31,15 @@ func (p *Program) VariableBytes(v *graph.Variable) int64 {
 
 // Kernels names the instruction set that the CPU's kernels use, or else the device.
 func (p *Program) Kernels() string { return p.backend.Kernels() }
+
+// Attention says how a device other than the CPU computes attention, and if not in the fastest way then why. The wording may
+// change between releases.
+func (p *Program) Attention() string {
+	if program, ok := p.backend.(*xla.Program); ok {
+		return program.Attention()
+	}
+	return ""
+}
 
 // FLOPs counts the arithmetic in rank 0's matrix products in one run of g, recomputation
 // included. A dynamic dimension that lengths leaves out is at its bound. Attention counts as

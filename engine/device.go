@@ -3,6 +3,8 @@ package engine
 import (
 	"cmp"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/shoal/shoal/internal/backend"
 	"github.com/shoal/shoal/internal/backend/cpu"
@@ -17,28 +19,66 @@ import (
 // On any other, each rank has a device of its own, all ranks must be in one process, and Options.Threads has no effect.
 type Device struct{ xla *xla.Device }
 
-// OpenDevice opens "cpu", "cuda" or "xla:cpu", which is XLA with a virtual device for each rank. It needs no closing.
-func OpenDevice(name string, ranks int) (Device, error) {
-	switch name {
-	case "cpu":
-		return Device{}, nil
-	case xla.CUDA, xla.CPU:
-		d, err := xla.Open(name, ranks)
-		if err != nil {
-			return Device{}, fmt.Errorf("%s cannot be used: %w", name, err)
-		}
-		return Device{d}, nil
-	}
-	return Device{}, fmt.Errorf("there is no device %.40q; choose cpu, %s or %s", name, xla.CUDA, xla.CPU)
+// DeviceOptions adjusts a device. The zero value is ready to use.
+type DeviceOptions struct {
+	// Ranks is how many GPUs to open, from the first. Zero means all. A process cannot add to those that it first opens.
+	Ranks int
+	// MemoryFraction is the most of each GPU's memory to take, or 0 for nine tenths. Less is taken if less is free. It counts
+	// when a process first opens the GPUs.
+	MemoryFraction float64
+	// TF32 lets a GPU round the operands of float32 products to ten bits, which makes them several times as fast.
+	TF32 bool
+	// Notice gets what a user should know, and Warning what a user may have to act on. Either may be nil.
+	Notice, Warning func(message string)
 }
 
-// BestDevice opens the machine's GPUs, if it has any, and otherwise the CPU. If it has some that cannot be used, it returns
-// the CPU together with the reason.
-func BestDevice() (d Device, unusable error) {
-	if !xla.SeesGPU() {
+// OpenDevice is Open with only a number of ranks.
+func OpenDevice(name string, ranks int) (Device, error) {
+	return DeviceOptions{Ranks: ranks}.Open(name)
+}
+
+// BestDevice is OpenBest with no options.
+func BestDevice() (d Device, unusable error) { return DeviceOptions{}.OpenBest() }
+
+// Open opens "cpu", "cuda", "rocm" or "xla:cpu", which is XLA with a virtual device for each rank. It needs no closing.
+func (o DeviceOptions) Open(name string) (Device, error) {
+	if name == "cpu" {
 		return Device{}, nil
 	}
-	return OpenDevice(xla.CUDA, 0)
+	if !slices.Contains(xla.Names(), name) {
+		return Device{}, fmt.Errorf("there is no device %.40q; choose from cpu, %s", name, strings.Join(xla.Names(), ", "))
+	}
+	return o.open(xla.Open, name)
+}
+
+// OpenBest opens the machine's GPUs, if it has any, and otherwise the CPU. If it has some that cannot be used, it returns
+// the CPU together with the reason.
+func (o DeviceOptions) OpenBest() (d Device, unusable error) {
+	return o.Open(cmp.Or(xla.SeenGPU(), "cpu"))
+}
+
+// Targets lists the names that OpenTarget takes.
+func Targets() []string { return xla.Targets() }
+
+// OpenTarget stands in for GPUs that the machine need not have, such as "h100". It needs only XLA's plugin for CUDA. A program
+// for a target tells its memory, but cannot start.
+func (o DeviceOptions) OpenTarget(name string) (Device, error) {
+	if !slices.Contains(Targets(), name) {
+		return Device{}, fmt.Errorf("there is no target %.40q; choose from %s", name, strings.Join(Targets(), ", "))
+	}
+	return o.open(xla.OpenTarget, name)
+}
+
+func (o DeviceOptions) open(how func(string, xla.Options) (*xla.Device, error), name string) (Device, error) {
+	if o.Ranks < 0 || !(o.MemoryFraction >= 0 && o.MemoryFraction <= 1) {
+		return Device{}, fmt.Errorf("cannot take %v of the memory of %d devices; give a fraction and a count",
+			o.MemoryFraction, o.Ranks)
+	}
+	d, err := how(name, xla.Options(o))
+	if err != nil {
+		return Device{}, fmt.Errorf("%s cannot be used: %w", name, err)
+	}
+	return Device{d}, nil
 }
 
 // String returns the name that OpenDevice takes.
@@ -51,12 +91,26 @@ func (d Device) String() string {
 
 // Memory returns the bytes that each rank may take, or 0 if the ranks use the host's memory.
 func (d Device) Memory() (least int64) {
-	if d.xla != nil {
-		for _, unit := range d.xla.Units() {
-			least = min(cmp.Or(least, unit.Memory), unit.Memory)
-		}
+	if d.xla == nil {
+		return 0
 	}
-	return least
+	return d.xla.Memory()
+}
+
+// Crowding says which GPU other programs are using, if that has made Memory less than was asked for, and is otherwise empty.
+func (d Device) Crowding() string {
+	if d.xla == nil {
+		return ""
+	}
+	return d.xla.Crowding
+}
+
+// PeakMemory returns the most bytes that this process has had in use on any one GPU, or 0 if the ranks use the host's memory.
+func (d Device) PeakMemory() (least int64) {
+	if d.xla == nil {
+		return 0
+	}
+	return d.xla.PeakMemory()
 }
 
 // HasBFloat16 reports whether the device computes well with bfloat16.
@@ -71,6 +125,11 @@ func (d Device) keeps() func(ir.Op) bool {
 }
 
 func (d Device) plan(options Options, funcs []*ir.Func, variables []*ir.Variable) (backend.Program, error) {
+	if d.xla != nil && options.EstimateFrom != nil {
+		if similar, ok := options.EstimateFrom.backend.(*xla.Program); ok {
+			return xla.Estimate(similar, funcs, variables, options.Mesh), nil
+		}
+	}
 	if d.xla != nil {
 		return xla.Plan(d.xla, funcs, variables, options.Mesh)
 	}

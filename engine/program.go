@@ -35,6 +35,9 @@ type Options struct {
 	Unfused bool
 	// FullGraph makes a graph break, which is a call of graph.Opaque, an error.
 	FullGraph bool
+	// EstimateFrom, unless nil, is a similar program for the same Device. XLA's compiler is then
+	// spared: the new program estimates its Memory, and cannot start. The CPU has no need of it.
+	EstimateFrom *Program
 
 	// Mesh arranges the ranks that run the program. The zero Mesh is one rank.
 	Mesh mesh.Mesh

@@ -21,6 +21,13 @@ func Dynamic(name string, bound int) Dim {
 	return wrap(ir.Dim{Size: bound, Extent: &ir.Extent{Name: name}})
 }
 
+// Packed is Dynamic for tokens that form at most that many documents, none longer than longest. On a GPU, Attention then
+// takes less time and memory, and a run fails if its positions break those bounds.
+func Packed(name string, bound, documents, longest int) Dim {
+	extent := &ir.Extent{Name: name, Documents: ir.Documents{Most: max(0, documents), Longest: max(0, longest)}}
+	return wrap(ir.Dim{Size: bound, Extent: extent})
+}
+
 // Size returns the length of a fixed dimension, or the bound of a dynamic one.
 func (d Dim) Size() int { return d.unwrap().Size }
 

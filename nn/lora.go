@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/tensor"
 )
 
 // LoRA describes a low-rank adapter, which adds Scale × B·A·dropout(x) to a Linear's output.
@@ -38,7 +37,8 @@ func (ps *Params) Linears() []*Linear {
 
 // AddLoRA adapts the layer, and returns the new parameters, which are named, shaped and
 // initialised as in PEFT: name.lora_A.weight [rank in] and name.lora_B.weight [out rank]. They
-// train, and they and their path stay in float32. The layer's own are left as they are.
+// train, and they stay in float32, as does their path unless the model has NarrowAdapters.
+// The layer's own are left as they are.
 func (l *Linear) AddLoRA(options LoRA) (a, b *Param) {
 	ps := l.Weight.owner
 	l.Weight.unsettled()
@@ -50,16 +50,17 @@ func (l *Linear) AddLoRA(options LoRA) (a, b *Param) {
 	return a, b
 }
 
-// projection returns what computes each section of the adapted layer from its weight. The two
-// products are summed before they are rounded, so the compiler makes them one GEMM.
+// projection returns what computes each section of the adapted layer from its weight. In float32,
+// the two products are summed before they are rounded, so the compiler makes them one GEMM.
 func (a *adapter) projection(x graph.Value, multiply func(x, weight graph.Value) graph.Value) (
 	project func(section int, weight graph.Value) graph.Value,
 ) {
-	g, wide := x.Graph(), graph.Cast(x, tensor.Float32)
-	thin := graph.Scale(graph.MatMulT(a.dropout.Forward(wide), a.a.valueAs(g, tensor.Float32)), a.scale)
-	bs := a.b.sectionValues(g, tensor.Float32)
+	g, path := x.Graph(), a.a.owner.adapterPath
+	wide := graph.Cast(x, path)
+	thin := graph.Scale(graph.MatMulT(a.dropout.Forward(wide), a.a.valueAs(g, path)), a.scale)
+	bs := a.b.sectionValues(g, path)
 	return func(section int, weight graph.Value) graph.Value {
-		base := multiply(wide, graph.Cast(weight, tensor.Float32))
+		base := multiply(wide, graph.Cast(weight, path))
 		return graph.Cast(graph.Add(base, graph.MatMulT(thin, bs[section])), x.DType())
 	}
 }

@@ -20,6 +20,7 @@ import (
 // Params holds the parameters of one model.
 type Params struct {
 	working, trained tensor.DType
+	adapterPath      tensor.DType
 	all              []*Param
 	layers           map[string]layer
 	keys             map[*graph.Graph]graph.Value
@@ -29,7 +30,8 @@ type Params struct {
 // BFloat16 for mixed precision.
 func NewParams(working tensor.DType) *Params {
 	return &Params{
-		working: working, trained: tensor.Float32, layers: map[string]layer{}, keys: map[*graph.Graph]graph.Value{},
+		working: working, trained: tensor.Float32, adapterPath: tensor.Float32,
+		layers: map[string]layer{}, keys: map[*graph.Graph]graph.Value{},
 	}
 }
 
@@ -44,6 +46,10 @@ func (ps *Params) DropMasters() {
 	}
 	ps.trained = ps.working
 }
+
+// NarrowAdapters computes the adapters' path in the working type, as PEFT does under autocast.
+// That suits a GPU, where float32 products are many times slower. The adapters stay float32.
+func (ps *Params) NarrowAdapters() { ps.adapterPath = ps.working }
 
 // All returns the parameters in the order of their creation.
 func (ps *Params) All() []*Param { return slices.Clone(ps.all) }

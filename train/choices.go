@@ -26,6 +26,8 @@ type LayoutChoice struct {
 	// PeakBytes and BytesSent are those of each rank, as in [Forecast].
 	PeakBytes int64 `json:"peak_bytes"`
 	BytesSent int64 `json:"bytes_sent"`
+	// Estimated says that XLA has not compiled this layout, so that a [Plan] of it may give another PeakBytes.
+	Estimated bool `json:"estimated,omitempty"`
 }
 
 // YAML returns the lines that make the choice. They replace a config's own fsdp and deepspeed keys.
@@ -48,13 +50,16 @@ func (c LayoutChoice) YAML() []string {
 
 // PlanLayouts lists the layouts of options.Ranks ranks in which each needs at most that many bytes, least traffic
 // first. All keep the rows of a step as cfg has them on that many ranks, and so train alike. Like [Plan], it starts
-// no rank.
+// no rank. On XLA only cfg's own layout is compiled, and the memory of the others is estimated from it.
 func PlanLayouts(ctx context.Context, cfg *Config, options Options, bytes int64) ([]LayoutChoice, error) {
 	j, err := prepare(ctx, cfg, options, alone(options.Ranks))
 	if err != nil {
 		return nil, err
 	}
-	process := j.measureProcess()
+	return j.layoutsWithin(ctx, j.measureProcess(), bytes)
+}
+
+func (j *job) layoutsWithin(ctx context.Context, process footprint, bytes int64) ([]LayoutChoice, error) {
 	candidates := slices.DeleteFunc(j.candidates(), func(l config.Layout) bool { return j.leastState(l) > bytes })
 	found, failures := make([][]LayoutChoice, len(candidates)), make([]error, len(candidates))
 	var next atomic.Int64
@@ -70,7 +75,7 @@ func PlanLayouts(ctx context.Context, cfg *Config, options Options, bytes int64)
 	if err := cmp.Or(ctx.Err(), errors.Join(failures...)); err != nil {
 		return nil, err
 	}
-	choices := slices.Concat(found...)
+	choices := append([]LayoutChoice{}, slices.Concat(found...)...) // so that none is [] in JSON, not null
 	slices.SortStableFunc(choices, func(a, b LayoutChoice) int { return cmp.Compare(a.BytesSent, b.BytesSent) })
 	return choices, nil
 }
@@ -154,7 +159,9 @@ func (j *job) try(ctx context.Context, l config.Layout, process footprint, bytes
 			return nil, err
 		}
 		if f := variant.forecast(process); f.PeakBytes <= bytes {
-			fit = append(fit, LayoutChoice{f.Layout, l.MicroBatchSize, l.Accumulation, recompute, f.PeakBytes, f.BytesSent})
+			fit = append(fit, LayoutChoice{
+				f.Layout, l.MicroBatchSize, l.Accumulation, recompute, f.PeakBytes, f.BytesSent, !j.device.isHost(),
+			})
 		}
 	}
 	return fit, nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/data"
+	"github.com/shoal/shoal/internal/host"
 )
 
 // The names of the splits that are not test sets.
@@ -56,7 +57,7 @@ func (j *job) cacheDir() string {
 	if dir := j.config.DatasetPreparedPath; dir != "" {
 		return dir
 	}
-	return data.DefaultCacheDir(os.Getenv)
+	return host.CacheDir(os.Getenv, "data")
 }
 
 func sources(datasets []config.Dataset) (list []data.Source) {
@@ -143,10 +144,7 @@ func (j *job) scheduleEvaluation(splits []split) error {
 // evaluationBounds returns the most that a micro-batch of any evaluation set holds.
 func (j *job) evaluationBounds() (most data.Counts) {
 	for _, set := range j.evaluationSets {
-		c := set.batches.Bounds(set.batches.StepsPerEpoch())
-		most = data.Counts{
-			Rows: max(most.Rows, c.Rows), Tokens: max(most.Tokens, c.Tokens), Labels: max(most.Labels, c.Labels),
-		}
+		most = most.Max(set.batches.Bounds(set.batches.StepsPerEpoch()))
 	}
 	return most
 }

@@ -22,15 +22,23 @@ func (j *job) openDevice() (err error) {
 	c, d := j.config, &j.device
 	manyProcesses := c.Errorf("device", "GPUs cannot be used under mpirun or srun, and so not across hosts; "+
 		"drive those of one host with --ranks, or set device: cpu")
+	how := engine.DeviceOptions{
+		Ranks: max(1, j.site.ranks), MemoryFraction: c.GPUMemoryFraction, TF32: c.TF32,
+		Notice: j.options.Notice, Warning: j.options.Warning,
+	}
 	switch {
+	case j.options.Target != "":
+		if d.Device, err = how.OpenTarget(j.options.Target); err != nil {
+			return err
+		}
 	case c.Device == config.AutoDevice:
-		if d.Device, err = engine.BestDevice(); err != nil {
+		if d.Device, err = how.OpenBest(); err != nil {
 			j.options.Warning(fmt.Sprintf("this machine has a GPU, but shoal runs on the CPU, because %v", err))
 		}
 	case c.Device != d.String() && j.site.processes.Size() > 1:
 		return manyProcesses
 	default:
-		if d.Device, err = engine.OpenDevice(c.Device, j.site.ranks); err != nil {
+		if d.Device, err = how.Open(c.Device); err != nil {
 			return c.Errorf("device", "%w", err)
 		}
 	}

@@ -1,6 +1,7 @@
 package train
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -147,7 +148,7 @@ func useSGD(c *config.Config) string {
 // Ranks on devices with memory of their own must fit in that instead.
 func (j *job) checkHost(ctx context.Context, need Memory) error {
 	if j.device.memory > 0 {
-		return j.checkLimit(ctx, need, int64(j.site.ranks)*j.device.memory+need.Data, deviceLimit)
+		return adviser{job: j, onGPU: true, need: need.onGPU(), limit: j.device.memory}.check(ctx, deviceLimit)
 	}
 	available, known := host.AvailableMemory()
 	if !known {
@@ -161,15 +162,10 @@ func (j *job) checkCap(ctx context.Context, need Memory) error {
 	if j.options.MaxMemory == 0 {
 		return nil
 	}
-	return j.checkLimit(ctx, need, j.options.MaxMemory, capLimit)
-}
-
-// checkLimit leaves out the process's own memory.
-func (j *job) checkLimit(ctx context.Context, need Memory, bytes int64, limit host.Limit) error {
-	a := adviser{job: j, processes: 1, limit: bytes}
+	a := adviser{job: j, processes: 1, limit: j.options.MaxMemory}
 	need.Process = 0
 	a.need = a.total(need)
-	return a.check(ctx, limit)
+	return a.check(ctx, capLimit)
 }
 
 const capLimit, deviceLimit host.Limit = "MaxMemory", "the GPUs' memory"
@@ -195,7 +191,11 @@ func (a adviser) check(ctx context.Context, limit host.Limit) error {
 		return err
 	}
 	scope := ""
-	if j.site.size() > 1 {
+	if a.onGPU {
+		scope = " on each GPU"
+		advice += "\n" + cmp.Or(j.device.Crowding(), "sharding over more GPUs, or larger ones, would help too: "+
+			"`shoal plan --target CARD --ranks N` lists the layouts that fit")
+	} else if j.site.size() > 1 {
 		scope = fmt.Sprintf(" for %d of its %d ranks", a.processes*j.site.ranks, j.site.size())
 		advice += "\nsharding over more hosts leaves each less to hold: " +
 			"`shoal plan --ranks N --memory SIZE` lists the layouts that fit"
@@ -207,12 +207,18 @@ func (a adviser) check(ctx context.Context, limit host.Limit) error {
 // An adviser tries remedies on a job that needs more than the limit.
 type adviser struct {
 	job         *job
+	onGPU       bool  // the limit is each GPU's
 	processes   int   // that share the limit
 	process     int64 // as in Memory
 	need, limit int64
 }
 
-func (a adviser) total(m Memory) int64 { return int64(a.processes) * m.ofProcess(a.job.site.ranks) }
+func (a adviser) total(m Memory) int64 {
+	if a.onGPU {
+		return m.onGPU()
+	}
+	return int64(a.processes) * m.ofProcess(a.job.site.ranks)
+}
 
 func (a adviser) advise(ctx context.Context) string {
 	var lines []string

@@ -181,7 +181,8 @@ func (gs *graphs) descend(total objective, maxNorm float64) {
 type batchShape struct{ tokens, labels graph.Dim }
 
 func newBatchShape(largest data.Counts) batchShape {
-	return batchShape{graph.Dynamic("tokens", largest.Tokens), graph.Dynamic("labels", largest.Labels)}
+	tokens := graph.Packed("tokens", largest.Tokens, largest.Rows, largest.Longest)
+	return batchShape{tokens, graph.Dynamic("labels", largest.Labels)}
 }
 
 // loss declares a rank's micro-batch as inputs of g, and returns the sum of its label tokens' losses.

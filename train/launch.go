@@ -38,6 +38,9 @@ type ending struct {
 
 // launch runs every rank of this process, and returns rank 0's summary if it is among them.
 func launch(ctx context.Context, cfg *Config, options Options) (Summary, error) {
+	if options.Target != "" {
+		return Summary{}, errors.New("a Target can only be planned for; leave it out to train")
+	}
 	if options.Ranks > maxRanksInProcess {
 		return Summary{}, fmt.Errorf("--ranks: one process runs at most %d; start more with mpirun", maxRanksInProcess)
 	}

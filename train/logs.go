@@ -34,13 +34,15 @@ type stepEntry struct {
 	Epoch           float64 `json:"epoch"`
 	TokensPerSecond float64 `json:"tokens_per_second"`
 	MemoryBytes     int64   `json:"memory_bytes"`
+	DevicePeakBytes int64   `json:"device_peak_bytes,omitempty"`
 	Skipped         bool    `json:"skipped,omitempty"`
 }
 
 func newStepEntry(m Metrics) stepEntry {
 	return stepEntry{
 		Step: m.Step, Loss: number(m.Loss), GradNorm: number(m.GradNorm), LearningRate: m.LearningRate, Epoch: m.Epoch,
-		TokensPerSecond: m.TokensPerSecond, MemoryBytes: m.MemoryBytes, Skipped: m.Skipped,
+		TokensPerSecond: m.TokensPerSecond, MemoryBytes: m.MemoryBytes, DevicePeakBytes: m.DevicePeakBytes,
+		Skipped: m.Skipped,
 	}
 }
 

@@ -129,6 +129,9 @@ func (j *job) loadModel(tensorRanks int) (m tunedModel, err error) {
 	if !c.MasterWeights {
 		m.Params.DropMasters()
 	}
+	if !j.device.isHost() {
+		m.Params.NarrowAdapters()
+	}
 	if tensorRanks > 1 {
 		if err := m.Parallelize(tensorAxis, tensorRanks); err != nil {
 			return m, c.Errorf("tensor_parallel_size", "%w", err)

@@ -40,17 +40,26 @@ type Forecast struct {
 
 	// Threads is the number that each rank has.
 	Threads int `json:"threads"`
-	// Device is "cpu", "cuda" or "xla:cpu". On a GPU, Memory is the GPU's but for Data and Process.
+	// Device is "cpu", "cuda", "rocm" or "xla:cpu". On a GPU, Memory is the GPU's but for Data and Process.
 	Device string `json:"device"`
+	// Target is that of the Options.
+	Target string `json:"target,omitempty"`
+	// DeviceBytes is the memory that a run may take of each GPU, or 0 without one.
+	DeviceBytes int64 `json:"device_bytes,omitempty"`
+	// Attention says how XLA computes it, and why if that is not the fastest way. Its wording may change between releases.
+	Attention string `json:"attention,omitempty"`
 	// Kernels names the instruction set that the CPU computes with, or else the device.
 	Kernels string `json:"kernels"`
 
 	// Memory and PeakBytes are those of each rank, when it is a process of its own.
 	Memory Memory `json:"memory"`
 	// PeakBytes is the most resident memory that the process will hold, from reading the data to saving the model.
+	// On a GPU it is the most of that GPU's memory.
 	PeakBytes int64 `json:"peak_bytes"`
-	// OneProcessBytes is the peak of a process that holds all the ranks.
+	// OneProcessBytes is the peak of a process that holds all the ranks, in the host's memory.
 	OneProcessBytes int64 `json:"one_process_bytes"`
+	// Layouts, for a Target, is what [PlanLayouts] gives for DeviceBytes.
+	Layouts []LayoutChoice `json:"layouts,omitzero"`
 
 	program *engine.Program
 }
@@ -101,6 +110,9 @@ type Memory struct {
 func (m Memory) Total() int64 {
 	return m.Weights + m.Gradients + m.Optimizer + m.Workspace + m.Data + m.Process
 }
+
+// onGPU returns the total of the kinds that a GPU holds.
+func (m Memory) onGPU() int64 { return m.Total() - m.Data - m.Process }
 
 // ofProcess returns the total for a process with that many ranks, which share the data and the program.
 func (m Memory) ofProcess(ranks int) int64 {
@@ -154,6 +166,10 @@ func (j *job) forecast(process footprint) Forecast {
 	if j.site.ranks > 1 {
 		peak += mpiBytes
 	}
+	together := memory.ofProcess(j.mesh.Size())
+	if j.device.memory > 0 {
+		peak, together = memory.onGPU(), memory.ofProcess(0)
+	}
 	parameters, trainable := j.parameters()
 	heldOut := 0
 	for _, split := range j.splits()[1:] {
@@ -168,8 +184,9 @@ func (j *job) forecast(process footprint) Forecast {
 		Tokens: tokens, FLOPs: flopsPerToken * float64(tokens),
 		Ranks: j.mesh.Size(), Layout: Layout{s.Replicate, s.Shard, s.Tensor, s.Stage}, BytesSent: sent,
 		Threads: j.options.Threads, Device: j.device.String(), Kernels: j.program.Kernels(),
+		Target: j.options.Target, DeviceBytes: j.device.memory, Attention: j.program.Attention(),
 		Memory: memory, PeakBytes: peak,
-		OneProcessBytes: max(memory.ofProcess(j.mesh.Size()), process.peak),
+		OneProcessBytes: max(together, process.peak),
 		program:         j.program,
 	}
 }

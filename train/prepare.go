@@ -41,6 +41,8 @@ type job struct {
 
 	graphs  *graphs
 	program *engine.Program
+	// original is the program of the job that this one is a variant of, if it is one.
+	original *engine.Program
 }
 
 func prepare(ctx context.Context, cfg *Config, options Options, at site) (*job, error) {
@@ -88,9 +90,9 @@ func (j *job) open(ctx context.Context) error {
 	return j.describe()
 }
 
-// with returns the job that other settings make of the same model and data files.
+// with returns the job that other settings make of the same model and data files. On XLA its memory is an estimate.
 func (j *job) with(ctx context.Context, c *config.Config) (*job, error) {
-	variant := &job{options: j.options, site: j.site, device: j.device, origin: j.origin}
+	variant := &job{options: j.options, site: j.site, device: j.device, origin: j.origin, original: j.program}
 	if err := variant.spread(c); err != nil {
 		return nil, err
 	}
@@ -202,7 +204,7 @@ func (j *job) compile() (err error) {
 		Device: j.device.Device, Threads: j.options.Threads,
 		Recompute: j.config.GradientCheckpointing, Unfused: !j.config.Compile,
 		Mesh: j.mesh, Layouts: j.graphs.layouts, KeepGathered: j.sharding.keepsGathered(),
-		Reproducible: j.sharding.reproducible,
+		Reproducible: j.sharding.reproducible, EstimateFrom: j.original,
 	}
 	if j.program, err = j.options.compile(options, j.graphs.all()...); err != nil {
 		return fmt.Errorf("compiling %s: %w", j.config.BaseModel, err)

@@ -84,7 +84,7 @@ func (r *recorder) step(result stepResult) error {
 	m := Metrics{
 		Step: result.step, Epoch: result.epoch, Loss: result.loss, GradNorm: result.norm, LearningRate: result.rate,
 		TokensPerSecond: perSecond(int64(result.size.Tokens), result.took.Seconds()), MemoryBytes: resident.Current,
-		Skipped: result.skipped(),
+		DevicePeakBytes: r.job.device.PeakMemory(), Skipped: result.skipped(),
 	}
 	r.job.options.Step(m)
 	r.unlogged = &m

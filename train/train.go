@@ -36,6 +36,9 @@ type Options struct {
 	// workspace and rows: all of [Memory] but Process, which is Go's heap and code. Work that needs more is refused,
 	// with [ErrDoesNotFit], before any weight is read.
 	MaxMemory int64
+	// Target, unless empty, names a GPU for [Plan] and [PlanLayouts] to compile for, in place of the config's device. The
+	// machine needs XLA's plugin for CUDA, but no GPU. [engine.Targets] lists the names.
+	Target string
 	// Control, unless nil, lets callbacks and other goroutines save or end a run.
 	Control *Control
 	Callbacks
@@ -98,6 +101,8 @@ type Metrics struct {
 	TokensPerSecond float64
 	// MemoryBytes is the resident memory of rank 0's process, or 0 if the system does not say.
 	MemoryBytes int64
+	// DevicePeakBytes is the most memory that has been in use on any one GPU, or 0 without one.
+	DevicePeakBytes int64
 	// Skipped says that Loss or GradNorm is not finite, so that the step changed nothing.
 	Skipped bool
 }
@@ -138,15 +143,22 @@ type Summary struct {
 
 // Plan forecasts the run that cfg describes, on any number of ranks, without starting them. It tokenises the data and
 // compiles the program, but neither reads nor downloads weights, and leaves output_dir alone. It warns if the run
-// exceeds MaxMemory, or if it has one rank and cannot fit on this machine; several may be meant for others.
+// exceeds MaxMemory, or does not fit its GPUs, or has one rank and cannot fit on this machine; several may be meant for
+// others.
 func Plan(ctx context.Context, cfg *Config, options Options) (Forecast, error) {
 	j, err := prepare(ctx, cfg, options, alone(options.Ranks))
 	if err != nil {
 		return Forecast{}, err
 	}
-	forecast := j.forecast(j.measureProcess())
+	process := j.measureProcess()
+	forecast := j.forecast(process)
+	if options.Target != "" {
+		if forecast.Layouts, err = j.layoutsWithin(ctx, process, j.device.memory); err != nil {
+			return Forecast{}, err
+		}
+	}
 	refusal := j.checkCap(ctx, forecast.Memory)
-	if refusal == nil && forecast.Ranks == 1 {
+	if refusal == nil && (forecast.Ranks == 1 || j.device.memory > 0) {
 		refusal = j.checkHost(ctx, forecast.Memory)
 	}
 	if err := ctx.Err(); err != nil {

@@ -71,6 +71,9 @@ func (m chosenModel) checkProgramFits(program *engine.Program, remedy string) er
 	if !m.config.BF16 && m.device.hasBFloat16 {
 		remedy += ", or set bf16: true"
 	}
+	if crowding := m.device.Crowding(); crowding != "" {
+		remedy += "\n" + crowding
+	}
 	return memoryRefusal{m.config.Errorf("", "the model needs %s of memory, but %s leaves it %s; %s",
 		units.Bytes(need), room.Limit, units.Bytes(room.Bytes), remedy)}
 }

@@ -29,13 +29,17 @@ func newDevices() *cobra.Command {
 				fmt.Fprintf(&b, "%-9s%s\n", name, fmt.Sprintf(format, args...))
 			}
 			line("cpu", "cores: %d, kernels: %v", host.Cores(), kernels.Level())
-			for _, name := range []string{xla.CUDA, xla.CPU} {
-				d, err := xla.Open(name, 1)
+			for _, name := range xla.Names() {
+				d, err := xla.Open(name, xla.Options{})
 				if err != nil {
 					line(name, "not available: %v", err)
 					continue
 				}
 				line(name, "%s", d.Plugin)
+				line("", "PJRT %s, %s", d.Version(), d.Versions)
+				if d.Crowding != "" {
+					line("", "%s", d.Crowding)
+				}
 				for i, unit := range d.Units() {
 					if unit.Memory > 0 {
 						line("", "%d: %s, compute capability %s, %s for XLA", i, unit.Kind, unit.Capability, units.Bytes(unit.Memory))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/internal/examples"
 	"github.com/shoal/shoal/internal/kernel"
 	"github.com/shoal/shoal/internal/report"
@@ -51,13 +52,19 @@ func newPlan() *cobra.Command {
 		Long:  "Forecast a run's steps, FLOPs and memory without reading or downloading weights.",
 		Example: `  shoal plan finetune.yml
   shoal plan finetune.yml --micro-batch-size 4 --json
-  shoal plan finetune.yml --ranks 64 --memory 32GiB`,
+  shoal plan finetune.yml --ranks 64 --memory 32GiB
+  shoal plan finetune.yml --target h100 --ranks 8`,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "Print the forecast as a JSON object.")
 	explain := cmd.Flags().Bool("explain", false, "Print the compiled program too.")
 	var memory size
 	cmd.Flags().Var(&memory, "memory", "List instead the layouts of --ranks that fit in this much a rank, such as 64GiB.")
+	cards := engine.Targets()
+	target := cmd.Flags().String("target", "", "Plan for a GPU that this machine need not have: "+strings.Join(cards, ", ")+".")
+	// It fails only for a flag that is missing, or has its completions already.
+	_ = cmd.RegisterFlagCompletionFunc("target", cobra.FixedCompletions(cards, cobra.ShellCompDirectiveNoFileComp))
 	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
+		options.Target = strings.ToLower(*target)
 		var result output
 		var err error
 		switch {
@@ -95,8 +102,7 @@ func listLayouts(ctx context.Context, cfg *train.Config, options train.Options, 
 	if err != nil {
 		return output{}, err
 	}
-	list := append([]train.LayoutChoice{}, choices...) // so that none is [], not null
-	return output{map[string]any{"layouts": list}, report.Choices(choices, options.Ranks, bytes)}, nil
+	return output{map[string]any{"layouts": choices}, report.Choices(choices, options.Ranks, bytes)}, nil
 }
 
 // output is a verb's result, for a program and for a person.

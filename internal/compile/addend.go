@@ -43,6 +43,8 @@ func (a *absorber) absorb(addend, sum *ir.Value) bool {
 	switch {
 	case !ok || n.Results[result] != sum || a.uses[sum] != 1 || a.position[addend.Node] >= a.position[n]:
 		return false
+	case a.Keeps != nil && n.Op != ir.Scatter && n.Op != ir.LinearSoftmaxGrad: // such a back end finds the others itself
+		return false
 	case a.Unfused && n.Op != ir.AllReduce: // that one fixes the order in which batches are added
 		return false
 	case a.Placer.Reproducible && (n.Op == ir.LinearSoftmaxGrad || n.Args[slot] != nil):

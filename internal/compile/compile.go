@@ -17,7 +17,7 @@ type Options struct {
 	Unfused bool
 	// Placer holds the mesh and the layouts of the variables.
 	Placer *Placer
-	// Keeps is set for a back end that fuses, schedules and plans memory by itself. The passes for
+	// Keeps is set for a back end that fuses, overlaps and plans memory by itself. The passes for
 	// those are then left out, and so are the composites that it does not report.
 	Keeps func(ir.Op) bool
 }
@@ -40,10 +40,10 @@ func (o Options) passes() []pass {
 		{"fold operands", foldOperands, own && !o.Unfused},
 		{"join products", joinProducts, own && !o.Unfused},
 		{"merge loss", mergeLoss, !o.Unfused},
-		{"recompute", func(f *ir.Func) { recompute(f, o.Recompute) }, true},
-		{"absorb addends", o.absorbAddends, own},
+		{"recompute", func(f *ir.Func) { recompute(f, o.Recompute, !own) }, true},
+		{"absorb addends", o.absorbAddends, true},
 		{"separate writes", separateWrites, own},
-		{"schedule", schedule, own},
+		{"schedule", schedule, true},
 		{"fuse", fuse, own && !o.Unfused},
 		{"overlap", o.Placer.overlap, own && o.Placer.Mesh.Size() > 1},
 		{"decompose the rest", decompose(o.Keeps), !own},

@@ -80,15 +80,6 @@ func isLightWork(n *ir.Node) bool {
 	return n.Op.Is(ir.Cheap|ir.Elementwise|ir.Reducing) || n.Op == ir.Output
 }
 
-// isWeightGather reports whether n gathers a variable, perhaps rounded, and so can run at any time.
-func isWeightGather(n *ir.Node) bool {
-	if n.Op != ir.AllGather {
-		return false
-	}
-	source := n.Args[0].Node
-	return source.Op == ir.Read || source.Op == ir.Cast && source.Args[0].Node.Op == ir.Read
-}
-
 func bytesIn(bucket []*ir.Node) (total int) {
 	for _, n := range bucket {
 		total += max(n.Args[0].Bytes(), n.Results[0].Bytes())
@@ -99,7 +90,7 @@ func bytesIn(bucket []*ir.Node) (total int) {
 func (o *overlapper) bucketWeights(f *ir.Func) {
 	o.bucketOf = map[*ir.Node]int{}
 	for _, n := range f.Nodes {
-		if !isWeightGather(n) {
+		if !n.GathersVariable() {
 			continue
 		}
 		last := len(o.weights) - 1

@@ -8,9 +8,12 @@ import "github.com/shoal/shoal/internal/ir"
 // Cheap values are always redone if that keeps nothing else alive: the outputs of norms
 // and activations, dropout masks, casts of weights, and the gathers of ZeRO-3. With blocks,
 // so is everything inside a block, which is activation checkpointing.
-func recompute(f *ir.Func, blocks bool) {
+//
+// With keepRounded, a rounded weight is saved all the same. That suits a back end which
+// must make a copy to round it, where the CPU's kernels round as they read.
+func recompute(f *ir.Func, blocks, keepRounded bool) {
 	r := recomputer{
-		blocks: blocks, saved: map[*ir.Value]bool{}, leavesBlock: map[*ir.Value]bool{},
+		blocks: blocks, keepRounded: keepRounded, saved: map[*ir.Value]bool{}, leavesBlock: map[*ir.Value]bool{},
 		decided: map[*ir.Value]bool{}, copies: renaming{},
 	}
 	for _, n := range f.Nodes {
@@ -31,6 +34,7 @@ func recompute(f *ir.Func, blocks bool) {
 
 type recomputer struct {
 	blocks      bool
+	keepRounded bool
 	saved       map[*ir.Value]bool // wanted by the backward pass, or held by a variable
 	leavesBlock map[*ir.Value]bool
 	decided     map[*ir.Value]bool
@@ -64,13 +68,16 @@ func (r *recomputer) decide(v *ir.Value) bool {
 	switch exchange, _ := n.Attr.(ir.Exchange); {
 	case exchange.Keep || n.Backward || n.Op.Is(ir.Leaf|ir.Effect) || n.Op == ir.LinearSoftmaxGrad || n.Op == ir.Overlay:
 		return false
+	case r.keepRounded && n.RoundsVariable():
+		return false
 	case r.blocks && n.Block != 0:
 		return !r.leavesBlock[v]
 	case !n.Op.Is(ir.Cheap):
 		return false
 	}
 	for arg := range n.Operands() {
-		if !arg.Node.Op.Is(ir.Leaf) && !r.saved[arg] && !r.shouldRedo(arg) {
+		isKept := arg.Node.Op.Is(ir.Leaf) || r.saved[arg] || r.keepRounded && arg.Node.RoundsVariable()
+		if !isKept && !r.shouldRedo(arg) {
 			return false
 		}
 	}

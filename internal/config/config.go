@@ -87,8 +87,10 @@ type Config struct {
 	LossWatchdogPatience  int
 
 	Device                string
+	GPUMemoryFraction     float64
 	BF16                  bool // whether any of the precision keys asks for mixed precision
 	BF16IsAuto            bool // whether only bf16: auto does
+	TF32                  bool
 	MasterWeights         bool
 	GradientCheckpointing bool
 	Compile               bool

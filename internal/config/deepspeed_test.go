@@ -98,7 +98,7 @@ func TestBadDeepSpeed(t *testing.T) {
 }
 
 func TestDeepSpeedRemarks(t *testing.T) {
-	c, err := withJSON(rate+"tf32: true", `{
+	c, err := withJSON(rate+"sdp_attention: true", `{
 		"fp16": {"enabled": true, "loss_scale": 0}, "compile": {"backend": "inductor"}, "wandb": {"enabled": false},
 		"zero_optimization": {"reduce_bucket_size": 2e8, "offload_optimizer": {"device": "cpu"}}}`)
 	if err != nil {
@@ -107,7 +107,7 @@ func TestDeepSpeedRemarks(t *testing.T) {
 	const want = "ds.json:3: zero_optimization.offload_optimizer.device: " + NoOffload + `
 c.yml:2: deepspeed: no effect here: fp16.loss_scale, compile, zero_optimization.reduce_bucket_size
 ds.json:2: fp16.enabled: runs as bf16, which needs no loss scaling
-c.yml: no effect here: tf32`
+c.yml: no effect here: sdp_attention`
 	if got := strings.Join(c.Notices, "\n"); got != want || c.Warnings != nil {
 		t.Errorf("warnings %q, notices:\n%s", c.Warnings, got)
 	}

@@ -91,6 +91,15 @@ func booleanOr(words ...string) kind[string] {
 }
 
 // numberWhere accepts the finite numbers that are valid, which want describes.
+// booleanOrAuto takes auto for true.
+func booleanOrAuto() kind[bool] {
+	words := booleanOr("auto")
+	return kind[bool]{name: words.name, words: words.words, parse: func(n *node) (bool, error) {
+		word, err := words.parse(n)
+		return err == nil && word != "false", err
+	}}
+}
+
 func numberWhere(want string, valid func(float64) bool) kind[float64] {
 	return kind[float64]{name: "number", parse: func(n *node) (float64, error) {
 		if value, ok := n.number(); ok && valid(value) {

@@ -57,7 +57,8 @@ func defaults() Config {
 		ExcessLengthStrategy: Drop, SequenceLen: 512, ShuffleMergedDatasets: true, Seed: 42,
 		MicroBatchSize: 1, GradientAccumulationSteps: 1, BatchSize: 1, EvalBatchSize: 1, NumEpochs: 1,
 		Optimizer: AdamW, LearningRate: 1e-4, AdamBeta1: 0.9, AdamBeta2: 0.999, AdamEpsilon: 1e-8, MaxGradNorm: 1,
-		LRScheduler: Cosine, Device: AutoDevice, BF16: true, BF16IsAuto: true, MasterWeights: true, LoRA: LoRAOptions{Rank: 8, Alpha: 8},
+		LRScheduler: Cosine, Device: AutoDevice, GPUMemoryFraction: 0.9,
+		BF16: true, BF16IsAuto: true, MasterWeights: true, LoRA: LoRAOptions{Rank: 8, Alpha: 8},
 		SaveTotalLimit: 4, LossWatchdogPatience: 3, Compile: true, DDPTimeout: 1800,
 	}
 }
@@ -127,7 +128,7 @@ func TestModelOverridesAreJSON(t *testing.T) {
 }
 
 func TestNoticesAndWarnings(t *testing.T) {
-	c := mustParse(t, minimal+`tf32: true
+	c := mustParse(t, minimal+`sdp_attention: true
 wandb_project: p
 wandb_name: n
 hub_model_id: m
@@ -140,7 +141,7 @@ adam_epsilon: 1e-6
 `, nil)
 	notices := []string{
 		"c.yml:9: fp16: runs as bf16, which needs no loss scaling",
-		"c.yml: no effect here: tf32, LigerPlugin, adam_epsilon",
+		"c.yml: no effect here: sdp_attention, LigerPlugin, adam_epsilon",
 	}
 	warnings := []string{
 		"c.yml:5: wandb_project, wandb_name: shoal has no such logger; the metrics go to metrics.jsonl in output_dir",

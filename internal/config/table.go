@@ -116,14 +116,18 @@ func (d *decoder) scheduleKeys() table {
 func (d *decoder) engineKeys() table {
 	return table{
 		honour("device", &d.Device, choice([]spelling[string]{
-			{AutoDevice, AutoDevice}, {"cpu", "cpu"}, {"cuda", "cuda cuda:0"}, {"xla:cpu", "xla:cpu"},
-		}, "mps xpu npu rocm tpu"), AutoDevice, "Where to run: cpu, cuda, xla:cpu, or auto for CUDA if it can be used."),
+			{AutoDevice, AutoDevice}, {"cpu", "cpu"}, {"cuda", "cuda cuda:0"}, {"rocm", "rocm"}, {"xla:cpu", "xla:cpu"},
+		}, "mps xpu npu tpu"), AutoDevice, "Where to run: cpu, cuda, rocm, xla:cpu, or auto for a GPU if one can be used."),
+		honour("gpu_memory_fraction", &d.GPUMemoryFraction, positiveUpTo(1), "0.9",
+			"The most of each GPU's memory to take; less is taken if less is free. This key is shoal's own."),
 		honour("bf16", &d.precision.bf16, booleanOr("auto"), "auto",
 			"Mixed precision: true, false or auto, which is true unless float32 is or the GPU lacks it."),
 		honour("bfloat16", &d.precision.bfloat16, boolean(), "false", "When true, the same as bf16: true."),
 		honour("fp16", &d.precision.fp16, boolean(), "false", "Runs as bf16, which needs no loss scaling."),
 		honour("float16", &d.precision.float16, boolean(), "false", "The same as fp16."),
 		honour("float32", &d.precision.float32, boolean(), "false", "When true, the same as bf16: false."),
+		honour("tf32", &d.TF32, booleanOrAuto(), "false",
+			"On a GPU, round the operands of float32 products to ten bits, for speed; auto means true."),
 		honour("master_weights", &d.MasterWeights, boolean(), "true",
 			"false trains in pure bf16, with stochastic rounding. This key is shoal's own."),
 		honour("gradient_checkpointing", &d.checkpointing, booleanOr("offload", "offload_disk", "unsloth"), "false",

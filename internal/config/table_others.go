@@ -17,7 +17,7 @@ func noEffectKeys() table {
 			attn_implementation flash_attention sdp_attention xformers_attention flex_attention eager_attention
 			sage_attention flash_optimum flex_attn_compile_kwargs flash_attn_cross_entropy flash_attn_rms_norm
 			flash_attn_fuse_qkv flash_attn_fuse_mlp flash_attn_d512 fa_varlen_kwargs_in_collator sdpa_varlen
-			fused_attn_kernel large_head_attention gemma4_hybrid_attn_impl experts_implementation use_kernels tf32
+			fused_attn_kernel large_head_attention gemma4_hybrid_attn_impl experts_implementation use_kernels
 			liger_rope liger_rms_norm liger_layer_norm liger_swiglu liger_glu_activation liger_cross_entropy
 			liger_fused_linear_cross_entropy cut_cross_entropy chunked_cross_entropy
 			chunked_cross_entropy_num_chunks tiled_mlp tiled_mlp_num_shards tiled_mlp_use_original_mlp

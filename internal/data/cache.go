@@ -1,7 +1,6 @@
 package data
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -19,17 +18,6 @@ import (
 )
 
 const lockPollInterval = 50 * time.Millisecond
-
-// DefaultCacheDir returns shoal/data in the user's cache folder, or "" if getenv knows of none.
-func DefaultCacheDir(getenv func(key string) string) string {
-	if dir := getenv("XDG_CACHE_HOME"); dir != "" {
-		return filepath.Join(dir, "shoal", "data")
-	}
-	if home := cmp.Or(getenv("HOME"), getenv("USERPROFILE")); home != "" {
-		return filepath.Join(home, ".cache", "shoal", "data")
-	}
-	return ""
-}
 
 // A cacheError is a failure of the cache, which a run can do without, and not of the data.
 type cacheError struct{ error }

@@ -158,24 +158,12 @@ func TestConcurrentRanksTokeniseOnce(t *testing.T) {
 	var ranks sync.WaitGroup
 	for range 4 {
 		ranks.Go(func() {
-			if set, err := Load(t.Context(), c.Spec); err != nil || set.Train.Counts() != (Counts{5000, 25000, 20000}) {
+			if set, err := Load(t.Context(), c.Spec); err != nil || set.Train.Counts() != (Counts{5000, 25000, 20000, 5}) {
 				t.Errorf("got %+v and %v", set, err)
 			}
 		})
 	}
 	if ranks.Wait(); c.loads.Load() != 1 {
 		t.Errorf("%d ranks tokenised", c.loads.Load())
-	}
-}
-
-func TestDefaultCacheDir(t *testing.T) {
-	for want, env := range map[string]map[string]string{
-		"":                     {},
-		"/h/.cache/shoal/data": {"HOME": "/h"},
-		"/x/shoal/data":        {"HOME": "/h", "XDG_CACHE_HOME": "/x"},
-	} {
-		if got := DefaultCacheDir(func(key string) string { return env[key] }); filepath.ToSlash(got) != want {
-			t.Errorf("got %q, want %q", got, want)
-		}
 	}
 }

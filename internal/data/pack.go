@@ -45,7 +45,7 @@ func pack(rows Rows, b Batching) (*packing, error) {
 	end := int32(0)
 	for n, c := range counts {
 		end += int32(c.Rows)
-		p.starts[n], p.starts[n+1], p.most = end, end, p.most.max(c)
+		p.starts[n], p.starts[n+1], p.most = end, end, p.most.Max(c)
 	}
 	for k := len(packOf) - 1; k >= 0; k-- {
 		i := order.at(k)

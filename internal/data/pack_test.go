@@ -44,12 +44,12 @@ func packedEpoch(t *testing.T, s *Schedule, epoch int) (numbers []int, most Coun
 		var sum Counts
 		for j := range s.batching.MicroBatches {
 			s.Fill(&b, step, j)
-			c := Counts{len(rowNumbers(&b)), len(b.IDs), len(b.Labels)}
+			c := countsOf(&b)
 			if (c.Rows > 0) != (j < s.MicroBatches(step)) {
 				t.Fatalf("micro-batch %d has %d rows, but the step has %d micro-batches", j, c.Rows, s.MicroBatches(step))
 			}
-			sum = Counts{sum.Rows + c.Rows, sum.Tokens + c.Tokens, sum.Labels + c.Labels}
-			numbers, most = append(numbers, rowNumbers(&b)...), most.max(c)
+			sum = sumOf(sum, c)
+			numbers, most = append(numbers, rowNumbers(&b)...), most.Max(c)
 		}
 		if sum != s.StepCounts(step) {
 			t.Fatalf("step %d has %+v, but counts %+v", step, sum, s.StepCounts(step))

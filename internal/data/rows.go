@@ -90,16 +90,19 @@ func (r Rows) sizes() iter.Seq2[int, size] {
 }
 
 // Counts gives the size of some rows. Labels counts the tokens that bear loss, which a row's first never does.
-type Counts struct{ Rows, Tokens, Labels int }
+// Longest is the most tokens in a row.
+type Counts struct{ Rows, Tokens, Labels, Longest int }
 
 func (c *Counts) add(s size) {
 	c.Rows++
 	c.Tokens += int(s.tokens)
 	c.Labels += int(s.labels)
+	c.Longest = max(c.Longest, int(s.tokens))
 }
 
-func (c Counts) max(d Counts) Counts {
-	return Counts{max(c.Rows, d.Rows), max(c.Tokens, d.Tokens), max(c.Labels, d.Labels)}
+// Max returns the larger of each count.
+func (c Counts) Max(d Counts) Counts {
+	return Counts{max(c.Rows, d.Rows), max(c.Tokens, d.Tokens), max(c.Labels, d.Labels), max(c.Longest, d.Longest)}
 }
 
 type size struct{ tokens, labels int32 }

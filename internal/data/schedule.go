@@ -121,7 +121,7 @@ func (s *Schedule) Bounds(steps int) (most Counts) {
 		for j := range s.MicroBatches(step) {
 			var c Counts
 			s.count(&c, step, j)
-			most = most.max(c)
+			most = most.Max(c)
 		}
 	}
 	return most
@@ -129,7 +129,7 @@ func (s *Schedule) Bounds(steps int) (most Counts) {
 
 func (s *Schedule) worstCase() Counts {
 	n := min(s.batching.MicroBatchSize, s.rows.Len())
-	sumOfLargest := func(measure func(size) int32) (sum int) {
+	sumOfLargest := func(n int, measure func(size) int32) (sum int) {
 		largest := make([]int32, n) // ascending
 		for _, size := range s.rows.sizes() {
 			if v := measure(size); v > largest[0] {
@@ -143,10 +143,12 @@ func (s *Schedule) worstCase() Counts {
 		}
 		return sum
 	}
+	tokens := func(s size) int32 { return s.tokens }
 	return Counts{
-		Rows:   n,
-		Tokens: sumOfLargest(func(s size) int32 { return s.tokens }),
-		Labels: sumOfLargest(func(s size) int32 { return s.labels }),
+		Rows:    n,
+		Tokens:  sumOfLargest(n, tokens),
+		Labels:  sumOfLargest(n, func(s size) int32 { return s.labels }),
+		Longest: sumOfLargest(1, tokens),
 	}
 }
 

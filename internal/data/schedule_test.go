@@ -41,12 +41,20 @@ func TestLabelsStayInTheirDocument(t *testing.T) {
 		Labels:    []int32{3, 9, 6},
 		row:       got.row,
 	}
-	if !reflect.DeepEqual(got, want) || rows.Counts() != (Counts{2, 6, 3}) {
+	if !reflect.DeepEqual(got, want) || rows.Counts() != (Counts{2, 6, 3, 4}) {
 		t.Errorf("got %+v with %+v, want %+v", got, rows.Counts(), want)
 	}
 	if n := testing.AllocsPerRun(10, func() { s.Fill(&got, 1, 0) }); n > 0 {
 		t.Errorf("filling again allocates %v times", n)
 	}
+}
+
+func countsOf(b *MicroBatch) Counts {
+	return Counts{len(rowNumbers(b)), len(b.IDs), len(b.Labels), int(slices.Max(append([]int32{-1}, b.Positions...))) + 1}
+}
+
+func sumOf(a, b Counts) Counts {
+	return Counts{a.Rows + b.Rows, a.Tokens + b.Tokens, a.Labels + b.Labels, max(a.Longest, b.Longest)}
 }
 
 func TestScheduleAgreesWithItsMicroBatches(t *testing.T) {
@@ -66,13 +74,13 @@ func TestScheduleAgreesWithItsMicroBatches(t *testing.T) {
 				var total Counts
 				for j := range b.MicroBatches {
 					s.Fill(&micro, step, j)
-					c := Counts{len(rowNumbers(&micro)), len(micro.IDs), len(micro.Labels)}
+					c := countsOf(&micro)
 					if c.Rows != min(b.MicroBatchSize, n-len(seen)) {
 						t.Fatalf("%+v: step %d, micro-batch %d has %d rows", b, step, j, c.Rows)
 					}
 					seen = append(seen, rowNumbers(&micro)...)
-					total = Counts{total.Rows + c.Rows, total.Tokens + c.Tokens, total.Labels + c.Labels}
-					most = Counts{max(most.Rows, c.Rows), max(most.Tokens, c.Tokens), max(most.Labels, c.Labels)}
+					total = sumOf(total, c)
+					most = Counts{max(most.Rows, c.Rows), max(most.Tokens, c.Tokens), max(most.Labels, c.Labels), max(most.Longest, c.Longest)}
 				}
 				if s.StepCounts(step) != total || total.Labels == 0 || s.Bounds(step+1) != most {
 					t.Fatalf("%+v: step %d has %+v and %+v, want %+v and %+v",

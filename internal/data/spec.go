@@ -35,7 +35,7 @@ type Spec struct {
 	// TokenizerEdits spells out, in any fixed way, whatever LoadTokenizer changes after reading those files, such as
 	// added tokens. It is part of the key too.
 	TokenizerEdits string
-	// CacheDir is where tokenised rows are kept between runs: dataset_prepared_path, or [DefaultCacheDir]. If it is
+	// CacheDir is where tokenised rows are kept between runs: dataset_prepared_path, or the user's cache. If it is
 	// empty or cannot be written, they are held in memory.
 	CacheDir string
 

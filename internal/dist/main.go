@@ -109,7 +109,7 @@ func manual(root fs.FS) (files []file, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range append([]string{"LICENSE", "README.md"}, pages...) {
+	for _, name := range append([]string{"LICENSE", "README.md", "CHANGELOG.md"}, pages...) {
 		if strings.HasPrefix(path.Base(name), ".") {
 			continue // an editor's or a file manager's
 		}

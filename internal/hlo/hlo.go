@@ -63,6 +63,11 @@ func (v Value) Exists() bool { return v.module != nil }
 type Module struct {
 	// WidenProducts makes Dot convert its operands to F32, which changes no result.
 	WidenProducts bool
+	// TF32 lets Dot round F32 operands as a GPU's tensor cores need.
+	TF32 bool
+	// Brief, while it is set, tells a GPU's scheduler that the products and custom calls being written take no time. It then
+	// starts a collective before all of them that it can, and not only before as many as it expects the fastest link to need.
+	Brief bool
 
 	body       bytes.Buffer
 	values     int
@@ -94,6 +99,14 @@ func (m *Module) Finish(results []Value, overwrites map[int]int, replicas int) [
 		"func.func @main(%s) -> (%s) {\n%s\"func.return\"(%s) : (%[3]s) -> ()\n}\n}\n"
 	return fmt.Appendf(nil, frame, replicas, strings.Join(parameters, ", "), join(results, typeOf),
 		m.body.Bytes(), join(results, nameOf))
+}
+
+// cost returns the attribute that Brief adds, in nanoseconds.
+func (m *Module) cost() string {
+	if !m.Brief {
+		return ""
+	}
+	return `, mhlo.frontend_attributes = {latency_metadata = "1000"}`
 }
 
 func nameOf(v Value) string  { return v.name }
@@ -169,6 +182,11 @@ func (m *Module) Constant(t *tensor.Tensor) Value {
 	return m.one("constant", typ, fmt.Sprintf(`value = dense<"0x%X"> : %v`, t.Bytes(), typ))
 }
 
+// Ints returns an I32 vector.
+func (m *Module) Ints(values []int32) Value {
+	return m.Constant(tensor.FromInt32s(values, len(values)))
+}
+
 // Scalar returns one number.
 func (m *Module) Scalar(e Element, x float64) Value {
 	literal := fmt.Sprint(int64(x))
@@ -196,11 +214,15 @@ func (m *Module) Iota(size int) Value {
 	return m.one("iota", Type{I32, []int{size}}, "iota_dimension = 0 : i64")
 }
 
-// Loop passes state through body for each I32 index from first up to end.
-func (m *Module) Loop(first, end Value, state []Value, body func(index Value, state []Value) []Value) []Value {
-	operands := slices.Concat([]Value{first}, state)
+// Loop passes state through body for each I32 index up to count. The count is a constant because the host would otherwise
+// wait for a GPU at each turn, to learn whether there is another.
+func (m *Module) Loop(count int, state []Value, body func(index Value, state []Value) []Value) []Value {
+	if count == 1 {
+		return body(m.Int(0), state)
+	}
+	operands := slices.Concat([]Value{m.Int(0)}, state)
 	types := typesOf(operands)
-	condition := func(p []Value) []Value { return []Value{p[0].Less(end)} }
+	condition := func(p []Value) []Value { return []Value{p[0].Less(count)} }
 	step := func(p []Value) []Value { return append([]Value{p[0].Add(1)}, body(p[0], p[1:])...) }
 	return m.emit("while", types, operands, "", region{types, condition}, region{types, step})[1:]
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 )
 
 // combiner returns the region that applies an op to two of v's elements.
@@ -42,14 +41,32 @@ func (v Value) Largest(dims ...int) Value {
 // Least returns the minimum of I32s along dimensions.
 func (v Value) Least(dims ...int) Value { return v.reduce("minimum", math.MaxInt32, dims) }
 
+// RunningSum returns, for each element of a vector, the sum of it and those before it.
+func (v Value) RunningSum() Value {
+	attributes := fmt.Sprintf("window_dimensions = %s, padding = dense<[[%d, 0]]> : tensor<1x2xi64>",
+		array(v.Dims), v.Dims[0]-1)
+	operands := []Value{v, v.module.Scalar(v.Element, 0)}
+	return v.module.emit("reduce_window", []Type{v.Type}, operands, attributes, v.combiner("add"))[0]
+}
+
+// Sorted returns a vector in ascending order, and the index that each element had. Equal ones keep their order.
+func (v Value) Sorted() (sorted, from Value) {
+	key, index := Type{Element: v.Element}, Type{Element: I32}
+	less := region{[]Type{key, key, index, index}, func(p []Value) []Value { return []Value{p[0].Less(p[1])} }}
+	operands := []Value{v, v.module.Iota(v.Dims[0])}
+	results := v.module.emit("sort", typesOf(operands), operands, "dimension = 0 : i64, is_stable = true", less)
+	return results[0], results[1]
+}
+
 // Dot multiplies two arrays of one element type. Their first dimensions, as many as batch, pair up; the listed ones are
-// summed over; and the result has v's other dimensions before those of x. F32s keep all their bits, even on a GPU.
+// summed over; and the result has v's other dimensions before those of x. F32s keep all their bits, even on a GPU,
+// unless the module allows TF32.
 func (v Value) Dot(x Value, out Element, batch int, over, overOfX []int) Value {
 	if v.module.WidenProducts && v.Element != F32 {
 		return v.To(F32).Dot(x.To(F32), F32, batch, over, overOfX).To(out)
 	}
 	paired, precision := Run(0, batch), "DEFAULT"
-	if v.Element == F32 {
+	if v.Element == F32 && !v.module.TF32 {
 		precision = "HIGHEST"
 	}
 	attributes := fmt.Sprintf("dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = [%s], "+
@@ -57,45 +74,5 @@ func (v Value) Dot(x Value, out Element, batch int, over, overOfX []int) Value {
 		"precision_config = [#stablehlo<precision %s>, #stablehlo<precision %[4]s>]",
 		list(paired), list(over), list(overOfX), precision)
 	dims := append(without(v.Dims, over), without(x.Dims, append(paired, overOfX...))...)
-	return v.module.one("dot_general", Type{out, dims}, attributes, v, x)
-}
-
-// Replica returns the I32 number of the replica that runs.
-func (m *Module) Replica() Value { return m.one("replica_id", Type{Element: U32}, "").To(I32) }
-
-// Groups divides the replicas into those that take part in one collective, each group in order.
-type Groups [][]int
-
-func (g Groups) attribute() string {
-	rows := make([]string, len(g))
-	for i, group := range g {
-		rows[i] = "[" + list(group) + "]"
-	}
-	return fmt.Sprintf("replica_groups = dense<[%s]> : tensor<%dx%dxi64>", strings.Join(rows, ", "), len(g), len(g[0]))
-}
-
-// AllReduce sums v over a group.
-func (v Value) AllReduce(g Groups) Value {
-	return v.module.emit("all_reduce", []Type{v.Type}, []Value{v}, g.attribute(), v.combiner("add"))[0]
-}
-
-// ReduceScatter sums v over a group, and gives each member an equal part of a dimension.
-func (v Value) ReduceScatter(g Groups, dim int) Value {
-	attributes := fmt.Sprintf("%s, scatter_dimension = %d : i64", g.attribute(), dim)
-	t := v.Resized(dim, v.Dims[dim]/len(g[0]))
-	return v.module.emit("reduce_scatter", []Type{t}, []Value{v}, attributes, v.combiner("add"))[0]
-}
-
-// AllGather joins a group's values along a dimension.
-func (v Value) AllGather(g Groups, dim int) Value {
-	attributes := fmt.Sprintf("%s, all_gather_dim = %d : i64", g.attribute(), dim)
-	return v.module.one("all_gather", v.Resized(dim, v.Dims[dim]*len(g[0])), attributes, v)
-}
-
-// AllToAll sends each member of a group an equal part of one dimension, and joins what arrives along another.
-func (v Value) AllToAll(g Groups, split, join int) Value {
-	count := len(g[0])
-	attributes := fmt.Sprintf("%s, split_dimension = %d : i64, concat_dimension = %d : i64, split_count = %d : i64",
-		g.attribute(), split, join, count)
-	return v.module.one("all_to_all", v.Resized(split, v.Dims[split]/count).Resized(join, v.Dims[join]*count), attributes, v)
+	return v.module.one("dot_general", Type{out, dims}, attributes+v.module.cost(), v, x)
 }

@@ -66,6 +66,13 @@ func (v Value) Fit(dim, size int) Value {
 	return v.module.one("pad", v.Resized(dim, size), attributes, v, v.module.Scalar(v.Element, 0))
 }
 
+// Shift moves the first dimension's elements to later indices, or to earlier ones if by is negative, and fills with zeros.
+func (v Value) Shift(by int) Value {
+	attributes := fmt.Sprintf("edge_padding_low = %s, edge_padding_high = %s, interior_padding = %s",
+		array(v.only(0, by)), array(v.only(0, -by)), array(v.only(0, 0)))
+	return v.module.one("pad", v.Type, attributes, v, v.module.Scalar(v.Element, 0))
+}
+
 // Concat joins arrays along a dimension.
 func Concat(dim int, parts ...Value) Value {
 	size := 0

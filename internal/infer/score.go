@@ -29,7 +29,7 @@ type Scorer struct {
 // NewScorer returns a scorer for micro-batches up to that size.
 func NewScorer(model *models.Model, largest data.Counts) *Scorer {
 	s := &Scorer{body: graph.New("states"), head: graph.New("scores")}
-	g, tokens := s.body, graph.Dynamic("tokens", largest.Tokens)
+	g, tokens := s.body, graph.Packed("tokens", largest.Tokens, largest.Rows, largest.Longest)
 	hidden := model.Hidden(g.Input(inIDs, tensor.Int32, tokens), g.Input(inPositions, tensor.Int32, tokens))
 	g.Output(states, graph.Gather(hidden, g.Input(inAt, tensor.Int32, graph.Dynamic("labels", largest.Labels))))
 

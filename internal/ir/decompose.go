@@ -121,7 +121,8 @@ func decomposeNorm(b *Builder, attr any, args []*Value) []*Value {
 		x = b.Apply(Sub, x, b.perRow(mean(x), x))
 	}
 	spread := b.Apply(Sqrt, b.Apply(Add, mean(b.Apply(Mul, x, x)), b.Scalar(float64(norm.Epsilon))))
-	y := b.Apply(Mul, b.Apply(Div, x, b.perRow(spread, x)), b.perColumn(b.float32(args[1]), x))
+	// XLA would store a quotient that it needs twice, but repeats a product.
+	y := b.Apply(Mul, b.Apply(Mul, x, b.perRow(b.Apply(Div, b.Scalar(1), spread), x)), b.perColumn(b.float32(args[1]), x))
 	if bias := args[2]; bias != nil {
 		y = b.Apply(Add, y, b.perColumn(b.float32(bias), y))
 	}

@@ -73,6 +73,20 @@ func present(values []*Value) iter.Seq[*Value] {
 	}
 }
 
+// RoundsVariable reports whether n casts a variable to a narrower type, as it does a master weight.
+func (n *Node) RoundsVariable() bool {
+	return n.Op == Cast && n.Args[0].Node.Op == Read && n.Results[0].Bytes() < n.Args[0].Bytes()
+}
+
+// GathersVariable reports whether n gathers a variable, perhaps cast, and so can run at any time.
+func (n *Node) GathersVariable() bool {
+	if n.Op != AllGather {
+		return false
+	}
+	source := n.Args[0].Node
+	return source.Op == Read || source.Op == Cast && source.Args[0].Node.Op == Read
+}
+
 // Index returns which of its node's results v is.
 func (v *Value) Index() int { return slices.Index(v.Node.Results, v) }
 

@@ -14,7 +14,12 @@ import (
 type Extent struct {
 	Name string
 	Part *Part // nil for an input's extent
+	// Documents bounds how the extent is divided, if it counts tokens.
+	Documents Documents
 }
+
+// Documents bounds the number of documents in a run of tokens, and the tokens in each. Zero is no bound.
+type Documents struct{ Most, Longest int }
 
 // Part is a rank's share of a dimension that Count ranks along a mesh axis divide.
 type Part struct {

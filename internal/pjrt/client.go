@@ -2,9 +2,10 @@ package pjrt
 
 import (
 	"errors"
-	"math"
-	"unsafe"
+	"slices"
+	"sync"
 
+	"github.com/shoal/shoal/internal/dl"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -12,54 +13,42 @@ import (
 type Client struct {
 	*Plugin
 	handle uintptr
-	// Platform is such as "cpu" or "cuda".
-	Platform string
-	Devices  []Device
+	// Platform is such as "cpu" or "cuda", and PlatformVersion names what the plugin was built with.
+	Platform, PlatformVersion string
+	Devices                   []Device
+
+	// starting has all devices queue programs in one order. In different orders their collectives would deadlock.
+	starting sync.Mutex
 }
 
 // A Device is a GPU, or a virtual one.
 type Device struct {
 	handle uintptr
 	Kind   string
-	// Capability is CUDA's, such as "9.0", or empty.
+	// Capability is CUDA's, such as "9.0", or AMD's, such as "gfx942", or empty.
 	Capability string
 	// Memory is the bytes that the client may take, or 0 if the device has none of its own.
 	Memory int64
 }
 
-// A namedValue is an option or an attribute.
-type namedValue struct{ size, _, name, nameSize, kind, value, valueSize uintptr }
-
-const textKind, intKind, floatKind = 0, 1, 3
-
-// NewClient starts a client. Each option is an int or a float32.
-func (p *Plugin) NewClient(options map[string]any) (*Client, error) {
+// NewClient starts a client.
+func (p *Plugin) NewClient(options Options) (*Client, error) {
 	var pinned pins
 	defer pinned.Unpin()
-	var list []namedValue
-	for name, value := range options {
-		option := namedValue{size: unsafe.Sizeof(namedValue{}), valueSize: 1}
-		option.name, option.nameSize = pin(&pinned, []byte(name)), uintptr(len(name))
-		switch value := value.(type) {
-		case int:
-			option.kind, option.value = intKind, uintptr(value)
-		case float32:
-			option.kind, option.value = floatKind, uintptr(math.Float32bits(value))
-		}
-		list = append(list, option)
-	}
-	created, err := p.call(clientCreate, pin(&pinned, list), uintptr(len(list)))
+	created, err := p.call(clientCreate, options.pin(&pinned), uintptr(len(options)))
 	if err != nil {
 		return nil, err
 	}
 	c := &Client{Plugin: p, handle: created[6]}
 	name, nameErr := p.call(clientPlatformName, c.handle)
+	version, versionErr := p.call(clientPlatformVersion, c.handle)
 	devices, err := p.call(clientAddressableDevices, c.handle)
-	if err := errors.Join(nameErr, err); err != nil {
+	if err := errors.Join(nameErr, versionErr, err); err != nil {
 		return nil, err
 	}
 	c.Platform = text(name[1], name[2])
-	for _, handle := range foreign[uintptr](devices[1], devices[2]) {
+	c.PlatformVersion = text(version[1], version[2])
+	for _, handle := range dl.Slice[uintptr](devices[1], devices[2]) {
 		d, err := p.describe(handle)
 		if err != nil {
 			return nil, err
@@ -80,17 +69,29 @@ func (p *Plugin) describe(handle uintptr) (Device, error) {
 		return Device{}, err
 	}
 	d := Device{handle: handle, Kind: text(kind[1], kind[2])}
-	for _, a := range foreign[namedValue](attributes[2], attributes[1]) {
+	for _, a := range dl.Slice[namedValue](attributes[2], attributes[1]) {
 		if uint32(a.kind) == textKind && text(a.name, a.nameSize) == "compute_capability" {
 			d.Capability = text(a.value, a.valueSize)
 		}
 	}
-	const limit, limitIsSet = 8, 9
-	if stats, err := p.call(deviceMemoryStats, handle); err == nil && byte(stats[limitIsSet]) != 0 { // a CPU has none
-		d.Memory = int64(stats[limit])
-	}
+	d.Memory = p.statistic(d, limitAt)
 	return d, nil
 }
+
+// The places of the memory statistics. Each is followed by whether it is set.
+const peakAt, limitAt = 2, 8
+
+// statistic returns 0 for one that is not known, as all of a CPU's are.
+func (p *Plugin) statistic(d Device, at int) int64 {
+	stats, err := p.call(deviceMemoryStats, d.handle)
+	if err != nil || byte(stats[at+1]) == 0 {
+		return 0
+	}
+	return int64(stats[at])
+}
+
+// PeakMemory returns the most bytes that have been in use on a device, or 0 if it has no memory of its own.
+func (c *Client) PeakMemory(d Device) int64 { return c.statistic(d, peakAt) }
 
 // A Buffer is an array on a device. The zero Buffer is none.
 type Buffer uintptr
@@ -119,11 +120,23 @@ func (c *Client) Download(dst *tensor.Tensor, b Buffer) error {
 	}
 	var pinned pins
 	defer pinned.Unpin()
-	started, err := c.call(bufferToHostBuffer, uintptr(b), 0, pin(&pinned, dst.Bytes()), uintptr(len(dst.Bytes())))
+	layout := rowMajor(&pinned, len(dst.Shape())) // or the bytes would come in the device's own order
+	started, err := c.call(bufferToHostBuffer, uintptr(b), layout, pin(&pinned, dst.Bytes()), uintptr(len(dst.Bytes())))
 	if err != nil {
 		return err
 	}
 	return c.await(started[4])
+}
+
+// rowMajor returns a layout of the tiled kind, with no tiles.
+func rowMajor(pinned *pins, rank int) uintptr {
+	minorToMajor := make([]int64, rank)
+	for i := range minorToMajor {
+		minorToMajor[i] = int64(i)
+	}
+	slices.Reverse(minorToMajor)
+	const innerExtension = 0
+	return pinned.record(recordSize, innerExtension, pin(pinned, minorToMajor), uintptr(rank))
 }
 
 // Free gives up buffers. Their memory goes once the work that uses them is done.

@@ -2,10 +2,9 @@ package pjrt
 
 import (
 	"cmp"
-	"encoding/binary"
-	"maps"
-	"math"
 	"slices"
+
+	"github.com/shoal/shoal/internal/dl"
 )
 
 // An Executable is a compiled program, of which each of the client's first devices runs a replica.
@@ -15,53 +14,67 @@ type Executable struct {
 	results int
 }
 
-// Compile compiles a StableHLO module that has that many results. Flags are XLA's, each a bool or a string.
-func (c *Client) Compile(module []byte, results, replicas int, flags map[string]any) (*Executable, error) {
+// Compile compiles for the client's devices.
+func (c *Client) Compile(s Source) (*Executable, error) {
 	var pinned pins
 	defer pinned.Unpin()
-	format, options := []byte("mlir"), compileOptions(replicas, flags)
-	program := pinned.record(pin(&pinned, module), uintptr(len(module)), pin(&pinned, format), uintptr(len(format)))
-	compiled, err := c.call(clientCompile, c.handle, program, pin(&pinned, options), uintptr(len(options)))
+	compiled, err := c.call(clientCompile, append([]uintptr{c.handle}, s.fields(&pinned)...)...)
 	if err != nil {
 		return nil, err
 	}
-	return &Executable{c, compiled[4], results}, nil
+	return &Executable{c, compiled[4], s.Results}, nil
 }
 
-// compileOptions encodes a CompileOptionsProto. The numbers are those of the fields in compile_options.proto.
-func compileOptions(replicas int, flags map[string]any) []byte {
-	number := func(field, value uint64) []byte { return binary.AppendUvarint([]byte{byte(field << 3)}, value) }
-	nested := func(field uint64, parts ...[]byte) []byte {
-		content := slices.Concat(parts...)
-		return append(binary.AppendUvarint([]byte{byte(field<<3 | 2)}, uint64(len(content))), content...)
+// Load undoes Serialize. The bytes hold machine code, so they must be trusted.
+func (c *Client) Load(serialized []byte, results int) (*Executable, error) {
+	var pinned pins
+	defer pinned.Unpin()
+	loaded, err := c.call(executableDeserializeAndLoad, c.handle, pin(&pinned, serialized), uintptr(len(serialized)))
+	if err != nil {
+		return nil, err
 	}
-	const buildOptions, deviceOrdinal, replicaCount, partitionCount, anyDevice = 3, 1, 4, 5, math.MaxUint64
-	const overrides, key, value, textValue, boolValue = 7, 1, 2, 1, 2
-	options := nested(buildOptions,
-		number(deviceOrdinal, anyDevice), number(replicaCount, uint64(replicas)), number(partitionCount, 1))
-	for _, name := range slices.Sorted(maps.Keys(flags)) {
-		setting := number(boolValue, 0)
-		if text, ok := flags[name].(string); ok {
-			setting = nested(textValue, []byte(text))
-		} else if flags[name] == true {
-			setting = number(boolValue, 1)
+	return &Executable{c, loaded[3], results}, nil
+}
+
+// inspect lends out the part of e that is not bound to devices.
+func (e *Executable) inspect(use func(unbound uintptr) error) error {
+	got, err := e.client.call(loadedExecutableGetExecutable, e.handle)
+	if err != nil {
+		return err
+	}
+	failure := use(got[1])
+	_, err = e.client.call(executableDestroy, got[1])
+	return cmp.Or(failure, err)
+}
+
+// Serialize returns bytes that only the same plugin, on the same kind of device, can load.
+func (e *Executable) Serialize() (serialized []byte, err error) {
+	err = e.inspect(func(unbound uintptr) error {
+		const bytes, size, holder, deleter = 1, 2, 3, 4
+		fields, err := e.client.call(executableSerialize, unbound)
+		if err == nil {
+			serialized = slices.Clone(dl.Slice[byte](fields[bytes], fields[size]))
+			dl.Call(fields[deleter], fields[holder])
 		}
-		options = append(options, nested(overrides, nested(key, []byte(name)), nested(value, setting))...)
-	}
-	return options
+		return err
+	})
+	return serialized, err
 }
 
 // Memory returns the bytes that a replica needs: for its arguments, for the results that do not overwrite those, and for
 // its temporaries.
-func (e *Executable) Memory() (int64, error) {
-	got, err := e.client.call(loadedExecutableGetExecutable, e.handle)
-	if err != nil {
-		return 0, err
-	}
-	stats, statsErr := e.client.call(executableGetMemoryStats, got[1])
-	_, err = e.client.call(executableDestroy, got[1])
+func (e *Executable) Memory() (bytes int64, err error) {
+	err = e.inspect(func(unbound uintptr) error {
+		bytes, err = e.client.memoryOf(unbound)
+		return err
+	})
+	return bytes, err
+}
+
+func (p *Plugin) memoryOf(unbound uintptr) (int64, error) {
 	const arguments, results, aliased, temporaries = 2, 3, 4, 5
-	return int64(stats[arguments] + stats[results] - stats[aliased] + stats[temporaries]), cmp.Or(statsErr, err)
+	stats, err := p.call(executableGetMemoryStats, unbound)
+	return int64(stats[arguments] + stats[results] - stats[aliased] + stats[temporaries]), err
 }
 
 // Execute starts a replica for each list of arguments, and returns their results at once. An argument that a result
@@ -75,6 +88,10 @@ func (e *Executable) Execute(arguments [][]Buffer) (results [][]Buffer, wait fun
 		argumentLists, resultLists = append(argumentLists, pin(&pinned, list)), append(resultLists, pin(&pinned, results[i]))
 	}
 	events := make([]uintptr, len(arguments))
+	if len(arguments) > 1 {
+		e.client.starting.Lock()
+		defer e.client.starting.Unlock()
+	}
 	_, err = e.client.call(loadedExecutableExecute, e.handle, pinned.record(), pin(&pinned, argumentLists),
 		uintptr(len(arguments)), uintptr(len(arguments[0])), pin(&pinned, resultLists), pin(&pinned, events))
 	return results, func() (err error) {

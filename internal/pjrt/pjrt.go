@@ -10,6 +10,8 @@ import (
 	"runtime"
 	"strings"
 	"unsafe"
+
+	"github.com/shoal/shoal/internal/dl"
 )
 
 // A function is a place in a plugin's table of them.
@@ -23,6 +25,7 @@ const (
 	eventAwait                    function = 8
 	clientCreate                  function = 10
 	clientPlatformName            function = 12
+	clientPlatformVersion         function = 14
 	clientAddressableDevices      function = 16
 	clientCompile                 function = 20
 	clientBufferFromHostBuffer    function = 22
@@ -31,11 +34,16 @@ const (
 	deviceGetDescription          function = 29
 	deviceMemoryStats             function = 34
 	executableDestroy             function = 40
+	executableSerialize           function = 49
 	loadedExecutableDestroy       function = 50
 	loadedExecutableGetExecutable function = 51
 	loadedExecutableExecute       function = 55
+	executableDeserializeAndLoad  function = 56
 	bufferDestroy                 function = 58
 	bufferToHostBuffer            function = 70
+	topologyCreate                function = 82
+	topologyDestroy               function = 83
+	topologyCompile               function = 89
 	executableGetMemoryStats      function = 96
 )
 
@@ -46,8 +54,10 @@ type record struct {
 	fields  [46]uintptr
 }
 
+const recordSize = unsafe.Sizeof(record{})
+
 func newRecord(fields ...uintptr) *record {
-	r := &record{size: unsafe.Sizeof(record{})}
+	r := &record{size: recordSize}
 	copy(r.fields[:], fields)
 	return r
 }
@@ -65,45 +75,62 @@ func pin[T any](p *pins, values []T) uintptr {
 
 func (p *pins) record(fields ...uintptr) uintptr { return pin(p, []record{*newRecord(fields...)}) }
 
-// foreign returns an array in the plugin's memory.
-func foreign[T any](address, length uintptr) []T {
-	return unsafe.Slice(*(**T)(unsafe.Pointer(&address)), length)
-}
-
-func text(address, length uintptr) string { return string(foreign[byte](address, length)) }
+func text(address, length uintptr) string { return string(dl.Slice[byte](address, length)) }
 
 // A Plugin is a loaded library. It stays for the life of the process.
-type Plugin struct{ functions []uintptr }
+type Plugin struct {
+	// Version is that of the interface: 115 for PJRT 0.115.
+	Version   int
+	functions []uintptr
+}
 
-// Load loads and initialises a plugin. It must be called only once for each.
-func Load(path string) (*Plugin, error) {
-	getAPI, err := lookUp(path, "GetPjrtApi")
+// ErrTooOld is the error of a plugin that lacks part of the interface.
+var ErrTooOld = errors.New("the plugin is too old")
+
+// Load loads and initialises a plugin, which must have that Version or a later one. It must succeed only once for each.
+func Load(path string, leastVersion int) (*Plugin, error) {
+	library, err := dl.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	getAPI, err := library.Function("GetPjrtApi")
 	if err != nil {
 		return nil, err
 	}
 	const versionAt, functionsAt = 4, 5
-	api := invoke(getAPI, nil)
-	words := foreign[uintptr](api, foreign[uintptr](api, 1)[0]/unsafe.Sizeof(api))
-	if len(words) <= functionsAt+int(executableGetMemoryStats) || uint32(words[versionAt]) != 0 {
-		return nil, fmt.Errorf("%s has a version of PJRT that shoal does not know; install a current plugin", path)
+	api := dl.Call(getAPI)
+	words := dl.Slice[uintptr](api, dl.Slice[uintptr](api, 1)[0]/unsafe.Sizeof(api))
+	if len(words) <= functionsAt+int(executableGetMemoryStats) {
+		return nil, ErrTooOld
 	}
-	p := &Plugin{words[functionsAt:]}
+	major, minor := uint32(words[versionAt]), int(uint64(words[versionAt])>>32)
+	if major != 0 {
+		return nil, fmt.Errorf("it has PJRT %d.%d, which is later than shoal knows", major, minor)
+	}
+	if minor < leastVersion {
+		return nil, fmt.Errorf("%w: it has PJRT 0.%d, and shoal needs 0.%d", ErrTooOld, minor, leastVersion)
+	}
+	p := &Plugin{Version: minor, functions: words[functionsAt:]}
 	_, err = p.call(pluginInitialize)
 	return p, err
+}
+
+func (p *Plugin) invoke(f function, r *record) uintptr {
+	return dl.Call(p.functions[f], uintptr(unsafe.Pointer(r)))
 }
 
 // call returns the fields as the function left them.
 func (p *Plugin) call(f function, fields ...uintptr) ([]uintptr, error) {
 	r := newRecord(fields...)
-	failure := invoke(p.functions[f], unsafe.Pointer(r))
+	failure := p.invoke(f, r)
 	if failure == 0 {
 		return r.fields[:], nil
 	}
 	message := newRecord(failure)
-	invoke(p.functions[errorMessage], unsafe.Pointer(message))
+	p.invoke(errorMessage, message)
 	const longest = 2000 // it may quote a whole program
 	err := errors.New(strings.TrimSpace(text(message.fields[1], min(message.fields[2], longest))))
-	invoke(p.functions[errorDestroy], unsafe.Pointer(newRecord(failure)))
+	p.invoke(errorDestroy, newRecord(failure))
 	return r.fields[:], err
 }
 
@@ -115,17 +142,4 @@ func (p *Plugin) await(event uintptr) error {
 	_, failure := p.call(eventAwait, event)
 	_, err := p.call(eventDestroy, event)
 	return errors.Join(failure, err)
-}
-
-// CUDAVersion returns the latest version of CUDA that NVIDIA's driver runs, such as 12080 for 12.8.
-func CUDAVersion() (int, error) {
-	getVersion, err := lookUp("libcuda.so.1", "cuDriverGetVersion")
-	if err != nil {
-		return 0, err
-	}
-	version := new(int32)
-	if status := int32(invoke(getVersion, unsafe.Pointer(version))); status != 0 {
-		return 0, fmt.Errorf("libcuda.so.1 fails with the code %d", status)
-	}
-	return int(*version), nil
 }

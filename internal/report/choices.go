@@ -17,7 +17,11 @@ func Choices(choices []train.LayoutChoice, ranks int, bytes int64) string {
 	}
 	var b strings.Builder
 	fmt.Fprintf(&b, "Layouts that fit %s, least traffic first.\n", limit)
-	b.WriteString("Write a line's keys in place of the config's own, and of its fsdp, fsdp_config and deepspeed.\n\n")
+	b.WriteString("Write a line's keys in place of the config's own, and of its fsdp, fsdp_config and deepspeed.\n")
+	if choices[0].Estimated {
+		b.WriteString("These peaks are estimates. A plan with a line's keys gives XLA's own figure.\n")
+	}
+	b.WriteString("\n")
 	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0) // which cannot fail, since b does not
 	_, _ = fmt.Fprintln(table, "peak\tsent a step\tkeys")
 	for _, c := range choices {

@@ -2,6 +2,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -129,6 +130,9 @@ func (c *Console) start(f train.Forecast) {
 	}
 	c.printf(c.results, "Training %s (%s parameters, %s) for %s of %s, on %s", f.Model, parameters,
 		f.Precision, plural(f.Steps, "step"), describeBatch(f), where)
+	if f.DeviceBytes > 0 && f.Attention != "" {
+		c.printf(c.results, "Attention: %s", f.Attention)
+	}
 	c.steps, c.pace = f.Steps, pace{start: time.Now()}
 	if c.terminal {
 		c.openBar("training", int64(f.Steps))
@@ -162,7 +166,7 @@ func (c *Console) log(m train.Metrics) {
 		end += "  skipped"
 	}
 	c.printf(c.results, "%s  loss %.4f  grad_norm %#.4g  lr %.2e  %.0f tokens/s  %s%s", c.position(m.Step, m.Epoch),
-		m.Loss, m.GradNorm, m.LearningRate, m.TokensPerSecond, units.Bytes(m.MemoryBytes), end)
+		m.Loss, m.GradNorm, m.LearningRate, m.TokensPerSecond, units.Bytes(cmp.Or(m.DevicePeakBytes, m.MemoryBytes)), end)
 }
 
 func (c *Console) evaluation(e train.Evaluation) {

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -30,6 +31,9 @@ func Plan(f train.Forecast) string {
 		fact("Traffic", "%s sent by each rank a step", units.Bytes(f.BytesSent))
 	}
 	fact("Compute", "%s on %s", units.FLOPs(f.FLOPs), describeProcessor(f, each))
+	if f.Attention != "" {
+		fact("Attention", "%s", f.Attention)
+	}
 	for _, pattern := range f.Patterns {
 		b.WriteString(describePattern(pattern))
 	}
@@ -44,6 +48,15 @@ func Plan(f train.Forecast) string {
 	} else {
 		size("gradients, activations and workspace", f.Memory.Workspace)
 	}
+	if f.DeviceBytes > 0 {
+		size("peak", f.PeakBytes)
+		size("available to XLA", f.DeviceBytes)
+		size("the host's, for all ranks", f.OneProcessBytes)
+		if f.Target != "" {
+			b.WriteString("\n" + Choices(f.Layouts, f.Ranks, f.DeviceBytes))
+		}
+		return b.String()
+	}
 	size("data", f.Memory.Data)
 	size("process", f.Memory.Process)
 	size("peak", f.PeakBytes)
@@ -55,7 +68,7 @@ func Plan(f train.Forecast) string {
 
 func describeProcessor(f train.Forecast, each string) string {
 	if f.Kernels == f.Device {
-		return fmt.Sprintf("1 device%s (%s)", each, f.Device)
+		return fmt.Sprintf("1 device%s (%s)", each, cmp.Or(f.Target, f.Device))
 	}
 	return fmt.Sprintf("%s%s (%s)", plural(f.Threads, "thread"), each, f.Kernels)
 }

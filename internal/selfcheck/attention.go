@@ -23,6 +23,8 @@ var packings = [][]int{
 type attentionTest struct {
 	heads, kvHeads, size int
 	window               int
+	// bounded gives the tokens the bounds of the packings, as a run's have.
+	bounded bool
 }
 
 // attention returns a case for each of the types that models train in.
@@ -48,6 +50,9 @@ func (a attentionTest) graphTest(dtype tensor.DType) graphTest {
 func (a attentionTest) graph(dtype tensor.DType) *graph.Graph {
 	g := graph.New("attention")
 	tokens := graph.Dynamic("tokens", attentionBound)
+	if a.bounded {
+		tokens = graph.Packed("tokens", attentionBound, len(packings[0]), attentionBound)
+	}
 	input := func(name string, heads int) graph.Value {
 		return opcases.NaNPadded(g.Input(name, dtype, tokens, graph.Fixed(heads), graph.Fixed(a.size)))
 	}

@@ -95,5 +95,8 @@ func (c Case) Try(ctx context.Context, d Device, dir string) Result {
 	case t.comparisons == 0:
 		t.result.Error = "the case compared nothing"
 	}
+	if d.warnings != nil {
+		t.result.Faults, *d.warnings = append(t.result.Faults, *d.warnings...), nil
+	}
 	return t.result
 }

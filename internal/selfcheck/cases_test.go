@@ -14,7 +14,8 @@ import (
 )
 
 // sample has one or more of each kind of case, but for those that the engine's tests run.
-const sample = "stored-formats|bad-indices|attention/bfloat16/64-gqa|qlora|pure-bf16-8bit|resume|generate/bf16|" +
+const sample = "stored-formats|cached|accumulation-bf16|" +
+	"bad-indices|attention/bfloat16/64-gqa|qlora|pure-bf16-8bit|resume|generate/bf16|" +
 	"collectives/2x2|zero1|zero2|zero3-frozen|fsdp"
 
 // All the cases take minutes to compile, so only a run that insists on its tools, as CI's does, gets them all.

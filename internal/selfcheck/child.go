@@ -27,8 +27,9 @@ type child struct {
 	state   *os.ProcessState // valid from then on
 }
 
-func startChild(command []string) (*child, error) {
+func startChild(command []string, variables ...string) (*child, error) {
 	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Env = append(os.Environ(), variables...)
 	input, err := cmd.StdinPipe()
 	if err != nil {
 		return nil, err

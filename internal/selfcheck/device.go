@@ -16,6 +16,8 @@ type Device struct {
 	engine.Device
 	// Count is how many ranks it can have.
 	Count int
+	// warnings holds those since the last case. Each says that something fails on the device, and was done another way.
+	warnings *[]string
 }
 
 // Open opens a device for up to that many ranks. An empty name means the machine's GPUs.
@@ -31,16 +33,18 @@ func Open(name string, ranks int) (Device, error) {
 		}
 		name = best.String()
 	}
-	d, err := engine.OpenDevice(name, ranks)
+	warnings := new([]string)
+	keep := func(message string) { *warnings = append(*warnings, message) }
+	d, err := engine.DeviceOptions{Ranks: ranks, Warning: keep}.Open(name)
 	if err != nil {
 		return Device{}, err
 	}
 	if d == (engine.Device{}) {
 		return Device{}, fmt.Errorf("%v is what devices are compared with, so it cannot be checked; %s", d, rehearse)
 	}
-	opened, err := xla.Open(name, ranks)
+	opened, err := xla.Open(name, xla.Options{Ranks: ranks})
 	if err != nil {
 		return Device{}, err
 	}
-	return Device{d, len(opened.Units())}, nil
+	return Device{d, len(opened.Units()), warnings}, nil
 }

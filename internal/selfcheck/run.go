@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/shoal/shoal/internal/backend/xla"
 )
 
 // Options says how to run a check.
@@ -75,7 +78,8 @@ func (s *supervisor) describe(ctx context.Context) []string {
 }
 
 func (s *supervisor) startChild(ctx context.Context) (hello greeting, err error) {
-	if s.child, err = startChild(s.Serve); err != nil {
+	// A cache of its own has every program compiled, and keeps them out of the user's.
+	if s.child, err = startChild(s.Serve, xla.CacheVariable+"="+filepath.Join(s.dir, "programs")); err != nil {
 		return hello, err
 	}
 	if err := s.child.receive(ctx, s.TimeLimit, &hello); err != nil {

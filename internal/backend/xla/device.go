@@ -1,46 +1,110 @@
 package xla
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"runtime"
 	"strconv"
 	"sync"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/shoal/shoal/internal/pjrt"
 )
 
-// The names of the kinds of device.
-const (
-	CUDA = "cuda"
-	CPU  = "xla:cpu"
-)
+// Options adjusts how devices are opened and used.
+type Options struct {
+	// Ranks is how many devices are wanted. Zero means all the GPUs, or one virtual device.
+	Ranks int
+	// MemoryFraction is the most of each GPU that XLA takes, or 0 for the default. It counts when a process first opens them.
+	MemoryFraction float64
+	// TF32 lets products of float32s keep only ten bits of their operands' mantissas, where that is faster.
+	TF32 bool
+	// Notice and Warning may be nil. Each message comes once in a process.
+	Notice, Warning func(message string)
+}
 
-// A Device is all the devices of one kind.
+// A Device is some devices of one kind, and a way to use them.
 type Device struct {
-	Name   string
-	Plugin string // its path
+	*hardware
+	options Options
+	tuning  tuning
+	fusion  fusion
+}
 
-	client *pjrt.Client
-	flags  map[string]any
-	tuning tuning
+// hardware is what all who open the same devices share.
+type hardware struct {
+	Name     string
+	Plugin   string // its path
+	Versions string // of the plugin's platform and libraries
+	// Crowding, unless empty, says that other programs have left XLA less memory than was wanted, and what to do.
+	Crowding string
+
+	found   foundPlugin
+	toolkit string // the folder of NVIDIA's compiler
+	plugin  *pjrt.Plugin
+	units   []pjrt.Device
+	opened  int // the number of GPUs, if the machine may have more
+	// A target has only a topology, and all others only a client.
+	client   *pjrt.Client
+	topology pjrt.Topology
+	cache    *cache
+
+	said         sync.Map // messages
+	unknownFlags sync.Map
+	trials       sync.Map // from an attentionKind to a function that returns its trial's error
+}
+
+func newHardware(name string, found foundPlugin, plugin *pjrt.Plugin) *hardware {
+	return &hardware{Name: name, Plugin: found.path, found: found, plugin: plugin}
+}
+
+func newDevice(h *hardware, options Options) *Device {
+	return &Device{hardware: h, options: options, tuning: usualTuning, fusion: h.usualFusion()}
 }
 
 // Units describes each of the devices.
-func (d *Device) Units() []pjrt.Device { return d.client.Devices }
+func (h *hardware) Units() []pjrt.Device { return h.units }
 
-// HasBFloat16 reports whether all the devices multiply bfloat16s. NVIDIA's do from Ampere on.
-func (d *Device) HasBFloat16() bool {
-	const ampere = 8
-	for _, unit := range d.Units() {
-		if capability, err := strconv.ParseFloat(unit.Capability, 64); err == nil && capability < ampere {
-			return false
+// Version returns the plugin's version of PJRT.
+func (h *hardware) Version() string { return fmt.Sprintf("0.%d", h.plugin.Version) }
+
+// PeakMemory returns the most bytes that any of the devices has had in use, or 0 if they have no memory of their own.
+func (h *hardware) PeakMemory() (most int64) {
+	for _, unit := range h.units {
+		if h.client != nil {
+			most = max(most, h.client.PeakMemory(unit))
 		}
 	}
-	return true
+	return most
 }
+
+// Memory returns the bytes that XLA may take on each device, or 0 if they use the host's memory.
+func (h *hardware) Memory() (least int64) {
+	for i, unit := range h.units {
+		if i == 0 || unit.Memory < least {
+			least = unit.Memory
+		}
+	}
+	return least
+}
+
+// The major compute capabilities of NVIDIA's generations.
+const ampere, hopper = 8, 9
+
+// isBefore reports whether any of the devices is NVIDIA's, and older than a generation.
+func (h *hardware) isBefore(generation float64) bool {
+	for _, unit := range h.units {
+		var major, minor int
+		if _, err := fmt.Sscanf(unit.Capability, "%d.%d", &major, &minor); err == nil && float64(major) < generation {
+			return true
+		}
+	}
+	return false
+}
+
+// HasBFloat16 reports whether all the devices multiply bfloat16s.
+func (h *hardware) HasBFloat16() bool { return !h.isBefore(ampere) }
 
 // WithBlocks returns a copy of d whose attention and loss work in blocks of that many rows, so that a small test has many.
 func (d *Device) WithBlocks(rows int) *Device {
@@ -49,93 +113,30 @@ func (d *Device) WithBlocks(rows int) *Device {
 	return &small
 }
 
-// Open opens the devices with one of the names. There are as many virtual ones as ranks.
-func Open(name string, ranks int) (*Device, error) {
-	if !pjrt.Supported {
-		return nil, fmt.Errorf("shoal has XLA only on Linux, and this build is for %s/%s", runtime.GOOS, runtime.GOARCH)
+// say passes on a message, unless the process has had it.
+func (d *Device) say(to func(string), format string, args ...any) {
+	message := fmt.Sprintf(format, args...)
+	if to == nil {
+		return
 	}
-	// Without this flag, XLA would drop roundings to 16 bits as it saw fit.
-	d := &Device{Name: name, flags: map[string]any{"xla_allow_excess_precision": false}, tuning: usualTuning}
-	platform, options, packages := "cpu", map[string]any{"cpu_device_count": max(1, ranks)}, []pluginPackage{cpuPackage}
-	var err error
-	if name == CUDA {
-		platform, options = CUDA, map[string]any{"memory_fraction": float32(memoryFraction)}
-		if packages, err = cudaPackages(); err != nil {
-			return nil, err
+	if _, before := d.said.LoadOrStore(message, true); !before {
+		to(message)
+	}
+}
+
+// identity describes all that a compiled program depends on, besides its source.
+func (h *hardware) identity() string {
+	text := fmt.Sprintln(h.Name, h.Versions, runtime.GOARCH, strconv.Quote(os.Getenv(flagsVariable)))
+	for _, path := range []string{h.Plugin, h.toolkit + "/bin/ptxas"} {
+		if info, err := os.Stat(path); err == nil {
+			text += fmt.Sprintln(path, info.Size(), info.ModTime().UnixNano())
 		}
-	} else {
-		d.flags["xla_cpu_enable_concurrency_optimized_scheduler"] = false // so that it schedules for memory
 	}
-	found, err := findPlugin(packages)
-	if err != nil {
-		return nil, err
+	for _, unit := range h.units {
+		text += fmt.Sprintln(unit.Kind, unit.Capability)
 	}
-	d.Plugin = found.path
-	if toolkit := found.toolkit(); toolkit != "" {
-		d.flags["xla_gpu_cuda_data_dir"] = toolkit
+	if h.Name == CPU { // machines that share a home folder may differ in their instructions
+		text += fmt.Sprintln(cpu.X86, cpu.ARM64, processorFlags())
 	}
-	if d.client, err = clientOf(d.Plugin, options); err != nil {
-		return nil, fmt.Errorf("%s does not start (%w); to install it with all that it needs: %s",
-			d.Plugin, err, found.install)
-	}
-	if d.client.Platform != platform {
-		return nil, fmt.Errorf("%s is a plugin for %s; change %s", d.Plugin, d.client.Platform, PluginVariable)
-	}
-	return d, nil
-}
-
-// memoryFraction is the share of a GPU's memory that XLA takes. The rest is for NCCL and the driver.
-const memoryFraction = 0.9
-
-// loaded holds what lasts as long as the process, since a plugin cannot be unloaded.
-var loaded = struct {
-	sync.Mutex
-	plugins map[string]*pjrt.Plugin
-	clients map[string]*pjrt.Client
-}{plugins: map[string]*pjrt.Plugin{}, clients: map[string]*pjrt.Client{}}
-
-func clientOf(path string, options map[string]any) (*pjrt.Client, error) {
-	path, err := filepath.EvalSymlinks(path)
-	if err == nil {
-		path, err = filepath.Abs(path)
-	}
-	if err != nil {
-		return nil, err
-	}
-	loaded.Lock()
-	defer loaded.Unlock()
-	if loaded.plugins[path] == nil {
-		plugin, err := pjrt.Load(path)
-		if err != nil {
-			return nil, err
-		}
-		loaded.plugins[path] = plugin
-	}
-	key := fmt.Sprint(path, options)
-	if loaded.clients[key] == nil {
-		loaded.clients[key], err = loaded.plugins[path].NewClient(options)
-	}
-	return loaded.clients[key], err
-}
-
-// cudaPackages returns those that the driver can run, the latest first.
-func cudaPackages() ([]pluginPackage, error) {
-	const remedy = "install NVIDIA's driver, version 525 or later, and then: " + installCUDA12
-	switch version, err := pjrt.CUDAVersion(); {
-	case err != nil:
-		return nil, fmt.Errorf("there is no driver for CUDA (%w); %s", err, remedy)
-	case version >= 13000:
-		return []pluginPackage{cuda13Package, cuda12Package}, nil
-	case version >= 12000:
-		return []pluginPackage{cuda12Package}, nil
-	}
-	return nil, errors.New("the driver is too old for CUDA 12; " + remedy)
-}
-
-// SeesGPU reports whether the machine has a GPU of NVIDIA's, with or without a driver, that the user has not hidden.
-func SeesGPU() bool {
-	if visible, set := os.LookupEnv("CUDA_VISIBLE_DEVICES"); set && (visible == "" || visible[0] == '-') {
-		return false
-	}
-	return hasGPU(os.DirFS("/"))
+	return text
 }

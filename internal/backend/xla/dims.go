@@ -28,8 +28,10 @@ func (b bucket) size(d ir.Dim) int {
 		return d.Size
 	case d.Extent.Part != nil:
 		return ceilDiv(b.size(d.Extent.Part.Whole), d.Extent.Part.Count)
+	case d.Size < bucketUnit: // as in decoding, which padding would make many times the work
+		return d.Size
 	}
-	return min(d.Size, ceilDiv(d.Size*int(b), int(fullBucket)*bucketUnit)*bucketUnit)
+	return ceilDiv(d.Size*int(b), int(fullBucket)*bucketUnit) * bucketUnit
 }
 
 func (b bucket) sizes(shape ir.Shape) []int {
@@ -93,34 +95,6 @@ func wholeOf(w *ir.Window, local ir.Dim) ir.Dim {
 		return local
 	}
 	return w.Whole
-}
-
-// masked fills the padding of some dimensions of x, which has that shape.
-func (l *lowering) masked(x hlo.Value, shape ir.Shape, fill float64, dims ...int) hlo.Value {
-	for dim, d := range shape {
-		if d.Extent != nil && slices.Contains(dims, dim) {
-			x = x.Where(l.Iota(x.Dims[dim]).Less(l.length(d)).Spread(x.Dims, dim), fill)
-		}
-	}
-	return x
-}
-
-// clean returns an argument with zeros in all its padding.
-func (l *lowering) clean(n *ir.Node, args []hlo.Value, i int) hlo.Value {
-	return l.masked(args[i], n.Args[i].Shape, 0, hlo.Run(0, len(args[i].Dims))...)
-}
-
-// A blockFunc takes the state of a loop past the block that starts at first.
-type blockFunc func(first hlo.Value, state []hlo.Value) []hlo.Value
-
-// repeat is hlo's Loop over that many blocks of a size, but passes where each starts. A single block needs no loop.
-func (l *lowering) repeat(blocks, size int, state []hlo.Value, body blockFunc) []hlo.Value {
-	if blocks == 1 {
-		return body(l.Int(0), state)
-	}
-	return l.Loop(l.Int(0), l.Int(blocks), state, func(i hlo.Value, state []hlo.Value) []hlo.Value {
-		return body(i.Mul(size), state)
-	})
 }
 
 // cut returns the fewest equal blocks, of at most limit each, that cover a size.

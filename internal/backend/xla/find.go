@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/shoal/shoal/internal/gpu"
 )
 
 // PluginVariable is the environment variable that names a plugin's file.
@@ -19,18 +21,29 @@ const PluginVariable = "SHOAL_XLA_PLUGIN"
 type pluginPackage struct {
 	file    string // within site-packages
 	install string
-	// compiler is the folder in site-packages where NVIDIA's package has ptxas and libdevice.
-	compiler string
+	cuda    int // the major version, for NVIDIA's
 }
 
-const installCUDA12 = "pip install 'jax-cuda12-plugin[with-cuda]'"
+func cudaPackage(major int) pluginPackage {
+	return pluginPackage{
+		file:    fmt.Sprintf("jax_plugins/xla_cuda%d/xla_cuda_plugin.so", major),
+		install: fmt.Sprintf("pip install -U 'jax-cuda%d-plugin[with-cuda]'", major),
+		cuda:    major,
+	}
+}
+
+func rocmPackage(major int) pluginPackage {
+	return pluginPackage{
+		file:    fmt.Sprintf("jax_plugins/xla_rocm%d/xla_rocm_plugin.so", major),
+		install: fmt.Sprintf("pip install -U jax-rocm%d-pjrt", major),
+	}
+}
 
 var (
-	cpuPackage    = pluginPackage{file: "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so", install: "pip install xla-cpu-pjrt"}
-	cuda12Package = pluginPackage{"jax_plugins/xla_cuda12/xla_cuda_plugin.so", installCUDA12, "nvidia/cuda_nvcc"}
-	cuda13Package = pluginPackage{
-		"jax_plugins/xla_cuda13/xla_cuda_plugin.so", "pip install 'jax-cuda13-plugin[with-cuda]'", "nvidia/cu13",
-	}
+	cpuPackage    = pluginPackage{file: "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so", install: "pip install -U xla-cpu-pjrt"}
+	rocmPackages  = []pluginPackage{rocmPackage(7), rocmPackage(10)}
+	cuda12Package = cudaPackage(12)
+	cuda13Package = cudaPackage(13)
 )
 
 type foundPlugin struct {
@@ -38,13 +51,33 @@ type foundPlugin struct {
 	path string
 }
 
-// toolkit returns the folder of NVIDIA's compiler, if pip has put it beside the plugin.
-func (f foundPlugin) toolkit() string {
-	dir := filepath.Join(f.path, "../../..", f.compiler)
-	if _, err := os.Stat(filepath.Join(dir, "nvvm")); err != nil || f.compiler == "" {
-		return ""
+// libraries returns those of NVIDIA's that go with the plugin. The ones beside it come first.
+func (f foundPlugin) libraries() gpu.Libraries {
+	return gpu.Libraries{CUDA: f.cuda, Sites: append([]string{filepath.Join(f.path, "../../..")}, usualSites()...)}
+}
+
+// findToolkit returns the folder of NVIDIA's compiler: pip's, or else the system's. If the user's flags name one, it returns "".
+func (f foundPlugin) findToolkit() (string, error) {
+	if strings.Contains(os.Getenv(flagsVariable), toolkitFlag) {
+		return "", nil
 	}
-	return dir
+	var folders []string
+	for _, site := range f.libraries().Sites {
+		folders = append(folders, filepath.Join(site, map[int]string{12: "nvidia/cuda_nvcc", 13: "nvidia/cu13"}[f.cuda]))
+	}
+	for _, variable := range []string{"CUDA_HOME", "CUDA_ROOT", "CUDA_PATH", "CONDA_PREFIX"} {
+		folders = append(folders, os.Getenv(variable))
+	}
+	if ptxas, err := exec.LookPath("ptxas"); err == nil {
+		ptxas, _ = filepath.EvalSymlinks(ptxas) // after a failure the folder is relative, and so is passed over
+		folders = append(folders, filepath.Join(ptxas, "../.."))
+	}
+	for _, folder := range append(folders, "/usr/local/cuda", "/opt/cuda", "/usr/lib/cuda") {
+		if _, err := os.Stat(filepath.Join(folder, "nvvm/libdevice")); err == nil && filepath.IsAbs(folder) {
+			return folder, nil
+		}
+	}
+	return "", fmt.Errorf("NVIDIA's compiler is missing; run `%s`, or name a CUDA toolkit in CUDA_HOME", f.install)
 }
 
 func findPlugin(packages []pluginPackage) (foundPlugin, error) {
@@ -74,9 +107,14 @@ func findPlugin(packages []pluginPackage) (foundPlugin, error) {
 		packages[0].install, PluginVariable)
 }
 
-// usualSites returns the folders that pip installs into, as far as they can be told without running Python.
-func usualSites() []string {
-	sites := filepath.SplitList(os.Getenv("PYTHONPATH"))
+// usualSites returns the folders that pip installs into, as far as they can be told without running Python. A relative
+// one is left out, since libraries in the working folder are not to be trusted.
+func usualSites() (sites []string) {
+	for _, site := range filepath.SplitList(os.Getenv("PYTHONPATH")) {
+		if filepath.IsAbs(site) {
+			sites = append(sites, site)
+		}
+	}
 	home, _ := os.UserHomeDir() // without it, that prefix is not absolute and so is passed over
 	prefixes := []string{os.Getenv("VIRTUAL_ENV"), os.Getenv("CONDA_PREFIX"), filepath.Join(home, ".local"), "/usr/local"}
 	for _, prefix := range prefixes {
@@ -98,20 +136,51 @@ func pythonsSites() []string {
 	return strings.Split(string(output), "\n")
 }
 
-func hasGPU(root fs.FS) bool {
-	// The patterns are valid. The second is for the Windows Subsystem for Linux.
-	nodes, _ := fs.Glob(root, "dev/nvidia[0-9]*")
-	drivers, _ := fs.Glob(root, "usr/lib/wsl/lib/libcuda.so.1")
-	cards, _ := fs.Glob(root, "sys/bus/pci/devices/*")
+// SeenGPU returns the name of the device for the machine's GPUs, even if they have no driver, or "" if it has none or the
+// user has hidden them.
+func SeenGPU() string {
+	hides := func(variable string) bool {
+		visible, set := os.LookupEnv(variable)
+		return set && (visible == "" || visible[0] == '-')
+	}
+	if hides("CUDA_VISIBLE_DEVICES") { // which ROCm reads too
+		return ""
+	}
+	name := gpuIn(os.DirFS("/"), func() bool {
+		_, err := findPlugin(rocmPackages)
+		return err == nil
+	})
+	if name == ROCm && hides("HIP_VISIBLE_DEVICES") {
+		return ""
+	}
+	return name
+}
+
+func gpuIn(root fs.FS, hasROCmPlugin func() bool) string {
+	exists := func(pattern string) bool {
+		found, _ := fs.Glob(root, pattern) // the patterns are valid
+		return len(found) > 0
+	}
 	starts := func(file, prefix string) bool {
 		text, _ := fs.ReadFile(root, file) // what cannot be read starts with nothing
 		return strings.HasPrefix(string(text), prefix)
 	}
-	const nvidia, displayController = "0x10de", "0x03"
-	for _, card := range cards {
-		if starts(card+"/vendor", nvidia) && starts(card+"/class", displayController) {
-			return true
+	hasCard := func(vendor, class string) bool {
+		cards, _ := fs.Glob(root, "sys/bus/pci/devices/*")
+		for _, card := range cards {
+			if starts(card+"/vendor", vendor) && starts(card+"/class", class) {
+				return true
+			}
 		}
+		return false
 	}
-	return len(nodes)+len(drivers) > 0
+	const nvidia, amd, displayController, accelerator = "0x10de", "0x1002", "0x03", "0x12"
+	const underWindows = "usr/lib/wsl/lib/libcuda.so.1"
+	switch {
+	case exists("dev/nvidia[0-9]*") || exists(underWindows) || hasCard(nvidia, displayController):
+		return CUDA
+	case hasCard(amd, accelerator) || exists("dev/kfd") && hasROCmPlugin(): // many CPUs have graphics that nobody trains on
+		return ROCm
+	}
+	return ""
 }

@@ -1,8 +1,11 @@
 package xla
 
 import (
+	"slices"
+
 	"github.com/shoal/shoal/internal/hlo"
 	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/tensor"
 )
 
 // takeWithin is Take for a replica that has only its window of a dimension. What lies elsewhere reads as zeros.
@@ -22,13 +25,50 @@ func (l *lowering) gather(n *ir.Node, table, indices hlo.Value) hlo.Value {
 	return l.takeWithin(table, 0, w, rows, indices)
 }
 
-func (l *lowering) scatter(n *ir.Node, rows, indices hlo.Value) hlo.Value {
+func (l *lowering) scatter(n *ir.Node, rows, indices, addend hlo.Value) hlo.Value {
 	w, shape := n.Attr.(ir.Lookup).Window, n.Results[0].Shape
 	l.verifyRange(n, "index", 1, indices, wholeOf(w, shape[0]))
 	first, _ := l.window(w, shape[0]) // a row of the next window can land only in padding
-	const nowhere = -1
 	indices = l.masked(indices.Sub(first), n.Args[1].Shape, nowhere, hlo.Run(0, len(indices.Dims))...)
-	return l.Full(hlo.Type{Element: hlo.F32, Dims: l.sizes(shape)}, 0).AddRows(indices, rows.To(hlo.F32))
+	rows = rows.To(hlo.F32)
+	if l.hasCopies(n, w) {
+		indices, rows = sumRepeats(indices, rows)
+	}
+	if !addend.Exists() {
+		addend = l.Full(hlo.Type{Element: hlo.F32, Dims: l.sizes(shape)}, 0)
+	}
+	return addend.AddRows(indices, rows)
+}
+
+// hasCopies reports whether several replicas may compute the same part of a node's result, which nothing then reconciles.
+func (l *lowering) hasCopies(n *ir.Node, w *ir.Window) bool {
+	for i, axis := range l.grid.Axes() {
+		differs := axis.Data && n.Results[0].Batch || w != nil && slices.Contains(w.Axes, i)
+		if axis.Size > 1 && !differs {
+			return true
+		}
+	}
+	return false
+}
+
+// nowhere is an index for which AddRows drops the row.
+const nowhere = -1
+
+// sumRepeats adds up the rows of each index in a fixed order, and leaves the index only once. A GPU would add them as its
+// threads happened to run, and copies of a weight would drift apart.
+func sumRepeats(indices, rows hlo.Value) (distinct, sums hlo.Value) {
+	count := tensor.Shape(indices.Dims).Len()
+	if count < 2 {
+		return indices, rows
+	}
+	sorted, from := indices.Reshape(count).Sorted()
+	sums = rows.Reshape(append([]int{count}, rows.Dims[len(indices.Dims):]...)...).Take(0, from)
+	for distance := 1; distance < count; distance *= 2 { // what is shifted in is zeros, which add nothing
+		repeats := sorted.Equal(sorted.Shift(distance)).Spread(sums.Dims, 0)
+		sums = sums.Add(sums.Shift(distance).Where(repeats, 0))
+	}
+	following := sorted.Add(1).Shift(-1).Sub(1) // nowhere, after the last
+	return sorted.Where(sorted.Equal(following).Apply("not"), nowhere), sums
 }
 
 func (l *lowering) slice(n *ir.Node, x hlo.Value) hlo.Value {

@@ -33,11 +33,11 @@ func (l *lowering) linearSoftmax(n *ir.Node, args []hlo.Value) []hlo.Value {
 		if arg >= len(args) || !args[arg].Exists() {
 			return hlo.Value{}
 		}
-		return l.clean(n, args, arg).Fit(0, blocks*block)
+		return l.clean(n.Args[arg]).Fit(0, blocks*block)
 	}
 	first, classes := l.window(s.Window, local)
 	s.block, s.classes = block, classes
-	s.x, s.weight, s.labels = perRow(0).To(as), l.clean(n, args, 1).To(as), perRow(2).Sub(first)
+	s.x, s.weight, s.labels = perRow(0).To(as), l.clean(n.Args[1]).To(as), perRow(2).Sub(first)
 	s.logSums, s.dLogSums, s.dPicked = perRow(3), perRow(4), perRow(5)
 
 	statistics := hlo.Type{Element: hlo.F32, Dims: s.x.Dims[:1]}
@@ -49,7 +49,12 @@ func (l *lowering) linearSoftmax(n *ir.Node, args []hlo.Value) []hlo.Value {
 		dWeightType.Dims = s.weight.Dims
 	}
 	results := []hlo.Value{l.Full(dxType, 0), l.Full(dWeightType, 0), l.Full(statistics, 0), l.Full(statistics, 0)}
-	results = l.repeat(blocks, block, results, s.addBlock)
+	if slot, _, has := n.Op.Addend(); has && args[slot].Exists() {
+		results[dWeightAt] = args[slot]
+	}
+	results = l.Loop(blocks, results, func(i hlo.Value, results []hlo.Value) []hlo.Value {
+		return s.addBlock(i.Mul(block), results)
+	})
 	for i, result := range results {
 		if i != dWeightAt && len(result.Dims) > 0 {
 			results[i] = result.Fit(0, rows)

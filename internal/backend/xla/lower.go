@@ -1,7 +1,6 @@
 package xla
 
 import (
-	"fmt"
 	"math"
 	"slices"
 
@@ -12,19 +11,31 @@ import (
 )
 
 // A lowering writes a region of a function as StableHLO.
-//
-// XLA's shapes are fixed, so a dynamic dimension is padded. Padding may hold anything, even NaNs: it is the ops that mix
-// the elements of such a dimension that mask it.
 type lowering struct {
 	*hlo.Module
 	*region
 	bucket
 	grid   mesh.Mesh
+	device *Device
 	tuning tuning
+	fusion fusion
 
 	parameters []hlo.Value // for each of the region's sources
 	values     map[*ir.Value]hlo.Value
 	fault      hlo.Value
+
+	padding
+	found      map[documentsKey][]documentClass
+	statistics map[*ir.Value][]hlo.Value // that cuDNN gave in place of an Attention's logSumExp
+}
+
+func newLowering(d *Device, grid mesh.Mesh, b bucket, a approach) *lowering {
+	return &lowering{
+		Module: &hlo.Module{WidenProducts: a.widenProducts, TF32: d.options.TF32}, region: &region{},
+		bucket: b, grid: grid, device: d, tuning: d.tuning, fusion: a.fusion,
+		values: map[*ir.Value]hlo.Value{},
+		found:  map[documentsKey][]documentClass{}, statistics: map[*ir.Value][]hlo.Value{},
+	}
 }
 
 func (l *lowering) typeOf(t ir.Type) hlo.Type {
@@ -59,28 +70,46 @@ func (l *lowering) variable(v *ir.Variable) hlo.Value {
 	return l.parameter(source{variable: v}, l.typeOf(v.Type()))
 }
 
-func (l *lowering) lowerAll(nodes []*ir.Node) {
-	var recomputing *tether
-	for i, n := range nodes {
-		if n.Op.Is(ir.Leaf | ir.Effect) {
-			continue
+// lowerAll lowers the nodes of a region, whose kept values outlast it.
+func (l *lowering) lowerAll(nodes []*ir.Node, kept []*ir.Value) {
+	nodes = slices.DeleteFunc(slices.Clone(nodes), func(n *ir.Node) bool { return n.Op.Is(ir.Leaf | ir.Effect) })
+	l.padding = planPadding(nodes)
+	for _, s := range stagesOf(nodes, kept, l.grid) {
+		l.enter(s)
+		for _, n := range s.nodes {
+			l.lowerNode(n)
 		}
-		args := make([]hlo.Value, len(n.Args))
-		for j, arg := range n.Args {
-			args[j] = l.value(arg)
-		}
-		if !n.Redone {
-			recomputing = nil
-		} else {
-			if recomputing == nil {
-				recomputing = l.newTether(nodes[i:])
-			}
-			recomputing.hold(n, args)
-		}
-		for j, result := range l.lower(n, args) {
-			if v := n.Results[j]; v != nil {
-				l.values[v] = result.To(hlo.ElementOf(v.DType))
-			}
+	}
+}
+
+// enter writes the barrier at a stage's start.
+func (l *lowering) enter(s *stage) {
+	l.Brief = len(s.overlapped) > 0
+	var values []hlo.Value
+	for _, v := range s.held {
+		values = append(values, l.value(v))
+	}
+	switch {
+	case len(values) == 0:
+	case l.device.Name == CPU: // its compiler sees through barriers, but cannot know that a parameter is zero
+		values = l.Unless(l.parameter(source{dim: ir.Fixed(0)}, hlo.Type{Element: hlo.I32}), values)
+	default:
+		values = l.Barrier(values)
+	}
+	for i, v := range s.held {
+		l.values[v] = values[i]
+	}
+}
+
+func (l *lowering) lowerNode(n *ir.Node) {
+	args := make([]hlo.Value, len(n.Args))
+	for i, arg := range n.Args {
+		args[i] = l.value(arg)
+	}
+	for i, result := range l.lower(n, args) {
+		if v := n.Results[i]; v != nil {
+			l.values[v] = result.To(hlo.ElementOf(v.DType))
+			l.settlePadding(v)
 		}
 	}
 }
@@ -91,10 +120,8 @@ func (l *lowering) lower(n *ir.Node, args []hlo.Value) []hlo.Value {
 		return []hlo.Value{l.Full(l.typeOf(n.Results[0].Type), 0)}
 	}
 	switch n.Op {
-	case ir.Attention:
-		return l.newAttention(n, args).forward()
-	case ir.AttentionGrad:
-		return l.newAttention(n, args).backward()
+	case ir.Attention, ir.AttentionGrad:
+		return l.attend(n)
 	case ir.LinearSoftmax, ir.LinearSoftmaxGrad:
 		return l.linearSoftmax(n, args)
 	case ir.Quantize:
@@ -129,11 +156,11 @@ func (l *lowering) primitive(n *ir.Node, args []hlo.Value) hlo.Value {
 	case ir.Gather:
 		return l.gather(n, args[0], args[1])
 	case ir.Scatter:
-		return l.scatter(n, args[0], args[1])
+		return l.scatter(n, args[0], args[1], args[2])
 	case ir.Sum, ir.Max:
 		return l.reduce(n, args[0])
 	case ir.GEMM:
-		return l.product(n, args[1], args[2])
+		return l.product(n)
 	case ir.Dequantize:
 		return l.dequantize(args[0], args[1], n.Attr.(ir.Quantized))
 	case ir.Chunk, ir.Lead, ir.AllGather, ir.AllReduce:
@@ -151,8 +178,8 @@ func (l *lowering) reduce(n *ir.Node, x hlo.Value) hlo.Value {
 	return l.masked(x.To(hlo.F32), n.Args[0].Shape, math.Inf(-1), dims...).Largest(dims...)
 }
 
-func (l *lowering) product(n *ir.Node, a, b hlo.Value) hlo.Value {
-	term, batch := n.Attr.(ir.Products).Terms[0], len(a.Dims)-2
+func (l *lowering) product(n *ir.Node) hlo.Value {
+	term, batch := n.Attr.(ir.Products).Terms[0], n.Args[1].Rank()-2
 	overA, overB := batch+1, batch
 	if term.TransposeA {
 		overA = batch
@@ -160,9 +187,19 @@ func (l *lowering) product(n *ir.Node, a, b hlo.Value) hlo.Value {
 	if term.TransposeB {
 		overB = batch + 1
 	}
-	a = l.masked(a.To(hlo.ElementOf(term.A)), n.Args[1].Shape, 0, overA)
-	b = l.masked(b.To(hlo.ElementOf(term.B)), n.Args[2].Shape, 0, overB)
+	operand := l.value
+	if sumsOverPadding(n) {
+		operand = l.clean
+	}
+	a, b := operand(n.Args[1]).To(hlo.ElementOf(term.A)), operand(n.Args[2]).To(hlo.ElementOf(term.B))
+	if isWidenedBFloat16(n.Args[1]) && isWidenedBFloat16(n.Args[2]) && a.Element == hlo.F32 {
+		a, b = a.To(hlo.BF16), b.To(hlo.BF16) // the same terms, at many times the speed
+	}
 	return a.Dot(b, productType(a, n.Results[0].DType), batch, []int{overA}, []int{overB})
+}
+
+func isWidenedBFloat16(v *ir.Value) bool {
+	return v.DType == tensor.BFloat16 || v.DType == tensor.Float32 && v.Node.Op == ir.Cast && isWidenedBFloat16(v.Node.Args[0])
 }
 
 // productType lets a product of bfloat16s round as it stores, since XLA sums those in float32 all the same.
@@ -171,38 +208,4 @@ func productType(operand hlo.Value, result tensor.DType) hlo.Element {
 		return hlo.BF16
 	}
 	return hlo.F32
-}
-
-// A check is something about a node's indices that the device verifies.
-type check struct {
-	node     *ir.Node
-	indices  *ir.Value
-	limit    ir.Dim // of the indices
-	describe func(position, index, limit int32) error
-}
-
-// verify records a fault unless each index passes. The fault is four numbers: which check failed, counted from 1, and the
-// position, the index and the limit. The earliest one stays.
-func (l *lowering) verify(c check, indices hlo.Value, passes func() hlo.Value) {
-	count := tensor.Shape(indices.Dims).Len()
-	same := func(other check) bool { return other.indices == c.indices && other.limit == c.limit }
-	if count == 0 || slices.ContainsFunc(l.checks, same) {
-		return
-	}
-	l.checks = append(l.checks, c)
-	passed := l.masked(passes(), c.indices.Shape, 1, hlo.Run(0, len(indices.Dims))...).Reshape(count)
-	position := l.Int(count).Where(passed, l.Iota(count)).Least(0)
-	fault := hlo.Concat(0, l.Int(len(l.checks)).Where(position.Less(count), 0).Reshape(1), position.Reshape(1),
-		indices.Reshape(count).Block(0, position, 1), l.length(c.limit).Reshape(1))
-	if l.fault.Exists() {
-		fault = fault.Where(l.fault.Slice(0, 0, 1).Reshape().Equal(0), l.fault)
-	}
-	l.fault = fault
-}
-
-func (l *lowering) verifyRange(n *ir.Node, what string, arg int, indices hlo.Value, limit ir.Dim) {
-	describe := func(position, index, limit int32) error {
-		return fmt.Errorf("%s %d, at position %d, is outside [0, %d)", what, index, position, limit)
-	}
-	l.verify(check{n, n.Args[arg], limit, describe}, indices, func() hlo.Value { return indices.Within(0, l.length(limit)) })
 }

@@ -36,6 +36,9 @@ const recentCopies = 4
 
 // Start implements backend.Program.
 func (p *Program) Start(_ mesh.Mesh, rank *comm.Rank) (backend.Machine, error) {
+	if p.device.client == nil || p.isEstimate {
+		return nil, errors.New("a program that is only estimated, or is compiled for a target, cannot start")
+	}
 	if rank.Size() > 1 && !rank.InProcess() {
 		return nil, errors.New("the devices of a job must all belong to one process")
 	}

@@ -3,18 +3,14 @@
 package xla
 
 import (
-	"crypto/sha256"
 	"fmt"
-	"os"
-	"path/filepath"
+	"maps"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
 
-	"github.com/shoal/shoal/internal/hlo"
 	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/pjrt"
 	"github.com/shoal/shoal/mesh"
 )
 
@@ -32,11 +28,16 @@ type Program struct {
 	grid                 mesh.Mesh
 	variables, workspace int
 	bucketed             map[*ir.Func]ir.Shape // the dimensions that choose a function's bucket
+	roundings            map[*ir.Func]*region
+	attention            []string
+	estimated            int // what Estimate makes of the workspace
+	isEstimate           bool
 
 	mutex    sync.Mutex
 	compiled map[variant][]*region
-	teams    map[uint64]*team // that some ranks have yet to join
-	started  uint64           // teams, ever
+	zeros    map[string]*region // by type
+	teams    map[uint64]*team   // that some ranks have yet to join
+	started  uint64             // teams, ever
 }
 
 type variant struct {
@@ -44,48 +45,49 @@ type variant struct {
 	bucket
 }
 
-// A region is the part of a function up to a call of Go, or up to the end.
-type region struct {
-	executable *pjrt.Executable // nil if there is nothing to compute
-	sources    []source
-	// The results are exports, then the new values of writes, and then a fault if there are checks.
-	exports []*ir.Value
-	writes  []*ir.Variable
-	checks  []check
-	then    *ir.Node // the Opaque that follows, if any
-}
-
-// A source is what a parameter is given. One of the fields is set.
-type source struct {
-	value    *ir.Value // an input, or from an earlier region or call
-	variable *ir.Variable
-	dim      ir.Dim // its length
+func newProgram(d *Device, grid mesh.Mesh, variables []*ir.Variable) *Program {
+	p := &Program{
+		device: d, grid: grid, bucketed: map[*ir.Func]ir.Shape{}, roundings: map[*ir.Func]*region{},
+		compiled: map[variant][]*region{}, zeros: map[string]*region{}, teams: map[uint64]*team{},
+	}
+	for _, v := range variables {
+		p.variables += v.Type().Bytes()
+	}
+	compiled, roundings, zeros := p.compiled, p.roundings, p.zeros
+	runtime.AddCleanup(p, func(struct{}) {
+		for _, regions := range compiled {
+			free(regions)
+		}
+		free(slices.Collect(maps.Values(roundings)))
+		free(slices.Collect(maps.Values(zeros)))
+	}, struct{}{})
+	return p
 }
 
 // Plan compiles functions, in which the only composites are those that Keeps reports, for the ranks of a mesh.
 func Plan(d *Device, funcs []*ir.Func, variables []*ir.Variable, grid mesh.Mesh) (*Program, error) {
-	if have := len(d.client.Devices); grid.Size() > have {
+	if have := len(d.units); grid.Size() > have {
 		return nil, fmt.Errorf("%d ranks need a device each, but %s has %d; use fewer, or the CPU", grid.Size(), d.Name, have)
 	}
-	p := &Program{
-		device: d, grid: grid, bucketed: map[*ir.Func]ir.Shape{},
-		compiled: map[variant][]*region{}, teams: map[uint64]*team{},
-	}
-	runtime.AddCleanup(p, freeRegions, p.compiled)
-	for _, v := range variables {
-		p.variables += v.Type().Bytes()
-	}
+	p := newProgram(d, grid, variables)
+	p.estimated = p.estimate(funcs)
 	for _, f := range funcs {
+		rounding, err := p.compileRounding(f)
+		if err != nil {
+			return nil, fmt.Errorf("XLA cannot compile %s: %w", f.Name, err)
+		}
+		p.roundings[f], p.bucketed[f] = rounding, bucketedDims(f)
 		regions, err := p.regions(variant{f, fullBucket})
 		if err != nil {
 			return nil, err
 		}
-		need, err := workspaceOf(regions)
-		if err != nil {
-			return nil, err
+		p.workspace = max(p.workspace, workspaceOf(append([]*region{rounding}, regions...)))
+		for _, r := range regions {
+			p.attention = append(p.attention, r.attentions...)
 		}
-		p.workspace, p.bucketed[f] = max(p.workspace, need), bucketedDims(f)
 	}
+	slices.Sort(p.attention)
+	p.attention = slices.Compact(p.attention)
 	return p, nil
 }
 
@@ -94,28 +96,11 @@ func Keeps(op ir.Op) bool {
 	return op == ir.Attention || op == ir.AttentionGrad || op == ir.LinearSoftmax || op == ir.LinearSoftmaxGrad
 }
 
-func freeRegions(compiled map[variant][]*region) {
-	for _, regions := range compiled {
-		for _, r := range regions {
-			if r.executable != nil {
-				r.executable.Free()
-			}
-		}
-	}
-}
-
 // workspaceOf returns XLA's figure for the hungriest region, without the variables but with what others have left.
-func workspaceOf(regions []*region) (most int, _ error) {
+func workspaceOf(regions []*region) (most int) {
 	left := 0
 	for _, r := range regions {
-		if r.executable == nil {
-			continue
-		}
-		total, err := r.executable.Memory()
-		if err != nil {
-			return 0, err
-		}
-		need := int(total) + left
+		need := int(r.memory) + left
 		for _, s := range r.sources {
 			if s.variable != nil {
 				need -= s.variable.Type().Bytes()
@@ -128,7 +113,7 @@ func workspaceOf(regions []*region) (most int, _ error) {
 		}
 		most = max(most, need)
 	}
-	return most, nil
+	return most
 }
 
 // Kernels implements backend.Program.
@@ -137,108 +122,27 @@ func (p *Program) Kernels() string { return p.device.Name }
 // Memory implements backend.Program.
 func (p *Program) Memory() (variables, workspace int) { return p.variables, p.workspace }
 
+// Attention says which forms the program's attention takes, and why, or is empty if it has none.
+func (p *Program) Attention() string { return strings.Join(p.attention, "; ") }
+
 // regions returns a function's, which it compiles on first use.
-func (p *Program) regions(v variant) (regions []*region, err error) {
+func (p *Program) regions(v variant) ([]*region, error) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	if regions = p.compiled[v]; regions != nil {
-		return regions, nil
-	}
-	for first := 0; first <= len(v.f.Nodes); {
-		end := slices.IndexFunc(v.f.Nodes[first:], func(n *ir.Node) bool { return n.Op == ir.Opaque })
-		if end += first; end < first {
-			end = len(v.f.Nodes)
-		}
-		r, err := p.compile(v, first, end, new(hlo.Module))
-		if err != nil && strings.Contains(err.Error(), "unsupported operand type BF16") { // a rare fault of the CPU plugin's
-			r, err = p.compile(v, first, end, &hlo.Module{WidenProducts: true})
-		}
-		if err != nil {
-			freeRegions(map[variant][]*region{v: regions})
+	d, a := p.device, approach{fusion: p.device.fusion}
+	for p.compiled[v] == nil {
+		regions, err := p.compileRegions(v, a)
+		switch text := strings.ToLower(fmt.Sprint(err)); {
+		case err == nil:
+			p.compiled[v] = regions
+		case !a.widenProducts && strings.Contains(text, "unsupported operand type bf16"): // a rare fault of the CPU plugin's
+			a.widenProducts = true
+		case a.fusion.kernel != nil && (strings.Contains(text, "cudnn") || strings.Contains(text, "execution plan")):
+			d.say(d.options.Warning, "cuDNN refuses this attention (%v), so shoal uses the slower blocked form", err)
+			a.fusion = fusion{lack: "cuDNN refuses it"}
+		default:
 			return nil, fmt.Errorf("XLA cannot compile %s: %w", v.f.Name, err)
 		}
-		regions, first = append(regions, r), end+1
 	}
-	p.compiled[v] = regions
-	return regions, nil
-}
-
-// compile compiles the nodes from first up to end.
-func (p *Program) compile(v variant, first, end int, module *hlo.Module) (*region, error) {
-	r, nodes := &region{}, v.f.Nodes
-	l := &lowering{
-		Module: module, region: r, bucket: v.bucket, grid: p.grid, tuning: p.device.tuning,
-		values: map[*ir.Value]hlo.Value{},
-	}
-	if err := ir.Catch(func() { l.lowerAll(nodes[first:end]) }); err != nil {
-		return nil, err
-	}
-	if end < len(nodes) {
-		r.then = nodes[end]
-	}
-	r.exports = exportsOf(nodes, first, end)
-	var results []hlo.Value
-	for _, value := range r.exports {
-		results = append(results, l.value(value))
-	}
-	overwrites := map[int]int{}
-	for _, n := range nodes {
-		if variable, ok := n.Attr.(*ir.Variable); ok && n.Op == ir.Write && r.then == nil {
-			l.variable(variable)
-			overwrites[slices.Index(r.sources, source{variable: variable})] = len(results)
-			results, r.writes = append(results, l.value(n.Args[0])), append(r.writes, variable)
-		}
-	}
-	if l.fault.Exists() {
-		results = append(results, l.fault)
-	}
-	var err error
-	if len(results) > 0 {
-		text := l.Finish(results, overwrites, p.grid.Size())
-		if err := dump(text, p.grid.Size()); err != nil {
-			return nil, err
-		}
-		r.executable, err = p.device.client.Compile(text, len(results), p.grid.Size(), p.device.flags)
-	}
-	return r, err
-}
-
-// dumpVariable names a folder that gets each module before it is compiled.
-const dumpVariable = "SHOAL_XLA_DUMP"
-
-func dump(module []byte, ranks int) error {
-	folder := os.Getenv(dumpVariable)
-	if folder == "" {
-		return nil
-	}
-	err := os.MkdirAll(folder, 0o777)
-	if err == nil {
-		name := fmt.Sprintf("%d-ranks-%.6x.mlir", ranks, sha256.Sum256(module))
-		err = os.WriteFile(filepath.Join(folder, name), module, 0o666)
-	}
-	if err != nil {
-		return fmt.Errorf("%w; change or unset %s", err, dumpVariable)
-	}
-	return nil
-}
-
-// exportsOf returns the values that must outlast the region from first up to end: what it computes for later ones, and what
-// goes to the host after it.
-func exportsOf(nodes []*ir.Node, first, end int) (exports []*ir.Value) {
-	inside := map[*ir.Node]bool{}
-	for _, n := range nodes[first:end] {
-		inside[n] = !n.Op.Is(ir.Leaf)
-	}
-	last, listed := end == len(nodes), map[*ir.Value]bool{}
-	for i, n := range nodes {
-		toHost := i == end || last && n.Op == ir.Output
-		later := !last && (i > end || n.Op == ir.Output || n.Op == ir.Write)
-		for arg := range n.Operands() {
-			needsBuffer := arg.Node.Op == ir.Read || arg.Node.Op == ir.Constant
-			if !listed[arg] && (toHost && needsBuffer || (toHost || later) && inside[arg.Node]) {
-				exports, listed[arg] = append(exports, arg), true
-			}
-		}
-	}
-	return exports
+	return p.compiled[v], nil
 }

@@ -23,6 +23,9 @@ type placed struct {
 
 func (r *run) all(f *ir.Func) error {
 	regions, err := r.program.regions(variant{f, r.bucket})
+	if err == nil {
+		err = r.round(f)
+	}
 	for i := 0; i < len(regions) && err == nil; i++ {
 		if err = r.execute(regions[i]); err == nil && regions[i].then != nil {
 			err = r.callGo(regions[i].then)
@@ -40,11 +43,11 @@ func (r *run) all(f *ir.Func) error {
 func (r *run) buffer(rank int, s source) (b pjrt.Buffer, err error) {
 	if v := s.variable; v != nil {
 		if r.variables[rank][v] == 0 {
-			r.variables[rank][v], err = r.client.Upload(rank, tensor.New(v.Type().DType, r.sizes(v.Type().Shape)...))
+			err = r.zero(v)
 		}
 		return r.variables[rank][v], err
 	}
-	if b = r.values[placed{rank, s}]; b != 0 {
+	if b = cmp.Or(r.values[placed{rank, s}], r.rounded[placed{rank, s}]); b != 0 {
 		return b, nil
 	}
 	if c := r.calls[rank]; s.value == nil {
@@ -83,7 +86,11 @@ func (r *run) toHost(rank int, v *ir.Value) (*tensor.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	return download(r.client, b, v.DType, r.sizes(v.Shape), r.lengths(rank, v))
+	size := r.lengths(rank, v)
+	if r.keepsPadding {
+		size = r.sizes(v.Shape)
+	}
+	return download(r.client, b, v.DType, r.sizes(v.Shape), size)
 }
 
 func (r *run) execute(region *region) (err error) {

@@ -14,11 +14,16 @@ import (
 type team struct {
 	program *Program
 	client  *pjrt.Client
+	// keepsPadding leaves it on the outputs, for a trial to see.
+	keepsPadding bool
 
 	mutex     sync.Mutex
 	members   int
 	variables []map[*ir.Variable]pjrt.Buffer // by rank; one that is missing is zeros
 	calls     []*call
+	// rounded holds the results of a function's rounding.
+	rounded    map[placed]pjrt.Buffer
+	roundedFor *ir.Func
 	// pending waits for the latest work, and returns its error. A run that gives the host nothing returns before its
 	// work is done, so that the next is queued meanwhile.
 	pending func() error
@@ -32,7 +37,7 @@ type call struct {
 }
 
 func newTeam(p *Program) *team {
-	t := &team{program: p, client: p.device.client, calls: make([]*call, p.grid.Size())}
+	t := &team{program: p, client: p.device.client, calls: make([]*call, p.grid.Size()), rounded: map[placed]pjrt.Buffer{}}
 	for range t.calls {
 		t.variables = append(t.variables, map[*ir.Variable]pjrt.Buffer{})
 	}
@@ -52,6 +57,7 @@ func (t *team) leave() error {
 		return nil
 	}
 	err := t.await(nil)
+	t.dropRounded()
 	for _, variables := range t.variables {
 		t.client.Free(slices.Collect(maps.Values(variables))...)
 		clear(variables)
@@ -85,6 +91,7 @@ func (t *team) settled(rank int, v *ir.Variable) (pjrt.Buffer, error) {
 func (t *team) replace(rank int, v *ir.Variable, b pjrt.Buffer) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
+	t.dropRounded()
 	t.client.Free(t.variables[rank][v])
 	t.variables[rank][v] = b
 }

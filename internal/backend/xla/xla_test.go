@@ -1,18 +1,21 @@
 package xla
 
 import (
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"testing/fstest"
 
+	"github.com/shoal/shoal/internal/dl"
+	"github.com/shoal/shoal/internal/gpu"
 	"github.com/shoal/shoal/internal/ir"
 	"github.com/shoal/shoal/internal/pjrt"
 )
 
 func TestAFewBucketsHoldEveryLength(t *testing.T) {
-	for _, bound := range []int{1, 100, 129, 1000, 4096, 100_000} {
+	for _, bound := range []int{1, 100, 129, 1000, 4095, 4096, 100_000} {
 		d := ir.Dim{Size: bound, Extent: &ir.Extent{Name: "tokens"}}
 		b := ir.NewBuilder("f")
 		b.EmitAll(ir.Input, ir.Port{Type: ir.Type{DType: 1, Shape: ir.Shape{d}}})
@@ -23,6 +26,9 @@ func TestAFewBucketsHoldEveryLength(t *testing.T) {
 			size := chosen.size(d)
 			if earlier := sizes[size]; size < count || size > max(2*count, bound/8)+bucketUnit || earlier != 0 && earlier != chosen {
 				t.Fatalf("%d of %d is padded to %d, in the buckets %d and %d", count, bound, size, chosen, earlier)
+			}
+			if bound >= bucketUnit && size%bucketUnit != 0 {
+				t.Fatalf("%d of %d is padded to %d", count, bound, size)
 			}
 			sizes[size] = chosen
 		}
@@ -39,7 +45,7 @@ func TestPluginsAreFoundWherePipPutsThem(t *testing.T) {
 	if _, err := findPlugin(absent); err == nil || !strings.Contains(err.Error(), "`pip install absent`") {
 		t.Errorf("a missing plugin: %v", err)
 	}
-	for _, name := range []string{cuda12Package.file, cuda12Package.compiler + "/nvvm/libdevice"} {
+	for _, name := range []string{cuda12Package.file, "nvidia/cuda_nvcc/nvvm/libdevice"} {
 		path := filepath.Join(site, name)
 		if os.MkdirAll(filepath.Dir(path), 0o777) != nil || os.WriteFile(path, nil, 0o666) != nil {
 			t.Fatal("cannot write", path)
@@ -47,11 +53,11 @@ func TestPluginsAreFoundWherePipPutsThem(t *testing.T) {
 	}
 	for _, named := range []string{"", filepath.Join(site, cuda12Package.file)} {
 		t.Setenv(PluginVariable, named)
-		if found, err := findPlugin(both); err != nil || found.toolkit() != filepath.Join(site, cuda12Package.compiler) {
-			t.Errorf("found %+v, %v", found, err)
+		if toolkit, err := must(findPlugin(both))(t).findToolkit(); toolkit != filepath.Join(site, "nvidia/cuda_nvcc") {
+			t.Errorf("found %q, %v", toolkit, err)
 		}
 	}
-	if _, err := Open(CPU, 1); err == nil || pjrt.Supported && !strings.Contains(err.Error(), "does not start") {
+	if _, err := Open(CPU, Options{}); err == nil || dl.Supported && !strings.Contains(err.Error(), "does not start") {
 		t.Errorf("an empty file as the plugin: %v", err)
 	}
 	t.Setenv(PluginVariable, site)
@@ -67,19 +73,50 @@ func TestGPUsAreSeenWithOrWithoutADriver(t *testing.T) {
 			"sys/bus/pci/devices/0/class":  {Data: []byte(class)},
 		}
 	}
-	for i, root := range []fstest.MapFS{
-		{"dev/nvidia3": {}}, card("0x10de\n", "0x030200\n"),
-		{"dev/nvidiactl": {}}, card("0x10de\n", "0x040300\n"), card("0x8086\n", "0x030000\n"),
+	for i, c := range []struct {
+		root       fstest.MapFS
+		rocmPlugin bool
+		want       string
+	}{
+		{root: fstest.MapFS{"dev/nvidia3": {}}, want: CUDA},
+		{root: card("0x10de\n", "0x030200\n"), want: CUDA},
+		{root: card("0x1002\n", "0x120000\n"), want: ROCm},
+		{root: fstest.MapFS{"dev/kfd": {}}, rocmPlugin: true, want: ROCm},
+		{root: fstest.MapFS{"dev/kfd": {}}},
+		{root: fstest.MapFS{"dev/nvidiactl": {}}, rocmPlugin: true},
+		{root: card("0x10de\n", "0x040300\n")},
+		{root: card("0x8086\n", "0x030000\n")},
 	} {
-		if hasGPU(root) != (i < 2) {
-			t.Errorf("machine %d: %v", i, hasGPU(root))
+		if got := gpuIn(c.root, func() bool { return c.rocmPlugin }); got != c.want {
+			t.Errorf("machine %d has %q, want %q", i, got, c.want)
+		}
+	}
+}
+
+func TestThePoolLeavesRoomOnTheFullestCard(t *testing.T) {
+	card := func(freeMiB, totalMiB int64) gpu.Card { return gpu.Card{Total: totalMiB << 20, Free: freeMiB << 20} }
+	for _, c := range []struct {
+		cards    []gpu.Card
+		wantMiB  float64
+		crowding string
+	}{
+		{[]gpu.Card{card(79500, 80000)}, 72000, ""},
+		{[]gpu.Card{card(3700, 4000)}, 3700 - 512, ""}, // a small card, which nothing else uses
+		{[]gpu.Card{card(20000, 24000)}, 20000 - 512, "GPU 0 is partly in use"},
+		{[]gpu.Card{card(79500, 80000), card(40000, 80000), card(60000, 80000)}, 40000 - 1536, "GPU 1 is partly in use"},
+		{[]gpu.Card{card(100, 24000)}, 100 - 512, "100 MiB of its 23.4 GiB free"},
+	} {
+		fraction, crowding := poolFraction(c.cards, DefaultMemoryFraction)
+		got := fraction * float64(c.cards[0].Total>>20)
+		if math.Abs(got-c.wantMiB) > 1 || !strings.Contains(crowding, c.crowding) || (crowding == "") != (c.crowding == "") {
+			t.Errorf("%v gives %.0f MiB and %q, want %.0f and %q", c.cards, got, crowding, c.wantMiB, c.crowding)
 		}
 	}
 }
 
 func TestVoltaHasNoBFloat16(t *testing.T) {
-	for capability, want := range map[string]bool{"": true, "7.0": false, "7.5": false, "8.0": true, "10.0": true} {
-		if d := (Device{client: &pjrt.Client{Devices: []pjrt.Device{{Capability: capability}}}}); d.HasBFloat16() != want {
+	for capability, want := range map[string]bool{"": true, "7.0": false, "7.5": false, "8.0": true, "10.0": true, "gfx942": true} {
+		if h := (hardware{units: []pjrt.Device{{Capability: capability}}}); h.HasBFloat16() != want {
 			t.Errorf("%q: %v", capability, !want)
 		}
 	}

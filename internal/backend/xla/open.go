@@ -1,0 +1,212 @@
+package xla
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+
+	"github.com/shoal/shoal/internal/dl"
+	"github.com/shoal/shoal/internal/gpu"
+	"github.com/shoal/shoal/internal/hlo"
+	"github.com/shoal/shoal/internal/pjrt"
+	"github.com/shoal/shoal/internal/units"
+)
+
+// The names of the kinds of device.
+const (
+	CUDA = "cuda"
+	ROCm = "rocm"
+	CPU  = "xla:cpu"
+)
+
+// Names lists them.
+func Names() []string { return []string{CUDA, ROCm, CPU} }
+
+// leastVersion is the oldest PJRT that shoal has been tried on, by the name of the device.
+var leastVersion = map[string]int{CUDA: 112, ROCm: 112, CPU: 81}
+
+// process holds what lasts as long as the process, since a plugin cannot be unloaded.
+var process = struct {
+	sync.Mutex
+	plugins  map[string]*pjrt.Plugin
+	hardware map[string]*hardware
+}{plugins: map[string]*pjrt.Plugin{}, hardware: map[string]*hardware{}}
+
+// Open opens the devices with one of the Names.
+func Open(name string, options Options) (*Device, error) {
+	found, err := find(name)
+	if err != nil {
+		return nil, err
+	}
+	key := name + found.path // GPUs have a single client, which takes their memory
+	if name == CPU {
+		key += fmt.Sprint(max(1, options.Ranks))
+	}
+	process.Lock()
+	defer process.Unlock()
+	h := process.hardware[key]
+	if h == nil {
+		if h, err = start(name, found, options); err != nil {
+			return nil, err
+		}
+		process.hardware[key] = h
+	}
+	if h.opened > 0 && options.Ranks > h.opened {
+		return nil, fmt.Errorf("this process has opened %d of the GPUs, and XLA cannot add to those; "+
+			"open the device for the most ranks first", h.opened)
+	}
+	return newDevice(h, options), nil
+}
+
+func find(name string) (found foundPlugin, err error) {
+	if err := supported(); err != nil {
+		return found, err
+	}
+	packages := map[string][]pluginPackage{CPU: {cpuPackage}, ROCm: rocmPackages}[name]
+	if name == CUDA {
+		if packages, err = cudaPackages(gpu.CUDAVersion()); err != nil {
+			return found, err
+		}
+	}
+	return findPlugin(packages)
+}
+
+func supported() error {
+	if !dl.Supported {
+		return fmt.Errorf("shoal has XLA only on Linux, and this build is for %s/%s", runtime.GOOS, runtime.GOARCH)
+	}
+	return nil
+}
+
+// cudaPackages returns those that a driver can run, the latest first.
+func cudaPackages(version int, err error) ([]pluginPackage, error) {
+	remedy := "install NVIDIA's driver, version 580 or later, and then: " + cuda13Package.install
+	switch {
+	case gpu.IsMissing(err):
+		return nil, fmt.Errorf("there is no driver for CUDA (%w); %s", err, remedy)
+	case err != nil:
+		return nil, err
+	case version >= 13000:
+		return []pluginPackage{cuda13Package, cuda12Package}, nil
+	case version >= 12000:
+		return []pluginPackage{cuda12Package}, nil
+	}
+	return nil, errors.New("the driver is too old for CUDA 12; " + remedy)
+}
+
+// load loads a plugin, unless the process has it. The caller holds the lock.
+func load(name string, found foundPlugin) (*pjrt.Plugin, error) {
+	path, err := filepath.EvalSymlinks(found.path)
+	if err == nil {
+		path, err = filepath.Abs(path)
+	}
+	if err == nil && process.plugins[path] == nil {
+		var plugin *pjrt.Plugin
+		if plugin, err = pjrt.Load(path, leastVersion[name]); err == nil {
+			process.plugins[path] = plugin
+		}
+	}
+	switch {
+	case errors.Is(err, pjrt.ErrTooOld):
+		return nil, fmt.Errorf("%s: %w; run `%s`", found.path, err, found.install)
+	case err != nil && name == ROCm:
+		return nil, fmt.Errorf("%s does not start (%w); install the ROCm that it is for, and put its lib folder in LD_LIBRARY_PATH "+
+			"unless that is /opt/rocm/lib", found.path, err)
+	case err != nil:
+		return nil, found.failure(err)
+	}
+	return process.plugins[path], nil
+}
+
+func (f foundPlugin) failure(err error) error {
+	return fmt.Errorf("%s does not start (%w); to install it with all that it needs: %s", f.path, err, f.install)
+}
+
+func start(name string, found foundPlugin, options Options) (*hardware, error) {
+	plugin, err := load(name, found)
+	if err != nil {
+		return nil, err
+	}
+	h := newHardware(name, found, plugin)
+	settings, platform := pjrt.Options{"cpu_device_count": max(1, options.Ranks)}, "cpu"
+	if name != CPU {
+		platform = name
+		if settings, err = h.prepareGPUs(options); err != nil {
+			return nil, err
+		}
+	}
+	if h.client, err = plugin.NewClient(settings); err != nil {
+		return nil, found.failure(err)
+	}
+	if h.client.Platform != platform {
+		return nil, fmt.Errorf("%s is a plugin for %s; change %s", found.path, h.client.Platform, PluginVariable)
+	}
+	h.units = h.client.Devices
+	h.Versions = strings.Trim(strings.Join(strings.Fields(h.client.PlatformVersion), " ")+", "+h.Versions, ", ")
+	h.cache = openCache(os.Getenv, h.identity())
+	return h, nil
+}
+
+// prepareGPUs checks the cards, loads their libraries, and returns the options of their client.
+func (h *hardware) prepareGPUs(options Options) (pjrt.Options, error) {
+	cards, err := map[string]func(int) ([]gpu.Card, error){CUDA: gpu.CUDACards, ROCm: gpu.ROCmCards}[h.Name](options.Ranks)
+	if err != nil {
+		return nil, err
+	}
+	if h.Name == CUDA {
+		libraries := h.found.libraries()
+		if h.Versions, err = libraries.Load(); err == nil && len(cards) > 1 {
+			err = libraries.LoadNCCL()
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%w; run `%s`", err, h.found.install)
+		}
+		if h.toolkit, err = h.found.findToolkit(); err != nil {
+			return nil, err
+		}
+	}
+	if len(cards) == options.Ranks {
+		h.opened = len(cards)
+	}
+	fraction, crowding := poolFraction(cards, cmp.Or(options.MemoryFraction, DefaultMemoryFraction))
+	if h.Crowding = crowding; fraction <= 0 {
+		return nil, errors.New(crowding)
+	}
+	return pjrt.Options{
+		"platform_name":   strings.ToUpper(h.Name),
+		"visible_devices": hlo.Run(0, len(cards)),
+		"allocator":       "bfc", // the one that keeps statistics and a limit
+		"preallocate":     true,  // a pool that grew in pieces might have none large enough for a step's temporaries
+		"memory_fraction": float32(fraction),
+	}, nil
+}
+
+// DefaultMemoryFraction is the share of a GPU's memory that XLA's pool takes.
+const DefaultMemoryFraction = 0.9
+
+// poolFraction returns the wanted share of each card, or less if the fullest has less free. Then it also says why.
+func poolFraction(cards []gpu.Card, wanted float64) (fraction float64, crowding string) {
+	// The libraries keep their code outside the pool, and NCCL its buffers too.
+	spare := int64(512 << 20)
+	if len(cards) > 1 {
+		spare += 1 << 30
+	}
+	const ownUse = 1 << 30 // more than a context and the driver take
+	fraction = wanted
+	for i, c := range cards {
+		free := float64(c.Free-spare) / float64(c.Total)
+		if free >= fraction {
+			continue
+		}
+		if fraction, crowding = free, ""; c.Total-c.Free > ownUse || free <= 0 {
+			crowding = fmt.Sprintf("GPU %d is partly in use, with %s of its %s free; stop the other programs, "+
+				"or choose other GPUs with CUDA_VISIBLE_DEVICES", i, units.Bytes(c.Free), units.Bytes(c.Total))
+		}
+	}
+	return fraction, crowding
+}
