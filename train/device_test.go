@@ -2,6 +2,7 @@ package train
 
 import (
 	"errors"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -66,5 +67,22 @@ func TestGPUsAreRefusedUnderMPI(t *testing.T) {
 	output, err := execute(t, mpitest.MPICH.Command(t, 2, rankProgram(t, settings{"device": "cuda"})...))
 	if err == nil || strings.Count(output, "not across hosts") != 1 {
 		t.Errorf("got %v:\n%s", err, output)
+	}
+}
+
+func TestATargetCannotBeTrainedOn(t *testing.T) {
+	wantError(t, attemptWith(t, Options{Target: "h100"}, nil).err, "can only be planned for")
+}
+
+func TestDeviceIsGivenTF32(t *testing.T) {
+	run := onDevice(t).with(settings{"overrides_of_model_config": settings{"num_hidden_layers": 1}})
+	for setting, wantsAllBits := range map[any]bool{false: true, "auto": false} {
+		folder := t.TempDir()
+		t.Setenv("SHOAL_XLA_DUMP", folder)
+		must(Plan(t.Context(), configure(t, run.with(settings{"tf32": setting})), Options{}))
+		module := string(must(os.ReadFile(must(filepath.Glob(filepath.Join(folder, "*")))[0])))
+		if strings.Contains(module, "HIGHEST") != wantsAllBits {
+			t.Errorf("tf32: %v is not honoured", setting)
+		}
 	}
 }

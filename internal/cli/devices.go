@@ -42,7 +42,8 @@ func newDevices() *cobra.Command {
 				}
 				for i, unit := range d.Units() {
 					if unit.Memory > 0 {
-						line("", "%d: %s, compute capability %s, %s for XLA", i, unit.Kind, unit.Capability, units.Bytes(unit.Memory))
+						line("", "%d: %s, compute capability %s, %s for XLA",
+							i, unit.Kind, unit.Capability, units.Bytes(unit.Memory))
 					}
 				}
 			}

@@ -124,7 +124,9 @@ func TestAFaultyMachineGetsOneErrorWithItsRemedy(t *testing.T) {
 			t.Fatal(err)
 		}
 		output, err := w.shoal(t, c.variables+" SHOAL_ATTENTION=blocked", oneStep+"--device cuda "+c.flags)
-		if wantAll(t, output, "^error: .*"+c.want); err == nil || strings.Count(output, "error:") != 1 || strings.Contains(output, "weights, so") {
+		wantAll(t, output, "^error: .*"+c.want)
+		soughtWeights := strings.Contains(output, "has no weights")
+		if err == nil || strings.Count(output, "error:") != 1 || soughtWeights {
 			t.Errorf("%+v gives %v:\n%s", c, err, output)
 		}
 		if err := os.WriteFile(path, whole, 0o666); err != nil {

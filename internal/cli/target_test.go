@@ -109,12 +109,13 @@ func TestEightH100sShardLlama8BAndOverlapItsCollectives(t *testing.T) {
 	// Each layer but the first has the next one's weights gathered around it, and then the last one's gradients summed.
 	gathers, regathers := count(forward, `\(m*A+m+\)`), count(backward, `\([m<A]*B+[m>]*\)`)
 	sums := count(backward, `<[m(A]*B+[m)]*>`)
-	if gathers < layers-1 || regathers < layers-1 || sums < layers || strings.ContainsAny(backward[:strings.LastIndex(backward, "B")], "GR") {
+	anyIsExposed := strings.ContainsAny(backward[:strings.LastIndex(backward, "B")], "GR")
+	if gathers < layers-1 || regathers < layers-1 || sums < layers || anyIsExposed {
 		t.Errorf("%d and %d gathers and %d sums overlap a layer: %s", gathers, regathers, sums, p.events)
 	}
 	own := slices.IndexFunc(p.Layouts, func(c train.LayoutChoice) bool { return c.Layout == p.Layout && c.GradientCheckpointing })
-	if own < 0 || p.Layouts[own].PeakBytes != p.PeakBytes || len(p.Layouts) < 10 ||
-		slices.ContainsFunc(p.Layouts, func(c train.LayoutChoice) bool { return c.PeakBytes > p.DeviceBytes || c.Layout.Replicate == 8 }) {
+	isTooLarge := func(c train.LayoutChoice) bool { return c.PeakBytes > p.DeviceBytes || c.Layout.Replicate == 8 }
+	if own < 0 || p.Layouts[own].PeakBytes != p.PeakBytes || len(p.Layouts) < 10 || slices.ContainsFunc(p.Layouts, isTooLarge) {
 		t.Errorf("the layouts that fit in %d bytes are %+v", p.DeviceBytes, p.Layouts)
 	}
 }

@@ -80,7 +80,9 @@ func TestScheduleAgreesWithItsMicroBatches(t *testing.T) {
 					}
 					seen = append(seen, rowNumbers(&micro)...)
 					total = sumOf(total, c)
-					most = Counts{max(most.Rows, c.Rows), max(most.Tokens, c.Tokens), max(most.Labels, c.Labels), max(most.Longest, c.Longest)}
+					most = Counts{
+						max(most.Rows, c.Rows), max(most.Tokens, c.Tokens), max(most.Labels, c.Labels), max(most.Longest, c.Longest),
+					}
 				}
 				if s.StepCounts(step) != total || total.Labels == 0 || s.Bounds(step+1) != most {
 					t.Fatalf("%+v: step %d has %+v and %+v, want %+v and %+v",

@@ -184,12 +184,8 @@ func TestCuDNNBuildsTheCallsWithinTheirPlannedMemory(t *testing.T) {
 		planning := openTarget(t, target)
 		building, flags := withCuDNN(t, target)
 		for _, tr := range trials {
-			measure := func(d *Device, how func(pjrt.Source) (int64, error), flags pjrt.Flags) int64 {
-				module, results := moduleOf(d, tr.function())
-				return must(how(pjrt.Source{Module: module, Results: results, Replicas: 1, Flags: flags}))(t)
-			}
-			planned := measure(planning, planning.measure, targetFlags())
-			built := measure(building, func(s pjrt.Source) (int64, error) { return building.plugin.Measure(building.topology, s) }, flags)
+			planned := must(planning.measure(sourceOf(planning, tr.function(), targetFlags())))(t)
+			built := must(building.plugin.Measure(building.topology, sourceOf(building, tr.function(), flags)))(t)
 			if t.Logf("%s, %+v: %d MiB planned, %d built", target, tr.attentionKind, planned>>20, built>>20); built > planned {
 				t.Error("the plan is too low")
 			}
@@ -218,12 +214,12 @@ func withCuDNN(t *testing.T, name string) (*Device, pjrt.Flags) {
 	return d, pjrt.Flags{"xla_gpu_cudnn_deviceless_compilation_mode": "CUDNN_DEVICELESS_COMPILATION_ALWAYS"}
 }
 
-func moduleOf(d *Device, f *ir.Func) (module []byte, results int) {
+func sourceOf(d *Device, f *ir.Func, flags pjrt.Flags) pjrt.Source {
 	l := newLowering(d, mesh.Mesh{}, fullBucket, approach{fusion: d.fusion})
 	l.lowerAll(f.Nodes, nil)
 	var values []hlo.Value
 	for _, v := range exportsOf(f.Nodes, 0, len(f.Nodes)) {
 		values = append(values, l.value(v))
 	}
-	return l.Finish(values, nil, 1), len(values)
+	return pjrt.Source{Module: l.Finish(values, nil, 1), Results: len(values), Replicas: 1, Flags: flags}
 }

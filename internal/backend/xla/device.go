@@ -93,10 +93,10 @@ func (h *hardware) Memory() (least int64) {
 const ampere, hopper = 8, 9
 
 // isBefore reports whether any of the devices is NVIDIA's, and older than a generation.
-func (h *hardware) isBefore(generation float64) bool {
+func (h *hardware) isBefore(generation int) bool {
 	for _, unit := range h.units {
 		var major, minor int
-		if _, err := fmt.Sscanf(unit.Capability, "%d.%d", &major, &minor); err == nil && float64(major) < generation {
+		if _, err := fmt.Sscanf(unit.Capability, "%d.%d", &major, &minor); err == nil && major < generation {
 			return true
 		}
 	}

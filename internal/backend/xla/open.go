@@ -147,26 +147,24 @@ func start(name string, found foundPlugin, options Options) (*hardware, error) {
 		return nil, fmt.Errorf("%s is a plugin for %s; change %s", found.path, h.client.Platform, PluginVariable)
 	}
 	h.units = h.client.Devices
-	h.Versions = strings.Trim(strings.Join(strings.Fields(h.client.PlatformVersion), " ")+", "+h.Versions, ", ")
+	platformVersion := strings.Join(strings.Fields(h.client.PlatformVersion), " ") // it has several lines
+	h.Versions = strings.TrimSuffix(platformVersion+", "+h.Versions, ", ")
 	h.cache = openCache(os.Getenv, h.identity())
 	return h, nil
 }
 
 // prepareGPUs checks the cards, loads their libraries, and returns the options of their client.
 func (h *hardware) prepareGPUs(options Options) (pjrt.Options, error) {
-	cards, err := map[string]func(int) ([]gpu.Card, error){CUDA: gpu.CUDACards, ROCm: gpu.ROCmCards}[h.Name](options.Ranks)
+	askDriver := gpu.CUDACards
+	if h.Name == ROCm {
+		askDriver = gpu.ROCmCards
+	}
+	cards, err := askDriver(options.Ranks)
 	if err != nil {
 		return nil, err
 	}
 	if h.Name == CUDA {
-		libraries := h.found.libraries()
-		if h.Versions, err = libraries.Load(); err == nil && len(cards) > 1 {
-			err = libraries.LoadNCCL()
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%w; run `%s`", err, h.found.install)
-		}
-		if h.toolkit, err = h.found.findToolkit(); err != nil {
+		if err := h.loadCUDA(len(cards)); err != nil {
 			return nil, err
 		}
 	}
@@ -184,6 +182,18 @@ func (h *hardware) prepareGPUs(options Options) (pjrt.Options, error) {
 		"preallocate":     true,  // a pool that grew in pieces might have none large enough for a step's temporaries
 		"memory_fraction": float32(fraction),
 	}, nil
+}
+
+func (h *hardware) loadCUDA(cards int) (err error) {
+	libraries := h.found.libraries()
+	if h.Versions, err = libraries.Load(); err == nil && cards > 1 {
+		err = libraries.LoadNCCL()
+	}
+	if err != nil {
+		return fmt.Errorf("%w; run `%s`", err, h.found.install)
+	}
+	h.toolkit, err = h.found.findToolkit()
+	return err
 }
 
 // DefaultMemoryFraction is the share of a GPU's memory that XLA's pool takes.

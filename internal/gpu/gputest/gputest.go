@@ -39,7 +39,8 @@ func (m Mock) Build(t testing.TB, path string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	cmd := exec.CommandContext(t.Context(), compiler, "-shared", "-fPIC", "-Wl,-soname,"+filepath.Base(path), "-o", path, "-xc", "-")
+	name := "-Wl,-soname," + filepath.Base(path)
+	cmd := exec.CommandContext(t.Context(), compiler, "-shared", "-fPIC", name, "-o", path, "-xc", "-")
 	cmd.Stdin = source
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
