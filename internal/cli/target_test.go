@@ -54,7 +54,7 @@ func planFor(t *testing.T, layers int, fields, flags string) (p compiledPlan) {
 	if at := strings.Index(output, "{\n"); err != nil || at < 0 || json.Unmarshal([]byte(output[at:]), &p.Forecast) != nil {
 		t.Fatal(err, output)
 	}
-	if strings.Contains(output, "does not know the flag") {
+	if xlaLog := regexp.MustCompile(`(?m)^[EW]\d{4} `); xlaLog.MatchString(output) || strings.Contains(output, "know the flag") {
 		t.Error(output)
 	}
 	paths, _ := filepath.Glob(filepath.Join(w.dir, "dump", "*gpu_after_optimizations.txt")) // the pattern is valid
@@ -106,11 +106,13 @@ func TestEightH100sShardLlama8BAndOverlapItsCollectives(t *testing.T) {
 	}
 	forward, backward, _ := strings.Cut(p.events, "w") // the loss is the only loop
 	count := func(events, pattern string) int { return len(regexp.MustCompile(pattern).FindAllString(events, -1)) }
-	// Each layer but the first has the next one's weights gathered around it, and then the last one's gradients summed.
+	// The first two layers' weights are gathered at the start, and each later one's around the layer before it. Going back,
+	// each layer has the gradients of the one before summed around it, or those of the head.
 	gathers, regathers := count(forward, `\(m*A+m+\)`), count(backward, `\([m<A]*B+[m>]*\)`)
 	sums := count(backward, `<[m(A]*B+[m)]*>`)
-	anyIsExposed := strings.ContainsAny(backward[:strings.LastIndex(backward, "B")], "GR")
-	if gathers < layers-1 || regathers < layers-1 || sums < layers || anyIsExposed {
+	anyIsExposed := strings.ContainsAny(p.events[:strings.LastIndex(p.events, "B")], "GR")
+	hidesHead := count(forward, `\([mA]*mmm\)\($`) == 1
+	if gathers < layers-2 || regathers < layers-1 || sums < layers || anyIsExposed || !hidesHead {
 		t.Errorf("%d and %d gathers and %d sums overlap a layer: %s", gathers, regathers, sums, p.events)
 	}
 	own := slices.IndexFunc(p.Layouts, func(c train.LayoutChoice) bool { return c.Layout == p.Layout && c.GradientCheckpointing })
@@ -136,7 +138,8 @@ func TestAnEstimatedLayoutIsNearXLAsFigure(t *testing.T) {
 
 func TestBlockedAttentionNeverMakesTheHostWait(t *testing.T) {
 	t.Parallel()
-	p := planFor(t, 1, `, "attention_dropout": 0.1`, "--target a100 --gradient-accumulation-steps 2")
+	// The run is too large for that share of the card, which XLA itself must not remark on.
+	p := planFor(t, 1, `, "attention_dropout": 0.1`, "--target a100 --gradient-accumulation-steps 2 --gpu-memory-fraction 0.1")
 	if p.wantNoWaits(t); strings.Count(p.events, "w") != 3 || !strings.HasPrefix(p.Attention, "blocked, since") {
 		t.Errorf("attention is %s: %s", p.Attention, p.events)
 	}

@@ -32,6 +32,8 @@ func (h *hardware) optionalFlags() pjrt.Flags {
 		"xla_gpu_enable_latency_hiding_scheduler": true,
 		// The vendor's products are as fast at these sizes, and need far less time to tune.
 		"xla_gpu_enable_triton_gemm": false,
+		// XLA would recompute without a word to fit the pool. shoal refuses such a run, and names the settings that help.
+		"xla_disable_hlo_passes": "rematerialization",
 		// Joining the products of one input would copy their weights, their results and their gradients.
 		"xla_gpu_dot_merger_threshold_mb": "0",
 		// This estimate assumes NVLink, and leaves collectives less time than their stage has for them.
@@ -63,12 +65,13 @@ type compiled struct {
 	memory     int64 // as pjrt.Executable gives it
 }
 
-// compile returns a module from the cache, or else compiles it and adds it to that.
-func (d *Device) compile(module []byte, results, replicas int) (c compiled, err error) {
+// compile returns a module from the cache, or else compiles it and adds it to that. Its arguments and results take about
+// that many bytes.
+func (d *Device) compile(module []byte, results, replicas, bytes int) (c compiled, err error) {
 	if err := dump(module, replicas); err != nil {
 		return c, err
 	}
-	source := pjrt.Source{Module: module, Results: results, Replicas: replicas, Memory: d.scheduledMemory()}
+	source := pjrt.Source{Module: module, Results: results, Replicas: replicas, Memory: d.scheduledMemory(int64(bytes))}
 	source.Flags = d.optionalFlags()
 	maps.DeleteFunc(source.Flags, func(name string, _ any) bool { return strings.Contains(os.Getenv(flagsVariable), name) })
 	maps.Copy(source.Flags, d.neededFlags())
@@ -90,9 +93,14 @@ func (d *Device) compile(module []byte, results, replicas int) (c compiled, err 
 }
 
 // scheduledMemory rounds the pool down, so that the cache still serves when a little more or less of a card is free.
-func (d *Device) scheduledMemory() int64 {
+// A module that cannot fit even without temporaries is given room, or XLA would log errors before shoal's own.
+func (d *Device) scheduledMemory(arguments int64) int64 {
 	const unit = 256 << 20
-	return d.Memory() / unit * unit
+	pool := d.Memory() / unit * unit
+	if pool > 0 && arguments > pool-pool/32 {
+		return 2 * arguments
+	}
+	return pool
 }
 
 var unknownFlag = regexp.MustCompile(`No such compile option: '(\w+)'`)

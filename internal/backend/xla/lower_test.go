@@ -77,7 +77,7 @@ func TestPaddingIsMaskedOnceWhereItIsMade(t *testing.T) {
 
 // runModule returns the results of a module that has no parameters.
 func runModule(t *testing.T, d *Device, m *hlo.Module, values []hlo.Value, into ...*tensor.Tensor) {
-	c := must(d.compile(m.Finish(values, nil, 1), len(values), 1))(t)
+	c := must(d.compile(m.Finish(values, nil, 1), len(values), 1, 0))(t)
 	defer c.executable.Free()
 	results, wait, err := c.executable.Execute(make([][]pjrt.Buffer, 1))
 	must(0, err)(t)

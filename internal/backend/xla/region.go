@@ -83,9 +83,25 @@ func (l *lowering) compileRegion(nodes, writes []*ir.Node) (err error) {
 		results = append(results, l.fault)
 	}
 	if len(results) > 0 {
-		l.compiled, err = l.device.compile(l.Finish(results, overwrites, l.grid.Size()), len(results), l.grid.Size())
+		module := l.Finish(results, overwrites, l.grid.Size())
+		l.compiled, err = l.device.compile(module, len(results), l.grid.Size(), l.bytes())
 	}
 	return err
+}
+
+// bytes returns the size of a region's parameters and exports.
+func (r *region) bytes() (total int) {
+	for _, s := range r.sources {
+		if s.variable != nil {
+			total += s.variable.Type().Bytes()
+		} else if s.value != nil {
+			total += s.value.Bytes()
+		}
+	}
+	for _, v := range r.exports {
+		total += v.Bytes()
+	}
+	return total
 }
 
 func free(regions []*region) {

@@ -55,7 +55,7 @@ func (p *Program) filler(t hlo.Type) (*pjrt.Executable, error) {
 	defer p.mutex.Unlock()
 	if p.zeros[t.String()] == nil {
 		var m hlo.Module
-		c, err := p.device.compile(m.Finish([]hlo.Value{m.Full(t, 0)}, nil, p.grid.Size()), 1, p.grid.Size())
+		c, err := p.device.compile(m.Finish([]hlo.Value{m.Full(t, 0)}, nil, p.grid.Size()), 1, p.grid.Size(), 0)
 		if err != nil {
 			return nil, err
 		}
