@@ -90,7 +90,7 @@ func (d Device) String() string {
 }
 
 // Memory returns the bytes that each rank may take, or 0 if the ranks use the host's memory.
-func (d Device) Memory() (least int64) {
+func (d Device) Memory() int64 {
 	if d.xla == nil {
 		return 0
 	}
@@ -106,7 +106,7 @@ func (d Device) Crowding() string {
 }
 
 // PeakMemory returns the most bytes that this process has had in use on any one GPU, or 0 if the ranks use the host's memory.
-func (d Device) PeakMemory() (least int64) {
+func (d Device) PeakMemory() int64 {
 	if d.xla == nil {
 		return 0
 	}

@@ -90,7 +90,6 @@ func booleanOr(words ...string) kind[string] {
 	}}
 }
 
-// numberWhere accepts the finite numbers that are valid, which want describes.
 // booleanOrAuto takes auto for true.
 func booleanOrAuto() kind[bool] {
 	words := booleanOr("auto")
@@ -100,6 +99,7 @@ func booleanOrAuto() kind[bool] {
 	}}
 }
 
+// numberWhere accepts the finite numbers that are valid, which want describes.
 func numberWhere(want string, valid func(float64) bool) kind[float64] {
 	return kind[float64]{name: "number", parse: func(n *node) (float64, error) {
 		if value, ok := n.number(); ok && valid(value) {
