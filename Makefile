@@ -13,7 +13,7 @@ PLATFORMS ?=
 
 DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_FALLBACK := distilbert/distilgpt2
-ASMGEN := internal/kernel/asmgen
+ASMGEN := internal/backend/cpu/kernel/asmgen
 LINT_ENV := .cache/lint
 REFERENCE_ENV := reference/.venv
 BENCH_ENV := .cache/peers
@@ -55,10 +55,10 @@ bench: build $(BENCH_ENV)/installed
 
 # A folder to copy to a machine with a GPU, which then needs neither Go nor a network.
 gpu-kit:
-	go run ./internal/dist -version '$(VERSION)' -gpu-kit
+	go run ./internal/release -version '$(VERSION)' -gpu-kit
 
 dist:
-	go run ./internal/dist -version '$(VERSION)' -platforms '$(PLATFORMS)'
+	go run ./internal/release -version '$(VERSION)' -platforms '$(PLATFORMS)'
 
 lint: lint-go lint-python
 

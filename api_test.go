@@ -22,11 +22,9 @@ const apiFile = "testdata/api.txt"
 // TestExportedNames keeps each change to the API in sight. A line of a released version must never change or go.
 func TestExportedNames(t *testing.T) {
 	var lines []string
-	for _, row := range layers {
-		for _, dir := range row {
-			if !strings.Contains(dir, "/") && dir != "examples" {
-				lines = append(lines, exportedNames(t, dir)...)
-			}
+	for _, dir := range layers {
+		if !strings.Contains(dir, "/") && dir != "cmd" && dir != "examples" {
+			lines = append(lines, exportedNames(t, dir)...)
 		}
 	}
 	slices.Sort(lines)

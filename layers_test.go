@@ -16,32 +16,33 @@ import (
 
 const module = "github.com/shoal/shoal/"
 
-// layers is the architecture: a package imports only from its own row and those above it.
-// An entry also covers the packages below its folder.
-var layers = [][]string{
-	{
-		"tensor", "internal/durable", "internal/half", "internal/host", "internal/pool", "internal/quant",
-		"internal/mapped", "internal/pyregex", "internal/splitmix", "internal/suggest", "internal/textfile",
-		"internal/tooltest", "internal/units", "internal/dl",
-	},
-	{"mesh", "internal/profile"},
-	{"internal/ir"},
-	{"graph"},
-	{"foreach", "nn", "optim", "internal/opcases"},
-	{"internal/kernel", "internal/comm", "internal/hlo", "internal/pjrt", "internal/gpu"},
-	{"internal/compile"},
-	{"internal/backend"},
-	{"engine"},
-	{
-		"internal/safetensors", "internal/gguf", "internal/hub", "internal/tokenizer",
-		"internal/chat", "internal/config", "internal/examples", "internal/tensorboard",
-	},
-	{"internal/page", "internal/parquet", "internal/table", "internal/corpus"},
-	{"internal/models", "internal/data", "internal/checkpoint"},
-	{"internal/export", "internal/freeze", "internal/infer", "internal/peft", "internal/vocab"},
-	{"train"},
-	{"internal/selfcheck"},
-	{"internal/report", "internal/cli", "cmd/shoal", "examples", "internal/dist"},
+// layers is the architecture: a folder imports only from itself and from those above it.
+var layers = []string{
+	"internal/base",
+	"tensor",
+	"mesh",
+	"internal/format",
+	"internal/compiler",
+	"graph",
+	"foreach",
+	"nn",
+	"optim",
+	"internal/cluster",
+	"internal/backend",
+	"engine",
+	"internal/text",
+	"internal/config",
+	"internal/store",
+	"internal/model",
+	"internal/data",
+	"internal/infer",
+	"internal/run",
+	"train",
+	"internal/selfcheck",
+	"internal/ui",
+	"internal/release",
+	"cmd",
+	"examples",
 }
 
 func TestPackagesImportOnlyFromAbove(t *testing.T) {
@@ -55,15 +56,15 @@ func TestLayerFaultsAreFound(t *testing.T) {
 		return &fstest.MapFile{Data: []byte("package p; import " + strconv.Quote(module+pkg))}
 	}
 	got := layerFaults(t, fstest.MapFS{
-		"graph/up.go":           importing("tensor"),
-		"graph/down_windows.go": importing("engine"),
-		"graph/down_test.go":    importing("train"),
-		"optim/beside.go":       importing("foreach"),
-		"stray/stray.go":        importing("tensor"),
+		"graph/up.go":               importing("tensor"),
+		"graph/down_windows.go":     importing("engine"),
+		"graph/down_test.go":        importing("train"),
+		"internal/ui/cli/beside.go": importing("internal/ui/console"),
+		"stray/stray.go":            importing("tensor"),
 	})
 	want := []string{
-		"graph/down_windows.go imports engine, which is in a row below graph",
-		"package stray is in no row; add it to layers",
+		"graph/down_windows.go imports engine, which lies below graph",
+		"package stray is in no layer; add it to layers",
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
@@ -75,26 +76,25 @@ func layerFaults(t *testing.T, root fs.FS) []string {
 	faults := map[string]bool{}
 	for _, file := range sourceFiles(t, root) {
 		pkg := path.Dir(file)
-		if row(pkg) < 0 {
-			faults["package "+pkg+" is in no row; add it to layers"] = true
+		if layerOf(pkg) < 0 {
+			faults["package "+pkg+" is in no layer; add it to layers"] = true
 			continue
 		}
 		for _, imported := range ownImports(t, root, file) {
-			if row(imported) > row(pkg) {
-				faults[file+" imports "+imported+", which is in a row below "+pkg] = true
+			if layerOf(imported) > layerOf(pkg) {
+				faults[file+" imports "+imported+", which lies below "+pkg] = true
 			}
 		}
 	}
 	return slices.Sorted(maps.Keys(faults))
 }
 
-// row returns a package's index in layers, or -1.
-func row(pkg string) int {
-	covers := func(entry string) bool { return strings.HasPrefix(pkg+"/", entry+"/") }
-	return slices.IndexFunc(layers, func(entries []string) bool { return slices.ContainsFunc(entries, covers) })
+// layerOf returns a package's index in layers, or -1.
+func layerOf(pkg string) int {
+	return slices.IndexFunc(layers, func(folder string) bool { return strings.HasPrefix(pkg+"/", folder+"/") })
 }
 
-// sourceFiles returns the Go files of every platform. Tests are left out, since they may use any row: the packages
+// sourceFiles returns the Go files of every platform. Tests are left out, since they may use any layer: the packages
 // that only build graphs need the engine to run them.
 func sourceFiles(t *testing.T, root fs.FS) (files []string) {
 	err := fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {

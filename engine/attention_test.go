@@ -7,7 +7,7 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/opcases"
+	"github.com/shoal/shoal/internal/selfcheck/opcases"
 )
 
 // Windows end inside, at the edge of and beyond the kernel's tiles, and threads change how it splits the work.

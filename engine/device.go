@@ -8,10 +8,10 @@ import (
 
 	"github.com/shoal/shoal/internal/backend"
 	"github.com/shoal/shoal/internal/backend/cpu"
+	"github.com/shoal/shoal/internal/backend/cpu/kernel"
 	"github.com/shoal/shoal/internal/backend/xla"
-	"github.com/shoal/shoal/internal/host"
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/internal/base/host"
+	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
 // Device is where a program runs. The zero value is the CPU, with shoal's own kernels.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/comm"
-	"github.com/shoal/shoal/internal/opcases"
+	"github.com/shoal/shoal/internal/cluster/comm"
+	"github.com/shoal/shoal/internal/selfcheck/opcases"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )

@@ -12,8 +12,8 @@ import (
 
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/backend"
-	"github.com/shoal/shoal/internal/compile"
-	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/compiler/ir"
+	"github.com/shoal/shoal/internal/compiler/passes"
 	"github.com/shoal/shoal/mesh"
 )
 
@@ -94,15 +94,15 @@ func Compile(options Options, graphs ...*graph.Graph) (*Program, error) {
 	if p.layouts, err = checkLayouts(options, variables); err != nil {
 		return nil, err
 	}
-	placer := compile.NewPlacer(compile.Sharding{
+	placer := passes.NewPlacer(passes.Sharding{
 		Mesh: p.mesh, Layouts: p.layouts, KeepGathered: options.KeepGathered, Reproducible: options.Reproducible,
 	})
-	passes := compile.Options{
+	how := passes.Options{
 		Recompute: options.Recompute, Unfused: options.Unfused, Placer: placer, Keeps: options.Device.keeps(),
 	}
 	funcs := make([]*ir.Func, len(graphs))
 	for i, g := range graphs {
-		if funcs[i], err = compile.Compile(sources[i], passes); err != nil {
+		if funcs[i], err = passes.Compile(sources[i], how); err != nil {
 			return nil, err
 		}
 		p.funcs[g] = funcs[i]

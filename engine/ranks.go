@@ -3,7 +3,7 @@ package engine
 import (
 	"context"
 
-	"github.com/shoal/shoal/internal/comm"
+	"github.com/shoal/shoal/internal/cluster/comm"
 )
 
 // Rank is one rank's connection to the others of a job.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/backend"
-	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )

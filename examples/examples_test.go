@@ -80,7 +80,7 @@ func serveTinyModel(t *testing.T) {
 	t.Setenv("HF_HOME", t.TempDir())
 	t.Setenv("HF_HUB_CACHE", "")
 	t.Setenv("HF_HUB_OFFLINE", "")
-	cfg := must(train.ParseConfig(`{base_model: ../internal/examples/files/from-scratch/tiny-llama, max_steps: 1,
+	cfg := must(train.ParseConfig(`{base_model: ../internal/config/starter/files/from-scratch/tiny-llama, max_steps: 1,
   learning_rate: 1e-9, datasets: [{path: one.jsonl, type: completion}], save_strategy: "no",
   overrides_of_model_config: {num_hidden_layers: 1, initializer_range: 0.2}}`, map[string]string{"output_dir": t.TempDir()}))
 	cfg = must(cfg.WithRows("one.jsonl", []map[string]string{{"text": "water"}}))

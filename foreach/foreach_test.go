@@ -12,7 +12,7 @@ import (
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/foreach"
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/safetensors"
+	"github.com/shoal/shoal/internal/format/safetensors"
 	"github.com/shoal/shoal/tensor"
 )
 

@@ -1,6 +1,6 @@
 package graph
 
-import "github.com/shoal/shoal/internal/ir"
+import "github.com/shoal/shoal/internal/compiler/ir"
 
 // CachedAttention is Attention for one document that arrives a few tokens at a time. keys and values, both
 // [heads capacity size], hold the k and v of each earlier position. It returns them with those of these tokens put in:

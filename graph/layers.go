@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"math"
 
-	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/tensor"
 )
 

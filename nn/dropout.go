@@ -2,7 +2,7 @@ package nn
 
 import (
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/splitmix"
+	"github.com/shoal/shoal/internal/base/splitmix"
 	"github.com/shoal/shoal/tensor"
 )
 

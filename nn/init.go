@@ -4,7 +4,7 @@ import (
 	"hash/fnv"
 	"math"
 
-	"github.com/shoal/shoal/internal/splitmix"
+	"github.com/shoal/shoal/internal/base/splitmix"
 	"github.com/shoal/shoal/tensor"
 )
 

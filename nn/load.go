@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/quant"
+	"github.com/shoal/shoal/internal/format/quant"
 	"github.com/shoal/shoal/tensor"
 )
 

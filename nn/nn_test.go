@@ -11,7 +11,7 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/quant"
+	"github.com/shoal/shoal/internal/format/quant"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/tensor"

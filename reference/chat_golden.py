@@ -1,4 +1,4 @@
-"""Write internal/chat/testdata: a small tokenizer, and the ids that transformers gives some conversations.
+"""Write internal/text/chat/testdata: a small tokenizer, and the ids that transformers gives some conversations.
 
 Every built-in template is rendered, and some that use the corners of Jinja. The conversations are model-written.
 """
@@ -12,8 +12,8 @@ from transformers import PreTrainedTokenizerFast
 
 Json = dict[str, Any]
 
-OUTPUT = Path("internal/chat/testdata")
-TEMPLATES = Path("internal/chat/templates")
+OUTPUT = Path("internal/text/chat/testdata")
+TEMPLATES = Path("internal/text/chat/templates")
 SPECIAL = ["<s>", "</s>", "<unk>", "<|im_start|>", "<|im_end|>", "<start_of_turn>", "<end_of_turn>", "<|end|>"]
 KWARGS = {"style": "terse", "limit": 3}
 ARGUMENTS = {"when": "noon", "n": 12, "ratio": 1.0, "tiny": 1e-7, "at": {"z": None, "a": [True, "caf\u00e9 <\"&'>\n"]}}

@@ -68,7 +68,7 @@ def main() -> None:
     runs: list[dict[str, float]] = []
     with tempfile.TemporaryDirectory() as scratch:
         binary, corpus = Path(scratch, "data.test"), Path(scratch, "corpus.jsonl")
-        subprocess.run(["go", "test", "-c", "-o", binary, "./internal/data"], check=True)
+        subprocess.run(["go", "test", "-c", "-o", binary, "./internal/data/dataset"], check=True)
         print(f"{'MB':>6}", *(f"{column:>12}" for column in columns))
         for size in sorted(args.sizes):
             write_corpus(corpus, lines, size)

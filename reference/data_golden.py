@@ -1,4 +1,4 @@
-"""Write the golden files of internal/parquet with pyarrow: one table in many encodings, and its rows as JSON."""
+"""Write the golden files of internal/format/parquet with pyarrow: one table in many encodings, and its rows as JSON."""
 
 import datetime
 import json
@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-TESTDATA = Path("internal/parquet/testdata")
+TESTDATA = Path("internal/format/parquet/testdata")
 ROWS = 40
 
 CALL = pa.struct([("name", pa.string()), ("args", pa.list_(pa.int64()))])

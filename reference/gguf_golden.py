@@ -1,11 +1,11 @@
-"""Write the golden file of internal/gguf with llama.cpp's own Python library."""
+"""Write the golden file of internal/format/gguf with llama.cpp's own Python library."""
 
 from pathlib import Path
 
 import gguf
 import numpy as np
 
-GOLDEN = Path("internal/gguf/testdata/golden.gguf")
+GOLDEN = Path("internal/format/gguf/testdata/golden.gguf")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Write the golden file of internal/infer: how transformers continues a prompt with each model of internal/models."""
+"""Write the golden file of internal/infer: how transformers continues a prompt with each model of internal/model/family."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM
 
-MODELS = Path("internal/models/testdata")
+MODELS = Path("internal/model/family/testdata")
 GOLDEN = Path("internal/infer/testdata/golden.json")
 PROMPT = [1, 17, 5, 30, 8, 21, 3, 33, 12]
 NEW_TOKENS = 24

@@ -166,7 +166,7 @@ def main() -> None:
     parser.add_argument("part", choices=["quality", "speed", "memory"])
     parser.add_argument("--steps", type=int, help="of each run: by default 20, 4 and 1 for the three parts")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for quality")
-    parser.add_argument("--data", default="internal/examples/files/finetune/captain.jsonl", help="for quality")
+    parser.add_argument("--data", default="internal/config/starter/files/finetune/captain.jsonl", help="for quality")
     parser.add_argument("--held-out", type=int, default=24, help="the rows that quality evaluates on")
     parser.add_argument("--adapters-only", action="store_true", help="have quality run just LoRA and QLoRA")
     parser.add_argument("--shape", choices=SHAPES, help="another shape for speed or memory")

@@ -19,7 +19,7 @@ import transformers
 
 Settings = dict[str, Any]
 
-TOKENIZER = Path("internal/examples/files/from-scratch/tiny-llama")
+TOKENIZER = Path("internal/config/starter/files/from-scratch/tiny-llama")
 TEXT = "<|start|>ebb <tide> and flow<|mark|> <tide>s"
 TOLERANCE = 1e-4
 

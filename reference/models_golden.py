@@ -1,4 +1,4 @@
-"""Write the golden files of internal/models: tiny random models, and their losses and gradients in transformers."""
+"""Write the golden files of internal/model/family: tiny random models, and their losses and gradients in transformers."""
 
 import copy
 import json
@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
-TESTDATA = Path("internal/models/testdata")
+TESTDATA = Path("internal/model/family/testdata")
 VOCABULARY = 37
 PADDING = 5
 # Each document's length, and how many of its first tokens bear no label. One has no label at all.

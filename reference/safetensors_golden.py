@@ -1,11 +1,11 @@
-"""Write the golden files of internal/safetensors with PyTorch and the safetensors library."""
+"""Write the golden files of internal/format/safetensors with PyTorch and the safetensors library."""
 
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
 
-TESTDATA = Path("internal/safetensors/testdata")
+TESTDATA = Path("internal/format/safetensors/testdata")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Write the golden event file of internal/tensorboard with TensorBoard's own messages and record writer."""
+"""Write the golden event file of internal/format/tensorboard with TensorBoard's own messages and record writer."""
 
 import math
 from pathlib import Path
@@ -8,7 +8,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
 from tensorboard.compat.proto.tensor_pb2 import TensorProto
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-GOLDEN = Path("internal/tensorboard/testdata/events.golden")
+GOLDEN = Path("internal/format/tensorboard/testdata/events.golden")
 WALL_TIME = 1_700_000_000.25
 SCALARS = {
     0: {"eval/loss": 2.5},

@@ -1,4 +1,4 @@
-"""Write internal/tokenizer/testdata/golden.json: what tokenizers and transformers make of some awkward texts.
+"""Write internal/text/tokenizer/testdata/golden.json: what tokenizers and transformers make of some awkward texts.
 
 Two small vocabularies, byte-level and SentencePiece, are trained on the texts without splitting them, so their merges
 cross every kind of boundary and a wrong split shows as wrong ids. Each case then replaces some parts of a
@@ -16,7 +16,7 @@ from transformers import AutoTokenizer
 
 Json = dict[str, Any]
 
-OUTPUT = Path("internal/tokenizer/testdata/golden.json")
+OUTPUT = Path("internal/text/tokenizer/testdata/golden.json")
 LIMIT = 6  # max_length for the truncated encodings
 MARK = "\u2581"  # SentencePiece's space
 LLAMA3_PATTERN = (

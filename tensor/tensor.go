@@ -6,7 +6,7 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/shoal/shoal/internal/half"
+	"github.com/shoal/shoal/internal/base/half"
 )
 
 // Shape lists a tensor's length along each dimension. A scalar has none.

@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/data"
-	"github.com/shoal/shoal/internal/safetensors"
+	"github.com/shoal/shoal/internal/data/dataset"
+	"github.com/shoal/shoal/internal/format/safetensors"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -99,7 +99,7 @@ func (j *job) contentFacts() []fact {
 }
 
 // describeRows goes by the tokens, and so covers the tokenizer too.
-func describeRows(rows data.Rows) string {
+func describeRows(rows dataset.Rows) string {
 	return fmt.Sprintf("%d rows with checksum %.16s", rows.Len(), rows.Digest())
 }
 

@@ -11,9 +11,9 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/checkpoint"
-	"github.com/shoal/shoal/internal/hub"
-	"github.com/shoal/shoal/internal/models"
+	"github.com/shoal/shoal/internal/model/family"
+	"github.com/shoal/shoal/internal/store/checkpoint"
+	"github.com/shoal/shoal/internal/store/hub"
 	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/tensor"
 )
@@ -44,7 +44,7 @@ func (j *job) describeBase(weights baseWeights) checkpoint.Base {
 type checkpointSource struct {
 	from   *checkpoint.Checkpoint
 	dtypes map[string]tensor.DType
-	frozen models.Source // nil if every weight trained
+	frozen family.Source // nil if every weight trained
 }
 
 func (s checkpointSource) DType(p *nn.Param) tensor.DType {
@@ -65,7 +65,7 @@ func (s checkpointSource) Fill(p *nn.Param, offset []int, part *tensor.Tensor) e
 }
 
 // openCheckpoint is openBase for a checkpoint.
-func (j *job) openCheckpoint(ctx context.Context, f *firstWeights, dir string, m *models.Model) (baseWeights, error) {
+func (j *job) openCheckpoint(ctx context.Context, f *firstWeights, dir string, m *family.Model) (baseWeights, error) {
 	c, err := checkpoint.Open(ctx, dir, j.site.processes)
 	if err != nil {
 		return baseWeights{}, err
@@ -90,8 +90,8 @@ func (j *job) openCheckpoint(ctx context.Context, f *firstWeights, dir string, m
 
 // openFrozen returns the weights that the run of a checkpoint started from, for m, the model that it trained.
 func (j *job) openFrozen(
-	ctx context.Context, f *firstWeights, c *checkpoint.Checkpoint, m *models.Model,
-) (models.Source, error) {
+	ctx context.Context, f *firstWeights, c *checkpoint.Checkpoint, m *family.Model,
+) (family.Source, error) {
 	if len(f.files) > maxBases {
 		return nil, fmt.Errorf("over %d checkpoints build on one another", maxBases)
 	}
@@ -119,7 +119,7 @@ func (j *job) openFrozen(
 	return m.Inherit(published, base, nil, added), nil
 }
 
-func (j *job) locateFrozen(ctx context.Context, base checkpoint.Base) (folder *hub.Model, m *models.Model, err error) {
+func (j *job) locateFrozen(ctx context.Context, base checkpoint.Base) (folder *hub.Model, m *family.Model, err error) {
 	err = j.site.download(func() (err error) {
 		folder, err = hub.Resolve(ctx, base.Model, base.Revision, j.hubOptions())
 		return err
@@ -133,12 +133,12 @@ func (j *job) locateFrozen(ctx context.Context, base checkpoint.Base) (folder *h
 	if err := decoder.Decode(&overrides); err != nil {
 		return nil, nil, err
 	}
-	m, err = models.Load(folder.Dir, overrides, tensor.Float32)
+	m, err = family.Load(folder.Dir, overrides, tensor.Float32)
 	return folder, m, err
 }
 
 // checkGrown returns an error unless m is base, with perhaps more tokens.
-func checkGrown(m, base *models.Model) error {
+func checkGrown(m, base *family.Model) error {
 	origins := base.ByName()
 	input, head := m.Embeddings()
 	for _, p := range m.Params.All() {

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/checkpoint"
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/store/checkpoint"
 	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/tensor"
 )

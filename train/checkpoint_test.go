@@ -9,9 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/checkpoint"
-	"github.com/shoal/shoal/internal/comm"
-	"github.com/shoal/shoal/internal/comm/mpitest"
+	"github.com/shoal/shoal/internal/cluster/comm"
+	"github.com/shoal/shoal/internal/cluster/mpitest"
+	"github.com/shoal/shoal/internal/store/checkpoint"
 	"github.com/shoal/shoal/tensor"
 )
 

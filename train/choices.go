@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/base/host"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/host"
 )
 
 // maxCompilers bounds the memory of a search, in which each goroutine holds a compiled program.

@@ -7,7 +7,7 @@ import (
 	"math"
 
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/data"
+	"github.com/shoal/shoal/internal/data/dataset"
 	"github.com/shoal/shoal/internal/infer"
 )
 
@@ -123,7 +123,7 @@ func (m chosenModel) score(ctx context.Context, advance func(tokens int)) (score
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, runner.Close()) }()
-	var batch data.MicroBatch
+	var batch dataset.MicroBatch
 	for _, set := range m.evaluationSets {
 		var tally infer.Tally
 		for step := range set.batches.StepsPerEpoch() {

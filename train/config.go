@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/table"
+	"github.com/shoal/shoal/internal/format/table"
 )
 
 // Config holds the checked settings of a run. It never changes, so any number of calls may share it.

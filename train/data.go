@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/shoal/shoal/internal/base/host"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/data"
-	"github.com/shoal/shoal/internal/host"
+	"github.com/shoal/shoal/internal/data/dataset"
 )
 
 // The names of the splits that are not test sets.
@@ -20,7 +20,7 @@ const (
 type split struct {
 	name string
 	test bool
-	rows data.Rows
+	rows dataset.Rows
 }
 
 // splits returns those that have rows, the training rows first.
@@ -37,19 +37,19 @@ func (j *job) splits() []split {
 
 func (j *job) loadData(ctx context.Context) (err error) {
 	c := j.config
-	spec := data.Spec{
+	spec := dataset.Spec{
 		Sources: sources(c.Datasets), Tests: sources(c.TestDatasets),
-		SequenceLen: c.SequenceLen, VocabSize: j.model.Vocabulary, Excess: data.Excess(c.ExcessLengthStrategy),
+		SequenceLen: c.SequenceLen, VocabSize: j.model.Vocabulary, Excess: dataset.Excess(c.ExcessLengthStrategy),
 		TrainOnInputs: c.TrainOnInputs, Deduplicate: c.Deduplicate, ShuffleMerged: c.ShuffleMergedDatasets,
 		ValSetSize: c.ValSetSize, Seed: int64(c.Seed), Threads: j.processThreads(),
-		LoadTokenizer: func() (data.Tokenizer, error) { return j.vocabulary.Tokenizer() },
+		LoadTokenizer: func() (dataset.Tokenizer, error) { return j.vocabulary.Tokenizer() },
 		TokenizerDir:  j.tokenizerDir, TokenizerEdits: fmt.Sprintf("%q %q", c.Tokens, c.SpecialTokens),
 		CacheDir: j.cacheDir(), Hub: j.hubOptions(),
 	}
 	if c.Pretraining {
 		spec.Limit = j.batching().Limit(c.MaxSteps)
 	}
-	j.dataset, err = data.Load(ctx, spec)
+	j.dataset, err = dataset.Load(ctx, spec)
 	return err
 }
 
@@ -60,12 +60,12 @@ func (j *job) cacheDir() string {
 	return host.CacheDir(os.Getenv, "data")
 }
 
-func sources(datasets []config.Dataset) (list []data.Source) {
+func sources(datasets []config.Dataset) (list []dataset.Source) {
 	for _, ds := range datasets {
-		list = append(list, data.Source{
+		list = append(list, dataset.Source{
 			Path: ds.Path, Format: ds.DSType, Name: ds.Name, Split: ds.Split, DataFiles: ds.DataFiles,
 			Revision: ds.Revision, Skip: ds.Skip, Lines: ds.Rows,
-			Type: string(ds.Type), Field: ds.Field, Custom: data.CustomFormat(ds.Custom), Chat: ds.Chat,
+			Type: string(ds.Type), Field: ds.Field, Custom: dataset.CustomFormat(ds.Custom), Chat: ds.Chat,
 		})
 	}
 	return list
@@ -73,7 +73,7 @@ func sources(datasets []config.Dataset) (list []data.Source) {
 
 // remarkOnData tells of rows that were dropped or cut short.
 func (j *job) remarkOnData() {
-	remark := func(prefix string, tally data.Tally) {
+	remark := func(prefix string, tally dataset.Tally) {
 		if tally.Dropped()+tally.Truncated > 0 {
 			j.options.Notice(prefix + tally.String())
 		}
@@ -94,9 +94,9 @@ func (j *job) longestRow() (longest int) {
 	return longest
 }
 
-func (j *job) batching() data.Batching {
+func (j *job) batching() dataset.Batching {
 	c := j.config
-	return data.Batching{
+	return dataset.Batching{
 		MicroBatchSize: c.MicroBatchSize, MicroBatches: c.GradientAccumulationSteps * j.sharding.DataRanks(),
 		Shuffle: !c.CurriculumSampling, Seed: int64(c.Seed), Pack: c.SamplePacking, SequenceLen: c.SequenceLen,
 	}
@@ -105,13 +105,13 @@ func (j *job) batching() data.Batching {
 // An evaluationSet is a split that the run evaluates on, with a micro-batch for each data rank a step.
 type evaluationSet struct {
 	split
-	batches *data.Schedule
+	batches *dataset.Schedule
 }
 
 // schedule settles which rows and which learning rate each step gets.
 func (j *job) schedule() (err error) {
 	c, dataRanks := j.config, j.sharding.DataRanks()
-	if j.batches, err = data.NewSchedule(j.dataset.Train, j.batching()); err != nil {
+	if j.batches, err = dataset.NewSchedule(j.dataset.Train, j.batching()); err != nil {
 		return err
 	}
 	rows := j.dataset.Train.Len()
@@ -129,7 +129,7 @@ func (j *job) schedule() (err error) {
 func (j *job) scheduleEvaluation(splits []split) error {
 	c, dataRanks := j.config, j.sharding.DataRanks()
 	for _, s := range splits {
-		batches, err := data.NewSchedule(s.rows, data.Batching{
+		batches, err := dataset.NewSchedule(s.rows, dataset.Batching{
 			MicroBatchSize: c.EvalBatchSize, MicroBatches: dataRanks,
 			Pack: c.EvalSamplePacking, SequenceLen: c.SequenceLen,
 		})
@@ -142,7 +142,7 @@ func (j *job) scheduleEvaluation(splits []split) error {
 }
 
 // evaluationBounds returns the most that a micro-batch of any evaluation set holds.
-func (j *job) evaluationBounds() (most data.Counts) {
+func (j *job) evaluationBounds() (most dataset.Counts) {
 	for _, set := range j.evaluationSets {
 		most = most.Max(set.batches.Bounds(set.batches.StepsPerEpoch()))
 	}

@@ -15,7 +15,7 @@ import (
 // withText returns the settings of a small random model that has a tokenizer.
 func withText(changes settings) settings {
 	return settings{
-		"base_model":                "../internal/examples/files/from-scratch/tiny-llama",
+		"base_model":                "../internal/config/starter/files/from-scratch/tiny-llama",
 		"overrides_of_model_config": settings{"num_hidden_layers": 1, "intermediate_size": 16},
 	}.with(changes)
 }

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal/engine"
-	"github.com/shoal/shoal/internal/comm/mpitest"
-	"github.com/shoal/shoal/internal/tooltest"
+	"github.com/shoal/shoal/internal/base/tooltest"
+	"github.com/shoal/shoal/internal/cluster/mpitest"
 )
 
 // Package selfcheck compares each way of training with the CPU's. These tests need PyTorch's results or this package's hooks.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/shoal/shoal/internal/data"
+	"github.com/shoal/shoal/internal/data/dataset"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -45,7 +45,7 @@ type lossSum struct {
 func (s lossSum) mean() float64 { return s.loss / float64(s.labels) }
 
 // evaluate makes one pass over the batches, unless the run is asked to stop.
-func (w *worker) evaluate(ctx context.Context, batches *data.Schedule) (sum lossSum, err error) {
+func (w *worker) evaluate(ctx context.Context, batches *dataset.Schedule) (sum lossSum, err error) {
 	own := tensor.New(tensor.Float32, w.sharding.DataRanks())
 	own.Float32s()[w.dataRank] = 1
 	for batch := range batches.StepsPerEpoch() {

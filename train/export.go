@@ -11,13 +11,13 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/shoal/shoal/internal/chat"
-	"github.com/shoal/shoal/internal/durable"
-	"github.com/shoal/shoal/internal/export"
-	"github.com/shoal/shoal/internal/gguf"
-	"github.com/shoal/shoal/internal/host"
-	"github.com/shoal/shoal/internal/models"
-	"github.com/shoal/shoal/internal/units"
+	"github.com/shoal/shoal/internal/base/durable"
+	"github.com/shoal/shoal/internal/base/host"
+	"github.com/shoal/shoal/internal/base/units"
+	"github.com/shoal/shoal/internal/format/gguf"
+	"github.com/shoal/shoal/internal/model/export"
+	"github.com/shoal/shoal/internal/model/family"
+	"github.com/shoal/shoal/internal/text/chat"
 )
 
 // ExportOptions says what Export writes. The zero value is the result of the config's run, in f16, in output_dir.
@@ -74,7 +74,7 @@ func Export(ctx context.Context, cfg *Config, options Options, which ExportOptio
 		return e, err
 	}
 	defer func() { err = errors.Join(err, weights.close()) }()
-	source := models.Source(weights)
+	source := family.Source(weights)
 	if m.model.adapter != nil {
 		source = m.model.adapter.Merged(source)
 	}

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shoal/shoal/internal/tooltest"
+	"github.com/shoal/shoal/internal/base/tooltest"
 )
 
 // A server is llama.cpp's or Ollama's, on loopback.

@@ -20,7 +20,7 @@ func tokenizerCase(t *testing.T, name string) settings {
 	golden := readJSON[struct {
 		Base, SentencePiece settings
 		Cases               []goldenCase
-	}](t, "../internal/tokenizer/testdata/golden.json")
+	}](t, "../internal/text/tokenizer/testdata/golden.json")
 	c := golden.Cases[slices.IndexFunc(golden.Cases, func(c goldenCase) bool { return c.Name == name })]
 	model := settings(golden.Base["model"].(map[string]any))
 	if c.SentencePiece {

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shoal/shoal/internal/base/host"
+	"github.com/shoal/shoal/internal/base/units"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/host"
-	"github.com/shoal/shoal/internal/units"
 )
 
 // ErrDoesNotFit is matched by the error of work that was refused because it needs more memory than the machine has,

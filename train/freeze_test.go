@@ -14,7 +14,7 @@ import (
 const (
 	tinyLlama     = "testdata/llama/base"
 	tinyGPT2      = "testdata/gpt2/base"
-	byteTokenizer = "../internal/examples/files/from-scratch/tiny-llama" // 256 bytes, and one special token
+	byteTokenizer = "../internal/config/starter/files/from-scratch/tiny-llama" // 256 bytes, and one special token
 	llamaTable    = "model.embed_tokens.weight"
 )
 

@@ -13,8 +13,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/shoal/shoal/engine"
-	"github.com/shoal/shoal/internal/chat"
 	"github.com/shoal/shoal/internal/infer"
+	"github.com/shoal/shoal/internal/text/chat"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"github.com/shoal/shoal/foreach"
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/data"
-	"github.com/shoal/shoal/internal/models"
+	"github.com/shoal/shoal/internal/data/dataset"
+	"github.com/shoal/shoal/internal/model/family"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/optim"
 	"github.com/shoal/shoal/tensor"
@@ -47,7 +47,7 @@ type graphs struct {
 }
 
 // buildGraphs builds the program for micro-batches up to the given sizes. Validation is zero if there is none.
-func buildGraphs(model *models.Model, c *config.Config, s sharding, training, validation data.Counts) *graphs {
+func buildGraphs(model *family.Model, c *config.Config, s sharding, training, validation dataset.Counts) *graphs {
 	gs := &graphs{shape: newBatchShape(training), layouts: map[*graph.Variable]mesh.Layout{}}
 	gs.declareState(model, c, s)
 	if c.GradientAccumulationSteps == 1 {
@@ -69,7 +69,7 @@ func buildGraphs(model *models.Model, c *config.Config, s sharding, training, va
 }
 
 // declareState lists the weights, makes the optimizer, and places both.
-func (gs *graphs) declareState(model *models.Model, c *config.Config, s sharding) {
+func (gs *graphs) declareState(model *family.Model, c *config.Config, s sharding) {
 	var params []optim.Param
 	for _, p := range model.Params.All() {
 		for _, piece := range p.Pieces() {
@@ -131,7 +131,7 @@ type objective struct {
 
 // differentiate builds a micro-batch's share of the step's objective. The shares add up to the mean over all label
 // tokens, however the step is split.
-func (gs *graphs) differentiate(model *models.Model, s sharding) objective {
+func (gs *graphs) differentiate(model *family.Model, s sharding) objective {
 	g := gs.microStep
 	model.Params.Train(g.BatchInput(inKeys, tensor.Int32, gs.shape.tokens))
 	loss := graph.Mul(graph.SumBatches(gs.shape.loss(g, model)), g.Input(inScale, tensor.Float32))
@@ -180,20 +180,20 @@ func (gs *graphs) descend(total objective, maxNorm float64) {
 // compilation serves every packing.
 type batchShape struct{ tokens, labels graph.Dim }
 
-func newBatchShape(largest data.Counts) batchShape {
+func newBatchShape(largest dataset.Counts) batchShape {
 	tokens := graph.Packed("tokens", largest.Tokens, largest.Rows, largest.Longest)
 	return batchShape{tokens, graph.Dynamic("labels", largest.Labels)}
 }
 
 // loss declares a rank's micro-batch as inputs of g, and returns the sum of its label tokens' losses.
-func (s batchShape) loss(g *graph.Graph, model *models.Model) graph.Value {
+func (s batchShape) loss(g *graph.Graph, model *family.Model) graph.Value {
 	return graph.Sum(model.Losses(
 		g.BatchInput(inIDs, tensor.Int32, s.tokens), g.BatchInput(inPositions, tensor.Int32, s.tokens),
 		g.BatchInput(inLabelAt, tensor.Int32, s.labels), g.BatchInput(inLabels, tensor.Int32, s.labels)))
 }
 
 // batchInputs returns the inputs that loss declares.
-func batchInputs(b *data.MicroBatch) engine.Tensors {
+func batchInputs(b *dataset.MicroBatch) engine.Tensors {
 	return engine.Tensors{
 		inIDs: vector(b.IDs), inPositions: vector(b.Positions),
 		inLabelAt: vector(b.LabelAt), inLabels: vector(b.Labels),

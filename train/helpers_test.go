@@ -10,9 +10,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/durable"
-	"github.com/shoal/shoal/internal/peft"
-	"github.com/shoal/shoal/internal/safetensors"
+	"github.com/shoal/shoal/internal/base/durable"
+	"github.com/shoal/shoal/internal/format/safetensors"
+	"github.com/shoal/shoal/internal/model/peft"
 	"github.com/shoal/shoal/tensor"
 )
 

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/comm/mpitest"
-	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/internal/backend/cpu/kernel"
+	"github.com/shoal/shoal/internal/cluster/mpitest"
 )
 
 func TestAFallBackOnAnyRankIsReported(t *testing.T) {

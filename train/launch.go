@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/shoal/shoal/engine"
-	"github.com/shoal/shoal/internal/checkpoint"
-	"github.com/shoal/shoal/internal/comm"
+	"github.com/shoal/shoal/internal/cluster/comm"
+	"github.com/shoal/shoal/internal/store/checkpoint"
 	"github.com/shoal/shoal/tensor"
 )
 

@@ -7,10 +7,10 @@ import (
 	"io"
 	"sync"
 
-	"github.com/shoal/shoal/internal/checkpoint"
-	"github.com/shoal/shoal/internal/hub"
-	"github.com/shoal/shoal/internal/models"
-	"github.com/shoal/shoal/internal/safetensors"
+	"github.com/shoal/shoal/internal/format/safetensors"
+	"github.com/shoal/shoal/internal/model/family"
+	"github.com/shoal/shoal/internal/store/checkpoint"
+	"github.com/shoal/shoal/internal/store/hub"
 	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/tensor"
 )
@@ -20,7 +20,7 @@ const maxLoaders = 8
 
 // firstWeights is where a run's weights come from.
 type firstWeights struct {
-	models.Source
+	family.Source
 	base    baseWeights
 	files   []io.Closer
 	tensors []safetensors.Info
@@ -28,7 +28,7 @@ type firstWeights struct {
 
 // baseWeights is the weights of a model as it was published.
 type baseWeights struct {
-	models.Source
+	family.Source
 	random bool
 	// content describes their every byte, which may mean reading them. All processes call it together.
 	content func(context.Context) (string, error)
@@ -73,7 +73,7 @@ func (j *job) openWeights(ctx context.Context) (f firstWeights, err error) {
 }
 
 // openBase downloads a model's weights if need be, and checks their names and shapes. f keeps their files.
-func (j *job) openBase(ctx context.Context, f *firstWeights, from *hub.Model, m *models.Model) (baseWeights, error) {
+func (j *job) openBase(ctx context.Context, f *firstWeights, from *hub.Model, m *family.Model) (baseWeights, error) {
 	if checkpoint.Is(from.Dir) {
 		return j.openCheckpoint(ctx, f, from.Dir, m)
 	}
@@ -97,17 +97,17 @@ func (j *job) openBase(ctx context.Context, f *firstWeights, from *hub.Model, m 
 	return baseWeights{Source: source, content: content}, err
 }
 
-func (j *job) randomWeights(m *models.Model, seed int) baseWeights {
+func (j *job) randomWeights(m *family.Model, seed int) baseWeights {
 	content := func(context.Context) (string, error) { return "random weights", nil }
 	return baseWeights{m.Random(uint64(seed), j.options.Threads), true, content}
 }
 
 // load fills the rank's part of every parameter in place.
-func (w *worker) load(ctx context.Context, source models.Source) error {
+func (w *worker) load(ctx context.Context, source family.Source) error {
 	return w.loadInto(ctx, w.runner, source)
 }
 
-func (j *job) loadInto(ctx context.Context, runner nn.Storage, source models.Source) error {
+func (j *job) loadInto(ctx context.Context, runner nn.Storage, source family.Source) error {
 	return inParallel(ctx, j.options.Threads, j.model.Params.All(), func(p *nn.Param) error {
 		return p.Load(runner, func(offset []int, part *tensor.Tensor) error { return source.Fill(p, offset, part) })
 	})

@@ -7,7 +7,7 @@ import (
 	"io"
 	"path/filepath"
 
-	"github.com/shoal/shoal/internal/durable"
+	"github.com/shoal/shoal/internal/base/durable"
 )
 
 const (

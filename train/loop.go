@@ -10,10 +10,10 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/checkpoint"
-	"github.com/shoal/shoal/internal/comm"
-	"github.com/shoal/shoal/internal/data"
-	"github.com/shoal/shoal/internal/profile"
+	"github.com/shoal/shoal/internal/base/profile"
+	"github.com/shoal/shoal/internal/cluster/comm"
+	"github.com/shoal/shoal/internal/data/dataset"
+	"github.com/shoal/shoal/internal/store/checkpoint"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -28,7 +28,7 @@ type worker struct {
 	rank     *comm.Rank
 	runner   *engine.Runner
 	dataRank int // micro-batch j of a step goes to data rank j mod their number
-	batch    data.MicroBatch
+	batch    dataset.MicroBatch
 	ahead    preparedBatch
 	profile  *profile.Recorder // nil without Options.Profile
 
@@ -64,7 +64,7 @@ type stepResult struct {
 	step             int // the first is 1
 	epoch            float64
 	loss, norm, rate float64
-	size             data.Counts
+	size             dataset.Counts
 	took             time.Duration
 }
 
@@ -175,7 +175,7 @@ func (w *worker) step(ctx context.Context, done int) (stepResult, error) {
 
 // A preparedBatch is micro-batch j of a step, which is made while the one before it runs.
 type preparedBatch struct {
-	data.MicroBatch
+	dataset.MicroBatch
 	step, j int
 	started bool
 	making  sync.WaitGroup

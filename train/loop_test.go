@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/comm"
+	"github.com/shoal/shoal/internal/cluster/comm"
 	"github.com/shoal/shoal/tensor"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/peft"
+	"github.com/shoal/shoal/internal/model/peft"
 	"github.com/shoal/shoal/tensor"
 )
 

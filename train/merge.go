@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/peft"
+	"github.com/shoal/shoal/internal/model/peft"
 	"github.com/shoal/shoal/nn"
 )
 

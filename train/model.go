@@ -6,12 +6,12 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/chat"
-	"github.com/shoal/shoal/internal/freeze"
-	"github.com/shoal/shoal/internal/hub"
-	"github.com/shoal/shoal/internal/models"
-	"github.com/shoal/shoal/internal/peft"
-	"github.com/shoal/shoal/internal/vocab"
+	"github.com/shoal/shoal/internal/model/family"
+	"github.com/shoal/shoal/internal/model/freeze"
+	"github.com/shoal/shoal/internal/model/peft"
+	"github.com/shoal/shoal/internal/model/vocab"
+	"github.com/shoal/shoal/internal/store/hub"
+	"github.com/shoal/shoal/internal/text/chat"
 	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/tensor"
 )
@@ -23,7 +23,7 @@ type origin struct {
 	vocabulary   *vocab.Vocabulary
 	startAdapter *peft.Stored // that of lora_model_dir, or nil
 
-	published *models.Model  // the model that base's weights belong to, before the run changes it
+	published *family.Model  // the model that base's weights belong to, before the run changes it
 	overrides map[string]any // of config.json: the user's, and those that the run's changes need
 	added     graph.Range    // the rows of the new tokens; if there are none, it is empty at the end of the tables
 }
@@ -31,7 +31,7 @@ type origin struct {
 // describe reads all that decides the model's shape, which new tokens and an earlier adapter may change.
 func (j *job) describe() (err error) {
 	c := j.config
-	if j.published, err = models.Load(j.base.Dir, c.ModelOverrides, tensor.Float32); err != nil {
+	if j.published, err = family.Load(j.base.Dir, c.ModelOverrides, tensor.Float32); err != nil {
 		return err
 	}
 	if j.vocabulary, err = vocab.Edit(j.tokenizerDir, c.Tokens, c.SpecialTokens); err != nil {
@@ -103,7 +103,7 @@ func (j *job) describeAdapter(rows int) (_ int, err error) {
 
 // A tunedModel is a model as a run trains it: grown, adapted, frozen, quantized and split.
 type tunedModel struct {
-	*models.Model
+	*family.Model
 	adapter *peft.Adapter // nil if the model itself trains
 	matches []freeze.Match
 	notices []string
@@ -115,7 +115,7 @@ func (j *job) loadModel(tensorRanks int) (m tunedModel, err error) {
 	if c.BF16 {
 		working = tensor.BFloat16
 	}
-	if m.Model, err = models.Load(j.base.Dir, j.overrides, working); err != nil {
+	if m.Model, err = family.Load(j.base.Dir, j.overrides, working); err != nil {
 		return m, err
 	}
 	if err := j.chooseWhatTrains(&m); err != nil {

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/comm/mpitest"
+	"github.com/shoal/shoal/internal/cluster/mpitest"
 	"github.com/shoal/shoal/tensor"
 )
 

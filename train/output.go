@@ -8,12 +8,12 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/shoal/shoal/internal/checkpoint"
-	"github.com/shoal/shoal/internal/durable"
-	"github.com/shoal/shoal/internal/host"
-	"github.com/shoal/shoal/internal/models"
-	"github.com/shoal/shoal/internal/peft"
-	"github.com/shoal/shoal/internal/units"
+	"github.com/shoal/shoal/internal/base/durable"
+	"github.com/shoal/shoal/internal/base/host"
+	"github.com/shoal/shoal/internal/base/units"
+	"github.com/shoal/shoal/internal/model/family"
+	"github.com/shoal/shoal/internal/model/peft"
+	"github.com/shoal/shoal/internal/store/checkpoint"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -170,7 +170,7 @@ func checkWritable(disk durable.Disk, dir string) error {
 }
 
 // modelMarks returns the files that make a folder a model or an adapter.
-func modelMarks() []string { return []string{models.ConfigFile, peft.ConfigFile} }
+func modelMarks() []string { return []string{family.ConfigFile, peft.ConfigFile} }
 
 func holdsModel(dir string) bool {
 	return slices.ContainsFunc(modelMarks(), func(name string) bool { return holds(dir, name) })

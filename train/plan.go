@@ -5,8 +5,8 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/data"
-	"github.com/shoal/shoal/internal/host"
+	"github.com/shoal/shoal/internal/base/host"
+	"github.com/shoal/shoal/internal/data/dataset"
 )
 
 // Forecast says what a run will do and what it will take.
@@ -193,7 +193,7 @@ func (j *job) forecast(process footprint) Forecast {
 
 // volume adds up the sizes of all steps. It visits only those of an unfinished last epoch.
 func (j *job) volume() (rows, tokens, labels int64) {
-	add := func(c data.Counts, times int) {
+	add := func(c dataset.Counts, times int) {
 		rows += int64(c.Rows) * int64(times)
 		tokens += int64(c.Tokens) * int64(times)
 		labels += int64(c.Labels) * int64(times)

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/host"
-	"github.com/shoal/shoal/internal/units"
+	"github.com/shoal/shoal/internal/base/host"
+	"github.com/shoal/shoal/internal/base/units"
 )
 
 func plan(t *testing.T, changes settings) Forecast {

@@ -8,12 +8,12 @@ import (
 	"strings"
 
 	"github.com/shoal/shoal/engine"
-	"github.com/shoal/shoal/internal/checkpoint"
+	"github.com/shoal/shoal/internal/base/host"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/data"
-	"github.com/shoal/shoal/internal/host"
-	"github.com/shoal/shoal/internal/hub"
-	"github.com/shoal/shoal/internal/peft"
+	"github.com/shoal/shoal/internal/data/dataset"
+	"github.com/shoal/shoal/internal/model/peft"
+	"github.com/shoal/shoal/internal/store/checkpoint"
+	"github.com/shoal/shoal/internal/store/hub"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/optim"
 )
@@ -32,11 +32,11 @@ type job struct {
 
 	origin
 	model   tunedModel
-	dataset *data.Dataset
+	dataset *dataset.Dataset
 
 	steps          config.Steps
 	rateShare      optim.Schedule
-	batches        *data.Schedule
+	batches        *dataset.Schedule
 	evaluationSets []evaluationSet // empty if the run never evaluates
 
 	graphs  *graphs

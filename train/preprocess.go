@@ -7,11 +7,11 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/data"
+	"github.com/shoal/shoal/internal/data/dataset"
 )
 
 // IgnoreLabel is the label of a token that bears no loss.
-const IgnoreLabel = data.Ignore
+const IgnoreLabel = dataset.Ignore
 
 // Data is the tokenised rows of a run.
 type Data struct {
@@ -30,7 +30,7 @@ type Split struct {
 	// Labels counts the Tokens that bear loss.
 	Rows, Tokens, Labels int
 
-	rows data.Rows
+	rows dataset.Rows
 }
 
 // Row returns the ids and the unshifted labels of row i, which the caller may keep.

@@ -9,10 +9,10 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/shoal/shoal/internal/durable"
-	"github.com/shoal/shoal/internal/kernel"
-	"github.com/shoal/shoal/internal/pool"
-	"github.com/shoal/shoal/internal/profile"
+	"github.com/shoal/shoal/internal/backend/cpu/kernel"
+	"github.com/shoal/shoal/internal/base/durable"
+	"github.com/shoal/shoal/internal/base/pool"
+	"github.com/shoal/shoal/internal/base/profile"
 )
 
 const traceFile = "trace.json"

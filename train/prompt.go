@@ -9,10 +9,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/shoal/shoal/internal/chat"
-	"github.com/shoal/shoal/internal/data"
-	"github.com/shoal/shoal/internal/textfile"
-	"github.com/shoal/shoal/internal/tokenizer"
+	"github.com/shoal/shoal/internal/base/textfile"
+	"github.com/shoal/shoal/internal/data/dataset"
+	"github.com/shoal/shoal/internal/text/chat"
+	"github.com/shoal/shoal/internal/text/tokenizer"
 )
 
 const maxGenerationBytes = 1 << 20
@@ -31,7 +31,7 @@ type promptFormat struct {
 	// template is set if the model was trained on conversations. Otherwise rows has the type of its first data set:
 	// alpaca and custom rows have a prompt, and all others are plain text that the model continues.
 	template *chat.Encoder
-	rows     data.Source
+	rows     dataset.Source
 
 	stopTokens []int32  // those that ended a turn in training come first, then the model's own
 	stopTexts  []string // endings that are not one token
@@ -44,8 +44,8 @@ func (j *job) promptFormat() (f *promptFormat, err error) {
 		return nil, err
 	}
 	options, named := j.config.ChatTemplate()
-	isChat := func(s data.Source) bool { return s.Type == data.ChatTemplate }
-	preformatted := f.rows.Type == "" || f.rows.Type == data.InputOutput
+	isChat := func(s dataset.Source) bool { return s.Type == dataset.ChatTemplate }
+	preformatted := f.rows.Type == "" || f.rows.Type == dataset.InputOutput
 	if slices.ContainsFunc(sources(j.config.Datasets), isChat) || named && preformatted {
 		if f.template, err = chat.New(f.tokenizer, j.tokenizerDir, options); err != nil {
 			return nil, j.config.Errorf("chat_template", "%w", err)
@@ -103,7 +103,7 @@ func readGenerationEnds(path string) (ids []int, err error) {
 
 // plain reports whether the model continues text, and does not answer it.
 func (f *promptFormat) plain() bool {
-	return f.template == nil && f.rows.Type != data.Alpaca && f.rows.Type != data.Custom
+	return f.template == nil && f.rows.Type != dataset.Alpaca && f.rows.Type != dataset.Custom
 }
 
 // text returns what the answer to the messages follows. Only a chat template shows earlier turns: any other row held
@@ -125,7 +125,7 @@ func (f *promptFormat) text(messages []chat.Message) (string, error) {
 		return "", errors.New("only rows of type alpaca or of a custom format have an input; put it in the prompt")
 	case f.template != nil:
 		return f.template.Prompt(messages)
-	case latest[systemRole] != "" && f.rows.Type != data.Custom:
+	case latest[systemRole] != "" && f.rows.Type != dataset.Custom:
 		return "", errors.New("the rows that the model was trained on have no place for a system prompt; leave it out")
 	case f.plain():
 		return latest[userRole], nil

@@ -8,10 +8,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/shoal/shoal/internal/durable"
-	"github.com/shoal/shoal/internal/hub"
-	"github.com/shoal/shoal/internal/peft"
-	"github.com/shoal/shoal/internal/safetensors"
+	"github.com/shoal/shoal/internal/base/durable"
+	"github.com/shoal/shoal/internal/format/safetensors"
+	"github.com/shoal/shoal/internal/model/peft"
+	"github.com/shoal/shoal/internal/store/hub"
 )
 
 // modelDraft is the folder in which a model is written, inside the one that it is for.

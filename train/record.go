@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/shoal/shoal/internal/checkpoint"
-	"github.com/shoal/shoal/internal/host"
-	"github.com/shoal/shoal/internal/page"
+	"github.com/shoal/shoal/internal/base/host"
+	"github.com/shoal/shoal/internal/run/page"
+	"github.com/shoal/shoal/internal/store/checkpoint"
 )
 
 // A recorder turns the results of steps into log entries and callbacks. A run has only one.

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shoal/shoal/internal/host"
+	"github.com/shoal/shoal/internal/base/host"
 )
 
 // A program may make any number of runs, so each must give back its arena and its threads, however it ends.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/shoal/shoal/internal/comm/mpitest"
+	"github.com/shoal/shoal/internal/cluster/mpitest"
 )
 
 // onDataRanks spreads six micro-batches a step over that many data ranks.

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/shoal/shoal/internal/checkpoint"
+	"github.com/shoal/shoal/internal/store/checkpoint"
 )
 
 const resumeKey = "resume_from_checkpoint"

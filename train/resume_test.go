@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/checkpoint"
-	"github.com/shoal/shoal/internal/durable/durabletest"
-	"github.com/shoal/shoal/internal/peft"
+	"github.com/shoal/shoal/internal/base/durable/durabletest"
+	"github.com/shoal/shoal/internal/model/peft"
+	"github.com/shoal/shoal/internal/store/checkpoint"
 	"github.com/shoal/shoal/tensor"
 )
 

@@ -8,10 +8,10 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/shoal/shoal/internal/hub"
-	"github.com/shoal/shoal/internal/models"
-	"github.com/shoal/shoal/internal/peft"
-	"github.com/shoal/shoal/internal/safetensors"
+	"github.com/shoal/shoal/internal/format/safetensors"
+	"github.com/shoal/shoal/internal/model/family"
+	"github.com/shoal/shoal/internal/model/peft"
+	"github.com/shoal/shoal/internal/store/hub"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -19,7 +19,7 @@ const generationFile = "generation_config.json"
 
 // savedType returns the narrowest type that holds both the source's weights and those that the model computes with.
 // LoRAs are apart from it, in float32.
-func (j *job) savedType(source models.Source) tensor.DType {
+func (j *job) savedType(source family.Source) tensor.DType {
 	dtype := j.model.Params.Working()
 	for _, p := range j.model.Params.All() {
 		if !p.IsAdapter() {
@@ -106,7 +106,7 @@ func (j *job) description(dtype tensor.DType) (files map[string][]byte, err erro
 	} else if err != nil {
 		return nil, err
 	}
-	for name, text := range map[string][]byte{generationFile: generation, models.ConfigFile: j.model.Config(dtype)} {
+	for name, text := range map[string][]byte{generationFile: generation, family.ConfigFile: j.model.Config(dtype)} {
 		if files[name], err = j.vocabulary.WithRoles(text); err != nil {
 			return nil, fmt.Errorf("%s: %w", filepath.Join(j.base.Dir, name), err)
 		}
@@ -115,7 +115,7 @@ func (j *job) description(dtype tensor.DType) (files map[string][]byte, err erro
 }
 
 // generationConfig stands in for a source that has none, with the model's own first and last tokens.
-func generationConfig(model *models.Model) []byte {
+func generationConfig(model *family.Model) []byte {
 	fields := map[string]any{"_from_model_config": true}
 	if model.BOS >= 0 {
 		fields["bos_token_id"] = model.BOS

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/shoal/shoal/internal/models"
+	"github.com/shoal/shoal/internal/model/family"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -43,7 +43,7 @@ func TestJoinsPiecesAcrossChunks(t *testing.T) {
 		"seed": 5, "max_steps": 1, "learning_rate": 0,
 	})
 	wantWords(t, o.remarks, "random weights")
-	model := must(models.Load(o.dir, nil, tensor.Float32))
+	model := must(family.Load(o.dir, nil, tensor.Float32))
 	want := map[string]*tensor.Tensor{}
 	for _, p := range model.Params.All() {
 		want[p.Name()] = tensor.New(tensor.Float32, p.Shape()...)

@@ -12,8 +12,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/shoal/shoal/internal/comm"
-	"github.com/shoal/shoal/internal/models"
+	"github.com/shoal/shoal/internal/cluster/comm"
+	"github.com/shoal/shoal/internal/model/family"
 	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/tensor"
 )
@@ -204,7 +204,7 @@ func TestInfiniteNormIsValidJSONAtEveryStage(t *testing.T) {
 }
 
 // onEachRank loads the model on some ranks, from a source that wrap may replace, and calls work on each.
-func onEachRank(t *testing.T, ranks int, changes settings, wrap func(models.Source) models.Source,
+func onEachRank(t *testing.T, ranks int, changes settings, wrap func(family.Source) family.Source,
 	work func(*worker, *comm.Rank) error,
 ) Forecast {
 	t.Helper()
@@ -263,7 +263,7 @@ func TestBytesSentAreAsForecast(t *testing.T) {
 
 // meteredSource counts the elements that all ranks read of each parameter, and the most in one read.
 type meteredSource struct {
-	models.Source
+	family.Source
 	mu             sync.Mutex
 	total, largest map[*nn.Param]int
 }
@@ -277,10 +277,10 @@ func (m *meteredSource) Fill(p *nn.Param, offset []int, part *tensor.Tensor) err
 }
 
 func TestEachRankReadsOnlyItsSlices(t *testing.T) {
-	for _, family := range []string{"llama", "gpt2"} {
+	for _, name := range []string{"llama", "gpt2"} {
 		meter := &meteredSource{total: map[*nn.Param]int{}, largest: map[*nn.Param]int{}}
-		wrap := func(source models.Source) models.Source { meter.Source = source; return meter }
-		run := zero(3).with(settings{"base_model": "testdata/" + family + "/base"})
+		wrap := func(source family.Source) family.Source { meter.Source = source; return meter }
+		run := zero(3).with(settings{"base_model": "testdata/" + name + "/base"})
 		onEachRank(t, 3, run, wrap, func(*worker, *comm.Rank) error { return nil })
 		if len(meter.total) == 0 {
 			t.Fatal("nothing was read")

@@ -4,8 +4,8 @@ import (
 	"encoding/json"
 	"os"
 
-	"github.com/shoal/shoal/internal/comm"
-	"github.com/shoal/shoal/internal/host"
+	"github.com/shoal/shoal/internal/base/host"
+	"github.com/shoal/shoal/internal/cluster/comm"
 )
 
 // A site is a process's place in a job. Whatever is done once a process, such as reading the data, goes by it, and so

@@ -3,7 +3,7 @@ package train
 import (
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/models"
+	"github.com/shoal/shoal/internal/model/family"
 	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/tensor"
 )
@@ -35,7 +35,7 @@ func (j *job) streamWeights(read rowsFunc, write func(name string, rows []byte) 
 // A rowReader joins whole rows from where their values are exact: frozen ones from the source, since the runner's may
 // be rounded or quantized, and the others from their pieces.
 type rowReader struct {
-	source       models.Source // nil on a rank that only sends its parts
+	source       family.Source // nil on a rank that only sends its parts
 	runner       *engine.Runner
 	joined, part []byte
 }

@@ -13,8 +13,8 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/comm"
-	"github.com/shoal/shoal/internal/durable"
+	"github.com/shoal/shoal/internal/base/durable"
+	"github.com/shoal/shoal/internal/cluster/comm"
 )
 
 // ErrReportedElsewhere is what Run returns under mpirun or srun when the job failed and another process has the

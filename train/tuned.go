@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/peft"
+	"github.com/shoal/shoal/internal/model/peft"
 )
 
 // ModelChoice picks one of the models that a config leads to. The zero value is the result of its run: the model or adapter

@@ -6,11 +6,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/chat"
+	"github.com/shoal/shoal/internal/text/chat"
 )
 
 // textModel has a tokenizer, and no weights.
-const textModel = "../internal/examples/files/from-scratch/tiny-llama"
+const textModel = "../internal/config/starter/files/from-scratch/tiny-llama"
 
 func TestAMissingModelIsNeverReplacedByTheBase(t *testing.T) {
 	_, err := chooseModel(t.Context(), configure(t, nil), Options{}, ModelChoice{})

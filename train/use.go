@@ -7,8 +7,8 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/host"
-	"github.com/shoal/shoal/internal/units"
+	"github.com/shoal/shoal/internal/base/host"
+	"github.com/shoal/shoal/internal/base/units"
 )
 
 // chooseModelToRun is chooseModel for a model that will only run forward, on one rank.

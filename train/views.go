@@ -15,11 +15,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shoal/shoal/internal/base/durable"
+	"github.com/shoal/shoal/internal/base/units"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/durable"
-	"github.com/shoal/shoal/internal/page"
-	"github.com/shoal/shoal/internal/tensorboard"
-	"github.com/shoal/shoal/internal/units"
+	"github.com/shoal/shoal/internal/format/tensorboard"
+	"github.com/shoal/shoal/internal/run/page"
 )
 
 const (

@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/shoal/shoal/internal/cli"
+	"github.com/shoal/shoal/internal/ui/cli"
 )
 
 func main() { os.Exit(cli.Main(os.Args[1:], os.Stdout, os.Stderr)) }

@@ -2,8 +2,8 @@
 package backend
 
 import (
-	"github.com/shoal/shoal/internal/comm"
-	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/cluster/comm"
+	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )

@@ -3,7 +3,7 @@ package config
 import (
 	"fmt"
 
-	"github.com/shoal/shoal/internal/chat"
+	"github.com/shoal/shoal/internal/text/chat"
 )
 
 // chatKeys returns the top-level keys that every chat_template data set inherits.

@@ -10,7 +10,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/shoal/shoal/internal/chat"
+	"github.com/shoal/shoal/internal/text/chat"
 )
 
 // Config holds the checked settings of one run, with defaults filled in. [Keys] documents each setting.

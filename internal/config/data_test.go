@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/shoal/shoal/internal/chat"
+	"github.com/shoal/shoal/internal/text/chat"
 )
 
 const withoutData = "base_model: ~model\nlearning_rate: 0\n"

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shoal/shoal/internal/suggest"
+	"github.com/shoal/shoal/internal/base/suggest"
 )
 
 // A decoder fills a Config from nodes. It goes on after a problem, so that one run shows them all.

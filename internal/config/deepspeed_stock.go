@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shoal/shoal/internal/suggest"
+	"github.com/shoal/shoal/internal/base/suggest"
 )
 
 // stockFolder is where axolotl's examples expect the DeepSpeed configs that come with it.

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"text/template"
 
-	"github.com/shoal/shoal/internal/chat"
+	"github.com/shoal/shoal/internal/text/chat"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/config.md and the JSON Schema from the table of keys")

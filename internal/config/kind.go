@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/shoal/shoal/internal/suggest"
+	"github.com/shoal/shoal/internal/base/suggest"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shoal/shoal/internal/textfile"
+	"github.com/shoal/shoal/internal/base/textfile"
 )
 
 // Load reads the YAML file at path and applies overrides, which map a key's name or flag to YAML text. An

@@ -8,7 +8,7 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/models"
+	"github.com/shoal/shoal/internal/model/family"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -37,7 +37,7 @@ type Decoder struct {
 }
 
 // NewDecoder returns a decoder for texts of up to that many tokens.
-func NewDecoder(model *models.Model, capacity int) *Decoder {
+func NewDecoder(model *family.Model, capacity int) *Decoder {
 	cache := model.NewCache(capacity)
 	build := func(name string, tokens graph.Dim) *graph.Graph {
 		g := graph.New(name)

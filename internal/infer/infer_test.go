@@ -13,13 +13,13 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/data"
-	"github.com/shoal/shoal/internal/models"
-	"github.com/shoal/shoal/internal/safetensors"
+	"github.com/shoal/shoal/internal/data/dataset"
+	"github.com/shoal/shoal/internal/format/safetensors"
+	"github.com/shoal/shoal/internal/model/family"
 	"github.com/shoal/shoal/tensor"
 )
 
-const modelsDir = "../models/testdata"
+const modelsDir = "../model/family/testdata"
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -50,12 +50,12 @@ func eachGolden(t *testing.T, test func(t *testing.T, want golden)) {
 	}
 }
 
-func load(name string, working tensor.DType) *models.Model {
-	return must(models.Load(filepath.Join(modelsDir, name), nil, working))
+func load(name string, working tensor.DType) *family.Model {
+	return must(family.Load(filepath.Join(modelsDir, name), nil, working))
 }
 
 // start runs the graphs of the named model with its weights, or with zeros if there is no name.
-func start(t *testing.T, name string, m *models.Model, options engine.Options, graphs []*graph.Graph) *engine.Runner {
+func start(t *testing.T, name string, m *family.Model, options engine.Options, graphs []*graph.Graph) *engine.Runner {
 	runner := must(must(engine.Compile(options, graphs...)).Start())
 	t.Cleanup(func() { _ = runner.Close() })
 	if name == "" {
@@ -124,7 +124,7 @@ func TestTheCacheFollowsTheText(t *testing.T) {
 // A copy of the cache at each token would make decoding as slow as the context is large.
 func TestTheCacheIsUpdatedInPlace(t *testing.T) {
 	const capacity = 1 << 16
-	m := must(models.Load(filepath.Join(modelsDir, "llama"), map[string]any{"head_dim": 64}, tensor.Float32))
+	m := must(family.Load(filepath.Join(modelsDir, "llama"), map[string]any{"head_dim": 64}, tensor.Float32))
 	memory := must(engine.Compile(engine.Options{Threads: 1}, NewDecoder(m, capacity).step)).Memory()
 	if oneCache := int64(capacity * 2 * 64 * 4); memory.Workspace >= oneCache {
 		t.Errorf("the workspace has %d bytes, and one layer's keys have %d", memory.Workspace, oneCache)
@@ -132,7 +132,7 @@ func TestTheCacheIsUpdatedInPlace(t *testing.T) {
 }
 
 // document returns a micro-batch in which every token but the first is a label.
-func document(ids []int32) (b data.MicroBatch) {
+func document(ids []int32) (b dataset.MicroBatch) {
 	for i := range ids {
 		b.Positions = append(b.Positions, int32(i))
 	}
@@ -143,7 +143,7 @@ func document(ids []int32) (b data.MicroBatch) {
 func TestScoresAreThoseOfTransformers(t *testing.T) {
 	eachGolden(t, func(t *testing.T, want golden) {
 		m, batch := load(want.Model, tensor.Float32), document(slices.Concat(want.Prompt, want.Tokens))
-		s := NewScorer(m, data.Counts{Tokens: 34, Labels: 34})
+		s := NewScorer(m, dataset.Counts{Tokens: 34, Labels: 34})
 		runner := start(t, want.Model, m, engine.Options{}, s.Graphs())
 		for _, s.chunk = range []int{s.chunk, 5} {
 			var got Tally
@@ -158,7 +158,7 @@ func TestScoresAreThoseOfTransformers(t *testing.T) {
 
 func TestOnlyTheFirstOfTiedTokensIsCorrect(t *testing.T) {
 	m, batch := load("llama", tensor.Float32), document([]int32{4, 0, 9, 0, 36})
-	s := NewScorer(m, data.Counts{Tokens: 5, Labels: 4})
+	s := NewScorer(m, dataset.Counts{Tokens: 5, Labels: 4})
 	var got Tally
 	err := s.Add(t.Context(), start(t, "", m, engine.Options{}, s.Graphs()), &batch, &got)
 	if want := 4 * math.Log(37); err != nil || got.Correct != 2 || fmt.Sprintf("%.4f", got.Loss) != fmt.Sprintf("%.4f", want) {

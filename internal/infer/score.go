@@ -5,8 +5,8 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/data"
-	"github.com/shoal/shoal/internal/models"
+	"github.com/shoal/shoal/internal/data/dataset"
+	"github.com/shoal/shoal/internal/model/family"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -27,7 +27,7 @@ type Scorer struct {
 }
 
 // NewScorer returns a scorer for micro-batches up to that size.
-func NewScorer(model *models.Model, largest data.Counts) *Scorer {
+func NewScorer(model *family.Model, largest dataset.Counts) *Scorer {
 	s := &Scorer{body: graph.New("states"), head: graph.New("scores")}
 	g, tokens := s.body, graph.Packed("tokens", largest.Tokens, largest.Rows, largest.Longest)
 	hidden := model.Hidden(g.Input(inIDs, tensor.Int32, tokens), g.Input(inPositions, tensor.Int32, tokens))
@@ -53,7 +53,7 @@ func NewScorer(model *models.Model, largest data.Counts) *Scorer {
 func (s *Scorer) Graphs() []*graph.Graph { return []*graph.Graph{s.body, s.head} }
 
 // Add adds a micro-batch, whose labels must be in the model's vocabulary, to the tally.
-func (s *Scorer) Add(ctx context.Context, runner *engine.Runner, b *data.MicroBatch, tally *Tally) error {
+func (s *Scorer) Add(ctx context.Context, runner *engine.Runner, b *dataset.MicroBatch, tally *Tally) error {
 	outputs, err := runner.Run(s.body, engine.Tensors{
 		inIDs: vector(b.IDs...), inPositions: vector(b.Positions...), inAt: vector(b.LabelAt...),
 	})

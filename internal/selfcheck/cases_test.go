@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/shoal/shoal/engine"
-	"github.com/shoal/shoal/internal/opcases"
-	"github.com/shoal/shoal/internal/tooltest"
+	"github.com/shoal/shoal/internal/base/tooltest"
+	"github.com/shoal/shoal/internal/selfcheck/opcases"
 	"github.com/shoal/shoal/tensor"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/opcases"
+	"github.com/shoal/shoal/internal/selfcheck/opcases"
 	"github.com/shoal/shoal/tensor"
 )
 

@@ -2,7 +2,7 @@ package selfcheck
 
 import (
 	"github.com/shoal/shoal/engine"
-	"github.com/shoal/shoal/internal/opcases"
+	"github.com/shoal/shoal/internal/selfcheck/opcases"
 	"github.com/shoal/shoal/mesh"
 )
 

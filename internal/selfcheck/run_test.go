@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shoal/shoal/internal/tooltest"
+	"github.com/shoal/shoal/internal/base/tooltest"
 )
 
 // TestMain plays the check's child processes too.

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 
 	"github.com/shoal/shoal/engine"
-	"github.com/shoal/shoal/internal/peft"
-	"github.com/shoal/shoal/internal/safetensors"
+	"github.com/shoal/shoal/internal/format/safetensors"
+	"github.com/shoal/shoal/internal/model/peft"
 	"github.com/shoal/shoal/tensor"
 	"github.com/shoal/shoal/train"
 )

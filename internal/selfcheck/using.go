@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"github.com/shoal/shoal/internal/examples"
+	"github.com/shoal/shoal/internal/config/starter"
 	"github.com/shoal/shoal/train"
 )
 
@@ -28,7 +28,7 @@ func using(name string, bf16 bool, limit float64) Case {
 
 // teach returns configs that lead to the taught model, on the CPU and on the device.
 func (t *Trial) teach(bf16 bool) (cpu, device *train.Config, err error) {
-	if _, err := examples.Write("from-scratch", t.dir); err != nil { // its model has a tokenizer
+	if _, err := starter.Write("from-scratch", t.dir); err != nil { // its model has a tokenizer
 		return nil, nil, err
 	}
 	var rows []settings

@@ -3,7 +3,7 @@ package cpu
 import (
 	"slices"
 
-	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/internal/backend/cpu/kernel"
 )
 
 // span is a range of bytes in a Machine's block.

@@ -1,8 +1,8 @@
 package cpu
 
 import (
-	"github.com/shoal/shoal/internal/compile"
-	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/compiler/ir"
+	"github.com/shoal/shoal/internal/compiler/passes"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -10,7 +10,7 @@ import (
 type binder struct {
 	*Machine
 	entry
-	layout *compile.Layout
+	layout *passes.Layout
 	// The latest step, if later nodes may join it.
 	batch  *loopBatch
 	bucket *bucket
@@ -18,7 +18,7 @@ type binder struct {
 	buckets map[*ir.Node]*bucket
 }
 
-func (m *Machine) bind(f *ir.Func, layout *compile.Layout) *entry {
+func (m *Machine) bind(f *ir.Func, layout *passes.Layout) *entry {
 	b := binder{Machine: m, layout: layout, buckets: map[*ir.Node]*bucket{}}
 	for _, n := range f.Nodes {
 		if n.Op == ir.Await || n.Op == ir.AwaitSum {

@@ -3,8 +3,8 @@ package cpu
 import (
 	"time"
 
-	"github.com/shoal/shoal/internal/comm"
-	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/cluster/comm"
+	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )

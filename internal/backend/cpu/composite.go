@@ -3,9 +3,9 @@ package cpu
 import (
 	"fmt"
 
-	"github.com/shoal/shoal/internal/compile"
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/internal/backend/cpu/kernel"
+	"github.com/shoal/shoal/internal/compiler/ir"
+	"github.com/shoal/shoal/internal/compiler/passes"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -112,7 +112,7 @@ func lossArgs(c *call) *kernel.LossArgs {
 }
 
 // labelBytes is the part of the scratch that holds the labels as rows of this rank's weight.
-func labelBytes(c *call) int { return compile.Align(4 * c.args[2].shape.Len()) }
+func labelBytes(c *call) int { return passes.Align(4 * c.args[2].shape.Len()) }
 
 func lossScratch(c *call) int { return labelBytes(c) + c.kernels.LossScratch(lossArgs(c), c.threads) }
 

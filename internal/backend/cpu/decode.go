@@ -3,8 +3,8 @@ package cpu
 import (
 	"fmt"
 
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/internal/backend/cpu/kernel"
+	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
 // isOneRow reports whether a GEMM is a row times stored weights in every run. A dynamic dimension that happens to be 1

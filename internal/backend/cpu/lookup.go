@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/internal/backend/cpu/kernel"
+	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )

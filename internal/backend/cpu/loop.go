@@ -4,16 +4,16 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/shoal/shoal/internal/compile"
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/internal/backend/cpu/kernel"
+	"github.com/shoal/shoal/internal/compiler/ir"
+	"github.com/shoal/shoal/internal/compiler/passes"
 	"github.com/shoal/shoal/tensor"
 )
 
 // These fail to compile if the compiler may build a loop that the kernel cannot hold.
 const (
-	_ = uint(kernel.MaxLoopSteps - compile.MaxFusedSteps)
-	_ = uint(kernel.MaxLoopInputs - compile.MaxFusedArgs)
+	_ = uint(kernel.MaxLoopSteps - passes.MaxFusedSteps)
+	_ = uint(kernel.MaxLoopInputs - passes.MaxFusedArgs)
 )
 
 var vectorOps = map[ir.Op]kernel.VectorOp{

@@ -4,11 +4,11 @@ import (
 	"os"
 
 	"github.com/shoal/shoal/internal/backend"
-	"github.com/shoal/shoal/internal/comm"
-	"github.com/shoal/shoal/internal/compile"
-	"github.com/shoal/shoal/internal/host"
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/pool"
+	"github.com/shoal/shoal/internal/base/host"
+	"github.com/shoal/shoal/internal/base/pool"
+	"github.com/shoal/shoal/internal/cluster/comm"
+	"github.com/shoal/shoal/internal/compiler/ir"
+	"github.com/shoal/shoal/internal/compiler/passes"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )
@@ -45,7 +45,7 @@ type step struct {
 // does not fit ends here and not hours later, at its longest batch.
 func (p *Program) Start(grid mesh.Mesh, rank *comm.Rank) (backend.Machine, error) {
 	variables, workspace := p.Memory()
-	block, err := host.Alloc(variables + workspace + compile.Alignment)
+	block, err := host.Alloc(variables + workspace + passes.Alignment)
 	if err != nil {
 		return nil, err
 	}
@@ -84,10 +84,10 @@ func (m *Machine) Edit(v *ir.Variable, size tensor.Shape, edit func(*tensor.Tens
 }
 
 func (m *Machine) storage(v *ir.Variable) []byte {
-	return m.memory(&compile.Buffer{Variable: v, Size: v.Type().Bytes()})
+	return m.memory(&passes.Buffer{Variable: v, Size: v.Type().Bytes()})
 }
 
-func (m *Machine) memory(b *compile.Buffer) []byte {
+func (m *Machine) memory(b *passes.Buffer) []byte {
 	start := m.program.offset(b)
 	return m.block.Bytes()[start : start+b.Size : start+b.Size]
 }

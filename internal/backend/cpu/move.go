@@ -1,6 +1,6 @@
 package cpu
 
-import "github.com/shoal/shoal/internal/ir"
+import "github.com/shoal/shoal/internal/compiler/ir"
 
 // copyUnlessSame copies src to dst on all threads, unless they are the same memory.
 func (c *call) copyUnlessSame(dst, src []byte) {

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shoal/shoal/internal/compile"
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/profile"
+	"github.com/shoal/shoal/internal/base/profile"
+	"github.com/shoal/shoal/internal/compiler/ir"
+	"github.com/shoal/shoal/internal/compiler/passes"
 )
 
 // runObserved runs a step, and tells the observer what it did.
@@ -44,7 +44,7 @@ func (m *Machine) runObserved(s *step, observe profile.Observer) error {
 func (b *bucket) transfer(end time.Time) profile.Event {
 	e := profile.Event{Kind: profile.Transfer, Name: b.describe(), Start: b.posted, End: end}
 	for _, c := range b.posts {
-		e.Bytes += int64(compile.BytesSent(c.Node, b.machine.length))
+		e.Bytes += int64(passes.BytesSent(c.Node, b.machine.length))
 	}
 	return e
 }
@@ -101,7 +101,7 @@ func (c *call) describe() string {
 
 // flops counts, of attention, only the pairs of tokens that see each other.
 func (c *call) flops() float64 {
-	flops := compile.FLOPs(c.Node, c.machine.length)
+	flops := passes.FLOPs(c.Node, c.machine.length)
 	if c.Op != ir.Attention && c.Op != ir.AttentionGrad || flops == 0 {
 		return flops
 	}

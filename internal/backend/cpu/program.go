@@ -3,9 +3,9 @@
 package cpu
 
 import (
-	"github.com/shoal/shoal/internal/compile"
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/internal/backend/cpu/kernel"
+	"github.com/shoal/shoal/internal/compiler/ir"
+	"github.com/shoal/shoal/internal/compiler/passes"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -16,7 +16,7 @@ import (
 type Program struct {
 	kernels *kernel.Set
 	threads int
-	layouts map[*ir.Func]*compile.Layout
+	layouts map[*ir.Func]*passes.Layout
 	loops   map[*ir.Node]*loop
 	// summations has an entry for each type that is summed across ranks.
 	summations map[tensor.DType]summation
@@ -30,18 +30,18 @@ type Program struct {
 // Plan lays out the variables and the functions for a number of threads.
 func Plan(funcs []*ir.Func, variables []*ir.Variable, kernels *kernel.Set, threads int) *Program {
 	p := &Program{
-		kernels: kernels, threads: threads, layouts: map[*ir.Func]*compile.Layout{},
+		kernels: kernels, threads: threads, layouts: map[*ir.Func]*passes.Layout{},
 		loops: map[*ir.Node]*loop{}, summations: map[tensor.DType]summation{}, variables: map[*ir.Variable]int{},
 	}
 	for _, v := range variables {
 		p.variables[v] = p.variableBytes
-		p.variableBytes += compile.Align(v.Type().Bytes())
+		p.variableBytes += passes.Align(v.Type().Bytes())
 	}
 	for _, f := range funcs {
 		for _, n := range f.Nodes {
 			p.prepareLoops(n)
 		}
-		p.layouts[f] = compile.PlanMemory(f, planning{p})
+		p.layouts[f] = passes.PlanMemory(f, planning{p})
 		p.arenaBytes = max(p.arenaBytes, p.layouts[f].Arena)
 	}
 	return p
@@ -50,14 +50,14 @@ func Plan(funcs []*ir.Func, variables []*ir.Variable, kernels *kernel.Set, threa
 func (p *Program) prepareLoops(n *ir.Node) {
 	if l := newLoop(n, p.kernels); l != nil {
 		p.loops[n] = l
-		p.loopScratch = max(p.loopScratch, compile.Align(l.Scratch()))
+		p.loopScratch = max(p.loopScratch, passes.Align(l.Scratch()))
 	}
 	if n.Op != ir.AwaitSum {
 		return
 	}
 	if dtype := n.Results[0].DType; p.summations[dtype] == (summation{}) {
 		p.summations[dtype] = newSummation(p.kernels, dtype)
-		p.loopScratch = max(p.loopScratch, compile.Align(p.summations[dtype].scratch()))
+		p.loopScratch = max(p.loopScratch, passes.Align(p.summations[dtype].scratch()))
 	}
 }
 
@@ -70,7 +70,7 @@ func (p *Program) Memory() (variables, workspace int) {
 }
 
 // offset returns where a buffer lies in the block.
-func (p *Program) offset(b *compile.Buffer) int {
+func (p *Program) offset(b *passes.Buffer) int {
 	if b.Variable != nil {
 		return p.variables[b.Variable]
 	}

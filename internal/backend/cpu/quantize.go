@@ -1,8 +1,8 @@
 package cpu
 
 import (
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/internal/backend/cpu/kernel"
+	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
 func quantizeArgs(c *call) *kernel.QuantizeArgs {

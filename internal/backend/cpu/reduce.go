@@ -4,8 +4,8 @@ import (
 	"math"
 	"unsafe"
 
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/internal/backend/cpu/kernel"
+	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
 // reduced returns the number of elements before, in and after the reduced dimensions.

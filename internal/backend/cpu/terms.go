@@ -1,7 +1,7 @@
 package cpu
 
 import (
-	"github.com/shoal/shoal/internal/kernel"
+	"github.com/shoal/shoal/internal/backend/cpu/kernel"
 	"github.com/shoal/shoal/tensor"
 )
 

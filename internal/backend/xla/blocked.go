@@ -3,7 +3,7 @@ package xla
 import (
 	"math"
 
-	"github.com/shoal/shoal/internal/hlo"
+	"github.com/shoal/shoal/internal/backend/xla/hlo"
 )
 
 // blocked is attention in plain StableHLO. It works on a block of queries and a block of keys at a time, with a running

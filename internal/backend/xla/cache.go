@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shoal/shoal/internal/host"
+	"github.com/shoal/shoal/internal/base/host"
 )
 
 // CacheVariable names the folder of compiled programs, or is "off".

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/pjrt"
+	"github.com/shoal/shoal/internal/backend/xla/pjrt"
 	"github.com/shoal/shoal/tensor"
 )
 

@@ -10,7 +10,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/shoal/shoal/internal/pjrt"
+	"github.com/shoal/shoal/internal/backend/xla/pjrt"
 )
 
 // flagsVariable holds the user's flags, which XLA reads itself.

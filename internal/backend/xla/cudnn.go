@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shoal/shoal/internal/hlo"
+	"github.com/shoal/shoal/internal/backend/xla/hlo"
 	"github.com/shoal/shoal/tensor"
 )
 

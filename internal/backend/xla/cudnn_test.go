@@ -13,12 +13,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/dl"
-	"github.com/shoal/shoal/internal/gpu/gputest"
-	"github.com/shoal/shoal/internal/hlo"
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/pjrt"
-	"github.com/shoal/shoal/internal/tooltest"
+	"github.com/shoal/shoal/internal/backend/xla/gpu/gputest"
+	"github.com/shoal/shoal/internal/backend/xla/hlo"
+	"github.com/shoal/shoal/internal/backend/xla/pjrt"
+	"github.com/shoal/shoal/internal/base/dl"
+	"github.com/shoal/shoal/internal/base/tooltest"
+	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/cpu"
 
-	"github.com/shoal/shoal/internal/pjrt"
+	"github.com/shoal/shoal/internal/backend/xla/pjrt"
 )
 
 // Options adjusts how devices are opened and used.

@@ -3,8 +3,8 @@ package xla
 import (
 	"slices"
 
-	"github.com/shoal/shoal/internal/hlo"
-	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/backend/xla/hlo"
+	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
 // A bucket is how many eighths of their bounds the dynamic dimensions of inputs are padded to. One bucket for all of them

@@ -1,7 +1,7 @@
 package xla
 
 import (
-	"github.com/shoal/shoal/internal/hlo"
+	"github.com/shoal/shoal/internal/backend/xla/hlo"
 )
 
 // A class is the documents with more tokens than shorter, and at most length. cuDNN's workspace, its statistics and its grid

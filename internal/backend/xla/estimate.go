@@ -3,7 +3,7 @@ package xla
 import (
 	"slices"
 
-	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/mesh"
 )
 

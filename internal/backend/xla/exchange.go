@@ -1,8 +1,8 @@
 package xla
 
 import (
-	"github.com/shoal/shoal/internal/hlo"
-	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/backend/xla/hlo"
+	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
 func (l *lowering) groups(axis int) (groups hlo.Groups) {

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shoal/shoal/internal/gpu"
+	"github.com/shoal/shoal/internal/backend/xla/gpu"
 )
 
 // PluginVariable is the environment variable that names a plugin's file.

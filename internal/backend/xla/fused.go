@@ -5,8 +5,8 @@ import (
 	"math"
 	"os"
 
-	"github.com/shoal/shoal/internal/hlo"
-	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/backend/xla/hlo"
+	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/tensor"
 )
 

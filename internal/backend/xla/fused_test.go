@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/hlo"
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/opcases"
+	"github.com/shoal/shoal/internal/backend/xla/hlo"
+	"github.com/shoal/shoal/internal/compiler/ir"
+	"github.com/shoal/shoal/internal/selfcheck/opcases"
 	"github.com/shoal/shoal/tensor"
 )
 

@@ -8,10 +8,10 @@ import (
 
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/backend"
-	"github.com/shoal/shoal/internal/comm"
-	"github.com/shoal/shoal/internal/compile"
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/tooltest"
+	"github.com/shoal/shoal/internal/base/tooltest"
+	"github.com/shoal/shoal/internal/cluster/comm"
+	"github.com/shoal/shoal/internal/compiler/ir"
+	"github.com/shoal/shoal/internal/compiler/passes"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )
@@ -65,17 +65,17 @@ func (d testDevice) wantMessages(t *testing.T, phrases ...string) {
 type started struct {
 	*Program
 	machine backend.Machine
-	placer  *compile.Placer
+	placer  *passes.Placer
 	funcs   map[*graph.Graph]*ir.Func
 }
 
 func startGraphs(t *testing.T, d *Device, recompute bool, graphs ...*graph.Graph) started {
 	t.Helper()
-	s := started{placer: compile.NewPlacer(compile.Sharding{}), funcs: map[*graph.Graph]*ir.Func{}}
+	s := started{placer: passes.NewPlacer(passes.Sharding{}), funcs: map[*graph.Graph]*ir.Func{}}
 	var funcs []*ir.Func
 	for _, g := range graphs {
-		options := compile.Options{Recompute: recompute, Placer: s.placer, Keeps: Keeps}
-		s.funcs[g] = must(compile.Compile(must((*ir.Builder)(g).Func(), g.Err())(t), options))(t)
+		options := passes.Options{Recompute: recompute, Placer: s.placer, Keeps: Keeps}
+		s.funcs[g] = must(passes.Compile(must((*ir.Builder)(g).Func(), g.Err())(t), options))(t)
 		funcs = append(funcs, s.funcs[g])
 	}
 	s.Program = must(Plan(d, funcs, nil, mesh.Mesh{}))(t)

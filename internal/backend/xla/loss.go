@@ -3,8 +3,8 @@ package xla
 import (
 	"math"
 
-	"github.com/shoal/shoal/internal/hlo"
-	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/backend/xla/hlo"
+	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
 // softmax is a LinearSoftmax or its gradient. Its logits exist for one block of rows at a time.

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/shoal/shoal/internal/backend"
-	"github.com/shoal/shoal/internal/comm"
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/pjrt"
-	"github.com/shoal/shoal/internal/profile"
+	"github.com/shoal/shoal/internal/backend/xla/pjrt"
+	"github.com/shoal/shoal/internal/base/profile"
+	"github.com/shoal/shoal/internal/cluster/comm"
+	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )

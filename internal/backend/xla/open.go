@@ -10,11 +10,11 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/shoal/shoal/internal/dl"
-	"github.com/shoal/shoal/internal/gpu"
-	"github.com/shoal/shoal/internal/hlo"
-	"github.com/shoal/shoal/internal/pjrt"
-	"github.com/shoal/shoal/internal/units"
+	"github.com/shoal/shoal/internal/backend/xla/gpu"
+	"github.com/shoal/shoal/internal/backend/xla/hlo"
+	"github.com/shoal/shoal/internal/backend/xla/pjrt"
+	"github.com/shoal/shoal/internal/base/dl"
+	"github.com/shoal/shoal/internal/base/units"
 )
 
 // The names of the kinds of device.

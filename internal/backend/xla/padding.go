@@ -4,8 +4,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/shoal/shoal/internal/hlo"
-	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/backend/xla/hlo"
+	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
 // padding tracks what lies beyond the lengths of dynamic dimensions, since XLA's shapes are fixed.

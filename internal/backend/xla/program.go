@@ -10,7 +10,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/mesh"
 )
 

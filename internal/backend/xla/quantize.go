@@ -3,9 +3,9 @@ package xla
 import (
 	"math"
 
-	"github.com/shoal/shoal/internal/hlo"
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/quant"
+	"github.com/shoal/shoal/internal/backend/xla/hlo"
+	"github.com/shoal/shoal/internal/compiler/ir"
+	"github.com/shoal/shoal/internal/format/quant"
 	"github.com/shoal/shoal/tensor"
 )
 

@@ -3,8 +3,8 @@ package xla
 import (
 	"slices"
 
-	"github.com/shoal/shoal/internal/hlo"
-	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/backend/xla/hlo"
+	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
 // A region is the part of a function up to a call of Go, or up to the end.

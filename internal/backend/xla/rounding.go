@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/shoal/shoal/internal/ir"
+	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
 // hoistedRoundings returns the nodes that round variables which f does not write, such as a micro-step's weights. They form

@@ -3,8 +3,8 @@ package xla
 import (
 	"cmp"
 
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/pjrt"
+	"github.com/shoal/shoal/internal/backend/xla/pjrt"
+	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/tensor"
 )
 

@@ -3,7 +3,7 @@ package xla
 import (
 	"math"
 
-	"github.com/shoal/shoal/internal/hlo"
+	"github.com/shoal/shoal/internal/backend/xla/hlo"
 )
 
 // standIn does what cuDNN's kernel is documented to do, in plain StableHLO and from the same operands. It reads them as flat

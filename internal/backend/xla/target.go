@@ -7,7 +7,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/shoal/shoal/internal/pjrt"
+	"github.com/shoal/shoal/internal/backend/xla/pjrt"
 )
 
 // A card is what XLA's compiler must know of a GPU.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/pjrt"
+	"github.com/shoal/shoal/internal/backend/xla/pjrt"
+	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/tensor"
 )
 

@@ -8,10 +8,10 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/shoal/shoal/internal/dl"
-	"github.com/shoal/shoal/internal/gpu"
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/pjrt"
+	"github.com/shoal/shoal/internal/backend/xla/gpu"
+	"github.com/shoal/shoal/internal/backend/xla/pjrt"
+	"github.com/shoal/shoal/internal/base/dl"
+	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
 func TestAFewBucketsHoldEveryLength(t *testing.T) {

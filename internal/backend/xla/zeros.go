@@ -1,9 +1,9 @@
 package xla
 
 import (
-	"github.com/shoal/shoal/internal/hlo"
-	"github.com/shoal/shoal/internal/ir"
-	"github.com/shoal/shoal/internal/pjrt"
+	"github.com/shoal/shoal/internal/backend/xla/hlo"
+	"github.com/shoal/shoal/internal/backend/xla/pjrt"
+	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/tensor"
 )
 

@@ -1,0 +1,106 @@
+package passes
+
+import (
+	"slices"
+
+	"github.com/shoal/shoal/internal/compiler/ir"
+	"github.com/shoal/shoal/tensor"
+)
+
+// lowerProducts writes each MatMul as a GEMM of one term, the only form that later passes and
+// the back end see.
+func lowerProducts(f *ir.Func) {
+	renamed := renaming{}
+	for i, n := range f.Nodes {
+		if renamed.apply(n); n.Op != ir.MatMul {
+			continue
+		}
+		p := n.Attr.(ir.Product)
+		term := ir.Term{TransposeA: p.TransposeA, TransposeB: p.TransposeB, A: p.As, B: p.As}
+		attr := ir.Products{Result: n.Results[0].Type, Terms: []ir.Term{term}}
+		f.Nodes[i] = ir.NewNode(n.Origin, ir.GEMM, attr, nil, n.Args[0], n.Args[1], nil)
+		renamed.add(n.Results, f.Nodes[i].Results)
+	}
+}
+
+// foldOperands hands a matrix to its kernel as it is stored, where the kernel's own reading
+// does what the ops before it did. Each rounding stays where it was, but no rounded copy of a
+// master weight is made, and a quantized one is expanded only while it is packed.
+func foldOperands(f *ir.Func) {
+	for _, n := range f.Nodes {
+		switch attr := n.Attr.(type) {
+		case ir.Products:
+			term := &attr.Terms[0]
+			n.Args[1], term.A = asStored(n.Args[1], term.A)
+			n.Args[2], term.B = asStored(n.Args[2], term.B)
+			if source := n.Args[2].Node; source.Op == ir.Dequantize {
+				if as, ok := combine(source.Results[0].DType, term.B); ok {
+					term.B, term.Format = as, source.Attr.(ir.Quantized).Format
+					n.Args[2], n.Args[3] = source.Args[0], source.Args[1]
+				}
+			}
+		case ir.Softmax:
+			if weight, as := asStored(n.Args[1], attr.As); as == attr.As {
+				n.Args[1] = weight
+			}
+		case ir.Lookup:
+			if table, as := asStored(n.Args[0], attr.Out); n.Op == ir.Gather && as == attr.Out {
+				n.Args[0] = table
+			}
+		}
+	}
+}
+
+// asStored returns a value, and the type to read it as, that give what v does when read as a type.
+func asStored(v *ir.Value, as tensor.DType) (*ir.Value, tensor.DType) {
+	for v.Node.Op == ir.Cast {
+		source := v.Node.Args[0]
+		// Only a leaf is rounded late: for anything else that would keep the wide value alive.
+		roundsLeaf := source.DType == tensor.Float32 && source.Root().Node.Op.Is(ir.Leaf)
+		both, ok := combine(v.DType, as)
+		if !ok || !roundsLeaf && !isWidening(v.Node) {
+			break
+		}
+		if _, ok := combine(source.DType, both); !ok {
+			break
+		}
+		v, as = source, both
+	}
+	return v, as
+}
+
+// combine returns the one rounding that does what two in a row do, if there is one.
+func combine(a, b tensor.DType) (tensor.DType, bool) {
+	if a == tensor.Float32 {
+		return b, true
+	}
+	return a, b == tensor.Float32 || a == b
+}
+
+// maxTerms keeps a GEMM's arguments within those of a fused loop.
+const maxTerms = 6
+
+// joinProducts makes a sum of products one GEMM, which passes over its output once. That puts
+// a low-rank adapter inside its base matmul, and the gradients that q, k and v send back in one.
+func joinProducts(f *ir.Func) {
+	users, renamed := f.Users(), renaming{}
+	for i, n := range f.Nodes {
+		if renamed.apply(n); n.Op != ir.Add {
+			continue
+		}
+		joinable := func(v *ir.Value) bool {
+			return v.Node.Op == ir.GEMM && v.DType == tensor.Float32 && v.Rank() == 2 && len(users[v]) == 1 &&
+				v.Node.Block == n.Block && v.Node.Backward == n.Backward
+		}
+		if !joinable(n.Args[0]) || !joinable(n.Args[1]) {
+			continue
+		}
+		first, second := n.Args[0].Node, n.Args[1].Node
+		attr := first.Attr.(ir.Products)
+		if attr.Terms = slices.Concat(attr.Terms, second.Attr.(ir.Products).Terms); len(attr.Terms) <= maxTerms {
+			f.Nodes[i] = ir.NewNode(n.Origin, ir.GEMM, attr, slices.Concat(first.Args, second.Args[1:])...)
+			renamed.add(n.Results, f.Nodes[i].Results)
+			users[f.Nodes[i].Results[0]] = users[n.Results[0]]
+		}
+	}
+}

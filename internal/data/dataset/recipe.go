@@ -1,0 +1,118 @@
+package dataset
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/shoal/shoal/internal/base/mapped"
+	"github.com/shoal/shoal/internal/data/corpus"
+)
+
+// maxRows lets a row's index fit 32 bits.
+const maxRows = math.MaxInt32
+
+// errEnough ends the reading of a recipe that has reached its limit.
+var errEnough = errors.New("enough rows")
+
+// A recipe says how to make one store: the training and validation rows, or a test set.
+type recipe struct {
+	spec   *Spec
+	inputs []input
+	limit  Limit
+}
+
+// An input is a source whose files have been found.
+type input struct {
+	Source
+	records *corpus.Corpus
+}
+
+func (r *recipe) limited() bool { return r.limit != Limit{} }
+
+func (r *recipe) makeInMemory(ctx context.Context) (*store, error) {
+	var out, index bytes.Buffer
+	if err := r.write(ctx, newStoreWriter(&out, &index)); err != nil {
+		return nil, err
+	}
+	return openStore(mapped.Of(bytes.Clone(out.Bytes()))) // without the room that the buffer had to grow
+}
+
+// write makes the rows and writes the whole store.
+func (r *recipe) write(ctx context.Context, w *storeWriter) (err error) {
+	formats := make([]format, len(r.inputs))
+	for i, in := range r.inputs {
+		if formats[i], err = newFormat(in.Source, r.spec); err != nil {
+			return fmt.Errorf("data set %s: %w", in.Path, err)
+		}
+	}
+	c := collector{recipe: r, storeWriter: w, seen: map[rowHash]struct{}{}}
+	for i, in := range r.inputs {
+		if err := convertAll(ctx, in, formats[i], r.spec, c.collect); errors.Is(err, errEnough) {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	if w.Witnesses, err = r.witnesses(ctx); err != nil {
+		return err
+	}
+	return w.finish()
+}
+
+// A collector takes blocks in file order, and settles all that depends on the rows before.
+type collector struct {
+	*recipe
+	*storeWriter
+	seen   map[rowHash]struct{}
+	tokens int
+}
+
+type rowHash [16]byte
+
+func (c *collector) collect(b *block) error {
+	rest := b.words
+	for _, d := range b.rows {
+		words := rest[:d.bytes]
+		rest = rest[d.bytes:]
+		if d.fate == kept && c.spec.Deduplicate && c.repeats(d.size, words) {
+			d.fate = duplicate
+		}
+		if c.Tally.add(d); d.fate != kept {
+			continue
+		}
+		if c.Tally.Kept > maxRows-1 {
+			return fmt.Errorf("there are more than the limit of %d rows; take a slice with split", maxRows-1)
+		}
+		if err := c.add(d.size, words); err != nil {
+			return err
+		}
+		if c.tokens += int(d.tokens); c.enough() {
+			return errEnough
+		}
+	}
+	return nil
+}
+
+// repeats reports whether it has seen a row before.
+func (c *collector) repeats(size size, words []byte) bool {
+	sum := sha256.Sum256(words)
+	key := rowHash(sum[:])
+	key[0] ^= byte(len(words) / int(size.tokens)) // Ids with a run of labels are not a row of twice the length.
+	_, seen := c.seen[key]
+	c.seen[key] = struct{}{}
+	return seen
+}
+
+// enough reports whether the limit is reached, whichever rows are then held out for validation.
+func (c *collector) enough() bool {
+	if !c.limited() {
+		return false
+	}
+	held := heldOut(c.spec.ValSetSize, c.Tally.Kept)
+	longest := min(c.Tally.Longest, c.spec.SequenceLen)
+	return c.Tally.Kept-held >= max(c.limit.Rows, 1) && max(c.tokens-held*longest, 0) >= c.limit.Tokens
+}

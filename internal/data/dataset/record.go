@@ -1,0 +1,167 @@
+package dataset
+
+import (
+	"bytes"
+	"encoding/json/jsontext"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/shoal/shoal/internal/format/table"
+)
+
+// maxListedColumns keeps the error for a missing column to a line or two.
+const maxListedColumns = 12
+
+// A record is one object of a data set, split into columns. Its buffers are reused from one object to the next.
+type record struct {
+	object   []byte
+	columns  []column
+	input    bytes.Buffer
+	decoder  jsontext.Decoder
+	unquoted []byte
+}
+
+type column struct {
+	name  []byte
+	value jsontext.Value
+}
+
+// parse splits a JSON object. The record refers to object until the next call.
+func (r *record) parse(object []byte) error {
+	r.object, r.columns = object, r.columns[:0]
+	r.input = *bytes.NewBuffer(object) // A decoder reads a bytes.Buffer in place.
+	r.decoder.Reset(&r.input, jsontext.AllowDuplicateNames(true))
+	if _, err := r.decoder.ReadToken(); err != nil {
+		return err
+	}
+	next := func() (jsontext.Value, error) {
+		v, err := r.decoder.ReadValue()
+		end := int(r.decoder.InputOffset())
+		return object[end-len(v) : end], err
+	}
+	for r.decoder.PeekKind() != '}' {
+		name, err := next()
+		if err != nil {
+			return err
+		}
+		value, err := next()
+		if err != nil {
+			return err
+		}
+		if bytes.IndexByte(name, '\\') < 0 {
+			name = name[1 : len(name)-1]
+		} else if name, err = jsontext.AppendUnquote(nil, name); err != nil {
+			return err
+		}
+		r.columns = append(r.columns, column{name, value})
+	}
+	return nil
+}
+
+// find returns a column's value, or nil. Failing an exact match it disregards case and outer spaces, so that an
+// optional column headed "Input" is not silently left out.
+func (r *record) find(name string) jsontext.Value {
+	var similar jsontext.Value
+	for _, c := range slices.Backward(r.columns) { // The last of two equal names wins, as in Python.
+		if string(c.name) == name {
+			return c.value
+		}
+		if bytes.EqualFold(bytes.TrimSpace(c.name), []byte(name)) {
+			similar = c.value
+		}
+	}
+	return similar
+}
+
+// respelt returns the object, with a copy under its exact name of each of the named columns that has only a similar one.
+func (r *record) respelt(names ...string) []byte {
+	object := r.object
+	for _, name := range names {
+		exact := slices.ContainsFunc(r.columns, func(c column) bool { return string(c.name) == name })
+		if value := r.find(name); value != nil && !exact {
+			key, _ := jsontext.AppendQuote([]byte{'{'}, name) // It equals a valid name but for case.
+			object = slices.Concat(key, []byte{':'}, value, []byte{','}, object[1:])
+		}
+	}
+	return object
+}
+
+// has reports whether a column is there and not null.
+func (r *record) has(name string) bool {
+	v := r.find(name)
+	return v != nil && v.Kind() != 'n'
+}
+
+// require fails, with the remedy, unless the record has the named columns.
+func (r *record) require(remedy string, names ...string) error {
+	for _, name := range names {
+		if r.find(name) != nil {
+			continue
+		}
+		var found []string
+		for _, c := range r.columns[:min(len(r.columns), maxListedColumns)] {
+			found = append(found, fmt.Sprintf("%.40q", c.name))
+		}
+		if len(r.columns) > maxListedColumns {
+			found = append(found, "...")
+		}
+		return fmt.Errorf("no column %q among [%s]; %s", name, strings.Join(found, ", "), remedy)
+	}
+	return nil
+}
+
+// text returns a column of text. An absent or null one is empty, and a number reads as it is written.
+func (r *record) text(name string) (string, error) {
+	if !r.has(name) {
+		return "", nil
+	}
+	switch v := r.find(name); v.Kind() {
+	case '"':
+		var err error
+		r.unquoted, err = jsontext.AppendUnquote(r.unquoted[:0], v)
+		return string(r.unquoted), err
+	case '0':
+		return string(v), nil
+	default:
+		return "", fmt.Errorf("column %q must be text, not %s", name, table.Describe(v))
+	}
+}
+
+// list returns a column that should hold a list. Since a CSV cell cannot, text that spells one in JSON counts too.
+func (r *record) list(name string) jsontext.Value {
+	v := r.find(name)
+	if v.Kind() == '"' {
+		text, _ := jsontext.AppendUnquote(nil, v) // The decoder has checked it.
+		if inner := jsontext.Value(bytes.TrimSpace(text)); inner.Kind() == '[' && inner.IsValid() {
+			return inner
+		}
+	}
+	return v
+}
+
+// appendInts appends a column that lists whole numbers. An absent or null one is empty.
+func (r *record) appendInts(dst []int32, name string) ([]int32, error) {
+	if !r.has(name) {
+		return dst, nil
+	}
+	v := r.list(name)
+	if v.Kind() != '[' {
+		return nil, fmt.Errorf("column %q must be a list of whole numbers, not %s", name, table.Describe(v))
+	}
+	items := bytes.TrimSpace(v[1 : len(v)-1])
+	// The JSON is valid, so up to the first item that is not a number, every comma ends an item.
+	for len(items) > 0 {
+		var item []byte
+		item, items, _ = bytes.Cut(items, []byte{','})
+		item = bytes.TrimSpace(item)
+		x, err := strconv.ParseInt(string(bytes.TrimSuffix(item, []byte(".0"))), 10, 32) // Data frames write 7 as 7.0.
+		if err != nil {
+			return nil, fmt.Errorf("column %q must list whole numbers that fit 32 bits, but has %s",
+				name, table.Describe(item))
+		}
+		dst = append(dst, int32(x))
+	}
+	return dst, nil
+}

@@ -1,0 +1,132 @@
+package dataset
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"iter"
+)
+
+const (
+	// Ignore is the label of a token that bears no loss.
+	Ignore = -100
+
+	minTokens      = 2 // one token to read and one to predict
+	maxSequenceLen = 1 << 24
+)
+
+// Rows is a read-only list of tokenised rows. The zero value is empty.
+type Rows struct {
+	store    *store
+	order    permutation // from a row's place in the store to its place after shuffling
+	first, n int         // the part of that order
+}
+
+// Len returns the number of rows.
+func (r Rows) Len() int { return r.n }
+
+// Counts returns the size of all the rows together.
+func (r Rows) Counts() Counts {
+	var total Counts
+	for _, size := range r.sizes() {
+		total.add(size)
+	}
+	return total
+}
+
+// Lengths yields the number of tokens in each row, in no particular order and without reading the tokens.
+func (r Rows) Lengths() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for _, size := range r.sizes() {
+			if !yield(int(size.tokens)) {
+				return
+			}
+		}
+	}
+}
+
+// Row returns copies of row i's ids and unshifted labels.
+func (r Rows) Row(i int) (ids, labels []int32) {
+	var row row
+	r.store.read(&row, r.stored(i))
+	ids, labels = make([]int32, row.tokens), make([]int32, row.tokens)
+	for t := range ids {
+		ids[t], labels[t] = row.id(t), row.label(t)
+	}
+	return ids, labels
+}
+
+// Digest returns a SHA-256 in hex that changes with any id or label of the rows, and with their order. It takes no
+// time, and does not depend on the names or formats of the files, on the machine or on the cache.
+func (r Rows) Digest() string {
+	var content string
+	if r.n > 0 {
+		content = fmt.Sprintln(r.store.Sum, r.order.n, r.order.key, r.first, r.n)
+	}
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(content)))
+}
+
+// stored returns row i's place in the store.
+func (r Rows) stored(i int) int {
+	if i < 0 || i >= r.n {
+		panic(fmt.Sprintf("data: row %d of %d", i, r.n))
+	}
+	return r.order.inverse(r.first + i)
+}
+
+func (r Rows) size(i int) size { return r.store.size(r.stored(i)) }
+
+// sizes yields each row's index and size. It goes by the store's order, in which a large index is far faster to read.
+func (r Rows) sizes() iter.Seq2[int, size] {
+	return func(yield func(int, size) bool) {
+		for place, left := 0, r.n; left > 0; place++ {
+			if i := r.order.at(place) - r.first; i >= 0 && i < r.n {
+				if left--; !yield(i, r.store.size(place)) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Counts gives the size of some rows. Labels counts the tokens that bear loss, which a row's first never does.
+// Longest is the most tokens in a row.
+type Counts struct{ Rows, Tokens, Labels, Longest int }
+
+func (c *Counts) add(s size) {
+	c.Rows++
+	c.Tokens += int(s.tokens)
+	c.Labels += int(s.labels)
+	c.Longest = max(c.Longest, int(s.tokens))
+}
+
+// Max returns the larger of each count.
+func (c Counts) Max(d Counts) Counts {
+	return Counts{max(c.Rows, d.Rows), max(c.Tokens, d.Tokens), max(c.Labels, d.Labels), max(c.Longest, d.Longest)}
+}
+
+type size struct{ tokens, labels int32 }
+
+// A row is one document, in little-endian 32-bit words. A label is nearly always the token's own id or [Ignore], so
+// one word holds both: the id, or its complement if the token is ignored. Only a row with other labels has them in a
+// second run of words.
+type row struct {
+	words  []byte
+	tokens int
+}
+
+const wordBytes = 4
+
+func (r *row) word(t int) int32 { return int32(binary.LittleEndian.Uint32(r.words[t*wordBytes:])) }
+
+func (r *row) id(t int) int32 { return max(r.word(t), ^r.word(t)) }
+
+func (r *row) label(t int) int32 {
+	switch {
+	case r.word(t) < 0:
+		return Ignore
+	case len(r.words) > r.tokens*wordBytes:
+		return r.word(r.tokens + t)
+	}
+	return r.word(t)
+}

@@ -1,0 +1,145 @@
+package dataset
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+
+	"github.com/shoal/shoal/internal/store/hub"
+	"github.com/shoal/shoal/internal/text/chat"
+)
+
+// A Spec says which rows to load.
+type Spec struct {
+	Sources       []Source // datasets or pretraining_dataset, concatenated in order
+	Tests         []Source // test_datasets, each kept apart
+	SequenceLen   int
+	VocabSize     int // the model's; every id and label must be below it
+	Excess        Excess
+	TrainOnInputs bool
+	Deduplicate   bool    // drop a row with the ids and labels of an earlier one in Sources, or in the same test set
+	Limit         Limit   // where to stop reading Sources; see [Batching.Limit]
+	ShuffleMerged bool    // shuffle all rows before the split
+	ValSetSize    float64 // a fraction of the rows if below 1, else their number
+	Seed          int64
+	Threads       int // 0 means all cores
+
+	// LoadTokenizer is called at most once, and only if a source that has a type is not in the cache. For a chat
+	// template it must return a *tokenizer.Tokenizer.
+	LoadTokenizer func() (Tokenizer, error)
+	// TokenizerDir is the folder of the tokenizer's files and chat template, whose content is part of the cache's key.
+	// Without it, rows that need a tokenizer are not cached.
+	TokenizerDir string
+	// TokenizerEdits spells out, in any fixed way, whatever LoadTokenizer changes after reading those files, such as
+	// added tokens. It is part of the key too.
+	TokenizerEdits string
+	// CacheDir is where tokenised rows are kept between runs: dataset_prepared_path, or the user's cache. If it is
+	// empty or cannot be written, they are held in memory.
+	CacheDir string
+
+	// Hub connects downloads to their surroundings. Its Notice also hears of trouble with the cache.
+	Hub hub.Options
+}
+
+// A Source is one entry of the config's datasets, test_datasets or pretraining_dataset.
+type Source struct {
+	Path      string   // a local file, folder or glob, or a Hub data set
+	Format    string   // ds_type: json, jsonl, csv, tsv, parquet or text; empty goes by the file's name and content
+	Name      string   // which of the data set's configurations
+	Split     string   // such as "train[:10%]+test"; empty means "train", or "test" for a test set
+	DataFiles []string // files or globs within Path
+	Revision  string   // a branch, tag or commit on the Hub
+	Skip      int      // records to pass over at the start
+	Lines     []byte   // unless nil, the records themselves, a JSON object on each line; Path only names them
+
+	Type   string       // one of the constants [Alpaca] to [Pretrain], or empty for pretokenized rows
+	Field  string       // the text column of types completion and pretrain; empty means "text"
+	Custom CustomFormat // for type [Custom]
+	Chat   chat.Options // for type [ChatTemplate]; Spec.TrainOnInputs sets its TrainOnInputs too
+}
+
+// The values of [Source.Type].
+const (
+	Alpaca       = "alpaca"
+	ChatTemplate = "chat_template"
+	Completion   = "completion"
+	Custom       = "custom" // in a config, a type that is a map
+	InputOutput  = "input_output"
+	Pretrain     = "pretrain"
+)
+
+// A CustomFormat makes a prompt of a row's columns. An empty field takes the default in its comment.
+type CustomFormat struct {
+	SystemPrompt     string // for rows without one of their own
+	FieldSystem      string // "system"
+	FieldInstruction string // "instruction"
+	FieldInput       string // "input"
+	FieldOutput      string // "output"
+	SystemFormat     string // "{system}"
+	Format           string // "{instruction} {input} "
+	NoInputFormat    string // "{instruction} "
+}
+
+// A Limit ends reading as soon as there are this many rows and tokens to train on. The zero value reads everything.
+type Limit struct{ Rows, Tokens int }
+
+// Excess says what becomes of a row longer than the sequence length. The zero value is [Drop].
+type Excess string
+
+// The values of excess_length_strategy.
+const (
+	Drop     Excess = "drop"
+	Truncate Excess = "truncate"
+	Raise    Excess = "raise"
+)
+
+// A Tokenizer turns text into ids. It must be safe for concurrent use.
+type Tokenizer interface {
+	// Append appends the ids of text alone to dst.
+	Append(dst []int32, text string) ([]int32, error)
+	// AppendInput appends the ids of text to dst, with the special tokens that the tokenizer puts around a model's
+	// input. It cuts the text short to append at most limit ids, and reports whether it had to.
+	AppendInput(dst []int32, text string, limit int) (ids []int32, cut bool, err error)
+	// BOS returns the token that begins a sequence, if there is one.
+	BOS() (int32, bool)
+	// EOS returns the token that ends a sequence, if there is one.
+	EOS() (int32, bool)
+}
+
+func (s *Spec) check() error {
+	switch size := s.ValSetSize; {
+	case len(s.Sources) == 0:
+		return errors.New("datasets is empty; list at least one file")
+	case s.SequenceLen < minTokens || s.SequenceLen > maxSequenceLen:
+		return fmt.Errorf("sequence_len is %d; it must be from %d to %d", s.SequenceLen, minTokens, maxSequenceLen)
+	case s.Excess != "" && s.Excess != Drop && s.Excess != Truncate && s.Excess != Raise:
+		return fmt.Errorf("excess_length_strategy is %q; use drop, truncate or raise", s.Excess)
+	case !(size >= 0) || size > 1 && size != math.Trunc(size):
+		return fmt.Errorf("val_set_size is %v; give a fraction below 1 or a whole number of rows", size)
+	}
+	return nil
+}
+
+func (s *Spec) threads() int { return cmp.Or(max(s.Threads, 0), runtime.GOMAXPROCS(0)) }
+
+func (s *Spec) notice(format string, args ...any) {
+	if s.Hub.Notice != nil {
+		s.Hub.Notice(fmt.Sprintf(format, args...))
+	}
+}
+
+func (s Source) check() error {
+	if s.Field != "" && s.Type != Completion && s.Type != Pretrain {
+		return errors.New("field applies only to types completion and pretrain; set one of them or remove field")
+	}
+	switch s.Type {
+	case "", Alpaca, ChatTemplate, Completion, InputOutput, Pretrain:
+		return nil
+	case Custom:
+		return s.Custom.withDefaults().check()
+	}
+	return fmt.Errorf("type %q is not supported; use alpaca, chat_template, completion, input_output, pretrain, "+
+		"a map of fields and formats, or none for pretokenized rows", s.Type)
+}

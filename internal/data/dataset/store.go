@@ -1,0 +1,164 @@
+package dataset
+
+import (
+	"bufio"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"encoding/json/v2"
+	"errors"
+	stdhash "hash"
+	"hash/crc32"
+	"io"
+	"slices"
+
+	"github.com/shoal/shoal/internal/base/mapped"
+)
+
+const (
+	entryBytes     = 16
+	trailerBytes   = 8
+	maxFooterBytes = 1 << 20
+)
+
+var errDamaged = errors.New("its checksum or layout is wrong")
+
+// A store holds tokenised rows, in the same little-endian form in a file and in memory:
+//
+//	words    of each row in turn
+//	index    for each row, its words' offset (8 bytes), its tokens and its labels (4 each); then the words' end, padded
+//	footer   in JSON
+//	trailer  the footer's length and the CRC-32 of everything before that (4 bytes each)
+type store struct {
+	footer
+	memory *mapped.Region
+}
+
+type footer struct {
+	Tally     Tally
+	WordBytes int64
+	Sum       string    // the SHA-256 of the rows
+	Witnesses []witness // one for each source, if reading may have stopped early
+}
+
+// openStore checks all of a store, so that nothing read from it later can fail.
+func openStore(memory *mapped.Region) (*store, error) {
+	end := memory.Len() - trailerBytes
+	if end < 0 {
+		return nil, errDamaged
+	}
+	var trailer [trailerBytes]byte
+	memory.Copy(trailer[:], end)
+	length := int64(binary.LittleEndian.Uint32(trailer[:]))
+	if length > min(end, maxFooterBytes) || checksum(memory, end) != binary.LittleEndian.Uint32(trailer[4:]) {
+		return nil, errDamaged
+	}
+	text := make([]byte, length)
+	memory.Copy(text, end-length)
+	s := &store{memory: memory}
+	if json.Unmarshal(text, &s.footer) != nil || !s.indexFits(end-length) {
+		return nil, errDamaged
+	}
+	return s, nil
+}
+
+func checksum(memory *mapped.Region, end int64) (sum uint32) {
+	buffer := make([]byte, min(end, 256<<10))
+	for at := int64(0); at < end; at += int64(len(buffer)) {
+		part := buffer[:min(int64(len(buffer)), end-at)]
+		memory.Copy(part, at)
+		sum = crc32.Update(sum, crc32.IEEETable, part)
+	}
+	return sum
+}
+
+// indexFits reports whether the index stops at end, and each entry describes a row within the words.
+func (s *store) indexFits(end int64) bool {
+	n := int64(s.Tally.Kept)
+	if n < 0 || n > end || s.WordBytes < 0 || s.WordBytes != end-(n+1)*entryBytes {
+		return false
+	}
+	for i := range s.Tally.Kept {
+		start, stop, size := s.entry(i)
+		one := int64(size.tokens) * wordBytes
+		if start < 0 || stop < start || stop > s.WordBytes || stop-start != one && stop-start != 2*one ||
+			size.labels < 1 || size.labels >= size.tokens {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *store) entry(i int) (start, end int64, _ size) {
+	var b [entryBytes + 8]byte
+	s.memory.Copy(b[:], s.WordBytes+int64(i)*entryBytes)
+	le := binary.LittleEndian
+	return int64(le.Uint64(b[:])), int64(le.Uint64(b[entryBytes:])), size{int32(le.Uint32(b[8:])), int32(le.Uint32(b[12:]))}
+}
+
+func (s *store) size(i int) size {
+	_, _, size := s.entry(i)
+	return size
+}
+
+// read overwrites r with row i, reusing r's buffer.
+func (s *store) read(r *row, i int) {
+	start, end, size := s.entry(i)
+	r.words, r.tokens = slices.Grow(r.words[:0], int(end-start))[:end-start], int(size.tokens)
+	s.memory.Copy(r.words, start)
+}
+
+// A spool keeps what is written to it until it is asked for all of it.
+type spool interface {
+	io.Writer
+	io.WriterTo
+}
+
+// A storeWriter writes a store row by row, with the index put by in a spool until the words are done.
+type storeWriter struct {
+	footer
+	out, index *bufio.Writer // each keeps its first error for later calls
+	spool      spool
+	crc        stdhash.Hash32
+	sum        stdhash.Hash
+	entry      []byte
+}
+
+func newStoreWriter(out io.Writer, spool spool) *storeWriter {
+	w := &storeWriter{spool: spool, index: bufio.NewWriter(spool), crc: crc32.NewIEEE(), sum: sha256.New()}
+	w.out = bufio.NewWriterSize(io.MultiWriter(out, w.crc), 256<<10)
+	return w
+}
+
+func (w *storeWriter) add(size size, words []byte) error {
+	_, err := w.out.Write(words)
+	w.addEntry(size)
+	w.sum.Write(w.entry)
+	w.sum.Write(words)
+	w.WordBytes += int64(len(words))
+	return err
+}
+
+func (w *storeWriter) addEntry(size size) {
+	le := binary.LittleEndian
+	w.entry = le.AppendUint64(w.entry[:0], uint64(w.WordBytes))
+	w.entry = le.AppendUint32(le.AppendUint32(w.entry, uint32(size.tokens)), uint32(size.labels))
+	_, _ = w.index.Write(w.entry)
+}
+
+func (w *storeWriter) finish() error {
+	w.addEntry(size{})
+	w.Sum = hex.EncodeToString(w.sum.Sum(nil))
+	text, err := json.Marshal(w.footer)
+	if err := errors.Join(err, w.index.Flush()); err != nil {
+		return err
+	}
+	if _, err := w.spool.WriteTo(w.out); err != nil {
+		return err
+	}
+	_, _ = w.out.Write(text)
+	_ = w.out.Flush() // so that the checksum is up to date
+	le := binary.LittleEndian
+	_, _ = w.out.Write(le.AppendUint32(le.AppendUint32(nil, uint32(len(text))), w.crc.Sum32()))
+	return w.out.Flush()
+}

@@ -1,0 +1,123 @@
+package table
+
+import (
+	"bytes"
+	"encoding/json/jsontext"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/shoal/shoal/internal/base/textfile"
+)
+
+var errNotJSON = errors.New("JSON rows start with { or [, with no comment or title above them; " +
+	"for another format set ds_type to csv, tsv, text or parquet")
+
+// A jsonReader streams the objects of a JSON array or of JSON Lines, whichever the text turns out to be.
+type jsonReader struct {
+	input   meter
+	decoder *jsontext.Decoder
+}
+
+func newJSONReader(r io.Reader) *jsonReader {
+	j := &jsonReader{input: meter{r: r}}
+	j.decoder = jsontext.NewDecoder(&j.input, jsontext.AllowDuplicateNames(true))
+	return j
+}
+
+// next returns the next object, which is valid until the next call, and the line it starts on. It ends with io.EOF.
+func (j *jsonReader) next() (object []byte, line int, err error) {
+	for {
+		j.input.limit = j.decoder.InputOffset() + maxRecordBytes
+		kind := j.decoder.PeekKind()
+		if kind != ']' && (kind != '[' || j.decoder.StackDepth() > 0) {
+			break
+		}
+		if _, err := j.decoder.ReadToken(); err != nil {
+			return nil, 0, j.explain(err)
+		}
+	}
+	if err := j.checkStart(); err != nil {
+		return nil, 0, err
+	}
+	value, err := j.decoder.ReadValue()
+	if err != nil {
+		return nil, 0, j.explain(err)
+	}
+	line = j.lineOf(j.decoder.UnreadBuffer()) - bytes.Count(value, []byte{'\n'})
+	if value.Kind() != '{' {
+		return nil, 0, fmt.Errorf(`line %d: a row must be an object such as {"text": "..."}, not %s`, line, Describe(value))
+	}
+	return value, line, nil
+}
+
+// checkStart tells a file in some other format from one with a bad row.
+func (j *jsonReader) checkStart() error {
+	text := bytes.TrimLeft(j.decoder.UnreadBuffer(), " \t\r\n")
+	if j.decoder.InputOffset() > 0 || len(text) == 0 || text[0] == '{' {
+		return nil
+	}
+	first, _, _ := bytes.Cut(text, []byte{'\n'})
+	return fmt.Errorf("line %d: found %.24q, but %w", j.lineOf(text), first, errNotJSON)
+}
+
+// lineOf returns the line on which tail, the end of what the decoder has read ahead, starts.
+func (j *jsonReader) lineOf(tail []byte) int {
+	return 1 + j.input.newlines - bytes.Count(tail, []byte{'\n'})
+}
+
+// explain rewords a decoder's error in terms of lines.
+func (j *jsonReader) explain(err error) error {
+	unread := j.decoder.UnreadBuffer()
+	line := j.lineOf(bytes.TrimLeft(unread, ", \t\r\n"))
+	if encoding, ok := errors.AsType[*textfile.EncodingError](err); ok {
+		return encoding
+	}
+	switch {
+	case errors.Is(err, errTooLarge):
+		return fmt.Errorf("line %d: %w", line, errTooLarge)
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return fmt.Errorf("line %d: the file ends in the middle of the JSON; was it cut short?", line)
+	}
+	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
+	if !ok {
+		return err
+	}
+	at := j.lineOf(unread[min(max(syntax.ByteOffset-j.decoder.InputOffset(), 0), int64(len(unread))):])
+	err = fmt.Errorf("%w; look for a stray or missing comma, quote or bracket", syntax.Err)
+	if at > line {
+		return fmt.Errorf("line %d: the row that starts here is not valid JSON: on line %d, %w", line, at, err)
+	}
+	return fmt.Errorf("line %d: not valid JSON: %w", at, err)
+}
+
+// A meter counts the lines that pass through it, and refuses to read past a limit.
+type meter struct {
+	r           io.Reader
+	read, limit int64
+	newlines    int
+}
+
+func (m *meter) Read(p []byte) (int, error) {
+	if m.read > m.limit {
+		return 0, errTooLarge
+	}
+	// Finding a record's line costs as much as the decoder has read ahead, so keep that short.
+	n, err := m.r.Read(p[:min(len(p), 4096)])
+	m.read += int64(n)
+	m.newlines += bytes.Count(p[:n], []byte{'\n'})
+	return n, err
+}
+
+// Describe names the value that v starts with, for an error message.
+func Describe(v jsontext.Value) string {
+	switch v.Kind() {
+	case '{':
+		return "an object"
+	case '[':
+		return "a list"
+	case '"':
+		return "a string"
+	}
+	return fmt.Sprintf("%.24s", []byte(v))
+}

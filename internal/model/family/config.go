@@ -1,0 +1,153 @@
+package family
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Limits on a config, all far above those of published models. They keep every count of elements within an int64,
+// and every token id and position exact as a float32.
+const (
+	maxConfigBytes = 4 << 20
+	maxNesting     = 32
+	maxLayers      = 1 << 10
+	maxHeads       = 1 << 10
+	maxHeadSize    = 1 << 12
+	maxWidth       = 1 << 17
+	maxInner       = 1 << 20
+	maxVocabulary  = 1 << 24
+	maxPositions   = 1 << 24
+)
+
+// overridesKey is where a user writes the overrides.
+const overridesKey = "overrides_of_model_config"
+
+func parseConfig(path string, text []byte, overrides map[string]any) (*fields, error) {
+	stored, err := decodeObject(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if overrides != nil {
+		// A trip through JSON gives the values the same Go types as those of the file.
+		if text, err = json.Marshal(overrides); err == nil {
+			overrides, err = decodeObject(text)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", overridesKey, err)
+		}
+	}
+	return newFields(&reading{path: path}, "", stored, overrides), nil
+}
+
+// decodeObject keeps numbers as they are spelt, so that they are saved unchanged.
+func decodeObject(text []byte) (map[string]any, error) {
+	var syntax *json.SyntaxError
+	if err := json.Unmarshal(text, new(json.RawMessage)); errors.As(err, &syntax) {
+		line := 1 + bytes.Count(text[:min(int(syntax.Offset), len(text))], []byte("\n"))
+		return nil, fmt.Errorf("line %d: not valid JSON: %w", line, err)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	var value any
+	if err := decoder.Decode(&value); err != nil {
+		return nil, fmt.Errorf("not valid JSON: %w", err)
+	}
+	object, ok := value.(map[string]any)
+	if !ok {
+		return nil, fmt.Errorf("expected a JSON object, found %s", show(value))
+	}
+	if nesting(object) > maxNesting {
+		return nil, fmt.Errorf("nested deeper than the limit of %d levels", maxNesting)
+	}
+	return object, nil
+}
+
+func nesting(value any) int {
+	var children []any
+	switch value := value.(type) {
+	case map[string]any:
+		children = slices.Collect(maps.Values(value))
+	case []any:
+		children = value
+	default:
+		return 0
+	}
+	deepest := 0
+	for _, child := range children {
+		deepest = max(deepest, nesting(child))
+	}
+	return 1 + deepest
+}
+
+// merge returns a copy of object with the changes applied. Objects merge field by field, and nil drops a field.
+func merge(object, changes map[string]any) map[string]any {
+	merged := map[string]any{}
+	maps.Copy(merged, object)
+	for name, change := range changes {
+		switch change := change.(type) {
+		case nil:
+			delete(merged, name)
+		case map[string]any:
+			inner, _ := merged[name].(map[string]any)
+			merged[name] = merge(inner, change)
+		default:
+			merged[name] = change
+		}
+	}
+	return merged
+}
+
+// formatConfig lays a config out as transformers does: sorted, and indented by two spaces.
+func formatConfig(values map[string]any) []byte {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	_ = encoder.Encode(values) // decoded JSON always encodes
+	return text.Bytes()
+}
+
+// show spells a value for a message, on one short line.
+func show(value any) string {
+	const longest = 60
+	text, _ := json.Marshal(value) // decoded JSON always encodes
+	if len(text) > longest {
+		return strings.ToValidUTF8(string(text[:longest]), "") + "..."
+	}
+	return string(text)
+}
+
+// screenCommonFields deals with the fields that the config of any family may have, once it has read its own.
+func screenCommonFields(f *fields) {
+	const (
+		provenance = `_name_or_path name_or_path _commit_hash _from_model_config transformers_version dtype torch_dtype
+			transformers.js_config unsloth_version unsloth_fixed`
+		runtime = `use_cache return_dict output_attentions output_hidden_states output_past torchscript use_bfloat16
+			tf_legacy_loss chunk_size_feed_forward gradient_checkpointing attn_implementation _attn_implementation
+			_attn_implementation_autoset _flash_attn_2_enabled tie_encoder_decoder is_decoder cache_implementation`
+		otherTasks = `id2label label2id num_labels _num_labels problem_type finetuning_task task_specific_params`
+		tokenizer  = `tokenizer_class prefix pad_token_id sep_token_id unk_token_id decoder_start_token_id`
+		generation = `max_length min_length max_new_tokens do_sample early_stopping num_beams num_beam_groups
+			diversity_penalty temperature top_k top_p typical_p repetition_penalty length_penalty no_repeat_ngram_size
+			encoder_no_repeat_ngram_size bad_words_ids num_return_sequences output_scores return_dict_in_generate
+			forced_bos_token_id forced_eos_token_id remove_invalid_values exponential_decay_length_penalty
+			suppress_tokens begin_suppress_tokens`
+	)
+	f.ignore(provenance, runtime, otherTasks, tokenizer, generation)
+
+	f.refuse("quantization_config", "use the model that it was quantized from")
+	f.refuse("auto_map", "shoal runs no code that comes with a model; if the standard architecture is right, "+
+		"set it to null in "+overridesKey)
+	f.refuse("pruned_heads", "use a model with all its heads")
+	if !slices.Contains(f.known, "sliding_window") {
+		f.refuse("sliding_window", "this architecture attends to the whole document")
+	}
+	for _, name := range []string{"add_cross_attention", "cross_attention_hidden_size", "is_encoder_decoder"} {
+		f.refuse(name, "use a decoder-only model")
+	}
+}

@@ -1,0 +1,97 @@
+package family
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shoal/shoal/nn"
+)
+
+// family is one architecture.
+type family struct {
+	modelType string
+	class     string // the name of the causal language model in transformers
+	// prefix starts the name of every parameter but the head. A model saved without its head lacks it.
+	prefix string
+	// otherPrefixes may stand in its place in a checkpoint; the first that fits counts. savedPrefix, if there is one,
+	// does in those that shoal saves.
+	otherPrefixes []string
+	savedPrefix   string
+	// stack follows the prefix in the names of the layers' parameters, and depthField counts those layers.
+	stack, depthField string
+	// buffers end the names of tensors that some checkpoints store, though they follow from the config.
+	buffers []string
+	// vision follows the prefix in the names of tensors that only serve to read images.
+	vision []string
+	// parallel is the tensor-parallel style of each layer but the head.
+	parallel nn.Plan
+	// loraTargets are the layers that LoRA adapts if none are named.
+	loraTargets []string
+	// build reads the family's fields and completes the model. A field that it does not read is refused.
+	build func(m *Model, f *fields)
+}
+
+func families() []family {
+	return []family{
+		gemma2Family(), gemma3Family(), gemma3TextFamily(), gpt2Family(), llamaFamily(), mistralFamily(), phi3Family(),
+		qwen2Family(), qwen3Family(),
+	}
+}
+
+func findFamily(f *fields) family {
+	modelType := f.text("model_type", "")
+	var supported []string
+	for _, candidate := range families() {
+		if candidate.modelType == modelType {
+			checkClass(f, candidate.class)
+			return candidate
+		}
+		supported = append(supported, candidate.modelType)
+	}
+	problem := fmt.Sprintf("%s is not supported", show(modelType))
+	if modelType == "" {
+		problem = "is missing"
+	} else if hasExperts(f.values) {
+		problem = fmt.Sprintf("%s is a mixture of experts, which is not supported", show(modelType))
+	}
+	f.failf("model_type", "%s; the supported architectures are %s", problem, strings.Join(supported, ", "))
+	return family{}
+}
+
+// hasExperts recognises a mixture of experts by its type, or by the field that counts them.
+func hasExperts(config map[string]any) bool {
+	modelType, _ := config["model_type"].(string)
+	text, nested := config["text_config"].(map[string]any)
+	counts := func(name string) bool { n, _ := asInteger(config[name]); return n > 1 }
+	return modelType == "mixtral" || strings.Contains(modelType, "moe") || nested && hasExperts(text) ||
+		slices.ContainsFunc([]string{"num_local_experts", "num_experts", "n_routed_experts"}, counts)
+}
+
+// checkClass refuses a model with another head, such as a classifier. Early Llama files spell the class "LLaMA".
+func checkClass(f *fields, class string) {
+	for _, listed := range f.list("architectures") {
+		if name, _ := listed.(string); !strings.EqualFold(name, class) {
+			f.failf("architectures", "%s is not supported; this model_type is trained as %s", show(listed), class)
+		}
+	}
+}
+
+// fullName returns the name that a stored tensor would have as a parameter.
+func (f family) fullName(stored string) string {
+	for _, prefix := range slices.Concat([]string{f.prefix}, f.otherPrefixes) {
+		if rest, ok := strings.CutPrefix(stored, prefix); ok {
+			stored = rest
+			break
+		}
+	}
+	if stored == headName {
+		return stored
+	}
+	return f.prefix + stored
+}
+
+// isVision reports whether the tensor with that full name only serves to read images.
+func (f family) isVision(name string) bool {
+	return slices.ContainsFunc(f.vision, func(part string) bool { return strings.HasPrefix(name, f.prefix+part) })
+}

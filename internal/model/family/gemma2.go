@@ -1,0 +1,51 @@
+package family
+
+import (
+	"math"
+
+	"github.com/shoal/shoal/nn"
+)
+
+func gemma2Family() family { return gemmaFamily("gemma2", "Gemma2ForCausalLM", buildGemma2) }
+
+func gemmaFamily(modelType, class string, build func(*Model, *fields)) family {
+	gemma := decoderFamily(modelType, class, build)
+	gemma.parallel["pre_feedforward_layernorm"] = nn.SequenceParallel
+	gemma.parallel["post_feedforward_layernorm"] = nn.SequenceParallel
+	return gemma
+}
+
+func buildGemma2(m *Model, f *fields) {
+	c := readGemma(f, 256000, 8192, 2)
+	c.rope = c.ropeConfig().read(f)
+	c.scoreCap, c.logitCap = readCap(f, "attn_logit_softcapping", 50), readCap(f, "final_logit_softcapping", 30)
+	f.ignore("sliding_window_size")
+	c.build(m, f)
+}
+
+// readGemma reads what Gemma 2 and 3 share. Unless layer_types says otherwise, the last layer of each period sees the
+// whole document and the others slide.
+func readGemma(f *fields, vocabulary, context, period int) decoderConfig {
+	c := decoderConfig{
+		vocabulary: vocabulary, width: 2304, inner: 9216, layers: 26, heads: 8, kvHeads: 4, headSize: 256,
+		context: context, epsilon: 1e-6, padding: 0, bos: 2, eos: 1, tied: true, outputNorms: true, offsetNorms: true,
+	}
+	c.readShape(f)
+	f.checkMultiple("hidden_size", c.width, "num_attention_heads", c.heads)
+	c.readAttentionBias(f)
+	c.readWindows(f, readWindow(f, 4096), func(layer int) bool { return (layer+1)%period != 0 })
+	c.activation = readActivation(f, "hidden_activation", "gelu_pytorch_tanh")
+	c.inputScale = math.Sqrt(float64(c.width))
+	c.scoreScale = 1 / math.Sqrt(f.positive("query_pre_attn_scalar", 256))
+	f.refuse("use_bidirectional_attention", "use a causal language model")
+	f.ignore("hidden_act") // published files have it, but transformers does not read it
+	return c
+}
+
+// readCap returns a soft cap, or 0 for none.
+func readCap(f *fields, name string, fallback float64) float64 {
+	if f.isNull(name) {
+		return 0
+	}
+	return f.positive(name, fallback)
+}

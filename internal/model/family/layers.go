@@ -1,0 +1,79 @@
+package family
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/nn"
+	"github.com/shoal/shoal/tensor"
+)
+
+// noPadding stands for the padding id of an embedding that has none.
+const noPadding = -1
+
+// tokenEmbedding is an embedding with PyTorch's padding_idx: that row starts at zero and gets no gradient from being
+// looked up, though it does from a tied head.
+type tokenEmbedding struct {
+	*nn.Embedding
+	padding int
+}
+
+// Forward maps int32 ids [tokens] to [tokens width].
+func (e *tokenEmbedding) Forward(ids graph.Value) graph.Value {
+	rows := e.Embedding.Forward(ids)
+	if e.padding == noPadding {
+		return rows
+	}
+	isPadding := graph.Equal(column(ids), ids.Graph().Scalar(float64(e.padding)))
+	return graph.Select(isPadding, graph.Detach(rows), rows)
+}
+
+// column turns int32 [tokens] into float32 [tokens 1].
+func column(x graph.Value) graph.Value {
+	return graph.Reshape(graph.Cast(x, tensor.Float32), x.Dim(0), graph.Fixed(1))
+}
+
+// scale multiplies x by a factor, and adds nothing to the graph for 1.
+func scale(x graph.Value, factor float64) graph.Value {
+	if factor == 1 {
+		return x
+	}
+	return graph.Scale(x, factor)
+}
+
+// splitHeads turns [tokens heads×size] into [tokens heads size].
+func splitHeads(x graph.Value, size int) graph.Value {
+	return graph.Reshape(x, x.Dim(0), graph.Fixed(x.Dim(1).Size()/size), graph.Fixed(size))
+}
+
+// joinHeads undoes splitHeads.
+func joinHeads(x graph.Value) graph.Value {
+	return graph.Reshape(x, x.Dim(0), graph.Fixed(x.Dim(1).Size()*x.Dim(2).Size()))
+}
+
+type activation struct {
+	name  string // as in Architecture
+	apply func(graph.Value) graph.Value
+}
+
+func readActivation(f *fields, name, fallback string) activation {
+	tanh, silu := activation{"gelu_tanh", graph.GELUTanh}, activation{"silu", graph.SiLU}
+	byName := map[string]activation{
+		"gelu": {"gelu", graph.GELU}, "gelu_new": tanh, "gelu_fast": tanh, "gelu_pytorch_tanh": tanh,
+		"relu": {"relu", graph.ReLU}, "silu": silu, "swish": silu,
+	}
+	chosen := f.text(name, fallback)
+	if byName[chosen].apply == nil {
+		supported := strings.Join(slices.Sorted(maps.Keys(byName)), ", ")
+		f.failf(name, "%s is not supported; the supported activations are %s", show(chosen), supported)
+	}
+	return byName[chosen]
+}
+
+// readInit returns the distribution of new weights.
+func readInit(f *fields) nn.Init {
+	valid := func(x float64) bool { return 0 <= x && x <= 1 }
+	return nn.Init{Std: f.number("initializer_range", 0.02, "a number from 0 to 1", valid)}
+}

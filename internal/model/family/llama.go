@@ -1,0 +1,16 @@
+package family
+
+func llamaFamily() family { return decoderFamily("llama", "LlamaForCausalLM", buildLlama) }
+
+func buildLlama(m *Model, f *fields) {
+	c := decoderConfig{
+		vocabulary: 32000, width: 4096, inner: 11008, layers: 32, heads: 32, context: 2048,
+		epsilon: 1e-6, padding: noPadding, bos: 1, eos: 2,
+	}
+	c.read(f)
+	f.checkMultiple("hidden_size", c.width, "num_attention_heads", c.heads)
+	c.readAttentionBias(f)
+	c.mlpBias = f.flag("mlp_bias", false)
+	f.ignore("pretraining_tp is_llama_config max_sequence_length")
+	c.build(m, f)
+}

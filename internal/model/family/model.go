@@ -1,0 +1,143 @@
+// Package family builds the language models that a Hugging Face config.json describes, and matches their parameters
+// with stored weights. It only builds graphs, over logical shapes.
+package family
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/base/textfile"
+	"github.com/shoal/shoal/nn"
+	"github.com/shoal/shoal/tensor"
+)
+
+// ConfigFile is the name of the file that describes a model.
+const ConfigFile = "config.json"
+
+// The output layer and its weight, in every family.
+const (
+	headLayer = "lm_head"
+	headName  = headLayer + ".weight"
+)
+
+// Model is a causal language model.
+type Model struct {
+	// Params has the names and shapes that transformers gives them. A tied head is not listed a second time.
+	Params *nn.Params
+	// Vocabulary is the number of token ids.
+	Vocabulary int
+	// Width is the size of a token's hidden state.
+	Width int
+	// MaxPositions is the length of the longest document that the model can take, or 0 if it has no hard limit.
+	MaxPositions int
+	// BOS is the id that begins a text, or -1 if the config names none in the vocabulary.
+	BOS int
+	// EOS lists the ids that end a text. It may be empty.
+	EOS []int
+	// HasDropout reports whether training needs random keys, given through Params.Train.
+	HasDropout bool
+
+	architecture Architecture
+
+	family  family
+	config  *fields
+	body    body
+	tokens  *tokenEmbedding
+	head    *nn.Embedding // that of tokens, if they are tied
+	layers  int
+	kvHeads int
+}
+
+// body is the part of a model between the token embedding and the head.
+type body interface {
+	Forward(x, positions graph.Value, attend attention) graph.Value
+}
+
+// Load builds the model that folder's config.json describes, with activations of the working type. It reads no other
+// file. overrides are JSON values that are merged into the config, nested objects field by field; nil drops a field.
+func Load(folder string, overrides map[string]any, working tensor.DType) (*Model, error) {
+	path := filepath.Join(folder, ConfigFile)
+	text, err := textfile.Read(path, maxConfigBytes)
+	if err != nil {
+		return nil, err
+	}
+	return parse(path, text, overrides, working)
+}
+
+func parse(path string, text []byte, overrides map[string]any, working tensor.DType) (*Model, error) {
+	f, err := parseConfig(path, text, overrides)
+	if err != nil {
+		return nil, err
+	}
+	m := &Model{Params: nn.NewParams(working), config: f, family: findFamily(f)}
+	if f.err() != nil {
+		return nil, f.err()
+	}
+	m.family.build(m, f)
+	screenCommonFields(f)
+	if f.refuseUnread(); f.err() != nil {
+		return nil, f.err()
+	}
+	return m, nil
+}
+
+// Hidden maps int32 ids [tokens] to the states that the head reads, [tokens width]. positions gives each token's
+// index in its document.
+func (m *Model) Hidden(ids, positions graph.Value) graph.Value {
+	return m.body.Forward(m.tokens.Forward(ids), positions, graph.Attention)
+}
+
+// Losses returns a float32 cross-entropy for each label: that of predicting labels[i] from the token at labelAt[i].
+func (m *Model) Losses(ids, positions, labelAt, labels graph.Value) graph.Value {
+	return m.head.CrossEntropy(graph.Gather(m.Hidden(ids, positions), labelAt), labels)
+}
+
+// Config returns the config.json to save beside weights of the given type: the source's, with the overrides applied.
+func (m *Model) Config(dtype tensor.DType) []byte {
+	changes := map[string]any{}
+	for _, name := range []string{"dtype", "torch_dtype"} {
+		if _, ok := m.config.values[name]; ok {
+			changes[name] = dtype.String()
+		}
+	}
+	if len(changes) == 0 {
+		changes["dtype"] = dtype.String()
+	}
+	return formatConfig(merge(m.config.values, changes))
+}
+
+// SavedName returns the name under which p is saved beside Config. It is p's own, unless the model is the text part
+// of a larger one.
+func (m *Model) SavedName(p *nn.Param) string {
+	if rest, ok := strings.CutPrefix(p.Name(), m.family.prefix); ok && m.family.savedPrefix != "" {
+		return m.family.savedPrefix + rest
+	}
+	return p.Name()
+}
+
+// LoRATargets returns the ends of the names of the layers that LoRA adapts by default.
+func (m *Model) LoRATargets() []string { return slices.Clone(m.family.loraTargets) }
+
+// dropout adds a dropout layer.
+func (m *Model) dropout(name string, rate float64) *nn.Dropout {
+	m.HasDropout = m.HasDropout || rate > 0
+	return m.Params.Dropout(name, rate)
+}
+
+// addHead adds the output layer, after all others.
+func (m *Model) addHead(tied bool, init nn.Init) {
+	if m.head = m.tokens.Embedding; !tied {
+		m.head = m.Params.Embedding(headLayer, m.Vocabulary, m.Width, init)
+	}
+}
+
+// readSpecialTokens sets BOS and EOS. Small models often keep a large one's ids, which they cannot embed.
+func (m *Model) readSpecialTokens(f *fields, bos, eos int) {
+	m.BOS = -1
+	if ids := f.tokenIDs("bos_token_id", bos, m.Vocabulary); len(ids) > 0 {
+		m.BOS = ids[0]
+	}
+	m.EOS = f.tokenIDs("eos_token_id", eos, m.Vocabulary)
+}

@@ -1,0 +1,136 @@
+package family
+
+import (
+	"encoding/json"
+	"math"
+)
+
+// A scaling stretches r, whose base is theta, for longer documents, as the fields of its rope_type say. context is
+// max_position_embeddings.
+type scaling func(r *rope, f *fields, theta float64, context int)
+
+// originalField is the length that a model was trained at before it was stretched.
+const originalField = "original_max_position_embeddings"
+
+func usualScalings() map[string]scaling {
+	return map[string]scaling{
+		"default": leaveUnscaled, "linear": scaleLinearly, "llama3": scaleAsLlama3, "yarn": scaleAsYaRN,
+	}
+}
+
+func leaveUnscaled(_ *rope, f *fields, _ float64, _ int) {
+	f.ignore("factor low_freq_factor high_freq_factor", originalField)
+}
+
+func scaleLinearly(r *rope, f *fields, _ float64, _ int) {
+	r.origin.Scaling = "linear"
+	r.slow(required(f, "factor"), func(int) float64 { return 0 })
+}
+
+// scaleAsLlama3 slows the pairs that turn few times in the original context, keeps those that turn many times, and
+// blends the two in between.
+func scaleAsLlama3(r *rope, f *fields, _ float64, context int) {
+	factor, few, many := required(f, "factor"), required(f, "low_freq_factor"), required(f, "high_freq_factor")
+	if many <= few {
+		f.failf("high_freq_factor", "(%v) must be above low_freq_factor (%v)", many, few)
+	}
+	original := float64(f.size(originalField, context, maxPositions))
+	r.origin.Scaling = "llama3"
+	r.slow(factor, func(pair int) float64 {
+		turns := original * float64(r.angles[pair]) / (2 * math.Pi)
+		return (turns - few) / (many - few)
+	})
+}
+
+// scaleAsYaRN does as Llama 3 does, but blends by a pair's index instead of its turns, and sharpens attention.
+func scaleAsYaRN(r *rope, f *fields, theta float64, context int) {
+	if theta <= 1 {
+		f.failf("rope_theta", "(%v) must be above 1 for yarn", theta)
+	}
+	factor, few, many := required(f, "factor"), f.positive("beta_slow", 1), f.positive("beta_fast", 32)
+	if many < few {
+		f.failf("beta_fast", "(%v) must be at least beta_slow (%v)", many, few)
+	}
+	original, pairs := float64(f.size(originalField, context, maxPositions)), float64(len(r.angles))
+	pairThatTurns := func(turns float64) float64 {
+		return pairs * math.Log(original/(2*math.Pi*turns)) / math.Log(theta)
+	}
+	first, last := pairThatTurns(many), pairThatTurns(few)
+	if f.flag("truncate", true) {
+		first, last = math.Floor(first), math.Ceil(last)
+	}
+	if first, last = max(first, 0), min(last, 2*pairs-1); first == last {
+		last += 0.001 // a step
+	}
+	r.slow(factor, func(pair int) float64 { return (last - float64(pair)) / (last - first) })
+
+	gain := func(weight float64) float64 { return 1 + 0.1*weight*math.Log(max(factor, 1)) }
+	weight := func(name string) float64 {
+		return f.number(name, 0, "0 or a number above it", func(x float64) bool { return x == 0 || isPositive(x) })
+	}
+	r.gain = gain(1)
+	if over, under := weight("mscale"), weight("mscale_all_dim"); over != 0 && under != 0 {
+		r.gain = gain(over) / gain(under)
+	}
+	r.gain = f.positive("attention_factor", r.gain)
+	r.origin.Scaling, r.origin.Original = "yarn", int(original)
+	r.origin.Tuned = few != 1 || many != 32 || !f.flag("truncate", true) || r.gain != gain(1)
+}
+
+// longRope returns the scaling that has a factor for each pair. Past the original length transformers changes to
+// other factors, for every token of the batch. That would make a row's loss depend on its neighbours, so here the
+// original length is a limit.
+func longRope(original int) scaling {
+	return func(r *rope, f *fields, _ float64, context int) {
+		if own := f.size(originalField, original, maxPositions); own != original {
+			f.failf(originalField, "(%d) disagrees with the model's (%d); set both in %s", own, original, overridesKey)
+		}
+		factors := f.list("short_factor")
+		if len(factors) != len(r.angles) {
+			f.failf("short_factor", "must list %d numbers, not %d", len(r.angles), len(factors))
+			return
+		}
+		for pair, item := range factors {
+			number, _ := item.(json.Number)
+			factor, err := number.Float64()
+			if err != nil || !isPositive(factor) {
+				f.failf("short_factor", "must list numbers above 0, not %s", show(item))
+			}
+			r.angles[pair] = float32(float64(r.angles[pair]) / factor)
+		}
+		stretch := max(1, f.positive("factor", float64(context)/float64(original)))
+		r.gain = f.positive("attention_factor", math.Sqrt(1+math.Log(stretch)/math.Log(float64(original))))
+		r.limit, r.origin.Scaling, r.origin.Original = original, "longrope", original
+		r.origin.LongSlowdowns = longFactors(f, r.describe().Slowdowns)
+	}
+}
+
+// longFactors returns the factors for past the original length. Training never uses them, so where they are of no use
+// the short ones stay.
+func longFactors(f *fields, factors []float32) []float32 {
+	items, _ := f.get("long_factor").([]any)
+	for pair, item := range items[:min(len(items), len(factors))] {
+		number, _ := item.(json.Number)
+		if factor, err := number.Float64(); err == nil && isPositive(factor) {
+			factors[pair] = float32(factor)
+		}
+	}
+	return factors
+}
+
+// slow divides each angle by factor, but for the share of it that is kept, which counts as no less than 0 and no more
+// than 1.
+func (r *rope) slow(factor float64, kept func(pair int) float64) {
+	r.origin.Factor = factor
+	for pair, angle := range r.angles {
+		share := min(1, max(0, kept(pair)))
+		r.angles[pair] = float32(float64(angle) * (share + (1-share)/factor))
+	}
+}
+
+func required(f *fields, name string) float64 {
+	if f.get(name) == nil {
+		f.failf(name, "is missing; this rope_type needs it")
+	}
+	return f.positive(name, 1)
+}

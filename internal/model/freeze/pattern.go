@@ -1,0 +1,94 @@
+package freeze
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/base/pyregex"
+)
+
+// peftPrefix starts the name of every parameter of a model that PEFT has wrapped.
+const peftPrefix = "base_model.model."
+
+// toEnd stands for the end of a range that has none.
+const toEnd = math.MaxInt
+
+// A pattern is an entry of unfrozen_parameters.
+type pattern struct {
+	regex *pyregex.Regex
+	// prefixed says that the pattern may be written for PEFT's names. Others are not tried on those, since the
+	// prefix would defeat a negative look-ahead.
+	prefixed bool
+	rows     *graph.Range // nil if the pattern has no range
+	newRows  bool         // the range is [new]
+}
+
+var (
+	trailingRange = regexp.MustCompile(`(?s)^(.+)\[(new|[0-9]*(?::[0-9]*)?)\]$`)
+	// dotOrEscape matches each dot, together with what gives it a meaning other than axolotl's.
+	dotOrEscape = regexp.MustCompile(`(?s)\\.|\.[+*]?`)
+)
+
+func parse(text string) (p pattern, err error) {
+	if parts := trailingRange.FindStringSubmatch(text); parts != nil {
+		if text, p.newRows = parts[1], parts[2] == "new"; !p.newRows {
+			if p.rows, err = parseRange(parts[2]); err != nil {
+				return pattern{}, err
+			}
+		}
+	}
+	p.prefixed = strings.Contains(text, "base_model")
+	p.regex, err = pyregex.Prefix(dotOrEscape.ReplaceAllStringFunc(text, func(token string) string {
+		if token == "." {
+			return `\.`
+		}
+		return token
+	}))
+	return p, err
+}
+
+// parseRange reads what stands between the brackets.
+func parseRange(text string) (*graph.Range, error) {
+	from, to, isSlice := strings.Cut(text, ":")
+	start, startErr := parseRow(from, 0)
+	end, endErr := parseRow(to, toEnd)
+	if startErr != nil || endErr != nil {
+		return nil, errors.New("no tensor has that many rows")
+	}
+	if !isSlice && from != "" {
+		end = start + 1
+	}
+	if start >= end {
+		return nil, fmt.Errorf("the range [%s] has no rows; its start must be below its end", text)
+	}
+	return &graph.Range{Start: start, End: end}, nil
+}
+
+func parseRow(digits string, fallback int) (int, error) {
+	if digits == "" {
+		return fallback, nil
+	}
+	row, err := strconv.ParseInt(digits, 10, 32)
+	return int(row), err
+}
+
+func (p pattern) ranged() bool { return p.rows != nil || p.newRows }
+
+// matches reports whether the pattern matches the start of one of a parameter's names.
+func (p pattern) matches(names []string) (bool, error) {
+	for _, name := range names {
+		found, err := p.regex.Matches(name)
+		if !found && err == nil && p.prefixed {
+			found, err = p.regex.Matches(peftPrefix + name)
+		}
+		if found || err != nil {
+			return found, err
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,183 @@
+package peft
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/shoal/shoal/internal/base/textfile"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/format/safetensors"
+	"github.com/shoal/shoal/internal/model/family"
+	"github.com/shoal/shoal/internal/store/checkpoint"
+	"github.com/shoal/shoal/nn"
+)
+
+// Stored describes an adapter in a folder. It holds no file open.
+type Stored struct {
+	storedConfig
+	dir     string
+	tensors map[string]safetensors.Info // by the names of their parameters
+}
+
+// Inspect reads the config and the tensors' headers of the adapter in dir, which may be a checkpoint.
+func Inspect(dir string) (*Stored, error) {
+	s := &Stored{dir: dir, tensors: map[string]safetensors.Info{}}
+	text, err := textfile.Read(s.path(ConfigFile), maxConfigBytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s is not a local folder with an %s", dir, ConfigFile)
+	} else if err != nil {
+		return nil, err
+	}
+	if s.storedConfig, err = parseConfig(text); err != nil {
+		return nil, fmt.Errorf("%s: %w", s.path(ConfigFile), err)
+	}
+	if _, err := os.Lstat(s.path(WeightsFile)); errors.Is(err, fs.ErrNotExist) && !checkpoint.Is(dir) {
+		return nil, fmt.Errorf("%s has no %s; PEFT's save_pretrained writes one, and a pickle is never read",
+			dir, WeightsFile)
+	}
+	r, err := s.Open()
+	if err != nil {
+		return nil, err
+	}
+	for _, info := range r.Tensors() {
+		// After a resize PEFT also stores its wrapper's two copies of a module to save.
+		if !isInside(info.Name, []string{".original_module", ".modules_to_save"}) {
+			s.tensors[strings.Replace(strings.TrimPrefix(info.Name, prefix), baseLayer+".", ".", 1)] = info
+		}
+	}
+	return s, r.Close()
+}
+
+func (s *Stored) path(file string) string { return filepath.Join(s.dir, file) }
+
+// Has reports whether the adapter has a tensor for the parameter with those names. A nil adapter has none.
+func (s *Stored) Has(names []string) bool {
+	_, ok := s.find(names)
+	return ok
+}
+
+// find returns the tensor of a parameter with those names. A nil adapter has none.
+func (s *Stored) find(names []string) (safetensors.Info, bool) {
+	for _, name := range names {
+		if s != nil && s.tensors[name].Name != "" {
+			return s.tensors[name], true
+		}
+	}
+	return safetensors.Info{}, false
+}
+
+// Vocabulary returns the rows of the embedding or the head that the adapter came with, or 0 if it has neither.
+func (s *Stored) Vocabulary(m *family.Model) int {
+	input, head := m.Embeddings()
+	if info, ok := s.find(slices.Concat(m.Names(input), m.Names(head))); ok && len(info.Shape) > 0 {
+		return info.Shape[0]
+	}
+	return 0
+}
+
+// Unties reports whether the model's head is tied, but differs from its embedding under this adapter. That is so
+// once PEFT has trained a copy of either.
+func (s *Stored) Unties(m *family.Model) (bool, error) {
+	input, head := m.Embeddings()
+	if input == head && checkpoint.Is(s.dir) { // which has a tied table only under its first name
+		return s.Has(m.Names(head)[1:]), nil
+	}
+	if input != head || s.KeepsTies || !slices.Contains(within(m, s.ModulesToSave), input) {
+		return false, nil
+	}
+	names := m.Names(input)
+	a, b := s.tensors[names[0]], s.tensors[names[1]]
+	if len(a.Shape) != 2 || !slices.Equal(a.Shape, b.Shape) {
+		return true, nil
+	}
+	r, err := s.Open()
+	if err != nil {
+		return false, err
+	}
+	same, err := sameMatrix(r, a, b)
+	return !same, errors.Join(err, r.Close())
+}
+
+func (s *Stored) layers(m *family.Model) []*nn.Linear {
+	return slices.DeleteFunc(m.Params.Linears(), func(l *nn.Linear) bool {
+		_, adapted := s.find([]string{l.Name() + suffixA, l.Name() + suffixB})
+		return !adapted
+	})
+}
+
+// checkAgreement returns an error for each key that is set to something other than the adapter has.
+func (s *Stored) checkAgreement(m *family.Model, c *config.Config) error {
+	var conflicts []error
+	compare := func(key string, same bool, ours any, field string, theirs any) {
+		if c.IsSet(key) && !same {
+			conflicts = append(conflicts, c.Errorf(key, "%.200s conflicts with %s in %s, which is %.200s; "+
+				"remove the key, or name another adapter", fmt.Sprint(ours), field, s.path(ConfigFile), fmt.Sprint(theirs)))
+		}
+	}
+	l, layers := c.LoRA, s.layers(m)
+	compare("lora_r", l.Rank == s.Rank, l.Rank, "r", s.Rank)
+	compare("lora_alpha", l.Alpha == s.Alpha, l.Alpha, "lora_alpha", s.Alpha)
+	compare("lora_dropout", l.Dropout == s.Dropout, l.Dropout, "lora_dropout", s.Dropout)
+	compare("peft_use_rslora", l.RankStabilized == s.RankStabilized, l.RankStabilized, "use_rslora", s.RankStabilized)
+	compare(savedKey, slices.Equal(within(m, l.ModulesToSave), within(m, s.ModulesToSave)),
+		l.ModulesToSave, "modules_to_save", s.ModulesToSave)
+	if key := choosingKey(c); key != "" {
+		asked, err := selectLayers(m, c, s.ModulesToSave)
+		if err != nil {
+			return err
+		}
+		compare(key, slices.Equal(asked, layers),
+			targetsFor(m, asked, s.ModulesToSave), "target_modules", targetsFor(m, layers, s.ModulesToSave))
+	}
+	return errors.Join(conflicts...)
+}
+
+// choosingKey returns the key by which the config chooses layers, or "" if it leaves that open.
+func choosingKey(c *config.Config) string {
+	switch l := c.LoRA; {
+	case l.TargetLinear && c.IsSet(linearKey):
+		return linearKey
+	case l.TargetLinear || l.Targets.Regex != "" || len(l.Targets.Names) > 0:
+		return targetsKey
+	case len(l.Layers) > 0:
+		return layersKey
+	}
+	return ""
+}
+
+// checkTensors matches the stored tensors with the parameters of the adapted model.
+func (s *Stored) checkTensors(m *family.Model) error {
+	fail := func(format string, args ...any) error {
+		return fmt.Errorf("%s: %s", s.path(WeightsFile), fmt.Sprintf(format, args...))
+	}
+	const remedy = "set base_model to the model that the adapter was trained on"
+	params := m.ByName()
+	for _, name := range slices.Sorted(maps.Keys(s.tensors)) {
+		switch info, p := s.tensors[name], params[name]; {
+		case p == nil && (strings.Contains(name, ".lora_embedding_") || strings.HasPrefix(name, "lm_head.lora_")):
+			return fail("this version does not support LoRA on embeddings or the head, such as %.120q", name)
+		case p == nil:
+			return fail("the model has no place for %.120q; %s", info.Name, remedy)
+		case !slices.Equal(info.Shape, p.Shape()):
+			return fail("%s has shape %v, but the model needs %v; %s", name, info.Shape, p.Shape(), remedy)
+		case !info.DType.IsFloat():
+			return fail("%s is not float32, bfloat16 or float16", name)
+		}
+	}
+	if len(s.layers(m)) == 0 {
+		return fail("it adapts no layer; save the adapter again")
+	}
+	whole := within(m, s.ModulesToSave)
+	for _, p := range m.Params.All() {
+		if _, ok := s.find(m.Names(p)); !ok && (p.IsAdapter() || slices.Contains(whole, p)) {
+			return fail("%s is missing; save the adapter again", p.Name())
+		}
+	}
+	return nil
+}

@@ -1,0 +1,123 @@
+// Release builds the release archives and their checksums. `make dist` runs it in the root of the module.
+// With -gpu-kit it builds the folder that checks a GPU instead.
+//
+// The same commit gives the same bytes in any folder and at any time.
+package main
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"flag"
+	"fmt"
+	"io/fs"
+	"log"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/shoal/shoal/internal/base/durable"
+)
+
+const (
+	allPlatforms = "darwin/amd64 darwin/arm64 linux/amd64 linux/arm64 windows/amd64"
+	checksumFile = "SHA256SUMS"
+	noticesFile  = "THIRD-PARTY-NOTICES.txt"
+)
+
+// A release says what to build.
+type release struct {
+	dir       string
+	platforms []string
+	version   string // empty for the tag or commit, as the go command names it
+}
+
+func main() {
+	log.SetFlags(0)
+	var r release
+	flag.StringVar(&r.dir, "out", "dist", "the folder for the archives")
+	flag.StringVar(&r.version, "version", "", "the version, in place of the tag or commit")
+	platforms := flag.String("platforms", "", "some of: "+allPlatforms)
+	kit := flag.Bool("gpu-kit", false, "build the folder "+kitFolder+" in place of the archives")
+	flag.Parse()
+	if r.platforms = strings.Fields(*platforms); len(r.platforms) == 0 {
+		r.platforms = strings.Fields(allPlatforms)
+	}
+	build := r.make
+	if *kit {
+		build = r.makeKit
+	}
+	if err := build(); err != nil {
+		log.Fatalln("dist:", err)
+	}
+}
+
+// make writes the checksums last, so that their file is there only beside a whole set of archives.
+func (r release) make() error {
+	if err := r.check(); err != nil {
+		return err
+	}
+	disk, sumsPath := durable.OS{}, filepath.Join(r.dir, checksumFile)
+	if err := errors.Join(durable.MkdirAll(disk, r.dir), disk.Remove(sumsPath)); err != nil {
+		return err
+	}
+	var sums bytes.Buffer
+	for _, platform := range r.platforms {
+		name, content, err := r.archive(platform)
+		if err == nil {
+			err = durable.Replace(disk, filepath.Join(r.dir, name), bytes.NewReader(content))
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", platform, err)
+		}
+		fmt.Fprintf(&sums, "%x  %s\n", sha256.Sum256(content), name)
+		log.Println(filepath.Join(r.dir, name))
+	}
+	return durable.Replace(disk, sumsPath, &sums)
+}
+
+func (r release) archive(platform string) (name string, content []byte, err error) {
+	t := newTarget(platform)
+	program, err := t.build(r.version)
+	if err != nil {
+		return "", nil, err
+	}
+	notices, err := t.notices()
+	if err != nil {
+		return "", nil, err
+	}
+	files, err := manual(os.DirFS("."))
+	if err != nil {
+		return "", nil, err
+	}
+	a := archive{
+		folder: fmt.Sprintf("shoal_%s_%s_%s", program.version, t.os, t.arch), time: program.time,
+		files: append(files, file{noticesFile, notices, 0o644}, file{t.binaryName(), program.content, 0o755}),
+	}
+	if t.os == "windows" {
+		content, err = a.zip()
+		return a.folder + ".zip", content, err
+	}
+	content, err = a.tarGz()
+	return a.folder + ".tar.gz", content, err
+}
+
+// manual returns the licence, the README and the pages that it links to.
+func manual(root fs.FS) (files []file, err error) {
+	pages, err := fs.Glob(root, "docs/*.*")
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range append([]string{"LICENSE", "README.md", "CHANGELOG.md"}, pages...) {
+		if strings.HasPrefix(path.Base(name), ".") {
+			continue // an editor's or a file manager's
+		}
+		content, err := fs.ReadFile(root, name)
+		if err != nil {
+			return nil, fmt.Errorf("%w; run this in the root of the module", err)
+		}
+		files = append(files, file{name, content, 0o644})
+	}
+	return files, nil
+}

@@ -1,0 +1,87 @@
+// Package page draws a run as one HTML file that needs nothing else, not even its script.
+package page
+
+import (
+	_ "embed" // for the template
+	"html/template"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shoal/shoal/internal/base/units"
+	"github.com/shoal/shoal/internal/config"
+)
+
+// State is how a run stands.
+type State string
+
+// The states. The page of a run that is Training reloads itself.
+const (
+	Training State = "Training"
+	Finished State = "Finished"
+	Stopped  State = "Stopped"
+)
+
+// A Run is all that the page shows.
+type Run struct {
+	Model, Setup         string
+	State                State
+	Step, Steps, Skipped int
+	Runtime              time.Duration
+	Updated              time.Time
+
+	Loss, GradNorm, LearningRate, TokensPerSecond Series
+	evaluations                                   []*Series
+
+	// Memory is the plan for a rank, and Resident the most that rank 0's process has been seen to hold.
+	Memory   []Share
+	Resident int64
+	Settings []config.Setting
+}
+
+// A Share is the memory for one purpose.
+type Share struct {
+	Name  string
+	Bytes int64
+}
+
+// Evaluation returns the series of the evaluation loss with that name.
+func (r *Run) Evaluation(name string) *Series {
+	i := slices.IndexFunc(r.evaluations, func(s *Series) bool { return s.Name == name })
+	if i < 0 {
+		i, r.evaluations = len(r.evaluations), append(r.evaluations, &Series{Name: name})
+	}
+	return r.evaluations[i]
+}
+
+//go:embed page.html
+var source string
+
+var layout = sync.OnceValue(func() *template.Template {
+	const colours = 6
+	return template.Must(template.New("").Funcs(template.FuncMap{
+		"bytes": units.Bytes, "duration": units.Duration, "colour": func(i int) int { return i % colours },
+	}).Parse(source))
+})
+
+// Write writes the page.
+func (r *Run) Write(w io.Writer) error {
+	view := struct {
+		*Run
+		Charts     []chart
+		Evaluation *Series
+		Planned    int64
+	}{Run: r, Evaluation: new(Series), Charts: []chart{
+		newChart("Loss", r.Steps, false, &r.Loss), newChart("Evaluation loss", r.Steps, false, r.evaluations...),
+		newChart("Gradient norm", r.Steps, false, &r.GradNorm), newChart("Learning rate", r.Steps, true, &r.LearningRate),
+		newChart("Tokens/s", r.Steps, true, &r.TokensPerSecond),
+	}}
+	if len(r.evaluations) > 0 {
+		view.Evaluation = r.evaluations[0]
+	}
+	for _, share := range r.Memory {
+		view.Planned += share.Bytes
+	}
+	return layout().Execute(w, view)
+}

@@ -1,0 +1,57 @@
+package checkpoint
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/shoal/shoal/internal/cluster/comm"
+)
+
+// An outcome is how one rank's share of some work went.
+type outcome[T any] struct {
+	Value   T
+	Failure string
+	Damaged bool
+}
+
+// Error and Is make another rank's failure stand in for its error.
+func (o outcome[T]) Error() string        { return o.Failure }
+func (o outcome[T]) Is(target error) bool { return o.Damaged && target == ErrDamaged }
+
+// gather gives every rank the values of all ranks, or else the error of the first that has one. So they all take the
+// same path, and none waits for a rank that has given up.
+func gather[T any](rank *comm.Rank, value T, failure error) ([]T, error) {
+	own := outcome[T]{Value: value, Damaged: errors.Is(failure, ErrDamaged)}
+	if failure != nil {
+		own.Failure = failure.Error()
+	}
+	blob, _ := json.Marshal(own) // the values are strings and integers
+	blobs, err := rank.Share(blob)
+	if err != nil {
+		return nil, err
+	}
+	values := make([]T, len(blobs))
+	for id, blob := range blobs {
+		var other outcome[T]
+		switch err := json.Unmarshal(blob, &other); {
+		case err != nil:
+			return nil, fmt.Errorf("rank %d is out of step: %w", id, err)
+		case other.Failure != "" && id == rank.ID():
+			return nil, failure
+		case other.Failure != "":
+			return nil, other
+		}
+		values[id] = other.Value
+	}
+	return values, nil
+}
+
+// onFirst does work on rank 0, and gives every rank its error.
+func onFirst(rank *comm.Rank, work func() error) (err error) {
+	if rank.ID() == 0 {
+		err = work()
+	}
+	_, err = gather(rank, 0, err)
+	return err
+}

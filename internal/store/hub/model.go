@@ -1,0 +1,180 @@
+// Package hub finds models, in local folders or on the Hugging Face Hub, and data sets on the Hub. Downloads go
+// into the cache that Python's huggingface_hub uses, so each serves the other.
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/shoal/shoal/internal/format/safetensors"
+)
+
+const configFile = "config.json"
+
+// ErrUnreachable reports that a file is not cached and that the Hub cannot be asked for
+// it, because of the network, the server or HF_HUB_OFFLINE.
+var ErrUnreachable = errors.New("cannot reach the Hugging Face Hub")
+
+// Options connect a look-up to its surroundings. Any of them may be nil.
+type Options struct {
+	Getenv   func(key string) string // usually os.Getenv
+	Progress func(Progress)          // called as a download starts and as bytes arrive
+	Notice   func(message string)    // told what a user should know, such as that the cache stood in
+}
+
+// Progress is the state of one file's download. Done starts above zero when a download
+// resumes, and falls if it has to start over.
+type Progress struct {
+	File        string
+	Done, Total int64 // in bytes
+}
+
+// Model is a folder with a config.json. Call FetchWeights before looking for weights in
+// Dir, or a Hub model will seem to have none.
+type Model struct {
+	Dir    string
+	Commit string // empty for a local model
+
+	snapshot *snapshot
+}
+
+// TokenizerFiles returns the names of the files that can make up a tokenizer.
+func TokenizerFiles() []string {
+	return []string{
+		"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+		"vocab.json", "merges.txt", "tokenizer.model", "chat_template.jinja",
+	}
+}
+
+// Resolve finds the model that name stands for: a local folder if there is one, and
+// otherwise a Hub id at a branch, tag or commit ("" means main). From the Hub it fetches
+// config.json and, where they exist, generation_config.json and TokenizerFiles, but no weights.
+func Resolve(ctx context.Context, name, revision string, options Options) (*Model, error) {
+	options = options.WithDefaults()
+	path := ExpandHome(name, options.Getenv)
+	if _, err := os.Stat(path); err == nil || !IsRepoID(name) {
+		return resolveLocal(path, revision, options)
+	}
+	model, err := resolveRemote(ctx, name, revision, options)
+	if err != nil {
+		return nil, fmt.Errorf("model %s: %w", name, err)
+	}
+	return model, nil
+}
+
+func resolveLocal(path, revision string, options Options) (*Model, error) {
+	switch info, err := os.Stat(path); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("model %q: no such folder, and not a Hub id like HuggingFaceTB/SmolLM2-135M", path)
+	case err != nil:
+		return nil, fmt.Errorf("model %q: %w", path, err)
+	case !info.IsDir():
+		return nil, fmt.Errorf("model %q is a file; name the folder that holds %s", path, configFile)
+	}
+	if _, err := os.Stat(filepath.Join(path, configFile)); err != nil {
+		return nil, fmt.Errorf("model folder %q needs a %s: %w", path, configFile, err)
+	}
+	if revision != "" {
+		options.Notice(fmt.Sprintf("%s is a local folder, so revision %q has no effect", path, revision))
+	}
+	return &Model{Dir: path}, nil
+}
+
+func resolveRemote(ctx context.Context, id, revision string, options Options) (*Model, error) {
+	c, err := newClient(options)
+	if err != nil {
+		return nil, err
+	}
+	return c.model(ctx, id, revision)
+}
+
+func (c *client) model(ctx context.Context, id, revision string) (*Model, error) {
+	s, err := c.pin(ctx, c.modelRepo(id), revision, configFile)
+	if err != nil {
+		return nil, err
+	}
+	var uncached []string
+	for _, name := range append(TokenizerFiles(), "generation_config.json") {
+		switch err := s.fetch(ctx, name); {
+		case errors.Is(err, errUncached):
+			uncached = append(uncached, name)
+		case err != nil && !errors.Is(err, errNoFile):
+			return nil, err
+		}
+	}
+	if len(uncached) > 0 {
+		c.Notice(fmt.Sprintf("%s: not cached, so taken not to exist: %s", id, strings.Join(uncached, ", ")))
+	}
+	// Only now, so that an interrupted update leaves the last whole snapshot in use.
+	if err := s.saveRef(); err != nil {
+		return nil, err
+	}
+	return &Model{Dir: s.dir(), Commit: s.commit, snapshot: s}, nil
+}
+
+// FetchWeights adds a Hub model's safetensors weights to Dir, from the same commit as its
+// other files. It is an error if there are none. For a local model it does nothing.
+func (m *Model) FetchWeights(ctx context.Context) error {
+	if m.snapshot == nil {
+		return nil
+	}
+	if err := fetchWeights(ctx, m.snapshot); err != nil {
+		return fmt.Errorf("model %s: %w", m.snapshot.id, err)
+	}
+	return nil
+}
+
+func fetchWeights(ctx context.Context, s *snapshot) error {
+	singleErr := s.fetch(ctx, safetensors.ModelFile)
+	if !errors.Is(singleErr, errNoFile) && !errors.Is(singleErr, errUncached) {
+		return singleErr
+	}
+	switch err := s.fetch(ctx, safetensors.IndexFile); {
+	case err == nil:
+		return fetchShards(ctx, s)
+	case errors.Is(singleErr, errUncached):
+		return singleErr
+	case !errors.Is(err, errNoFile):
+		return err
+	}
+	for _, pickle := range []string{"pytorch_model.bin", "pytorch_model.bin.index.json"} {
+		if s.exists(ctx, pickle) {
+			return fmt.Errorf("its weights are only pickled (%s), which can run code and is never read; %s",
+				pickle, safetensors.PickleRemedy)
+		}
+	}
+	return fmt.Errorf("it has no %s or %s; use its safetensors release, or set reinit_weights to train from scratch",
+		safetensors.ModelFile, safetensors.IndexFile)
+}
+
+func fetchShards(ctx context.Context, s *snapshot) error {
+	shards, err := safetensors.ShardNames(s.path(safetensors.IndexFile))
+	if err != nil {
+		return err
+	}
+	for _, shard := range shards {
+		if err := s.fetch(ctx, shard); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// WithDefaults returns o with functions that do nothing in place of those that are nil.
+func (o Options) WithDefaults() Options {
+	if o.Getenv == nil {
+		o.Getenv = func(string) string { return "" }
+	}
+	if o.Progress == nil {
+		o.Progress = func(Progress) {}
+	}
+	if o.Notice == nil {
+		o.Notice = func(string) {}
+	}
+	return o
+}

@@ -1,0 +1,115 @@
+// Package chat turns conversations into token ids through a Jinja chat template, and says which ids bear loss.
+//
+// A conversation is rendered and tokenised once, whole, so its ids are those that the model sees when it is served.
+// A turn's place in the text is found by rendering again with a marker for that turn and seeing what changed.
+package chat
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/shoal/shoal/internal/text/tokenizer"
+)
+
+// Options are axolotl's keys of the same names. The zero value uses the model's template and trains on the assistant.
+type Options struct {
+	// ChatTemplate is tokenizer_default, jinja, the name of a built-in template, or tokenizer_default_fallback_ and
+	// such a name. If it is empty, Jinja is used if set, and otherwise the model's template.
+	ChatTemplate string
+	Jinja        string         // chat_template_jinja: a template, or the path of one
+	Kwargs       map[string]any // chat_template_kwargs: more variables for the template
+
+	FieldMessages     string              // the column of messages; by default messages or conversations
+	FieldTools        string              // the column of tools; by default tools
+	FieldTraining     string              // message_field_training: the key of a message's own flag; by default weight
+	PropertyMappings  map[string]string   // message_property_mappings: from the template's key to the data's
+	Roles             map[string][]string // from the template's role to its names in the data
+	DropSystemMessage bool
+
+	RolesToTrain  []string // by default assistant
+	TrainOnInputs bool     // every role is trained
+	TrainOnEOS    string   // turn (the default), all, last or none
+	TrainOnEOT    string   // the same for other tokens that end a turn; by default as TrainOnEOS
+	EOTTokens     []string // tokens that end a turn, besides those found in the template
+}
+
+// An Encoder encodes conversations. It is safe for concurrent use.
+type Encoder struct {
+	tokenizer *tokenizer.Tokenizer
+	template  *template
+	reader    *reader
+	eos, eot  ending
+}
+
+// New returns an encoder for the tokenizer that was loaded from tokenizerDir, where the model's template also is.
+func New(tok *tokenizer.Tokenizer, tokenizerDir string, options Options) (*Encoder, error) {
+	t, err := loadTemplate(tok, tokenizerDir, &options)
+	if err != nil {
+		return nil, err
+	}
+	e := &Encoder{tokenizer: tok, template: t, reader: newReader(&options, t.abilities())}
+	if e.eos.policy, err = parsePolicy("train_on_eos", options.TrainOnEOS); err != nil {
+		return nil, err
+	}
+	if e.eot.policy, err = parsePolicy("train_on_eot", cmp.Or(options.TrainOnEOT, options.TrainOnEOS)); err != nil {
+		return nil, err
+	}
+	if id, ok := tok.EOS(); ok {
+		e.eos.texts = []string{tok.Token(id)}
+	}
+	for _, text := range options.EOTTokens {
+		if ids, err := tok.Append(nil, text); err != nil || len(ids) != 1 {
+			return nil, fmt.Errorf("eot_tokens: %.40q is not one token; check its spelling, or add it under tokens", text)
+		}
+	}
+	e.eot.texts = slices.Concat(options.EOTTokens, e.findEndings())
+	return e, nil
+}
+
+// Template returns the Jinja text in use.
+func (e *Encoder) Template() string { return e.template.source }
+
+// Encode returns the ids of the conversation in row, a JSON object, and whether each bears loss.
+func (e *Encoder) Encode(row []byte) (ids []int32, trained []bool, err error) {
+	c, err := e.reader.read(row)
+	if err != nil {
+		return nil, nil, err
+	}
+	text, err := e.template.render(c)
+	if err != nil {
+		return nil, nil, err
+	}
+	spans, err := e.trainedSpans(c, text)
+	if err != nil {
+		return nil, nil, err
+	}
+	ids, ends, err := e.tokenizer.Locate(text)
+	if err != nil {
+		return nil, nil, err
+	}
+	trained = overlapping(ends, spans)
+	for bos, ok := e.tokenizer.BOS(); ok && len(ids) > 1 && ids[0] == bos && ids[1] == bos; {
+		ids, trained = ids[1:], trained[1:]
+	}
+	return ids, trained, nil
+}
+
+// overlapping reports, for tokens that end at the given offsets, which have a byte in one of the spans.
+func overlapping(ends []int, spans []span) []bool {
+	inside := make([]bool, len(ends))
+	for _, s := range spans {
+		if s.start == s.end {
+			continue
+		}
+		first, _ := slices.BinarySearch(ends, s.start+1)
+		last, _ := slices.BinarySearch(ends, s.end)
+		for i := first; i <= last && i < len(ends); i++ {
+			inside[i] = true
+		}
+	}
+	return inside
+}
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

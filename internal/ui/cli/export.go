@@ -1,0 +1,50 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shoal/shoal/internal/base/units"
+	"github.com/shoal/shoal/internal/model/export"
+	"github.com/shoal/shoal/train"
+)
+
+func newExport() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "export CONFIG.yml",
+		Short: "Write the tuned model as a GGUF for llama.cpp, with a Modelfile for Ollama",
+		Long: "Write the tuned model as a GGUF for llama.cpp, with a Modelfile for Ollama beside it.\n" +
+			"Any adapter is merged, and the template and the stop tokens are those of training.",
+		Example: `  shoal export finetune.yml
+  shoal export finetune.yml --quant q8_0 --out captain.gguf
+  shoal export finetune.yml --checkpoint out/finetune/checkpoint-20`,
+	}
+	var which train.ExportOptions
+	flags := cmd.Flags()
+	flags.StringVar(&which.Quant, "quant", "f16", "The type of the matrices: "+strings.Join(export.QuantNames(), ", ")+".")
+	flags.StringVar(&which.Path, "out", "", "The file to write; by default model-QUANT.gguf in output_dir.")
+	flags.BoolVar(&which.Model.Base, "base", false, "Export the base model.")
+	flags.StringVar(&which.Model.Checkpoint, "checkpoint", "", checkpointHelp)
+	names := cobra.FixedCompletions(export.QuantNames(), cobra.ShellCompDirectiveNoFileComp)
+	// This fails only for a flag that does not exist.
+	_ = cmd.RegisterFlagCompletionFunc("quant", names)
+	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
+		e, err := train.Export(cmd.Context(), cfg, options, which)
+		if err == nil {
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s (%s) and %s. Try either of:\n  llama-cli -m %s\n"+
+				"  ollama create tuned -f %s && ollama run tuned\n",
+				e.GGUF, units.Bytes(e.Bytes), e.Modelfile, shellWord(e.GGUF), shellWord(e.Modelfile))
+		}
+		return err
+	})
+}
+
+// shellWord quotes a path if a shell would not take it as it is.
+func shellWord(path string) string {
+	if !strings.ContainsAny(path, " \t\n!\"#$&'()*;<>?[]^`{|}~") {
+		return path
+	}
+	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+}

@@ -1,0 +1,179 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/cobra"
+	"github.com/vbauerster/cupwriter"
+
+	"github.com/shoal/shoal/internal/base/textfile"
+	"github.com/shoal/shoal/internal/base/units"
+	"github.com/shoal/shoal/internal/ui/console"
+	"github.com/shoal/shoal/train"
+)
+
+// maxPromptBytes is far more than any context holds.
+const maxPromptBytes = 16 << 20
+
+// inference is the flags of that verb, and then its state.
+type inference struct {
+	which                 train.GeneratorOptions
+	request               train.Request
+	prompt, system, input string
+	chat, verbose         bool
+
+	cmd       *cobra.Command
+	generator *train.Generator
+}
+
+func newInference() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "inference CONFIG.yml",
+		Short: "Ask the tuned model a question, or chat with it",
+		Long: "Stream the tuned model's answer, with the template and the stop tokens of its training.\n" +
+			"The question is --prompt, or else all of standard input. On a terminal, it is a chat.",
+		Example: `  shoal inference finetune.yml
+  shoal inference finetune.yml --prompt 'What is the capital of Peru?' --base
+  shoal inference finetune.yml --temperature 0.7 --top-p 0.9 --seed 1 < question.txt`,
+	}
+	in, flags := &inference{cmd: cmd}, cmd.Flags()
+	flags.StringVar(&in.prompt, "prompt", "", "The question to answer, or the text to continue.")
+	flags.StringVar(&in.system, "system", "", "A system prompt.")
+	flags.StringVar(&in.input, "input", "", "The input that goes with the instruction, for alpaca and custom rows.")
+	flags.BoolVar(&in.chat, "chat", false, "Take each line of standard input as a turn, even if it is not a terminal.")
+	flags.IntVar(&in.request.MaxTokens, "max-tokens", 1024, "The most tokens in an answer, or 0 for as many as fit.")
+	flags.Float64Var(&in.request.Temperature, "temperature", 0, "Above 0, draw tokens at random, as --seed decides.")
+	flags.Float64Var(&in.request.TopP, "top-p", 1, "Draw from only the likeliest tokens that have this probability.")
+	flags.IntVar(&in.which.ContextLength, "context-length", 0,
+		"The most tokens in a conversation; by default the larger of 4096 and sequence_len.")
+	flags.BoolVar(&in.which.Model.Base, "base", false, "Use the base model.")
+	flags.StringVar(&in.which.Model.Checkpoint, "checkpoint", "", checkpointHelp)
+	flags.BoolVar(&in.verbose, "verbose", false, "Show the prompt as the model reads it, and the speed.")
+	return readConfig(cmd, in.run)
+}
+
+func (in *inference) run(cfg *train.Config, options train.Options) (err error) {
+	ctx, stdin := in.cmd.Context(), in.cmd.InOrStdin()
+	if in.request.TopP == 0 {
+		return errors.New("--top-p: 0 leaves no token; make it more, up to 1")
+	}
+	if err := in.request.Validate(); err != nil {
+		return err
+	}
+	switch given := in.cmd.Flags().Changed("prompt"); {
+	case given && in.chat:
+		return errors.New("--prompt asks one question, but --chat reads many; drop one of them")
+	case !given && (in.chat || isTerminal(stdin)):
+		in.chat = true
+	case !given:
+		if in.prompt, err = readPrompt(ctx, stdin); err != nil {
+			return err
+		}
+	}
+	if !in.chat && strings.TrimSpace(in.prompt) == "" {
+		return errors.New("the prompt is empty; give one with --prompt or on standard input")
+	}
+	if in.generator, err = train.NewGenerator(ctx, cfg, options, in.which); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, in.generator.Close()) }()
+	if in.chat {
+		return in.converse(stdin)
+	}
+	_, err = in.answer(ctx, nil, in.prompt)
+	if errors.Is(err, train.ErrPromptTooLong) {
+		err = fmt.Errorf("%w; shorten it, or raise --context-length", err)
+	}
+	return err
+}
+
+func isTerminal(stream any) bool {
+	file, ok := stream.(io.Writer)
+	return ok && cupwriter.New(file, false).IsTerminal()
+}
+
+// readPrompt returns all of r, with Unix line ends and without the last one.
+func readPrompt(ctx context.Context, r io.Reader) (string, error) {
+	var text []byte
+	read := make(chan error, 1)
+	go func() { // a read cannot be interrupted
+		var err error
+		text, err = io.ReadAll(io.LimitReader(textfile.NewReader(r), maxPromptBytes+1))
+		read <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return "", ctx.Err()
+	case err := <-read:
+		if err != nil {
+			return "", fmt.Errorf("standard input: %w", err)
+		}
+	}
+	if len(text) > maxPromptBytes {
+		return "", fmt.Errorf("standard input is longer than the limit of %s for a prompt", units.Bytes(maxPromptBytes))
+	}
+	return strings.TrimSuffix(strings.ReplaceAll(string(text), "\r\n", "\n"), "\n"), nil
+}
+
+// answer streams the answer to a question that follows the earlier turns.
+func (in *inference) answer(ctx context.Context, earlier []train.Message, question string) (train.Answer, error) {
+	r, out := in.request, in.cmd.OutOrStdout()
+	if in.system != "" {
+		r.Messages = append(r.Messages, train.Message{Role: "system", Content: in.system})
+	}
+	r.Messages = append(append(r.Messages, earlier...), train.Message{Role: "user", Content: question})
+	if in.input != "" {
+		r.Messages = append(r.Messages, train.Message{Role: "input", Content: in.input})
+	}
+	if in.verbose {
+		if prompt, err := in.generator.Prompt(r.Messages); err == nil { // Generate reports the error
+			in.remark("prompt: %q\n", prompt)
+		}
+	}
+	terminal := isTerminal(out)
+	r.Stream = func(text string) error {
+		if terminal {
+			text = strings.Map(printable, text)
+		}
+		_, err := io.WriteString(out, text)
+		return err
+	}
+	a, err := in.generator.Generate(ctx, r)
+	if len(a.Tokens) > 0 && !strings.HasSuffix(a.Text, "\n") {
+		if ending := r.Stream("\n"); err == nil {
+			err = ending
+		}
+	}
+	switch {
+	case err != nil:
+		return a, err
+	case !a.Ended && len(a.Tokens) == r.MaxTokens:
+		in.remark("note: the answer was cut short by --max-tokens %d\n", r.MaxTokens)
+	case !a.Ended:
+		in.remark("note: the answer was cut short by --context-length %d\n", a.PromptTokens+len(a.Tokens))
+	}
+	if in.verbose {
+		in.remark("%s\n", console.Speed(a))
+	}
+	return a, nil
+}
+
+// printable keeps a model from sending commands to the terminal.
+func printable(r rune) rune {
+	switch {
+	case r == '\r':
+		return -1
+	case unicode.IsControl(r) && r != '\n' && r != '\t':
+		return unicode.ReplacementChar
+	}
+	return r
+}
+
+func (in *inference) remark(format string, args ...any) {
+	_, _ = fmt.Fprintf(in.cmd.ErrOrStderr(), format, args...) // there is nowhere else to say it
+}

@@ -1,0 +1,71 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shoal/shoal/internal/ui/console"
+	"github.com/shoal/shoal/train"
+)
+
+func newPreprocess() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "preprocess CONFIG.yml",
+		Short: "Tokenise the data into the cache, and show what would be trained",
+		Long:  "Tokenise the data into the cache, and show what would be trained. It needs no weights.",
+		Example: `  shoal preprocess finetune.yml
+  shoal preprocess finetune.yml --samples 10 --dump rows.jsonl`,
+	}
+	samples := cmd.Flags().Uint16("samples", 3, "Rows to show.")
+	dump := cmd.Flags().String("dump", "", "Write each row's input_ids and labels to this file, as a line of JSON.")
+	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
+		data, err := train.Preprocess(cmd.Context(), cfg, options)
+		if err != nil {
+			return err
+		}
+		if *dump != "" {
+			if err := dumpRows(cmd.Context(), *dump, data); err != nil {
+				return fmt.Errorf("--dump: %w", err)
+			}
+		}
+		return console.Data(cmd.OutOrStdout(), data, int(*samples))
+	})
+}
+
+func dumpRows(ctx context.Context, path string, data *train.Data) error {
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	out := bufio.NewWriter(file)
+	return errors.Join(writeRows(ctx, out, data), out.Flush(), file.Close())
+}
+
+// writeRows writes the training rows, and then the others with the name of their split.
+func writeRows(ctx context.Context, w io.Writer, data *train.Data) error {
+	var row struct {
+		IDs    []int32 `json:"input_ids"`
+		Labels []int32 `json:"labels"`
+		Split  string  `json:"split,omitempty"`
+	}
+	encoder := json.NewEncoder(w)
+	for i, split := range data.Splits {
+		if i > 0 {
+			row.Split = split.Name
+		}
+		for r := range split.Rows {
+			row.IDs, row.Labels = split.Row(r)
+			if err := errors.Join(ctx.Err(), encoder.Encode(row)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

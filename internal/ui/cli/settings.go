@@ -1,0 +1,132 @@
+package cli
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/shoal/shoal/engine"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/ui/console"
+	"github.com/shoal/shoal/train"
+)
+
+// configAction is the work of a verb that reads a config. The options report to the console.
+type configAction func(cfg *train.Config, options train.Options) error
+
+// readConfig makes cmd a verb of the form `shoal VERB CONFIG.yml`, with a flag for every key of the config. Those that
+// shoal honours are completed, and train's help lists them after the verb's own flags.
+func readConfig(cmd *cobra.Command, action configAction) *cobra.Command {
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		return pflag.NormalizedName(dashed(name))
+	})
+	ranks := flags.Int("ranks", 1, "Ranks to run in this process, or to plan for. Leave it out under mpirun or srun.")
+	threads := flags.Int("threads", 0, "Threads for each rank; by default the ranks share every core that they may use.")
+	overrides := map[string]string{}
+	for _, key := range config.Keys() {
+		for _, name := range spellings(key) {
+			flag := flags.VarPF(override{key, overrides}, name, "", key.Doc)
+			flag.Hidden = key.Class != config.Honoured || name != key.Name
+		}
+		if words := key.Words(); len(words) > 0 {
+			// It fails only for a flag that is missing, or has its completions already.
+			_ = cmd.RegisterFlagCompletionFunc(key.Name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
+		}
+	}
+	cmd.Long += "\n\n" + flagsHelp
+	if cmd.Name() != trainVerb {
+		leaveKeysOutOfHelp(cmd)
+	}
+
+	cmd.Args = wantConfig
+	cmd.ValidArgsFunction = cobra.FixedCompletions([]string{"yml", "yaml"}, cobra.ShellCompDirectiveFilterFileExt)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *ranks < 1 {
+			return fmt.Errorf("--ranks: %d is not 1 or more", *ranks)
+		}
+		if *threads < 0 || *threads > engine.MaxThreads {
+			return fmt.Errorf("--threads: %d is not between 1 and %d, or 0 for every core", *threads, engine.MaxThreads)
+		}
+		cfg, err := train.LoadConfig(args[0], overrides)
+		if err != nil {
+			return err
+		}
+		screen := console.New(cmd.OutOrStdout(), cmd.ErrOrStderr())
+		defer screen.Close()
+		return action(cfg, train.Options{Ranks: *ranks, Threads: *threads, Callbacks: screen.Callbacks()})
+	}
+	return cmd
+}
+
+const flagsHelp = `Any key of the config is also a flag, which replaces the file's value. A flag's value is YAML,
+and an empty one unsets the key. A switch is on when given alone, and off as in --bf16 false.`
+
+// leaveKeysOutOfHelp hides the keys' flags only once help is asked for, since hidden flags are not completed.
+func leaveKeysOutOfHelp(cmd *cobra.Command) {
+	cmd.Long += "\n`shoal train --help` lists the keys."
+	cmd.SetHelpFunc(func(cmd *cobra.Command, args []string) {
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+			if _, isKey := flag.Value.(override); isKey {
+				flag.Hidden = true
+			}
+		})
+		cmd.Parent().HelpFunc()(cmd, args)
+	})
+}
+
+func wantConfig(cmd *cobra.Command, args []string) error {
+	switch len(args) {
+	case 0:
+		return fmt.Errorf("name a config, as in `%s config.yml`; `shoal init` lists examples", cmd.CommandPath())
+	case 1:
+		return nil
+	}
+	return fmt.Errorf("expected one config, but got %q; settings are flags, such as --learning-rate 1e-5", args)
+}
+
+// override is the flag of a config key. Package config parses and checks its text.
+type override struct {
+	key   config.Key
+	texts map[string]string
+}
+
+func (o override) String() string { return o.texts[o.key.Name] }
+func (o override) Type() string   { return o.key.Type }
+
+func (o override) Set(text string) error {
+	o.texts[o.key.Name] = text
+	return nil
+}
+
+func spellings(key config.Key) []string { return append([]string{key.Name}, key.Aliases...) }
+
+func dashed(name string) string { return strings.ReplaceAll(name, "_", "-") }
+
+// completeSwitches adds "=true" to each switch that has no value, so that both `--bf16` and `--bf16 false` work.
+// A pflag.Flag can take only one of the two forms.
+func completeSwitches(args []string) []string {
+	switches := map[string]bool{}
+	for _, key := range config.Keys() {
+		for _, name := range spellings(key) {
+			switches["--"+dashed(name)] = key.Type == "bool"
+		}
+	}
+	args = slices.Clone(args)
+	for i, arg := range args {
+		if switches[dashed(arg)] && (i+1 == len(args) || !isSwitchValue(args[i+1])) {
+			args[i] += "=true"
+		}
+	}
+	return args
+}
+
+// isSwitchValue reports whether arg is a plain word, and so neither a flag nor the path of a config.
+func isSwitchValue(arg string) bool {
+	return !strings.HasPrefix(arg, "-") && !strings.ContainsAny(arg, "./"+string(filepath.Separator))
+}

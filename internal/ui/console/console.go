@@ -1,0 +1,200 @@
+// Package console shows a run to a person: on a terminal under a progress bar, and elsewhere as plain lines.
+package console
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"time"
+
+	"github.com/vbauerster/cupwriter"
+
+	"github.com/shoal/shoal/internal/base/units"
+	"github.com/shoal/shoal/train"
+)
+
+// quietDownloadBytes is the size below which a download is over too soon to be worth showing.
+const quietDownloadBytes = 1 << 20
+
+// Console writes results to one stream, and notices, warnings and downloads to another. A failed write never stops
+// a run, whose record is in its log files.
+type Console struct {
+	results, remarks io.Writer
+	terminal         bool
+	bar              *bar // nil unless one is on the screen
+
+	download      string // the file that is arriving
+	downloadTenth int64  // how much of it has been reported
+	steps         int
+	stepped       bool
+	pace          pace
+}
+
+// New returns a console that draws progress bars only if both streams are terminals. Close it after the run.
+func New(stdout, stderr io.Writer) *Console {
+	terminal := isTerminal(stdout) && isTerminal(stderr) && os.Getenv("TERM") != "dumb"
+	return &Console{results: stdout, remarks: stderr, terminal: terminal}
+}
+
+func isTerminal(w io.Writer) bool {
+	screen := cupwriter.New(w, false)
+	if !screen.IsTerminal() {
+		return false
+	}
+	// Nothing can be drawn on a terminal that reports no size, as some containers' do.
+	width, height, err := screen.GetTermSize()
+	return err == nil && width > 0 && height > 0
+}
+
+// Callbacks returns the functions through which a run reports to c.
+func (c *Console) Callbacks() train.Callbacks {
+	return train.Callbacks{
+		Notice:     func(message string) { c.printf(c.remarks, "note: %s", message) },
+		Warning:    func(message string) { c.printf(c.remarks, "warning: %s", message) },
+		Download:   c.showDownload,
+		Start:      c.start,
+		Step:       c.step,
+		Log:        c.log,
+		Evaluate:   c.evaluation,
+		Checkpoint: func(saved train.Checkpoint) { c.printf(c.results, "saved %s", saved.Dir) },
+		Finish:     c.finish,
+	}
+}
+
+func (c *Console) finish(s train.Summary) {
+	c.Close()
+	if s.Profile != "" {
+		c.printf(c.results, "\n%s", s.Profile)
+	}
+	if s.SkippedSteps > 0 {
+		c.printf(c.remarks, "warning: %d of %d steps were not finite, and were skipped", s.SkippedSteps, s.Steps)
+	}
+	c.printf(c.results, "Trained on %s tokens in %s, with a mean loss of %.4f. The model is in %s",
+		units.Count(s.Tokens), units.Duration(s.Runtime), s.Loss, s.OutputDir)
+}
+
+// Close takes the progress bar off the screen, if there is one.
+func (c *Console) Close() {
+	if c.bar != nil {
+		c.bar.close()
+		c.bar = nil
+	}
+}
+
+// printf writes a line to w, or above the bar while there is one.
+func (c *Console) printf(w io.Writer, format string, args ...any) {
+	if c.bar != nil {
+		w = c.bar
+	}
+	_, _ = fmt.Fprintf(w, format+"\n", args...)
+}
+
+func (c *Console) openBar(label string, total int64) {
+	c.Close()
+	c.bar = newBar(c.remarks, label, total)
+}
+
+func (c *Console) showDownload(d train.Download) {
+	file, done, total := d.File, d.Done, d.Total
+	if total < quietDownloadBytes {
+		return
+	}
+	if file != c.download {
+		c.download, c.downloadTenth, c.pace = file, -1, pace{start: time.Now(), first: done}
+		if c.terminal {
+			c.openBar(path.Base(file), total)
+		}
+	}
+	amount := units.Bytes(done) + " of " + units.Bytes(total)
+	if tenth := 10 * done / total; c.bar != nil {
+		c.bar.set(done, amount+"  ETA "+c.pace.remaining(done, total, time.Now()))
+	} else if tenth != c.downloadTenth {
+		c.downloadTenth = tenth
+		c.printf(c.remarks, "downloading %s: %s", file, amount)
+	}
+	if done >= total {
+		c.Close()
+	}
+}
+
+func (c *Console) start(f train.Forecast) {
+	where := fmt.Sprintf("%s in %s", describeProcessor(f, ""), units.Bytes(f.PeakBytes))
+	if f.Ranks > 1 {
+		where = fmt.Sprintf("%d ranks (%s), each with %s", f.Ranks, describe(f.Layout), where)
+	}
+	parameters := units.Count(f.Parameters)
+	if f.TrainableParameters < f.Parameters {
+		parameters = units.Count(f.TrainableParameters) + " of " + parameters
+	}
+	c.printf(c.results, "Training %s (%s parameters, %s) for %s of %s, on %s", f.Model, parameters,
+		f.Precision, plural(f.Steps, "step"), describeBatch(f), where)
+	if f.DeviceBytes > 0 && f.Attention != "" {
+		c.printf(c.results, "Attention: %s", f.Attention)
+	}
+	c.steps, c.pace = f.Steps, pace{start: time.Now()}
+	if c.terminal {
+		c.openBar("training", int64(f.Steps))
+		c.draw(0)
+	}
+}
+
+func (c *Console) step(m train.Metrics) {
+	if !c.stepped { // a resumed run starts part of the way
+		c.stepped, c.pace.first = true, int64(m.Step-1)
+	}
+	c.draw(m.Step)
+}
+
+func (c *Console) draw(step int) {
+	if c.bar != nil {
+		c.bar.set(int64(step), fmt.Sprintf("%d/%d  ETA %s", step, c.steps, c.remainingAfter(step)))
+	}
+}
+
+func (c *Console) remainingAfter(step int) string {
+	return c.pace.remaining(int64(step), int64(c.steps), time.Now())
+}
+
+func (c *Console) log(m train.Metrics) {
+	end := ""
+	if !c.terminal {
+		end = "  ETA " + c.remainingAfter(m.Step)
+	}
+	if m.Skipped {
+		end += "  skipped"
+	}
+	c.printf(c.results, "%s  loss %.4f  grad_norm %#.4g  lr %.2e  %.0f tokens/s  %s%s", c.position(m.Step, m.Epoch),
+		m.Loss, m.GradNorm, m.LearningRate, m.TokensPerSecond, units.Bytes(cmp.Or(m.DevicePeakBytes, m.MemoryBytes)), end)
+}
+
+func (c *Console) evaluation(e train.Evaluation) {
+	if e.Step == 0 {
+		c.pace.start = time.Now() // or the first steps would seem as slow as a whole evaluation
+	}
+	line := fmt.Sprintf("%s  eval_loss %.4f", c.position(e.Step, e.Epoch), e.Loss)
+	for _, test := range e.Tests {
+		line += fmt.Sprintf("  eval_%s_loss %.4f", test.Name, test.Loss)
+	}
+	c.printf(c.results, "%s", line)
+}
+
+func (c *Console) position(step int, epoch float64) string {
+	return fmt.Sprintf("step %*d/%d  epoch %.2f", len(fmt.Sprint(c.steps)), step, c.steps, epoch)
+}
+
+// pace extrapolates from the progress made since a start.
+type pace struct {
+	start time.Time
+	first int64 // the amount that was done at the start
+}
+
+func (p pace) remaining(done, total int64, now time.Time) string {
+	if done <= p.first {
+		return "?"
+	}
+	const longest = float64(100 * 365 * 24 * time.Hour) // within a Duration's range
+	left := float64(now.Sub(p.start)) * float64(total-done) / float64(done-p.first)
+	return units.Duration(time.Duration(min(left, longest)))
+}

@@ -1,0 +1,117 @@
+package console
+
+import (
+	"fmt"
+	"io"
+	"iter"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/shoal/shoal/train"
+)
+
+const (
+	histogramBins  = 10
+	histogramWidth = 40
+	// A sample shows no more than this many tokens at each end of a stretch that is trained, or that is not.
+	shownTokens = 100
+)
+
+// Data writes the counts of tokenised rows, a histogram of their lengths and the first few of them.
+func Data(w io.Writer, d *train.Data, samples int) error {
+	var b strings.Builder
+	fmt.Fprintf(&b, "%-14s%10s%14s%14s\n", "", "rows", "tokens", "trained")
+	for _, s := range d.Splits {
+		fmt.Fprintf(&b, "%-14s%10d%14d%14d\n", s.Name, s.Rows, s.Tokens, s.Labels)
+	}
+	fmt.Fprintf(&b, "%-14s%10d\n", "dropped", d.Dropped)
+	training := d.Splits[0]
+	fmt.Fprintf(&b, "\nTokens in a training row\n%s", histogram(training.Lengths()))
+
+	mark := highlightFor(w)
+	for i := range min(samples, training.Rows) {
+		ids, labels := training.Row(i)
+		fmt.Fprintf(&b, "\nRow %d has %s, with the trained ones %s\n%s\n",
+			i+1, plural(len(ids), "token"), mark.legend, mark.row(ids, labels, d.Decode))
+	}
+	_, err := io.WriteString(w, b.String())
+	return err
+}
+
+// histogram draws the lengths of at least one row in bins of equal width. No bin that has a row looks empty.
+func histogram(lengths iter.Seq[int]) string {
+	least, most := math.MaxInt, 0
+	for length := range lengths {
+		least, most = min(least, length), max(most, length)
+	}
+	width := (most-least)/histogramBins + 1
+	counts := make([]int, (most-least)/width+1)
+	for length := range lengths {
+		counts[(length-least)/width]++
+	}
+	var b strings.Builder
+	digits := len(strconv.Itoa(most))
+	for bin, count := range counts {
+		from := least + bin*width
+		bar := strings.Repeat("#", (count*histogramWidth+slices.Max(counts)-1)/slices.Max(counts))
+		fmt.Fprintf(&b, "  %*d - %*d  %-*s  %d\n",
+			digits, from, digits, min(from+width-1, most), histogramWidth, bar, count)
+	}
+	return b.String()
+}
+
+// A highlight sets trained tokens apart.
+type highlight struct{ open, close, legend string }
+
+func highlightFor(w io.Writer) highlight {
+	if isTerminal(w) && os.Getenv("TERM") != "dumb" && os.Getenv("NO_COLOR") == "" {
+		return highlight{"\x1b[32m", "\x1b[0m", "in green"}
+	}
+	return highlight{"«", "»", "between « and »"}
+}
+
+// row decodes whole stretches, since a token alone may be only part of a character.
+func (h highlight) row(ids, labels []int32, decode func([]int32) string) string {
+	var b strings.Builder
+	for start, end := 0, 0; start < len(ids); start = end {
+		trained := func(t int) bool { return t > 0 && labels[t] != train.IgnoreLabel }
+		for end < len(ids) && trained(end) == trained(start) {
+			end++
+		}
+		text := visible(abridge(ids[start:end], decode))
+		if trained(start) {
+			text = h.open + text + h.close
+		}
+		b.WriteString(text)
+	}
+	return b.String()
+}
+
+func abridge(ids []int32, decode func([]int32) string) string {
+	hidden := len(ids) - 2*shownTokens
+	if hidden < shownTokens {
+		return decode(ids)
+	}
+	return fmt.Sprintf("%s [... %d tokens ...] %s", decode(ids[:shownTokens]), hidden, decode(ids[len(ids)-shownTokens:]))
+}
+
+// visible escapes the characters with which a data file could drive the terminal or reorder its text. A line break is
+// both shown and made, so that it is plain whether it is trained.
+func visible(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
+			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		} else {
+			b.WriteRune(r)
+		}
+		if r == '\n' {
+			b.WriteByte('\n')
+		}
+	}
+	return b.String()
+}

@@ -1,0 +1,124 @@
+package console
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/shoal/shoal/internal/base/units"
+	"github.com/shoal/shoal/train"
+)
+
+// Plan returns a forecast as a table.
+func Plan(f train.Forecast) string {
+	var b strings.Builder
+	fact := func(name, format string, args ...any) {
+		fmt.Fprintf(&b, "%-12s%s\n", name, fmt.Sprintf(format, args...))
+	}
+	fact("Model", "%s", f.Model)
+	fact("Parameters", "%s, with %s activations", units.Count(f.Parameters), f.Precision)
+	if f.TrainableParameters < f.Parameters {
+		share := 100 * float64(f.TrainableParameters) / float64(f.Parameters)
+		fact("Trainable", "%s (%.3g%%)", units.Count(f.TrainableParameters), share)
+	}
+	fact("Rows", "%d to train on, %d to evaluate on", f.Rows, f.ValidationRows)
+	fact("Steps", "%d of %s (%.2f epochs)", f.Steps, describeBatch(f), f.Epochs)
+	fact("Tokens", "%s", units.Count(f.Tokens))
+	each, heading := "", "Memory"
+	if f.Ranks > 1 {
+		each, heading = " a rank", "Memory of each rank"
+		fact("Ranks", "%d (%s)", f.Ranks, describe(f.Layout))
+		fact("Traffic", "%s sent by each rank a step", units.Bytes(f.BytesSent))
+	}
+	fact("Compute", "%s on %s", units.FLOPs(f.FLOPs), describeProcessor(f, each))
+	if f.Attention != "" {
+		fact("Attention", "%s", f.Attention)
+	}
+	for _, pattern := range f.Patterns {
+		b.WriteString(describePattern(pattern))
+	}
+
+	fmt.Fprintf(&b, "\n%s\n", heading)
+	size := func(name string, bytes int64) { fmt.Fprintf(&b, "  %-38s%9s\n", name, units.Bytes(bytes)) }
+	size("weights", f.Memory.Weights)
+	size("optimizer state", f.Memory.Optimizer)
+	if f.Memory.Gradients > 0 {
+		size("gradients", f.Memory.Gradients)
+		size("activations and workspace", f.Memory.Workspace)
+	} else {
+		size("gradients, activations and workspace", f.Memory.Workspace)
+	}
+	if f.DeviceBytes > 0 {
+		size("peak", f.PeakBytes)
+		size("available to XLA", f.DeviceBytes)
+		size("the host's, for all ranks", f.OneProcessBytes)
+		if f.Target != "" {
+			b.WriteString("\n" + Choices(f.Layouts, f.Ranks, f.DeviceBytes))
+		}
+		return b.String()
+	}
+	size("data", f.Memory.Data)
+	size("process", f.Memory.Process)
+	size("peak", f.PeakBytes)
+	if f.Ranks > 1 {
+		size(fmt.Sprintf("all %d ranks in one process", f.Ranks), f.OneProcessBytes)
+	}
+	return b.String()
+}
+
+func describeProcessor(f train.Forecast, each string) string {
+	if f.Kernels == f.Device {
+		return fmt.Sprintf("1 device%s (%s)", each, cmp.Or(f.Target, f.Device))
+	}
+	return fmt.Sprintf("%s%s (%s)", plural(f.Threads, "thread"), each, f.Kernels)
+}
+
+func describeBatch(f train.Forecast) string {
+	if f.Packed {
+		return "about " + plural(f.BatchSize, "packed row")
+	}
+	return plural(f.BatchSize, "row")
+}
+
+// describePattern lists the first tensors that a pattern matches, and the last.
+func describePattern(p train.Pattern) string {
+	const most = 10
+	var lines []string
+	var elements int64
+	for _, m := range p.Matches {
+		line := m.Tensor
+		if m.End-m.Start < m.Rows {
+			line += fmt.Sprintf("[%d:%d] of %d rows", m.Start, m.End, m.Rows)
+		}
+		lines, elements = append(lines, line), elements+m.Elements
+	}
+	if n := len(lines); n > most {
+		lines = append(lines[:most-2], fmt.Sprintf("... %d more, which --json lists", n-most+1), lines[n-1])
+	}
+	return fmt.Sprintf("\n%s matches %s parameters in %s\n  %s\n",
+		p.Text, units.Count(elements), plural(len(p.Matches), "tensor"), strings.Join(lines, "\n  "))
+}
+
+// describe names a layout's stage and the axes that have several ranks.
+func describe(l train.Layout) string {
+	var axes []string
+	add := func(name string, size int) {
+		if size > 1 {
+			axes = append(axes, fmt.Sprintf("%s %d", name, size))
+		}
+	}
+	add("replicate", l.Replicate)
+	add("shard", l.Shard)
+	add("tensor", l.Tensor)
+	if l.Shard == 1 {
+		return strings.Join(axes, " x ")
+	}
+	return fmt.Sprintf("ZeRO-%d, %s", l.Stage, strings.Join(axes, " x "))
+}
+
+func plural(count int, noun string) string {
+	if count != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", count, noun)
+}

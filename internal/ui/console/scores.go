@@ -1,0 +1,58 @@
+package console
+
+import (
+	"fmt"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/shoal/shoal/train"
+)
+
+// Scores returns a table with a line for each set of rows, and the models' figures side by side.
+func Scores(comparisons []train.Comparison) string {
+	var b strings.Builder
+	table := tabwriter.NewWriter(&b, 0, 0, 3, ' ', 0) // which cannot fail, since b does not
+	_, _ = fmt.Fprintln(table, "set\trows\tlabel tokens\tloss\tperplexity\ttoken accuracy")
+	legend := "Figures are for the base model.\n\n"
+	for _, c := range comparisons {
+		cells := figures(c.Base)
+		if c.Tuned != nil {
+			legend = "Figures are base -> tuned.\n\n"
+			for i, tuned := range figures(*c.Tuned) {
+				cells[i] += " -> " + tuned
+			}
+		}
+		_, _ = fmt.Fprintf(table, "%s\t%d\t%d\t%s\n", c.Name, c.Rows, c.Labels, strings.Join(cells, "\t"))
+	}
+	_ = table.Flush()
+	return legend + b.String()
+}
+
+func figures(s train.Score) []string {
+	return []string{fmt.Sprintf("%.4f", s.Loss), fmt.Sprintf("%.5g", s.Perplexity), fmt.Sprintf("%.1f%%", 100*s.Accuracy)}
+}
+
+// Evaluating shows on a terminal how far an evaluation has got.
+func (c *Console) Evaluating(done, total int64) {
+	if !c.terminal {
+		return
+	}
+	if c.bar == nil {
+		c.openBar("evaluating", total)
+		c.pace = pace{start: time.Now(), first: done}
+	}
+	if c.bar.set(done, "ETA "+c.pace.remaining(done, total, time.Now())); done >= total {
+		c.Close()
+	}
+}
+
+// Speed describes how fast an answer came.
+func Speed(a train.Answer) string {
+	text := fmt.Sprintf("%s in %.3f s, then %s", plural(a.PromptTokens, "prompt token"), a.FirstToken.Seconds(),
+		plural(len(a.Tokens), "token"))
+	if rest := a.Runtime - a.FirstToken; rest > 0 {
+		text += fmt.Sprintf(" at %.1f tokens/s", float64(len(a.Tokens)-1)/rest.Seconds())
+	}
+	return text
+}
