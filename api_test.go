@@ -82,7 +82,8 @@ func exportedNames(t *testing.T, dir string) []string {
 
 func (l *apiList) add(comment, format string, args ...any) {
 	line := l.dir + ": " + fmt.Sprintf(format, args...)
-	if l.lines = append(l.lines, line); comment == "" {
+	l.lines = append(l.lines, line)
+	if comment == "" {
 		l.t.Errorf("no comment: %s", line)
 	}
 }

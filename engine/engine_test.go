@@ -105,7 +105,8 @@ func opaqueRunsOnceAndInOrderBetweenCompiledRegions(t *testing.T, d engine.Devic
 	failure := errors.New("the disk is full")
 	note := func(name string, x graph.Value) {
 		graph.Opaque(graph.Function{Name: name, Run: func(args, _ []*tensor.Tensor) error {
-			if calls = append(calls, fmt.Sprint(name, args[0].Float32s())); len(args[0].Bytes()) == 0 {
+			calls = append(calls, fmt.Sprint(name, args[0].Float32s()))
+			if len(args[0].Bytes()) == 0 {
 				return failure
 			}
 			return nil

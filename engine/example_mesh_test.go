@@ -99,7 +99,8 @@ func (m *shardedMLP) train() ([]mlpReport, error) {
 		if err != nil {
 			return err
 		}
-		if err = m.initialize(runner); err == nil {
+		err = m.initialize(runner)
+		if err == nil {
 			reports[rank.ID()], err = m.trainRank(runner, rank.ID())
 		}
 		return errors.Join(err, runner.Close())
@@ -144,7 +145,8 @@ func (m *shardedMLP) trainRank(runner *engine.Runner, rank int) (mlpReport, erro
 		r.values[p.Name()] = whole.Float32s()
 		r.values["gradient of "+p.Name()] = outputs["gradient of "+p.Name()].Float32s()
 	}
-	if outputs, err = runner.Run(m.step, engine.Tensors{"x": x}); err == nil {
+	outputs, err = runner.Run(m.step, engine.Tensors{"x": x})
+	if err == nil {
 		r.values["output after the step"] = ownRows(outputs["y"])
 	}
 	return r, err

@@ -91,7 +91,8 @@ func Compile(options Options, graphs ...*graph.Graph) (*Program, error) {
 		graphs: slices.Clone(graphs), funcs: map[*graph.Graph]*ir.Func{}, mesh: options.Mesh,
 		locals: map[*graph.Variable]*ir.Variable{},
 	}
-	if p.layouts, err = checkLayouts(options, variables); err != nil {
+	p.layouts, err = checkLayouts(options, variables)
+	if err != nil {
 		return nil, err
 	}
 	placer := passes.NewPlacer(passes.Sharding{
@@ -102,7 +103,8 @@ func Compile(options Options, graphs ...*graph.Graph) (*Program, error) {
 	}
 	funcs := make([]*ir.Func, len(graphs))
 	for i, g := range graphs {
-		if funcs[i], err = passes.Compile(sources[i], how); err != nil {
+		funcs[i], err = passes.Compile(sources[i], how)
+		if err != nil {
 			return nil, err
 		}
 		p.funcs[g] = funcs[i]
@@ -114,7 +116,8 @@ func Compile(options Options, graphs ...*graph.Graph) (*Program, error) {
 		variables[i] = placer.Local(v)
 		p.locals[(*graph.Variable)(v)] = variables[i]
 	}
-	if p.backend, err = options.Device.plan(options, funcs, variables); err != nil {
+	p.backend, err = options.Device.plan(options, funcs, variables)
+	if err != nil {
 		return nil, err
 	}
 	return p, nil

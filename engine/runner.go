@@ -45,7 +45,8 @@ func (p *Program) StartOn(rank *Rank) (*Runner, error) {
 // Close frees the memory and stops the threads. Closing twice is harmless.
 func (r *Runner) Close() error {
 	machine := r.machine
-	if r.machine = nil; machine == nil {
+	r.machine = nil
+	if machine == nil {
 		return nil
 	}
 	return machine.Close()

@@ -14,10 +14,13 @@ func elementwise(op ir.Op, args ...Value) Value {
 		}
 		expanded := make([]*ir.Value, len(args))
 		for i, arg := range args {
-			var fits bool
+			expanded[i] = arg
 			if arg.Rank() == 0 {
-				expanded[i] = arg
-			} else if expanded[i], fits = b.Expand(arg, shape); !fits {
+				continue
+			}
+			var fits bool
+			expanded[i], fits = b.Expand(arg, shape)
+			if !fits {
 				b.Failf(op.String(), "shapes %v and %v do not broadcast", shape, arg.Shape)
 			}
 		}

@@ -64,7 +64,8 @@ func ReplaceRows(x, rows Value, ranges ...Range) Value {
 // Concat joins one or more values of one type along a fixed dimension.
 func Concat(dim int, parts ...Value) Value {
 	return derive("Concat", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		if dim = axis(b, "Concat", args[0], dim); len(args) == 1 {
+		dim = axis(b, "Concat", args[0], dim)
+		if len(args) == 1 {
 			return args[0]
 		}
 		return b.Emit(ir.Concat, dim, args...)

@@ -51,7 +51,8 @@ func (ps *Params) Linear(name string, in, out int, options LinearOptions) *Linea
 	} else {
 		l.Weight = ps.New(name+".weight", options.Init, out, in)
 	}
-	if l.Weight.sections = sections; options.Bias {
+	l.Weight.sections = sections
+	if options.Bias {
 		l.Bias = ps.New(name+".bias", Init{}, out)
 		l.Bias.sections = sections
 	}

@@ -168,7 +168,8 @@ func requireSame(t *testing.T, got, want outcome, count int, tolerance float64) 
 			if math.IsNaN(float64(x)) {
 				continue
 			}
-			if count--; !near(x, want.grads[name][i]) {
+			count--
+			if !near(x, want.grads[name][i]) {
 				t.Fatalf("%s[%d] has gradient %v, want %v", name, i, x, want.grads[name][i])
 			}
 		}

@@ -66,7 +66,8 @@ func (ps *Params) Parallelize(axis string, plan Plan) error {
 			if !isNamed(name, key) {
 				continue
 			}
-			if matched = true; !l.parallelize(plan[key], s) {
+			matched = true
+			if !l.parallelize(plan[key], s) {
 				return fmt.Errorf("the style of %q is not one for a %T", key, l)
 			}
 		}

@@ -82,7 +82,8 @@ func (p *Param) newSection(index int) *section {
 	}
 	count := 0
 	for _, r := range p.trains {
-		if r = (graph.Range{Start: max(r.Start-s.firstRow(), 0), End: min(r.End-s.firstRow(), s.rows())}); r.Start < r.End {
+		r = (graph.Range{Start: max(r.Start-s.firstRow(), 0), End: min(r.End-s.firstRow(), s.rows())})
+		if r.Start < r.End {
 			s.trains, count = append(s.trains, r), count+r.End-r.Start
 		}
 	}

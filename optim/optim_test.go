@@ -167,11 +167,13 @@ func TestASkippedStepKeepsEveryBit(t *testing.T) {
 			for step, grads := range data.Gradients {
 				bad := [][]float32{grads[0], slices.Clone(grads[1])}
 				bad[1][2] = float32(poisons[step%len(poisons)])
-				if guarded.step(bad, 0.1); !slices.Equal(guarded.bits(), plain.bits()) {
+				guarded.step(bad, 0.1)
+				if !slices.Equal(guarded.bits(), plain.bits()) {
 					t.Fatalf("step %d: a gradient of %v changed the state", step, bad[1][2])
 				}
 				plain.step(grads, data.Rates[step])
-				if guarded.step(grads, data.Rates[step]); !slices.Equal(guarded.bits(), plain.bits()) {
+				guarded.step(grads, data.Rates[step])
+				if !slices.Equal(guarded.bits(), plain.bits()) {
 					t.Fatalf("step %d: StepIf and Step differ", step)
 				}
 			}

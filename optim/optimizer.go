@@ -62,7 +62,8 @@ func New(name string, rule Rule, params []Param) *Optimizer {
 func (o *Optimizer) StateOf(i int) []*graph.Variable {
 	var state []*graph.Variable
 	for _, s := range o.tensors[i][1:] {
-		if state = append(state, s.values); s.scales != nil {
+		state = append(state, s.values)
+		if s.scales != nil {
 			state = append(state, s.scales)
 		}
 	}

@@ -80,7 +80,8 @@ func (j *job) openCheckpoint(ctx context.Context, f *firstWeights, dir string, m
 		source.dtypes[t.Name] = t.DType
 	}
 	if slices.ContainsFunc(m.Params.All(), func(p *nn.Param) bool { return !c.Holds(p.Name()) }) {
-		if source.frozen, err = j.openFrozen(ctx, f, c, m); err != nil {
+		source.frozen, err = j.openFrozen(ctx, f, c, m)
+		if err != nil {
 			return baseWeights{}, fmt.Errorf("%s needs the frozen weights of %s: %w", dir, c.Base.Model, err)
 		}
 	}
@@ -101,7 +102,8 @@ func (j *job) openFrozen(
 	}
 	base := j.randomWeights(published, c.Base.Seed)
 	if !c.Base.Random {
-		if base, err = j.openBase(ctx, f, folder, published); err != nil {
+		base, err = j.openBase(ctx, f, folder, published)
+		if err != nil {
 			return nil, err
 		}
 	}

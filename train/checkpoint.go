@@ -94,7 +94,8 @@ func placeLike(p *nn.Param, piece nn.Piece, v *graph.Variable, name string, scal
 	for _, other := range p.Pieces() {
 		if other.Trains && other.Rows[0] == piece.Rows[0] {
 			blocks := (other.Variable.Shape()[1] + tensor.BlockSize - 1) / tensor.BlockSize
-			if placed.Whole[1] += blocks; other.Offset[1] < piece.Offset[1] {
+			placed.Whole[1] += blocks
+			if other.Offset[1] < piece.Offset[1] {
 				placed.Offset[0] += blocks
 			}
 		}
@@ -139,7 +140,8 @@ func (w *worker) checkpointIfDue(log observer) error {
 		State: state, Files: func() (map[string][]byte, error) { return w.checkpointFiles(log) },
 		Variables: w.checkpointed(state.WeightsOnly), Storage: w.runner, Mesh: w.mesh, Layouts: w.graphs.layouts,
 	})
-	if w.saved = point; err != nil || w.rank.ID() != 0 {
+	w.saved = point
+	if err != nil || w.rank.ID() != 0 {
 		return err
 	}
 	if limit := w.config.SaveTotalLimit; limit > 0 {

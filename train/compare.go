@@ -55,7 +55,8 @@ func Evaluate(ctx context.Context, cfg *Config, options Options, which EvaluateO
 		if err != nil {
 			return nil, err
 		}
-		if models = []chosenModel{base, chosen}; chosen.model.Vocabulary != base.model.Vocabulary {
+		models = []chosenModel{base, chosen}
+		if chosen.model.Vocabulary != base.model.Vocabulary {
 			return nil, fmt.Errorf("%s has %d tokens, but the config gives base_model %d; use the config that trained it",
 				chosen.dir, chosen.model.Vocabulary, base.model.Vocabulary)
 		}
@@ -72,7 +73,8 @@ func Evaluate(ctx context.Context, cfg *Config, options Options, which EvaluateO
 		total += int64(len(models)) * int64(counts.Tokens)
 	}
 	advance := func(tokens int) {
-		if done += int64(tokens); which.Progress != nil {
+		done += int64(tokens)
+		if which.Progress != nil {
 			which.Progress(done, total)
 		}
 	}

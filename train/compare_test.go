@@ -40,7 +40,8 @@ func TestEvaluateFallsBackOnTheTrainingRows(t *testing.T) {
 	var notice string
 	options := Options{Callbacks: Callbacks{Notice: func(message string) { notice += message }}}
 	sets := must(Evaluate(t.Context(), configure(t, nil), options, EvaluateOptions{Model: ModelChoice{Base: true}}))
-	if wantWords(t, notice, "no rows are held out"); len(sets) != 1 || sets[0].Name != trainingSplit || sets[0].Tuned != nil {
+	wantWords(t, notice, "no rows are held out")
+	if len(sets) != 1 || sets[0].Name != trainingSplit || sets[0].Tuned != nil {
 		t.Errorf("the sets are %+v", sets)
 	}
 	_, err := Evaluate(t.Context(), configure(t, nil), Options{}, EvaluateOptions{})

@@ -35,7 +35,8 @@ func TestRowsInMemoryTrainAsTheirFileDoes(t *testing.T) {
 	clear(rows[1].IDs)
 	var last Evaluation
 	summary, err := Run(t.Context(), cfg, Options{Callbacks: Callbacks{Evaluate: func(e Evaluation) { last = e }}})
-	if check(t, err); !sameBits(readWeights(t, summary.OutputDir), readWeights(t, want.dir)) ||
+	check(t, err)
+	if !sameBits(readWeights(t, summary.OutputDir), readWeights(t, want.dir)) ||
 		!slices.Equal(last.Tests, []TestLoss{{"mine", want.evaluations[len(want.evaluations)-1].Loss}}) {
 		t.Errorf("got %+v and %+v, want %+v", summary, last, want.summary)
 	}

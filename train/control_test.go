@@ -85,7 +85,8 @@ func TestFinishSavesWhatAShorterRunWould(t *testing.T) {
 
 func TestRequestsBeforeTheFirstStep(t *testing.T) {
 	s := steer(t, 2, settings{}, map[string]func(*Control){"start 0": (*Control).Finish})
-	if check(t, s.err); !sameBits(readWeights(t, s.summary.OutputDir), readWeights(t, "testdata/llama/base")) {
+	check(t, s.err)
+	if !sameBits(readWeights(t, s.summary.OutputDir), readWeights(t, "testdata/llama/base")) {
 		t.Error("a run of no steps changed the model")
 	}
 
@@ -107,7 +108,8 @@ func TestMaxMemoryCapsAllRanksOfTheProcess(t *testing.T) {
 	check(t, attemptWith(t, Options{Ranks: 2, MaxMemory: need}, run).err)
 
 	o := attemptWith(t, Options{Ranks: 2, MaxMemory: need - 1}, run)
-	if wantError(t, o.err, "MaxMemory"); !errors.Is(o.err, ErrDoesNotFit) || holds(o.dir, ".") {
+	wantError(t, o.err, "MaxMemory")
+	if !errors.Is(o.err, ErrDoesNotFit) || holds(o.dir, ".") {
 		t.Errorf("got %v, want a refusal that leaves output_dir alone", o.err)
 	}
 	wantError(t, attemptWith(t, Options{MaxMemory: -1}, run).err, "MaxMemory is -1")

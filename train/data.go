@@ -111,7 +111,8 @@ type evaluationSet struct {
 // schedule settles which rows and which learning rate each step gets.
 func (j *job) schedule() (err error) {
 	c, dataRanks := j.config, j.sharding.DataRanks()
-	if j.batches, err = dataset.NewSchedule(j.dataset.Train, j.batching()); err != nil {
+	j.batches, err = dataset.NewSchedule(j.dataset.Train, j.batching())
+	if err != nil {
 		return err
 	}
 	rows := j.dataset.Train.Len()

@@ -55,7 +55,8 @@ func TestFiftyPackingsCompileOnce(t *testing.T) {
 		"datasets": dataOf(t, variedRows(200)...), "sample_packing": true, "sequence_len": 24, "max_steps": 50,
 		"curriculum_sampling": false, "val_set_size": 9,
 	})
-	if check(t, o.err); compilations != 1 || o.summary.Steps != 50 {
+	check(t, o.err)
+	if compilations != 1 || o.summary.Steps != 50 {
 		t.Errorf("%d compilations for %d steps", compilations, o.summary.Steps)
 	}
 }

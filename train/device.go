@@ -28,24 +28,28 @@ func (j *job) openDevice() (err error) {
 	}
 	switch {
 	case j.options.Target != "":
-		if d.Device, err = how.OpenTarget(j.options.Target); err != nil {
+		d.Device, err = how.OpenTarget(j.options.Target)
+		if err != nil {
 			return err
 		}
 	case c.Device == config.AutoDevice:
-		if d.Device, err = how.OpenBest(); err != nil {
+		d.Device, err = how.OpenBest()
+		if err != nil {
 			j.options.Warning(fmt.Sprintf("this machine has a GPU, but shoal runs on the CPU, because %v", err))
 		}
 	case c.Device != d.String() && j.site.processes.Size() > 1:
 		return manyProcesses
 	default:
-		if d.Device, err = how.Open(c.Device); err != nil {
+		d.Device, err = how.Open(c.Device)
+		if err != nil {
 			return c.Errorf("device", "%w", err)
 		}
 	}
 	if !d.isHost() && j.site.processes.Size() > 1 {
 		return manyProcesses
 	}
-	if d.memory, d.hasBFloat16 = d.Memory(), d.HasBFloat16(); j.options.alterDevice != nil {
+	d.memory, d.hasBFloat16 = d.Memory(), d.HasBFloat16()
+	if j.options.alterDevice != nil {
 		j.options.alterDevice(d)
 	}
 	return j.suitDevice()

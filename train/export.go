@@ -50,7 +50,8 @@ func Export(ctx context.Context, cfg *Config, options Options, which ExportOptio
 	if isOthers(e.GGUF, gguf.Magic) {
 		return e, fmt.Errorf("%s is not a GGUF file, and would be lost; choose another name", e.GGUF)
 	}
-	if e.Modelfile, err = modelfileBeside(e.GGUF); err != nil {
+	e.Modelfile, err = modelfileBeside(e.GGUF)
+	if err != nil {
 		return e, err
 	}
 	m, err := chooseModel(ctx, cfg, options, which.Model)

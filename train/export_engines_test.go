@@ -42,7 +42,8 @@ func serve(t *testing.T, cmd *exec.Cmd, address, page string) server {
 	t.Cleanup(func() { <-ended })
 	for {
 		if reply, err := http.Get("http://" + address + page); err == nil {
-			if _ = reply.Body.Close(); reply.StatusCode == http.StatusOK {
+			_ = reply.Body.Close()
+			if reply.StatusCode == http.StatusOK {
 				return server{t, address}
 			}
 		}

@@ -149,7 +149,8 @@ func TestNewSelectsTheAddedRows(t *testing.T) {
 		slices.Equal(rowOf(after["lm_head.weight"], 257), rowOf(after["lm_head.weight"], 258)) {
 		t.Errorf("rows %s of the head moved, want 257 and 258 to part", got)
 	}
-	if wantWords(t, o.remarks, "frozen in "+llamaTable); strings.Contains(o.remarks, "frozen in lm_head") {
+	wantWords(t, o.remarks, "frozen in "+llamaTable)
+	if strings.Contains(o.remarks, "frozen in lm_head") {
 		t.Errorf("the head trains, but: %s", o.remarks)
 	}
 	wantWords(t, succeed(t, run.with(unfreezing(llamaTable+"[new]"))).remarks, "frozen in lm_head.weight")

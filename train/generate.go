@@ -94,10 +94,12 @@ func NewGenerator(ctx context.Context, cfg *Config, options Options, which Gener
 		return nil, fmt.Errorf("the context length is %d; with this model, choose one from 2 to %d", length, limit)
 	}
 	g := &Generator{decoder: infer.NewDecoder(m.model.Model, length), random: newRandom(int64(m.config.Seed))}
-	if g.format, err = m.promptFormat(); err != nil {
+	g.format, err = m.promptFormat()
+	if err != nil {
 		return nil, err
 	}
-	if g.runner, err = m.start(ctx, g.decoder.Graphs(), fmt.Sprint("choose a context length below ", length)); err != nil {
+	g.runner, err = m.start(ctx, g.decoder.Graphs(), fmt.Sprint("choose a context length below ", length))
+	if err != nil {
 		return nil, err
 	}
 	return g, nil
@@ -122,7 +124,8 @@ func (g *Generator) decode(ids []int32) string { return g.format.tokenizer.Decod
 func (g *Generator) encode(messages []Message) ([]int32, error) {
 	turns := make([]chat.Message, len(messages))
 	for i, m := range messages {
-		if turns[i] = chat.Message(m); !utf8.ValidString(m.Content) {
+		turns[i] = chat.Message(m)
+		if !utf8.ValidString(m.Content) {
 			return nil, fmt.Errorf("the %.40s message is not UTF-8; convert it", m.Role)
 		}
 	}
@@ -160,7 +163,8 @@ func (g *Generator) Generate(ctx context.Context, r Request) (a Answer, err erro
 		return a, err
 	}
 	room := g.decoder.Capacity() - len(ids)
-	if a.PromptTokens = len(ids); room < 1 {
+	a.PromptTokens = len(ids)
+	if room < 1 {
 		return a, fmt.Errorf("%w: it has %d tokens, and the context length is %d",
 			ErrPromptTooLong, len(ids), g.decoder.Capacity())
 	}
@@ -176,7 +180,8 @@ func (g *Generator) Generate(ctx context.Context, r Request) (a Answer, err erro
 	var all strings.Builder
 	emit := func(piece string) error {
 		all.WriteString(piece)
-		if a.Text = all.String(); r.Stream == nil || piece == "" {
+		a.Text = all.String()
+		if r.Stream == nil || piece == "" {
 			return nil
 		}
 		return r.Stream(piece)
@@ -192,7 +197,8 @@ func (g *Generator) Generate(ctx context.Context, r Request) (a Answer, err erro
 		}
 		ids, a.Tokens, a.Runtime = append(ids, id), append(a.Tokens, id), time.Since(start)
 		a.FirstToken = cmp.Or(a.FirstToken, a.Runtime)
-		if a.Ended = slices.Contains(g.format.stopTokens, id); a.Ended {
+		a.Ended = slices.Contains(g.format.stopTokens, id)
+		if a.Ended {
 			break
 		}
 		var piece string

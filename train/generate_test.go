@@ -30,7 +30,8 @@ func teach(t *testing.T, changes settings) *Config {
 		}})
 	}
 	rowType := changes["type"]
-	if delete(changes, "type"); rowType == nil {
+	delete(changes, "type")
+	if rowType == nil {
 		rowType = settings{"no_input_format": "{instruction}>"}
 	}
 	path := writeJSON(t, "rows.jsonl", rows...)
@@ -139,7 +140,8 @@ func TestGeneratorRefusals(t *testing.T) {
 	wantError(t, err, "closed")
 
 	cfg, base := configure(t, settings{"base_model": textModel}), GeneratorOptions{Model: ModelChoice{Base: true}}
-	if _, err = NewGenerator(t.Context(), cfg, Options{MaxMemory: 1 << 10}, base); !errors.Is(err, ErrDoesNotFit) {
+	_, err = NewGenerator(t.Context(), cfg, Options{MaxMemory: 1 << 10}, base)
+	if !errors.Is(err, ErrDoesNotFit) {
 		t.Errorf("under a cap: %v", err)
 	}
 	_, err = NewGenerator(t.Context(), cfg, Options{Ranks: 2}, base)

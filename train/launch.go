@@ -53,7 +53,8 @@ func launch(ctx context.Context, cfg *Config, options Options) (Summary, error) 
 			defer func() { err = errors.Join(err, p.close()) }()
 			p.setUp(ctx, cfg, options, siteOf(rank))
 		}
-		if <-p.ready; p.err != nil {
+		<-p.ready
+		if p.err != nil {
 			return p.err
 		}
 		end, err := p.run(ctx, rank)
@@ -64,7 +65,8 @@ func launch(ctx context.Context, cfg *Config, options Options) (Summary, error) 
 	})
 	select {
 	case end := <-endings:
-		if err = cmp.Or(err, end.stopped); err == nil {
+		err = cmp.Or(err, end.stopped)
+		if err == nil {
 			p.job.options.Finish(end.summary)
 		}
 		return end.summary, err
@@ -77,7 +79,8 @@ func (p *process) setUp(ctx context.Context, cfg *Config, options Options, at si
 	defer close(p.ready)
 	ctx, cancel := options.Control.untilStopped(ctx)
 	defer cancel()
-	if p.job, p.err = prepare(ctx, cfg, options, at); p.err == nil {
+	p.job, p.err = prepare(ctx, cfg, options, at)
+	if p.err == nil {
 		p.err = p.admit(ctx)
 	}
 }
@@ -102,23 +105,27 @@ func (p *process) admit(ctx context.Context) (err error) {
 		}
 	}
 	if j.site.leads() {
-		if p.lock, err = j.claimOutputDir(); err == nil {
+		p.lock, err = j.claimOutputDir()
+		if err == nil {
 			err = j.checkFresh()
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if p.weights, err = j.openWeights(ctx); err != nil {
+	p.weights, err = j.openWeights(ctx)
+	if err != nil {
 		return err
 	}
 	if err := j.site.agree(p.weights.headerFacts); err != nil {
 		return err
 	}
-	if p.outset, err = j.findOutset(ctx, p.weights); err != nil || p.outset.finished != nil {
+	p.outset, err = j.findOutset(ctx, p.weights)
+	if err != nil || p.outset.finished != nil {
 		return err
 	}
-	if p.saved = j.savedType(p.weights); j.site.leads() {
+	p.saved = j.savedType(p.weights)
+	if j.site.leads() {
 		return cmp.Or(j.checkReplaceable(p.outset), j.checkRoom(p.saved))
 	}
 	return j.checkShared()
@@ -186,7 +193,8 @@ func (j *job) start(ctx context.Context, rank *comm.Rank, weights firstWeights, 
 	w.dataRank, _ = j.mesh.Batch(rank.ID())
 	ctx, cancel := j.options.Control.untilStopped(ctx)
 	defer cancel()
-	if err = w.load(ctx, weights); err == nil && o.from != nil {
+	err = w.load(ctx, weights)
+	if err == nil && o.from != nil {
 		err = w.restore(ctx, o.from)
 	}
 	// A rank that failed to load waits too, or it might close the files under the others.

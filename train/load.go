@@ -57,7 +57,10 @@ func (j *job) openWeights(ctx context.Context) (f firstWeights, err error) {
 	if j.config.ReinitWeights {
 		j.options.Notice("reinit_weights is set, so training starts from random weights")
 		f.base = j.randomWeights(j.published, j.config.Seed)
-	} else if f.base, err = j.openBase(ctx, &f, j.base, j.published); err != nil {
+	} else {
+		f.base, err = j.openBase(ctx, &f, j.base, j.published)
+	}
+	if err != nil {
 		return firstWeights{}, errors.Join(err, f.close())
 	}
 	f.Source = j.model.Inherit(j.published, f.base, j.model.Random(uint64(j.config.Seed), 1), j.added)
@@ -120,7 +123,8 @@ func inParallel[T any](ctx context.Context, threads int, items []T, read func(T)
 	var reading sync.WaitGroup
 	slots := make(chan struct{}, min(threads, maxLoaders))
 	for _, item := range items {
-		if slots <- struct{}{}; failure.Err() != nil {
+		slots <- struct{}{}
+		if failure.Err() != nil {
 			break
 		}
 		reading.Go(func() {

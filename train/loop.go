@@ -77,7 +77,8 @@ func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
 func (w *worker) train(ctx context.Context, log observer) error {
 	err := w.betweenSteps(ctx, log)
 	for err == nil && !w.atEnd() && !w.stopping() {
-		if err = w.advance(ctx, log); err == nil {
+		err = w.advance(ctx, log)
+		if err == nil {
 			err = w.betweenSteps(ctx, log)
 		}
 	}
@@ -126,10 +127,12 @@ func (w *worker) advance(ctx context.Context, log observer) error {
 		return err
 	}
 	threshold := w.config.LossWatchdogThreshold
-	if p.SkippedInARow++; !result.skipped() {
+	p.SkippedInARow++
+	if !result.skipped() {
 		p.SkippedInARow = 0
 	}
-	if p.HighLossesInARow++; threshold == 0 || result.loss <= threshold {
+	p.HighLossesInARow++
+	if threshold == 0 || result.loss <= threshold {
 		p.HighLossesInARow = 0
 	}
 	switch {
@@ -185,15 +188,18 @@ type preparedBatch struct {
 // call, or an evaluation.
 func (w *worker) microStepInputs(step, j int, scale *tensor.Tensor) engine.Tensors {
 	next := &w.ahead
-	if next.making.Wait(); next.started && next.step == step && next.j == j {
+	next.making.Wait()
+	if next.started && next.step == step && next.j == j {
 		w.batch, next.MicroBatch = next.MicroBatch, w.batch
 	} else {
 		w.batches.Fill(&w.batch, step, j)
 	}
-	if next.step, next.j = step, j+w.sharding.DataRanks(); next.j-w.dataRank >= w.batches.MicroBatches(step) {
+	next.step, next.j = step, j+w.sharding.DataRanks()
+	if next.j-w.dataRank >= w.batches.MicroBatches(step) {
 		next.step, next.j = step+1, w.dataRank
 	}
-	if next.started = next.step < w.steps.Total; next.started {
+	next.started = next.step < w.steps.Total
+	if next.started {
 		next.making.Go(func() { w.batches.Fill(&next.MicroBatch, next.step, next.j) })
 	}
 	inputs := batchInputs(&w.batch)

@@ -102,7 +102,8 @@ func TestQuantizedModelsAreSmallAndClose(t *testing.T) {
 		run := lora.with(settings{key: true})
 		wantNear(t, "the weights with "+key, float64(plan(t, large(t).with(run)).Memory.Weights), size*bits/32, 0.05)
 		loss := evaluate(t, run)
-		if wantNear(t, "the loss with "+key, loss, exact, 0.02); loss == exact {
+		wantNear(t, "the loss with "+key, loss, exact, 0.02)
+		if loss == exact {
 			t.Errorf("%s changes nothing", key)
 		}
 	}

@@ -54,7 +54,8 @@ func prepareMerge(ctx context.Context, cfg *Config, options Options) (_ *job, er
 		return nil, c.Errorf("adapter", "it is not set, so there is nothing to merge; use the config that trained one")
 	}
 	j := &job{config: &c, site: alone(1)}
-	if j.options, err = options.settle(j.site); err != nil {
+	j.options, err = options.settle(j.site)
+	if err != nil {
 		return nil, err
 	}
 	if start := c.LoRA.ModelDir; start != "" && !sameFile(start, c.OutputDir) && holds(c.OutputDir, peft.ConfigFile) {

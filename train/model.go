@@ -31,10 +31,12 @@ type origin struct {
 // describe reads all that decides the model's shape, which new tokens and an earlier adapter may change.
 func (j *job) describe() (err error) {
 	c := j.config
-	if j.published, err = family.Load(j.base.Dir, c.ModelOverrides, tensor.Float32); err != nil {
+	j.published, err = family.Load(j.base.Dir, c.ModelOverrides, tensor.Float32)
+	if err != nil {
 		return err
 	}
-	if j.vocabulary, err = vocab.Edit(j.tokenizerDir, c.Tokens, c.SpecialTokens); err != nil {
+	j.vocabulary, err = vocab.Edit(j.tokenizerDir, c.Tokens, c.SpecialTokens)
+	if err != nil {
 		return c.Errorf(j.tokensKey(), "%w", err)
 	}
 	if err := j.chooseChatTemplate(); err != nil {
@@ -48,7 +50,8 @@ func (j *job) describe() (err error) {
 	maps.Copy(j.overrides, c.ModelOverrides)
 	rows = max(rows, j.added.End)
 	if c.LoRA.ModelDir != "" {
-		if rows, err = j.describeAdapter(rows); err != nil {
+		rows, err = j.describeAdapter(rows)
+		if err != nil {
 			return c.Errorf("lora_model_dir", "%w", err)
 		}
 	}
@@ -85,7 +88,8 @@ func (j *job) tokensKey() string {
 // describeAdapter returns the rows that the tables need under lora_model_dir, given those that the tokenizer needs.
 func (j *job) describeAdapter(rows int) (_ int, err error) {
 	dir := j.config.LoRA.ModelDir
-	if j.startAdapter, err = peft.Inspect(dir); err != nil {
+	j.startAdapter, err = peft.Inspect(dir)
+	if err != nil {
 		return 0, err
 	}
 	untied, err := j.startAdapter.Unties(j.published)
@@ -115,7 +119,8 @@ func (j *job) loadModel(tensorRanks int) (m tunedModel, err error) {
 	if c.BF16 {
 		working = tensor.BFloat16
 	}
-	if m.Model, err = family.Load(j.base.Dir, j.overrides, working); err != nil {
+	m.Model, err = family.Load(j.base.Dir, j.overrides, working)
+	if err != nil {
 		return m, err
 	}
 	if err := j.chooseWhatTrains(&m); err != nil {
@@ -144,7 +149,8 @@ func (j *job) chooseWhatTrains(m *tunedModel) (err error) {
 	var whole []*nn.Param
 	switch c := j.config; {
 	case c.Adapter != "":
-		if m.adapter, err = peft.Attach(m.Model, c, j.startAdapter); err != nil {
+		m.adapter, err = peft.Attach(m.Model, c, j.startAdapter)
+		if err != nil {
 			return err
 		}
 		whole = m.adapter.Whole()

@@ -104,12 +104,14 @@ func (j *job) with(ctx context.Context, c *config.Config) (*job, error) {
 
 // spread settles the settings that depend on the number of ranks.
 func (j *job) spread(c *config.Config) (err error) {
-	if j.sharding.Layout, err = c.Layout(j.site.size()); err != nil {
+	j.sharding.Layout, err = c.Layout(j.site.size())
+	if err != nil {
 		return err
 	}
 	j.config = c.WithLayout(j.sharding.Layout)
 	s := &j.sharding
-	if s.reproducible = c.Reproducible; s.reproducible && s.Stage > 0 && s.Replicate > 1 {
+	s.reproducible = c.Reproducible
+	if s.reproducible && s.Stage > 0 && s.Replicate > 1 {
 		j.config.Notices = append(slices.Clip(c.Notices), fmt.Sprintf("reproducible: true shards over all %d data ranks, "+
 			"not over %d in each of %d replicas", s.DataRanks(), s.Shard, s.Replicate))
 		s.Replicate, s.Shard = 1, s.DataRanks()
@@ -131,7 +133,8 @@ func (j *job) locate(ctx context.Context) (err error) {
 	if checkpoint.Is(c.BaseModel) && holds(c.BaseModel, peft.ConfigFile) {
 		return c.Errorf("base_model", "%s is the checkpoint of an adapter; give it as lora_model_dir", c.BaseModel)
 	}
-	if j.base, err = hub.Resolve(ctx, c.BaseModel, c.Revision, options); err != nil {
+	j.base, err = hub.Resolve(ctx, c.BaseModel, c.Revision, options)
+	if err != nil {
 		return c.Errorf("base_model", "%w", err)
 	}
 	j.tokenizerDir = j.base.Dir
@@ -153,7 +156,8 @@ func (j *job) locate(ctx context.Context) (err error) {
 // build makes the model, the rows unless the job has them, the schedules and the program. Every process of the site
 // must call it.
 func (j *job) build(ctx context.Context, at site) (err error) {
-	if j.model, err = j.loadModel(j.sharding.Tensor); err != nil {
+	j.model, err = j.loadModel(j.sharding.Tensor)
+	if err != nil {
 		return err
 	}
 	j.sharding.persistent = j.sharding.PersistenceThreshold(j.model.Width)
@@ -206,7 +210,8 @@ func (j *job) compile() (err error) {
 		Mesh: j.mesh, Layouts: j.graphs.layouts, KeepGathered: j.sharding.keepsGathered(),
 		Reproducible: j.sharding.reproducible, EstimateFrom: j.original,
 	}
-	if j.program, err = j.options.compile(options, j.graphs.all()...); err != nil {
+	j.program, err = j.options.compile(options, j.graphs.all()...)
+	if err != nil {
 		return fmt.Errorf("compiling %s: %w", j.config.BaseModel, err)
 	}
 	return nil

@@ -43,7 +43,8 @@ func (s Split) Lengths() iter.Seq[int] { return s.rows.Lengths() }
 // downloads weights, and leaves output_dir alone. Ranks matter only to how much of a pretraining_dataset is read.
 func Preprocess(ctx context.Context, cfg *Config, options Options) (_ *Data, err error) {
 	j := &job{config: cfg.settings, site: alone(options.Ranks)}
-	if j.options, err = options.settle(j.site); err != nil {
+	j.options, err = options.settle(j.site)
+	if err != nil {
 		return nil, err
 	}
 	if j.config.Pretraining {
@@ -54,7 +55,8 @@ func Preprocess(ctx context.Context, cfg *Config, options Options) (_ *Data, err
 	if err := j.open(ctx); err != nil {
 		return nil, err
 	}
-	if j.model, err = j.loadModel(1); err != nil {
+	j.model, err = j.loadModel(1)
+	if err != nil {
 		return nil, err
 	}
 	if err := j.loadData(ctx); err != nil {

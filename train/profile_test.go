@@ -30,7 +30,8 @@ func TestProfileShowsEveryRankAndChangesNothing(t *testing.T) {
 		if e.Name == "process_name" {
 			ranks[e.Pid] = e.Args.Name
 		}
-		if kinds[ranks[e.Pid]+" "+e.Cat] = true; e.Cat == "collective" {
+		kinds[ranks[e.Pid]+" "+e.Cat] = true
+		if e.Cat == "collective" {
 			sent[ranks[e.Pid]] += e.Args.Bytes
 		}
 	}

@@ -40,14 +40,16 @@ type promptFormat struct {
 // promptFormat goes by the first data set of conversations, as the saved template does, or else by the first of all.
 func (j *job) promptFormat() (f *promptFormat, err error) {
 	f = &promptFormat{rows: sources(j.config.Datasets)[0]}
-	if f.tokenizer, err = j.vocabulary.Tokenizer(); err != nil {
+	f.tokenizer, err = j.vocabulary.Tokenizer()
+	if err != nil {
 		return nil, err
 	}
 	options, named := j.config.ChatTemplate()
 	isChat := func(s dataset.Source) bool { return s.Type == dataset.ChatTemplate }
 	preformatted := f.rows.Type == "" || f.rows.Type == dataset.InputOutput
 	if slices.ContainsFunc(sources(j.config.Datasets), isChat) || named && preformatted {
-		if f.template, err = chat.New(f.tokenizer, j.tokenizerDir, options); err != nil {
+		f.template, err = chat.New(f.tokenizer, j.tokenizerDir, options)
+		if err != nil {
 			return nil, j.config.Errorf("chat_template", "%w", err)
 		}
 		for _, ending := range f.template.Endings() {
@@ -91,7 +93,8 @@ func readGenerationEnds(path string) (ids []int, err error) {
 	var file struct {
 		EOS json.RawMessage `json:"eos_token_id"`
 	}
-	if err = json.Unmarshal(text, &file); err == nil && file.EOS != nil && json.Unmarshal(file.EOS, &ids) != nil {
+	err = json.Unmarshal(text, &file)
+	if err == nil && file.EOS != nil && json.Unmarshal(file.EOS, &ids) != nil {
 		ids = []int{0}
 		err = json.Unmarshal(file.EOS, &ids[0])
 	}
@@ -114,7 +117,8 @@ func (f *promptFormat) text(messages []chat.Message) (string, error) {
 		if !slices.Contains([]string{systemRole, userRole, assistantRole, inputRole}, m.Role) {
 			return "", fmt.Errorf("message %d has the role %.40q; use system, user, assistant or input", i+1, m.Role)
 		}
-		if latest[m.Role] = m.Content; m.Role == userRole {
+		latest[m.Role] = m.Content
+		if m.Role == userRole {
 			delete(latest, inputRole)
 		}
 	}

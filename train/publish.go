@@ -29,7 +29,8 @@ func publish(disk durable.Disk, dir string, files map[string][]byte, write func(
 		_ = disk.Remove(draft) // to free its space; the first failure is the one to report
 		return fmt.Errorf("saving the model: %w", err)
 	}
-	if err = removeModel(disk, dir); err == nil {
+	err = removeModel(disk, dir)
+	if err == nil {
 		err = moveModel(disk, draft, dir)
 	}
 	if err != nil {

@@ -54,7 +54,8 @@ func newRecorder(j *job, forecast Forecast, from *checkpoint.Checkpoint) (r *rec
 			return nil, fmt.Errorf("reading the log of %s: %w", from.Dir, err)
 		}
 	}
-	if r.files, err = createLogFiles(j.options.disk, j.config.OutputDir, earlier.LogHistory); err != nil {
+	r.files, err = createLogFiles(j.options.disk, j.config.OutputDir, earlier.LogHistory)
+	if err != nil {
 		return nil, err
 	}
 	r.views = newViews(j, forecast)

@@ -80,7 +80,8 @@ func TestReproducibleRunsKeepTheirBitsOnMPI(t *testing.T) {
 
 func TestReproducibleSaysWhereItChangesTheSharding(t *testing.T) {
 	o := succeedOn(t, 4, settings{"reproducible": true, "dp_replicate_size": 2, "dp_shard_size": 2, "max_steps": 1})
-	if wantWords(t, o.remarks, "shards over all 4 data ranks"); o.forecast.Layout.Shard != 4 {
+	wantWords(t, o.remarks, "shards over all 4 data ranks")
+	if o.forecast.Layout.Shard != 4 {
 		t.Errorf("the layout is %+v", o.forecast.Layout)
 	}
 }

@@ -45,14 +45,17 @@ type survey struct {
 // findOutset settles where the run starts. It changes no file.
 func (j *job) findOutset(ctx context.Context, weights firstWeights) (o outset, err error) {
 	o.base = j.describeBase(weights.base)
-	if o.identity, err = j.identity(ctx, weights); err != nil || !j.resumes() {
+	o.identity, err = j.identity(ctx, weights)
+	if err != nil || !j.resumes() {
 		return o, err
 	}
 	found, err := fromLeader(j.site, func() (survey, error) { return j.survey(o.identity) })
-	if o.finished = found.Finished; err != nil || o.finished != nil {
+	o.finished = found.Finished
+	if err != nil || o.finished != nil {
 		return o, err
 	}
-	if o.from, err = j.openFirstWhole(ctx, found.Candidates); err != nil {
+	o.from, err = j.openFirstWhole(ctx, found.Candidates)
+	if err != nil {
 		return o, err
 	}
 	switch c := j.config; {

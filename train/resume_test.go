@@ -137,7 +137,8 @@ func TestAFaultAtAnyFileOperationLosesNothing(t *testing.T) {
 				run, disk := run.with(settings{"output_dir": dir}), must(durabletest.New(dir, fault, at))
 				hit := attemptWith(t, Options{Threads: 1, disk: disk}, run)
 				check(t, disk.Reboot())
-				if struck = disk.Operations() > at; hit.err != nil && !errors.Is(hit.err, durabletest.ErrInjected) {
+				struck = disk.Operations() > at
+				if hit.err != nil && !errors.Is(hit.err, durabletest.ErrInjected) {
 					t.Fatalf("at operation %d: %v", at, hit.err)
 				}
 				if holdsModel(dir) && !sameBits(savedWeights(t, dir), savedWeights(t, calm)) {
@@ -218,7 +219,8 @@ func TestAChangedRunIsRefused(t *testing.T) {
 func TestAFinishedRunIsNeitherRepeatedNorOverwritten(t *testing.T) {
 	run := resumable(t, settings{"save_steps": nil, "save_strategy": "no"})
 	first, again := succeed(t, run), succeed(t, run)
-	if wantWords(t, again.remarks, "already finished"); again.starts != 0 || again.summary != first.summary {
+	wantWords(t, again.remarks, "already finished")
+	if again.starts != 0 || again.summary != first.summary {
 		t.Errorf("it started %d times, and ended with %+v, want %+v", again.starts, again.summary, first.summary)
 	}
 	fresh := run.with(settings{"auto_resume_from_checkpoints": false})
@@ -254,7 +256,8 @@ func TestTheWatchdogCountsAcrossAResume(t *testing.T) {
 	run := resumable(t, settings{"loss_watchdog_threshold": 1, "loss_watchdog_patience": 4})
 	dir := stopAfter(t, 3, 2, run)
 	wantError(t, attemptOn(t, 2, 1, run).err, "after step 4", "loss_watchdog_threshold (1) 4 times")
-	if wantNoModel(t, dir); !slices.Equal(checkpoints(dir), []int{2, 3}) {
+	wantNoModel(t, dir)
+	if !slices.Equal(checkpoints(dir), []int{2, 3}) {
 		t.Errorf("the checkpoints are %v", checkpoints(dir))
 	}
 	succeedOn(t, 2, run.with(settings{"loss_watchdog_threshold": 100}))

@@ -107,7 +107,8 @@ func (j *job) description(dtype tensor.DType) (files map[string][]byte, err erro
 		return nil, err
 	}
 	for name, text := range map[string][]byte{generationFile: generation, family.ConfigFile: j.model.Config(dtype)} {
-		if files[name], err = j.vocabulary.WithRoles(text); err != nil {
+		files[name], err = j.vocabulary.WithRoles(text)
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", filepath.Join(j.base.Dir, name), err)
 		}
 	}

@@ -51,7 +51,8 @@ func (s site) download(fetch func() error) error {
 func fromLeader[T any](s site, find func() (T, error)) (value T, err error) {
 	var blob []byte
 	if s.leads() {
-		if value, err = find(); err == nil {
+		value, err = find()
+		if err == nil {
 			blob, err = json.Marshal(value)
 		}
 		if err != nil {

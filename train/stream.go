@@ -78,7 +78,8 @@ func (r *rowReader) untrained(p *nn.Param, rows graph.Range) ([]byte, error) {
 // copyRows copies rows of a piece's variable, from first on, into their columns of whole rows of p.
 func (r *rowReader) copyRows(dst []byte, p *nn.Param, piece nn.Piece, first, count int) error {
 	shape, dtype, left := piece.Variable.Shape(), piece.Variable.DType(), 0
-	if shape[0] = count; len(shape) > 1 {
+	shape[0] = count
+	if len(shape) > 1 {
 		left = piece.Offset[1] * tensor.Float32.Size()
 	}
 	r.part = resize(r.part, shape.Len()*dtype.Size())

@@ -153,7 +153,8 @@ func Plan(ctx context.Context, cfg *Config, options Options) (Forecast, error) {
 	process := j.measureProcess()
 	forecast := j.forecast(process)
 	if options.Target != "" {
-		if forecast.Layouts, err = j.layoutsWithin(ctx, process, j.device.memory); err != nil {
+		forecast.Layouts, err = j.layoutsWithin(ctx, process, j.device.memory)
+		if err != nil {
 			return Forecast{}, err
 		}
 	}

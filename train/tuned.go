@@ -51,7 +51,8 @@ func (j *job) choose(ctx context.Context, choice ModelChoice) (m chosenModel, er
 		return m, errors.New("both the base model and a checkpoint are asked for; choose one")
 	}
 	if !choice.Base {
-		if m.dir, err = m.findTuned(choice.Checkpoint); err != nil {
+		m.dir, err = m.findTuned(choice.Checkpoint)
+		if err != nil {
 			return m, err
 		}
 		if err := useTuned(c, m.dir); err != nil {
@@ -105,7 +106,8 @@ func (j *job) findTuned(named string) (string, error) {
 // useTuned makes c describe the model or adapter in dir.
 func useTuned(c *config.Config, dir string) error {
 	if holds(dir, peft.ConfigFile) {
-		if c.LoRA.ModelDir = dir; c.Adapter == "" {
+		c.LoRA.ModelDir = dir
+		if c.Adapter == "" {
 			return c.Errorf("adapter", "it is not set, but %s holds an adapter; use the config that trained it", dir)
 		}
 		return nil

@@ -25,7 +25,8 @@ func TestTheViewsOfAResumedRunShowAllOfIt(t *testing.T) {
 		return text
 	}
 	_, err := Run(t.Context(), configure(t, run), Options{Control: control, Callbacks: Callbacks{Step: func(m Metrics) {
-		if report("<title>Training"); m.Step == 4 {
+		report("<title>Training")
+		if m.Step == 4 {
 			control.Stop()
 		}
 	}}})

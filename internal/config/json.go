@@ -71,7 +71,8 @@ func (r *jsonReader) value(path string, depth int) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.values++; r.values > maxValues || depth > maxDepth {
+	r.values++
+	if r.values > maxValues || depth > maxDepth {
 		return nil, r.at.errorf("", "more than %d values or %d levels; is this a config?", maxValues, maxDepth)
 	}
 	n := &node{at: r.placeOf(path)}

@@ -232,7 +232,8 @@ func jsonValue(n *node) (value any, err error) {
 	case list:
 		items := make([]any, len(n.items))
 		for i, item := range n.items {
-			if items[i], err = jsonValue(item); err != nil {
+			items[i], err = jsonValue(item)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -64,7 +64,8 @@ func (c *Config) Layout(ranks int) (Layout, error) {
 		return Layout{}, c.errRanks(ranks, fixed, free != nil)
 	}
 	var err error
-	if l.MicroBatchSize, l.Accumulation, err = c.splitBatch(l.DataRanks()); err != nil {
+	l.MicroBatchSize, l.Accumulation, err = c.splitBatch(l.DataRanks())
+	if err != nil {
 		return Layout{}, err
 	}
 	return l, nil
@@ -121,7 +122,8 @@ func (c *Config) batchFactors() (factors []string) {
 			factors = append(factors, fmt.Sprintf("%d from %s", value, c.cite(key)))
 		}
 	}
-	if add("batch_size", c.BatchSize); factors == nil {
+	add("batch_size", c.BatchSize)
+	if factors == nil {
 		add("micro_batch_size", c.MicroBatchSize)
 		add("gradient_accumulation_steps", c.GradientAccumulationSteps)
 	}

@@ -29,7 +29,8 @@ func (c *Config) WithRows(name string, rows Rows) (*Config, error) {
 	var paths []string
 	for _, list := range [][]Dataset{changed.Datasets, changed.TestDatasets} {
 		for i := range list {
-			if paths = append(paths, list[i].Path); list[i].Path == expanded {
+			paths = append(paths, list[i].Path)
+			if list[i].Path == expanded {
 				list[i].Rows = rows
 			}
 		}

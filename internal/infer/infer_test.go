@@ -66,7 +66,8 @@ func start(t *testing.T, name string, m *family.Model, options engine.Options, g
 	for _, p := range m.Params.All() {
 		err = errors.Join(err, p.Load(runner, func(at []int, part *tensor.Tensor) error { return source.Fill(p, at, part) }))
 	}
-	if err = errors.Join(err, reader.Close()); err != nil {
+	err = errors.Join(err, reader.Close())
+	if err != nil {
 		t.Fatal(err)
 	}
 	return runner

@@ -34,7 +34,8 @@ func (s *Sampler) Choose(logits []float32) (int32, error) {
 		if logit <= top {
 			continue
 		}
-		if best, top = id, logit; math.IsNaN(float64(logit)) {
+		best, top = id, logit
+		if math.IsNaN(float64(logit)) {
 			break
 		}
 	}
@@ -58,7 +59,8 @@ func (s *Sampler) Choose(logits []float32) (int32, error) {
 	}
 	left := s.Random.Float64() * total
 	for _, c := range kept {
-		if left -= c.weight; left < 0 {
+		left -= c.weight
+		if left < 0 {
 			return c.id, nil
 		}
 	}
@@ -72,7 +74,8 @@ func nucleus(candidates []candidate, total, share float64) (kept []candidate, su
 	kept = slices.DeleteFunc(candidates, func(c candidate) bool { return c.weight < floor })
 	slices.SortFunc(kept, func(a, b candidate) int { return cmp.Or(cmp.Compare(b.weight, a.weight), int(a.id-b.id)) })
 	for i, c := range kept {
-		if sum += c.weight; sum >= share*total {
+		sum += c.weight
+		if sum >= share*total {
 			return kept[:i+1], sum
 		}
 	}

@@ -21,7 +21,8 @@ type Text struct {
 func NewText(decode func(ids []int32) string, before []int32, endings []string) *Text {
 	t := &Text{decode: decode, endings: endings}
 	for first := len(before) - 1; first >= max(0, len(before)-utf8.UTFMax); first-- {
-		if t.done = before[first:]; !strings.ContainsRune(decode(t.done), utf8.RuneError) {
+		t.done = before[first:]
+		if !strings.ContainsRune(decode(t.done), utf8.RuneError) {
 			break
 		}
 	}
@@ -45,7 +46,8 @@ func (t *Text) Add(id int32) (settled string, ended bool) {
 			end, ended = min(end, at), true
 		}
 	}
-	if t.held = ""; ended {
+	t.held = ""
+	if ended {
 		return text[:end], true
 	}
 	for at := range len(text) {

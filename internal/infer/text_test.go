@@ -36,10 +36,12 @@ func TestStreamedTextIsTheWholeUpToItsEnding(t *testing.T) {
 		text, got, ended := NewText(decodeBytes, bytesOf(before), []string{"never", ending}), "", false
 		for _, id := range bytesOf(whole) {
 			var piece string
-			if piece, ended = text.Add(id); !utf8.ValidString(piece) {
+			piece, ended = text.Add(id)
+			if !utf8.ValidString(piece) {
 				t.Fatalf("the piece %q is not whole characters", piece)
 			}
-			if got += piece; ended {
+			got += piece
+			if ended {
 				break
 			}
 		}

@@ -41,7 +41,8 @@ func main() {
 	platforms := flag.String("platforms", "", "some of: "+allPlatforms)
 	kit := flag.Bool("gpu-kit", false, "build the folder "+kitFolder+" in place of the archives")
 	flag.Parse()
-	if r.platforms = strings.Fields(*platforms); len(r.platforms) == 0 {
+	r.platforms = strings.Fields(*platforms)
+	if len(r.platforms) == 0 {
 		r.platforms = strings.Fields(allPlatforms)
 	}
 	build := r.make

@@ -32,7 +32,8 @@ func TestArchivesKeepNamesModesAndContent(t *testing.T) {
 	if err != nil || header.Name != "shoal_v1/shoal" || header.Mode != 0o755 || string(content) != "program" {
 		t.Errorf("the tar has %+v, %q, %v", header, content, err)
 	}
-	if packed, err = a.zip(); err != nil {
+	packed, err = a.zip()
+	if err != nil {
 		t.Fatal(err)
 	}
 	z, err := zip.NewReader(bytes.NewReader(packed), int64(len(packed)))

@@ -81,7 +81,8 @@ func TestComparisons(t *testing.T) {
 		"no tensors":             {nil, nil, within(1), false},
 	} {
 		trial := newTrial(t)
-		if trial.tensors("", c.got, c.want, c.compare); trial.result.Failed() == c.holds {
+		trial.tensors("", c.got, c.want, c.compare)
+		if trial.result.Failed() == c.holds {
 			t.Errorf("%s: %+v", name, trial.result)
 		}
 	}

@@ -107,7 +107,8 @@ func runMoves(r *engine.Runner, g *graph.Graph, moves []move) (engine.Tensors, e
 		return nil, err
 	}
 	for _, mv := range moves {
-		if results[mv.name], err = r.Get(mv.to); err != nil {
+		results[mv.name], err = r.Get(mv.to)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -79,7 +79,8 @@ func (s *supervisor) describe(ctx context.Context) []string {
 
 func (s *supervisor) startChild(ctx context.Context) (hello greeting, err error) {
 	// A cache of its own has every program compiled, and keeps them out of the user's.
-	if s.child, err = startChild(s.Serve, xla.CacheVariable+"="+filepath.Join(s.dir, "programs")); err != nil {
+	s.child, err = startChild(s.Serve, xla.CacheVariable+"="+filepath.Join(s.dir, "programs"))
+	if err != nil {
 		return hello, err
 	}
 	if err := s.child.receive(ctx, s.TimeLimit, &hello); err != nil {
@@ -94,7 +95,8 @@ func (s *supervisor) startChild(ctx context.Context) (hello greeting, err error)
 // stopChild returns what the child last printed.
 func (s *supervisor) stopChild() []string {
 	c := s.child
-	if s.child = nil; c == nil {
+	s.child = nil
+	if c == nil {
 		return nil
 	}
 	c.stop()

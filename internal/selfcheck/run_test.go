@@ -176,7 +176,8 @@ func TestAChildThatIgnoresItsInputIsKilled(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if c.stop(); !c.awaitEnd() {
+	c.stop()
+	if !c.awaitEnd() {
 		t.Error("it still runs")
 	}
 }

@@ -21,7 +21,8 @@ const (
 )
 
 func (t *transcript) add(line string) {
-	if line = strings.TrimRight(line, " \t\r\n"); line == "" {
+	line = strings.TrimRight(line, " \t\r\n")
+	if line == "" {
 		return
 	}
 	line = fmt.Sprintf("%.*s", longestLine, line)

@@ -41,10 +41,12 @@ func (t *Trial) teach(bf16 bool) (cpu, device *train.Config, err error) {
 		"output_dir": filepath.Join(t.dir, "taught"), "sequence_len": 32, "micro_batch_size": len(rows), "max_steps": 120,
 		"learning_rate": 0.005, "lr_scheduler": "constant", "save_strategy": "no", "bf16": bf16,
 	}
-	if cpu, err = configure(run.with(settings{"device": onCPU.String()}), rows); err != nil {
+	cpu, err = configure(run.with(settings{"device": onCPU.String()}), rows)
+	if err != nil {
 		return nil, nil, err
 	}
-	if device, err = configure(run.with(settings{"device": t.device.String()}), rows); err != nil {
+	device, err = configure(run.with(settings{"device": t.device.String()}), rows)
+	if err != nil {
 		return nil, nil, err
 	}
 	_, err = train.Run(t.ctx, cpu, t.trainOptions())

@@ -132,7 +132,8 @@ func (l *loop) spec(nodes []*ir.Node, results []*ir.Value) kernel.LoopSpec {
 			return slices.Index(l.inputs, inputOf(member, arg))
 		}
 		if _, done := exact[arg]; !done {
-			if exact[arg] = raw; arg.DType.Size() == 2 {
+			exact[arg] = raw
+			if arg.DType.Size() == 2 {
 				exact[arg] = emit(roundings[arg.DType], [3]int{raw})
 			}
 		}
@@ -146,7 +147,8 @@ func (l *loop) spec(nodes []*ir.Node, results []*ir.Value) kernel.LoopSpec {
 			}
 		}
 		result := member.Results[0]
-		if unrounded[result] = args[0]; member.Op == ir.Broadcast {
+		unrounded[result] = args[0]
+		if member.Op == ir.Broadcast {
 			exact[result] = args[0]
 		} else if op, computes := vectorOpOf(member); computes {
 			unrounded[result] = emit(op, args)
@@ -197,7 +199,8 @@ func (l *loop) bind(c *call) *loopCall {
 		var storage []byte
 		if input.value != nil {
 			v := c.viewOf(input.value)
-			if storage = v.storage; input.access == kernel.Full {
+			storage = v.storage
+			if input.access == kernel.Full {
 				bound.whole = append(bound.whole, v)
 			}
 		}

@@ -29,7 +29,8 @@ func matMulArgs(c *call, index int) *kernel.MatMulArgs {
 	for i, t := range n.Attr.(ir.Products).Terms {
 		aValue, bValue, scales := n.Term(i)
 		a, term := c.viewOf(aValue), &terms[i]
-		if term.K = a.shape[len(a.shape)-1]; t.TransposeA {
+		term.K = a.shape[len(a.shape)-1]
+		if t.TransposeA {
 			term.K = a.shape[len(a.shape)-2]
 		}
 		term.A, term.B = operand(a, index, t.TransposeA, t.A), operand(c.viewOf(bValue), index, t.TransposeB, t.B)
@@ -63,8 +64,11 @@ func runMatMul(c *call) error {
 					Row: i*args.M + t.Row, Col: t.Col, Rows: t.Rows, Cols: t.Cols, Tile: t.Data, TileStride: t.Stride,
 				})
 			}
-		} else if args.Out = out.From(i * args.M * args.N).Float32s(); c.Args[0] != nil {
-			args.Addend = c.args[0].From(i * args.M * args.N).Float32s()
+		} else {
+			args.Out = out.From(i * args.M * args.N).Float32s()
+			if c.Args[0] != nil {
+				args.Addend = c.args[0].From(i * args.M * args.N).Float32s()
+			}
 		}
 		if isOneRow(productOf(c.Node)) {
 			c.kernels.RowProduct(c.pool, c.scratch, args)

@@ -107,7 +107,8 @@ func (c *call) flops() float64 {
 	}
 	args, pairs := attentionArgs(c), 0
 	for _, position := range args.Positions {
-		if pairs += int(position) + 1; args.Window > 0 {
+		pairs += int(position) + 1
+		if args.Window > 0 {
 			pairs -= max(0, int(position)+1-args.Window)
 		}
 	}

@@ -37,7 +37,8 @@ func (s summation) sum(out []byte, terms [][]byte, partial, scratch []byte, elem
 	args := kernel.LoopArgs{Width: elements, Inputs: inputs[:], Outputs: outputs[:]}
 	for i := 1; i < len(terms); i++ {
 		loop, final := s.next, s.last
-		if inputs, outputs[0] = [2][]byte{partial, terms[i]}, partial; i == 1 {
+		inputs, outputs[0] = [2][]byte{partial, terms[i]}, partial
+		if i == 1 {
 			loop, final, inputs[0] = s.first, s.only, terms[0]
 		}
 		if i == len(terms)-1 {
@@ -64,7 +65,8 @@ func runAwaitSum(c *call) error {
 		for block := from; block < to; block++ {
 			inRun := block % perRun * sumElements * size
 			offset, bytes := block/perRun*own.size+inRun, min(sumElements*size, own.size-inRun)
-			if terms = terms[:0]; c.Args[2] != nil {
+			terms = terms[:0]
+			if c.Args[2] != nil {
 				terms = append(terms, c.args[2].Data[offset:][:bytes])
 			}
 			for rank := range e.Count {

@@ -31,7 +31,8 @@ func (a *attention) newBlocked() *blocked {
 	}
 	b.positions = a.arg(positionsArg).Fit(0, b.blocks*b.block) // so each token of padding sees only itself
 	index := a.Iota(b.blocks * b.block)
-	if b.earliest = index.Sub(b.positions); a.Window > 0 {
+	b.earliest = index.Sub(b.positions)
+	if a.Window > 0 {
 		b.earliest = b.earliest.Max(index.Sub(a.Window - 1))
 	}
 	return b

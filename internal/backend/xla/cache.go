@@ -93,7 +93,8 @@ func (c *cache) put(key string, content func() ([]byte, error)) error {
 		return withoutName(err)
 	}
 	_, err = draft.Write(append(digest([]byte(key), entry), entry...))
-	if err = cmp.Or(err, draft.Close()); err == nil {
+	err = cmp.Or(err, draft.Close())
+	if err == nil {
 		err = os.Rename(draft.Name(), filepath.Join(c.folder, key))
 	}
 	if err != nil {
@@ -128,7 +129,8 @@ func (c *cache) trim() {
 	var total int64
 	for _, file := range files {
 		const block = 4096 // that the smallest file takes, which also bounds their number
-		if total += max(file.Size(), block); total > c.limit {
+		total += max(file.Size(), block)
+		if total > c.limit {
 			_ = os.Remove(filepath.Join(c.folder, file.Name()))
 		}
 	}

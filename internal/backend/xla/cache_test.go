@@ -47,7 +47,8 @@ func TestTheKeyChangesWithAllThatAProgramDependsOn(t *testing.T) {
 		if key() != seen[i] {
 			t.Errorf("the key changes by itself before change %d", i)
 		}
-		if change(); slices.Contains(seen, key()) {
+		change()
+		if slices.Contains(seen, key()) {
 			t.Errorf("change %d leaves the key", i)
 		}
 		seen = append(seen, key())
@@ -68,7 +69,8 @@ func TestADamagedEntryIsMissing(t *testing.T) {
 		flipped := slices.Clone(whole)
 		flipped[i] ^= 1
 		for _, damaged := range [][]byte{whole[:i], flipped} {
-			if must(0, os.WriteFile(path, damaged, 0o600))(t); c.get(key) != nil {
+			must(0, os.WriteFile(path, damaged, 0o600))(t)
+			if c.get(key) != nil {
 				t.Fatalf("%q is taken for %q", damaged, whole)
 			}
 		}
@@ -82,7 +84,8 @@ func TestWritersAndReadersShareAFolder(t *testing.T) {
 	for range 8 {
 		all.Go(func() {
 			for range 20 {
-				if c.mustPut(t, key, entry); !bytes.Equal(c.get(key), entry) {
+				c.mustPut(t, key, entry)
+				if !bytes.Equal(c.get(key), entry) {
 					t.Error("an entry that was put is not whole")
 				}
 			}
@@ -113,7 +116,8 @@ func TestTheLeastRecentlyUsedAreDropped(t *testing.T) {
 	for _, i := range []int{0, 2, 3} {
 		want = append(want, filepath.Join(c.folder, key(i)))
 	}
-	if slices.Sort(want); !slices.Equal(got, want) {
+	slices.Sort(want)
+	if !slices.Equal(got, want) {
 		t.Errorf("the folder holds %q, want %q", got, want)
 	}
 }
@@ -165,11 +169,13 @@ func TestASecondStartRunsWhatTheCacheHolds(t *testing.T) {
 		return filepath.Base(slices.DeleteFunc(after, func(path string) bool { return slices.Contains(before, path) })[0])
 	}
 	two, three := entryFor(2), entryFor(3)
-	if d.cache.mustPut(t, two, d.cache.get(three)); scaledOne(t, d.Device, 2) != 3 {
+	d.cache.mustPut(t, two, d.cache.get(three))
+	if scaledOne(t, d.Device, 2) != 3 {
 		t.Error("the program was compiled again")
 	}
 	d.wantMessages(t)
-	if d.cache.mustPut(t, two, []byte("what a plugin cannot load")); scaledOne(t, d.Device, 2) != 2 {
+	d.cache.mustPut(t, two, []byte("what a plugin cannot load"))
+	if scaledOne(t, d.Device, 2) != 2 {
 		t.Error("the program was not compiled again")
 	}
 	d.cache.folder = filepath.Join(d.cache.folder, two, "under a file")

@@ -77,12 +77,14 @@ func (d *Device) compile(module []byte, results, replicas, bytes int) (c compile
 	maps.Copy(source.Flags, d.neededFlags())
 	key := d.cache.key(module, source.Options())
 	if entry := d.cache.get(key); entry != nil {
-		if c, err = d.restore(entry, results); err == nil {
+		c, err = d.restore(entry, results)
+		if err == nil {
 			return c, nil
 		}
 		d.say(d.options.Warning, "a program in %s does not load (%v), so it is compiled again", d.cache.folder, err)
 	}
-	if c, err = d.compileWithKnownFlags(source); err != nil {
+	c, err = d.compileWithKnownFlags(source)
+	if err != nil {
 		return c, err
 	}
 	if err := d.cache.put(key, c.entry); err != nil {
@@ -126,10 +128,12 @@ func (d *Device) compileSource(source pjrt.Source) (c compiled, err error) {
 		c.memory, err = d.measure(source)
 		return c, err
 	}
-	if c.executable, err = d.client.Compile(source); err != nil {
+	c.executable, err = d.client.Compile(source)
+	if err != nil {
 		return c, err
 	}
-	if c.memory, err = c.executable.Memory(); err != nil {
+	c.memory, err = c.executable.Memory()
+	if err != nil {
 		c.executable.Free()
 	}
 	return c, err

@@ -71,7 +71,8 @@ func (c kernelCall) write(m *hlo.Module, workspace int) []hlo.Value {
 		result(hlo.Type{Element: hlo.F32, Dims: []int{c.q.Dims[0] * c.perRow, c.q.Dims[2], c.q.Dims[1]}}, hlo.RowMajor(3))
 	}
 	result(hlo.Type{Element: hlo.U8, Dims: []int{workspace}}, hlo.RowMajor(1))
-	if call.Operands = append(call.Operands, c.lengths, c.lengths); c.perRow > 1 {
+	call.Operands = append(call.Operands, c.lengths, c.lengths)
+	if c.perRow > 1 {
 		call.Operands = append(call.Operands, c.qOffsets, c.kvOffsets)
 	}
 	results := m.Call(call)

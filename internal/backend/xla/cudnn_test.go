@@ -105,7 +105,8 @@ func withoutDefaults(value any) any {
 	}
 	kept := map[string]any{}
 	for name, field := range fields {
-		if field = withoutDefaults(field); !slices.Contains([]string{"0", "false", "[]", "PRIMITIVE_TYPE_INVALID"}, fmt.Sprint(field)) {
+		field = withoutDefaults(field)
+		if !slices.Contains([]string{"0", "false", "[]", "PRIMITIVE_TYPE_INVALID"}, fmt.Sprint(field)) {
 			kept[name] = field
 		}
 	}
@@ -162,7 +163,8 @@ func TestCuDNNBuildsTheCallsWithinTheirPlannedMemory(t *testing.T) {
 		child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
 		child.Env = append(os.Environ(), driverVariable+"="+driver)
 		output, err := child.CombinedOutput()
-		if t.Logf("%s", output); err != nil {
+		t.Logf("%s", output)
+		if err != nil {
 			t.Fatal(err)
 		} else if !strings.Contains(string(output), "--- PASS") {
 			t.SkipNow()
@@ -186,7 +188,8 @@ func TestCuDNNBuildsTheCallsWithinTheirPlannedMemory(t *testing.T) {
 		for _, tr := range trials {
 			planned := must(planning.measure(sourceOf(planning, tr.function(), targetFlags())))(t)
 			built := must(building.plugin.Measure(building.topology, sourceOf(building, tr.function(), flags)))(t)
-			if t.Logf("%s, %+v: %d MiB planned, %d built", target, tr.attentionKind, planned>>20, built>>20); built > planned {
+			t.Logf("%s, %+v: %d MiB planned, %d built", target, tr.attentionKind, planned>>20, built>>20)
+			if built > planned {
 				t.Error("the plan is too low")
 			}
 		}

@@ -80,7 +80,8 @@ func (l *lowering) window(w *ir.Window, local ir.Dim) (first, length hlo.Value) 
 	for _, axis := range w.Axes {
 		count := l.grid.Axes()[axis].Size
 		each := share(length, count)
-		if size = ceilDiv(size, count); followsInput(w.Whole) {
+		size = ceilDiv(size, count)
+		if followsInput(w.Whole) {
 			each = l.Int(size)
 		}
 		start := each.Mul(l.coordinate(axis))

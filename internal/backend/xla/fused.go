@@ -77,7 +77,8 @@ func (a *attention) fuse() (_ *fused, lack string) {
 	}
 	if !fusion.trusted {
 		var held bool
-		if fusion.inPlace, held = a.device.try(kind); !held {
+		fusion.inPlace, held = a.device.try(kind)
+		if !held {
 			return nil, "cuDNN's failed its trial"
 		}
 	}
@@ -179,7 +180,8 @@ func (f *fused) callFor(d documentClass) kernelCall {
 		c.window = f.Window
 	}
 	rows := c.q.Dims[0]
-	if c.perRow = d.slots / rows; !f.inPlace {
+	c.perRow = d.slots / rows
+	if !f.inPlace {
 		c.lengths = d.lengths.Max(1)
 		return c
 	}

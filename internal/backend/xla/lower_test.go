@@ -27,7 +27,8 @@ func TestWeightsAreRoundedOnceUntilTheyChange(t *testing.T) {
 		}
 	}
 	wantSum(0)
-	if must(s.run(update, 0, nil))(t); len(rounded) > 0 {
+	must(s.run(update, 0, nil))(t)
+	if len(rounded) > 0 {
 		t.Error("the rounded weight outlasts an update")
 	}
 	wantSum(1)

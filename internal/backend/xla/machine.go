@@ -94,7 +94,8 @@ func (m *machine) Run(f *ir.Func, inputs map[string]*tensor.Tensor, length func(
 func (m *machine) View(v *ir.Variable, size tensor.Shape, view func(*tensor.Tensor) error) (err error) {
 	t := m.takeRecent(v)
 	if t == nil {
-		if t, err = m.fetch(v, size); err != nil {
+		t, err = m.fetch(v, size)
+		if err != nil {
 			return err
 		}
 	}

@@ -51,7 +51,8 @@ func Open(name string, options Options) (*Device, error) {
 	defer process.Unlock()
 	h := process.hardware[key]
 	if h == nil {
-		if h, err = start(name, found, options); err != nil {
+		h, err = start(name, found, options)
+		if err != nil {
 			return nil, err
 		}
 		process.hardware[key] = h
@@ -69,7 +70,8 @@ func find(name string) (found foundPlugin, err error) {
 	}
 	packages := map[string][]pluginPackage{CPU: {cpuPackage}, ROCm: rocmPackages}[name]
 	if name == CUDA {
-		if packages, err = cudaPackages(gpu.CUDAVersion()); err != nil {
+		packages, err = cudaPackages(gpu.CUDAVersion())
+		if err != nil {
 			return found, err
 		}
 	}
@@ -107,7 +109,8 @@ func load(name string, found foundPlugin) (*pjrt.Plugin, error) {
 	}
 	if err == nil && process.plugins[path] == nil {
 		var plugin *pjrt.Plugin
-		if plugin, err = pjrt.Load(path, leastVersion[name]); err == nil {
+		plugin, err = pjrt.Load(path, leastVersion[name])
+		if err == nil {
 			process.plugins[path] = plugin
 		}
 	}
@@ -136,11 +139,13 @@ func start(name string, found foundPlugin, options Options) (*hardware, error) {
 	settings, platform := pjrt.Options{"cpu_device_count": max(1, options.Ranks)}, "cpu"
 	if name != CPU {
 		platform = name
-		if settings, err = h.prepareGPUs(options); err != nil {
+		settings, err = h.prepareGPUs(options)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if h.client, err = plugin.NewClient(settings); err != nil {
+	h.client, err = plugin.NewClient(settings)
+	if err != nil {
 		return nil, found.failure(err)
 	}
 	if h.client.Platform != platform {
@@ -172,7 +177,8 @@ func (h *hardware) prepareGPUs(options Options) (pjrt.Options, error) {
 		h.opened = len(cards)
 	}
 	fraction, crowding := poolFraction(cards, cmp.Or(options.MemoryFraction, DefaultMemoryFraction))
-	if h.Crowding = crowding; fraction <= 0 {
+	h.Crowding = crowding
+	if fraction <= 0 {
 		return nil, errors.New(crowding)
 	}
 	return pjrt.Options{
@@ -186,7 +192,8 @@ func (h *hardware) prepareGPUs(options Options) (pjrt.Options, error) {
 
 func (h *hardware) loadCUDA(cards int) (err error) {
 	libraries := h.found.libraries()
-	if h.Versions, err = libraries.Load(); err == nil && cards > 1 {
+	h.Versions, err = libraries.Load()
+	if err == nil && cards > 1 {
 		err = libraries.LoadNCCL()
 	}
 	if err != nil {
@@ -213,7 +220,8 @@ func poolFraction(cards []gpu.Card, wanted float64) (fraction float64, crowding 
 		if free >= fraction {
 			continue
 		}
-		if fraction, crowding = free, ""; c.Total-c.Free > ownUse || free <= 0 {
+		fraction, crowding = free, ""
+		if c.Total-c.Free > ownUse || free <= 0 {
 			crowding = fmt.Sprintf("GPU %d is partly in use, with %s of its %s free; stop the other programs, "+
 				"or choose other GPUs with CUDA_VISIBLE_DEVICES", i, units.Bytes(c.Free), units.Bytes(c.Total))
 		}

@@ -39,7 +39,8 @@ func (p *Program) compileRegions(v variant, a approach) (regions []*region, _ er
 	nodes := slices.DeleteFunc(slices.Clone(v.f.Nodes), func(n *ir.Node) bool { return hoisted[n] })
 	for first := 0; first <= len(nodes); {
 		end := slices.IndexFunc(nodes[first:], func(n *ir.Node) bool { return n.Op == ir.Opaque })
-		if end += first; end < first {
+		end += first
+		if end < first {
 			end = len(nodes)
 		}
 		l := newLowering(p.device, p.grid, v.bucket, a)

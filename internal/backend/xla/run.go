@@ -27,7 +27,8 @@ func (r *run) all(f *ir.Func) error {
 		err = r.round(f)
 	}
 	for i := 0; i < len(regions) && err == nil; i++ {
-		if err = r.execute(regions[i]); err == nil && regions[i].then != nil {
+		err = r.execute(regions[i])
+		if err == nil && regions[i].then != nil {
 			err = r.callGo(regions[i].then)
 		}
 	}
@@ -47,7 +48,8 @@ func (r *run) buffer(rank int, s source) (b pjrt.Buffer, err error) {
 		}
 		return r.variables[rank][v], err
 	}
-	if b = cmp.Or(r.values[placed{rank, s}], r.rounded[placed{rank, s}]); b != 0 {
+	b = cmp.Or(r.values[placed{rank, s}], r.rounded[placed{rank, s}])
+	if b != 0 {
 		return b, nil
 	}
 	if c := r.calls[rank]; s.value == nil {
@@ -101,7 +103,8 @@ func (r *run) execute(region *region) (err error) {
 	for rank := range arguments {
 		arguments[rank] = make([]pjrt.Buffer, len(region.sources))
 		for i, s := range region.sources {
-			if arguments[rank][i], err = r.buffer(rank, s); err != nil {
+			arguments[rank][i], err = r.buffer(rank, s)
+			if err != nil {
 				return err
 			}
 		}
@@ -153,7 +156,8 @@ func (r *run) callGo(n *ir.Node) (err error) {
 			if v == nil {
 				continue
 			}
-			if args[i], err = r.toHost(rank, v); err != nil {
+			args[i], err = r.toHost(rank, v)
+			if err != nil {
 				return err
 			}
 		}

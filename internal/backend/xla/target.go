@@ -83,7 +83,8 @@ func OpenTarget(name string, options Options) (*Device, error) {
 		return nil, err
 	}
 	h := newHardware(CUDA, found, plugin)
-	if h.toolkit, err = found.findToolkit(); err != nil {
+	h.toolkit, err = found.findToolkit()
+	if err != nil {
 		return nil, err
 	}
 	h.topology = pjrt.Topology{

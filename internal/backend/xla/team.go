@@ -53,7 +53,8 @@ func (t *team) join() {
 func (t *team) leave() error {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	if t.members--; t.members > 0 {
+	t.members--
+	if t.members > 0 {
 		return nil
 	}
 	err := t.await(nil)
@@ -68,7 +69,8 @@ func (t *team) leave() error {
 // await waits for the pending work, whose place next takes.
 func (t *team) await(next func() error) error {
 	wait := t.pending
-	if t.pending = next; wait == nil {
+	t.pending = next
+	if wait == nil {
 		return nil
 	}
 	return wait()

@@ -24,7 +24,8 @@ func (d *Device) try(kind attentionKind) (inPlace, held bool) {
 			return d.fusion.inPlace, true
 		}
 		instead := "the slower blocked form"
-		if held = d.fusion.inPlace && t.compare(d, false) == nil; held {
+		held = d.fusion.inPlace && t.compare(d, false) == nil
+		if held {
 			instead = "it only on copies of the documents, which is slower"
 		}
 		d.say(d.options.Warning, "cuDNN's attention failed its trial (%v), so shoal uses %s; "+
@@ -105,7 +106,8 @@ func (t trial) run(d Device, how fusion) (all []map[string]*tensor.Tensor, err e
 	d.fusion = how
 	f := t.function()
 	p := newProgram(&d, mesh.Mesh{}, nil)
-	if p.compiled[variant{f, fullBucket}], err = p.compileRegions(variant{f, fullBucket}, approach{fusion: how}); err != nil {
+	p.compiled[variant{f, fullBucket}], err = p.compileRegions(variant{f, fullBucket}, approach{fusion: how})
+	if err != nil {
 		return nil, err
 	}
 	m, err := p.Start(mesh.Mesh{}, comm.Alone())

@@ -29,7 +29,8 @@ func (t *team) makeZeros(of ir.Type) (buffers []pjrt.Buffer, _ error) {
 	if of.Bytes() <= uploadedZeros {
 		for rank := range t.calls {
 			b, err := t.client.Upload(rank, tensor.New(of.DType, dims...))
-			if buffers = append(buffers, b); err != nil {
+			buffers = append(buffers, b)
+			if err != nil {
 				return buffers, err
 			}
 		}

@@ -68,7 +68,8 @@ func (OS) SyncDir(path string) error {
 	if err != nil {
 		return err
 	}
-	if err = dir.Sync(); errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.EINVAL) {
+	err = dir.Sync()
+	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.EINVAL) {
 		err = nil
 	}
 	return errors.Join(err, dir.Close())
@@ -100,7 +101,8 @@ func Write(disk Disk, path string, write func(io.Writer) error) error {
 	if err != nil {
 		return err
 	}
-	if err = write(io.NewOffsetWriter(file, 0)); err == nil {
+	err = write(io.NewOffsetWriter(file, 0))
+	if err == nil {
 		err = file.Sync()
 	}
 	if closeErr := file.Close(); err == nil {

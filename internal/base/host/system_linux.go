@@ -20,7 +20,8 @@ func mapMemory(size int) (mapping []byte, start int, err error) {
 		return nil, 0, unix.ENOMEM
 	}
 	// The slack for alignment is never touched, so it costs address space alone.
-	if mapping, err = mapAnonymous(size + hugePageSize); err != nil {
+	mapping, err = mapAnonymous(size + hugePageSize)
+	if err != nil {
 		return nil, 0, err
 	}
 	start = int(-uintptr(unsafe.Pointer(&mapping[0])) % hugePageSize)

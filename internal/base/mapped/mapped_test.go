@@ -30,7 +30,8 @@ func TestReadingALargeFileHoldsLittleOfIt(t *testing.T) {
 	before, _ := host.ResidentMemory()
 	var got [8]byte
 	read := func(at int) {
-		if r.Copy(got[:], int64(at)); got != [8]byte(content[at:]) {
+		r.Copy(got[:], int64(at))
+		if got != [8]byte(content[at:]) {
 			t.Fatalf("at %d: got %x", at, got)
 		}
 	}

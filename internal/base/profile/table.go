@@ -32,7 +32,8 @@ func (r *Recorder) Table(threads int) string {
 	})
 	var rows []Op
 	for _, op := range ops {
-		if total.add(*op); op.Time.Seconds() < minorShare*r.Time.Seconds() {
+		total.add(*op)
+		if op.Time.Seconds() < minorShare*r.Time.Seconds() {
 			minor.add(*op)
 		} else {
 			rows = append(rows, *op)

@@ -179,7 +179,8 @@ func (d *utf16Decoder) next(b []byte) (rune, int) {
 		return r, 2
 	}
 	if len(b) >= 4 {
-		if r = utf16.DecodeRune(r, rune(d.order.Uint16(b[2:]))); r != utf8.RuneError {
+		r = utf16.DecodeRune(r, rune(d.order.Uint16(b[2:])))
+		if r != utf8.RuneError {
 			return r, 4
 		}
 	}

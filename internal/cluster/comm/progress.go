@@ -56,7 +56,8 @@ func (j *job) pause(idle time.Duration, timer *time.Timer) bool {
 		longest = longestSleep
 	}
 	if j.awaited != nil && j.awaited.remaining > 0 {
-		switch rest = idle / blockedShare; {
+		rest = idle / blockedShare
+		switch {
 		case idle < spinTime || idle < longSpinTime && j.arriving():
 			j.library.Yield()
 			return false

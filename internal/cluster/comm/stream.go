@@ -158,7 +158,8 @@ func (j *job) retire(s *stream) {
 		s.queue[0], s.queue = nil, s.queue[1:]
 		s.started--
 		s.finished++
-		if e.remaining--; e.remaining == 0 {
+		e.remaining--
+		if e.remaining == 0 {
 			j.settle(e, nil)
 		}
 	}

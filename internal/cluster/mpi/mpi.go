@@ -113,7 +113,8 @@ func (l *Library) place(communicator uintptr) (rank, size int) {
 // Finalize leaves the job. No request may be pending, and it may block until every process has called it.
 func (l *Library) Finalize() error {
 	defer saveSignals()()
-	if l.do(l.finalize); l.err != nil {
+	l.do(l.finalize)
+	if l.err != nil {
 		return l.err
 	}
 	// MPICH 5 takes leave of its launcher in an atexit handler, which Go's exit skips but unloading runs. Without

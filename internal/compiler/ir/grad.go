@@ -35,7 +35,8 @@ func (b *Builder) pullBack(start int, pool bool, ys, dys, xs []*Value) []*Value 
 	}
 	dxs := make([]*Value, len(xs))
 	for i, x := range xs {
-		if dxs[i] = t.sums[x]; dxs[i] == nil {
+		dxs[i] = t.sums[x]
+		if dxs[i] == nil {
 			dxs[i] = b.Zeros(x.Type)
 		}
 	}
@@ -86,7 +87,8 @@ func (t *tape) accumulate(x, dx *Value, perBatch bool) {
 	if x.Rank() == 0 && dx.Rank() > 0 { // an elementwise op repeated this scalar
 		dx = t.b.Emit(Sum, Reduction{To: dx.Rank(), Out: dtype}, dx)
 	}
-	if dx = t.b.Cast(dx, dtype); perBatch {
+	dx = t.b.Cast(dx, dtype)
+	if perBatch {
 		dx = t.b.Apply(SumBatches, dx)
 	}
 	if sum := t.sums[x]; sum != nil {

@@ -33,7 +33,8 @@ func (n *Node) checkArg(i int, kind rune) {
 		n.require(unicode.IsUpper(kind), "argument %d is missing", i+1)
 		return
 	}
-	switch kind = unicode.ToLower(kind); {
+	kind = unicode.ToLower(kind)
+	switch {
 	case kind == 'f' && !arg.DType.IsFloat():
 		panic(n.Errorf("argument %d is %v, not a float; cast it", i+1, arg.Type))
 	case kind == 'i' && arg.DType != tensor.Int32:

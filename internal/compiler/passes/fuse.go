@@ -126,7 +126,8 @@ func (u *fuser) visit(n *ir.Node) {
 func fit(nodes []*ir.Node) bool {
 	steps, args := 0, make([]*ir.Value, 0, 2*MaxFusedArgs)
 	for _, n := range nodes {
-		if steps++; n.Results[0].DType.Size() == 2 {
+		steps++
+		if n.Results[0].DType.Size() == 2 {
 			steps++
 		}
 		for arg := range n.Operands() {

@@ -15,7 +15,8 @@ func narrow(f *ir.Func) {
 	}
 	w, renamed := narrower{users: f.Users(), successors: map[*ir.Node][]*ir.Node{}}, renaming{}
 	for _, n := range f.Nodes {
-		if renamed.apply(n); n.Op == ir.Slice {
+		renamed.apply(n)
+		if n.Op == ir.Slice {
 			renamed[n.Results[0]] = w.slice(n, n.Args[0], n.Attr.(ir.Selection))
 		}
 	}

@@ -12,7 +12,8 @@ import (
 func lowerProducts(f *ir.Func) {
 	renamed := renaming{}
 	for i, n := range f.Nodes {
-		if renamed.apply(n); n.Op != ir.MatMul {
+		renamed.apply(n)
+		if n.Op != ir.MatMul {
 			continue
 		}
 		p := n.Attr.(ir.Product)
@@ -85,7 +86,8 @@ const maxTerms = 6
 func joinProducts(f *ir.Func) {
 	users, renamed := f.Users(), renaming{}
 	for i, n := range f.Nodes {
-		if renamed.apply(n); n.Op != ir.Add {
+		renamed.apply(n)
+		if n.Op != ir.Add {
 			continue
 		}
 		joinable := func(v *ir.Value) bool {
@@ -97,7 +99,8 @@ func joinProducts(f *ir.Func) {
 		}
 		first, second := n.Args[0].Node, n.Args[1].Node
 		attr := first.Attr.(ir.Products)
-		if attr.Terms = slices.Concat(attr.Terms, second.Attr.(ir.Products).Terms); len(attr.Terms) <= maxTerms {
+		attr.Terms = slices.Concat(attr.Terms, second.Attr.(ir.Products).Terms)
+		if len(attr.Terms) <= maxTerms {
 			f.Nodes[i] = ir.NewNode(n.Origin, ir.GEMM, attr, slices.Concat(first.Args, second.Args[1:])...)
 			renamed.add(n.Results, f.Nodes[i].Results)
 			users[f.Nodes[i].Results[0]] = users[n.Results[0]]

@@ -62,7 +62,8 @@ func dependencies(f *ir.Func) map[*ir.Node][]*ir.Node {
 			after[n] = append(after[n], readers[written[result]]...)
 		}
 		for arg := range n.Operands() {
-			if after[n] = append(after[n], arg.Node); arg.Root().Node.Op == ir.Read {
+			after[n] = append(after[n], arg.Node)
+			if arg.Root().Node.Op == ir.Read {
 				variable := arg.Root().Node.Attr
 				readers[variable] = append(readers[variable], n)
 			}
@@ -109,7 +110,8 @@ func (o *overlapper) visit(n *ir.Node) {
 		o.await(n)
 		return
 	}
-	if o.open[n] = true; o.isBlocked(n) && isLightWork(n) {
+	o.open[n] = true
+	if o.isBlocked(n) && isLightWork(n) {
 		o.waiting = append(o.waiting, n)
 		return
 	}

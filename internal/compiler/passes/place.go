@@ -150,7 +150,8 @@ func (pl *placing) localAttr(n *ir.Node, args []*ir.Value, results []form, windo
 	case ir.Insertion:
 		return ir.Insertion{At: attr.At, Dims: shape()[attr.At : attr.At+len(attr.Dims)]}
 	case ir.Lookup:
-		if attr.Window = window; n.Op == ir.Scatter {
+		attr.Window = window
+		if n.Op == ir.Scatter {
 			attr.Rows = shape()[0]
 		}
 		return attr
@@ -158,7 +159,8 @@ func (pl *placing) localAttr(n *ir.Node, args []*ir.Value, results []form, windo
 		attr.Window = window
 		return attr
 	case ir.Quantized:
-		if attr.Columns = shape()[1].Size; n.Op == ir.Quantize {
+		attr.Columns = shape()[1].Size
+		if n.Op == ir.Quantize {
 			attr.Columns = args[0].Shape[1].Size
 		}
 		return attr

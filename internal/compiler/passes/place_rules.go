@@ -148,7 +148,8 @@ func reshapeSignature(from, to ir.Shape) signature {
 				continue
 			}
 			label := []rune(fresh(i, 1))[0]
-			if sig.args[0][i], sig.results[0][j] = label, label; a != b {
+			sig.args[0][i], sig.results[0][j] = label, label
+			if a != b {
 				sig.multiples[label] = gcd(a.Size, b.Size)
 			}
 			break
@@ -178,12 +179,14 @@ func movementSignature(n *ir.Node) signature {
 		x = splice(x, attr, attr+1, "_")
 		y = x
 	case ir.Reduction:
-		if y = splice(x, attr.From, attr.To, ""); n.Op == ir.Max {
+		y = splice(x, attr.From, attr.To, "")
+		if n.Op == ir.Max {
 			x = splice(x, attr.From, attr.To, strings.Repeat("_", attr.To-attr.From))
 		}
 	}
 	sig := sign(len(n.Args), append(slices.Repeat([]string{x}, len(n.Args)), y)...)
-	if sig.reduces = n.Op.Is(ir.Reducing); n.Op != ir.Max && n.Op != ir.SumSquares && n.Op != ir.Broadcast {
+	sig.reduces = n.Op.Is(ir.Reducing)
+	if n.Op != ir.Max && n.Op != ir.SumSquares && n.Op != ir.Broadcast {
 		sig.linear = []int{everyArg}
 	}
 	return sig

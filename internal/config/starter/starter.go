@@ -111,7 +111,8 @@ func (f file) create() error {
 		return err
 	}
 	_, err = out.Write(f.data)
-	if err = errors.Join(err, out.Close()); err != nil {
+	err = errors.Join(err, out.Close())
+	if err != nil {
 		// A partial file would make the next attempt refuse to write.
 		return errors.Join(err, os.Remove(f.path))
 	}

@@ -131,7 +131,8 @@ func (p part) read(ctx context.Context, columns []string, visit func(Record) boo
 	}
 	i, wanted := 0, true
 	err := p.readAll(ctx, columns, func(r Record) bool {
-		if i++; i > from {
+		i++
+		if i > from {
 			wanted = visit(r)
 		}
 		return wanted && i < to
@@ -168,7 +169,8 @@ func (f *file) read(ctx context.Context, columns []string, visit func(Record) bo
 	reader, err := table.NewReader(input, table.Options{Size: input.size, Format: f.format, Columns: columns})
 	for err == nil {
 		r := Record{Place: Place{file: f.name, unit: reader.Unit}}
-		if r.JSON, r.Place.position, err = reader.Next(); err == nil && !visit(r) {
+		r.JSON, r.Place.position, err = reader.Next()
+		if err == nil && !visit(r) {
 			err = errStopped
 		}
 	}

@@ -58,7 +58,8 @@ func listFiles(root string, depth int) (names []string, err error) {
 	var visit func(name string, above []fs.FileInfo) error
 	visit = func(name string, above []fs.FileInfo) error {
 		info, err := os.Stat(filepath.Join(root, name))
-		if entries++; entries > maxFolderEntries {
+		entries++
+		if entries > maxFolderEntries {
 			return fmt.Errorf("%s holds more than the limit of %d files; name a folder within it", root, maxFolderEntries)
 		}
 		if name != "" && (err != nil || !info.IsDir()) { // A broken link is an error only if it is wanted.

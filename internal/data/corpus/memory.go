@@ -20,7 +20,8 @@ func (f *file) readLines(ctx context.Context, visit func(Record) bool) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if row++; !visit(Record{bytes.TrimSpace(line), Place{f.name, "row", row}}) {
+		row++
+		if !visit(Record{bytes.TrimSpace(line), Place{f.name, "row", row}}) {
 			return errStopped
 		}
 	}

@@ -26,7 +26,8 @@ type cacheError struct{ error }
 func (r *recipe) obtain(ctx context.Context) (s *store, cached bool, err error) {
 	var key string
 	if r.spec.CacheDir != "" {
-		if key, err = r.key(ctx); err != nil {
+		key, err = r.key(ctx)
+		if err != nil {
 			return nil, false, err
 		}
 	}

@@ -131,7 +131,8 @@ func TestDamageAndDraftsAreClearedAway(t *testing.T) {
 		if got := show(c.expect(t, "after damage", false).Train); !slices.Equal(got, []string{"^abc$|^abc$"}) {
 			t.Errorf("got %q", got)
 		}
-		if c.expect(t, "after the repair", true); len(c.notices) != 1 || len(c.files("*.partial")) > 0 {
+		c.expect(t, "after the repair", true)
+		if len(c.notices) != 1 || len(c.files("*.partial")) > 0 {
 			t.Errorf("got notices %q and drafts %q", c.notices, c.files("*.partial"))
 		}
 	}
@@ -148,7 +149,8 @@ func TestBadDataLeavesNoEntry(t *testing.T) {
 func TestAnUnwritableCacheIsOnlyANotice(t *testing.T) {
 	c := newCached(t, `{"text": "abc"}`)
 	c.CacheDir = filepath.Join(write(t, "file", ""), "below")
-	if c.expect(t, "with a file in the way", false); len(c.notices) != 1 || !strings.Contains(c.notices[0], "in memory") {
+	c.expect(t, "with a file in the way", false)
+	if len(c.notices) != 1 || !strings.Contains(c.notices[0], "in memory") {
 		t.Errorf("got notices %q", c.notices)
 	}
 }
@@ -163,7 +165,8 @@ func TestConcurrentRanksTokeniseOnce(t *testing.T) {
 			}
 		})
 	}
-	if ranks.Wait(); c.loads.Load() != 1 {
+	ranks.Wait()
+	if c.loads.Load() != 1 {
 		t.Errorf("%d ranks tokenised", c.loads.Load())
 	}
 }

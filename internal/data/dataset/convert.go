@@ -56,7 +56,8 @@ func convertAll(ctx context.Context, in input, f format, spec *Spec, collect fun
 		})
 	}
 	for r := range ordered {
-		if <-r.done; ctx.Err() != nil {
+		<-r.done
+		if ctx.Err() != nil {
 			break
 		}
 		if err := collect(&r.block); err != nil {
@@ -75,11 +76,13 @@ func convertAll(ctx context.Context, in input, f format, spec *Spec, collect fun
 func deal(ctx context.Context, in input, free <-chan *run, send func(*run)) {
 	r := <-free
 	for record, err := range in.records.Records(ctx, in.keyColumns()) {
-		if r.err = err; err != nil {
+		r.err = err
+		if err != nil {
 			break
 		}
 		r.records = append(r.records, span{len(r.text), len(r.text) + len(record.JSON), record.Place})
-		if r.text = append(r.text, record.JSON...); len(r.text) < runBytes {
+		r.text = append(r.text, record.JSON...)
+		if len(r.text) < runBytes {
 			continue
 		}
 		send(r)

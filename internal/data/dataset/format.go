@@ -82,13 +82,16 @@ func pretokenized(c *converter) (err error) {
 	if err := c.require(remedy, "input_ids"); err != nil {
 		return err
 	}
-	if c.ids, err = c.appendInts(c.ids, "input_ids"); err != nil {
+	c.ids, err = c.appendInts(c.ids, "input_ids")
+	if err != nil {
 		return err
 	}
-	if c.labels, err = c.perToken(c.labels, "labels"); err != nil {
+	c.labels, err = c.perToken(c.labels, "labels")
+	if err != nil {
 		return err
 	}
-	if c.mask, err = c.perToken(c.mask, "attention_mask"); err != nil {
+	c.mask, err = c.perToken(c.mask, "attention_mask")
+	if err != nil {
 		return err
 	}
 	if len(c.labels) == 0 {
@@ -154,7 +157,8 @@ func inputOutput(t Tokenizer, spec *Spec) format {
 			if segment.Label == nil {
 				return fmt.Errorf("segment %d has no label; give true to train on its text, or false", i+1)
 			}
-			if c.ids, err = t.Append(c.ids, segment.Text); err != nil {
+			c.ids, err = t.Append(c.ids, segment.Text)
+			if err != nil {
 				return err
 			}
 			c.label(*segment.Label || spec.TrainOnInputs)
@@ -206,7 +210,8 @@ func completion(e encoder, spec *Spec, field string, limit int) format {
 			return err
 		}
 		var cut bool
-		if c.ids, cut, err = e.appendEnded(c.ids, text, limit); err != nil {
+		c.ids, cut, err = e.appendEnded(c.ids, text, limit)
+		if err != nil {
 			return err
 		}
 		if len(c.ids) == 0 {

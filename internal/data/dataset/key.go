@@ -74,7 +74,8 @@ func hashTokenizer(dir string) (map[string][]byte, error) {
 	others := []string{"config.json", "generation_config.json", "additional_chat_templates/tool_use.jinja"}
 	for _, name := range append(hub.TokenizerFiles(), others...) {
 		var err error
-		if sums[name], err = hashFile(filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		sums[name], err = hashFile(filepath.Join(dir, name))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
 	}
@@ -113,7 +114,8 @@ func (r *recipe) witnesses(ctx context.Context) (witnesses []witness, err error)
 	}
 	for _, in := range r.inputs {
 		w := witness{Extent: in.records.Extent()}
-		if w.Fingerprint, err = in.records.Fingerprint(ctx, w.Extent); err != nil && !errors.Is(err, corpus.ErrStream) {
+		w.Fingerprint, err = in.records.Fingerprint(ctx, w.Extent)
+		if err != nil && !errors.Is(err, corpus.ErrStream) {
 			return nil, err
 		}
 		witnesses = append(witnesses, w)

@@ -72,7 +72,8 @@ func (b *bins) place(size int32) int32 {
 	}
 	node, leaves := 1, len(b.room)/2
 	for node < leaves {
-		if node *= 2; b.room[node] < size {
+		node *= 2
+		if b.room[node] < size {
 			node++
 		}
 	}

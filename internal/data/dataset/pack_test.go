@@ -27,7 +27,8 @@ func TestPackedEpochsTakeEveryRowOnce(t *testing.T) {
 		slices.Sort(want)
 		for epoch := range 2 {
 			got, most := packedEpoch(t, s, epoch)
-			if slices.Sort(got); !slices.Equal(got, want) {
+			slices.Sort(got)
+			if !slices.Equal(got, want) {
 				t.Fatalf("%+v: epoch %d takes rows %v, want %v", b, epoch, got, want)
 			}
 			if most != s.Bounds(s.StepsPerEpoch()) || most.Tokens > b.MicroBatchSize*b.SequenceLen {
@@ -121,7 +122,8 @@ func TestPackedTokensHaveKeysOfTheirOwn(t *testing.T) {
 		s.Fill(&b, n/3, n%3)
 		keys = append(keys, b.Keys...)
 	}
-	if slices.Sort(keys); len(slices.Compact(slices.Clone(keys))) != len(keys) {
+	slices.Sort(keys)
+	if len(slices.Compact(slices.Clone(keys))) != len(keys) {
 		t.Error("keys repeat")
 	}
 }

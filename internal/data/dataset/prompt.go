@@ -68,12 +68,14 @@ func custom(e encoder, spec *Spec, f CustomFormat) format {
 
 // addExchange tokenises a prompt and its output apart, as axolotl does, so that no token spans the two.
 func (c *converter) addExchange(e encoder, spec *Spec, prompt, output string) (err error) {
-	if c.ids, _, err = e.AppendInput(c.ids, prompt, spec.SequenceLen); err != nil {
+	c.ids, _, err = e.AppendInput(c.ids, prompt, spec.SequenceLen)
+	if err != nil {
 		return err
 	}
 	c.label(spec.TrainOnInputs)
 	start := len(c.ids)
-	if c.ids, _, err = e.appendEnded(c.ids, output, spec.SequenceLen); err != nil {
+	c.ids, _, err = e.appendEnded(c.ids, output, spec.SequenceLen)
+	if err != nil {
 		return err
 	}
 	if bos, ok := e.BOS(); ok && len(c.ids) > start && c.ids[start] == bos {

@@ -45,7 +45,8 @@ func (r *recipe) makeInMemory(ctx context.Context) (*store, error) {
 func (r *recipe) write(ctx context.Context, w *storeWriter) (err error) {
 	formats := make([]format, len(r.inputs))
 	for i, in := range r.inputs {
-		if formats[i], err = newFormat(in.Source, r.spec); err != nil {
+		formats[i], err = newFormat(in.Source, r.spec)
+		if err != nil {
 			return fmt.Errorf("data set %s: %w", in.Path, err)
 		}
 	}
@@ -57,7 +58,8 @@ func (r *recipe) write(ctx context.Context, w *storeWriter) (err error) {
 			return err
 		}
 	}
-	if w.Witnesses, err = r.witnesses(ctx); err != nil {
+	w.Witnesses, err = r.witnesses(ctx)
+	if err != nil {
 		return err
 	}
 	return w.finish()
@@ -81,7 +83,8 @@ func (c *collector) collect(b *block) error {
 		if d.fate == kept && c.spec.Deduplicate && c.repeats(d.size, words) {
 			d.fate = duplicate
 		}
-		if c.Tally.add(d); d.fate != kept {
+		c.Tally.add(d)
+		if d.fate != kept {
 			continue
 		}
 		if c.Tally.Kept > maxRows-1 {
@@ -90,7 +93,8 @@ func (c *collector) collect(b *block) error {
 		if err := c.add(d.size, words); err != nil {
 			return err
 		}
-		if c.tokens += int(d.tokens); c.enough() {
+		c.tokens += int(d.tokens)
+		if c.enough() {
 			return errEnough
 		}
 	}

@@ -52,7 +52,10 @@ func (r *record) parse(object []byte) error {
 		}
 		if bytes.IndexByte(name, '\\') < 0 {
 			name = name[1 : len(name)-1]
-		} else if name, err = jsontext.AppendUnquote(nil, name); err != nil {
+		} else {
+			name, err = jsontext.AppendUnquote(nil, name)
+		}
+		if err != nil {
 			return err
 		}
 		r.columns = append(r.columns, column{name, value})

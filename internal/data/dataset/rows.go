@@ -81,7 +81,8 @@ func (r Rows) sizes() iter.Seq2[int, size] {
 	return func(yield func(int, size) bool) {
 		for place, left := 0, r.n; left > 0; place++ {
 			if i := r.order.at(place) - r.first; i >= 0 && i < r.n {
-				if left--; !yield(i, r.store.size(place)) {
+				left--
+				if !yield(i, r.store.size(place)) {
 					return
 				}
 			}

@@ -55,7 +55,8 @@ func NewSchedule(rows Rows, b Batching) (s *Schedule, err error) {
 	}
 	s = &Schedule{rows: rows, batching: b}
 	if b.Pack {
-		if s.packs, err = pack(rows, b); err != nil {
+		s.packs, err = pack(rows, b)
+		if err != nil {
 			return nil, err
 		}
 	}

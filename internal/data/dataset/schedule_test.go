@@ -125,7 +125,8 @@ func TestTokensAndKeysDoNotDependOnTheSplit(t *testing.T) {
 	}
 	_, keys := run(12, 1)
 	keys = append(keys, wantKeys...)
-	if slices.Sort(keys); len(slices.Compact(keys)) != 2*len(wantKeys) {
+	slices.Sort(keys)
+	if len(slices.Compact(keys)) != 2*len(wantKeys) {
 		t.Error("keys repeat across seeds, steps, rows or positions")
 	}
 }

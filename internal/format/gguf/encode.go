@@ -95,7 +95,8 @@ func extreme(block []float32) (furthest float32) {
 
 // appendScale also returns what turns a value into a multiple of the scale.
 func appendScale(dst []byte, scale float32) (_ []byte, inverse float32) {
-	if inverse = 1 / scale; abs(inverse) > math.MaxFloat32 {
+	inverse = 1 / scale
+	if abs(inverse) > math.MaxFloat32 {
 		inverse = 0
 	}
 	return order.AppendUint16(dst, half.ToFloat16(scale)), inverse

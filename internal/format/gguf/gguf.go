@@ -68,7 +68,8 @@ func (f *File) Write(w io.Writer) error {
 	for _, t := range f.Tensors {
 		written := int64(0)
 		err := t.Rows(func(values []float32) (err error) {
-			if encoded, err = t.Type.encode(encoded[:0], values); err == nil {
+			encoded, err = t.Type.encode(encoded[:0], values)
+			if err == nil {
 				_, err = out.Write(encoded)
 			}
 			written += int64(len(encoded))

@@ -41,7 +41,8 @@ func (c *column) advance() error {
 	if !c.more || c.page.failed {
 		return errDamaged
 	}
-	if c.more, c.next = c.inGroup > 0, (levels{}); !c.more {
+	c.more, c.next = c.inGroup > 0, (levels{})
+	if !c.more {
 		return nil
 	}
 	for c.inPage <= 0 {
@@ -67,7 +68,8 @@ func (c *column) readPage() (err error) {
 	switch size := int64(header.UncompressedPageSize); header.Type {
 	case format.DictionaryPage:
 		var own pageBuffers // The dictionary outlives the page.
-		if body, err = c.source.decompress(c.codec, body, size, &own); err == nil {
+		body, err = c.source.decompress(c.codec, body, size, &own)
+		if err == nil {
 			c.dictionary, err = newDictionary(c.element, body, int(header.DictionaryPageHeader.V.NumValues))
 		}
 		c.buffers.stored = nil
@@ -108,7 +110,8 @@ func (c *column) beginPageV2(header *format.DataPageHeaderV2, body []byte, size 
 	c.definitions = newLevels(c.page.take(uint64(header.DefinitionLevelsByteLength)), c.most.definition)
 	if header.IsCompressed.V || !header.IsCompressed.Valid {
 		size -= int64(len(body) - len(c.page.rest))
-		if c.page.rest, err = c.source.decompress(c.codec, c.page.rest, size, &c.buffers); err != nil {
+		c.page.rest, err = c.source.decompress(c.codec, c.page.rest, size, &c.buffers)
+		if err != nil {
 			return err
 		}
 	}

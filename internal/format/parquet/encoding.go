@@ -87,14 +87,16 @@ func (h *hybrid) next() uint64 {
 	}
 	for h.left == 0 && !h.failed {
 		header := uint64(uint32(h.uvarint()))
-		if h.left, h.packed, h.value = header>>1, nil, 0; header&1 == 0 {
+		h.left, h.packed, h.value = header>>1, nil, 0
+		if header&1 == 0 {
 			h.value = h.fixed((h.width + 7) / 8)
 			continue
 		}
 		h.packed = h.take(min(h.left*h.width, uint64(len(h.rest)))) // Some writers leave out the last run's padding.
 		h.left = uint64(len(h.packed)) * 8 / h.width
 	}
-	if h.left--; h.packed == nil {
+	h.left--
+	if h.packed == nil {
 		return h.value
 	}
 	h.value++
@@ -110,7 +112,8 @@ func (r *runsOfBits) next(page *cursor) []byte {
 	if r.bits == nil {
 		r.bits = new(newLevels(page.take(page.fixed(4)), 1))
 	}
-	if r.value[0] = byte(r.bits.next()); r.bits.failed {
+	r.value[0] = byte(r.bits.next())
+	if r.bits.failed {
 		page.fail()
 	}
 	return r.value[:]
@@ -127,7 +130,8 @@ func newDictionary(e *format.SchemaElement, page []byte, n int) (*dictionary, er
 	d := &dictionary{plain: plain{plainWidth(e)}, page: page}
 	for c := (cursor{rest: page}); len(d.starts) < n; {
 		d.starts = append(d.starts, uint32(len(page)-len(c.rest)))
-		if d.next(&c); c.failed {
+		d.next(&c)
+		if c.failed {
 			return nil, errDamaged
 		}
 	}
@@ -217,7 +221,8 @@ func (d *deltas) next(page *cursor) uint64 {
 		page.fail()
 		return 0
 	}
-	if d.left--; d.begun {
+	d.left--
+	if d.begun {
 		if d.taken == d.perMiniblock {
 			d.nextMiniblock()
 		}

@@ -63,7 +63,8 @@ func (s *pageSource) readStored(offset, n int64, b *pageBuffers) (err error) {
 	if offset < 0 || n < 0 || n > s.size-offset {
 		return errDamaged
 	}
-	if b.stored, err = s.allot(b.stored, n); err == nil && n > 0 {
+	b.stored, err = s.allot(b.stored, n)
+	if err == nil && n > 0 {
 		_, err = s.file.ReadAt(b.stored, offset)
 	}
 	return err
@@ -74,7 +75,8 @@ func (s *pageSource) allot(buffer []byte, n int64) ([]byte, error) {
 	if n < 0 {
 		return nil, errDamaged
 	}
-	if s.budget -= n; s.budget < 0 {
+	s.budget -= n
+	if s.budget < 0 {
 		return nil, errors.New("the pages expand far more than real data does; if the file is genuine, " +
 			"write it without compression")
 	}
@@ -87,13 +89,15 @@ func (s *pageSource) decompress(codec format.CompressionCodec, body []byte, size
 		return body, nil
 	}
 	var err error
-	if b.plain, err = s.allot(b.plain, size); err != nil {
+	b.plain, err = s.allot(b.plain, size)
+	if err != nil {
 		return nil, err
 	}
 	var n int
 	switch codec {
 	case format.Snappy:
-		if n, err = snappy.DecodedLen(body); n == len(b.plain) {
+		n, err = snappy.DecodedLen(body)
+		if n == len(b.plain) {
 			_, err = snappy.Decode(b.plain, body)
 		}
 	case format.Zstd:
@@ -104,7 +108,8 @@ func (s *pageSource) decompress(codec format.CompressionCodec, body []byte, size
 		n, err = io.ReadFull(brotli.NewReader(bytes.NewReader(body)), b.plain)
 	case format.Gzip:
 		var r io.Reader
-		if r, err = gzip.NewReader(bytes.NewReader(body)); err == nil {
+		r, err = gzip.NewReader(bytes.NewReader(body))
+		if err == nil {
 			n, err = io.ReadFull(r, b.plain)
 		}
 	default:
@@ -118,7 +123,8 @@ func (s *pageSource) decompress(codec format.CompressionCodec, body []byte, size
 
 func (s *pageSource) unzstd(dst, src []byte) (n int, err error) {
 	if s.zstd == nil {
-		if s.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true)); err != nil {
+		s.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true))
+		if err != nil {
 			return 0, err
 		}
 	}

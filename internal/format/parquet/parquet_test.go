@@ -32,7 +32,8 @@ func readRows(t testing.TB, file []byte, limits Limits) (rows []string, _ error)
 	r, err := NewReader(bytes.NewReader(file), int64(len(file)), limits)
 	for err == nil && len(rows) < 1000 {
 		var row jsontext.Value
-		if row, err = r.Next(); err == nil {
+		row, err = r.Next()
+		if err == nil {
 			if !row.IsValid(jsontext.AllowDuplicateNames(true)) {
 				t.Fatalf("not JSON: %s", row)
 			}

@@ -62,7 +62,8 @@ func (w *rowWriter) list(n *node) {
 	w.put(brackets[:1])
 	for first, more := n.columns[0], !w.absent(n); more; {
 		w.content(n)
-		if more = w.err == nil && first.more && first.next.repetition == n.repetition; more {
+		more = w.err == nil && first.more && first.next.repetition == n.repetition
+		if more {
 			w.put(",")
 		}
 	}

@@ -165,7 +165,8 @@ func TestThreeMantissaBitsAreExact(t *testing.T) {
 func TestZeroedMemoryDecodesToZeros(t *testing.T) {
 	eachFormat(t, func(t *testing.T, q tensor.Quantization) {
 		row := []float32{1, 2, 3}
-		if Decode(q, row, make([]byte, 3), []float32{0}); !slices.Equal(row, []float32{0, 0, 0}) {
+		Decode(q, row, make([]byte, 3), []float32{0})
+		if !slices.Equal(row, []float32{0, 0, 0}) {
 			t.Errorf("got %v", row)
 		}
 	})

@@ -178,7 +178,8 @@ func byteSize(typeName string, shape tensor.Shape) (int64, error) {
 		}
 		bound *= max(size, 1)
 	}
-	if bits *= shape.Len(); bits%8 != 0 {
+	bits *= shape.Len()
+	if bits%8 != 0 {
 		return 0, fmt.Errorf("%s%v does not fill whole bytes", typeName, shape)
 	}
 	return int64(bits / 8), nil

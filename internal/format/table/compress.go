@@ -54,7 +54,8 @@ func (x *expander) Read(p []byte) (n int, _ error) {
 		return 0, x.err
 	}
 	n, x.err = x.decoder.Read(p)
-	if x.output += int64(n); x.output > mostExpanded(x.input.n) {
+	x.output += int64(n)
+	if x.output > mostExpanded(x.input.n) {
 		x.err = errBomb
 	} else if !errors.Is(x.err, io.EOF) {
 		x.err = explainCompression(x.err)

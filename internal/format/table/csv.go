@@ -43,7 +43,8 @@ func (r *csvReader) next() ([]byte, int, error) {
 	}
 	r.object = append(r.object[:0], '{')
 	for i, key := range r.keys {
-		if r.object = append(r.object, key...); i < len(cells) && len(cells[i]) > 0 {
+		r.object = append(r.object, key...)
+		if i < len(cells) && len(cells[i]) > 0 {
 			r.object = append(appendString(r.object, cells[i]), ',')
 		} else {
 			r.object = append(r.object, "null,"...)
@@ -57,7 +58,8 @@ func (r *csvReader) readHeader() (err error) {
 	var names [][]byte
 	var line int
 	for range r.title + 1 {
-		if names, line, err = r.cells.next(); err != nil {
+		names, line, err = r.cells.next()
+		if err != nil {
 			return err
 		}
 	}
@@ -190,7 +192,8 @@ func (r *cellReader) split(rest []byte) (err error) {
 		}
 		inside, quoted := bytes.CutPrefix(rest, []byte{'"'})
 		if quoted {
-			if rest, err = r.unquote(inside); err != nil {
+			rest, err = r.unquote(inside)
+			if err != nil {
 				return err
 			}
 		}
@@ -201,7 +204,8 @@ func (r *cellReader) split(rest []byte) (err error) {
 		} else if !isBlank(bare) {
 			return fmt.Errorf(`%.24q follows a quoted cell; quote the whole cell, and write a quote within it as ""`, bare)
 		}
-		if r.ends = append(r.ends, len(r.text)); r.padded {
+		r.ends = append(r.ends, len(r.text))
+		if r.padded {
 			rest = bytes.TrimPrefix(rest, []byte{' '})
 		}
 	}
@@ -216,7 +220,8 @@ func (r *cellReader) unquote(rest []byte) (_ []byte, err error) {
 		switch {
 		case !found:
 			r.text = append(r.text, '\n')
-			if rest, err = r.lines.next(); errors.Is(err, io.EOF) {
+			rest, err = r.lines.next()
+			if errors.Is(err, io.EOF) {
 				return nil, errUnclosed
 			} else if err != nil {
 				return nil, err

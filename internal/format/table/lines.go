@@ -41,7 +41,8 @@ func (l *lineReader) next() ([]byte, error) {
 	l.number++
 	for {
 		part, err := l.input.ReadSlice(l.end)
-		switch l.line = append(l.line, part...); {
+		l.line = append(l.line, part...)
+		switch {
 		case len(l.line) > maxRecordBytes:
 			return nil, fmt.Errorf("line %d: %w", l.number, errTooLarge)
 		case err == nil, errors.Is(err, io.EOF) && len(l.line) > 0:

@@ -38,7 +38,8 @@ const (
 
 // FormatNamed returns the format that an extension or a ds_type stands for, if any.
 func FormatNamed(name string) Format {
-	switch name = strings.ToLower(name); name {
+	name = strings.ToLower(name)
+	switch name {
 	case "json", "jsonl", "ndjson":
 		return JSON
 	case "text", "txt":
@@ -152,7 +153,8 @@ func newParquetReader(file io.ReaderAt, size int64) (*Reader, error) {
 			return nil, 0, err
 		}
 		n++
-		if budget -= int64(len(object)); err == nil && budget < 0 {
+		budget -= int64(len(object))
+		if err == nil && budget < 0 {
 			err = errBomb
 		}
 		if err != nil {

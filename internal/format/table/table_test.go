@@ -26,7 +26,8 @@ func read(format Format, file string) (records []string, _ error) {
 	for err == nil {
 		var object []byte
 		var position int
-		if object, position, err = r.Next(); err == nil {
+		object, position, err = r.Next()
+		if err == nil {
 			records = append(records, fmt.Sprintf("%d %s", position, object))
 		}
 	}

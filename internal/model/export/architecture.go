@@ -186,7 +186,8 @@ func (a *architecture) setScores(width int) error {
 	if a.Layers == a.deepest {
 		assumed = width / a.Heads
 	}
-	if a.queryGain = a.ScoreScale * math.Sqrt(float64(assumed)); math.Abs(a.queryGain-1) < 1e-9 {
+	a.queryGain = a.ScoreScale * math.Sqrt(float64(assumed))
+	if math.Abs(a.queryGain-1) < 1e-9 {
 		a.queryGain = 1
 	}
 	switch {

@@ -80,7 +80,8 @@ type conversion struct {
 func (a *architecture) conversionOf(name string, p *nn.Param) conversion {
 	c := conversion{param: p, name: name, shape: p.Shape(), gain: 1}
 	is := func(layer string) bool { return strings.Contains(name, "."+layer+".") }
-	if c.transposed = a.name == "gpt2" && len(c.shape) == 2 && strings.HasPrefix(name, "blk."); c.transposed {
+	c.transposed = a.name == "gpt2" && len(c.shape) == 2 && strings.HasPrefix(name, "blk.")
+	if c.transposed {
 		slices.Reverse(c.shape)
 	}
 	if a.name == "llama" && (is("attn_q") || is("attn_k")) {
@@ -122,7 +123,8 @@ func (c conversion) stream(ctx context.Context, weights family.Source, emit func
 // read returns rows of the tensor.
 func (c conversion) read(weights family.Source, first, count int) ([]float32, error) {
 	offset, size, width := make([]int, len(c.shape)), slices.Clone(c.shape), c.shape[1:].Len()
-	if offset[0], size[0] = first, count; c.transposed {
+	offset[0], size[0] = first, count
+	if c.transposed {
 		slices.Reverse(offset)
 		slices.Reverse(size)
 	}

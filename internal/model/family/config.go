@@ -34,7 +34,8 @@ func parseConfig(path string, text []byte, overrides map[string]any) (*fields, e
 	}
 	if overrides != nil {
 		// A trip through JSON gives the values the same Go types as those of the file.
-		if text, err = json.Marshal(overrides); err == nil {
+		text, err = json.Marshal(overrides)
+		if err == nil {
 			overrides, err = decodeObject(text)
 		}
 		if err != nil {

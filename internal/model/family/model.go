@@ -77,7 +77,8 @@ func parse(path string, text []byte, overrides map[string]any, working tensor.DT
 	}
 	m.family.build(m, f)
 	screenCommonFields(f)
-	if f.refuseUnread(); f.err() != nil {
+	f.refuseUnread()
+	if f.err() != nil {
 		return nil, f.err()
 	}
 	return m, nil
@@ -128,7 +129,8 @@ func (m *Model) dropout(name string, rate float64) *nn.Dropout {
 
 // addHead adds the output layer, after all others.
 func (m *Model) addHead(tied bool, init nn.Init) {
-	if m.head = m.tokens.Embedding; !tied {
+	m.head = m.tokens.Embedding
+	if !tied {
 		m.head = m.Params.Embedding(headLayer, m.Vocabulary, m.Width, init)
 	}
 }

@@ -59,7 +59,8 @@ func scaleAsYaRN(r *rope, f *fields, theta float64, context int) {
 	if f.flag("truncate", true) {
 		first, last = math.Floor(first), math.Ceil(last)
 	}
-	if first, last = max(first, 0), min(last, 2*pairs-1); first == last {
+	first, last = max(first, 0), min(last, 2*pairs-1)
+	if first == last {
 		last += 0.001 // a step
 	}
 	r.slow(factor, func(pair int) float64 { return (last - float64(pair)) / (last - first) })

@@ -140,7 +140,8 @@ func TestBind(t *testing.T) {
 					break
 				}
 				var got []float32
-				if got, err = whole(source, p); err == nil && !slices.Equal(got, original[p.Name()].Float32s()) {
+				got, err = whole(source, p)
+				if err == nil && !slices.Equal(got, original[p.Name()].Float32s()) {
 					t.Errorf("%s has other values than were stored", p.Name())
 				}
 			}

@@ -24,7 +24,8 @@ func (c *decoderConfig) readWindows(f *fields, window int, slides func(layer int
 		if !slides(layer) {
 			continue
 		}
-		if c.windows[layer] = window; window == 0 {
+		c.windows[layer] = window
+		if window == 0 {
 			f.failf("sliding_window", "is switched off, but layer %d slides; give a window, or list only %s in "+
 				"layer_types", layer, fullAttention)
 		}

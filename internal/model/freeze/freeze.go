@@ -65,7 +65,8 @@ func unfreezeOnly(m *family.Model, matches []Match, whole []*nn.Param) (notices 
 		}
 	}
 	for _, p := range m.Params.All() {
-		if p.Freeze(); !p.IsAdapter() && !chosen[p] && ranges[p] == nil {
+		p.Freeze()
+		if !p.IsAdapter() && !chosen[p] && ranges[p] == nil {
 			continue
 		}
 		if err := p.Unfreeze(ranges[p]...); err != nil {

@@ -36,8 +36,10 @@ var (
 
 func parse(text string) (p pattern, err error) {
 	if parts := trailingRange.FindStringSubmatch(text); parts != nil {
-		if text, p.newRows = parts[1], parts[2] == "new"; !p.newRows {
-			if p.rows, err = parseRange(parts[2]); err != nil {
+		text, p.newRows = parts[1], parts[2] == "new"
+		if !p.newRows {
+			p.rows, err = parseRange(parts[2])
+			if err != nil {
 				return pattern{}, err
 			}
 		}

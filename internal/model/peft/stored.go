@@ -34,7 +34,8 @@ func Inspect(dir string) (*Stored, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if s.storedConfig, err = parseConfig(text); err != nil {
+	s.storedConfig, err = parseConfig(text)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", s.path(ConfigFile), err)
 	}
 	if _, err := os.Lstat(s.path(WeightsFile)); errors.Is(err, fs.ErrNotExist) && !checkpoint.Is(dir) {

@@ -80,7 +80,8 @@ func Edit(dir string, tokens []string, special config.SpecialTokens) (*Vocabular
 
 // File returns the new content of one of the tokenizer's files, if it has changed.
 func (v *Vocabulary) File(name string) (content []byte, changed bool) {
-	if content, changed = v.templateFiles[name]; !changed {
+	content, changed = v.templateFiles[name]
+	if !changed {
 		content, changed = v.files[name]
 	}
 	return content, changed

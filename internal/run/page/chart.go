@@ -95,14 +95,16 @@ func valueAxis(series []*Series, fromZero bool) axis {
 			a.low, a.high = min(a.low, b.low), max(a.high, b.high)
 		}
 	}
-	if a.logarithmic = !fromZero && a.low > 0 && a.high > 100*a.low; a.logarithmic {
+	a.logarithmic = !fromZero && a.low > 0 && a.high > 100*a.low
+	if a.logarithmic {
 		return a
 	}
 	margin := max(a.high-a.low, 1e-3*math.Abs(a.high)) / 20
 	if margin == 0 {
 		margin = 1
 	}
-	if a.low, a.high = max(a.low-margin, min(a.low, 0)), a.high+margin; fromZero {
+	a.low, a.high = max(a.low-margin, min(a.low, 0)), a.high+margin
+	if fromZero {
 		a.low = 0
 	}
 	return a
@@ -114,7 +116,8 @@ func newChart(title string, steps int, fromZero bool, series ...*Series) chart {
 		if len(s.buckets) == 0 {
 			continue
 		}
-		if c.Lines = append(c.Lines, newLine(s, x, y)); s.halved > 0 {
+		c.Lines = append(c.Lines, newLine(s, x, y))
+		if s.halved > 0 {
 			c.Note = fmt.Sprintf("means of %d, with their range", 1<<s.halved)
 		}
 	}
@@ -138,7 +141,8 @@ func newLine(s *Series, x, y axis) line {
 		lows = append(lows, fmt.Sprint(x.at(mirror.step()), y.at(mirror.low)))
 		readings = append(readings, fmt.Sprintf("%v %v %.0f %s", p.X, p.Y, b.step(), format(b.mean(), 4)))
 	}
-	if l.Path, l.Readings = strings.Join(means, ","), strings.Join(readings, ","); s.halved > 0 {
+	l.Path, l.Readings = strings.Join(means, ","), strings.Join(readings, ",")
+	if s.halved > 0 {
 		l.Band = strings.Join(append(highs, lows...), ",")
 	}
 	return l

@@ -35,7 +35,8 @@ func (s *Series) Add(step int, value float64) {
 		return
 	}
 	next, n := bucket{1, float64(step), value, value, value}, len(s.buckets)
-	if s.last = value; n > 0 && s.buckets[n-1].count < 1<<s.halved {
+	s.last = value
+	if n > 0 && s.buckets[n-1].count < 1<<s.halved {
 		s.buckets[n-1] = s.buckets[n-1].with(next)
 		return
 	}

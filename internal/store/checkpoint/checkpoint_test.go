@@ -182,7 +182,8 @@ func TestEveryProcessLearnsOfDamageToAnyFile(t *testing.T) {
 		flipped := slices.Clone(whole)
 		flipped[len(flipped)/2] ^= 1
 		for _, content := range [][]byte{flipped, whole[:len(whole)-1], append(slices.Clone(whole), ' '), {}, nil} {
-			if must(t, os.WriteFile(path, content, 0o666)); content == nil {
+			must(t, os.WriteFile(path, content, 0o666))
+			if content == nil {
 				must(t, os.Remove(path))
 			}
 			must(t, comm.Launch(t.Context(), comm.Options{Ranks: 3}, func(ctx context.Context, r *comm.Rank) error {

@@ -51,7 +51,8 @@ func (d *download) save(ctx context.Context, blob, lockPath string) (err error) 
 	if hasSize(blob, d.size) {
 		return nil
 	}
-	if d.file, err = os.OpenFile(blob+".incomplete", os.O_RDWR|os.O_CREATE, 0o666); err != nil {
+	d.file, err = os.OpenFile(blob+".incomplete", os.O_RDWR|os.O_CREATE, 0o666)
+	if err != nil {
 		return cacheError(err)
 	}
 	if err := errors.Join(d.complete(ctx), cacheError(d.file.Close())); err != nil {
@@ -72,7 +73,8 @@ func (d *download) acquire(ctx context.Context, lock *flock.Flock) error {
 // complete fills the file and verifies it. A mismatch earns one more try from the start,
 // because the fault may lie in what an earlier run left.
 func (d *download) complete(ctx context.Context) (err error) {
-	if d.done, err = d.file.Seek(0, io.SeekEnd); err != nil {
+	d.done, err = d.file.Seek(0, io.SeekEnd)
+	if err != nil {
 		return cacheError(err)
 	}
 	for range 2 {

@@ -107,7 +107,8 @@ func TestCancelledDownloadResumes(t *testing.T) {
 	defer cancel()
 	var last Progress
 	h.progress = func(p Progress) {
-		if last = p; p.Done == 700 {
+		last = p
+		if p.Done == 700 {
 			cancel()
 		}
 	}

@@ -50,10 +50,12 @@ func New(tok *tokenizer.Tokenizer, tokenizerDir string, options Options) (*Encod
 		return nil, err
 	}
 	e := &Encoder{tokenizer: tok, template: t, reader: newReader(&options, t.abilities())}
-	if e.eos.policy, err = parsePolicy("train_on_eos", options.TrainOnEOS); err != nil {
+	e.eos.policy, err = parsePolicy("train_on_eos", options.TrainOnEOS)
+	if err != nil {
 		return nil, err
 	}
-	if e.eot.policy, err = parsePolicy("train_on_eot", cmp.Or(options.TrainOnEOT, options.TrainOnEOS)); err != nil {
+	e.eot.policy, err = parsePolicy("train_on_eot", cmp.Or(options.TrainOnEOT, options.TrainOnEOS))
+	if err != nil {
 		return nil, err
 	}
 	if id, ok := tok.EOS(); ok {

@@ -28,7 +28,8 @@ func instrument(text string) (string, error) {
 			break
 		}
 		kind := text[at[0]+1]
-		if text = w.copy(text, at[1]); kind == '#' {
+		text = w.copy(text, at[1])
+		if kind == '#' {
 			end, _ := firstOf(text, []string{"#}"})
 			text = w.copy(text, end)
 			continue
@@ -45,7 +46,8 @@ func instrument(text string) (string, error) {
 		if err := t.guardNames(); err != nil {
 			return "", err
 		}
-		if text = rest; kind == '{' {
+		text = rest
+		if kind == '{' {
 			w.parts = append(w.parts, " ("+t.String()+")|"+meterValue)
 			continue
 		}
@@ -169,7 +171,8 @@ func (t tag) boundNames() (list string) {
 		case word == "(" || word == "[" || word == "{":
 			depth++
 		case word == ")" || word == "]" || word == "}":
-			if depth--; depth < wanted {
+			depth--
+			if depth < wanted {
 				return list
 			}
 		case depth == wanted && (before == "for" || before == "(" || before == ",") && word != "*":

@@ -125,7 +125,8 @@ func (l *locator) callStart(i int, plain turn) (int, error) {
 		for next < len(l.turns) && l.turns[next].role() != user {
 			next++
 		}
-		if before, _, err = l.around(i, next, plain); err != nil {
+		before, _, err = l.around(i, next, plain)
+		if err != nil {
 			return 0, err
 		}
 	}

@@ -62,7 +62,8 @@ func (t *template) abilities() abilities {
 
 	caller := newTurn(assistant, "!")
 	for _, content := range []jinja.Value{jinja.NewString(""), jinja.None()} {
-		if _, can.toolCalls = t.after(toolExchange(callTurn(content))); can.toolCalls {
+		_, can.toolCalls = t.after(toolExchange(callTurn(content)))
+		if can.toolCalls {
 			can.callContent, caller = content, callTurn(content)
 			break
 		}

@@ -97,7 +97,8 @@ func (r *reader) read(text []byte) (conversation, error) {
 		linkResults(c.turns)
 	}
 	field := cmp.Or(r.FieldTools, "tools")
-	if c.tools, err = readTools(get(row, field), shareGPT); err != nil {
+	c.tools, err = readTools(get(row, field), shareGPT)
+	if err != nil {
 		return c, fmt.Errorf("%q is %w", field, err)
 	}
 	return c, nil
@@ -167,7 +168,8 @@ func (r *reader) turn(raw jinja.Value, number int) (t turn, err error) {
 	}
 	role := cmp.Or(r.roles[name.AsString()], name.AsString())
 	t = newTurn(role, "")
-	if t.trained, err = r.flag(raw, role); err != nil {
+	t.trained, err = r.flag(raw, role)
+	if err != nil {
 		return t, err
 	}
 	t.number = number
@@ -176,12 +178,14 @@ func (r *reader) turn(raw jinja.Value, number int) (t turn, err error) {
 
 	content, calls := get(raw, contentKey), get(t.message, "tool_calls")
 	if name.AsString() == functionCall && r.can.toolCalls {
-		if calls, err = shareGPTCalls(content, number); err != nil {
+		calls, err = shareGPTCalls(content, number)
+		if err != nil {
 			return t, fmt.Errorf("the function_call is %w", err)
 		}
 		content = jinja.None()
 	}
-	if calls, err = readCalls(calls); err != nil {
+	calls, err = readCalls(calls)
+	if err != nil {
 		return t, err
 	}
 	switch hasCalls := calls.IsTruthy(); {
@@ -196,7 +200,8 @@ func (r *reader) turn(raw jinja.Value, number int) (t turn, err error) {
 	default:
 		t.message = without(t.message, "tool_calls")
 	}
-	if content, err = r.content(content, t); err == nil {
+	content, err = r.content(content, t)
+	if err == nil {
 		t.message.AsDict().Set("content", content)
 	}
 	return t, err
@@ -261,7 +266,8 @@ func joinParts(parts jinja.Value) (text string, ok bool) {
 	}
 	var joined []byte
 	for _, part := range parts.AsList().Items {
-		if part = get(part, "text"); !part.IsString() {
+		part = get(part, "text")
+		if !part.IsString() {
 			return "", false
 		}
 		joined = append(joined, part.AsString()...)

@@ -60,11 +60,13 @@ func compile(text string) (p *program, err error) {
 		return nil, err
 	}
 	p = &program{filters: map[string]*jinja.Callable{}}
-	if p.compiled, err = jinja.Compile(metered); err != nil {
+	p.compiled, err = jinja.Compile(metered)
+	if err != nil {
 		return nil, err
 	}
 	for _, name := range growingFilters() {
-		if p.filters[name], err = engineFilter(name); err != nil {
+		p.filters[name], err = engineFilter(name)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -97,7 +99,8 @@ func (p *program) run(variables keywords) (text string, err error) {
 			return m.grow(filter, args, kw)
 		})
 	}
-	if text, err = p.compiled.RenderValues(variables); len(text) > maxValue {
+	text, err = p.compiled.RenderValues(variables)
+	if len(text) > maxValue {
 		return "", errTooLarge
 	}
 	return text, err
@@ -123,7 +126,8 @@ type meter struct {
 }
 
 func (m *meter) spend(work int) error {
-	if m.work += work; m.work > maxWork {
+	m.work += work
+	if m.work > maxWork {
 		return errTooLong
 	}
 	return nil
@@ -145,7 +149,8 @@ func (m *meter) value(args arguments, _ keywords) (jinja.Value, error) {
 func (m *meter) step(args arguments, _ keywords) (jinja.Value, error) {
 	const checkEvery = 32
 	var frame [1]uintptr
-	if m.steps++; m.steps%checkEvery == 0 {
+	m.steps++
+	if m.steps%checkEvery == 0 {
 		if runtime.Callers(maxFrames, frame[:]) > 0 {
 			return jinja.None(), errTooDeep
 		}
@@ -173,7 +178,8 @@ func (m *meter) numbers(args arguments, _ keywords) (jinja.Value, error) {
 	}
 	var items []jinja.Value
 	for ; step >= 0 && n < stop || step < 0 && n > stop; n += step {
-		if items = append(items, jinja.NewInt(n)); len(items) > maxRange {
+		items = append(items, jinja.NewInt(n))
+		if len(items) > maxRange {
 			return jinja.None(), fmt.Errorf("a range is longer than the limit of %d", maxRange)
 		}
 	}
@@ -214,7 +220,8 @@ type sizer struct {
 }
 
 func (s *sizer) add(v jinja.Value, depth int) error {
-	if s.size += itemBytes; v.IsString() {
+	s.size += itemBytes
+	if v.IsString() {
 		s.size += len(v.AsString())
 	}
 	switch {

@@ -30,7 +30,8 @@ func loadTemplate(tok *tokenizer.Tokenizer, dir string, options *Options) (*temp
 	}
 	t := &template{origin: s.origin, tokens: namedTokens(tok, config)}
 	if len(options.Kwargs) > 0 {
-		if t.kwargs, err = json.Marshal(options.Kwargs, json.Deterministic(true)); err != nil {
+		t.kwargs, err = json.Marshal(options.Kwargs, json.Deterministic(true))
+		if err != nil {
 			return nil, fmt.Errorf("chat_template_kwargs: %w", err)
 		}
 	}
@@ -82,7 +83,8 @@ func namedTokens(tok *tokenizer.Tokenizer, config jinja.Value) map[string]jinja.
 }
 
 func (t *template) compile(text string) (err error) {
-	if t.program, err = compile(asJinjaReads(text)); err != nil {
+	t.program, err = compile(asJinjaReads(text))
+	if err != nil {
 		return fmt.Errorf("%s is not a valid template: %.200s", t.origin, err.Error())
 	}
 	t.source = text

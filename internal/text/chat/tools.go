@@ -18,7 +18,8 @@ func readTools(column jinja.Value, wrap bool) (jinja.Value, error) {
 	}
 	items := tools.AsList().Items
 	for i := range items {
-		if items[i], err = unquoted(items[i]); err != nil || !items[i].IsDict() {
+		items[i], err = unquoted(items[i])
+		if err != nil || !items[i].IsDict() {
 			return tools, fmt.Errorf("a list whose item %d is not a JSON object", i+1)
 		}
 		if wrap && get(items[i], "function").IsNone() {

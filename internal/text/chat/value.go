@@ -22,7 +22,8 @@ func parseJSON(text []byte) (jinja.Value, error) {
 	d := jsontext.NewDecoder(bytes.NewBuffer(text), jsontext.AllowDuplicateNames(true))
 	v, err := parseValue(d)
 	if err == nil {
-		if _, err = d.ReadToken(); errors.Is(err, io.EOF) {
+		_, err = d.ReadToken()
+		if errors.Is(err, io.EOF) {
 			return v, nil
 		}
 		err = errors.New("more follows the first value")

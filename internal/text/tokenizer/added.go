@@ -38,8 +38,10 @@ func (t *Tokenizer) addTokens(tokens []addedToken) (ids map[string]int32, err er
 			continue
 		}
 		var ok bool
-		if token.id, ok = t.model.vocab[token.Content]; !ok {
-			if token.id, ok = ids[token.Content]; !ok {
+		token.id, ok = t.model.vocab[token.Content]
+		if !ok {
+			token.id, ok = ids[token.Content]
+			if !ok {
 				token.id = int32(len(t.tokens))
 				t.tokens = append(t.tokens, token.Content)
 			}
@@ -76,7 +78,8 @@ func (s *addedSet) insert(content string, token *addedToken) {
 	var node int32
 	for i := range len(content) {
 		e := edge{node, int32(content[i])}
-		if node = s.edges[e]; node == 0 {
+		node = s.edges[e]
+		if node == 0 {
 			node = int32(len(s.edges) + 1)
 			s.edges[e] = node
 		}
@@ -92,7 +95,8 @@ func (s *addedSet) find(text string, from int) (token *addedToken, start, end in
 		}
 		var node int32
 		for i := start; i < len(text); i++ {
-			if node = s.edges[edge{node, int32(text[i])}]; node == 0 {
+			node = s.edges[edge{node, int32(text[i])}]
+			if node == 0 {
 				break
 			}
 			if found := s.ends[node]; found != nil {
@@ -126,7 +130,8 @@ func (s *addedSet) split(text string, between sink, emit func(id int32, end int)
 		if err := emit(token.id, end); err != nil {
 			return err
 		}
-		if done = end; token.RightStrip {
+		done = end
+		if token.RightStrip {
 			// A token may match inside white space that another swallowed; spaceEnd saves scanning that again.
 			spaceEnd = len(text) - len(strings.TrimLeftFunc(text[max(end, spaceEnd):], unicode.IsSpace))
 			done = spaceEnd

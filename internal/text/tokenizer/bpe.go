@@ -72,7 +72,8 @@ func newBPE(f *modelFile) (*bpe, error) {
 		var ids [3]int32
 		for i, token := range [...]string{rule[0], rule[1], rule[0] + rule[1]} {
 			var ok bool
-			if ids[i], ok = m.vocab[token]; !ok {
+			ids[i], ok = m.vocab[token]
+			if !ok {
 				return nil, fmt.Errorf("merge %d needs %.40q, which is not in the vocabulary", rank+1, token)
 			}
 		}
@@ -198,7 +199,8 @@ func (m *bpe) characters(word string, s *mergeScratch) error {
 			if !m.fuseUnknown {
 				flush(i)
 			}
-			if waiting, ok = m.vocab[*m.unknown]; !ok {
+			waiting, ok = m.vocab[*m.unknown]
+			if !ok {
 				return fmt.Errorf("the tokenizer's vocabulary has neither %q nor its unk_token %.40q", r, *m.unknown)
 			}
 		}

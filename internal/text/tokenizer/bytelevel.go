@@ -102,7 +102,8 @@ const (
 )
 
 func classOf(r rune) runeClass {
-	switch r = forPatterns(r); {
+	r = forPatterns(r)
+	switch {
 	case unicode.IsLetter(r):
 		return letter
 	case unicode.IsSpace(r):

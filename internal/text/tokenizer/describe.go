@@ -78,7 +78,8 @@ func (d *Description) addStep(c *component) {
 	ofSpaces := c.Pattern.String != nil && *c.Pattern.String == " "
 	switch {
 	case c.Type == "ByteLevel" && !isOn(c.AddPrefixSpace):
-		if d.ByteLevel = true; isOn(c.UseRegex) {
+		d.ByteLevel = true
+		if isOn(c.UseRegex) {
 			d.Splits = append(d.Splits, GPT2Split)
 		}
 	case c.Type == "Digits" && c.IndividualDigits:
@@ -91,7 +92,8 @@ func (d *Description) addStep(c *component) {
 	case c.Type == "Prepend" && c.Prepend == spaceMark:
 		d.Prefix = "always"
 	case c.Type == "Metaspace" && c.Replacement == spaceMark && !isOn(c.Split):
-		if d.SpaceMarks = true; isOn(c.AddPrefixSpace) {
+		d.SpaceMarks = true
+		if isOn(c.AddPrefixSpace) {
 			d.Prefix = cmp.Or(c.PrependScheme, "always")
 		}
 	case slices.Contains([]string{"NFC", "NFD", "NFKC", "NFKD"}, c.Type):

@@ -96,7 +96,8 @@ func (e *encoder) chain(s step, next sink) sink {
 			err = next(text, 0)
 		default:
 			if rewritten := s.apply(text); rewritten != "" {
-				if err = next(rewritten, 0); e.locate {
+				err = next(rewritten, 0)
+				if e.locate {
 					s.traceBack(text, rewritten, e.ends[first:])
 				}
 			}
@@ -112,7 +113,8 @@ func (e *encoder) word(word string, at int) error {
 	tokens, ok := e.cache[word]
 	if !ok {
 		var err error
-		if tokens, err = e.merge(word); err != nil {
+		tokens, err = e.merge(word)
+		if err != nil {
 			return err
 		}
 	}
@@ -150,7 +152,8 @@ func (e *encoder) emit(id int32, end int) error {
 	if e.locate {
 		e.ends = append(e.ends, end)
 	}
-	if e.ids = append(e.ids, id); len(e.ids)-e.start > e.limit {
+	e.ids = append(e.ids, id)
+	if len(e.ids)-e.start > e.limit {
 		return errFull
 	}
 	return nil

@@ -119,7 +119,8 @@ func newTokenizer(f *file) (*Tokenizer, error) {
 	}
 	t := &Tokenizer{model: model, special: map[int32]bool{}, normalized: map[int32]string{}}
 	t.steps = f.PreTokenizer.appendSteps(f.Normalizer.appendSteps(nil))
-	if t.tokens, err = listByID(model.vocab); err != nil {
+	t.tokens, err = listByID(model.vocab)
+	if err != nil {
 		return nil, err
 	}
 	return t, cmp.Or(

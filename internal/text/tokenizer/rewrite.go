@@ -62,7 +62,8 @@ func (r rewrite) traceBack(text, rewritten string, offsets []int) {
 			result := r.apply(unit)
 			in, out, changed = in+len(unit), out+len(result), result != unit
 		}
-		if offsets[i] = in; !changed && offset < out {
+		offsets[i] = in
+		if !changed && offset < out {
 			offsets[i] -= out - offset
 		}
 	}

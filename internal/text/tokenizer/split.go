@@ -76,7 +76,8 @@ func (s *splitter) matches(text string, yield func(start, end int) bool) error {
 		for end := 0; ; {
 			i := strings.Index(text[end:], s.literal)
 			start := end + i
-			if end = start + len(s.literal); i < 0 || !yield(start, end) {
+			end = start + len(s.literal)
+			if i < 0 || !yield(start, end) {
 				return nil
 			}
 		}

@@ -95,7 +95,8 @@ func TestLocateAgreesWithDecoding(t *testing.T) {
 				}
 				got := tok.Decode(ids[:i+1], false)
 				if style == "NFD" { // A token that ends among combining marks is taken to end after them all.
-					if want = norm.NFD.String(want); strings.HasPrefix(want, got) && len(want)-len(got) < 8 {
+					want = norm.NFD.String(want)
+					if strings.HasPrefix(want, got) && len(want)-len(got) < 8 {
 						continue
 					}
 				}
@@ -270,7 +271,8 @@ func BenchmarkAppend(b *testing.B) {
 				var ids []int32
 				for b.Loop() {
 					var err error
-					if ids, err = tok.Append(ids[:0], text); err != nil {
+					ids, err = tok.Append(ids[:0], text)
+					if err != nil {
 						b.Fatal(err)
 					}
 				}

@@ -23,7 +23,8 @@ func TestDeviceCheckReportsAndSetsTheExitStatus(t *testing.T) {
 	if err != nil || !report.MatchString(output) {
 		t.Errorf("got %v:\n%s", err, output)
 	}
-	if output, err = check("--time-limit", "1ns"); err == nil || !strings.Contains(output, "time limit of 1ns") {
+	output, err = check("--time-limit", "1ns")
+	if err == nil || !strings.Contains(output, "time limit of 1ns") {
 		t.Errorf("with no time, got %v:\n%s", err, output)
 	}
 }

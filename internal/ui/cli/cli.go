@@ -70,7 +70,8 @@ func failTogether(ctx context.Context, err error) error {
 
 // explain returns an error's text in the terms of the command line, and the exit status that goes with it.
 func explain(err error) (message string, status int) {
-	switch message = err.Error(); {
+	message = err.Error()
+	switch {
 	case errors.Is(err, train.ErrStopped):
 		return message, exitInterrupted
 	case errors.Is(err, context.Canceled):

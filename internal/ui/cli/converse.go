@@ -49,7 +49,8 @@ func (in *inference) converse(stdin io.Reader) error {
 		case word == resetCommand:
 			history = nil
 		case word != "":
-			if history, err = in.takeTurn(ctx, history, question, interactive); err != nil {
+			history, err = in.takeTurn(ctx, history, question, interactive)
+			if err != nil {
 				return err
 			}
 		}
@@ -111,7 +112,8 @@ func readTurns(ctx context.Context, stdin io.Reader, turns chan<- typedTurn) {
 	var text strings.Builder
 	for ctx.Err() == nil && text.Len() <= maxPromptBytes && lines.Scan() {
 		line, continues := strings.CutSuffix(strings.TrimPrefix(lines.Text(), "\ufeff"), `\`)
-		if text.WriteString(line); continues {
+		text.WriteString(line)
+		if continues {
 			text.WriteByte('\n')
 			continue
 		}

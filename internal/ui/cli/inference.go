@@ -71,14 +71,16 @@ func (in *inference) run(cfg *train.Config, options train.Options) (err error) {
 	case !given && (in.chat || isTerminal(stdin)):
 		in.chat = true
 	case !given:
-		if in.prompt, err = readPrompt(ctx, stdin); err != nil {
+		in.prompt, err = readPrompt(ctx, stdin)
+		if err != nil {
 			return err
 		}
 	}
 	if !in.chat && strings.TrimSpace(in.prompt) == "" {
 		return errors.New("the prompt is empty; give one with --prompt or on standard input")
 	}
-	if in.generator, err = train.NewGenerator(ctx, cfg, options, in.which); err != nil {
+	in.generator, err = train.NewGenerator(ctx, cfg, options, in.which)
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, in.generator.Close()) }()

@@ -101,7 +101,8 @@ func TestEightH100sShardLlama8BAndOverlapItsCollectives(t *testing.T) {
 	t.Parallel()
 	const layers = 32
 	p := planFor(t, layers, "", "--target h100 --ranks 8 --fsdp full_shard --gradient-checkpointing")
-	if p.wantNoWaits(t); p.PeakBytes > 22<<30 || p.PeakBytes < 15<<30 || !strings.Contains(p.Attention, "cuDNN's fused") {
+	p.wantNoWaits(t)
+	if p.PeakBytes > 22<<30 || p.PeakBytes < 15<<30 || !strings.Contains(p.Attention, "cuDNN's fused") {
 		t.Errorf("the peak is %d, and attention is %s", p.PeakBytes, p.Attention)
 	}
 	forward, backward, _ := strings.Cut(p.events, "w") // the loss is the only loop
@@ -140,12 +141,14 @@ func TestBlockedAttentionNeverMakesTheHostWait(t *testing.T) {
 	t.Parallel()
 	// The run is too large for that share of the card, which XLA itself must not remark on.
 	p := planFor(t, 1, `, "attention_dropout": 0.1`, "--target a100 --gradient-accumulation-steps 2 --gpu-memory-fraction 0.1")
-	if p.wantNoWaits(t); strings.Count(p.events, "w") != 3 || !strings.HasPrefix(p.Attention, "blocked, since") {
+	p.wantNoWaits(t)
+	if strings.Count(p.events, "w") != 3 || !strings.HasPrefix(p.Attention, "blocked, since") {
 		t.Errorf("attention is %s: %s", p.Attention, p.events)
 	}
 	// The micro-step is given its weights rounded.
 	_, parameters, _ := strings.Cut(p.module, "entry_computation_layout={")
-	if parameters, _, _ = strings.Cut(parameters, "->"); strings.Count(parameters, "bf16[14336,4096]") != 2 {
+	parameters, _, _ = strings.Cut(parameters, "->")
+	if strings.Count(parameters, "bf16[14336,4096]") != 2 {
 		t.Errorf("the micro-step takes %s", parameters)
 	}
 }

@@ -42,7 +42,8 @@ func (c *Console) Evaluating(done, total int64) {
 		c.openBar("evaluating", total)
 		c.pace = pace{start: time.Now(), first: done}
 	}
-	if c.bar.set(done, "ETA "+c.pace.remaining(done, total, time.Now())); done >= total {
+	c.bar.set(done, "ETA "+c.pace.remaining(done, total, time.Now()))
+	if done >= total {
 		c.Close()
 	}
 }

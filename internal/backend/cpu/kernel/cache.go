@@ -97,7 +97,8 @@ func (s *Set) attendToCache(space cachedSpace, a *CachedAttentionArgs, head, fir
 		clear(row[:from-first])
 		clear(row[to-first:])
 		row = row[from-first : to-first]
-		if s.scaleLogits(&row[0], len(row), a.Scale); limit != nil {
+		s.scaleLogits(&row[0], len(row), a.Scale)
+		if limit != nil {
 			limit.apply(row, nil)
 		}
 		s.scaleLogits(&row[0], len(row), 1/s.expLogits(&row[0], len(row), s.largestLogit(&row[0], len(row))))

@@ -63,7 +63,8 @@ type productCase struct {
 
 // randomWeights returns an operand B, quantized half of the time, and an unquantized one that must read the same.
 func randomWeights(t testing.TB, rng *rand.Rand, rows, cols int, half bool) (o, same Operand) {
-	if o = randomOperand(t, rng, rows, cols, half); rng.IntN(2) == 0 {
+	o = randomOperand(t, rng, rows, cols, half)
+	if rng.IntN(2) == 0 {
 		return o, o
 	}
 	if half {

@@ -41,7 +41,8 @@ func TestBadSettingsAreRefused(t *testing.T) {
 func pretended(spoil func(*Set), faulty ...Level) func(Level) *Set {
 	return func(level Level) *Set {
 		s := Best()
-		if s.level = level; slices.Contains(faulty, level) {
+		s.level = level
+		if slices.Contains(faulty, level) {
 			spoil(s)
 		}
 		return s

@@ -24,7 +24,8 @@ func TestRowProduct(t *testing.T) {
 					args := c.MatMulArgs
 					args.Out = guardedBuf(t, tensor.Float32, c.N).Float32s()
 					fillFloats(args.Out, 1)
-					if args.Addend = args.Out; epilogue {
+					args.Addend = args.Out
+					if epilogue {
 						args.Epilogue = addTilesTo(args.Out, c.OutStride)
 					}
 					s.RowProduct(newPool(t, threads), guardedScratch(t, s.RowProductScratch(&args, threads)), &args)

@@ -53,7 +53,8 @@ func (d *driver) call(name string, args ...uintptr) {
 		return
 	}
 	var function uintptr
-	if function, d.err = d.library.Function(name); d.err != nil {
+	function, d.err = d.library.Function(name)
+	if d.err != nil {
 		return
 	}
 	if code := int32(dl.Call(function, args...)); code != 0 {

@@ -145,7 +145,8 @@ func (d *Disk) link(path string, n *node) {
 func (d *Disk) Create(path string) (durable.File, error) {
 	f := &file{disk: d, path: path, node: &node{}}
 	err := d.do("create", path, func() (err error) {
-		if f.File, err = (durable.OS{}).Create(path); err == nil {
+		f.File, err = (durable.OS{}).Create(path)
+		if err == nil {
 			d.link(path, f.node)
 		}
 		return err

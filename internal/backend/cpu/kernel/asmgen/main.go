@@ -103,14 +103,18 @@ func generate(family, arch string) error {
 	var err error
 	if arch == "arm64" {
 		assembly, err = arm64.Assembly(&file, config.GeneratedWarning())
-	} else if err = compile.Execute(&file); err == nil {
+	} else {
+		if err := compile.Execute(&file); err != nil {
+			return err
+		}
 		assembly, err = printer.NewGoAsm(config).Print(&file)
 	}
 	if err != nil {
 		return err
 	}
 	stubs, err := printer.NewStubs(config).Print(&file)
-	if err = errors.Join(err, checkAVX2(string(assembly))); err != nil {
+	err = errors.Join(err, checkAVX2(string(assembly)))
+	if err != nil {
 		return err
 	}
 	return errors.Join(os.WriteFile(filepath.Join("..", family+"_"+arch+".s"), encodeUnknown(assembly), 0o644),
