@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -48,7 +49,7 @@ func (p Placement) String() string {
 // dimension. As in PyTorch, all but the last parts take the rounded-up share: 5 over 4
 // gives 2, 2, 1 and 0.
 func Span(length, parts, index int) (start, end int) {
-	share := (length + parts - 1) / parts
+	share := arith.CeilDiv(length, parts)
 	return min(index*share, length), min((index+1)*share, length)
 }
 

@@ -1,6 +1,10 @@
 package tensor
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/shoal/shoal/internal/base/arith"
+)
 
 // Quantization is a way to store a float matrix in few bits. Each row is cut into blocks of
 // BlockSize elements, the last of which may be short. An element is a Uint8 code, or half of
@@ -25,7 +29,7 @@ const BlockSize = 64
 
 // Shapes returns the shapes of the codes and the scales of a matrix.
 func (q Quantization) Shapes(rows, columns int) (codes, scales Shape) {
-	blocks := (columns + BlockSize - 1) / BlockSize
+	blocks := arith.CeilDiv(columns, BlockSize)
 	if q == NF4 {
 		columns = (columns + 1) / 2
 	}

@@ -3,6 +3,8 @@ package config
 import (
 	"cmp"
 	"math"
+
+	"github.com/shoal/shoal/internal/base/arith"
 )
 
 // Steps holds a run's length and intervals, all in optimizer steps.
@@ -20,7 +22,7 @@ type Steps struct {
 // It rounds as axolotl does, in the same floating-point order, so that a config gives the same run in both.
 func (c *Config) Steps(rows, dataRanks int) Steps {
 	globalBatch := cmp.Or(c.GlobalBatchSize, c.BatchSize*dataRanks)
-	s := Steps{PerEpoch: (rows + globalBatch - 1) / globalBatch, Total: c.MaxSteps}
+	s := Steps{PerEpoch: arith.CeilDiv(rows, globalBatch), Total: c.MaxSteps}
 	if s.Total == 0 {
 		s.Total = max(1, int(math.Ceil(float64(rows)*c.NumEpochs/float64(globalBatch))))
 	}

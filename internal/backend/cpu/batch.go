@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal/internal/backend/cpu/kernel"
+	"github.com/shoal/shoal/internal/base/arith"
 )
 
 // span is a range of bytes in a Machine's block.
@@ -67,9 +68,9 @@ func (b *loopBatch) runTask(worker, task int) {
 func (l *loopCall) prepare() int {
 	l.args.Width = l.shape[l.split:].Len()
 	if elements := l.shape.Len(); !l.rectangles || elements == 0 {
-		return ceilDiv(elements, taskElements)
+		return arith.CeilDiv(elements, taskElements)
 	}
-	return ceilDiv(l.shape[:l.split].Len(), itemsPerTask(l.args.Width))
+	return arith.CeilDiv(l.shape[:l.split].Len(), itemsPerTask(l.args.Width))
 }
 
 func (l *loopCall) block(task int) kernel.Block {

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"github.com/shoal/shoal/internal/backend/cpu/kernel"
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/base/pool"
 	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/tensor"
@@ -129,12 +130,10 @@ const taskElements = 16 << 10
 // parallel covers [0, count) with ranges, for items of that many elements each.
 func (c *call) parallel(count, elements int, job func(worker, from, to int)) {
 	step := itemsPerTask(elements)
-	c.pool.Run(ceilDiv(count, step), func(worker, task int) { job(worker, task*step, min(count, (task+1)*step)) })
+	c.pool.Run(arith.CeilDiv(count, step), func(worker, task int) { job(worker, task*step, min(count, (task+1)*step)) })
 }
 
 func itemsPerTask(elements int) int { return max(1, taskElements/max(1, elements)) }
-
-func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
 // around returns the number of elements before, in and after dimensions [from, to).
 func around(shape tensor.Shape, from, to int) (outer, middle, inner int) {

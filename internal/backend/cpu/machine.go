@@ -4,6 +4,7 @@ import (
 	"os"
 
 	"github.com/shoal/shoal/internal/backend"
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/base/host"
 	"github.com/shoal/shoal/internal/base/pool"
 	"github.com/shoal/shoal/internal/cluster/comm"
@@ -54,7 +55,7 @@ func (p *Program) Start(grid mesh.Mesh, rank *comm.Rank) (backend.Machine, error
 	}
 	const chunk = 8 << 20
 	memory, page := block.Bytes(), os.Getpagesize()
-	m.pool.Run(ceilDiv(len(memory), chunk), func(_, task int) {
+	m.pool.Run(arith.CeilDiv(len(memory), chunk), func(_, task int) {
 		for at := task * chunk; at < min(len(memory), (task+1)*chunk); at += page {
 			memory[at] = 0
 		}

@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/shoal/shoal/internal/backend/cpu/kernel"
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
@@ -17,7 +18,7 @@ func reduced(c *call) (outer, length, inner int) {
 // sumScratch covers both ways to sum, since a dynamic dimension may be 1 in some runs.
 func sumScratch(c *call) int {
 	_, length, inner := reduced(c)
-	partials := 8 * ceilDiv(length, taskElements)
+	partials := 8 * arith.CeilDiv(length, taskElements)
 	if inner == 1 {
 		return partials
 	}
@@ -54,7 +55,7 @@ func runSum(c *call) error {
 
 // total sums fixed blocks of x on all threads, and then the blocks in order.
 func (c *call) total(x kernel.Buf, sum func(kernel.Buf) float64) float64 {
-	partials := unsafe.Slice((*float64)(unsafe.Pointer(unsafe.SliceData(c.scratch))), ceilDiv(x.Len(), taskElements))
+	partials := unsafe.Slice((*float64)(unsafe.Pointer(unsafe.SliceData(c.scratch))), arith.CeilDiv(x.Len(), taskElements))
 	c.parallel(x.Len(), 1, func(_, from, to int) { partials[from/taskElements] = sum(x.Slice(from, to)) })
 	total := 0.0
 	for _, partial := range partials {

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"github.com/shoal/shoal/internal/backend/cpu/kernel"
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -59,7 +60,7 @@ func runAwaitSum(c *call) error {
 	if own.bytes() == 0 {
 		return nil
 	}
-	perRun := ceilDiv(own.size, sumElements*size)
+	perRun := arith.CeilDiv(own.size, sumElements*size)
 	c.parallel(own.count*perRun, min(own.size/size, sumElements), func(worker, from, to int) {
 		terms := make([][]byte, 0, 16) // on the stack, up to that many ranks
 		for block := from; block < to; block++ {

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/shoal/shoal/internal/backend/xla/hlo"
+	"github.com/shoal/shoal/internal/base/arith"
 )
 
 // blocked is attention in plain StableHLO. It works on a block of queries and a block of keys at a time, with a running
@@ -64,7 +65,7 @@ func (a *blocked) overPairs(state []hlo.Value, body func(query, key hlo.Value, s
 	}
 	var queries, keys []int32
 	for query := range a.blocks {
-		for key := max(0, query-ceilDiv(reach-1, a.block)); key <= query; key++ {
+		for key := max(0, query-arith.CeilDiv(reach-1, a.block)); key <= query; key++ {
 			queries, keys = append(queries, int32(query*a.block)), append(keys, int32(key*a.block))
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal/internal/backend/xla/hlo"
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
@@ -19,19 +20,17 @@ const fullBucket bucket = 8
 // bucketUnit is a multiple of any GPU's tile.
 const bucketUnit = 128
 
-func ceilDiv(a, b int) int { return (a + b - 1) / b }
-
 // size returns the padded length of a dimension.
 func (b bucket) size(d ir.Dim) int {
 	switch {
 	case d.Extent == nil:
 		return d.Size
 	case d.Extent.Part != nil:
-		return ceilDiv(b.size(d.Extent.Part.Whole), d.Extent.Part.Count)
+		return arith.CeilDiv(b.size(d.Extent.Part.Whole), d.Extent.Part.Count)
 	case d.Size < bucketUnit: // as in decoding, which padding would make many times the work
 		return d.Size
 	}
-	return ceilDiv(d.Size*int(b), int(fullBucket)*bucketUnit) * bucketUnit
+	return arith.CeilDiv(d.Size*int(b), int(fullBucket)*bucketUnit) * bucketUnit
 }
 
 func (b bucket) sizes(shape ir.Shape) []int {
@@ -80,7 +79,7 @@ func (l *lowering) window(w *ir.Window, local ir.Dim) (first, length hlo.Value) 
 	for _, axis := range w.Axes {
 		count := l.grid.Axes()[axis].Size
 		each := share(length, count)
-		size = ceilDiv(size, count)
+		size = arith.CeilDiv(size, count)
 		if followsInput(w.Whole) {
 			each = l.Int(size)
 		}
@@ -100,10 +99,10 @@ func wholeOf(w *ir.Window, local ir.Dim) ir.Dim {
 
 // cut returns the fewest equal blocks, of at most limit each, that cover a size.
 func cut(size, limit int) (blocks, each int) {
-	blocks = max(1, ceilDiv(size, limit))
-	each = max(1, ceilDiv(size, blocks))
+	blocks = max(1, arith.CeilDiv(size, limit))
+	each = max(1, arith.CeilDiv(size, blocks))
 	if blocks > 1 {
-		each = min(limit, ceilDiv(each, bucketUnit)*bucketUnit)
+		each = min(limit, arith.CeilDiv(each, bucketUnit)*bucketUnit)
 	}
 	return blocks, each
 }

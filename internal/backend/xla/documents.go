@@ -2,6 +2,7 @@ package xla
 
 import (
 	"github.com/shoal/shoal/internal/backend/xla/hlo"
+	"github.com/shoal/shoal/internal/base/arith"
 )
 
 // A class is the documents with more tokens than shorter, and at most length. cuDNN's workspace, its statistics and its grid
@@ -20,7 +21,7 @@ func classesOf(tokens, documents, longest, slack int) (classes []class) {
 		if documents*length <= slack*tokens || length == 1 {
 			return append(classes, class{0, length, documents})
 		}
-		shorter := divisorFrom(tokens, ceilDiv(length, slack))
+		shorter := divisorFrom(tokens, arith.CeilDiv(length, slack))
 		for shorter >= length || tokens%shorter != 0 {
 			shorter--
 		}

@@ -2,6 +2,7 @@ package xla
 
 import (
 	"github.com/shoal/shoal/internal/backend/xla/hlo"
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
@@ -54,7 +55,7 @@ func hasGaps(whole ir.Dim) bool { return whole.Extent != nil && !followsInput(wh
 
 // spaceOut lays a dimension out as count padded parts.
 func (l *lowering) spaceOut(x hlo.Value, dim int, whole ir.Dim, count int) hlo.Value {
-	size := ceilDiv(x.Dims[dim], count)
+	size := arith.CeilDiv(x.Dims[dim], count)
 	if !hasGaps(whole) {
 		return x.Fit(dim, size*count)
 	}

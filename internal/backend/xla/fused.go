@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/shoal/shoal/internal/backend/xla/hlo"
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/tensor"
 )
@@ -82,7 +83,7 @@ func (a *attention) fuse() (_ *fused, lack string) {
 			return nil, "cuDNN's failed its trial"
 		}
 	}
-	f := &fused{attention: a, inPlace: fusion.inPlace, size: ceilDiv(a.tokens, bucketUnit) * bucketUnit}
+	f := &fused{attention: a, inPlace: fusion.inPlace, size: arith.CeilDiv(a.tokens, bucketUnit) * bucketUnit}
 	classes := f.classes()
 	if classes[len(classes)-1].slots > mostSlots || f.size*kind.heads*kind.headSize > math.MaxInt32 {
 		return nil, "a micro-batch is too large for cuDNN's"
@@ -114,7 +115,7 @@ func (f *fused) classes() []class {
 	for i, c := range classes {
 		const leastPerRow = 2 // with one, XLA would take no offsets
 		rows := f.size / c.length
-		classes[i].slots = rows * max(leastPerRow, ceilDiv(c.slots, rows))
+		classes[i].slots = rows * max(leastPerRow, arith.CeilDiv(c.slots, rows))
 	}
 	return classes
 }

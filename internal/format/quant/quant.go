@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -26,7 +27,7 @@ func CodeBytes(q tensor.Quantization, n int) int {
 }
 
 // Blocks returns the number of scales of a row's first n elements.
-func Blocks(n int) int { return (n + tensor.BlockSize - 1) / tensor.BlockSize }
+func Blocks(n int) int { return arith.CeilDiv(n, tensor.BlockSize) }
 
 // Encode quantizes a row, or a run of its blocks. It panics if codes or scales is too short.
 func Encode(q tensor.Quantization, codes []byte, scales []float32, row []float32) {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/train"
 )
 
@@ -57,7 +58,7 @@ func histogram(lengths iter.Seq[int]) string {
 	digits := len(strconv.Itoa(most))
 	for bin, count := range counts {
 		from := least + bin*width
-		bar := strings.Repeat("#", (count*histogramWidth+slices.Max(counts)-1)/slices.Max(counts))
+		bar := strings.Repeat("#", arith.CeilDiv(count*histogramWidth, slices.Max(counts)))
 		fmt.Fprintf(&b, "  %*d - %*d  %-*s  %d\n",
 			digits, from, digits, min(from+width-1, most), histogramWidth, bar, count)
 	}

@@ -1,6 +1,9 @@
 package kernel
 
-import "github.com/shoal/shoal/internal/base/pool"
+import (
+	"github.com/shoal/shoal/internal/base/arith"
+	"github.com/shoal/shoal/internal/base/pool"
+)
 
 // CachedAttentionArgs describes the attention of a document's next tokens to themselves and to those before.
 type CachedAttentionArgs struct {
@@ -56,7 +59,7 @@ func (s *Set) CachedAttention(p *pool.Pool, scratch []byte, a *CachedAttentionAr
 		copy(a.Keys.Slice(to, to+a.HeadDim).Data, a.K.Slice(from, from+a.HeadDim).Data)
 		copy(a.Values.Slice(to, to+a.HeadDim).Data, a.V.Slice(from, from+a.HeadDim).Data)
 	}
-	parts := max(ceilDiv(a.queries(), maxCachedQueries), min(a.queries(), ceilDiv(p.Threads(), a.KVHeads)))
+	parts := max(arith.CeilDiv(a.queries(), maxCachedQueries), min(a.queries(), arith.CeilDiv(p.Threads(), a.KVHeads)))
 	workerBytes := s.CachedAttentionScratch(a, 1)
 	p.Run(parts*a.KVHeads, func(worker, task int) {
 		first, count := evenPart(a.queries(), 1, parts, parts-1-task/a.KVHeads) // the last queries see the most

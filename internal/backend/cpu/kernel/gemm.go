@@ -1,6 +1,9 @@
 package kernel
 
-import "github.com/shoal/shoal/internal/base/pool"
+import (
+	"github.com/shoal/shoal/internal/base/arith"
+	"github.com/shoal/shoal/internal/base/pool"
+)
 
 // MatMulArgs describes the product of A, M by K, and B, K by N.
 type MatMulArgs struct {
@@ -180,8 +183,8 @@ func (m *matMul) needsPackingOfA() bool {
 func (m *matMul) shareA(p *pool.Pool, packed []float32) {
 	m.packedA = packed
 	for s := range m.segments(0, m.allK) {
-		stride, pieces := m.strideOfA(m.allK), ceilDiv(s.depth, m.depth)
-		p.Run(pieces*ceilDiv(m.M, stripRows), func(_, task int) {
+		stride, pieces := m.strideOfA(m.allK), arith.CeilDiv(s.depth, m.depth)
+		p.Run(pieces*arith.CeilDiv(m.M, stripRows), func(_, task int) {
 			row, k := task/pieces*stripRows, task%pieces*m.depth
 			m.packA(packed[row*stride:], stride, s.part(k, m.depth), row, min(stripRows, m.M-row))
 		})
@@ -191,8 +194,8 @@ func (m *matMul) shareA(p *pool.Pool, packed []float32) {
 // shareB packs all of B in one parallel pass.
 func (m *matMul) shareB(p *pool.Pool, packed []float32) {
 	m.packedB = packed
-	panel, pieces := m.gemm.panel, ceilDiv(m.allK, m.depth)
-	p.Run(pieces*ceilDiv(m.N, panel), func(worker, task int) {
+	panel, pieces := m.gemm.panel, arith.CeilDiv(m.allK, m.depth)
+	p.Run(pieces*arith.CeilDiv(m.N, panel), func(worker, task int) {
 		k, col := task%pieces*m.depth, task/pieces*panel
 		first, end := m.cutBefore(k), m.cutBefore(k+m.depth)
 		for s := range m.segments(first, end-first) {

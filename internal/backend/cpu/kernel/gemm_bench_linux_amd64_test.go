@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/base/pool"
 	"github.com/shoal/shoal/tensor"
 )
@@ -68,7 +69,7 @@ func arenaMemory(b *testing.B, size int) []byte {
 
 // rotatingBufs returns a function that cycles through enough random buffers to fill total bytes.
 func rotatingBufs(b *testing.B, dtype tensor.DType, n, total int) func() Buf {
-	copies := max(1, ceilDiv(total, n*dtype.Size()))
+	copies := max(1, arith.CeilDiv(total, n*dtype.Size()))
 	all := Buf{dtype, arenaMemory(b, copies*n*dtype.Size())}
 	pattern := randomBuf(b, rand.New(rand.NewPCG(7, 8)), dtype, 10007).Data
 	for rest := all.Data; len(rest) > 0; {

@@ -3,6 +3,7 @@ package kernel
 import (
 	"unsafe"
 
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/format/quant"
 	"github.com/shoal/shoal/tensor"
 )
@@ -64,7 +65,7 @@ func (r *gemmRoutines) prepare(p *product, hints *hintList) {
 		_ = p.addend[extent(p.m, p.n, p.outStride)-1]
 	}
 	_ = p.out[extent(p.m, p.n, p.outStride)-1]
-	p.hints = hints.take(ceilDiv(p.m, tileRows) * ceilDiv(p.n, r.panel) * ceilDiv(p.k, stepsPerHint))
+	p.hints = hints.take(arith.CeilDiv(p.m, tileRows) * arith.CeilDiv(p.n, r.panel) * arith.CeilDiv(p.k, stepsPerHint))
 }
 
 // maxHints is more than the largest product has time to follow.
@@ -99,7 +100,7 @@ func (h *hintList) add(o *Operand, row, col, rows, cols int) {
 	if stride%cacheLine != 0 {
 		slack = cacheLine - 1
 	}
-	perRow, step := ceilDiv(int(length+slack), int(h.step)), h.step
+	perRow, step := arith.CeilDiv(int(length+slack), int(h.step)), h.step
 	// Four at a time, and the next row overwrites any excess.
 	free := h.addresses[len(h.addresses):cap(h.addresses)]
 	for range min(rows, (len(free)-3)/max(perRow, 1)) {

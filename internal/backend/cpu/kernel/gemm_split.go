@@ -1,5 +1,7 @@
 package kernel
 
+import "github.com/shoal/shoal/internal/base/arith"
+
 // planMatMul cuts a product into tasks. It reads no element of the operands.
 func (s *Set) planMatMul(args *MatMulArgs, threads int) *matMul {
 	m := &matMul{Set: s, MatMulArgs: *args, threads: threads}
@@ -13,7 +15,7 @@ func (s *Set) planMatMul(args *MatMulArgs, threads int) *matMul {
 // maxRows returns the height of the tallest task. It falls as threads grow, to bound the scratch.
 func (m *matMul) maxRows() int {
 	const minStrips, maxStrips, threadsAtMax = 4, 22, 12
-	return max(minStrips, maxStrips/ceilDiv(m.threads, threadsAtMax)) * stripRows
+	return max(minStrips, maxStrips/arith.CeilDiv(m.threads, threadsAtMax)) * stripRows
 }
 
 // split chooses the tasks: as large as the caches allow, because each packs its own operands,
@@ -25,10 +27,10 @@ func (m *matMul) split() int {
 	if m.M <= thinRows || m.M*m.N < smallTask*m.threads && m.allK*m.N > maxSharedFloats {
 		tasksPerThread = 1
 	}
-	panels := ceilDiv(m.N, m.gemm.panel)
-	m.rowParts, m.colParts = ceilDiv(m.M, m.maxRows()), ceilDiv(m.N, m.gemm.width)
-	blocks := max(1, ceilDiv(m.allK-m.spareDepth(), m.gemm.depth))
-	m.depth = roundUp(ceilDiv(m.allK, blocks), depthUnit)
+	panels := arith.CeilDiv(m.N, m.gemm.panel)
+	m.rowParts, m.colParts = arith.CeilDiv(m.M, m.maxRows()), arith.CeilDiv(m.N, m.gemm.width)
+	blocks := max(1, arith.CeilDiv(m.allK-m.spareDepth(), m.gemm.depth))
+	m.depth = roundUp(arith.CeilDiv(m.allK, blocks), depthUnit)
 	// Below about 5 microseconds of work, a task is not worth handing to another thread.
 	worthwhile := max(m.M, fewRows) * m.N * (m.allK + 16) >> 19
 	for {
@@ -93,7 +95,7 @@ func (m *matMul) cutBefore(k int) int {
 
 // evenPart cuts n into nearly equal parts, at multiples of unit, and returns one of them.
 func evenPart(n, unit, parts, index int) (first, count int) {
-	units := ceilDiv(n, unit)
+	units := arith.CeilDiv(n, unit)
 	first = units * index / parts * unit
 	return first, min(units*(index+1)/parts*unit, n) - first
 }
@@ -103,7 +105,7 @@ func evenPartAt(n, parts, element int) int { return ((element+1)*parts - 1) / n 
 
 // taperedPart is evenPart for parts whose sizes go as ... 5, 3, 1.
 func taperedPart(n, unit, parts, index int) (first, count int) {
-	units := ceilDiv(n, unit)
+	units := arith.CeilDiv(n, unit)
 	start := func(i int) int { return min(n, (units-units*(parts-i)*(parts-i)/(parts*parts))*unit) }
 	return start(index), start(index+1) - start(index)
 }

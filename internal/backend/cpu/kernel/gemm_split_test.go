@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/base/pool"
 	"github.com/shoal/shoal/tensor"
 )
@@ -65,7 +66,7 @@ func eachRandomPlan(t *testing.T, check func(m *matMul) error) {
 func TestEveryThreadGetsATaskOfALargeProduct(t *testing.T) {
 	const taskRows, taskWork = 4 * tileRows, 1 << 19
 	eachRandomPlan(t, func(m *matMul) error {
-		pieces := max(1, m.M/taskRows) * ceilDiv(m.N, m.gemm.panel)
+		pieces := max(1, m.M/taskRows) * arith.CeilDiv(m.N, m.gemm.panel)
 		if want := min(m.threads, pieces, m.M*m.N*m.allK/taskWork); m.tasks < want {
 			return fmt.Errorf("it has work for %d", want)
 		}

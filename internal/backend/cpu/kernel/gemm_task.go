@@ -1,5 +1,7 @@
 package kernel
 
+import "github.com/shoal/shoal/internal/base/arith"
+
 // matMulTask is a worker's state while it computes one rectangle of a product.
 type matMulTask struct {
 	*matMul
@@ -30,7 +32,7 @@ func (t *matMulTask) multiplyBlock(b, next block) {
 	if b.depth > 0 {
 		p.b, p.bStep, p.bPanel = t.panelsOfB(b)
 	}
-	strips := ceilDiv(b.rows, stripRows)
+	strips := arith.CeilDiv(b.rows, stripRows)
 	for strip := range strips {
 		t.hints.reset()
 		t.hintB(next, strip, strips)

@@ -1,6 +1,10 @@
 package kernel
 
-import "iter"
+import (
+	"iter"
+
+	"github.com/shoal/shoal/internal/base/arith"
+)
 
 // Term is one more product in a sum: of A, M by K, and B, K by N.
 type Term struct {
@@ -16,7 +20,7 @@ type Term struct {
 // steps returns the depth of the term of that number, whose K is given.
 func (a *MatMulArgs) steps(term, elements int) int {
 	if term < a.paired {
-		return ceilDiv(elements, 2)
+		return arith.CeilDiv(elements, 2)
 	}
 	return elements
 }

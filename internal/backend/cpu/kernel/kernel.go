@@ -13,6 +13,8 @@ package kernel
 import (
 	"fmt"
 	"slices"
+
+	"github.com/shoal/shoal/internal/base/arith"
 )
 
 // Set is the kernels of one level. It never changes, so goroutines may share it.
@@ -69,6 +71,4 @@ func mix(x uint32) uint32 {
 	return x ^ x>>16
 }
 
-func ceilDiv(n, unit int) int { return (n + unit - 1) / unit }
-
-func roundUp(n, unit int) int { return ceilDiv(n, unit) * unit }
+func roundUp(n, unit int) int { return arith.CeilDiv(n, unit) * unit }

@@ -3,6 +3,8 @@ package kernel
 import (
 	"fmt"
 	"slices"
+
+	"github.com/shoal/shoal/internal/base/arith"
 )
 
 // NewLoop compiles spec. It panics if spec is malformed, which is a fault of the program and not of its input.
@@ -234,10 +236,10 @@ func (l *Loop) spreadPrefetches() {
 	code := l.code[eachStrip]
 	for i := range code {
 		turn, part := i%len(streams), i/len(streams)
-		parts := ceilDiv(len(code)-turn, len(streams))
+		parts := arith.CeilDiv(len(code)-turn, len(streams))
 		size := l.buffers[streams[turn]].size
 		code[i].ahead = bufferPlace(streams[turn])
 		code[i].ahead.offset = int32(size*loopStrip + size*loopStrip*part/parts)
-		code[i].aheadStep = ceilDiv(16*size, parts)
+		code[i].aheadStep = arith.CeilDiv(16*size, parts)
 	}
 }

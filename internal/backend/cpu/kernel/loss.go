@@ -5,6 +5,7 @@ import (
 	"math"
 	"unsafe"
 
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/base/pool"
 	"github.com/shoal/shoal/tensor"
 )
@@ -41,8 +42,8 @@ const (
 // chunkRows cuts Rows into the fewest equal chunks within the limits.
 func (a *LossArgs) chunkRows() int {
 	limit := min(max(lossChunkBytes/(4*paddedStride(a.Vocab)), lossChunkMinRows), lossChunkMaxRows)
-	chunks := max(1, ceilDiv(a.Rows, limit))
-	return ceilDiv(a.Rows, chunks)
+	chunks := max(1, arith.CeilDiv(a.Rows, limit))
+	return arith.CeilDiv(a.Rows, chunks)
 }
 
 // scratchLayout returns the bytes for a chunk's logits and for its DX before rounding. Both bound those of any

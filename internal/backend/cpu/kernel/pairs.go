@@ -1,6 +1,9 @@
 package kernel
 
-import "github.com/shoal/shoal/tensor"
+import (
+	"github.com/shoal/shoal/internal/base/arith"
+	"github.com/shoal/shoal/tensor"
+)
 
 // Some CPUs do two multiply-adds of bfloat16 numbers in the time of one of float32. Packing then puts two neighbours
 // along k into each 32-bit word, and all the rest of a product treats the word as one step of k. The instruction adds
@@ -46,7 +49,7 @@ func (r *pairRoutines) packersOf(o *Operand) *pairPackers {
 
 // readPairedCols is packRoutines.read for an A, whose columns are paired.
 func (s *Set) readPairedCols(dst []float32, stride int, o *Operand, row, col, rows, cols int) {
-	_ = dst[extent(rows, roundUp(ceilDiv(cols, 2), s.pack.lanes), stride)-1]
+	_ = dst[extent(rows, roundUp(arith.CeilDiv(cols, 2), s.pack.lanes), stride)-1]
 	src, packers := o.span(row, col, rows, cols).Data, s.pairs.packersOf(o)
 	if o.Transposed {
 		packers.rowsTransposed(dst, stride, src, o.Stride, cols, rows)
@@ -58,7 +61,7 @@ func (s *Set) readPairedCols(dst []float32, stride int, o *Operand, row, col, ro
 // readPairedRows is packRoutines.read for a panel of B, whose rows are paired. Decoded is for a quantized one.
 func (s *Set) readPairedRows(dst, decoded []float32, o *Operand, row, col, rows, cols int) {
 	panel := s.gemm.panel
-	_ = dst[extent(ceilDiv(rows, 2), roundUp(cols, s.pack.lanes), panel)-1]
+	_ = dst[extent(arith.CeilDiv(rows, 2), roundUp(cols, s.pack.lanes), panel)-1]
 	switch packers := s.pairs.packersOf(o); {
 	case o.Format != 0:
 		for first := 0; first < rows; first += decodedRows {

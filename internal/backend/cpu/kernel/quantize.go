@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/base/pool"
 	"github.com/shoal/shoal/internal/format/quant"
 	"github.com/shoal/shoal/tensor"
@@ -74,7 +75,7 @@ func (a *QuantizeArgs) eachRun(p *pool.Pool, scratch []byte,
 	if cols%tensor.BlockSize == 0 {
 		rows, cols = 1, rows*cols // No block is short, so runs may cross rows.
 	}
-	rowBytes, rowBlocks, rowRuns := quant.CodeBytes(a.Format, cols), quant.Blocks(cols), ceilDiv(cols, quantizeRun)
+	rowBytes, rowBlocks, rowRuns := quant.CodeBytes(a.Format, cols), quant.Blocks(cols), arith.CeilDiv(cols, quantizeRun)
 	requireLen("the codes", len(a.Codes), rows*rowBytes)
 	requireLen("the scales", len(a.Scales), rows*rowBlocks)
 	spares, _ := cutScratchRows(scratch, p.Threads(), quantizeRun)

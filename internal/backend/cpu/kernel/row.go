@@ -1,6 +1,9 @@
 package kernel
 
-import "github.com/shoal/shoal/internal/base/pool"
+import (
+	"github.com/shoal/shoal/internal/base/arith"
+	"github.com/shoal/shoal/internal/base/pool"
+)
 
 // A product of one row uses each weight once, so it takes as long as reading them does, and packing would only add
 // to that. These routines read the weights where they lie, in the order in which they are stored.
@@ -72,8 +75,8 @@ func (s *Set) RowProduct(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 // rowTasks gives every thread the same number of tasks, and as few as will do: memory is fastest in long runs.
 func rowTasks(args *MatMulArgs, threads int) int {
 	const worthwhile = 16 << 10 // weights in a task
-	tasks := ceilDiv(args.N, maxRowColumns)
-	return min(max(tasks, min(roundUp(tasks, threads), args.N*args.totalK()/worthwhile)), ceilDiv(args.N, rowBlockRows))
+	tasks := arith.CeilDiv(args.N, maxRowColumns)
+	return min(max(tasks, min(roundUp(tasks, threads), args.N*args.totalK()/worthwhile)), arith.CeilDiv(args.N, rowBlockRows))
 }
 
 // addRowProduct adds to sums the product of x and the columns of b from col on.

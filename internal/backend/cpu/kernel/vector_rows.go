@@ -1,6 +1,9 @@
 package kernel
 
-import "github.com/shoal/shoal/internal/base/pool"
+import (
+	"github.com/shoal/shoal/internal/base/arith"
+	"github.com/shoal/shoal/internal/base/pool"
+)
 
 // rowTaskElements is about how many elements make a task of a memory-bound kernel: several microseconds of work.
 const rowTaskElements = 16 << 10
@@ -17,7 +20,7 @@ func splitRows(p *pool.Pool, rows, width int, work func(worker, first, end int))
 	// Runs as long as balance allows, because the hardware prefetcher restarts with each.
 	const tasksPerThread = 8
 	run := max(1, rowTaskElements/width, rows/(tasksPerThread*p.Threads()))
-	p.Run(ceilDiv(rows, run), func(worker, task int) {
+	p.Run(arith.CeilDiv(rows, run), func(worker, task int) {
 		work(worker, task*run, min((task+1)*run, rows))
 	})
 }

@@ -3,6 +3,7 @@ package kernel
 import (
 	"unsafe"
 
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/base/pool"
 )
 
@@ -29,7 +30,7 @@ type SumRowsArgs struct {
 const sumBlockRows = 32
 
 // sumBlocks returns the number of blocks in rows. No rows make one empty block, whose sum is zero.
-func sumBlocks(rows int) int { return max(1, ceilDiv(rows, sumBlockRows)) }
+func sumBlocks(rows int) int { return max(1, arith.CeilDiv(rows, sumBlockRows)) }
 
 // SumRowsScratch returns the bytes of scratch that SumRows needs.
 func (s *Set) SumRowsScratch(args *SumRowsArgs, threads int) int {
@@ -59,7 +60,7 @@ func (s *Set) SumRows(p *pool.Pool, scratch []byte, args *SumRowsArgs) {
 // foldPartials stores in out the sum of the first blocks rows of partials, which it overwrites.
 func (s *Set) foldPartials(p *pool.Pool, out Buf, partials scratchRows, blocks int) {
 	const strip = 256 // columns
-	splitRows(p, ceilDiv(partials.width, strip), strip*blocks, func(_, first, end int) {
+	splitRows(p, arith.CeilDiv(partials.width, strip), strip*blocks, func(_, first, end int) {
 		from, to := first*strip, min(end*strip, partials.width)
 		sum := partials.row(0)[from:to]
 		for block := 1; block < blocks; block++ {
