@@ -54,7 +54,7 @@ func (s site) agree(facts func() []fact) error {
 func launchFacts(c *config.Config) []fact {
 	facts := []fact{{"the binary", describeBinary()}}
 	settings := *c
-	settings.Notices, settings.Warnings = nil, nil // they name the file, which may lie anywhere
+	settings.Notices, settings.Warnings, settings.OffloadNotices = nil, nil, nil // they name the file, which may lie anywhere
 	for field, value := range reflect.ValueOf(settings).Fields() {
 		if field.IsExported() {
 			facts = append(facts, fact{"the config's " + snakeCase(field.Name), fmt.Sprintf("%+v", value)})

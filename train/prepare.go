@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/internal/base/host"
@@ -74,12 +73,15 @@ func prepare(ctx context.Context, cfg *Config, options Options, at site) (*job, 
 
 // open passes on the config's remarks, and reads all of the model but its weights.
 func (j *job) open(ctx context.Context) error {
-	for _, message := range j.config.Notices {
-		if strings.HasSuffix(message, config.NoOffload) && !j.device.isHost() {
-			j.options.Warning(message)
-		} else {
+	for _, message := range j.config.OffloadNotices {
+		if j.device.isHost() {
 			j.options.Notice(message)
+		} else {
+			j.options.Warning(message)
 		}
+	}
+	for _, message := range j.config.Notices {
+		j.options.Notice(message)
 	}
 	for _, message := range j.config.Warnings {
 		j.options.Warning(message)

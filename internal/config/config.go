@@ -102,6 +102,9 @@ type Config struct {
 	// Notices tell of settings that have no effect or act differently here, and Warnings of services that the
 	// run goes without. The caller shows each once, at the start.
 	Notices, Warnings []string
+	// OffloadNotices tell of offload keys, which have no effect. The trainer passes them on as notices on the CPU,
+	// and as warnings on another device, whose memory they were meant to save.
+	OffloadNotices []string
 
 	chat   chat.Options // the top level's; see [Config.ChatTemplate]
 	file   string

@@ -194,7 +194,7 @@ func (d *decoder) readPersistence(_ string, n *node) error {
 func (d *decoder) readOffloadDevice(key string, n *node) error {
 	offload, err := choice([]spelling[bool]{{false, "none"}, {true, "cpu"}}, "nvme").parse(n)
 	if offload {
-		d.notice(key, NoOffload)
+		d.noticeOffload(key)
 	}
 	return err
 }

@@ -104,12 +104,20 @@ func TestDeepSpeedRemarks(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	const want = "ds.json:3: zero_optimization.offload_optimizer.device: " + NoOffload + `
-c.yml:2: deepspeed: no effect here: fp16.loss_scale, compile, zero_optimization.reduce_bucket_size
+	const want = `c.yml:2: deepspeed: no effect here: fp16.loss_scale, compile, zero_optimization.reduce_bucket_size
 ds.json:2: fp16.enabled: runs as bf16, which needs no loss scaling
 c.yml: no effect here: sdp_attention`
 	if got := strings.Join(c.Notices, "\n"); got != want || c.Warnings != nil {
 		t.Errorf("warnings %q, notices:\n%s", c.Warnings, got)
+	}
+	wantOffloadNotice(t, c, "ds.json:3: zero_optimization.offload_optimizer.device")
+}
+
+func wantOffloadNotice(t *testing.T, c *Config, key string) {
+	t.Helper()
+	want := key + ": nothing is offloaded: all state stays on the device that trains"
+	if len(c.OffloadNotices) != 1 || c.OffloadNotices[0] != want {
+		t.Errorf("got %q, want %q", c.OffloadNotices, want)
 	}
 }
 
@@ -153,7 +161,7 @@ func TestStockConfigs(t *testing.T) {
 		stage, notices := int(stock.Name[len("zero")]-'0'), strings.Join(c.Notices, "\n")
 		if c.Sharding.Stage != stage || c.IsSet("bf16") != strings.Contains(stock.Name, "bf16") ||
 			!strings.Contains(notices, "built-in equivalent") ||
-			strings.Contains(notices, NoOffload) != (stage == 2 || strings.Contains(stock.Name, "offload")) {
+			(len(c.OffloadNotices) > 0) != (stage == 2 || strings.Contains(stock.Name, "offload")) {
 			t.Errorf("%s: got %+v, notices:\n%s", stock.Name, c.Sharding, notices)
 		}
 	}

@@ -47,7 +47,7 @@ func mustParse(t *testing.T, text string, overrides map[string]string) *Config {
 // settings strips c of what depends on how it was written.
 func settings(c *Config) Config {
 	s := *c
-	s.file, s.places, s.given, s.Notices, s.Warnings = "", nil, nil, nil, nil
+	s.file, s.places, s.given, s.Notices, s.Warnings, s.OffloadNotices = "", nil, nil, nil, nil, nil
 	return s
 }
 

@@ -95,6 +95,11 @@ func (d *decoder) notice(key, message string) {
 	d.Notices = append(d.Notices, d.Errorf(key, "%s", message).Error())
 }
 
+func (d *decoder) noticeOffload(key string) {
+	const message = "nothing is offloaded: all state stays on the device that trains"
+	d.OffloadNotices = append(d.OffloadNotices, d.Errorf(key, message).Error())
+}
+
 // publishRemarks turns the idle keys into one notice, and the skipped ones into a warning for each reason.
 func (d *decoder) publishRemarks() {
 	if len(d.idle) > 0 {

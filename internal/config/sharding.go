@@ -10,9 +10,6 @@ import (
 // maxRanks bounds the ranks and each axis of the mesh, so that the product of the three cannot overflow.
 const maxRanks = 1 << 20
 
-// NoOffload ends the notice about a key that asks for offloading.
-const NoOffload = "nothing is offloaded: all state stays on the device that trains"
-
 func (d *decoder) shardingKeys() table {
 	return table{
 		{Name: deepSpeedKey, Type: "path or map", inner: d.deepSpeedKeys(), read: (*decoder).readDeepSpeed,
@@ -192,6 +189,6 @@ func (d *decoder) validateSharding() {
 			"a hybrid strategy shards over all ranks unless dp_replicate_size or dp_shard_size is set")
 	}
 	if f.offload || f.offloadOption {
-		d.notice(f.key, NoOffload)
+		d.noticeOffload(f.key)
 	}
 }
