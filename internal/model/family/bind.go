@@ -48,11 +48,7 @@ func (s *stored) match(m *Model) (map[string]safetensors.Info, error) {
 		unused[name] = info
 	}
 	for _, p := range m.Params.All() {
-		names := []string{p.Name()}
-		if p == m.head.Weight {
-			names = append(names, headName)
-		}
-		for _, name := range names {
+		for _, name := range m.Names(p) {
 			if info, ok := unused[name]; ok {
 				s.copies[p] = append(s.copies[p], info)
 				delete(unused, name)
@@ -86,14 +82,15 @@ func checkCopies(p *nn.Param, copies []safetensors.Info) error {
 
 // explainUnused accepts buffers, a vision tower, and the layers that an override has cut off.
 func (m *Model) explainUnused(unused map[string]safetensors.Info) (notices []string, err error) {
-	depth, vision := m.layers, 0
+	layers := len(m.decoder.layers)
+	depth, vision := layers, 0
 	for _, name := range slices.Sorted(maps.Keys(unused)) {
 		layer := m.family.layerOf(name)
 		switch {
 		case slices.ContainsFunc(m.family.buffers, func(end string) bool { return strings.HasSuffix(name, end) }):
 		case m.family.isVision(name):
 			vision++
-		case layer >= m.layers && m.config.overridden(m.family.depthField):
+		case layer >= layers && m.config.overridden(m.family.depthField):
 			depth = max(depth, layer+1)
 		default:
 			return nil, fmt.Errorf("the model has no place for the stored tensor %s; %s",
@@ -104,16 +101,16 @@ func (m *Model) explainUnused(unused map[string]safetensors.Info) (notices []str
 		notices = append(notices, fmt.Sprintf("only the text part of the model is trained and saved; "+
 			"the %d tensors that read images are left out", vision))
 	}
-	if depth > m.layers {
+	if depth > layers {
 		notices = append(notices, fmt.Sprintf("%s sets %s, so only the first %d of the %d stored layers are used",
-			overridesKey, m.family.depthField, m.layers, depth))
+			overridesKey, m.family.depthField, layers, depth))
 	}
 	return notices, nil
 }
 
 // layerOf returns the index of the layer that a tensor belongs to, or -1.
-func (f family) layerOf(name string) int {
-	rest, inStack := strings.CutPrefix(name, f.prefix+f.stack)
+func (d description) layerOf(name string) int {
+	rest, inStack := strings.CutPrefix(name, d.prefix+d.stack)
 	digits, _, _ := strings.Cut(rest, ".")
 	if index, err := strconv.Atoi(digits); inStack && err == nil && index < maxLayers {
 		return index

@@ -7,46 +7,29 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
-// attention is how each layer in turn mixes its tokens: graph.Attention, or that of a Cache.
-type attention func(q, k, v, positions graph.Value, options graph.AttentionOptions) graph.Value
-
 // A Cache lets a model read one document a few tokens at a time. Its variables, which the graphs that it builds
-// share, keep each layer's keys and values.
+// share, hold what the mixers must keep of earlier tokens.
 type Cache struct {
-	model        *Model
-	capacity     int
-	keys, values []*graph.Variable
+	model     *Model
+	capacity  int
+	variables map[string]*graph.Variable
 }
 
 // NewCache returns a cache for that many tokens.
-func (m *Model) NewCache(capacity int) *Cache { return &Cache{model: m, capacity: capacity} }
+func (m *Model) NewCache(capacity int) *Cache {
+	return &Cache{model: m, capacity: capacity, variables: map[string]*graph.Variable{}}
+}
 
 // Hidden is the model's Hidden for tokens that follow those in the cache. They replace any at the same positions.
 func (c *Cache) Hidden(ids, positions graph.Value) graph.Value {
-	g, layer := ids.Graph(), 0
-	attend := func(q, k, v, positions graph.Value, options graph.AttentionOptions) (out graph.Value) {
-		if layer == len(c.keys) {
-			declare := func(name string) *graph.Variable {
-				name = fmt.Sprintf("cache.%d.%s", layer, name)
-				return graph.NewVariable(name, k.DType(), k.Dim(1).Size(), c.capacity, k.Dim(2).Size())
-			}
-			c.keys, c.values = append(c.keys, declare("keys")), append(c.values, declare("values"))
-		}
-		out, k, v = graph.CachedAttention(q, k, v, positions, g.Read(c.keys[layer]), g.Read(c.values[layer]), options)
-		g.Write(c.keys[layer], k)
-		g.Write(c.values[layer], v)
-		layer++
-		return out
-	}
-	return c.model.body.Forward(c.model.tokens.Forward(ids), positions, attend)
+	return c.model.decoder.Forward(c.model.tokens.Forward(ids), positions, c)
 }
 
-// Logits maps states [rows width] to the float32 scores [rows vocabulary] that Losses takes the cross-entropy of.
-func (m *Model) Logits(states graph.Value) graph.Value {
-	table := m.head.Weight.Value(states.Graph())
-	logits := graph.MatMulT(graph.Cast(states, tensor.Float32), graph.Cast(table, tensor.Float32))
-	if limit := m.head.SoftCap; limit != 0 {
-		return graph.Scale(graph.Tanh(graph.Scale(logits, 1/limit)), limit)
+// state returns the variable that the pass's cache has under a name for this layer. The first call declares it.
+func (p *pass) state(name string, dtype tensor.DType, shape ...int) *graph.Variable {
+	name = fmt.Sprintf("cache.%d.%s", p.layer, name)
+	if p.cache.variables[name] == nil {
+		p.cache.variables[name] = graph.NewVariable(name, dtype, shape...)
 	}
-	return logits
+	return p.cache.variables[name]
 }

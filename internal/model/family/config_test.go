@@ -171,7 +171,7 @@ func TestRopeMatchesTransformers(t *testing.T) {
 		version5 := merge(c.Config, object{"rope_theta": nil, "rope_scaling": nil, "rope_parameters": parameters})
 		for _, config := range []object{c.Config, version5} {
 			m := mustParse(t, string(formatConfig(merge(config, object{"model_type": "llama"}))), "")
-			got := m.body.(*decoder).layers[0].attention.rope
+			got := m.decoder.layers[0].rope
 			near := func(a float32, b float64) bool { return math.Abs(float64(a)/b-1) < 3e-7 }
 			if !slices.EqualFunc(got.angles, c.Frequencies, near) || !near(float32(got.gain), c.Gain) {
 				t.Errorf("%v: got %v, want %v and a gain of %v", config, got, c.Frequencies, c.Gain)

@@ -1,51 +1,71 @@
 package family
 
 import (
+	"cmp"
+
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/nn"
 )
 
-// decoder is the body of Llama and its descendants.
+// A decoder is the part of a model between the token embedding and the head.
 type decoder struct {
-	inputScale float64
-	layers     []decoderLayer
-	norm       *nn.Norm
+	inputScale float64 // 0 for none
+	// positions is nil unless they are learnt. dropout then follows their addition.
+	positions *nn.Embedding
+	dropout   *nn.Dropout
+	layers    []layer
+	norm      *nn.Norm
 }
 
-// Forward runs the layers. Those with the same rope share one table of angles.
-func (d *decoder) Forward(x, positions graph.Value, attend attention) graph.Value {
-	x = scale(x, d.inputScale)
-	rotations := map[*rope]rotation{}
-	for _, layer := range d.layers {
-		rope := layer.attention.rope
-		if _, made := rotations[rope]; !made {
-			rotations[rope] = rope.at(positions)
+// A layer adds each of its branches in turn to the hidden states.
+type layer struct {
+	rope     *rope // nil if its mixers rotate nothing
+	branches []branch
+}
+
+// A branch is a mixer with what surrounds it.
+type branch struct {
+	before  *nn.Norm
+	mixer   mixer
+	after   *nn.Norm // may be nil
+	dropout *nn.Dropout
+}
+
+// A mixer is a mechanism such as attention or an MLP. It maps x [tokens width] to a value of the same shape.
+type mixer interface {
+	Forward(p *pass, x graph.Value) graph.Value
+}
+
+// A pass is one run of tokens on its way through a decoder.
+type pass struct {
+	positions graph.Value // each token's index in its document
+	cache     *Cache      // nil unless the tokens follow those of earlier passes
+	// The layer that the tokens have reached, and the rotation by its rope.
+	layer    int
+	rotation rotation
+}
+
+// Forward runs the layers on embedded tokens, x [tokens width]. cache may be nil.
+func (d *decoder) Forward(x, positions graph.Value, cache *Cache) graph.Value {
+	x = scale(x, cmp.Or(d.inputScale, 1))
+	if d.positions != nil {
+		x = d.dropout.Forward(graph.Add(x, d.positions.Forward(positions)))
+	}
+	// Layers with the same rope share one table of angles, which is therefore made outside their blocks.
+	rotations := map[*rope]rotation{nil: {}}
+	for i, l := range d.layers {
+		if _, made := rotations[l.rope]; !made {
+			rotations[l.rope] = l.rope.at(positions)
 		}
-		x.Graph().Block(func() { x = layer.Forward(x, rotations[rope], attend) })
+		p := &pass{positions: positions, cache: cache, layer: i, rotation: rotations[l.rope]}
+		x.Graph().Block(func() {
+			for _, b := range l.branches {
+				mixed := b.mixer.Forward(p, b.before.Forward(x))
+				x = graph.Add(x, b.dropout.Forward(normalize(b.after, mixed)))
+			}
+		})
 	}
 	return d.norm.Forward(x)
-}
-
-type decoderLayer struct {
-	attention     rotaryAttention
-	mlp           gatedMLP
-	first, second residual
-}
-
-// Forward adds attention and then the MLP to x [tokens width].
-func (l *decoderLayer) Forward(x graph.Value, r rotation, attend attention) graph.Value {
-	x = l.first.add(x, func(x graph.Value) graph.Value { return l.attention.Forward(x, r, attend) })
-	return l.second.add(x, l.mlp.Forward)
-}
-
-// residual is what surrounds attention or an MLP.
-type residual struct {
-	before, after *nn.Norm // after may be nil
-	dropout       *nn.Dropout
-}
-
-func (r residual) add(x graph.Value, branch func(graph.Value) graph.Value) graph.Value {
-	return graph.Add(x, r.dropout.Forward(normalize(r.after, branch(r.before.Forward(x)))))
 }
 
 // normalize applies a norm, if there is one.
@@ -54,48 +74,4 @@ func normalize(norm *nn.Norm, x graph.Value) graph.Value {
 		return x
 	}
 	return norm.Forward(x)
-}
-
-// projections are layers that read the same input.
-type projections []*nn.Linear
-
-// Forward returns the sections of every layer's output, in order.
-func (p projections) Forward(x graph.Value) (outputs []graph.Value) {
-	for _, layer := range p {
-		outputs = append(outputs, layer.ForwardSections(x)...)
-	}
-	return outputs
-}
-
-type rotaryAttention struct {
-	qkv              projections
-	out              *nn.Linear
-	qNorm, kNorm     *nn.Norm // may be nil
-	dropout          *nn.Dropout
-	rope             *rope
-	headSize, window int
-	scale, softCap   float64
-}
-
-// Forward mixes each row of x [tokens width] with the earlier rows of its document.
-func (a *rotaryAttention) Forward(x graph.Value, r rotation, attend attention) graph.Value {
-	qkv := a.qkv.Forward(x)
-	q := r.apply(normalize(a.qNorm, splitHeads(qkv[0], a.headSize)))
-	k := r.apply(normalize(a.kNorm, splitHeads(qkv[1], a.headSize)))
-	v := splitHeads(qkv[2], a.headSize)
-	options := a.dropout.InAttention(x.Graph())
-	options.Scale, options.Window, options.SoftCap = a.scale, a.window, a.softCap
-	return a.out.Forward(joinHeads(attend(q, k, v, r.positions, options)))
-}
-
-type gatedMLP struct {
-	gateUp     projections
-	down       *nn.Linear
-	activation activation
-}
-
-// Forward maps each row of x [tokens width] on its own.
-func (m *gatedMLP) Forward(x graph.Value) graph.Value {
-	gateUp := m.gateUp.Forward(x)
-	return m.down.Forward(graph.Mul(m.activation.apply(gateUp[0]), gateUp[1]))
 }

@@ -40,8 +40,8 @@ type decoderConfig struct {
 }
 
 // decoderFamily returns a family that names its parameters as Llama does.
-func decoderFamily(modelType, class string, build func(*Model, *fields)) family {
-	return family{
+func decoderFamily(modelType, class string, build func(*Model, *fields)) description {
+	return description{
 		modelType: modelType, class: class, build: build,
 		prefix: "model.", stack: "layers.", depthField: "num_hidden_layers",
 		buffers:     []string{".rotary_emb.inv_freq"},
@@ -112,17 +112,17 @@ func (c *decoderConfig) ropeConfig() ropeConfig {
 
 // build completes m.
 func (c *decoderConfig) build(m *Model, f *fields) {
-	m.Vocabulary, m.Width, m.layers, m.kvHeads = c.vocabulary, c.width, c.layers, c.kvHeads
+	m.Vocabulary, m.Width = c.vocabulary, c.width
 	m.MaxPositions = c.rope.limit
 	m.readSpecialTokens(f, c.bos, c.eos)
 	prefix := m.family.prefix
 	m.tokens = &tokenEmbedding{m.Params.Embedding(prefix+"embed_tokens", c.vocabulary, c.width, c.init), c.padding}
-	d := &decoder{inputScale: cmp.Or(c.inputScale, 1)}
+	d := &m.decoder
+	d.inputScale = c.inputScale
 	for i := range c.layers {
 		d.layers = append(d.layers, layerBuilder{c, m, fmt.Sprintf("%slayers.%d.", prefix, i)}.layer(i))
 	}
 	d.norm = layerBuilder{c, m, prefix}.norm("norm", c.width)
-	m.body = d
 	m.addHead(c.tied, c.init)
 	m.head.SoftCap = c.logitCap
 	m.architecture = Architecture{
@@ -140,30 +140,30 @@ type layerBuilder struct {
 	prefix string
 }
 
-func (b layerBuilder) layer(index int) decoderLayer {
-	l := decoderLayer{
-		attention: b.attention(index),
-		mlp:       b.mlp(),
-		first:     b.residual("input_layernorm", "resid_attn_dropout"),
+func (b layerBuilder) layer(index int) layer {
+	rope, window := b.rope, 0
+	if b.windows != nil && b.windows[index] > 0 {
+		rope, window = cmp.Or(b.localRope, b.rope), b.windows[index]
 	}
-	if !b.outputNorms {
-		l.second = b.residual("post_attention_layernorm", "resid_mlp_dropout")
-		return l
+	// The parameters are made in the order in which transformers lists them, which has the norms last.
+	first := branch{mixer: b.attention(window), dropout: b.model.dropout(b.prefix+"resid_attn_dropout", b.residualDropout)}
+	second := branch{mixer: b.mlp(), dropout: b.model.dropout(b.prefix+"resid_mlp_dropout", b.residualDropout)}
+	first.before = b.norm("input_layernorm", b.width)
+	if b.outputNorms {
+		first.after = b.norm("post_attention_layernorm", b.width)
+		second.before = b.norm("pre_feedforward_layernorm", b.width)
+		second.after = b.norm("post_feedforward_layernorm", b.width)
+	} else {
+		second.before = b.norm("post_attention_layernorm", b.width)
 	}
-	l.first.after = b.norm("post_attention_layernorm", b.width)
-	l.second = b.residual("pre_feedforward_layernorm", "resid_mlp_dropout")
-	l.second.after = b.norm("post_feedforward_layernorm", b.width)
-	return l
+	return layer{rope, []branch{first, second}}
 }
 
-func (b layerBuilder) residual(norm, dropout string) residual {
-	return residual{before: b.norm(norm, b.width), dropout: b.model.dropout(b.prefix+dropout, b.residualDropout)}
-}
-
-func (b layerBuilder) attention(index int) rotaryAttention {
-	a := rotaryAttention{
-		dropout: b.model.dropout(b.prefix+"self_attn", b.attentionDropout),
-		rope:    b.rope, headSize: b.headSize, scale: b.scoreScale, softCap: b.scoreCap,
+func (b layerBuilder) attention(window int) *attention {
+	b.model.kvHeads = append(b.model.kvHeads, b.kvHeads)
+	a := &attention{
+		dropout:  b.model.dropout(b.prefix+"self_attn", b.attentionDropout),
+		headSize: b.headSize, window: window, scale: b.scoreScale, softCap: b.scoreCap,
 	}
 	b.prefix += "self_attn."
 	q, kv := b.heads*b.headSize, b.kvHeads*b.headSize
@@ -172,16 +172,13 @@ func (b layerBuilder) attention(index int) rotaryAttention {
 	if b.headNorms {
 		a.qNorm, a.kNorm = b.norm("q_norm", b.headSize), b.norm("k_norm", b.headSize)
 	}
-	if b.windows != nil && b.windows[index] > 0 {
-		a.window, a.rope = b.windows[index], cmp.Or(b.localRope, b.rope)
-	}
 	return a
 }
 
-func (b layerBuilder) mlp() gatedMLP {
+func (b layerBuilder) mlp() *mlp {
 	b.prefix += "mlp."
-	return gatedMLP{
-		gateUp:     b.projections("gate_up_proj", []string{"gate_proj", "up_proj"}, []int{b.inner, b.inner}, b.mlpBias),
+	return &mlp{
+		up:         b.projections("gate_up_proj", []string{"gate_proj", "up_proj"}, []int{b.inner, b.inner}, b.mlpBias),
 		down:       b.linear("down_proj", b.inner, b.width, b.mlpBias),
 		activation: b.activation,
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/shoal/shoal/nn"
 )
 
-// family is one architecture.
-type family struct {
+// A description is all that is particular to one family.
+type description struct {
 	modelType string
 	class     string // the name of the causal language model in transformers
 	// prefix starts the name of every parameter but the head. A model saved without its head lacks it.
@@ -32,14 +32,14 @@ type family struct {
 	build func(m *Model, f *fields)
 }
 
-func families() []family {
-	return []family{
+func families() []description {
+	return []description{
 		gemma2Family(), gemma3Family(), gemma3TextFamily(), gpt2Family(), llamaFamily(), mistralFamily(), phi3Family(),
 		qwen2Family(), qwen3Family(),
 	}
 }
 
-func findFamily(f *fields) family {
+func findFamily(f *fields) description {
 	modelType := f.text("model_type", "")
 	var supported []string
 	for _, candidate := range families() {
@@ -56,7 +56,7 @@ func findFamily(f *fields) family {
 		problem = fmt.Sprintf("%s is a mixture of experts, which is not supported", show(modelType))
 	}
 	f.failf("model_type", "%s; the supported architectures are %s", problem, strings.Join(supported, ", "))
-	return family{}
+	return description{}
 }
 
 // hasExperts recognises a mixture of experts by its type, or by the field that counts them.
@@ -78,8 +78,8 @@ func checkClass(f *fields, class string) {
 }
 
 // fullName returns the name that a stored tensor would have as a parameter.
-func (f family) fullName(stored string) string {
-	for _, prefix := range slices.Concat([]string{f.prefix}, f.otherPrefixes) {
+func (d description) fullName(stored string) string {
+	for _, prefix := range slices.Concat([]string{d.prefix}, d.otherPrefixes) {
 		if rest, ok := strings.CutPrefix(stored, prefix); ok {
 			stored = rest
 			break
@@ -88,10 +88,10 @@ func (f family) fullName(stored string) string {
 	if stored == headName {
 		return stored
 	}
-	return f.prefix + stored
+	return d.prefix + stored
 }
 
 // isVision reports whether the tensor with that full name only serves to read images.
-func (f family) isVision(name string) bool {
-	return slices.ContainsFunc(f.vision, func(part string) bool { return strings.HasPrefix(name, f.prefix+part) })
+func (d description) isVision(name string) bool {
+	return slices.ContainsFunc(d.vision, func(part string) bool { return strings.HasPrefix(name, d.prefix+part) })
 }

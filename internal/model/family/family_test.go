@@ -87,8 +87,8 @@ func TestPublishedDescendantsOfLlama(t *testing.T) {
 }
 
 func windows(m *Model) (all []int) {
-	for _, layer := range m.body.(*decoder).layers {
-		all = append(all, layer.attention.window)
+	for _, layer := range m.decoder.layers {
+		all = append(all, layer.branches[0].mixer.(*attention).window)
 	}
 	return all
 }
@@ -177,7 +177,7 @@ func TestOverridesReachTheTextPart(t *testing.T) {
 	m := mustParse(t, configOf("gemma3", gemma3With4B+`, "novelty": 1`),
 		`{"vocab_size": 200, "tie_word_embeddings": false, "novelty": null, "text_config": {"num_hidden_layers": 2}}`)
 	for _, m := range []*Model{m, mustParse(t, string(m.Config(tensor.Float32)), "")} {
-		got := []any{m.Vocabulary, m.layers, m.head.Weight.Name(), m.EOS}
+		got := []any{m.Vocabulary, len(m.decoder.layers), m.head.Weight.Name(), m.EOS}
 		if want := []any{200, 2, headName, []int{1, 106}}; !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %v, want %v", m.family.modelType, got, want)
 		}
@@ -250,7 +250,7 @@ func TestDecayAndLoRATargets(t *testing.T) {
 			return !slices.Contains(m.LoRATargets(), strings.TrimPrefix(filepath.Ext(l.Name()), "."))
 		}
 		if count := len(slices.DeleteFunc(m.Params.Linears(), others)); count == 0 ||
-			count != m.layers*len(m.LoRATargets()) {
+			count != len(m.decoder.layers)*len(m.LoRATargets()) {
 			t.Errorf("%q names %d linear layers", m.LoRATargets(), count)
 		}
 	})

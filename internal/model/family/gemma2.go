@@ -6,9 +6,9 @@ import (
 	"github.com/shoal/shoal/nn"
 )
 
-func gemma2Family() family { return gemmaFamily("gemma2", "Gemma2ForCausalLM", buildGemma2) }
+func gemma2Family() description { return gemmaFamily("gemma2", "Gemma2ForCausalLM", buildGemma2) }
 
-func gemmaFamily(modelType, class string, build func(*Model, *fields)) family {
+func gemmaFamily(modelType, class string, build func(*Model, *fields)) description {
 	gemma := decoderFamily(modelType, class, build)
 	gemma.parallel["pre_feedforward_layernorm"] = nn.SequenceParallel
 	gemma.parallel["post_feedforward_layernorm"] = nn.SequenceParallel

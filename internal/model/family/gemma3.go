@@ -7,7 +7,9 @@ import (
 
 const gemma3TextType, gemma3TextClass = "gemma3_text", "Gemma3ForCausalLM"
 
-func gemma3TextFamily() family { return gemmaFamily(gemma3TextType, gemma3TextClass, buildGemma3Text) }
+func gemma3TextFamily() description {
+	return gemmaFamily(gemma3TextType, gemma3TextClass, buildGemma3Text)
+}
 
 func buildGemma3Text(m *Model, f *fields) {
 	c := readGemma(f, 262208, 131072, f.size("sliding_window_pattern", 6, maxLayers))
@@ -30,7 +32,7 @@ const unapplied = "transformers does not apply it in this architecture, so set i
 
 // gemma3Family is the text part of a multimodal model. Its parameters keep the names that they have in the whole, which
 // adapters and patterns go by, but it is saved as a gemma3_text model, since the rest is gone.
-func gemma3Family() family {
+func gemma3Family() description {
 	gemma := gemmaFamily("gemma3", "Gemma3ForConditionalGeneration", buildGemma3)
 	gemma.prefix, gemma.savedPrefix = "model.language_model.", "model."
 	gemma.otherPrefixes = []string{"language_model.model.", "language_model.", gemma.savedPrefix}

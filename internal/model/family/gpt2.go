@@ -4,12 +4,11 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/nn"
 )
 
-func gpt2Family() family {
-	return family{
+func gpt2Family() description {
+	return description{
 		modelType: "gpt2", class: "GPT2LMHeadModel", build: buildGPT2,
 		prefix: "transformer.", stack: "h.", depthField: "n_layer",
 		buffers:     []string{".attn.bias", ".attn.masked_bias"},
@@ -60,30 +59,28 @@ func buildGPT2(m *Model, f *fields) {
 	c := readGPT2(f)
 	m.Vocabulary = f.size("vocab_size", 50257, maxVocabulary)
 	m.MaxPositions = f.size("n_positions", 1024, maxPositions)
-	m.Width, m.layers, m.kvHeads = c.width, c.layers, c.heads
+	m.Width = c.width
 	m.readSpecialTokens(f, 50256, 50256)
 
 	m.tokens = &tokenEmbedding{m.Params.Embedding("transformer.wte", m.Vocabulary, c.width, c.init), noPadding}
-	t := &gpt2{
-		positions: m.Params.Embedding("transformer.wpe", m.MaxPositions, c.width, c.init),
-		dropout:   m.dropout("transformer.drop", f.rate("embd_pdrop", 0.1)),
-	}
+	d := &m.decoder
+	d.positions = m.Params.Embedding("transformer.wpe", m.MaxPositions, c.width, c.init)
+	d.dropout = m.dropout("transformer.drop", f.rate("embd_pdrop", 0.1))
 	for i := range c.layers {
-		t.layers = append(t.layers, c.newLayer(m, i))
+		d.layers = append(d.layers, c.newLayer(m, i))
 	}
-	t.norm = m.Params.LayerNorm("transformer.ln_f", c.width, c.epsilon)
-	m.body = t
+	d.norm = m.Params.LayerNorm("transformer.ln_f", c.width, c.epsilon)
 	m.architecture = Architecture{
 		Type: "gpt2", Inner: c.inner, Layers: c.layers, Heads: c.heads, KVHeads: c.heads, HeadSize: c.width / c.heads,
 		Context: m.MaxPositions, Epsilon: c.epsilon, Activation: c.activation.name,
 	}
-	if first := t.layers[0].scale; first == t.layers[c.layers-1].scale {
-		m.architecture.ScoreScale = first
+	if c.scoreScale(0) == c.scoreScale(c.layers-1) {
+		m.architecture.ScoreScale = c.scoreScale(0)
 	}
 	m.addHead(f.flag("tie_word_embeddings", true), c.init)
 }
 
-func (c gpt2Config) newLayer(m *Model, index int) gpt2Layer {
+func (c gpt2Config) newLayer(m *Model, index int) layer {
 	prefix := fmt.Sprintf("transformer.h.%d.", index)
 	linear := func(name string, in, out int, init nn.Init, sections ...int) *nn.Linear {
 		options := nn.LinearOptions{Init: init, Bias: true, Transposed: true, Sections: sections}
@@ -91,67 +88,36 @@ func (c gpt2Config) newLayer(m *Model, index int) gpt2Layer {
 	}
 	// Each layer adds to the residual stream twice; this keeps the sum's variance the same at any depth.
 	residual := nn.Init{Std: c.init.Std / math.Sqrt(float64(2*c.layers))}
-	l := gpt2Layer{
-		attentionNorm: m.Params.LayerNorm(prefix+"ln_1", c.width, c.epsilon),
-		qkv:           linear("attn.c_attn", c.width, 3*c.width, c.init, c.width, c.width, c.width),
-		out:           linear("attn.c_proj", c.width, c.width, residual),
-		mlpNorm:       m.Params.LayerNorm(prefix+"ln_2", c.width, c.epsilon),
-		up:            linear("mlp.c_fc", c.width, c.inner, c.init),
-		down:          linear("mlp.c_proj", c.inner, c.width, residual),
-		weightDropout: m.dropout(prefix+"attn.attn_dropout", c.attentionDropout),
-		outDropout:    m.dropout(prefix+"attn.resid_dropout", c.residualDropout),
-		mlpDropout:    m.dropout(prefix+"mlp.dropout", c.residualDropout),
-		activation:    c.activation,
-		headSize:      c.width / c.heads,
-		scale:         1,
-	}
+	m.kvHeads = append(m.kvHeads, c.heads)
+	return layer{branches: []branch{{
+		before: m.Params.LayerNorm(prefix+"ln_1", c.width, c.epsilon),
+		mixer: &attention{
+			qkv:      projections{linear("attn.c_attn", c.width, 3*c.width, c.init, c.width, c.width, c.width)},
+			out:      linear("attn.c_proj", c.width, c.width, residual),
+			dropout:  m.dropout(prefix+"attn.attn_dropout", c.attentionDropout),
+			headSize: c.width / c.heads,
+			scale:    c.scoreScale(index),
+		},
+		dropout: m.dropout(prefix+"attn.resid_dropout", c.residualDropout),
+	}, {
+		before: m.Params.LayerNorm(prefix+"ln_2", c.width, c.epsilon),
+		mixer: &mlp{
+			up:         projections{linear("mlp.c_fc", c.width, c.inner, c.init)},
+			down:       linear("mlp.c_proj", c.inner, c.width, residual),
+			activation: c.activation,
+		},
+		dropout: m.dropout(prefix+"mlp.dropout", c.residualDropout),
+	}}}
+}
+
+// scoreScale returns what multiplies the attention scores of a layer.
+func (c gpt2Config) scoreScale(index int) float64 {
+	factor := 1.0
 	if c.scaleByHeadSize {
-		l.scale /= math.Sqrt(float64(l.headSize))
+		factor /= math.Sqrt(float64(c.width / c.heads))
 	}
 	if c.scaleByDepth {
-		l.scale /= float64(index + 1)
+		factor /= float64(index + 1)
 	}
-	return l
-}
-
-type gpt2 struct {
-	positions *nn.Embedding
-	dropout   *nn.Dropout
-	layers    []gpt2Layer
-	norm      *nn.Norm
-}
-
-// Forward adds the learnt positions to x [tokens width] and runs the layers.
-func (t *gpt2) Forward(x, positions graph.Value, attend attention) graph.Value {
-	x = t.dropout.Forward(graph.Add(x, t.positions.Forward(positions)))
-	for _, layer := range t.layers {
-		x.Graph().Block(func() { x = layer.Forward(x, positions, attend) })
-	}
-	return t.norm.Forward(x)
-}
-
-type gpt2Layer struct {
-	attentionNorm, mlpNorm                *nn.Norm
-	qkv, out, up, down                    *nn.Linear
-	weightDropout, outDropout, mlpDropout *nn.Dropout
-	activation                            activation
-	headSize                              int
-	scale                                 float64
-}
-
-// Forward adds attention and then the MLP to x [tokens width].
-func (l *gpt2Layer) Forward(x, positions graph.Value, attend attention) graph.Value {
-	x = graph.Add(x, l.outDropout.Forward(l.mix(l.attentionNorm.Forward(x), positions, attend)))
-	inner := l.activation.apply(l.up.Forward(l.mlpNorm.Forward(x)))
-	return graph.Add(x, l.mlpDropout.Forward(l.down.Forward(inner)))
-}
-
-func (l *gpt2Layer) mix(x, positions graph.Value, attend attention) graph.Value {
-	qkv := l.qkv.ForwardSections(x)
-	for i, section := range qkv {
-		qkv[i] = splitHeads(section, l.headSize)
-	}
-	options := l.weightDropout.InAttention(x.Graph())
-	options.Scale = l.scale
-	return l.out.Forward(joinHeads(attend(qkv[0], qkv[1], qkv[2], positions, options)))
+	return factor
 }

@@ -43,16 +43,6 @@ func scale(x graph.Value, factor float64) graph.Value {
 	return graph.Scale(x, factor)
 }
 
-// splitHeads turns [tokens heads×size] into [tokens heads size].
-func splitHeads(x graph.Value, size int) graph.Value {
-	return graph.Reshape(x, x.Dim(0), graph.Fixed(x.Dim(1).Size()/size), graph.Fixed(size))
-}
-
-// joinHeads undoes splitHeads.
-func joinHeads(x graph.Value) graph.Value {
-	return graph.Reshape(x, x.Dim(0), graph.Fixed(x.Dim(1).Size()*x.Dim(2).Size()))
-}
-
 type activation struct {
 	name  string // as in Architecture
 	apply func(graph.Value) graph.Value

@@ -1,6 +1,6 @@
 package family
 
-func llamaFamily() family { return decoderFamily("llama", "LlamaForCausalLM", buildLlama) }
+func llamaFamily() description { return decoderFamily("llama", "LlamaForCausalLM", buildLlama) }
 
 func buildLlama(m *Model, f *fields) {
 	c := decoderConfig{

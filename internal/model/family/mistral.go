@@ -1,6 +1,6 @@
 package family
 
-func mistralFamily() family { return decoderFamily("mistral", "MistralForCausalLM", buildMistral) }
+func mistralFamily() description { return decoderFamily("mistral", "MistralForCausalLM", buildMistral) }
 
 func buildMistral(m *Model, f *fields) {
 	c := decoderConfig{

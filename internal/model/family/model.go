@@ -41,18 +41,12 @@ type Model struct {
 
 	architecture Architecture
 
-	family  family
+	family  description
 	config  *fields
-	body    body
+	decoder decoder
 	tokens  *tokenEmbedding
 	head    *nn.Embedding // that of tokens, if they are tied
-	layers  int
-	kvHeads int
-}
-
-// body is the part of a model between the token embedding and the head.
-type body interface {
-	Forward(x, positions graph.Value, attend attention) graph.Value
+	kvHeads []int         // of each attention mixer
 }
 
 // Load builds the model that folder's config.json describes, with activations of the working type. It reads no other
@@ -87,12 +81,22 @@ func parse(path string, text []byte, overrides map[string]any, working tensor.DT
 // Hidden maps int32 ids [tokens] to the states that the head reads, [tokens width]. positions gives each token's
 // index in its document.
 func (m *Model) Hidden(ids, positions graph.Value) graph.Value {
-	return m.body.Forward(m.tokens.Forward(ids), positions, graph.Attention)
+	return m.decoder.Forward(m.tokens.Forward(ids), positions, nil)
 }
 
 // Losses returns a float32 cross-entropy for each label: that of predicting labels[i] from the token at labelAt[i].
 func (m *Model) Losses(ids, positions, labelAt, labels graph.Value) graph.Value {
 	return m.head.CrossEntropy(graph.Gather(m.Hidden(ids, positions), labelAt), labels)
+}
+
+// Logits maps states [rows width] to the float32 scores [rows vocabulary] that Losses takes the cross-entropy of.
+func (m *Model) Logits(states graph.Value) graph.Value {
+	table := m.head.Weight.Value(states.Graph())
+	logits := graph.MatMulT(graph.Cast(states, tensor.Float32), graph.Cast(table, tensor.Float32))
+	if limit := m.head.SoftCap; limit != 0 {
+		return graph.Scale(graph.Tanh(graph.Scale(logits, 1/limit)), limit)
+	}
+	return logits
 }
 
 // Config returns the config.json to save beside weights of the given type: the source's, with the overrides applied.

@@ -3,6 +3,7 @@ package family
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/shoal/shoal/nn"
@@ -11,19 +12,26 @@ import (
 // Parallelize splits the model between the ranks of a tensor-parallel axis, by its family's table. Each rank must get
 // whole heads; other sizes may divide unevenly.
 func (m *Model) Parallelize(axis string, ranks int) error {
-	if m.kvHeads%ranks != 0 {
-		var divisors []string
-		for size := 1; size <= m.kvHeads; size++ {
-			if m.kvHeads%size == 0 {
-				divisors = append(divisors, fmt.Sprint(size))
-			}
+	for _, heads := range m.kvHeads {
+		if heads%ranks != 0 {
+			return fmt.Errorf("%d does not divide the model's %d key-value heads; use one of %s",
+				ranks, heads, commonDivisors(m.kvHeads))
 		}
-		return fmt.Errorf("%d does not divide the model's %d key-value heads; use one of %s",
-			ranks, m.kvHeads, strings.Join(divisors, ", "))
 	}
 	plan := maps.Clone(m.family.parallel)
 	if m.head != m.tokens.Embedding {
 		plan[headLayer] = nn.VocabParallel
 	}
 	return m.Params.Parallelize(axis, plan)
+}
+
+// commonDivisors lists the numbers that divide all the counts.
+func commonDivisors(counts []int) string {
+	var divisors []string
+	for n := 1; n <= counts[0]; n++ {
+		if !slices.ContainsFunc(counts, func(count int) bool { return count%n != 0 }) {
+			divisors = append(divisors, fmt.Sprint(n))
+		}
+	}
+	return strings.Join(divisors, ", ")
 }

@@ -16,8 +16,8 @@ import (
 func runSplit(t *testing.T, folder string, options engine.Options) (got results, explanation string) {
 	m, err := Load(folder, nil, tensor.Float32)
 	check(t, err)
-	check(t, m.Parallelize("tp", m.kvHeads))
-	options.Mesh, err = mesh.New(mesh.Axis{Name: "tp", Size: m.kvHeads})
+	check(t, m.Parallelize("tp", m.kvHeads[0]))
+	options.Mesh, err = mesh.New(mesh.Axis{Name: "tp", Size: m.kvHeads[0]})
 	check(t, err)
 	options.Layouts = map[*graph.Variable]mesh.Layout{}
 	for _, p := range m.Params.All() {
@@ -32,7 +32,7 @@ func runSplit(t *testing.T, folder string, options engine.Options) (got results,
 	check(t, err)
 
 	batch, got := readBatch(t), results{}
-	check(t, engine.Launch(t.Context(), m.kvHeads, func(_ context.Context, rank *engine.Rank) error {
+	check(t, engine.Launch(t.Context(), m.kvHeads[0], func(_ context.Context, rank *engine.Rank) error {
 		runner, err := program.StartOn(rank)
 		if err != nil {
 			return err
@@ -75,4 +75,6 @@ func TestHeadsThatDoNotDivideAreRefused(t *testing.T) {
 	m, err := parse("config.json", []byte(`{"model_type": "llama", "num_key_value_heads": 8}`), nil, tensor.Float32)
 	check(t, err)
 	wantError(t, m.Parallelize("tp", 3), "3 does not divide the model's 8 key-value heads; use one of 1, 2, 4, 8")
+	m.kvHeads[1] = 6
+	wantError(t, m.Parallelize("tp", 4), "4 does not divide the model's 6 key-value heads; use one of 1, 2")
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // phi3Family covers Phi-3.5 and Phi-4 too.
-func phi3Family() family {
+func phi3Family() description {
 	phi := decoderFamily("phi3", "Phi3ForCausalLM", buildPhi3)
 	phi.loraTargets = []string{"qkv_proj"} // PEFT has no default; this holds the query and value, as GPT-2's does
 	phi.parallel = nn.Plan{

@@ -1,7 +1,7 @@
 package family
 
 // qwen2Family covers Qwen2.5 too.
-func qwen2Family() family { return decoderFamily("qwen2", "Qwen2ForCausalLM", buildQwen2) }
+func qwen2Family() description { return decoderFamily("qwen2", "Qwen2ForCausalLM", buildQwen2) }
 
 func buildQwen2(m *Model, f *fields) {
 	c := qwenDefaults()

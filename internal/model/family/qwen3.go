@@ -1,6 +1,6 @@
 package family
 
-func qwen3Family() family { return decoderFamily("qwen3", "Qwen3ForCausalLM", buildQwen3) }
+func qwen3Family() description { return decoderFamily("qwen3", "Qwen3ForCausalLM", buildQwen3) }
 
 func buildQwen3(m *Model, f *fields) {
 	c := qwenDefaults()

@@ -23,19 +23,22 @@ type rope struct {
 	origin   Rope      // the settings that they came from
 }
 
-// rotation is what the attention layers need to know of each token's position.
+// A rotation is a rope at the positions of some tokens. The zero value turns nothing.
 type rotation struct {
-	positions, cos, sin graph.Value
+	cos, sin graph.Value
 }
 
 // at computes the angles in float32, as transformers does: at far positions their rounding is part of the model.
 func (r *rope) at(positions graph.Value) rotation {
 	angles := graph.Mul(column(positions), positions.Graph().Constant(tensor.FromFloat32s(r.angles, len(r.angles))))
-	return rotation{positions, scale(graph.Cos(angles), r.gain), scale(graph.Sin(angles), r.gain)}
+	return rotation{scale(graph.Cos(angles), r.gain), scale(graph.Sin(angles), r.gain)}
 }
 
 // apply turns heads [tokens heads size]. If the angles are too few for a whole head, its end stays as it is.
 func (r rotation) apply(heads graph.Value) graph.Value {
+	if r == (rotation{}) {
+		return heads
+	}
 	turning, size := 2*r.cos.Dim(1).Size(), heads.Dim(2).Size()
 	if turning == size {
 		return graph.RoPE(heads, r.cos, r.sin)
