@@ -2,7 +2,8 @@ package family
 
 import (
 	"bytes"
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"maps"
@@ -34,7 +35,7 @@ func parseConfig(path string, text []byte, overrides map[string]any) (*fields, e
 	}
 	if overrides != nil {
 		// A trip through JSON gives the values the same Go types as those of the file.
-		text, err = json.Marshal(overrides)
+		text, err = json.Marshal(overrides, lenient, json.FormatNilSliceAsNull(true), json.FormatNilMapAsNull(true))
 		if err == nil {
 			overrides, err = decodeObject(text)
 		}
@@ -45,44 +46,38 @@ func parseConfig(path string, text []byte, overrides map[string]any) (*fields, e
 	return newFields(&reading{path: path}, "", stored, overrides), nil
 }
 
-// decodeObject keeps numbers as they are spelt, so that they are saved unchanged.
+// lenient accepts what Python's json does.
+var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+
+var errNesting = fmt.Errorf("nested deeper than the limit of %d levels", maxNesting)
+
 func decodeObject(text []byte) (map[string]any, error) {
-	var syntax *json.SyntaxError
-	if err := json.Unmarshal(text, new(json.RawMessage)); errors.As(err, &syntax) {
-		line := 1 + bytes.Count(text[:min(int(syntax.Offset), len(text))], []byte("\n"))
-		return nil, fmt.Errorf("line %d: not valid JSON: %w", line, err)
-	}
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.UseNumber()
 	var value any
-	if err := decoder.Decode(&value); err != nil {
-		return nil, fmt.Errorf("not valid JSON: %w", err)
+	err := json.Unmarshal(text, &value, lenient, json.WithUnmarshalers(json.UnmarshalFromFunc(decodeValue)))
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		line := 1 + bytes.Count(text[:min(int(syntax.ByteOffset), len(text))], []byte("\n"))
+		return nil, fmt.Errorf("line %d: not valid JSON: %w", line, syntax.Err)
+	}
+	if err != nil {
+		return nil, errNesting // any value fits an any, so nothing else can fail
 	}
 	object, ok := value.(map[string]any)
 	if !ok {
 		return nil, fmt.Errorf("expected a JSON object, found %s", show(value))
 	}
-	if nesting(object) > maxNesting {
-		return nil, fmt.Errorf("nested deeper than the limit of %d levels", maxNesting)
-	}
 	return object, nil
 }
 
-func nesting(value any) int {
-	var children []any
-	switch value := value.(type) {
-	case map[string]any:
-		children = slices.Collect(maps.Values(value))
-	case []any:
-		children = value
-	default:
-		return 0
+// decodeValue keeps a number as the jsontext.Value that spells it, so that it is saved unchanged.
+func decodeValue(decoder *jsontext.Decoder, value *any) error {
+	*value = nil // of two fields with one name, the last replaces the first
+	switch kind := decoder.PeekKind(); {
+	case kind == '0':
+		*value = jsontext.Value{}
+	case (kind == '{' || kind == '[') && decoder.StackDepth() >= maxNesting:
+		return errNesting
 	}
-	deepest := 0
-	for _, child := range children {
-		deepest = max(deepest, nesting(child))
-	}
-	return 1 + deepest
+	return errors.ErrUnsupported // which has the value decoded in the usual way
 }
 
 // merge returns a copy of object with the changes applied. Objects merge field by field, and nil drops a field.
@@ -105,18 +100,19 @@ func merge(object, changes map[string]any) map[string]any {
 
 // formatConfig lays a config out as transformers does: sorted, and indented by two spaces.
 func formatConfig(values map[string]any) []byte {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	_ = encoder.Encode(values) // decoded JSON always encodes
-	return text.Bytes()
+	return append(encode(values, jsontext.WithIndent("  ")), '\n')
+}
+
+func encode(value any, options ...json.Options) []byte {
+	options = append(options, lenient, json.Deterministic(true), jsontext.EscapeForJS(true))
+	text, _ := json.Marshal(value, options...) // decoded JSON always encodes
+	return text
 }
 
 // show spells a value for a message, on one short line.
 func show(value any) string {
 	const longest = 60
-	text, _ := json.Marshal(value) // decoded JSON always encodes
+	text := encode(value)
 	if len(text) > longest {
 		return strings.ToValidUTF8(string(text[:longest]), "") + "..."
 	}

@@ -1,8 +1,8 @@
 package family
 
 import (
-	"bytes"
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"math"
 	"os"
 	"path/filepath"
@@ -35,7 +35,7 @@ func readJSON(t *testing.T, path string, into any) {
 	t.Helper()
 	text, err := os.ReadFile(path)
 	check(t, err)
-	check(t, json.Unmarshal(text, into))
+	check(t, json.Unmarshal(text, into, json.MatchCaseInsensitiveNames(true)))
 }
 
 func llamaWith(fields string) string { return `{"model_type": "llama", ` + fields + `}` }
@@ -186,14 +186,16 @@ func TestSavedConfig(t *testing.T) {
 			`{"layer_norm_epsilon":1e-05,"model_type":"gpt2","n_inner":null,"prefix":"<é>","torch_dtype":"bfloat16"}`},
 		{gpt2With(`"dtype": "float32", "n_layer": 2, "novelty": 1`), `{"n_layer": 1, "novelty": null}`,
 			`{"dtype":"bfloat16","model_type":"gpt2","n_layer":1}`},
+		{gpt2With(`"id2label": {"0": 1}, "n_layer": "", "id2label": {"1": [2.50]}, "n_layer": 2`), ``,
+			`{"dtype":"bfloat16","id2label":{"1":[2.50]},"model_type":"gpt2","n_layer":2}`},
 		{llamaWith(`"rope_parameters": {"rope_type": "default", "rope_theta": 5.0}`),
 			`{"rope_parameters": {"rope_theta": 7}}`,
 			`{"dtype":"bfloat16","model_type":"llama","rope_parameters":{"rope_theta":7,"rope_type":"default"}}`},
 	} {
-		var got bytes.Buffer
-		check(t, json.Compact(&got, mustParse(t, c.config, c.overrides).Config(tensor.BFloat16)))
+		got := jsontext.Value(mustParse(t, c.config, c.overrides).Config(tensor.BFloat16))
+		check(t, got.Compact())
 		if got.String() != c.want {
-			t.Errorf("got  %s\nwant %s", &got, c.want)
+			t.Errorf("got  %s\nwant %s", got, c.want)
 		}
 	}
 }

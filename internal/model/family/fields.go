@@ -2,7 +2,7 @@ package family
 
 import (
 	"cmp"
-	"encoding/json"
+	"encoding/json/jsontext"
 	"fmt"
 	"maps"
 	"slices"
@@ -25,11 +25,9 @@ type fields struct {
 
 // reading is the state that the objects of one config share.
 type reading struct {
-	path  string
-	first error
+	path string
+	err  error // the first
 }
-
-func (r *reading) err() error { return r.first }
 
 func newFields(r *reading, prefix string, stored, overrides map[string]any) *fields {
 	return &fields{reading: r, prefix: prefix, stored: stored, overrides: overrides, values: merge(stored, overrides)}
@@ -37,14 +35,14 @@ func newFields(r *reading, prefix string, stored, overrides map[string]any) *fie
 
 // failf records an error that begins with where the field was written, and its name.
 func (f *fields) failf(name, format string, args ...any) {
-	if f.first != nil {
+	if f.err != nil {
 		return
 	}
 	origin := f.path
 	if f.overridden(name) {
 		origin = overridesKey
 	}
-	f.first = fmt.Errorf("%s: %s%s %s", origin, f.prefix, printable(name), fmt.Sprintf(format, args...))
+	f.err = fmt.Errorf("%s: %s%s %s", origin, f.prefix, printable(name), fmt.Sprintf(format, args...))
 }
 
 // printable quotes a name from a file unless it is short and plain.
@@ -105,9 +103,15 @@ func (f *fields) object(name string) *fields {
 }
 
 func asInteger(value any) (int, bool) {
-	number, _ := value.(json.Number)
+	number, _ := value.(jsontext.Value)
 	n, err := strconv.Atoi(string(number))
 	return n, err == nil
+}
+
+func asFloat(value any) (float64, bool) {
+	number, _ := value.(jsontext.Value)
+	x, err := strconv.ParseFloat(string(number), 64)
+	return x, err == nil
 }
 
 func (f *fields) integer(name string, fallback, least, most int) int {
@@ -127,8 +131,7 @@ func (f *fields) size(name string, fallback, limit int) int {
 
 func (f *fields) number(name string, fallback float64, expected string, valid func(float64) bool) float64 {
 	value := f.get(name)
-	number, _ := value.(json.Number)
-	if x, err := number.Float64(); err == nil && valid(x) {
+	if x, ok := asFloat(value); ok && valid(x) {
 		return x
 	}
 	if value != nil {
@@ -154,7 +157,7 @@ func (f *fields) tokenIDs(name string, fallback, vocabulary int) []int {
 	value := f.get(name)
 	listed, isList := value.([]any)
 	if _, present := f.values[name]; !present {
-		listed = []any{json.Number(strconv.Itoa(fallback))}
+		listed = []any{jsontext.Value(strconv.Itoa(fallback))}
 	} else if !isList && value != nil {
 		listed = []any{value}
 	}

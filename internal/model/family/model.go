@@ -66,14 +66,14 @@ func parse(path string, text []byte, overrides map[string]any, working tensor.DT
 		return nil, err
 	}
 	m := &Model{Params: nn.NewParams(working), config: f, family: findFamily(f)}
-	if f.err() != nil {
-		return nil, f.err()
+	if f.err != nil {
+		return nil, f.err
 	}
 	m.family.build(m, f)
 	screenCommonFields(f)
 	f.refuseUnread()
-	if f.err() != nil {
-		return nil, f.err()
+	if f.err != nil {
+		return nil, f.err
 	}
 	return m, nil
 }

@@ -1,9 +1,6 @@
 package family
 
-import (
-	"encoding/json"
-	"math"
-)
+import "math"
 
 // A scaling stretches r, whose base is theta, for longer documents, as the fields of its rope_type say. context is
 // max_position_embeddings.
@@ -92,9 +89,8 @@ func longRope(original int) scaling {
 			return
 		}
 		for pair, item := range factors {
-			number, _ := item.(json.Number)
-			factor, err := number.Float64()
-			if err != nil || !isPositive(factor) {
+			factor, ok := asFloat(item)
+			if !ok || !isPositive(factor) {
 				f.failf("short_factor", "must list numbers above 0, not %s", show(item))
 			}
 			r.angles[pair] = float32(float64(r.angles[pair]) / factor)
@@ -111,8 +107,7 @@ func longRope(original int) scaling {
 func longFactors(f *fields, factors []float32) []float32 {
 	items, _ := f.get("long_factor").([]any)
 	for pair, item := range items[:min(len(items), len(factors))] {
-		number, _ := item.(json.Number)
-		if factor, err := number.Float64(); err == nil && isPositive(factor) {
+		if factor, ok := asFloat(item); ok && isPositive(factor) {
 			factors[pair] = float32(factor)
 		}
 	}

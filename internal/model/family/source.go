@@ -1,9 +1,9 @@
 package family
 
 import (
-	"errors"
 	"slices"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/tensor"
@@ -36,19 +36,18 @@ func (random) DType(*nn.Param) tensor.DType { return tensor.Float32 }
 func (r random) Fill(p *nn.Param, offset []int, part *tensor.Tensor) error {
 	size, draw := part.Shape(), p.Initial(r.seed)
 	rowBytes := size[1:].Len() * part.DType().Size()
-	failures := make([]error, min(r.threads, size[0]))
-	var drawing sync.WaitGroup
-	for thread := range failures {
-		drawing.Go(func() {
-			start, end := thread*size[0]/len(failures), (thread+1)*size[0]/len(failures)
-			at, shape := slices.Clone(offset), slices.Clone(size)
-			at[0], shape[0] = offset[0]+start, end-start
-			failures[thread] = draw(at, tensor.FromBytes(part.DType(), part.Bytes()[start*rowBytes:end*rowBytes], shape...))
-		})
+	threads := min(r.threads, size[0])
+	var drawing errgroup.Group
+	for thread := range threads {
+		start, end := thread*size[0]/threads, (thread+1)*size[0]/threads
+		at, shape := slices.Clone(offset), slices.Clone(size)
+		at[0], shape[0] = offset[0]+start, end-start
+		rows := tensor.FromBytes(part.DType(), part.Bytes()[start*rowBytes:end*rowBytes], shape...)
+		drawing.Go(func() error { return draw(at, rows) })
 	}
-	drawing.Wait()
+	err := drawing.Wait()
 	if row := r.tokens.padding - offset[0]; p == r.tokens.Weight && row >= 0 && row < size[0] {
 		clear(part.Bytes()[row*rowBytes:][:rowBytes])
 	}
-	return errors.Join(failures...)
+	return err
 }

@@ -207,7 +207,7 @@ func TestRandomFollowsTransformers(t *testing.T) {
 			for _, x := range values {
 				variance += math.Pow(float64(x)-want.Mean, 2) / float64(len(values))
 			}
-			if std := math.Sqrt(variance); math.Abs(std-want.Std) > 0.06*want.Std {
+			if std := math.Sqrt(variance); !(math.Abs(std-want.Std) <= 0.06*want.Std) {
 				t.Errorf("%s deviates from %v by %v, want %v", p.Name(), want.Mean, std, want.Std)
 			}
 		}
