@@ -5,11 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"unicode"
 
 	"github.com/spf13/cobra"
-	"github.com/vbauerster/cupwriter"
+	"golang.org/x/term"
 
 	"github.com/shoal/shoal/internal/base/textfile"
 	"github.com/shoal/shoal/internal/base/units"
@@ -95,8 +96,8 @@ func (in *inference) run(cfg *train.Config, options train.Options) (err error) {
 }
 
 func isTerminal(stream any) bool {
-	file, ok := stream.(io.Writer)
-	return ok && cupwriter.New(file, false).IsTerminal()
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
 }
 
 // readPrompt returns all of r, with Unix line ends and without the last one.

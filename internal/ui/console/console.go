@@ -9,7 +9,7 @@ import (
 	"path"
 	"time"
 
-	"github.com/vbauerster/cupwriter"
+	"golang.org/x/term"
 
 	"github.com/shoal/shoal/internal/base/units"
 	"github.com/shoal/shoal/train"
@@ -34,17 +34,16 @@ type Console struct {
 
 // New returns a console that draws progress bars only if both streams are terminals. Close it after the run.
 func New(stdout, stderr io.Writer) *Console {
-	terminal := isTerminal(stdout) && isTerminal(stderr) && os.Getenv("TERM") != "dumb"
-	return &Console{results: stdout, remarks: stderr, terminal: terminal}
+	return &Console{results: stdout, remarks: stderr, terminal: canDraw(stdout) && canDraw(stderr)}
 }
 
-func isTerminal(w io.Writer) bool {
-	screen := cupwriter.New(w, false)
-	if !screen.IsTerminal() {
+// canDraw reports whether w is a terminal that takes escape codes and reports a size, which some containers' do not.
+func canDraw(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	if !ok || os.Getenv("TERM") == "dumb" {
 		return false
 	}
-	// Nothing can be drawn on a terminal that reports no size, as some containers' do.
-	width, height, err := screen.GetTermSize()
+	width, height, err := term.GetSize(int(file.Fd()))
 	return err == nil && width > 0 && height > 0
 }
 

@@ -69,7 +69,7 @@ func histogram(lengths iter.Seq[int]) string {
 type highlight struct{ open, close, legend string }
 
 func highlightFor(w io.Writer) highlight {
-	if isTerminal(w) && os.Getenv("TERM") != "dumb" && os.Getenv("NO_COLOR") == "" {
+	if canDraw(w) && os.Getenv("NO_COLOR") == "" {
 		return highlight{"\x1b[32m", "\x1b[0m", "in green"}
 	}
 	return highlight{"«", "»", "between « and »"}
