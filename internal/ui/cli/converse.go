@@ -30,14 +30,14 @@ func (in *inference) converse(stdin io.Reader) error {
 		in.remark("End a line with \\ to go on in the next. Ctrl-D leaves.\n" +
 			"The model was not trained on conversations, so it sees each question alone.\n")
 	}
-	turns := make(chan typedTurn)
-	go readTurns(ctx, stdin, turns)
+	lines := bufio.NewScanner(stdin) // package textfile reads ahead, and whoever asks may wait for the answer
+	lines.Buffer(nil, maxPromptBytes)
 	var history []train.Message
 	for {
 		if interactive {
 			in.remark("\n> ")
 		}
-		question, err := awaitTurn(ctx, turns)
+		question, err := awaitTurn(ctx, lines)
 		if interactive && err != nil {
 			in.remark("\n")
 		}
@@ -82,51 +82,30 @@ func (in *inference) takeTurn(
 	return history, nil
 }
 
-// A typedTurn is a question, or why there are no more.
-type typedTurn struct {
-	text string
-	err  error
-}
-
-func awaitTurn(ctx context.Context, turns <-chan typedTurn) (string, error) {
+func awaitTurn(ctx context.Context, lines *bufio.Scanner) (string, error) {
 	ctx, release := signal.NotifyContext(ctx, os.Interrupt)
 	defer release()
-	select {
-	case turn := <-turns:
-		return turn.text, turn.err
-	case <-ctx.Done():
-		return "", ctx.Err()
-	}
+	return interruptible(ctx, func() (string, error) { return readTurn(lines) })
 }
 
-// readTurns sends each line, joined to the next if it ends in a backslash, and then an error.
-func readTurns(ctx context.Context, stdin io.Reader, turns chan<- typedTurn) {
-	send := func(turn typedTurn) {
-		select {
-		case turns <- turn:
-		case <-ctx.Done():
-		}
-	}
-	lines := bufio.NewScanner(stdin) // package textfile reads ahead, and whoever asks may wait for the answer
-	lines.Buffer(nil, maxPromptBytes)
+// readTurn returns the next line, joined to the one after it if it ends in a backslash. At the end it returns io.EOF.
+func readTurn(lines *bufio.Scanner) (string, error) {
 	var text strings.Builder
-	for ctx.Err() == nil && text.Len() <= maxPromptBytes && lines.Scan() {
+	for text.Len() <= maxPromptBytes && lines.Scan() {
 		line, continues := strings.CutSuffix(strings.TrimPrefix(lines.Text(), "\ufeff"), `\`)
 		text.WriteString(line)
-		if continues {
-			text.WriteByte('\n')
-			continue
+		if !continues {
+			return text.String(), nil
 		}
-		send(typedTurn{text: text.String()})
-		text.Reset()
+		text.WriteByte('\n')
 	}
 	switch err := lines.Err(); {
 	case errors.Is(err, bufio.ErrTooLong) || text.Len() > maxPromptBytes:
-		send(typedTurn{err: fmt.Errorf("a turn is longer than the limit of %s", units.Bytes(maxPromptBytes))})
+		return "", fmt.Errorf("a turn is longer than the limit of %s", units.Bytes(maxPromptBytes))
 	case err != nil:
-		send(typedTurn{err: fmt.Errorf("standard input: %w", err)})
-	default:
-		send(typedTurn{text: text.String()})
-		send(typedTurn{err: io.EOF})
+		return "", fmt.Errorf("standard input: %w", err)
+	case text.Len() == 0:
+		return "", io.EOF
 	}
+	return text.String(), nil
 }

@@ -39,7 +39,7 @@ func newEvaluate() *cobra.Command {
 					console.Scores(sets))
 			}
 		}
-		return output{map[string]any{"sets": sets}, console.Scores(sets)}.write(cmd.OutOrStdout(), *asJSON)
+		return show(cmd, map[string]any{"sets": sets}, console.Scores(sets))
 	})
 }
 

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,17 +26,14 @@ func newExport() *cobra.Command {
 	flags.StringVar(&which.Path, "out", "", "The file to write; by default model-QUANT.gguf in output_dir.")
 	flags.BoolVar(&which.Model.Base, "base", false, "Export the base model.")
 	flags.StringVar(&which.Model.Checkpoint, "checkpoint", "", checkpointHelp)
-	names := cobra.FixedCompletions(export.QuantNames(), cobra.ShellCompDirectiveNoFileComp)
-	// This fails only for a flag that does not exist.
-	_ = cmd.RegisterFlagCompletionFunc("quant", names)
+	complete(cmd, "quant", export.QuantNames())
 	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
 		e, err := train.Export(cmd.Context(), cfg, options, which)
-		if err == nil {
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s (%s) and %s. Try either of:\n  llama-cli -m %s\n"+
-				"  ollama create tuned -f %s && ollama run tuned\n",
-				e.GGUF, units.Bytes(e.Bytes), e.Modelfile, shellWord(e.GGUF), shellWord(e.Modelfile))
+		if err != nil {
+			return err
 		}
-		return err
+		return say(cmd, "Wrote %s (%s) and %s. Try either of:\n  llama-cli -m %s\n  ollama create tuned -f %s && ollama run tuned",
+			e.GGUF, units.Bytes(e.Bytes), e.Modelfile, shellWord(e.GGUF), shellWord(e.Modelfile))
 	})
 }
 

@@ -72,7 +72,7 @@ func (in *inference) run(cfg *train.Config, options train.Options) (err error) {
 	case !given && (in.chat || isTerminal(stdin)):
 		in.chat = true
 	case !given:
-		in.prompt, err = readPrompt(ctx, stdin)
+		in.prompt, err = interruptible(ctx, func() (string, error) { return readPrompt(stdin) })
 		if err != nil {
 			return err
 		}
@@ -100,22 +100,28 @@ func isTerminal(stream any) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-// readPrompt returns all of r, with Unix line ends and without the last one.
-func readPrompt(ctx context.Context, r io.Reader) (string, error) {
-	var text []byte
-	read := make(chan error, 1)
-	go func() { // a read cannot be interrupted
+// interruptible returns what read does, unless ctx ends first. A read cannot be stopped, so it is then left waiting.
+func interruptible(ctx context.Context, read func() (string, error)) (string, error) {
+	var text string
+	done := make(chan error, 1)
+	go func() {
 		var err error
-		text, err = io.ReadAll(io.LimitReader(textfile.NewReader(r), maxPromptBytes+1))
-		read <- err
+		text, err = read()
+		done <- err
 	}()
 	select {
+	case err := <-done:
+		return text, err
 	case <-ctx.Done():
 		return "", ctx.Err()
-	case err := <-read:
-		if err != nil {
-			return "", fmt.Errorf("standard input: %w", err)
-		}
+	}
+}
+
+// readPrompt returns all of stdin, with Unix line ends and without the last one.
+func readPrompt(stdin io.Reader) (string, error) {
+	text, err := io.ReadAll(io.LimitReader(textfile.NewReader(stdin), maxPromptBytes+1))
+	if err != nil {
+		return "", fmt.Errorf("standard input: %w", err)
 	}
 	if len(text) > maxPromptBytes {
 		return "", fmt.Errorf("standard input is longer than the limit of %s for a prompt", units.Bytes(maxPromptBytes))

@@ -3,7 +3,8 @@ package cli
 import (
 	"bufio"
 	"context"
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"io"
@@ -55,14 +56,14 @@ func writeRows(ctx context.Context, w io.Writer, data *train.Data) error {
 		Labels []int32 `json:"labels"`
 		Split  string  `json:"split,omitempty"`
 	}
-	encoder := json.NewEncoder(w)
+	encoder := jsontext.NewEncoder(w, jsontext.AllowInvalidUTF8(true), jsontext.EscapeForHTML(true))
 	for i, split := range data.Splits {
 		if i > 0 {
 			row.Split = split.Name
 		}
 		for r := range split.Rows {
 			row.IDs, row.Labels = split.Row(r)
-			if err := errors.Join(ctx.Err(), encoder.Encode(row)); err != nil {
+			if err := errors.Join(ctx.Err(), json.MarshalEncode(encoder, row)); err != nil {
 				return err
 			}
 		}

@@ -35,8 +35,7 @@ func readConfig(cmd *cobra.Command, action configAction) *cobra.Command {
 			flag.Hidden = key.Class != config.Honoured || name != key.Name
 		}
 		if words := key.Words(); len(words) > 0 {
-			// It fails only for a flag that is missing, or has its completions already.
-			_ = cmd.RegisterFlagCompletionFunc(key.Name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
+			complete(cmd, key.Name, words)
 		}
 	}
 	cmd.Long += "\n\n" + flagsHelp
@@ -78,6 +77,12 @@ func leaveKeysOutOfHelp(cmd *cobra.Command) {
 		})
 		cmd.Parent().HelpFunc()(cmd, args)
 	})
+}
+
+// complete has the shell offer words as the values of a flag.
+func complete(cmd *cobra.Command, flag string, words []string) {
+	// It fails only for a flag that is missing, or has its completions already.
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
 }
 
 func wantConfig(cmd *cobra.Command, args []string) error {

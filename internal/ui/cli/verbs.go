@@ -3,10 +3,11 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
+	jsonv1 "encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
-	"io"
 	"runtime"
 	"runtime/debug"
 	"strings"
@@ -55,37 +56,33 @@ func newPlan() *cobra.Command {
   shoal plan finetune.yml --ranks 64 --memory 32GiB
   shoal plan finetune.yml --target h100 --ranks 8`,
 	}
-	asJSON := cmd.Flags().Bool("json", false, "Print the forecast as a JSON object.")
+	cmd.Flags().Bool("json", false, "Print the forecast as a JSON object.")
 	explain := cmd.Flags().Bool("explain", false, "Print the compiled program too.")
 	var memory size
 	cmd.Flags().Var(&memory, "memory", "List instead the layouts of --ranks that fit in this much a rank, such as 64GiB.")
 	cards := engine.Targets()
 	target := cmd.Flags().String("target", "", "Plan for a GPU that this machine need not have: "+strings.Join(cards, ", ")+".")
-	// It fails only for a flag that is missing, or has its completions already.
-	_ = cmd.RegisterFlagCompletionFunc("target", cobra.FixedCompletions(cards, cobra.ShellCompDirectiveNoFileComp))
+	complete(cmd, "target", cards)
 	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
 		options.Target = strings.ToLower(*target)
-		var result output
-		var err error
 		switch {
 		case memory == 0:
-			result, err = plan(cmd.Context(), cfg, options, *explain)
+			return plan(cmd, cfg, options, *explain)
 		case *explain:
-			err = errors.New("--explain shows one program, but --memory lists many; drop one of them")
-		default:
-			result, err = listLayouts(cmd.Context(), cfg, options, int64(memory))
+			return errors.New("--explain shows one program, but --memory lists many; drop one of them")
 		}
+		choices, err := train.PlanLayouts(cmd.Context(), cfg, options, int64(memory))
 		if err != nil {
 			return err
 		}
-		return result.write(cmd.OutOrStdout(), *asJSON)
+		return show(cmd, map[string]any{"layouts": choices}, console.Choices(choices, options.Ranks, int64(memory)))
 	})
 }
 
-func plan(ctx context.Context, cfg *train.Config, options train.Options, explain bool) (output, error) {
-	forecast, err := train.Plan(ctx, cfg, options)
+func plan(cmd *cobra.Command, cfg *train.Config, options train.Options, explain bool) error {
+	forecast, err := train.Plan(cmd.Context(), cfg, options)
 	if err != nil {
-		return output{}, err
+		return err
 	}
 	p := struct {
 		train.Forecast
@@ -94,31 +91,44 @@ func plan(ctx context.Context, cfg *train.Config, options train.Options, explain
 	if explain {
 		p.Program = forecast.Explain()
 	}
-	return output{p, p.Program + "\n" + console.Plan(forecast)}, nil
+	return show(cmd, p, p.Program+"\n"+console.Plan(forecast))
 }
 
-func listLayouts(ctx context.Context, cfg *train.Config, options train.Options, bytes int64) (output, error) {
-	choices, err := train.PlanLayouts(ctx, cfg, options, bytes)
-	if err != nil {
-		return output{}, err
+// show prints a verb's result: the object if --json is given, and otherwise the text.
+func show(cmd *cobra.Command, object any, text string) error {
+	if asJSON, _ := cmd.Flags().GetBool("json"); asJSON { // only verbs that have the flag call this
+		encoded, err := json.Marshal(object, jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true),
+			jsontext.EscapeForHTML(true), jsonv1.OmitEmptyWithLegacySemantics(true))
+		if err != nil {
+			return err
+		}
+		text = string(encoded)
 	}
-	return output{map[string]any{"layouts": choices}, console.Choices(choices, options.Ranks, bytes)}, nil
+	return say(cmd, "%s", strings.TrimSpace(text))
 }
 
-// output is a verb's result, for a program and for a person.
-type output struct {
-	object any
-	text   string
-}
-
-func (o output) write(w io.Writer, asJSON bool) error {
-	if asJSON {
-		encoder := json.NewEncoder(w)
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(o.object)
-	}
-	_, err := fmt.Fprintln(w, strings.TrimSpace(o.text))
+// say prints a line of a verb's result.
+func say(cmd *cobra.Command, format string, args ...any) error {
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), format+"\n", args...)
 	return err
+}
+
+func newMergeLoRA() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "merge-lora CONFIG.yml",
+		Short: "Add an adapter to its base model, and write the result to output_dir/merged",
+		Long: "Add an adapter to its base model, and write the result to output_dir/merged.\n" +
+			"The adapter is the one in lora_model_dir if that is set, and otherwise in output_dir.",
+		Example: `  shoal merge-lora lora.yml
+  shoal merge-lora lora.yml --lora-model-dir other/adapter`,
+	}
+	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
+		dir, err := train.MergeLoRA(cmd.Context(), cfg, options)
+		if err != nil {
+			return err
+		}
+		return say(cmd, "The merged model is in %s", dir)
+	})
 }
 
 func newInit() *cobra.Command {
@@ -136,16 +146,14 @@ func newInit() *cobra.Command {
 		Args:      cobra.MaximumNArgs(1),
 		ValidArgs: names,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			text := list
-			if len(args) == 1 {
-				paths, err := starter.Write(args[0], ".")
-				if err != nil {
-					return err
-				}
-				text = fmt.Sprintf("Wrote %s\nNext: shoal train %s.yml", strings.Join(paths, ", "), args[0])
+			if len(args) == 0 {
+				return say(cmd, "%s", list)
 			}
-			_, err := fmt.Fprintln(cmd.OutOrStdout(), text)
-			return err
+			paths, err := starter.Write(args[0], ".")
+			if err != nil {
+				return err
+			}
+			return say(cmd, "Wrote %s\nNext: shoal train %s.yml", strings.Join(paths, ", "), args[0])
 		},
 	}
 }
@@ -163,8 +171,7 @@ func newVersion() *cobra.Command {
 			for _, message := range kernels.Warnings {
 				_, _ = fmt.Fprintln(cmd.ErrOrStderr(), "warning:", message) // there is nowhere else to say it
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s\nkernels: %v\n", version(), kernels.Level())
-			return err
+			return say(cmd, "%s\nkernels: %v", version(), kernels.Level())
 		},
 	}
 }
