@@ -10,133 +10,135 @@ import (
 // given its memory back, it tells them its outcome. A rank that knows every outcome can finalize MPI.
 
 // tell sends a notice to one rank.
-func (j *job) tell(id int, n notice, done func()) { j.library.Send(n.encode(), id, noticeTag, done) }
+func (p *process) tell(id int, n notice, done func()) {
+	p.library.Send(n.encode(), id, noticeTag, done)
+}
 
-func (j *job) tellAll(compose func(*peer) notice) {
-	for id := range j.others {
-		j.tell(id, compose(&j.peers[id]), func() {})
+func (p *process) tellAll(compose func(*peer) notice) {
+	for id := range p.others {
+		p.tell(id, compose(&p.peers[id]), func() {})
 	}
 }
 
 // listen receives a rank's notices, one after another, up to its outcome.
-func (j *job) listen(id int, buffer []byte) {
-	j.library.Receive(buffer, id, noticeTag, func() {
+func (p *process) listen(id int, buffer []byte) {
+	p.library.Receive(buffer, id, noticeTag, func() {
 		if n, err := decodeNotice(buffer); err != nil {
-			j.halt(err, false)
+			p.halt(err, false)
 		} else {
-			j.hear(id, n)
+			p.hear(id, n)
 		}
-		if j.peers[id].outcome == nil {
-			j.listen(id, buffer)
+		if p.peers[id].outcome == nil {
+			p.listen(id, buffer)
 		}
 	})
 }
 
-func (j *job) hear(id int, n notice) {
-	p := &j.peers[id]
-	p.silence = 0
+func (p *process) hear(id int, n notice) {
+	other := &p.peers[id]
+	other.silence = 0
 	switch n.Kind {
 	case noticeLeft:
-		p.left, p.failed, p.in.limit, p.out.limit = true, n.Failed, n.Sent, n.Received
+		other.left, other.failed, other.in.limit, other.out.limit = true, n.Failed, n.Sent, n.Received
 		if n.Failed {
-			j.noteFailure(peerFailed(id))
+			p.noteFailure(peerFailed(id))
 		}
-		j.checkLimit(&p.in)
-		j.checkLimit(&p.out)
+		p.checkLimit(&other.in)
+		p.checkLimit(&other.out)
 	case noticeOutcome:
-		p.outcome = &outcome{follower: n.Follower}
+		other.outcome = &outcome{follower: n.Follower}
 		if n.Failed {
-			p.outcome.err = errors.New(n.text)
+			other.outcome.err = errors.New(n.text)
 		}
-		j.heard++
+		p.heard++
 	case noticeLost:
-		if j.lost == nil {
-			j.lost = errors.New(n.text)
-			j.halt(j.lost, true)
+		if p.lost == nil {
+			p.lost = errors.New(n.text)
+			p.halt(p.lost, true)
 		}
 	}
 }
 
-func (j *job) noteFailure(err error) {
-	if j.failure == nil {
-		j.failure, j.failedAt = err, time.Now()
+func (p *process) noteFailure(err error) {
+	if p.failure == nil {
+		p.failure, p.failedAt = err, time.Now()
 	}
 }
 
 // halt fails every exchange from now on.
-func (j *job) halt(err error, follower bool) {
-	if j.err != nil {
+func (p *process) halt(err error, follower bool) {
+	if p.err != nil {
 		return
 	}
-	j.err, j.follower, j.haltedAt = err, follower, time.Now()
-	j.noteFailure(err)
-	j.dropStreams()
-	j.leave()
+	p.err, p.follower, p.haltedAt = err, follower, time.Now()
+	p.noteFailure(err)
+	p.dropStreams()
+	p.leave()
 }
 
-func (j *job) leave() {
-	if j.self().left {
+func (p *process) leave() {
+	if p.self().left {
 		return
 	}
-	j.self().left = true
-	j.tellAll(func(p *peer) notice {
+	p.self().left = true
+	p.tellAll(func(other *peer) notice {
 		return notice{noticeHeader: noticeHeader{
-			Kind: noticeLeft, Failed: j.err != nil, Sent: p.out.finished, Received: p.in.finished,
+			Kind: noticeLeft, Failed: p.err != nil, Sent: other.out.finished, Received: other.in.finished,
 		}}
 	})
 }
 
-func (j *job) functionReturned(err error) {
-	j.result = &outcome{err, j.follower}
+func (p *process) functionReturned(err error) {
+	p.result = &outcome{err, p.follower}
 	switch {
 	case err != nil:
-		j.halt(err, false)
-	case j.inFlight > 0:
-		j.halt(errDrained, false)
+		p.halt(err, false)
+	case p.inFlight > 0:
+		p.halt(errDrained, false)
 	default:
-		j.leave()
+		p.leave()
 	}
 }
 
 // windDown takes whichever steps towards the end are due, and reports whether the MPI thread is to stop polling.
-func (j *job) windDown(now time.Time) bool {
-	if j.failure != nil && now.Sub(j.failedAt) >= settleTime {
-		j.halt(j.failure, true)
-		j.cancel(j.failure)
+func (p *process) windDown(now time.Time) bool {
+	if p.failure != nil && now.Sub(p.failedAt) >= settleTime {
+		p.halt(p.failure, true)
+		p.cancel(p.failure)
 	}
-	if j.drained != nil && j.borrowed == 0 {
-		close(j.drained)
-		j.drained = nil
+	if p.drained != nil && p.borrowed == 0 {
+		close(p.drained)
+		p.drained = nil
 	}
-	if j.lost != nil {
-		return now.Sub(j.haltedAt) >= settleTime // time enough for the notices to go out
+	if p.lost != nil {
+		return now.Sub(p.haltedAt) >= settleTime // time enough for the notices to go out
 	}
-	if j.result != nil && j.borrowed == 0 && j.self().outcome == nil {
-		j.announceOutcome()
+	if p.result != nil && p.borrowed == 0 && p.self().outcome == nil {
+		p.announceOutcome()
 	}
-	if j.self().outcome != nil && j.heard == j.world.Size-1 && !j.closing {
-		j.closing = true
-		j.library.CancelReceives(dataTag)
+	if p.self().outcome != nil && p.heard == p.world.Size-1 && !p.closing {
+		p.closing = true
+		p.library.CancelReceives(dataTag)
 	}
-	j.orderly = j.closing && j.library.Pending() == 0
-	return j.orderly || j.err != nil && now.Sub(j.haltedAt) >= patience
+	p.orderly = p.closing && p.library.Pending() == 0
+	return p.orderly || p.err != nil && now.Sub(p.haltedAt) >= patience
 }
 
-func (j *job) announceOutcome() {
-	n := notice{noticeHeader: noticeHeader{Kind: noticeOutcome, Failed: j.result.err != nil, Follower: j.result.follower}}
+func (p *process) announceOutcome() {
+	n := notice{noticeHeader: noticeHeader{Kind: noticeOutcome, Failed: p.result.err != nil, Follower: p.result.follower}}
 	if n.Failed {
-		n.text = j.result.err.Error()
+		n.text = p.result.err.Error()
 	}
-	j.tellAll(func(*peer) notice { return n })
-	j.self().outcome = j.result
+	p.tellAll(func(*peer) notice { return n })
+	p.self().outcome = p.result
 }
 
 // outcomes lists what is known of how each rank ended.
-func (j *job) outcomes() []outcome {
-	outcomes := make([]outcome, len(j.peers))
-	for id, p := range j.peers {
-		if p.outcome != nil {
-			outcomes[id] = *p.outcome
+func (p *process) outcomes() []outcome {
+	outcomes := make([]outcome, len(p.peers))
+	for id, other := range p.peers {
+		if other.outcome != nil {
+			outcomes[id] = *other.outcome
 		}
 	}
 	return outcomes

@@ -38,6 +38,9 @@ func Launch(ctx context.Context, options Options, function func(context.Context,
 	if options.Getenv == nil {
 		options.Getenv = os.Getenv
 	}
+	if options.Timeout <= 0 {
+		options.Timeout = defaultTimeout
+	}
 	l, err := detectLauncher(options.Getenv)
 	switch {
 	case err != nil:
@@ -52,11 +55,4 @@ func Launch(ctx context.Context, options Options, function func(context.Context,
 			options.Ranks, l.name))
 	}
 	return launchMPI(ctx, l, options, function)
-}
-
-func timeoutOrDefault(timeout time.Duration) time.Duration {
-	if timeout <= 0 {
-		return defaultTimeout
-	}
-	return timeout
 }

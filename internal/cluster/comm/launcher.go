@@ -13,7 +13,10 @@ import (
 	"github.com/shoal/shoal/internal/cluster/mpi"
 )
 
-const libraryVariable = "SHOAL_MPI_LIBRARY"
+const (
+	libraryVariable = "SHOAL_MPI_LIBRARY"
+	srun            = "srun"
+)
 
 // launcher is what the environment tells of the program that started this process.
 type launcher struct {
@@ -22,7 +25,6 @@ type launcher struct {
 	size      int      // zero if only MPI can tell
 	localRank int      // zero if unknown
 	libraries []string // those that can join its jobs, best first; none if MPI cannot
-	namesDead bool     // it says which rank was killed
 }
 
 // detectLauncher returns nil if no launcher started this process. Launchers nest, as when mpirun starts its helpers
@@ -55,13 +57,13 @@ func detectLauncher(getenv func(string) string) (*launcher, error) {
 	case has("OMPI_COMM_WORLD_SIZE"):
 		l = &launcher{name: "Open MPI's mpirun", rank: number("OMPI_COMM_WORLD_RANK"),
 			size: number("OMPI_COMM_WORLD_SIZE"), localRank: number("OMPI_COMM_WORLD_LOCAL_RANK"),
-			libraries: slices.Concat(openMPI, standard), namesDead: true}
+			libraries: slices.Concat(openMPI, standard)}
 	case has("MPI_LOCALNRANKS") || has("PMI_SIZE") && !inSlurmStep(getenv):
 		l = &launcher{name: "MPICH's mpirun", rank: number("PMI_RANK", "PMI_ID", "PMIX_RANK"), size: number("PMI_SIZE"),
 			localRank: number("MPI_LOCALRANKID"), libraries: slices.Concat(mpich, standard)}
 	case inSlurmStep(getenv):
-		l = &launcher{name: "srun", rank: number("SLURM_PROCID"), size: number("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"),
-			localRank: number("SLURM_LOCALID"), libraries: slices.Concat(mpich, standard, openMPI), namesDead: true}
+		l = &launcher{name: srun, rank: number("SLURM_PROCID"), size: number("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"),
+			localRank: number("SLURM_LOCALID"), libraries: slices.Concat(mpich, standard, openMPI)}
 		if has("PMIX_RANK") {
 			l.libraries = slices.Concat(openMPI, standard, mpich)
 		}
@@ -142,10 +144,10 @@ func (l *launcher) check(world mpi.World, library string) error {
 		return nil
 	}
 	remedy := "set " + libraryVariable + " to the library that came with the launcher"
-	if l.name == "srun" {
+	if l.name == srun {
 		remedy = "pass srun --mpi=pmix (Open MPI) or --mpi=pmi2 (MPICH), or set " + libraryVariable
 	}
-	return fmt.Errorf("%s does not fit %s: it sees a job of %d, and not the launcher's ranks; %s",
+	return fmt.Errorf("%s does not fit %s: the library finds %d processes in the job, instead of those that were started; %s",
 		library, l.name, world.Size, remedy)
 }
 

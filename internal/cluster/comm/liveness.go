@@ -16,34 +16,38 @@ const (
 )
 
 // watch sends heartbeats when they are due, and gives up on a rank that has been silent for too long.
-func (j *job) watch(now time.Time, elapsed time.Duration) {
-	interval := max(shortestBeat, time.Duration(j.world.Size)*beatPerRank)
-	limit := max(j.timeout, missedBeats*interval)
-	due := !now.Before(j.nextBeat) && j.self().outcome == nil
+func (p *process) watch(now time.Time, elapsed time.Duration) {
+	if p.lost != nil {
+		return
+	}
+	interval := max(shortestBeat, time.Duration(p.world.Size)*beatPerRank)
+	limit := max(p.timeout, missedBeats*interval)
+	due := !now.Before(p.nextBeat) && p.self().outcome == nil
 	if due {
-		j.nextBeat = now.Add(interval)
+		p.nextBeat = now.Add(interval)
 	}
 	first, end := 0, 1
-	if j.world.Rank == 0 {
-		first, end = 1, j.world.Size
+	if p.world.Rank == 0 {
+		first, end = 1, p.world.Size
 	}
-	for id := first; id < end && j.lost == nil; id++ {
-		p := &j.peers[id]
-		if due && !p.beating {
-			p.beating = true
-			j.tell(id, notice{noticeHeader: noticeHeader{Kind: noticeAlive}}, func() { p.beating = false })
+	for id := first; id < end; id++ {
+		other := &p.peers[id]
+		if due && !other.beating {
+			other.beating = true
+			p.tell(id, notice{noticeHeader: noticeHeader{Kind: noticeAlive}}, func() { other.beating = false })
 		}
 		// A long gap means that this process was suspended itself, perhaps with the whole job.
-		p.silence += min(elapsed, interval)
-		if p.outcome == nil && p.silence > limit+time.Duration(j.world.Rank)*stagger {
-			j.giveUpOn(id, limit)
+		other.silence += min(elapsed, interval)
+		if other.outcome == nil && other.silence > limit+time.Duration(p.world.Rank)*stagger {
+			p.giveUpOn(id, limit)
+			return
 		}
 	}
 }
 
-func (j *job) giveUpOn(id int, limit time.Duration) {
-	j.lost = fmt.Errorf("rank %d has been silent for %v: it is stopped, dead or cut off from the network", id, limit)
-	j.lostReporter = true
-	j.tellAll(func(*peer) notice { return notice{noticeHeader{Kind: noticeLost}, j.lost.Error()} })
-	j.halt(j.lost, true)
+func (p *process) giveUpOn(id int, limit time.Duration) {
+	p.lost = fmt.Errorf("rank %d has been silent for %v: it is stopped, dead or cut off from the network", id, limit)
+	p.lostReporter = true
+	p.tellAll(func(*peer) notice { return notice{noticeHeader{Kind: noticeLost}, p.lost.Error()} })
+	p.halt(p.lost, true)
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"sync"
 	"time"
 )
 
@@ -28,23 +27,17 @@ func launchMPI(ctx context.Context, l *launcher, options Options, function func(
 	procs := runtime.GOMAXPROCS(0)
 	runtime.GOMAXPROCS(procs + 1)
 	defer runtime.GOMAXPROCS(procs)
-	dismiss := func() {}
-	if !l.namesDead {
-		dismiss = sync.OnceFunc(announceDeath(l.rank))
-		defer dismiss()
-	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 
-	timeout := timeoutOrDefault(options.Timeout)
-	j := newJob(timeout, cancel)
+	p := newProcess(options.Timeout, cancel)
 	joined := make(chan error, 1)
 	go func() {
 		runtime.LockOSThread()
-		err := j.join(l, options.Getenv(libraryVariable))
+		err := p.join(l, options.Getenv(libraryVariable))
 		joined <- err
 		if err == nil {
-			j.serve()
+			p.serve()
 		}
 	}()
 	select {
@@ -52,48 +45,47 @@ func launchMPI(ctx context.Context, l *launcher, options Options, function func(
 		if err != nil {
 			return l.refuse(err)
 		}
-	case <-time.After(timeout):
+	case <-time.After(options.Timeout):
 		return l.refuse(fmt.Errorf("MPI did not start within %v: a rank is missing, or the hosts cannot reach each other",
-			timeout))
+			options.Timeout))
 	}
 
-	w := j.world
-	rank := &Rank{id: w.Rank, size: w.Size, localID: w.LocalRank, localSize: w.LocalSize, transport: j}
+	w := p.world
+	rank := &Rank{id: w.Rank, size: w.Size, localID: w.LocalRank, localSize: w.LocalSize, transport: p}
 	returned := make(chan error, 1)
 	go run(ctx, rank, function, func(err error) {
 		returned <- err
-		j.send(func() { j.functionReturned(err) })
+		p.send(func() { p.functionReturned(err) })
 	})
-	<-j.ended
-	if j.orderly {
-		return j.orderlyVerdict()
+	<-p.ended
+	if p.orderly {
+		return p.orderlyVerdict()
 	}
 	// Some rank is stuck. Exiting would not make every launcher remove it, and MPI_Abort does not return.
-	if err := j.brokenVerdict(returned); err != nil {
+	if err := p.brokenVerdict(returned); err != nil {
 		fmt.Fprintln(os.Stderr, "shoal:", err)
 	}
-	dismiss()
 	time.Sleep(printTime)
-	close(j.abort)
+	close(p.abort)
 	return reportedElsewhere(patience)
 }
 
 // orderlyVerdict is Launch's result once every rank has heard every rank's outcome.
-func (j *job) orderlyVerdict() error {
-	cause, limit := rootCause(j.outcomes()), finalizeTime
+func (p *process) orderlyVerdict() error {
+	cause, limit := rootCause(p.outcomes()), finalizeTime
 	if cause != nil {
 		limit = patience
 	}
 	var err error
 	select {
-	case err = <-j.finalized:
+	case err = <-p.finalized:
 	case <-time.After(limit):
 		err = fmt.Errorf("every rank finished its work, but MPI_Finalize did not return within %v", limit)
 	}
 	switch {
 	case cause == nil && err != nil:
-		return blame(j.world.Rank, err)
-	case cause != nil && j.world.Rank != 0:
+		return blame(p.world.Rank, err)
+	case cause != nil && p.world.Rank != 0:
 		return reportedElsewhere(printTime)
 	}
 	return cause
@@ -101,9 +93,9 @@ func (j *job) orderlyVerdict() error {
 
 // brokenVerdict returns what this process must print when some rank's outcome will never be heard. If that is
 // nothing, it first gives the one that prints the time to do so.
-func (j *job) brokenVerdict(returned <-chan error) error {
-	own := outcome{j.err, j.follower}
-	lastCall := j.haltedAt.Add(patience + printTime)
+func (p *process) brokenVerdict(returned <-chan error) error {
+	own := outcome{p.err, p.follower}
+	lastCall := p.haltedAt.Add(patience + printTime)
 	select {
 	case err := <-returned:
 		if err != nil {
@@ -112,15 +104,15 @@ func (j *job) brokenVerdict(returned <-chan error) error {
 	case <-time.After(time.Until(lastCall)):
 	}
 	switch {
-	case j.lost != nil && j.lostReporter:
-		return j.lost
-	case j.lost != nil:
-	case j.world.Rank == 0:
-		outcomes := j.outcomes()
+	case p.lost != nil && p.lostReporter:
+		return p.lost
+	case p.lost != nil:
+	case p.world.Rank == 0:
+		outcomes := p.outcomes()
 		outcomes[0] = own
 		return rootCause(outcomes)
-	case !own.follower && (j.self().outcome == nil || !j.peers[0].left):
-		return blame(j.world.Rank, own.err) // rank 0 has not heard it, or is itself silent
+	case !own.follower && (p.self().outcome == nil || !p.peers[0].left):
+		return blame(p.world.Rank, own.err) // rank 0 has not heard it, or is itself silent
 	}
 	time.Sleep(time.Until(lastCall) + 2*printTime)
 	return nil

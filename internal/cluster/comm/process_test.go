@@ -14,8 +14,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ebitengine/purego"
-
 	"github.com/shoal/shoal/internal/cluster/mpitest"
 )
 
@@ -59,8 +57,8 @@ func misbehave(r *Rank, how string, culprit bool) error {
 	const timeout = 2 * time.Second
 	defer r.Drain()
 	if how != "deaf" {
-		j := r.transport.(*job) // in Options, so short a time-out would also bound the start of MPI
-		j.send(func() { j.timeout = timeout })
+		p := r.transport.(*process) // in Options, so short a time-out would also bound the start of MPI
+		p.send(func() { p.timeout = timeout })
 	}
 	if err := r.Barrier(); err != nil {
 		return err
@@ -81,8 +79,6 @@ func misbehave(r *Rank, how string, culprit bool) error {
 	case how == "crash":
 		go panic("a bug")
 		time.Sleep(time.Hour)
-	case how == "fault":
-		err = faultInC()
 	}
 	if err != nil {
 		return err
@@ -92,15 +88,6 @@ func misbehave(r *Rank, how string, culprit bool) error {
 		parts[id] = make([]byte, 1<<20)
 	}
 	return r.allGather(parts)
-}
-
-// faultInC does what a bug in the MPI library does.
-func faultInC() error {
-	strlen, err := purego.Dlsym(purego.RTLD_DEFAULT, "strlen")
-	if err == nil {
-		purego.SyscallN(strlen, 0)
-	}
-	return err
 }
 
 // moveHugeSegment sends more bytes than a C int can count, between memory outside the Go heap.
@@ -178,12 +165,15 @@ func expectOneMessage(t *testing.T, line []string, want string) {
 	}
 }
 
-// expectDeathOfRank1 accepts the launcher's words as well as shoal's.
-func expectDeathOfRank1(t *testing.T, line []string) {
+// expectDeathOfRank1 wants the job to fail. Only the launcher can say who died, and MPICH's gives just a process id.
+func expectDeathOfRank1(t *testing.T, m mpitest.MPI, line []string) {
 	t.Helper()
-	output, ok := execute(t, line)
-	if ok || !strings.Contains(output, "rank 1 ") || strings.Contains(output, "rank 0 died") {
-		t.Errorf("want a failure that names rank 1, got success %t:\n%s", ok, output)
+	want := "BAD TERMINATION"
+	if m == mpitest.OpenMPI {
+		want = "rank 1 "
+	}
+	if output, ok := execute(t, line); ok || !strings.Contains(output, want) {
+		t.Errorf("want a failure with %q, got success %t:\n%s", want, ok, output)
 	}
 }
 
@@ -228,7 +218,7 @@ func TestFailuresOnTwoHostsGiveOneMessage(t *testing.T) {
 			"error": func(t *testing.T) {
 				expectOneMessage(t, m.TwoHosts(t, self(t, "fail", "1")...), "rank 1: the disk is full")
 			},
-			"kill": func(t *testing.T) { expectDeathOfRank1(t, m.TwoHosts(t, self(t, "kill", "1")...)) },
+			"kill": func(t *testing.T) { expectDeathOfRank1(t, m, m.TwoHosts(t, self(t, "kill", "1")...)) },
 			"stop": func(t *testing.T) {
 				expectOneMessage(t, m.TwoHosts(t, self(t, "stop", "1")...), "rank 1 has been silent")
 			},
@@ -261,24 +251,11 @@ func TestStuckRanksAreNamedAndSlowOnesAwaited(t *testing.T) {
 		}
 		subtests[string(m)+"/slow"] = func(t *testing.T) { expectPlaces(t, m.Command(t, 2, self(t, "slow", "1")...)) }
 		subtests[string(m)+"/kill"] = func(t *testing.T) {
-			expectDeathOfRank1(t, m.Command(t, 3, self(t, "kill", "1")...))
+			expectDeathOfRank1(t, m, m.Command(t, 3, self(t, "kill", "1")...))
 		}
-	}
-	concurrently(t, subtests)
-}
-
-func TestTheMannerOfADeathIsTold(t *testing.T) {
-	t.Parallel()
-	subtests := map[string]func(*testing.T){}
-	for how, want := range map[string]string{
-		"kill":  "rank 1 died: it was killed",
-		"crash": "rank 1 died: it crashed",
-		"fault": "rank 1 crashed inside the MPI library",
-	} {
-		subtests[how] = func(t *testing.T) {
-			output, ok := execute(t, mpitest.MPICH.Command(t, 2, self(t, how, "1")...))
-			if ok || !strings.Contains(output, "shoal: "+want) {
-				t.Errorf("want a failure with %q, got success %t:\n%s", want, ok, output)
+		subtests[string(m)+"/crash"] = func(t *testing.T) {
+			if output, ok := execute(t, m.Command(t, 3, self(t, "crash", "1")...)); ok || !strings.Contains(output, "a bug") {
+				t.Errorf("want a failure with Go's report of the crash, got success %t:\n%s", ok, output)
 			}
 		}
 	}

@@ -18,57 +18,57 @@ const (
 )
 
 // progress runs commands and polls MPI until the job is over.
-func (j *job) progress() {
+func (p *process) progress() {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	active := time.Now()
 	emptyPoll := copyingPoll // the quickest of late, which depends on the network and the number of peers
 	for last := active; ; {
-		commands := len(j.commands)
+		commands := len(p.commands)
 		for range commands {
-			(<-j.commands)()
+			(<-p.commands)()
 		}
 		before := time.Now()
-		ended, err := j.library.Poll()
+		ended, err := p.library.Poll()
 		now := time.Now()
 		if err != nil {
-			j.halt(err, false)
+			p.halt(err, false)
 			return
 		}
-		j.watch(now, now.Sub(last))
-		if j.windDown(now) {
+		p.watch(now, now.Sub(last))
+		if p.windDown(now) {
 			return
 		}
 		last = now
 		took := now.Sub(before)
 		emptyPoll = min(emptyPoll+emptyPoll/64+1, took)
-		copied := j.borrowed > 0 && took >= 2*emptyPoll+copyingPoll
-		if commands+ended > 0 || copied || j.pause(now.Sub(active), timer) {
+		copied := p.borrowed > 0 && took >= 2*emptyPoll+copyingPoll
+		if commands+ended > 0 || copied || p.pause(now.Sub(active), timer) {
 			active = time.Now()
 		}
 	}
 }
 
 // pause rests between polls, and reports whether a command cut the rest short.
-func (j *job) pause(idle time.Duration, timer *time.Timer) bool {
+func (p *process) pause(idle time.Duration, timer *time.Timer) bool {
 	rest, longest := idle/busyShare, longestQuiet
-	if j.borrowed > 0 {
+	if p.borrowed > 0 {
 		longest = longestSleep
 	}
-	if j.awaited != nil && j.awaited.remaining > 0 {
+	if p.awaited != nil && p.awaited.remaining > 0 {
 		rest = idle / blockedShare
 		switch {
-		case idle < spinTime || idle < longSpinTime && j.arriving():
-			j.library.Yield()
+		case idle < spinTime || idle < longSpinTime && p.arriving():
+			p.library.Yield()
 			return false
 		case rest < timerGrain:
-			j.library.Sleep(rest)
+			p.library.Sleep(rest)
 			return false
 		}
 	}
 	timer.Reset(min(max(rest, timerGrain), longest))
 	select {
-	case command := <-j.commands:
+	case command := <-p.commands:
 		command()
 		return true
 	case <-timer.C:

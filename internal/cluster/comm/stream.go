@@ -50,13 +50,13 @@ func (m *message) sentShape() shape {
 }
 
 // bufferBytes is the size of a packing buffer. It shrinks as peers are added, to keep the total near 16 MiB.
-func (j *job) bufferBytes() int { return min(max(4<<20/j.world.Size, smallSegment), 512<<10) }
+func (p *process) bufferBytes() int { return min(max(4<<20/p.world.Size, smallSegment), 512<<10) }
 
 // begin starts an exchange.
-func (j *job) begin(e *exchange, messages []*message) {
-	j.inFlight++
-	if j.err != nil {
-		j.settle(e, j.err)
+func (p *process) begin(e *exchange, messages []*message) {
+	p.inFlight++
+	if p.err != nil {
+		p.settle(e, p.err)
 		return
 	}
 	for _, m := range messages {
@@ -64,26 +64,26 @@ func (j *job) begin(e *exchange, messages []*message) {
 		m.stream.posted++
 	}
 	for _, m := range messages {
-		j.checkLimit(m.stream)
-		j.feed(m.stream)
+		p.checkLimit(m.stream)
+		p.feed(m.stream)
 	}
 }
 
-func (j *job) settle(e *exchange, err error) {
+func (p *process) settle(e *exchange, err error) {
 	e.remaining, e.err = 0, err
-	j.inFlight--
+	p.inFlight--
 	close(e.settled)
 }
 
 // checkLimit halts the rank if it has posted a message that the peer left without.
-func (j *job) checkLimit(s *stream) {
+func (p *process) checkLimit(s *stream) {
 	if s.posted > s.limit {
-		j.halt(peerLeft(s.peer), j.peers[s.peer].failed)
+		p.halt(peerLeft(s.peer), p.peers[s.peer].failed)
 	}
 }
 
 // feed hands MPI as many of a stream's pieces as its allowance permits.
-func (j *job) feed(s *stream) {
+func (p *process) feed(s *stream) {
 	for s.started < len(s.queue) && s.requests < streamRequests {
 		m := s.queue[s.started]
 		unchecked := s.incoming && m.issued > 0 && m.ended == 0
@@ -95,64 +95,64 @@ func (j *job) feed(s *stream) {
 		case m.pieces[m.issued].packed != nil && s.buffers == streamBuffers:
 			return
 		default:
-			j.issue(m)
+			p.issue(m)
 		}
 	}
 }
 
-func (j *job) issue(m *message) {
-	s, p := m.stream, m.pieces[m.issued]
+func (p *process) issue(m *message) {
+	s, part := m.stream, m.pieces[m.issued]
 	m.issued++
 	s.requests++
-	j.borrowed++
-	memory := p.direct
-	if p.packed != nil {
+	p.borrowed++
+	memory := part.direct
+	if part.packed != nil {
 		s.buffers++
-		memory = j.takeBuffer()[:p.bytes]
+		memory = p.takeBuffer()[:part.bytes]
 	}
-	done := func() { j.pieceEnded(m, p, memory) }
+	done := func() { p.pieceEnded(m, part, memory) }
 	if s.incoming {
-		j.library.Receive(memory, s.peer, dataTag, done)
+		p.library.Receive(memory, s.peer, dataTag, done)
 	} else {
-		p.pack(memory)
-		j.library.Send(memory, s.peer, dataTag, done)
+		part.pack(memory)
+		p.library.Send(memory, s.peer, dataTag, done)
 	}
 }
 
-func (j *job) takeBuffer() []byte {
-	if len(j.buffers) == 0 {
-		return make([]byte, j.bufferBytes())
+func (p *process) takeBuffer() []byte {
+	if len(p.buffers) == 0 {
+		return make([]byte, p.bufferBytes())
 	}
-	buffer := j.buffers[len(j.buffers)-1]
-	j.buffers = j.buffers[:len(j.buffers)-1]
+	buffer := p.buffers[len(p.buffers)-1]
+	p.buffers = p.buffers[:len(p.buffers)-1]
 	return buffer
 }
 
-func (j *job) pieceEnded(m *message, p piece, memory []byte) {
-	j.borrowed--
-	if j.err != nil {
+func (p *process) pieceEnded(m *message, part piece, memory []byte) {
+	p.borrowed--
+	if p.err != nil {
 		return
 	}
 	s := m.stream
 	if s.incoming {
-		if err := matchShapes(s.peer, j.world.Rank, m.sentShape(), m.shape); err != nil {
-			j.halt(err, false)
+		if err := matchShapes(s.peer, p.world.Rank, m.sentShape(), m.shape); err != nil {
+			p.halt(err, false)
 			return
 		}
-		p.unpack(memory)
+		part.unpack(memory)
 	}
-	if p.packed != nil {
+	if part.packed != nil {
 		s.buffers--
-		j.buffers = append(j.buffers, memory)
+		p.buffers = append(p.buffers, memory)
 	}
 	s.requests--
 	m.ended++
-	j.feed(s)
-	j.retire(s)
+	p.feed(s)
+	p.retire(s)
 }
 
 // retire counts the finished messages at the head of a stream towards their exchanges.
-func (j *job) retire(s *stream) {
+func (p *process) retire(s *stream) {
 	for len(s.queue) > 0 && s.queue[0].ended == len(s.queue[0].pieces) {
 		e := s.queue[0].exchange
 		s.queue[0], s.queue = nil, s.queue[1:]
@@ -160,41 +160,41 @@ func (j *job) retire(s *stream) {
 		s.finished++
 		e.remaining--
 		if e.remaining == 0 {
-			j.settle(e, nil)
+			p.settle(e, nil)
 		}
 	}
 }
 
 // dropStreams fails every exchange, and gets the rank's memory back from MPI. Receives can be cancelled, but sends
 // end only when received, so every rank that halts goes on to swallow whatever it is sent.
-func (j *job) dropStreams() {
-	for id := range j.others {
-		for _, s := range [...]*stream{&j.peers[id].out, &j.peers[id].in} {
+func (p *process) dropStreams() {
+	for id := range p.others {
+		for _, s := range [...]*stream{&p.peers[id].out, &p.peers[id].in} {
 			for _, m := range s.queue {
 				if m.exchange.remaining > 0 {
-					j.settle(m.exchange, j.err)
+					p.settle(m.exchange, p.err)
 				}
 			}
 			s.queue = nil
 		}
 	}
-	j.library.CancelReceives(dataTag)
+	p.library.CancelReceives(dataTag)
 	scratch := make([]byte, maxPiece) // shared, since nothing reads it
-	for id := range j.others {
-		j.swallow(id, scratch)
+	for id := range p.others {
+		p.swallow(id, scratch)
 	}
 }
 
-func (j *job) swallow(id int, scratch []byte) {
-	if !j.closing {
-		j.library.Receive(scratch, id, dataTag, func() { j.swallow(id, scratch) })
+func (p *process) swallow(id int, scratch []byte) {
+	if !p.closing {
+		p.library.Receive(scratch, id, dataTag, func() { p.swallow(id, scratch) })
 	}
 }
 
 // arriving reports whether some peer has begun a message that is not all here yet.
-func (j *job) arriving() bool {
-	for id := range j.others {
-		if queue := j.peers[id].in.queue; len(queue) > 0 && queue[0].ended > 0 {
+func (p *process) arriving() bool {
+	for id := range p.others {
+		if queue := p.peers[id].in.queue; len(queue) > 0 && queue[0].ended > 0 {
 			return true
 		}
 	}

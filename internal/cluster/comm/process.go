@@ -10,9 +10,9 @@ import (
 	"github.com/shoal/shoal/internal/cluster/mpi"
 )
 
-// job is the transport of a rank that is a process. Its methods post and drain run on the rank's
+// process is the transport of a rank that is a process under MPI. Its methods post and drain run on the rank's
 // goroutine and only send commands. Everything else runs on the MPI thread, which owns the fields until ended is closed.
-type job struct {
+type process struct {
 	commands  chan func()
 	ended     chan struct{} // closed once the rank's memory is out of MPI's hands for good
 	finalized chan error
@@ -48,7 +48,7 @@ type job struct {
 	orderly  bool // they did end
 }
 
-// peer is what a job knows of one rank.
+// peer is what a process knows of one rank.
 type peer struct {
 	out, in stream
 	left    bool     // it will move no more data
@@ -65,59 +65,59 @@ type exchange struct {
 	settled   chan struct{}
 }
 
-func newJob(timeout time.Duration, cancel context.CancelCauseFunc) *job {
-	return &job{
+func newProcess(timeout time.Duration, cancel context.CancelCauseFunc) *process {
+	return &process{
 		commands: make(chan func(), 256), ended: make(chan struct{}), finalized: make(chan error, 1),
 		abort: make(chan struct{}), cancel: cancel, timeout: timeout,
 	}
 }
 
 // send has the MPI thread run a command, unless the job has ended.
-func (j *job) send(command func()) {
+func (p *process) send(command func()) {
 	select {
-	case j.commands <- command:
-	case <-j.ended:
+	case p.commands <- command:
+	case <-p.ended:
 	}
 }
 
-func (j *job) post(sends, receives []Message) func() error {
+func (p *process) post(sends, receives []Message) func() error {
 	e := &exchange{remaining: len(sends) + len(receives), settled: make(chan struct{})}
 	messages := make([]*message, 0, e.remaining)
 	for _, m := range receives {
-		messages = append(messages, newMessage(e, &j.peers[m.Peer].in, m.Segments, j.bufferBytes()))
+		messages = append(messages, newMessage(e, &p.peers[m.Peer].in, m.Segments, p.bufferBytes()))
 	}
 	for _, m := range sends {
-		messages = append(messages, newMessage(e, &j.peers[m.Peer].out, m.Segments, j.bufferBytes()))
+		messages = append(messages, newMessage(e, &p.peers[m.Peer].out, m.Segments, p.bufferBytes()))
 	}
-	j.send(func() { j.begin(e, messages) })
-	return func() error { return j.wait(e) }
+	p.send(func() { p.begin(e, messages) })
+	return func() error { return p.wait(e) }
 }
 
-func (j *job) wait(e *exchange) error {
+func (p *process) wait(e *exchange) error {
 	if !closed(e.settled) {
-		j.send(func() { j.awaited = e })
+		p.send(func() { p.awaited = e })
 		select {
 		case <-e.settled:
-		case <-j.ended:
+		case <-p.ended:
 		}
 	}
 	if closed(e.settled) {
 		return e.err
 	}
-	return cmp.Or(j.err, errors.New("the job has ended"))
+	return cmp.Or(p.err, errors.New("the job has ended"))
 }
 
-func (j *job) drain() {
+func (p *process) drain() {
 	drained := make(chan struct{})
-	j.send(func() {
-		if j.inFlight > 0 {
-			j.halt(errDrained, false)
+	p.send(func() {
+		if p.inFlight > 0 {
+			p.halt(errDrained, false)
 		}
-		j.drained = drained
+		p.drained = drained
 	})
 	select {
 	case <-drained:
-	case <-j.ended:
+	case <-p.ended:
 	}
 }
 
@@ -130,19 +130,19 @@ func closed(c <-chan struct{}) bool {
 	}
 }
 
-func (j *job) self() *peer { return &j.peers[j.world.Rank] }
+func (p *process) self() *peer { return &p.peers[p.world.Rank] }
 
 // others iterates over the numbers of the other ranks.
-func (j *job) others(yield func(int) bool) {
-	for id := range j.peers {
-		if id != j.world.Rank && !yield(id) {
+func (p *process) others(yield func(int) bool) {
+	for id := range p.peers {
+		if id != p.world.Rank && !yield(id) {
 			return
 		}
 	}
 }
 
 // join loads and starts MPI.
-func (j *job) join(l *launcher, chosenLibrary string) error {
+func (p *process) join(l *launcher, chosenLibrary string) error {
 	library, name, err := l.open(chosenLibrary)
 	if err != nil {
 		return err
@@ -155,29 +155,29 @@ func (j *job) join(l *launcher, chosenLibrary string) error {
 		_ = library.Finalize() // only to spare the user the library's complaint
 		return err
 	}
-	j.library, j.world, j.peers = library, world, make([]peer, world.Size)
-	for id := range j.peers {
-		j.peers[id].out = stream{peer: id, limit: math.MaxUint64}
-		j.peers[id].in = stream{peer: id, limit: math.MaxUint64, incoming: true}
+	p.library, p.world, p.peers = library, world, make([]peer, world.Size)
+	for id := range p.peers {
+		p.peers[id].out = stream{peer: id, limit: math.MaxUint64}
+		p.peers[id].in = stream{peer: id, limit: math.MaxUint64, incoming: true}
 	}
 	return nil
 }
 
 // serve is the life of the MPI thread.
-func (j *job) serve() {
-	for id := range j.others {
-		j.listen(id, make([]byte, maxNotice))
+func (p *process) serve() {
+	for id := range p.others {
+		p.listen(id, make([]byte, maxNotice))
 	}
-	j.progress()
-	if j.failure != nil {
-		j.cancel(j.failure)
+	p.progress()
+	if p.failure != nil {
+		p.cancel(p.failure)
 	}
-	close(j.ended)
-	if j.orderly {
+	close(p.ended)
+	if p.orderly {
 		time.Sleep(quietTime)
-		j.finalized <- j.library.Finalize()
+		p.finalized <- p.library.Finalize()
 	} else {
-		<-j.abort
-		j.library.Abort()
+		<-p.abort
+		p.library.Abort()
 	}
 }
