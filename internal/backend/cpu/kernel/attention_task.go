@@ -91,8 +91,10 @@ func (t *attentionTask) loadQueries(queries tokenRun, head int) {
 	t.readColumns(t.qT, t.headOf(t.Q, head, t.Heads), queries)
 	fillFloats(t.factors, t.Scale)
 	t.attend.scaleColumns(t.qT, t.factors, t.HeadDim, queries.count)
-	for j := 0; j < queries.count && t.Dropout > 0; j++ {
-		t.dropKeys[j] = t.Keys[(queries.first+j)*t.Heads+head]
+	if t.Dropout > 0 {
+		for j := range queries.count {
+			t.dropKeys[j] = t.Keys[(queries.first+j)*t.Heads+head]
+		}
 	}
 }
 
@@ -118,13 +120,17 @@ func (t *attentionTask) score(p *pairing, slopes []float32) {
 	if t.cap != nil {
 		t.cap.apply(t.scores[:p.keys.count*attentionBlock], slopes)
 	}
-	for i := 0; i < p.keys.count && t.Window > 0; i++ {
-		if seeing := max(0, t.Window-p.distance+i); seeing < p.cols {
-			copy(t.scores[i*attentionBlock+seeing:], t.minusInfinity[:p.cols-seeing])
+	if t.Window > 0 {
+		for i := range p.keys.count {
+			if seeing := max(0, t.Window-p.distance+i); seeing < p.cols {
+				copy(t.scores[i*attentionBlock+seeing:], t.minusInfinity[:p.cols-seeing])
+			}
 		}
 	}
-	for i := 1; i < p.keys.count && p.diagonal; i++ {
-		copy(t.scores[i*attentionBlock:], t.minusInfinity[:i])
+	if p.diagonal {
+		for i := 1; i < p.keys.count; i++ {
+			copy(t.scores[i*attentionBlock:], t.minusInfinity[:i])
+		}
 	}
 }
 

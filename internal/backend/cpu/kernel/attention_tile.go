@@ -22,10 +22,6 @@ type attentionRoutines struct {
 	dropScores func(tile []float32, keys []int32, position uint32, rate, scale float32, rows, cols int)
 }
 
-func plainAttentionRoutines() attentionRoutines {
-	return attentionRoutines{scaleColumnsPlain, dotColumnsPlain, softmaxStepPlain, softmaxGradPlain, dropScoresPlain}
-}
-
 func scaleColumnsPlain(tile, factors []float32, rows, cols int) {
 	for i := range rows {
 		for j, factor := range factors[:cols] {

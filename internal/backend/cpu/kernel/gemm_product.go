@@ -132,10 +132,6 @@ func (h *hintList) take(n int) []uintptr {
 // reset forgets the addresses.
 func (h *hintList) reset() { h.addresses = h.addresses[:0] }
 
-func plainGemmRoutines() gemmRoutines {
-	return gemmRoutines{geometry: Plain.geometry(), multiply: multiplyPlain}
-}
-
 // multiplyPlain works in tiles of two rows by four columns, which fit any CPU's registers.
 // The compiler fuses its multiply-adds only where the target always has the instruction.
 func multiplyPlain(p product) {
@@ -144,8 +140,10 @@ func multiplyPlain(p product) {
 		for j := 0; j < p.n; j += plainLanes {
 			cols := min(plainLanes, p.n-j)
 			var sums [2][plainLanes]float32
-			for r := 0; r < rows && len(p.start) > 0; r++ {
-				copy(sums[r][:cols], p.start[(i+r)*p.startStride+j:])
+			if len(p.start) > 0 {
+				for r := range rows {
+					copy(sums[r][:cols], p.start[(i+r)*p.startStride+j:])
+				}
 			}
 			accumulatePlain(&sums, &p, i*p.aRow, (rows-1)*p.aRow, j/plainPanel*p.bPanel+j%plainPanel)
 			for r := range rows {

@@ -156,8 +156,11 @@ func (t *matMulTask) hintStrip(b block, strip int) {
 
 // hintEpilogue lists the memory that the epilogue of a strip will touch.
 func (t *matMulTask) hintEpilogue(b block, strip int) {
+	if !t.isLast(b) {
+		return
+	}
 	row, rows := b.strip(strip)
-	for i := 0; i < len(t.Touched) && t.isLast(b); i++ {
+	for i := range t.Touched {
 		t.hints.add(&t.Touched[i], row, b.col, rows, b.cols)
 	}
 }

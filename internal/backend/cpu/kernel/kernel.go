@@ -37,23 +37,20 @@ func New(level Level) *Set {
 	if !slices.Contains(Levels(), level) {
 		panic(fmt.Sprintf("kernel: this CPU cannot run %v", level))
 	}
-	if level == AVX512BF16 {
-		s := New(AVX512)
-		s.level, s.pairs = level, newPairRoutines()
-		return s
+	s := &Set{
+		level:          level,
+		gemm:           gemmRoutines{geometry: level.geometry(), multiply: multiplyPlain},
+		pack:           plainPackRoutines(),
+		attend:         attentionRoutines{scaleColumnsPlain, dotColumnsPlain, softmaxStepPlain, softmaxGradPlain, dropScoresPlain},
+		vectorRoutines: plainVector(),
+		normRoutines:   normRoutines{normalizePlain, normSumsPlain, normInputGradPlain},
+		ropeRoutines:   ropeRoutines{rotateHeadsPlain},
+		lossRoutines:   lossRoutines{largestLogitPlain, expLogitsPlain, scaleLogitsPlain},
 	}
-	return &Set{
-		level:            level,
-		gemm:             newGemmRoutines(level),
-		pack:             newPackRoutines(level),
-		attend:           newAttentionRoutines(level),
-		row:              newRowRoutines(level),
-		vectorRoutines:   newVectorRoutines(level),
-		normRoutines:     newNormRoutines(level),
-		ropeRoutines:     newRopeRoutines(level),
-		lossRoutines:     newLossRoutines(level),
-		quantizeRoutines: newQuantizeRoutines(level),
+	if level != Plain {
+		s.useAssembly()
 	}
+	return s
 }
 
 // Level returns the instruction set in use.

@@ -19,10 +19,6 @@ type lossRoutines struct {
 	scaleLogits func(x *float32, n int, factor float32)
 }
 
-func plainLoss() lossRoutines {
-	return lossRoutines{largestLogit: largestLogitPlain, expLogits: expLogitsPlain, scaleLogits: scaleLogitsPlain}
-}
-
 func largestLogitPlain(x *float32, n int) float32 {
 	largest := float32(math.Inf(-1))
 	for _, logit := range unsafe.Slice(x, n) {

@@ -2,10 +2,6 @@ package kernel
 
 import "unsafe"
 
-func plainNorm() normRoutines {
-	return normRoutines{normalize: normalizePlain, normSums: normSumsPlain, normInputGrad: normInputGradPlain}
-}
-
 func normalizePlain(y, x, weight, bias *float32, n int, mean, scale float32) {
 	ys, weights, biases := unsafe.Slice(y, n), unsafe.Slice(weight, n), unsafe.Slice(bias, n)
 	for i, value := range unsafe.Slice(x, n) {

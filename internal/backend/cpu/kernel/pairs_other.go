@@ -3,5 +3,3 @@
 package kernel
 
 func hasFastPairs() bool { return false }
-
-func newPairRoutines() pairRoutines { return pairRoutines{} }

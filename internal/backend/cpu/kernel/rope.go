@@ -20,8 +20,6 @@ type ropeRoutines struct {
 	rotateHeads func(y, x, cos, sin *float32, heads, pairs int, sign float32)
 }
 
-func plainRope() ropeRoutines { return ropeRoutines{rotateHeads: rotateHeadsPlain} }
-
 // RopeScratch returns the bytes of scratch that Rope needs.
 func (s *Set) RopeScratch(args *RopeArgs, threads int) int {
 	return scratchRowsSize(threads, args.Heads*args.HeadDim)

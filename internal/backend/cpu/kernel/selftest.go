@@ -148,8 +148,10 @@ func (p *prober) probeProducts() {
 	for _, format := range []tensor.Quantization{tensor.NF4, tensor.Int8} {
 		codes := Buf{tensor.Uint8, p.random(tensor.Float32, side*side).Data[:side*quant.CodeBytes(format, side)]}
 		scales := p.floats(side)
-		for i := 0; format == tensor.Int8 && i < side; i++ {
-			scales[i] /= math.MaxInt8
+		if format == tensor.Int8 {
+			for i := range scales {
+				scales[i] /= math.MaxInt8
+			}
 		}
 		operands = append(operands, Operand{Buf: codes, Stride: side, Format: format, Scales: scales})
 	}

@@ -93,7 +93,7 @@ func (s *Set) attendToCache(space cachedSpace, a *CachedAttentionArgs, head, fir
 		A: Operand{Buf: Float32Buf(space.heads), Stride: size},
 		B: Operand{Buf: a.Keys.From(start), Stride: size, Transposed: true},
 	})
-	limit := s.newSoftCap(a.SoftCap)
+	softCap := s.newSoftCap(a.SoftCap)
 	for i := range queries {
 		from, to := a.visible(firstQuery + i)
 		row := space.scores[i*stride:][:keys]
@@ -101,10 +101,12 @@ func (s *Set) attendToCache(space cachedSpace, a *CachedAttentionArgs, head, fir
 		clear(row[to-first:])
 		row = row[from-first : to-first]
 		s.scaleLogits(&row[0], len(row), a.Scale)
-		if limit != nil {
-			limit.apply(row, nil)
+		if softCap != nil {
+			softCap.apply(row, nil)
 		}
-		s.scaleLogits(&row[0], len(row), 1/s.expLogits(&row[0], len(row), s.largestLogit(&row[0], len(row))))
+		largest := s.largestLogit(&row[0], len(row))
+		sum := s.expLogits(&row[0], len(row), largest)
+		s.scaleLogits(&row[0], len(row), 1/sum)
 	}
 	s.MatMul(thread, space.products, &MatMulArgs{
 		M: queries, N: size, K: keys, Out: space.heads, OutStride: size,
