@@ -3,7 +3,6 @@ package pool
 import (
 	"runtime"
 	"slices"
-	"sync/atomic"
 	"time"
 )
 
@@ -22,15 +21,14 @@ func (p *Pool) Meter(usage *Usage) { p.usage = usage }
 func (p *Pool) runMetered(tasks int, job func(worker, task int)) {
 	start := time.Now()
 	p.took = slices.Grow(p.took[:0], tasks)[:tasks]
-	// No more threads take part than there are cores, or a task's time would include its wait for one.
-	var started atomic.Int64
-	p.run(min(tasks, p.threads, runtime.NumCPU()), func(worker, _ int) {
-		for task := int(started.Add(1)) - 1; task < tasks; task = int(started.Add(1)) - 1 {
-			began := time.Since(start)
-			job(worker, task)
-			p.took[task] = time.Since(start) - began
-		}
+	p.metered.begin(tasks, func(worker, task int) {
+		began := time.Since(start)
+		job(worker, task)
+		p.took[task] = time.Since(start) - began
 	})
+	// No more threads take part than there are cores, or a task's time would include its wait for one.
+	p.run(min(tasks, p.threads, runtime.NumCPU()), func(worker, _ int) { p.metered.drain(worker) })
+	p.metered.end()
 	u := p.usage
 	for _, took := range p.took {
 		u.Work += took

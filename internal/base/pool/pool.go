@@ -19,9 +19,15 @@ type Pool struct {
 	posted  event // a batch has tasks to claim, or the pool is closed
 	done    event // the batch has finished
 
-	usage *Usage          // nil unless the pool is metered
-	took  []time.Duration // by each task of a metered batch
+	current batch
 
+	usage   *Usage          // nil unless the pool is metered
+	metered batch           // the timed tasks, which the tasks of current work through
+	took    []time.Duration // by each of those
+}
+
+// A batch is some tasks, which workers claim one at a time.
+type batch struct {
 	// A worker reads these only while it holds a task, which keeps Run from replacing them.
 	job     func(worker, task int)
 	tasks   int
@@ -66,16 +72,11 @@ func (p *Pool) run(tasks int, job func(worker, task int)) {
 		}
 		return
 	}
-	p.job, p.tasks = job, tasks
-	p.unfinished.Store(int64(tasks))
-	p.unclaimed.Store(int64(tasks))
+	p.current.begin(tasks, job)
 	p.posted.notify(tasks - 1)
-	p.drain(0)
-	p.done.await(func() bool { return p.unfinished.Load() == 0 })
-	p.job = nil
-	if failure := p.failure.Swap(nil); failure != nil {
-		panic(*failure)
-	}
+	p.current.drain(0)
+	p.done.await(func() bool { return p.current.unfinished.Load() == 0 })
+	p.current.end()
 }
 
 // Close stops the workers and waits for them. Closing twice is harmless.
@@ -87,30 +88,45 @@ func (p *Pool) Close() {
 
 func (p *Pool) serve(worker int) {
 	for !p.closed.Load() {
-		p.drain(worker)
-		p.posted.await(func() bool { return p.unclaimed.Load() > 0 || p.closed.Load() })
+		last := p.current.drain(worker)
+		if last {
+			p.done.notify(1)
+		}
+		p.posted.await(func() bool { return p.current.unclaimed.Load() > 0 || p.closed.Load() })
 	}
 }
 
-// drain works until no task is left to claim.
-func (p *Pool) drain(worker int) {
+func (b *batch) begin(tasks int, job func(worker, task int)) {
+	b.job, b.tasks = job, tasks
+	b.unfinished.Store(int64(tasks))
+	b.unclaimed.Store(int64(tasks))
+}
+
+// drain works until no task is left to claim, and reports whether it was the last worker to finish.
+func (b *batch) drain(worker int) (last bool) {
 	var finished int64
-	for left := p.unclaimed.Add(-1); left >= 0; left = p.unclaimed.Add(-1) {
-		if p.failure.Load() == nil {
-			p.attempt(worker, p.tasks-1-int(left))
+	for left := b.unclaimed.Add(-1); left >= 0; left = b.unclaimed.Add(-1) {
+		if b.failure.Load() == nil {
+			b.attempt(worker, b.tasks-1-int(left))
 		}
 		finished++
 	}
-	if finished > 0 && p.unfinished.Add(-finished) == 0 {
-		p.done.notify(1)
-	}
+	return finished > 0 && b.unfinished.Add(-finished) == 0
 }
 
-func (p *Pool) attempt(worker, task int) {
+func (b *batch) attempt(worker, task int) {
 	defer func() {
 		if value := recover(); value != nil {
-			p.failure.CompareAndSwap(nil, new(value))
+			b.failure.CompareAndSwap(nil, new(value))
 		}
 	}()
-	p.job(worker, task)
+	b.job(worker, task)
+}
+
+// end passes on a task's panic, once all have finished.
+func (b *batch) end() {
+	b.job = nil
+	if failure := b.failure.Swap(nil); failure != nil {
+		panic(*failure)
+	}
 }

@@ -71,6 +71,7 @@ func TestPanicReachesTheCallerAndThePoolSurvives(t *testing.T) {
 	p := New(3)
 	defer p.Close()
 	for failing := range 20 {
+		p.Meter([]*Usage{nil, {}}[failing%2])
 		func() {
 			defer func() {
 				if got := recover(); got != failing {
