@@ -38,7 +38,7 @@ type target struct {
 	env      []string
 }
 
-// target pins each variable that could change the binary. An empty one would give way to `go env -w`.
+// newTarget pins each variable that could change the binary. An empty one would give way to `go env -w`.
 func newTarget(platform string) target {
 	var t target
 	t.os, t.arch, _ = strings.Cut(platform, "/")
@@ -67,9 +67,9 @@ func (t target) run(args ...string) (string, error) {
 	return strings.TrimSpace(string(output)), nil
 }
 
-// A program is a binary with what is stamped in it.
+// A program is a binary and the licences of its code, with what is stamped in it.
 type program struct {
-	content []byte
+	files   []file
 	version string
 	time    time.Time // of the commit
 }
@@ -93,11 +93,15 @@ func (t target) build(version string) (program, error) {
 	if err != nil {
 		return program{}, err
 	}
-	return stamp(content, info, version)
+	notices, err := t.notices()
+	if err != nil {
+		return program{}, err
+	}
+	return stamp([]file{{noticesFile, notices, 0o644}, {t.binaryName(), content, 0o755}}, info, version)
 }
 
-func stamp(content []byte, info *buildinfo.BuildInfo, version string) (p program, err error) {
-	p = program{content, cmp.Or(version, info.Main.Version), time.Date(1980, 1, 1, 0, 0, 0, 0, time.UTC)} // zip's first day
+func stamp(files []file, info *buildinfo.BuildInfo, version string) (p program, err error) {
+	p = program{files, cmp.Or(version, info.Main.Version), time.Date(1980, 1, 1, 0, 0, 0, 0, time.UTC)} // zip's first day
 	if p.version == "(devel)" {
 		return p, errors.New("the go command found no commit to name the version by; give make one, such as VERSION=v1.2.0")
 	}

@@ -26,17 +26,11 @@ func (r release) makeKit() error {
 	if err != nil {
 		return err
 	}
-	t := newTarget(kitPlatform)
-	program, err := t.build(r.version)
+	program, err := newTarget(kitPlatform).build(r.version)
 	if err != nil {
 		return err
 	}
-	notices, err := t.notices()
-	if err != nil {
-		return err
-	}
-	files = append(files, file{noticesFile, notices, 0o644}, file{t.binaryName(), program.content, 0o755})
-	return writeKit(filepath.Join(r.dir, kitFolder), files, kitLimit)
+	return writeKit(filepath.Join(r.dir, kitFolder), append(files, program.files...), kitLimit)
 }
 
 // kitSources returns the licence, the kit's script and the modules that it needs.

@@ -84,17 +84,13 @@ func (r release) archive(platform string) (name string, content []byte, err erro
 	if err != nil {
 		return "", nil, err
 	}
-	notices, err := t.notices()
-	if err != nil {
-		return "", nil, err
-	}
 	files, err := manual(os.DirFS("."))
 	if err != nil {
 		return "", nil, err
 	}
 	a := archive{
 		folder: fmt.Sprintf("shoal_%s_%s_%s", program.version, t.os, t.arch), time: program.time,
-		files: append(files, file{noticesFile, notices, 0o644}, file{t.binaryName(), program.content, 0o755}),
+		files: append(files, program.files...),
 	}
 	if t.os == "windows" {
 		content, err = a.zip()

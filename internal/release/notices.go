@@ -70,7 +70,7 @@ func (d dependency) licences() (names []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for done := false; !done; done, dir = dir == ".", filepath.Dir(dir) {
+	for ; ; dir = filepath.Dir(dir) {
 		entries, err := os.ReadDir(filepath.Join(d.root, dir))
 		if err != nil {
 			return nil, err
@@ -79,6 +79,9 @@ func (d dependency) licences() (names []string, err error) {
 			if !entry.IsDir() && licenceName.MatchString(entry.Name()) {
 				names = append(names, filepath.Join(dir, entry.Name()))
 			}
+		}
+		if dir == "." {
+			break
 		}
 	}
 	if len(names) == 0 {
