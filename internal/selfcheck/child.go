@@ -3,7 +3,8 @@ package selfcheck
 import (
 	"bufio"
 	"context"
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"io"
@@ -85,7 +86,7 @@ func (c *child) receive(ctx context.Context, limit time.Duration, reply any) err
 }
 
 func (c *child) ask(ctx context.Context, limit time.Duration, r request) (result Result, err error) {
-	_ = json.NewEncoder(c.input).Encode(r) // if the child has ended, receive says how
+	_ = json.MarshalEncode(jsontext.NewEncoder(c.input, anyBytes), r) // if the child has ended, receive says how
 	err = c.receive(ctx, limit, &result)
 	return result, err
 }

@@ -42,6 +42,7 @@ func Open(name string, ranks int) (Device, error) {
 	if d == (engine.Device{}) {
 		return Device{}, fmt.Errorf("%v is what devices are compared with, so it cannot be checked; %s", d, rehearse)
 	}
+	// An engine.Device does not tell its count. This finds the devices that were just opened, and opens none again.
 	opened, err := xla.Open(name, xla.Options{Ranks: ranks})
 	if err != nil {
 		return Device{}, err

@@ -1,7 +1,7 @@
 package selfcheck
 
 import (
-	"encoding/json"
+	"encoding/json/v2"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -49,7 +49,7 @@ func (t *Trial) writeModel(model settings) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	text, err := json.Marshal(model)
+	text, err := json.Marshal(model, json.Deterministic(true))
 	if err != nil {
 		return "", err
 	}
@@ -81,7 +81,7 @@ func countingRows() (rows []settings) {
 const rowsPath = "rows.jsonl"
 
 func configure(run settings, rows []settings) (*train.Config, error) {
-	text, err := json.Marshal(run)
+	text, err := json.Marshal(run, json.Deterministic(true), anyBytes)
 	if err != nil {
 		return nil, err
 	}

@@ -2,7 +2,8 @@ package selfcheck
 
 import (
 	"context"
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,9 @@ import (
 
 // replyMark goes before each reply, which is JSON up to the end of the line. It tells them from what a plugin prints.
 const replyMark = "\x1eshoal-check "
+
+// anyBytes lets a path or a plugin's message be encoded even if it is not UTF-8.
+var anyBytes = jsontext.AllowInvalidUTF8(true)
 
 // A request asks the child for one case.
 type request struct {
@@ -43,9 +47,11 @@ func Serve(in io.Reader, out io.Writer, cases []Case, open func() (Device, error
 }
 
 func readRequests(in io.Reader, requests chan<- request) error {
-	for decoder := json.NewDecoder(in); ; {
+	decoder := jsontext.NewDecoder(in)
+	for {
 		var r request
-		switch err := decoder.Decode(&r); {
+		err := json.UnmarshalDecode(decoder, &r)
+		switch {
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
@@ -67,7 +73,8 @@ func (s *server) work(open func() (Device, error), requests <-chan request) erro
 	if err != nil {
 		return s.reply(greeting{Error: err.Error()})
 	}
-	for err = s.reply(greeting{Device: d.String(), Count: d.Count}); err == nil; {
+	err = s.reply(greeting{Device: d.String(), Count: d.Count})
+	for err == nil {
 		r := <-requests
 		s.busy.Store(true)
 		found := choose(s.cases, func(name string) bool { return name == r.Case })
@@ -81,7 +88,7 @@ func (s *server) work(open func() (Device, error), requests <-chan request) erro
 }
 
 func (s *server) reply(message any) error {
-	text, err := json.Marshal(message)
+	text, err := json.Marshal(message, anyBytes)
 	if err != nil {
 		return err
 	}

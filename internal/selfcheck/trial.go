@@ -95,9 +95,12 @@ func (t *Trial) elements(what string, got, want []float32, scale, limit float64)
 		return
 	}
 	at, worst := 0, 0.0
-	for i := 0; i < len(want) && !math.IsNaN(worst); i++ {
+	for i := range want {
 		if gap := distance(float64(got[i]), float64(want[i]), scale); !(gap <= worst) {
 			at, worst = i, gap
+		}
+		if math.IsNaN(worst) {
+			break
 		}
 	}
 	t.measure(worst, limit, "%s[%d] is %v, want %v", what, at, got[at], want[at])

@@ -2,7 +2,7 @@ package profile
 
 import (
 	"bufio"
-	"encoding/json"
+	"encoding/json/v2"
 	"fmt"
 	"io"
 	"slices"
@@ -17,7 +17,7 @@ type traceEvent struct {
 	Process  int            `json:"pid"`
 	Thread   int            `json:"tid"`
 	Start    float64        `json:"ts"`
-	Length   float64        `json:"dur,omitempty"`
+	Length   float64        `json:"dur,omitzero"`
 	Args     map[string]any `json:"args,omitempty"`
 }
 
@@ -29,7 +29,7 @@ func WriteTrace(w io.Writer, ranks []*Recorder) error {
 	out, separator := bufio.NewWriter(w), `{"displayTimeUnit":"ms","traceEvents":[`
 	for rank, r := range ranks {
 		for _, event := range r.traceEvents(rank) {
-			line, err := json.Marshal(event)
+			line, err := json.Marshal(event, json.Deterministic(true))
 			if err != nil {
 				return err
 			}
