@@ -116,7 +116,10 @@ func trainRank(ctx context.Context, rank *engine.Rank) (err error) {
 		fmt.Printf("each rank holds %d bytes of weights and optimizer state\n", program.Memory().Variables)
 	}
 	schedule := optim.Cosine(10, steps, 0)
-	for i := 0; i < steps && ctx.Err() == nil; i++ {
+	for i := range steps {
+		if ctx.Err() != nil {
+			break
+		}
 		inputs := batch(i, rank)
 		inputs["rate"] = tensor.Scalar(float32(0.01 * schedule(i)))
 		outputs, err := runner.Run(step, inputs)

@@ -31,7 +31,7 @@ func failures() map[string]failure {
 			return ctx.Err()
 		})},
 		"panic": {"rank 1: panic: oops", on(1, func(context.Context, *Rank) error { panic("oops") }, barrier)},
-		"early-return": {"rank 1: rank 2 ended without its side of an exchange", func(_ context.Context, r *Rank) error {
+		"early-return": {"rank 1: rank 2 ended while this rank was still exchanging", func(_ context.Context, r *Rank) error {
 			if r.ID() == 2 {
 				return nil
 			}

@@ -62,5 +62,5 @@ func peerFailed(peer int) error { return fmt.Errorf("stopped because rank %d fai
 
 // peerLeft is the error of an exchange whose other side will never be posted.
 func peerLeft(peer int) error {
-	return fmt.Errorf("rank %d ended without its side of an exchange", peer)
+	return fmt.Errorf("rank %d ended while this rank was still exchanging data with it", peer)
 }

@@ -42,7 +42,7 @@ func (s *stored) match(m *Model) (map[string]safetensors.Info, error) {
 	for _, info := range s.reader.Tensors() {
 		name := m.family.fullName(info.Name)
 		if other, taken := unused[name]; taken {
-			return nil, fmt.Errorf("the weights have both %s and %s; keep one",
+			return nil, fmt.Errorf("the weights have both %s and %s, which name the same parameter; keep one",
 				printable(other.Name), printable(info.Name))
 		}
 		unused[name] = info

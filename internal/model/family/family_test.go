@@ -163,7 +163,7 @@ func TestRefusalsOfDescendants(t *testing.T) {
 		{"gemma3", `"novelty": 1`, "novelty is not a field"},
 		{"gemma3", `"quantization_config": {"bits": 4}`, "quantization_config is not supported"},
 		{"phi3", `"auto_map": {"AutoModelForCausalLM": "x.Y"}`, "auto_map is not supported"},
-		{"phi3", `"partial_rotary_factor": 0.1`, "must be a share that turns an even number"},
+		{"phi3", `"partial_rotary_factor": 0.1`, "must be a fraction that selects an even number"},
 		{"phi3", `"rope_scaling": {"type": "linear"}`, "the supported types are default, longrope, su"},
 		{"phi3", `"rope_scaling": {` + short + `[1]}`, "short_factor must list 48 numbers, not 1"},
 		{"phi3", `"rope_scaling": {` + short + repeated("0", 48) + `}`, "short_factor must list numbers above 0"},

@@ -98,7 +98,7 @@ func (c ropeConfig) readFraction(f *fields, fallback float64) float64 {
 	if !c.partial {
 		return f.number(fractionField, fallback, "1 in this architecture", func(x float64) bool { return x == 1 })
 	}
-	return f.number(fractionField, fallback, "a share that turns an even number of a head's elements",
+	return f.number(fractionField, fallback, "a fraction that selects an even number of a head's dimensions",
 		func(x float64) bool { return 0 < x && x <= 1 && c.turning(x) > 0 && c.turning(x)%2 == 0 })
 }
 

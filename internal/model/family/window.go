@@ -26,8 +26,8 @@ func (c *decoderConfig) readWindows(f *fields, window int, slides func(layer int
 		}
 		c.windows[layer] = window
 		if window == 0 {
-			f.failf("sliding_window", "is switched off, but layer %d slides; give a window, or list only %s in "+
-				"layer_types", layer, fullAttention)
+			f.failf("sliding_window", "is switched off, but layer %d uses sliding attention; set it to a number of "+
+				"tokens, or list only %s in layer_types", layer, fullAttention)
 		}
 	}
 }

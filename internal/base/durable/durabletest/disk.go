@@ -70,8 +70,10 @@ func scan(path string, isDir bool) (*node, error) {
 	}
 	entries, err := os.ReadDir(path)
 	names := map[string]*node{}
-	for i := 0; i < len(entries) && err == nil; i++ {
-		names[entries[i].Name()], err = scan(filepath.Join(path, entries[i].Name()), entries[i].IsDir())
+	for _, entry := range entries {
+		child, childErr := scan(filepath.Join(path, entry.Name()), entry.IsDir())
+		names[entry.Name()] = child
+		err = errors.Join(err, childErr)
 	}
 	return &node{names: names, syncedNames: maps.Clone(names)}, err
 }
