@@ -9,6 +9,7 @@ import (
 
 // failures are jobs of three ranks that end in an error.
 func failures() map[string]failure {
+	const leftEarly = "rank 1: rank 2 ended while this rank was still exchanging data with it"
 	bulk := func(peer int) []Message { return []Message{{peer, [][]byte{make([]byte, 4<<20)}}} }
 	on := func(id int, culprit, others func(context.Context, *Rank) error) func(context.Context, *Rank) error {
 		return func(ctx context.Context, r *Rank) error {
@@ -31,7 +32,7 @@ func failures() map[string]failure {
 			return ctx.Err()
 		})},
 		"panic": {"rank 1: panic: oops", on(1, func(context.Context, *Rank) error { panic("oops") }, barrier)},
-		"early-return": {"rank 1: rank 2 ended while this rank was still exchanging", func(_ context.Context, r *Rank) error {
+		"early-return": {leftEarly, func(_ context.Context, r *Rank) error {
 			if r.ID() == 2 {
 				return nil
 			}
