@@ -20,7 +20,7 @@ type Config struct {
 	BaseModel       string         // a folder or a Hub id
 	Revision        string         // of BaseModel on the Hub; empty for the default branch
 	TokenizerConfig string         // a folder or a Hub id; empty for BaseModel's own tokenizer
-	ModelOverrides  map[string]any // JSON values, numbers as json.Number, that replace fields of config.json
+	ModelOverrides  map[string]any // JSON values, each number as it is spelt, that replace fields of config.json
 	ReinitWeights   bool
 	OutputDir       string
 
@@ -71,12 +71,12 @@ type Config struct {
 	LoggingSteps     float64
 	EvalSteps        float64
 	EvalsPerEpoch    int
-	EvalStrategy     EvalStrategy
+	EvalStrategy     Cadence
 	UseTensorBoard   bool
 
 	SaveSteps             float64 // a fraction of the run if below 1
 	SavesPerEpoch         int
-	SaveStrategy          SaveStrategy
+	SaveStrategy          Cadence
 	SaveFirstStep         bool
 	SaveTotalLimit        int // 0 or less keeps every checkpoint
 	SaveOnlyModel         bool
@@ -142,14 +142,15 @@ const (
 	Cosine             Scheduler = "cosine"
 )
 
-// EvalStrategy says when to evaluate. The zero value leaves that to eval_steps and evals_per_epoch.
-type EvalStrategy string
+// Cadence says when to evaluate, or when to write checkpoints. The zero value leaves that to the keys that give an
+// interval.
+type Cadence string
 
-// The evaluation strategies.
+// The values of eval_strategy and save_strategy.
 const (
-	EvalNever   EvalStrategy = "no"
-	EvalBySteps EvalStrategy = "steps"
-	EvalByEpoch EvalStrategy = "epoch"
+	Never   Cadence = "no"
+	BySteps Cadence = "steps"
+	ByEpoch Cadence = "epoch"
 )
 
 // IsSet reports whether the file, a flag or the DeepSpeed config gave key a value other than null. A nested key is

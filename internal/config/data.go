@@ -217,16 +217,6 @@ func customFormatKeys(f *CustomFormat) table {
 			rejected_format completion_format`))
 }
 
-// verbatim is text whose white space counts, and which may be empty.
-func verbatim() kind[string] {
-	return kind[string]{name: textType, parse: func(n *node) (string, error) {
-		if n.shape != scalar {
-			return "", errExpected("text in quotes", n)
-		}
-		return n.text, nil
-	}}
-}
-
 func (d *decoder) validateData() {
 	d.Pretraining = d.IsSet(pretrainingKey)
 	if d.Pretraining && d.MaxSteps == 0 && !d.problems.concern("max_steps", pretrainingKey) {

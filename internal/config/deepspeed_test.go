@@ -2,7 +2,7 @@ package config
 
 import (
 	"encoding/binary"
-	"encoding/json"
+	"encoding/json/jsontext"
 	"fmt"
 	"math"
 	"os"
@@ -224,7 +224,7 @@ func FuzzDeepSpeed(f *testing.F) {
 			}
 			return
 		}
-		if !json.Valid([]byte(plainSpacing(text))) {
+		if !jsontext.Value(plainSpacing(text)).IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) {
 			t.Fatal("accepted text that is not JSON")
 		}
 		if l, err := c.Layout(6); err == nil && (l.DataRanks()*l.Tensor != 6 || l.MicroBatchSize*l.Accumulation < 1) {

@@ -37,9 +37,6 @@ type Key struct {
 // Keys returns every top-level key, the honoured ones first. Each is also a command-line flag.
 func Keys() []Key { return new(decoder).keys() }
 
-// Flag returns the key's name as a flag, without the leading dashes.
-func (k Key) Flag() string { return flagName(k.Name) }
-
 // Words returns the values that a key takes, if they are few enough to offer.
 func (k Key) Words() []string {
 	if k.Type == "bool" {
@@ -60,6 +57,29 @@ func honour[V any](name string, field *V, kind kind[V], fallback, doc string) Ke
 		return err
 	}
 	return Key{Name: name, Type: kind.name, Default: fallback, Doc: doc, words: kind.words, field: field, read: read}
+}
+
+// honourList returns a key whose value is a list, or one item alone. Item i has a place of its own, as "name[i]".
+func honourList[V any](name string, field *[]V, item kind[V], doc string) Key {
+	return Key{Name: name, Type: "list", Doc: doc, read: func(d *decoder, key string, n *node) error {
+		*field = decodeList(d, key, item, n)
+		return nil
+	}}
+}
+
+func decodeList[V any](d *decoder, key string, item kind[V], n *node) []V {
+	items, values := n.items, []V{} // an empty list differs from one that is unset
+	if n.shape != list {
+		items = []*node{n}
+	}
+	for i, n := range items {
+		itemKey := indexed(key, i)
+		d.places[itemKey] = n.at
+		value, err := item.parse(n)
+		d.fail(itemKey, err)
+		values = append(values, value)
+	}
+	return values
 }
 
 // block returns a key whose value is a map of keys.

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -38,6 +37,19 @@ func text() kind[string] {
 		return strings.TrimSpace(n.text), nil
 	}}
 }
+
+// exactText is text of at least minBytes whose white space counts. An error describes it as want.
+func exactText(want string, minBytes int) kind[string] {
+	return kind[string]{name: textType, parse: func(n *node) (string, error) {
+		if n.shape != scalar || len(n.text) < minBytes {
+			return "", errExpected(want, n)
+		}
+		return n.text, nil
+	}}
+}
+
+func verbatim() kind[string]  { return exactText("text in quotes", 0) }
+func tokenText() kind[string] { return exactText(`a token in quotes, such as "[PAD]"`, 1) }
 
 // path is text in which a leading ~ stands for the home folder.
 func path() kind[string] {
@@ -244,6 +256,11 @@ func jsonValue(n *node) (value any, err error) {
 	return nil, nil
 }
 
+// A jsonNumber is written to JSON as it is spelt.
+type jsonNumber string
+
+func (n jsonNumber) MarshalJSON() ([]byte, error) { return []byte(n), nil }
+
 func jsonScalar(n *node) (any, error) {
 	if n.quoted {
 		return n.text, nil
@@ -258,10 +275,10 @@ func jsonScalar(n *node) (any, error) {
 	case !ok:
 		return n.text, nil
 	case !isWhole(value):
-		return json.Number(strconv.FormatFloat(value, 'g', -1, 64)), nil
+		return jsonNumber(strconv.FormatFloat(value, 'g', -1, 64)), nil
 	case strings.Contains(word, "."):
 		// Python tells 1.0 from 1 when it loads the saved config.json.
-		return json.Number(strconv.FormatFloat(value, 'f', 1, 64)), nil
+		return jsonNumber(strconv.FormatFloat(value, 'f', 1, 64)), nil
 	}
-	return json.Number(strconv.Itoa(int(value))), nil
+	return jsonNumber(strconv.Itoa(int(value))), nil
 }

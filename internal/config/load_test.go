@@ -2,7 +2,7 @@ package config
 
 import (
 	"encoding/binary"
-	"encoding/json"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -88,7 +88,7 @@ func TestValues(t *testing.T) {
 		"output_dir: >\n  out\n":             func(c *Config) { c.OutputDir = "out" },
 		"model_revision: 1234e56":            func(c *Config) { c.Revision = "1234e56" },
 		"compile: Off\nreinit_weights: yes":  func(c *Config) { c.Compile, c.ReinitWeights = false, true },
-		"eval_strategy: no":                  func(c *Config) { c.EvalStrategy = EvalNever },
+		"eval_strategy: no":                  func(c *Config) { c.EvalStrategy = Never },
 		"max_grad_norm: -1":                  func(c *Config) { c.MaxGradNorm = 0 },
 		"bf16: false":                        func(c *Config) { c.BF16, c.BF16IsAuto = false, false },
 		"float32: true":                      func(c *Config) { c.BF16, c.BF16IsAuto = false, false },
@@ -120,7 +120,7 @@ func TestValues(t *testing.T) {
 func TestModelOverridesAreJSON(t *testing.T) {
 	c := mustParse(t, minimal+`model_config:
   {a: 2e8, b: 1e-5, c: 10.0, d: "7", e: no, f: null, g: {h: [1, silu]}, i: !!str 8}`, nil)
-	got, err := json.Marshal(c.ModelOverrides)
+	got, err := json.Marshal(c.ModelOverrides, json.Deterministic(true))
 	const want = `{"a":200000000,"b":1e-05,"c":10.0,"d":"7","e":false,"f":null,"g":{"h":[1,"silu"]},"i":"8"}`
 	if err != nil || string(got) != want {
 		t.Errorf("got %s, %v", got, err)
@@ -271,15 +271,15 @@ func TestEveryKeyActsAsItsClassSays(t *testing.T) {
 		if k.Class == Honoured {
 			continue
 		}
-		c, err := parse(minimal, map[string]string{k.Flag(): "something"})
+		c, err := parse(minimal, map[string]string{flagName(k.Name): "something"})
 		var said any = err
 		if k.Class != Unsupported && err == nil {
 			said = map[Class][]string{NoEffect: c.Notices, Skipped: c.Warnings}[k.Class]
 		}
-		if (err != nil) != (k.Class == Unsupported) || !strings.Contains(flagName(fmt.Sprint(said)), k.Flag()) {
+		if (err != nil) != (k.Class == Unsupported) || !strings.Contains(flagName(fmt.Sprint(said)), flagName(k.Name)) {
 			t.Errorf("%s of class %d: got %v", k.Name, k.Class, said)
 		}
-		if c := mustParse(t, minimal, map[string]string{k.Flag(): k.Default}); len(c.Warnings) > 0 {
+		if c := mustParse(t, minimal, map[string]string{flagName(k.Name): k.Default}); len(c.Warnings) > 0 {
 			t.Errorf("%s at its neutral value: %q", k.Name, c.Warnings)
 		}
 	}

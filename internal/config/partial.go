@@ -95,39 +95,6 @@ func adapters() kind[Adapter] {
 		"llama-adapter ia3 adalora loha lokr vera prefix_tuning")
 }
 
-// tokenText is text whose white space counts.
-func tokenText() kind[string] {
-	return kind[string]{name: textType, parse: func(n *node) (string, error) {
-		if n.shape != scalar || n.text == "" {
-			return "", errExpected(`a token in quotes, such as "[PAD]"`, n)
-		}
-		return n.text, nil
-	}}
-}
-
-// honourList returns a key whose value is a list, or one item alone. Item i has a place of its own, as "name[i]".
-func honourList[V any](name string, field *[]V, item kind[V], doc string) Key {
-	return Key{Name: name, Type: "list", Doc: doc, read: func(d *decoder, key string, n *node) error {
-		*field = decodeList(d, key, item, n)
-		return nil
-	}}
-}
-
-func decodeList[V any](d *decoder, key string, item kind[V], n *node) []V {
-	items, values := n.items, []V{} // an empty list differs from one that is unset
-	if n.shape != list {
-		items = []*node{n}
-	}
-	for i, n := range items {
-		itemKey := indexed(key, i)
-		d.places[itemKey] = n.at
-		value, err := item.parse(n)
-		d.fail(itemKey, err)
-		values = append(values, value)
-	}
-	return values
-}
-
 func (d *decoder) readTargets(key string, n *node) (err error) {
 	if n.shape == list {
 		d.LoRA.Targets.Names = decodeList(d, key, text(), n)

@@ -1,32 +1,12 @@
 package config
 
-import (
-	"fmt"
-)
-
-// SaveStrategy says when to write checkpoints. The zero value leaves that to save_steps and saves_per_epoch.
-type SaveStrategy string
-
-// The strategies of saving.
-const (
-	SaveNever   SaveStrategy = "no"
-	SaveBySteps SaveStrategy = "steps"
-	SaveByEpoch SaveStrategy = "epoch"
-)
-
-// defaultSaveSteps is transformers' interval for save_strategy: steps.
-const defaultSaveSteps = 500
-
 func (d *decoder) savingKeys() table {
-	strategies := choice([]spelling[SaveStrategy]{
-		{SaveBySteps, "steps"}, {SaveByEpoch, "epoch"}, {SaveNever, "no false off"},
-	}, "best")
 	return table{
 		honour("save_steps", &d.SaveSteps, countOrFraction(), "",
 			"Steps between checkpoints: a count, or below 1 a fraction of the run.").excluding("saves_per_epoch"),
 		honour("saves_per_epoch", &d.SavesPerEpoch, integer(0, maxSize), "",
 			"Checkpoints in each epoch.").excluding("save_steps"),
-		honour("save_strategy", &d.SaveStrategy, strategies, "",
+		honour("save_strategy", &d.SaveStrategy, cadences("best"), "",
 			"When to write checkpoints: steps, epoch or no. With no interval set, it is epoch."),
 		honour("save_first_step", &d.SaveFirstStep, boolean(), "false", "Write a checkpoint after step 1 too."),
 		honour("save_total_limit", &d.SaveTotalLimit, integer(-1, maxSize), "4",
@@ -66,26 +46,8 @@ func (d *decoder) validateSaving() {
 	if d.ResumeFromCheckpoint == newestCheckpoint {
 		d.ResumeFromCheckpoint = d.OutputDir
 	}
-	if d.SaveSteps+float64(d.SavesPerEpoch) > 0 && (d.SaveStrategy == SaveByEpoch || d.SaveStrategy == SaveNever) {
-		d.fail("save_strategy", fmt.Errorf("%s contradicts save_steps or saves_per_epoch; remove one, or use steps",
-			d.SaveStrategy))
-	}
+	d.validateCadence("save_strategy", d.SaveStrategy, "save_steps or saves_per_epoch", d.SaveSteps > 0 || d.SavesPerEpoch > 0)
 	if d.LossWatchdogThreshold == 0 {
 		d.idleIfSet("loss_watchdog_patience")
 	}
-}
-
-func (c *Config) saveInterval(s Steps) int {
-	saves := float64(c.SavesPerEpoch) * c.NumEpochs
-	switch {
-	case c.SaveStrategy == SaveNever:
-		return 0
-	case c.SaveSteps > 0:
-		return stepsOf(c.SaveSteps, s.Total)
-	case saves > 1:
-		return stepsOf(1/saves, s.Total)
-	case c.SaveStrategy == SaveBySteps && c.SavesPerEpoch == 0:
-		return defaultSaveSteps
-	}
-	return s.PerEpoch
 }

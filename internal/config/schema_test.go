@@ -1,7 +1,8 @@
 package config
 
 import (
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,7 +20,7 @@ func renderSchema(t *testing.T) string {
 		"definitions": schema{"dataset": schemaOfTable(datasetKeys(new(Dataset)))},
 	}
 	maps.Copy(root, schemaOfTable(Keys()))
-	text, err := json.MarshalIndent(root, "", " ")
+	text, err := json.Marshal(root, json.Deterministic(true), jsontext.WithIndent(" "), jsontext.EscapeForHTML(true))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -79,8 +80,10 @@ func schemaOfKey(k Key) schema {
 // enumOf lists words as a reader of YAML 1.2 sees them, and null.
 func enumOf(words []string) (values []any) {
 	for _, word := range words {
-		var value any = word
-		_ = json.Unmarshal([]byte(word), &value) // anything but a number or a boolean stays text
+		var value any
+		if json.Unmarshal([]byte(word), &value) != nil {
+			value = word // anything but a number or a boolean stays text
+		}
 		values = append(values, value)
 	}
 	return append(values, nil)
@@ -94,7 +97,7 @@ func TestSchemaFollowsTheTable(t *testing.T) {
 			Properties map[string]any
 		}
 	}
-	if err := json.Unmarshal([]byte(renderSchema(t)), &root); err != nil {
+	if err := json.Unmarshal([]byte(renderSchema(t)), &root, json.MatchCaseInsensitiveNames(true)); err != nil {
 		t.Fatal(err)
 	}
 	keys := root.Properties

@@ -7,6 +7,13 @@ import (
 	"github.com/shoal/shoal/internal/base/arith"
 )
 
+func cadences(lacking string) kind[Cadence] {
+	return choice([]spelling[Cadence]{{BySteps, "steps"}, {ByEpoch, "epoch"}, {Never, "no false off"}}, lacking)
+}
+
+// defaultSaveSteps is transformers' interval for save_strategy: steps.
+const defaultSaveSteps = 500
+
 // Steps holds a run's length and intervals, all in optimizer steps.
 type Steps struct {
 	PerEpoch int // an epoch's short last batch counts as a step
@@ -28,8 +35,10 @@ func (c *Config) Steps(rows, dataRanks int) Steps {
 	}
 	s.Warmup = c.warmup(s.Total)
 	s.Logging = c.loggingInterval(s.Total)
-	s.Eval = c.evalInterval(s)
-	s.Save = c.saveInterval(s)
+	s.Save = c.interval(s, c.SaveStrategy, c.SaveSteps, c.SavesPerEpoch, defaultSaveSteps)
+	if c.evaluates() {
+		s.Eval = c.interval(s, c.EvalStrategy, c.EvalSteps, c.EvalsPerEpoch, s.Logging)
+	}
 	return s
 }
 
@@ -57,17 +66,18 @@ func (c *Config) loggingInterval(total int) int {
 	return min(max(int(0.005*float64(total)), 1), 10)
 }
 
-func (c *Config) evalInterval(s Steps) int {
-	evaluations := float64(c.EvalsPerEpoch) * c.NumEpochs
-	switch {
-	case !c.evaluates() || c.EvalStrategy == EvalNever:
+// interval returns the steps between evaluations, or between checkpoints, given the three keys that say so. It is
+// usualSteps if the cadence is by steps and neither of the other keys is set.
+func (c *Config) interval(s Steps, cadence Cadence, steps float64, perEpoch, usualSteps int) int {
+	switch times := float64(perEpoch) * c.NumEpochs; {
+	case cadence == Never:
 		return 0
-	case c.EvalSteps > 0:
-		return stepsOf(c.EvalSteps, s.Total)
-	case evaluations > 1:
-		return stepsOf(1/evaluations, s.Total)
-	case c.EvalStrategy == EvalBySteps && c.EvalsPerEpoch == 0:
-		return s.Logging
+	case steps > 0:
+		return stepsOf(steps, s.Total)
+	case times > 1:
+		return stepsOf(1/times, s.Total)
+	case cadence == BySteps && perEpoch == 0:
+		return usualSteps
 	}
 	return s.PerEpoch
 }

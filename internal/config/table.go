@@ -88,9 +88,6 @@ func (d *decoder) scheduleKeys() table {
 		{Constant, "constant"}, {ConstantWithWarmup, "constant_with_warmup"}, {Linear, "linear"}, {Cosine, "cosine"},
 	}, `cosine_with_restarts cosine_with_min_lr polynomial inverse_sqrt reduce_lr_on_plateau warmup_stable_decay
 		one_cycle rex log_sweep`)
-	strategies := choice([]spelling[EvalStrategy]{
-		{EvalBySteps, "steps"}, {EvalByEpoch, "epoch"}, {EvalNever, "no false off"},
-	}, "")
 	return table{
 		honour("lr_scheduler", &d.LRScheduler, schedulers, "cosine",
 			"constant, constant_with_warmup, linear or cosine."),
@@ -108,7 +105,7 @@ func (d *decoder) scheduleKeys() table {
 			"Steps between evaluations: a count, or below 1 a fraction of the run.").excluding("evals_per_epoch"),
 		honour("evals_per_epoch", &d.EvalsPerEpoch, integer(0, maxSize), "",
 			"Evaluations in each epoch.").excluding("eval_steps"),
-		honour("eval_strategy", &d.EvalStrategy, strategies, "",
+		honour("eval_strategy", &d.EvalStrategy, cadences(""), "",
 			"When to evaluate: steps, epoch or no.").alias("evaluation_strategy"),
 	}
 }

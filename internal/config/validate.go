@@ -102,14 +102,16 @@ func (d *decoder) validateSchedule() {
 }
 
 func (d *decoder) validateEvaluation() {
-	const strategy = "eval_strategy"
-	switch {
-	case d.EvalSteps == 0 && d.EvalsPerEpoch == 0:
-	case d.EvalStrategy == EvalByEpoch || d.EvalStrategy == EvalNever:
-		d.fail(strategy, fmt.Errorf("%s contradicts eval_steps or evals_per_epoch; remove one, or use steps",
-			d.EvalStrategy))
-	case !d.evaluates():
+	hasInterval := d.EvalSteps > 0 || d.EvalsPerEpoch > 0
+	d.validateCadence("eval_strategy", d.EvalStrategy, "eval_steps or evals_per_epoch", hasInterval)
+	if hasInterval && !d.evaluates() {
 		d.notice("val_set_size", "no rows are held out, so there is no evaluation")
+	}
+}
+
+func (d *decoder) validateCadence(key string, cadence Cadence, intervalKeys string, hasInterval bool) {
+	if hasInterval && (cadence == ByEpoch || cadence == Never) {
+		d.fail(key, fmt.Errorf("%s contradicts %s; remove one of the keys, or change this one to steps", cadence, intervalKeys))
 	}
 }
 

@@ -128,7 +128,7 @@ func TestAnEstimatedLayoutIsNearXLAsFigure(t *testing.T) {
 	const flags = "--target rtx4090 --adapter lora --lora-target-linear"
 	kept, redone := planFor(t, 3, "", flags), planFor(t, 3, "", flags+" --gradient-checkpointing")
 	i := slices.IndexFunc(kept.Layouts, func(c train.LayoutChoice) bool { return c.GradientCheckpointing })
-	if i < 0 || math.Abs(float64(kept.Layouts[i].PeakBytes)/float64(redone.PeakBytes)-1) > 0.1 || redone.PeakBytes >= kept.PeakBytes {
+	if i < 0 || !(math.Abs(float64(kept.Layouts[i].PeakBytes)/float64(redone.PeakBytes)-1) <= 0.1) || redone.PeakBytes >= kept.PeakBytes {
 		t.Errorf("the estimates are %+v, and XLA gives %d", kept.Layouts, redone.PeakBytes)
 	}
 	kept.wantNoWaits(t)
