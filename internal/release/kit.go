@@ -34,23 +34,15 @@ func (r release) makeKit() error {
 }
 
 // kitSources returns the licence, the kit's script and the modules that it needs.
-func kitSources(root fs.FS) (files []file, err error) {
-	modules, err := fs.Glob(root, "reference/bench*.py")
-	if err != nil {
-		return nil, err
-	}
-	for _, name := range append(modules, "reference/gpu_kit.py", "reference/memory.py", "LICENSE") {
-		content, err := fs.ReadFile(root, name)
-		if err != nil {
-			return nil, fmt.Errorf("%w; run this in the root of the module", err)
+func kitSources(root fs.FS) ([]file, error) {
+	files, err := readSources(root, "reference/bench*.py", "reference/gpu_kit.py", "reference/memory.py", "LICENSE")
+	for i, f := range files {
+		files[i].name = path.Base(f.name)
+		if bytes.HasPrefix(f.content, []byte("#!")) {
+			files[i].mode = 0o755
 		}
-		f := file{path.Base(name), content, 0o644}
-		if bytes.HasPrefix(content, []byte("#!")) {
-			f.mode = 0o755
-		}
-		files = append(files, f)
 	}
-	return files, nil
+	return files, err
 }
 
 // writeKit replaces the folder. After a failure there is none, so that an old or partial kit is not taken for a new one.

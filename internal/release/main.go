@@ -84,7 +84,7 @@ func (r release) archive(platform string) (name string, content []byte, err erro
 	if err != nil {
 		return "", nil, err
 	}
-	files, err := manual(os.DirFS("."))
+	files, err := readSources(os.DirFS("."), "docs/*.*", "LICENSE", "README.md", "CHANGELOG.md")
 	if err != nil {
 		return "", nil, err
 	}
@@ -100,13 +100,13 @@ func (r release) archive(platform string) (name string, content []byte, err erro
 	return a.folder + ".tar.gz", content, err
 }
 
-// manual returns the licence, the README and the pages that it links to.
-func manual(root fs.FS) (files []file, err error) {
-	pages, err := fs.Glob(root, "docs/*.*")
+// readSources returns the named files of the module, and then those that match a pattern.
+func readSources(root fs.FS, pattern string, names ...string) (files []file, err error) {
+	matches, err := fs.Glob(root, pattern)
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range append([]string{"LICENSE", "README.md", "CHANGELOG.md"}, pages...) {
+	for _, name := range append(names, matches...) {
 		if strings.HasPrefix(path.Base(name), ".") {
 			continue // an editor's or a file manager's
 		}

@@ -89,7 +89,8 @@ func (c Case) Try(ctx context.Context, d Device, dir string) Result {
 		return Result{Skipped: reason}
 	}
 	t := &Trial{ctx: ctx, device: d.Device, dir: dir}
-	switch err := c.Run(t); {
+	err := c.Run(t)
+	switch {
 	case err != nil:
 		t.result.Error = err.Error()
 	case t.comparisons == 0:

@@ -8,18 +8,13 @@ import (
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/mesh"
+	"github.com/shoal/shoal/tensor"
 )
 
 // A meshShape is the sizes of a mesh's axes. The empty one has one rank.
 type meshShape []int
 
-func (sizes meshShape) needs() Needs {
-	devices := 1
-	for _, size := range sizes {
-		devices *= size
-	}
-	return Needs{Devices: devices}
-}
+func (sizes meshShape) needs() Needs { return Needs{Devices: tensor.Shape(sizes).Len()} }
 
 func axisName(i int) string { return fmt.Sprint("axis", i) }
 

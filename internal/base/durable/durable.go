@@ -5,6 +5,7 @@
 package durable
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -105,10 +106,7 @@ func Write(disk Disk, path string, write func(io.Writer) error) error {
 	if err == nil {
 		err = file.Sync()
 	}
-	if closeErr := file.Close(); err == nil {
-		err = closeErr
-	}
-	return err
+	return cmp.Or(err, file.Close())
 }
 
 // Replace gives path its new content atomically and durably. It never writes through a link, which may lead into a

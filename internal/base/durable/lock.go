@@ -21,7 +21,8 @@ var ErrLocked = errors.New("the folder is locked")
 func Lock(dir string) (io.Closer, error) {
 	// NFS grants an exclusive lock only on a file that is open for writing.
 	lock := flock.New(filepath.Join(dir, LockFile), flock.SetFlag(os.O_CREATE|os.O_RDWR), flock.SetPermissions(0o666))
-	switch locked, err := lock.TryLock(); {
+	locked, err := lock.TryLock()
+	switch {
 	case err != nil:
 		return nil, err
 	case !locked:

@@ -29,15 +29,9 @@ func Hint(name string, known []string) string {
 	return ""
 }
 
-func fold(name string) []rune {
-	runes := []rune(strings.ToLower(name))
-	for i, r := range runes {
-		if r == '-' || r == ' ' {
-			runes[i] = '_'
-		}
-	}
-	return runes
-}
+var separators = strings.NewReplacer("-", "_", " ", "_")
+
+func fold(name string) []rune { return []rune(separators.Replace(strings.ToLower(name))) }
 
 // distance counts the insertions, deletions, substitutions and swaps of neighbours that turn a into b.
 func distance(a, b []rune) int {

@@ -35,14 +35,6 @@ type Message struct {
 	Segments [][]byte
 }
 
-func (m Message) bytes() int64 {
-	var total int64
-	for _, segment := range m.Segments {
-		total += int64(len(segment))
-	}
-	return total
-}
-
 // Exchange is the sends and receives of one Post.
 type Exchange struct {
 	wait func() error // nil once err is known
@@ -93,7 +85,7 @@ func (r *Rank) Post(sends, receives []Message) *Exchange {
 		return &Exchange{}
 	}
 	for _, m := range sends {
-		r.sent += m.bytes()
+		r.sent += int64(shapeOf(m.Segments).bytes)
 	}
 	return &Exchange{wait: r.transport.post(sends, receives)}
 }

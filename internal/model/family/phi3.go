@@ -10,16 +10,11 @@ import (
 func phi3Family() description {
 	phi := decoderFamily("phi3", "Phi3ForCausalLM", buildPhi3)
 	phi.loraTargets = []string{"qkv_proj"} // PEFT has no default; this holds the query and value, as GPT-2's does
-	phi.parallel = nn.Plan{
-		"embed_tokens":             nn.VocabParallel,
-		"input_layernorm":          nn.SequenceParallel,
-		"qkv_proj":                 nn.Columnwise, // query, key and value are each split by head
-		"o_proj":                   nn.Rowwise,
-		"post_attention_layernorm": nn.SequenceParallel,
-		"gate_up_proj":             nn.Columnwise,
-		"down_proj":                nn.Rowwise,
-		"norm":                     nn.SequenceParallel,
+	for _, separate := range []string{"q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"} {
+		delete(phi.parallel, separate)
 	}
+	phi.parallel["qkv_proj"] = nn.Columnwise // query, key and value are each split by head
+	phi.parallel["gate_up_proj"] = nn.Columnwise
 	return phi
 }
 

@@ -171,10 +171,7 @@ func integerPlain(f func(a, b uint32) uint32) vectorFunc {
 }
 
 func splatPlain(dst, a, _, _ *byte, n int, _ uint, _ uintptr, _ int) {
-	out, value := elementsAt[float32](dst, n), elementsAt[float32](a, 1)[0]
-	for i := range out {
-		out[i] = value
-	}
+	fillFloats(elementsAt[float32](dst, n), elementsAt[float32](a, 1)[0])
 }
 
 func toLanesPlain(widen func(uint16) float32) vectorFunc {

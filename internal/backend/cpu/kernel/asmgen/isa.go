@@ -84,7 +84,7 @@ func (v *isa) ret() {
 	RET()
 }
 
-// address returns where a scalar part of a parameter lies.
+// address returns where a scalar part of a parameter or a result lies.
 func address(c gotypes.Component) Mem {
 	resolved, err := c.Resolve()
 	if err != nil {

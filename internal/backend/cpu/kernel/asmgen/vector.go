@@ -160,8 +160,8 @@ func (v *isa) momentsRoutine(d dtype) {
 			}
 		}
 	})
-	VMOVSD(v.sumDoubles(sums), resultAddress(0))
-	VMOVSD(v.sumDoubles(squares), resultAddress(1))
+	VMOVSD(v.sumDoubles(sums), address(ReturnIndex(0)))
+	VMOVSD(v.sumDoubles(squares), address(ReturnIndex(1)))
 	v.ret()
 }
 

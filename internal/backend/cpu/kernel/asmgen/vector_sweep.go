@@ -74,14 +74,5 @@ func (v *isa) returnFolded(instruction func(...Op), all []reg.VecVirtual, result
 		instruction(other, all[0], all[0])
 	}
 	v.reduce(instruction, all[0])
-	VMOVSS(all[0].AsX(), resultAddress(result))
-}
-
-// resultAddress lets a result be stored with a VEX instruction; avo's Store would mix in an SSE one.
-func resultAddress(result int) Mem {
-	resolved, err := ReturnIndex(result).Resolve()
-	if err != nil {
-		panic(err)
-	}
-	return resolved.Addr
+	VMOVSS(all[0].AsX(), address(ReturnIndex(result))) // avo's Store would mix in an SSE instruction
 }
