@@ -4,7 +4,6 @@ import (
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/backend/xla"
 	"github.com/shoal/shoal/internal/compiler/ir"
-	"github.com/shoal/shoal/internal/compiler/passes"
 )
 
 // Memory is the bytes that each rank's Runner allocates.
@@ -45,12 +44,12 @@ func (p *Program) Attention() string {
 // included. A dynamic dimension that lengths leaves out is at its bound. Attention counts as
 // if its tokens were one document.
 func (p *Program) FLOPs(g *graph.Graph, lengths map[graph.Dim]int) float64 {
-	return p.total(g, lengths, passes.FLOPs)
+	return p.total(g, lengths, (*ir.Node).FLOPs)
 }
 
 // BytesSent counts what rank 0 sends to the others in one run of g, with lengths as for FLOPs.
 func (p *Program) BytesSent(g *graph.Graph, lengths map[graph.Dim]int) int64 {
-	return int64(p.total(g, lengths, passes.BytesSent))
+	return int64(p.total(g, lengths, (*ir.Node).BytesSent))
 }
 
 func (p *Program) total(g *graph.Graph, lengths map[graph.Dim]int, cost func(*ir.Node, func(ir.Dim) int) float64) float64 {

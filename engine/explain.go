@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/shoal/shoal/internal/compiler/ir"
-	"github.com/shoal/shoal/internal/compiler/passes"
 )
 
 // Break is a place where compiled code stops to call a Go function.
@@ -50,7 +49,7 @@ func (p *Program) Explain() string {
 		f := p.funcs[g]
 		fmt.Fprintf(&text, "\ngraph %s: %d ops, %d bytes sent\n", f.Name, len(f.Nodes), p.BytesSent(g, nil))
 		for _, n := range f.Nodes {
-			if passes.Sends(n) {
+			if n.Op.Is(ir.Sends) {
 				fmt.Fprintf(&text, "  %s\n", p.describeCollective(n))
 			}
 		}
@@ -62,7 +61,7 @@ func (p *Program) Explain() string {
 func (p *Program) describeCollective(n *ir.Node) string {
 	e := n.Attr.(ir.Exchange)
 	text := fmt.Sprintf("%s along %s of %v: %.0f bytes", e.Name(), p.mesh.Axes()[e.Axis].Name, n.Args[0].Type,
-		passes.BytesSent(n, p.lengthsAt(0, nil)))
+		n.BytesSent(p.lengthsAt(0, nil)))
 	if e.Implicit {
 		text += fmt.Sprintf(" (implicit, for the op at %v)", n.Source)
 	}

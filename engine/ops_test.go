@@ -5,7 +5,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/shoal/shoal/engine"
@@ -63,22 +62,50 @@ func TestEveryOpAgreesAcrossTypesAndCompilation(t *testing.T) {
 	}
 }
 
-func TestTheCasesCoverTheOpTable(t *testing.T) {
-	var listing strings.Builder
+// withoutCase gives the reason for each op that no case in opcases builds.
+var withoutCase = map[ir.Op]string{
+	ir.Read: variables, ir.Write: variables, ir.SumBatches: meshes, ir.Redistribute: meshes,
+	ir.Quantize: formats, ir.Dequantize: formats, ir.RoundRandom: formats,
+	ir.GEMM: compiled, ir.Fused: compiled, ir.Chunk: compiled, ir.Lead: compiled, ir.AllGather: compiled,
+	ir.AllReduce: compiled, ir.Post: compiled, ir.Await: compiled, ir.AwaitSum: compiled,
+}
+
+const (
+	variables = "variables have tests of their own"
+	meshes    = "meshes have tests of their own"
+	formats   = "stored formats are checked bit for bit"
+	compiled  = "only the compiler makes it"
+)
+
+func TestEveryOpHasACase(t *testing.T) {
+	used := map[ir.Op]bool{}
 	for _, c := range opcases.All() {
 		g, _ := c.Graph(tensor.BFloat16)
-		listing.WriteString((*ir.Builder)(g).Func().String())
-	}
-	// Variables, meshes and quantization have tests of their own, and only the compiler makes the rest.
-	elsewhere := []ir.Op{
-		ir.Read, ir.Write, ir.SumBatches, ir.Redistribute, ir.Quantize, ir.Dequantize, ir.RoundRandom,
-		ir.GEMM, ir.Fused, ir.Chunk, ir.Lead, ir.AllGather, ir.AllReduce, ir.Post, ir.Await, ir.AwaitSum,
+		check(t, g.Err())
+		for _, n := range (*ir.Builder)(g).Func().Nodes {
+			used[n.Op] = true
+			requireLabelsFit(t, n)
+		}
 	}
 	for op := range ir.OpCount {
-		used := strings.Contains(listing.String(), op.String()+"(") || strings.Contains(listing.String(), op.String()+"{")
-		if !used && !slices.Contains(elsewhere, op) {
-			t.Errorf("no case uses %v", op)
+		if !used[op] && withoutCase[op] == "" {
+			t.Errorf("%v has no case in internal/selfcheck/opcases", op)
 		}
+		if used[op] && withoutCase[op] != "" {
+			t.Errorf("%v has a case, so take it out of withoutCase", op)
+		}
+	}
+}
+
+// requireLabelsFit checks that a node's placement rule has a label for each dimension of each of its values.
+func requireLabelsFit(t *testing.T, n *ir.Node) {
+	if n.Op == ir.Output {
+		return
+	}
+	sig, all := n.Signature(), slices.Concat(n.Args, n.Results)
+	fits := func(labels ir.Labels, v *ir.Value) bool { return v == nil || len(labels) == v.Rank() }
+	if labels := slices.Concat(sig.Args, sig.Results); !slices.EqualFunc(labels, all, fits) {
+		t.Fatalf("the placement rule of %v has the labels %c, which do not fit %v", n.Op, labels, all)
 	}
 }
 

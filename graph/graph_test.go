@@ -32,7 +32,7 @@ func TestMisuseIsAnErrorAndNoPanic(t *testing.T) {
 		"not int32":                 func(x, _ graph.Value) { graph.Gather(x, x) },
 		"cannot cast":               func(x, _ graph.Value) { graph.Cast(x, tensor.Int32) },
 		"cannot view":               func(x, _ graph.Value) { graph.Reshape(x, graph.Fixed(27)) },
-		"is no order":               func(x, _ graph.Value) { graph.Transpose(x, 0, 0) },
+		"is not a permutation":      func(x, _ graph.Value) { graph.Transpose(x, 0, 0) },
 		"dynamic dimension":         func(x, _ graph.Value) { graph.Slice(x, 0, 0, 1) },
 		"[2:4] is outside":          func(x, _ graph.Value) { graph.Slice(x, 1, 2, 4) },
 		"cannot join":               func(x, _ graph.Value) { graph.Concat(1, x, graph.Cast(x, tensor.BFloat16)) },

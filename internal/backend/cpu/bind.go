@@ -27,7 +27,7 @@ func (m *Machine) bind(f *ir.Func, layout *passes.Layout) *entry {
 		switch run := routineOf(n).run; {
 		case run != nil:
 			c := b.call(n)
-			b.addStep(step{run: func() error { return c.blame(run(c)) }, calls: []*call{c}})
+			b.addStep(step{run: func() error { return c.Blame(run(c)) }, calls: []*call{c}})
 		case n.Op == ir.Post:
 			b.addPost(b.call(n))
 		case m.program.loops[n] != nil:

@@ -8,61 +8,6 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
-// routine is how the back end runs an op.
-type routine struct {
-	run func(c *call) error
-	// scratch, if set, is given a call at its bounds and without memory.
-	scratch func(c *call) int
-}
-
-// routineOf returns the routine for n. Leaves and reshapes have none, and neither have
-// Posts, Awaits and plain elementwise loops, which a Machine runs in buckets and batches.
-func routineOf(n *ir.Node) routine {
-	if productOf(n) != nil {
-		return routine{runMatMul, matMulScratch}
-	}
-	if n.Op == ir.Cast && n.Results[0].DType == tensor.Uint8 { // loops have no lanes so narrow
-		return routine{run: runCopy}
-	}
-	return routines[n.Op]
-}
-
-var routines = [ir.OpCount]routine{
-	ir.Input:  {run: runInput},
-	ir.Output: {run: runOutput},
-	ir.Write:  {run: runWrite},
-	ir.Opaque: {run: runOpaque},
-
-	ir.Iota:      {run: runIota},
-	ir.Transpose: {run: runTranspose},
-	ir.Broadcast: {run: runBroadcast},
-	ir.Slice:     {run: runSlice},
-	ir.Overlay:   {run: runOverlay},
-	ir.Concat:    {run: runConcat},
-	ir.Gather:    {run: runGather},
-	ir.Scatter:   {runScatter, scatterScratch},
-
-	ir.Quantize:   {runQuantize, quantizeScratch},
-	ir.Dequantize: {runQuantize, quantizeScratch},
-
-	ir.Chunk:    {run: runChunk},
-	ir.Lead:     {run: runLead},
-	ir.AwaitSum: {runAwaitSum, awaitSumScratch},
-
-	ir.Sum:        {runSum, sumScratch},
-	ir.SumSquares: {runSum, sumScratch},
-	ir.Max:        {run: runMax},
-
-	ir.Norm:              {runNorm, normScratch},
-	ir.NormGrad:          {runNorm, normScratch},
-	ir.Rope:              {runRope, ropeScratch},
-	ir.Attention:         {runAttention, attentionScratch},
-	ir.AttentionGrad:     {runAttention, attentionScratch},
-	ir.CachedAttention:   {runCachedAttention, cachedAttentionScratch},
-	ir.LinearSoftmax:     {runLoss, lossScratch},
-	ir.LinearSoftmaxGrad: {runLoss, lossScratch},
-}
-
 // view is a value in memory, dense at the lengths of the current run. An absent argument
 // or result has no type and no data.
 type view struct {
@@ -101,6 +46,13 @@ func (p *Program) newCall(n *ir.Node) *call {
 		return views
 	}
 	return &call{Node: n, args: views(n.Args), results: views(n.Results), kernels: p.kernels, threads: p.threads}
+}
+
+// callAtBounds returns a call with the largest lengths, and no memory.
+func (p *Program) callAtBounds(n *ir.Node) *call {
+	c := p.newCall(n)
+	c.resize(func(d ir.Dim) int { return d.Size })
+	return c
 }
 
 // resize gives the views the lengths of one run.

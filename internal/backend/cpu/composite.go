@@ -9,6 +9,17 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
+func quantizeArgs(c *call) *kernel.QuantizeArgs {
+	values, stored := &c.args[0], c.results
+	if c.Op == ir.Dequantize {
+		values, stored = &c.results[0], c.args
+	}
+	return &kernel.QuantizeArgs{
+		Format: c.Attr.(ir.Quantized).Format, Rows: values.shape[0], Columns: values.shape[1],
+		Values: values.Buf, Codes: stored[0].Data, Scales: stored[1].Float32s(),
+	}
+}
+
 func normArgs(c *call) *kernel.NormArgs {
 	attr, x := c.Attr.(ir.Normalization), &c.args[0]
 	last := len(x.shape) - 1
@@ -25,35 +36,12 @@ func normArgs(c *call) *kernel.NormArgs {
 	return args
 }
 
-func normScratch(c *call) int {
-	if c.Op == ir.Norm {
-		return c.kernels.NormScratch(normArgs(c), c.threads)
-	}
-	return c.kernels.NormGradScratch(normArgs(c), c.threads)
-}
-
-func runNorm(c *call) error {
-	if c.Op == ir.Norm {
-		c.kernels.Norm(c.pool, c.scratch, normArgs(c))
-	} else {
-		c.kernels.NormGrad(c.pool, c.scratch, normArgs(c))
-	}
-	return nil
-}
-
 func ropeArgs(c *call) *kernel.RopeArgs {
 	x := &c.args[0]
 	return &kernel.RopeArgs{
 		Tokens: x.shape[0], Heads: x.shape[1], HeadDim: x.shape[2], Inverse: c.Attr.(bool),
 		X: x.Buf, Out: c.results[0].Buf, Cos: c.args[1].Float32s(), Sin: c.args[2].Float32s(),
 	}
-}
-
-func ropeScratch(c *call) int { return c.kernels.RopeScratch(ropeArgs(c), c.threads) }
-
-func runRope(c *call) error {
-	c.kernels.Rope(c.pool, c.scratch, ropeArgs(c))
-	return nil
 }
 
 func attentionArgs(c *call) *kernel.AttentionArgs {
@@ -71,25 +59,47 @@ func attentionArgs(c *call) *kernel.AttentionArgs {
 	return args
 }
 
-func attentionScratch(c *call) int {
-	if c.Op == ir.Attention {
-		return c.kernels.AttentionScratch(attentionArgs(c), c.threads)
-	}
-	return c.kernels.AttentionGradScratch(attentionArgs(c), c.threads)
-}
+func attentionScratch(c *call) int { return c.kernels.AttentionScratch(attentionArgs(c), c.threads) }
 
 func runAttention(c *call) error {
 	args := attentionArgs(c)
-	if c.Op == ir.AttentionGrad {
-		c.kernels.AttentionGrad(c.pool, c.scratch, args)
-		return nil
-	}
 	for t, position := range args.Positions {
 		if position != 0 && (t == 0 || position != args.Positions[t-1]+1) {
 			return fmt.Errorf("token %d has position %d; positions count up from 0 in each document", t, position)
 		}
 	}
 	c.kernels.Attention(c.pool, c.scratch, args)
+	return nil
+}
+
+func cachedAttentionArgs(c *call) *kernel.CachedAttentionArgs {
+	attr, q, cache := c.Attr.(ir.Attending), &c.args[0], &c.results[1]
+	return &kernel.CachedAttentionArgs{
+		Tokens: q.shape[0], Heads: q.shape[1], HeadDim: q.shape[2], KVHeads: cache.shape[0], Capacity: cache.shape[1],
+		Scale: attr.Scale, Window: attr.Window, SoftCap: attr.SoftCap,
+		Q: q.Buf, K: c.args[1].Buf, V: c.args[2].Buf, Out: c.results[0].Buf, Keys: cache.Buf, Values: c.results[2].Buf,
+	}
+}
+
+func cachedAttentionScratch(c *call) int {
+	return c.kernels.CachedAttentionScratch(cachedAttentionArgs(c), c.threads)
+}
+
+func runCachedAttention(c *call) error {
+	args, positions := cachedAttentionArgs(c), c.args[3].Int32s()
+	if err := checkIndices("position", positions, args.Capacity); err != nil {
+		return err
+	}
+	for t, position := range positions {
+		if t == 0 {
+			args.Past = int(position)
+		} else if int(position) != args.Past+t {
+			return fmt.Errorf("token %d has position %d; positions count up by one", t, position)
+		}
+	}
+	c.copyUnlessSame(args.Keys.Data, c.args[4].Data)
+	c.copyUnlessSame(args.Values.Data, c.args[5].Data)
+	c.kernels.CachedAttention(c.pool, c.scratch, args)
 	return nil
 }
 

@@ -98,8 +98,11 @@ func runScatter(c *call) error {
 				continue // the task that has an index's first row takes all of them
 			}
 			clear(sum)
-			for k := i; k < len(order) && indices[order[k]] == index; k++ {
-				row := rows.From(int(order[k]) * width)
+			for _, at := range order[i:] {
+				if indices[at] != index {
+					break
+				}
+				row := rows.From(int(at) * width)
 				for j := range sum {
 					sum[j] += row.At(j)
 				}

@@ -16,23 +16,6 @@ const (
 	_ = uint(kernel.MaxLoopInputs - passes.MaxFusedArgs)
 )
 
-var vectorOps = map[ir.Op]kernel.VectorOp{
-	ir.Neg: kernel.OpNeg, ir.Abs: kernel.OpAbs, ir.Sign: kernel.OpSign, ir.Sqrt: kernel.OpSqrt,
-	ir.Exp: kernel.OpExp, ir.Log: kernel.OpLog, ir.Sin: kernel.OpSin, ir.Cos: kernel.OpCos,
-	ir.Tanh: kernel.OpTanh, ir.Erf: kernel.OpErf, ir.Sigmoid: kernel.OpSigmoid,
-	ir.SiLU: kernel.OpSilu, ir.GELU: kernel.OpGelu, ir.GELUTanh: kernel.OpGeluTanh,
-	ir.SiLUGrad: kernel.OpSiluGrad, ir.GELUGrad: kernel.OpGeluGrad, ir.GELUTanhGrad: kernel.OpGeluTanhGrad,
-	ir.Add: kernel.OpAdd, ir.Sub: kernel.OpSub, ir.Mul: kernel.OpMul, ir.Div: kernel.OpDiv,
-	ir.Maximum: kernel.OpMaximum, ir.Minimum: kernel.OpMinimum, ir.Less: kernel.OpLess, ir.Equal: kernel.OpEqual,
-	ir.Select: kernel.OpSelect, ir.Hash: kernel.OpHash, ir.Uniform: kernel.OpUniform,
-	ir.RoundRandom: kernel.OpRoundRandom,
-}
-
-// integerOps replace those of vectorOps when the first argument is an int32.
-var integerOps = map[ir.Op]kernel.VectorOp{
-	ir.Add: kernel.OpIntAdd, ir.Sub: kernel.OpIntSub, ir.Cast: kernel.OpIntToFloat,
-}
-
 var roundings = map[tensor.DType]kernel.VectorOp{
 	tensor.BFloat16: kernel.OpRoundBFloat16, tensor.Float16: kernel.OpRoundFloat16,
 }
@@ -50,17 +33,9 @@ type loopInput struct {
 	access kernel.Access
 }
 
-// members returns the nodes that n stands for.
-func members(n *ir.Node) []*ir.Node {
-	if fusion, ok := n.Attr.(*ir.Fusion); ok {
-		return fusion.Nodes
-	}
-	return []*ir.Node{n}
-}
-
 // productOf returns the GEMM that n is or starts with, if any.
 func productOf(n *ir.Node) *ir.Node {
-	if first := members(n)[0]; first.Op == ir.GEMM {
+	if first := n.Members()[0]; first.Op == ir.GEMM {
 		return first
 	}
 	return nil
@@ -78,8 +53,8 @@ func newLoop(n *ir.Node, kernels *kernel.Set) *loop {
 	default:
 		return nil
 	}
-	l.collectInputs(members(n))
-	l.Loop = kernels.NewLoop(l.spec(members(n), n.Results))
+	l.collectInputs(n.Members())
+	l.Loop = kernels.NewLoop(l.spec(n.Members(), n.Results))
 	return l
 }
 
@@ -150,7 +125,7 @@ func (l *loop) spec(nodes []*ir.Node, results []*ir.Value) kernel.LoopSpec {
 		unrounded[result] = args[0]
 		if member.Op == ir.Broadcast {
 			exact[result] = args[0]
-		} else if op, computes := vectorOpOf(member); computes {
+		} else if op := stepOf(member); op != 0 {
 			unrounded[result] = emit(op, args)
 		}
 		if kept, ok := member.Attr.(ir.Mantissa); ok {
@@ -163,14 +138,14 @@ func (l *loop) spec(nodes []*ir.Node, results []*ir.Value) kernel.LoopSpec {
 	return spec
 }
 
-// vectorOpOf reports false for a node that only passes a value on.
-func vectorOpOf(n *ir.Node) (kernel.VectorOp, bool) {
+// stepOf returns 0 for a node that only passes a value on.
+func stepOf(n *ir.Node) kernel.VectorOp {
+	r := routines[n.Op]
 	copies := n.Op == ir.Cast && n.Results[0].DType == tensor.Int32
-	if op, ok := integerOps[n.Op]; ok && n.Args[0].DType == tensor.Int32 && !copies {
-		return op, true
+	if r.intStep != 0 && n.Args[0].DType == tensor.Int32 && !copies {
+		return r.intStep
 	}
-	op, ok := vectorOps[n.Op]
-	return op, ok
+	return r.step
 }
 
 // readsOnlyElementwise reports whether the loop needs each element of v only to compute

@@ -121,14 +121,6 @@ func (m *Machine) Run(f *ir.Func, inputs map[string]*tensor.Tensor, length func(
 	return m.outputs, nil
 }
 
-// blame adds the op and the line that built it to an error.
-func (c *call) blame(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &ir.Error{Op: c.Label(), Source: c.Source, Err: err}
-}
-
 func runInput(c *call) error {
 	copy(c.results[0].Data, c.machine.inputs[c.Attr.(ir.Port).Name].Bytes())
 	return nil

@@ -46,6 +46,18 @@ func matMulArgs(c *call, index int) *kernel.MatMulArgs {
 	}
 }
 
+// isOneRow reports whether a GEMM is a row times stored weights in every run. A dynamic dimension that happens to be 1
+// does not count, or a token's bits would depend on how many others share its micro-batch.
+func isOneRow(product *ir.Node) bool {
+	p := product.Attr.(ir.Products)
+	for _, term := range p.Terms {
+		if term.TransposeA {
+			return false
+		}
+	}
+	return p.Result.Rank() == 2 && p.Result.Shape[0] == ir.Fixed(1)
+}
+
 func matMulScratch(c *call) int {
 	if isOneRow(productOf(c.Node)) {
 		return c.kernels.RowProductScratch(matMulArgs(c, 0), c.threads)

@@ -72,9 +72,13 @@ func runConcat(c *call) error {
 	dim, y := c.Attr.(int), &c.results[0]
 	outer, length, inner := around(y.shape, dim, dim+1)
 	inner *= y.DType.Size()
-	for i, at := 0, 0; i < len(c.args) && len(y.Data) > 0; i++ {
-		run := c.args[i].shape[dim] * inner
-		c.copyRuns(y.Data[at:], c.args[i].Data, outer, run, length*inner, run)
+	if len(y.Data) == 0 {
+		return nil
+	}
+	at := 0
+	for _, part := range c.args {
+		run := part.shape[dim] * inner
+		c.copyRuns(y.Data[at:], part.Data, outer, run, length*inner, run)
 		at += run
 	}
 	return nil

@@ -9,7 +9,6 @@ import (
 
 	"github.com/shoal/shoal/internal/base/profile"
 	"github.com/shoal/shoal/internal/compiler/ir"
-	"github.com/shoal/shoal/internal/compiler/passes"
 )
 
 // runObserved runs a step, and tells the observer what it did.
@@ -44,7 +43,7 @@ func (m *Machine) runObserved(s *step, observe profile.Observer) error {
 func (b *bucket) transfer(end time.Time) profile.Event {
 	e := profile.Event{Kind: profile.Transfer, Name: b.describe(), Start: b.posted, End: end}
 	for _, c := range b.posts {
-		e.Bytes += int64(passes.BytesSent(c.Node, b.machine.length))
+		e.Bytes += int64(c.BytesSent(b.machine.length))
 	}
 	return e
 }
@@ -76,7 +75,7 @@ func distinct(calls []*call, name func(*call) string) string {
 // describe names a product by its sizes at the bounds, M by N by K, and any other op by what it computes.
 func (c *call) describe() string {
 	var ops []string
-	for _, member := range members(c.Node) {
+	for _, member := range c.Members() {
 		if member.Op != ir.GEMM && member.Op != ir.Broadcast {
 			ops = append(ops, member.Op.String())
 		}
@@ -88,9 +87,7 @@ func (c *call) describe() string {
 	if productOf(c.Node) == nil {
 		return cmp.Or(strings.Join(ops, " "), ir.Broadcast.String())
 	}
-	bounds := c.machine.program.newCall(c.Node)
-	bounds.resize(func(d ir.Dim) int { return d.Size })
-	args := matMulArgs(bounds, 0)
+	args := matMulArgs(c.machine.program.callAtBounds(c.Node), 0)
 	letter := map[bool]string{false: "n", true: "t"}
 	name := fmt.Sprintf("gemm %s%s %dx%dx%d", letter[args.A.Transposed], letter[args.B.Transposed], args.M, args.N, args.K)
 	for _, term := range args.More {
@@ -101,7 +98,7 @@ func (c *call) describe() string {
 
 // flops counts, of attention, only the pairs of tokens that see each other.
 func (c *call) flops() float64 {
-	flops := passes.FLOPs(c.Node, c.machine.length)
+	flops := c.FLOPs(c.machine.length)
 	if c.Op != ir.Attention && c.Op != ir.AttentionGrad || flops == 0 {
 		return flops
 	}

@@ -85,23 +85,10 @@ func (p planning) Scratch(n *ir.Node) int {
 	if scratch == nil {
 		return 0
 	}
-	c := p.newCall(n)
-	c.resize(func(d ir.Dim) int { return d.Size })
-	return scratch(c)
+	return scratch(p.callAtBounds(n))
 }
 
 func (p planning) InPlace(n *ir.Node, result, arg int) bool {
-	if slot, sum, ok := n.Op.Addend(); ok && arg == slot {
-		return result == sum
-	}
-	if l := p.loops[n]; l != nil {
-		return l.readsOnlyElementwise(n.Args[arg])
-	}
-	if n.Op == ir.NormGrad {
-		return result == 0 && arg == 2
-	}
-	if n.Op == ir.CachedAttention {
-		return result > 0 && arg == result+3 // each cache
-	}
-	return arg == 0 && (n.Op == ir.Rope || n.Op == ir.Norm || n.Op == ir.Overlay)
+	l := p.loops[n]
+	return n.Op.Overwrites(result, arg) || l != nil && l.readsOnlyElementwise(n.Args[arg])
 }

@@ -14,7 +14,7 @@ const (
 	kArg
 	vArg
 	positionsArg
-	dropKeysArg
+	seedsArg
 	outArg
 	logSumsArg
 	dOutArg
@@ -33,7 +33,7 @@ type attention struct {
 // fusedAttention is how Program.Attention names the fused form.
 const fusedAttention = "cuDNN's fused kernel"
 
-func (l *lowering) attend(n *ir.Node) []hlo.Value {
+func (l *lowering) attend(n *ir.Node, _ []hlo.Value) []hlo.Value {
 	tokens := n.Args[qArg].Shape[0]
 	a := &attention{lowering: l, Attending: n.Attr.(ir.Attending), node: n, tokens: l.size(tokens)}
 	var promised ir.Documents

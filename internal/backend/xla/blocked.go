@@ -14,10 +14,10 @@ import (
 // A block of scores is [kvHeads group queries keys].
 type blocked struct {
 	*attention
-	blocks, block     int
-	q, k, v, dropKeys hlo.Value
-	positions         hlo.Value
-	earliest          hlo.Value // for each query, the first key that it sees
+	blocks, block  int
+	q, k, v, seeds hlo.Value
+	positions      hlo.Value
+	earliest       hlo.Value // for each query, the first key that it sees
 }
 
 // The places of the tokens in those layouts.
@@ -28,7 +28,7 @@ func (a *attention) newBlocked() *blocked {
 	b.blocks, b.block = cut(a.tokens, a.tuning.attentionBlock)
 	b.q, b.k, b.v = b.byQuery(qArg), b.byKey(kArg), b.byKey(vArg)
 	if a.Dropout > 0 {
-		b.dropKeys = b.byQuery(dropKeysArg)
+		b.seeds = b.byQuery(seedsArg)
 	}
 	b.positions = a.arg(positionsArg).Fit(0, b.blocks*b.block) // so each token of padding sees only itself
 	index := a.Iota(b.blocks * b.block)
@@ -106,8 +106,8 @@ func (a *blocked) drop(x, query, key hlo.Value) hlo.Value {
 	if a.Dropout == 0 {
 		return x
 	}
-	keys := perQuery(a.dropKeys.Block(queryDim, query, a.block), x)
-	hashes := hash(keys, a.positions.Block(0, key, a.block).Spread(x.Dims, 3))
+	seeds := perQuery(a.seeds.Block(queryDim, query, a.block), x)
+	hashes := hash(seeds, a.positions.Block(0, key, a.block).Spread(x.Dims, 3))
 	return x.Mul(1/(1-float64(a.Dropout))).Where(uniform(hashes).AtLeast(float64(a.Dropout)), 0)
 }
 

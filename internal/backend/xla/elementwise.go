@@ -7,49 +7,24 @@ import (
 	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
-var sameMeaning = map[ir.Op]string{
-	ir.Neg: "negate", ir.Abs: "abs", ir.Sqrt: "sqrt", ir.Exp: "exponential", ir.Log: "log", ir.Sin: "sine",
-	ir.Cos: "cosine", ir.Tanh: "tanh", ir.Add: "add", ir.Sub: "subtract", ir.Mul: "multiply", ir.Div: "divide",
-	ir.Maximum: "maximum", ir.Minimum: "minimum",
+func (*lowering) cast(n *ir.Node, args []hlo.Value) hlo.Value {
+	if n.Results[0].DType.IsFloat() {
+		return args[0].To(hlo.F32)
+	}
+	return args[0]
 }
 
-func (l *lowering) elementwise(n *ir.Node, args []hlo.Value) hlo.Value {
-	for i, arg := range n.Args {
-		if arg.DType.IsFloat() {
-			args[i] = args[i].To(hlo.F32)
-		}
-	}
-	x := args[0]
-	switch n.Op {
-	case ir.Cast:
-		if n.Results[0].DType.IsFloat() {
-			return x.To(hlo.F32)
-		}
-		return x
-	case ir.Sign: // of a NaN it is 0
-		return l.Scalar(hlo.F32, 0).Less(x).To(hlo.F32).Sub(x.Less(0).To(hlo.F32))
-	case ir.Erf:
-		return x.Erf()
-	case ir.Less:
-		return x.Less(args[1])
-	case ir.Equal:
-		return x.Equal(args[1])
-	case ir.Select:
-		return args[2].Where(x.Equal(0), args[1])
-	case ir.Hash:
-		return hash(x, args[1])
-	case ir.Uniform:
-		return uniform(x)
-	case ir.RoundRandom:
-		const quiet = 1 << 22
-		dropped, bits := 1<<(23-int(n.Attr.(ir.Mantissa)))-1, x.As(hlo.U32)
-		raised := bits.Add(args[1].As(hlo.U32).And(dropped))
-		return raised.Where(x.Equal(x), bits.Or(quiet)).And(math.MaxUint32 - dropped).As(hlo.F32)
-	}
-	if len(args) == 2 {
-		return x.Apply(sameMeaning[n.Op], args[1])
-	}
-	return x.Apply(sameMeaning[n.Op])
+// sign gives 0 for a NaN.
+func (l *lowering) sign(_ *ir.Node, args []hlo.Value) hlo.Value {
+	return l.Scalar(hlo.F32, 0).Less(args[0]).To(hlo.F32).Sub(args[0].Less(0).To(hlo.F32))
+}
+
+func (*lowering) roundRandom(n *ir.Node, args []hlo.Value) hlo.Value {
+	const quiet = 1 << 22
+	x, dropped := args[0], 1<<(23-int(n.Attr.(ir.Mantissa)))-1
+	bits := x.As(hlo.U32)
+	raised := bits.Add(args[1].As(hlo.U32).And(dropped))
+	return raised.Where(x.Equal(x), bits.Or(quiet)).And(math.MaxUint32 - dropped).As(hlo.F32)
 }
 
 // hash and uniform give the bits that package kernel's do, so that dropout is the same on every back end.

@@ -59,7 +59,9 @@ func (p *Program) estimateOne(f *ir.Func) int {
 			if s.overlapped[n] {
 				from, until = start, end-1
 			}
-			live(p.scratch(n), start+i, start+i)
+			if scratch := forms[n.Op].scratch; scratch != nil {
+				live(scratch(p.device, n), start+i, start+i)
+			}
 			for v := range n.Values() {
 				if !stored[v] {
 					until = max(until, lastUse[v])
@@ -89,7 +91,7 @@ func storedValues(stages []*stage) map[*ir.Value]bool {
 			stored[v.Root()] = true
 		}
 		for _, n := range s.nodes {
-			isApart := isHeavy(n) || n.Op == ir.AllGather || n.Op == ir.AllReduce
+			isApart := n.Op.IsHeavy() || n.Op.Is(ir.Sends)
 			for v := range n.Values() {
 				stored[v] = isApart || n.Op == ir.Scatter || n.Op.Is(ir.Reducing)
 			}
@@ -101,18 +103,15 @@ func storedValues(stages []*stage) map[*ir.Value]bool {
 	return stored
 }
 
-// scratch returns the bytes that a node needs only while it runs.
-func (p *Program) scratch(n *ir.Node) int {
-	switch n.Op {
-	case ir.LinearSoftmax, ir.LinearSoftmaxGrad:
-		const logitAndGradient = 4 + 2
-		return logitAndGradient * min(p.device.tuning.logits, n.Args[0].Shape[0].Size*n.Args[1].Shape[0].Size)
-	case ir.AttentionGrad:
-		const sumsOfAnElement = 3 * 4 // of q, in cuDNN's workspace
-		if how := p.device.fusion; how.inPlace && how.compact {
-			return sumsOfAnElement * n.Args[qArg].Shape.Len()
-		}
-		return sumsOfAnElement * usualSlack * n.Args[qArg].Shape.Len()
+func softmaxScratch(d *Device, n *ir.Node) int {
+	const logitAndGradient = 4 + 2
+	return logitAndGradient * min(d.tuning.logits, n.Args[0].Shape[0].Size*n.Args[1].Shape[0].Size)
+}
+
+func attentionGradScratch(d *Device, n *ir.Node) int {
+	const sumsOfAnElement = 3 * 4 // of q, in cuDNN's workspace
+	if d.fusion.inPlace && d.fusion.compact {
+		return sumsOfAnElement * n.Args[qArg].Shape.Len()
 	}
-	return 0
+	return sumsOfAnElement * usualSlack * n.Args[qArg].Shape.Len()
 }

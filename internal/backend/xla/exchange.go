@@ -20,8 +20,8 @@ func (l *lowering) groups(axis int) (groups hlo.Groups) {
 	return groups
 }
 
-func (l *lowering) exchange(n *ir.Node, x hlo.Value) hlo.Value {
-	e := n.Attr.(ir.Exchange)
+func (l *lowering) exchange(n *ir.Node, args []hlo.Value) hlo.Value {
+	x, e := args[0], n.Attr.(ir.Exchange)
 	groups := l.groups(e.Axis)
 	if n.Op == ir.Lead {
 		return x.Where(l.coordinate(e.Axis).Equal(0), 0)

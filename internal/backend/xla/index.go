@@ -19,13 +19,14 @@ func (l *lowering) takeWithin(x hlo.Value, dim int, w *ir.Window, local ir.Dim, 
 	return taken.Where(indices.Within(0, length).Spread(taken.Dims, hlo.Run(dim, dim+len(indices.Dims))...), 0)
 }
 
-func (l *lowering) gather(n *ir.Node, table, indices hlo.Value) hlo.Value {
+func (l *lowering) gather(n *ir.Node, args []hlo.Value) hlo.Value {
 	w, rows := n.Attr.(ir.Lookup).Window, n.Args[0].Shape[0]
-	l.verifyRange(n, "index", 1, indices, wholeOf(w, rows))
-	return l.takeWithin(table, 0, w, rows, indices)
+	l.verifyRange(n, "index", 1, args[1], wholeOf(w, rows))
+	return l.takeWithin(args[0], 0, w, rows, args[1])
 }
 
-func (l *lowering) scatter(n *ir.Node, rows, indices, addend hlo.Value) hlo.Value {
+func (l *lowering) scatter(n *ir.Node, args []hlo.Value) hlo.Value {
+	rows, indices, addend := args[0], args[1], args[2]
 	w, shape := n.Attr.(ir.Lookup).Window, n.Results[0].Shape
 	l.verifyRange(n, "index", 1, indices, wholeOf(w, shape[0]))
 	first, _ := l.window(w, shape[0]) // a row of the next window can land only in padding
@@ -71,8 +72,8 @@ func sumRepeats(indices, rows hlo.Value) (distinct, sums hlo.Value) {
 	return sorted.Where(sorted.Equal(following).Apply("not"), nowhere), sums
 }
 
-func (l *lowering) slice(n *ir.Node, x hlo.Value) hlo.Value {
-	s := n.Attr.(ir.Selection)
+func (l *lowering) slice(n *ir.Node, args []hlo.Value) hlo.Value {
+	x, s := args[0], n.Attr.(ir.Selection)
 	var parts []hlo.Value
 	for _, span := range s.Spans {
 		if s.Window == nil {
@@ -87,7 +88,8 @@ func (l *lowering) slice(n *ir.Node, x hlo.Value) hlo.Value {
 	return l.takeWithin(x, s.Dim, s.Window, n.Args[0].Shape[s.Dim], hlo.Concat(0, parts...))
 }
 
-func (l *lowering) overlay(n *ir.Node, x, part hlo.Value) hlo.Value {
+func (l *lowering) overlay(n *ir.Node, args []hlo.Value) hlo.Value {
+	x, part := args[0], args[1]
 	s, stacked := n.Attr.(ir.Selection), 0
 	first, _ := l.window(s.Window, n.Args[0].Shape[s.Dim])
 	logical := l.Iota(x.Dims[s.Dim]).Add(first)

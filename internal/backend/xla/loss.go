@@ -49,8 +49,8 @@ func (l *lowering) linearSoftmax(n *ir.Node, args []hlo.Value) []hlo.Value {
 		dWeightType.Dims = s.weight.Dims
 	}
 	results := []hlo.Value{l.Full(dxType, 0), l.Full(dWeightType, 0), l.Full(statistics, 0), l.Full(statistics, 0)}
-	if slot, _, has := n.Op.Addend(); has && args[slot].Exists() {
-		results[dWeightAt] = args[slot]
+	if addend := n.Op.Addend(); addend != nil && args[addend.Arg].Exists() {
+		results[dWeightAt] = args[addend.Arg]
 	}
 	results = l.Loop(blocks, results, func(i hlo.Value, results []hlo.Value) []hlo.Value {
 		return s.addBlock(i.Mul(block), results)

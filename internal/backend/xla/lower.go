@@ -1,7 +1,6 @@
 package xla
 
 import (
-	"math"
 	"slices"
 
 	"github.com/shoal/shoal/internal/backend/xla/hlo"
@@ -119,66 +118,32 @@ func (l *lowering) lower(n *ir.Node, args []hlo.Value) []hlo.Value {
 	if len(n.Results) == 1 && slices.Contains(l.sizes(n.Results[0].Shape), 0) {
 		return []hlo.Value{l.Full(l.typeOf(n.Results[0].Type), 0)}
 	}
-	switch n.Op {
-	case ir.Attention, ir.AttentionGrad:
-		return l.attend(n)
-	case ir.LinearSoftmax, ir.LinearSoftmaxGrad:
-		return l.linearSoftmax(n, args)
-	case ir.Quantize:
-		return l.quantize(args[0], n.Attr.(ir.Quantized))
+	if !Keeps(n.Op) {
+		panic(n.Errorf("a bug: %v has no form in XLA", n.Op))
 	}
-	if n.Op.Is(ir.Elementwise) {
-		return []hlo.Value{l.elementwise(n, args)}
+	for i, arg := range n.Args {
+		if n.Op.Is(ir.Elementwise) && arg.DType.IsFloat() {
+			args[i] = args[i].To(hlo.F32)
+		}
 	}
-	return []hlo.Value{l.primitive(n, args)}
+	if one := forms[n.Op].one; one != nil {
+		return []hlo.Value{one(l, n, args)}
+	}
+	return forms[n.Op].several(l, n, args)
 }
 
-func (l *lowering) primitive(n *ir.Node, args []hlo.Value) hlo.Value {
-	dims := l.sizes(n.Results[0].Shape)
-	switch n.Op {
-	case ir.Iota:
-		return l.Iota(dims[0])
-	case ir.Detach:
-		return args[0]
-	case ir.Reshape:
-		return args[0].Reshape(dims...)
-	case ir.Transpose:
-		return args[0].Transpose(n.Attr.([]int)...)
-	case ir.Broadcast:
-		insert := n.Attr.(ir.Insertion)
-		return args[0].Spread(dims, append(hlo.Run(0, insert.At), hlo.Run(insert.At+len(insert.Dims), len(dims))...)...)
-	case ir.Concat:
-		return hlo.Concat(n.Attr.(int), args...)
-	case ir.Slice:
-		return l.slice(n, args[0])
-	case ir.Overlay:
-		return l.overlay(n, args[0], args[1])
-	case ir.Gather:
-		return l.gather(n, args[0], args[1])
-	case ir.Scatter:
-		return l.scatter(n, args[0], args[1], args[2])
-	case ir.Sum, ir.Max:
-		return l.reduce(n, args[0])
-	case ir.GEMM:
-		return l.product(n)
-	case ir.Dequantize:
-		return l.dequantize(args[0], args[1], n.Attr.(ir.Quantized))
-	case ir.Chunk, ir.Lead, ir.AllGather, ir.AllReduce:
-		return l.exchange(n, args[0])
-	}
-	panic(n.Errorf("a bug: %v has no form in XLA", n.Op))
+func (l *lowering) iota(n *ir.Node, _ []hlo.Value) hlo.Value { return l.Iota(l.size(n.Attr.(ir.Dim))) }
+
+func (l *lowering) reshape(n *ir.Node, args []hlo.Value) hlo.Value {
+	return args[0].Reshape(l.sizes(n.Results[0].Shape)...)
 }
 
-func (l *lowering) reduce(n *ir.Node, x hlo.Value) hlo.Value {
-	r := n.Attr.(ir.Reduction)
-	dims := hlo.Run(r.From, r.To)
-	if n.Op == ir.Sum {
-		return l.masked(x.To(hlo.F32), n.Args[0].Shape, 0, dims...).Sum(dims...)
-	}
-	return l.masked(x.To(hlo.F32), n.Args[0].Shape, math.Inf(-1), dims...).Largest(dims...)
+func (l *lowering) broadcast(n *ir.Node, args []hlo.Value) hlo.Value {
+	insert, dims := n.Attr.(ir.Insertion), l.sizes(n.Results[0].Shape)
+	return args[0].Spread(dims, append(hlo.Run(0, insert.At), hlo.Run(insert.At+len(insert.Dims), len(dims))...)...)
 }
 
-func (l *lowering) product(n *ir.Node) hlo.Value {
+func (l *lowering) product(n *ir.Node, _ []hlo.Value) hlo.Value {
 	term, batch := n.Attr.(ir.Products).Terms[0], n.Args[1].Rank()-2
 	overA, overB := batch+1, batch
 	if term.TransposeA {
@@ -188,7 +153,7 @@ func (l *lowering) product(n *ir.Node) hlo.Value {
 		overB = batch + 1
 	}
 	operand := l.value
-	if sumsOverPadding(n) {
+	if needsZeros(n) {
 		operand = l.clean
 	}
 	a, b := operand(n.Args[1]).To(hlo.ElementOf(term.A)), operand(n.Args[2]).To(hlo.ElementOf(term.B))

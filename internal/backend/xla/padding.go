@@ -20,8 +20,7 @@ type padding struct {
 func planPadding(nodes []*ir.Node) padding {
 	p := padding{wanted: map[*ir.Value]bool{}, zeroed: map[*ir.Value]bool{}}
 	for _, n := range slices.Backward(nodes) {
-		passesOn := keepsZeros(n) && p.wanted[n.Results[0]]
-		if passesOn || Keeps(n.Op) || n.Op == ir.GEMM && sumsOverPadding(n) {
+		if needsZeros(n) || keepsZeros(n) && p.wanted[n.Results[0]] {
 			for arg := range n.Operands() {
 				p.wanted[arg] = true
 			}
@@ -30,22 +29,16 @@ func planPadding(nodes []*ir.Node) padding {
 	return p
 }
 
-func sumsOverPadding(product *ir.Node) bool {
-	term, a := product.Attr.(ir.Products).Terms[0], product.Args[1].Shape
-	_, _, depth, _ := ir.Product{TransposeA: term.TransposeA}.Sizes(a, a)
-	return depth.Extent != nil
+// needsZeros reports whether n's sums could take in the padding of its arguments.
+func needsZeros(n *ir.Node) bool {
+	return n.Op.IsHeavy() && (n.Op != ir.GEMM || n.Depth(0).Extent != nil)
 }
 
-// keepsZeros reports whether n's padding is zeros if that of its arguments is. For a product, that takes a finite other
-// operand; with any other, the real rows are not finite either.
+// keepsZeros reports whether n's padding is zeros if that of its arguments is.
 func keepsZeros(n *ir.Node) bool {
-	switch n.Op {
-	case ir.GEMM, ir.Reshape, ir.Detach, ir.Attention, ir.AttentionGrad:
-		return true
-	case ir.Chunk, ir.AllGather, ir.AllReduce:
-		return !slices.ContainsFunc(n.Args[0].Shape, hasGaps) && !slices.ContainsFunc(n.Results[0].Shape, hasGaps)
-	}
-	return false
+	_, exchanges := n.Attr.(ir.Exchange)
+	movesPadding := exchanges && slices.ContainsFunc(slices.Concat(n.Args[0].Shape, n.Results[0].Shape), hasGaps)
+	return forms[n.Op].keepsZeros && !movesPadding
 }
 
 func (p padding) isZeroed(v *ir.Value) bool {

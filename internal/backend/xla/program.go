@@ -91,11 +91,6 @@ func Plan(d *Device, funcs []*ir.Func, variables []*ir.Variable, grid mesh.Mesh)
 	return p, nil
 }
 
-// Keeps reports whether a composite has a form of its own here, and so must not be decomposed.
-func Keeps(op ir.Op) bool {
-	return op == ir.Attention || op == ir.AttentionGrad || op == ir.LinearSoftmax || op == ir.LinearSoftmaxGrad
-}
-
 // workspaceOf returns XLA's figure for the hungriest region, without the variables but with what others have left.
 func workspaceOf(regions []*region) (most int) {
 	left := 0

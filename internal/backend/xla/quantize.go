@@ -41,8 +41,8 @@ func (l *lowering) nf4Levels(codes hlo.Value) hlo.Value {
 	return l.Constant(tensor.FromFloat32s(levels[:], len(levels))).Take(0, codes.To(hlo.I32))
 }
 
-func (l *lowering) dequantize(stored, scales hlo.Value, q ir.Quantized) hlo.Value {
-	codes := stored.To(hlo.U32)
+func (l *lowering) dequantize(n *ir.Node, args []hlo.Value) hlo.Value {
+	codes, scales, q := args[0].To(hlo.U32), args[1], n.Attr.(ir.Quantized)
 	if q.Format == tensor.NF4 {
 		codes = codes.Reshape(codes.Dims[0], codes.Dims[1], 1)
 		codes = inRows(hlo.Concat(2, codes.Right(4), codes.And(15)), q.Columns)
@@ -62,8 +62,8 @@ func (l *lowering) dequantize(stored, scales hlo.Value, q ir.Quantized) hlo.Valu
 	return inRows(values.Mul(perBlock(scales, values)), q.Columns)
 }
 
-func (l *lowering) quantize(matrix hlo.Value, q ir.Quantized) []hlo.Value {
-	x := inBlocks(matrix.To(hlo.F32))
+func (l *lowering) quantize(n *ir.Node, args []hlo.Value) []hlo.Value {
+	x, q := inBlocks(args[0].To(hlo.F32)), n.Attr.(ir.Quantized)
 	largest := x.As(hlo.U32).And(signBit - 1).Largest(2) // by their bits, a NaN is larger than any number
 	finite := largest.Less(exponentBits)
 	var codes, scales hlo.Value

@@ -23,21 +23,33 @@ type placed struct {
 
 func (r *run) all(f *ir.Func) error {
 	regions, err := r.program.regions(variant{f, r.bucket})
-	if err == nil {
-		err = r.round(f)
+	if err != nil {
+		return err
 	}
-	for i := 0; i < len(regions) && err == nil; i++ {
-		err = r.execute(regions[i])
-		if err == nil && regions[i].then != nil {
-			err = r.callGo(regions[i].then)
+	if err := r.round(f); err != nil {
+		return err
+	}
+	for _, region := range regions {
+		err := r.execute(region)
+		if err == nil && region.then != nil {
+			err = r.callGo(region.then)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	for _, n := range f.Nodes {
-		for rank := 0; n.Op == ir.Output && rank < len(r.calls) && err == nil; rank++ {
-			r.calls[rank].outputs[n.Attr.(string)], err = r.toHost(rank, n.Args[0])
+		if n.Op != ir.Output {
+			continue
+		}
+		for rank, c := range r.calls {
+			c.outputs[n.Attr.(string)], err = r.toHost(rank, n.Args[0])
+			if err != nil {
+				return err
+			}
 		}
 	}
-	return err
+	return nil
 }
 
 // buffer returns what a parameter is given, which it uploads if it is still on the host.
@@ -140,13 +152,11 @@ func (r *region) readFaults(client *pjrt.Client, faults []pjrt.Buffer) error {
 		}
 		if f := fault.Int32s(); f[0] > 0 {
 			c := r.checks[f[0]-1]
-			return blame(c.node, c.describe(f[1], f[2], f[3]))
+			return c.node.Blame(c.describe(f[1], f[2], f[3]))
 		}
 	}
 	return nil
 }
-
-func blame(n *ir.Node, err error) error { return &ir.Error{Op: n.Label(), Source: n.Source, Err: err} }
 
 // callGo calls an Opaque's function for each rank in turn.
 func (r *run) callGo(n *ir.Node) (err error) {
@@ -165,7 +175,7 @@ func (r *run) callGo(n *ir.Node) (err error) {
 			results[v.Index()] = tensor.New(v.DType, r.lengths(rank, v)...)
 		}
 		if err := n.Attr.(*ir.Callback).Run(args, results); err != nil {
-			return blame(n, err)
+			return n.Blame(err)
 		}
 		for v := range n.Values() {
 			if _, err := r.upload(rank, source{value: v}, results[v.Index()]); err != nil {

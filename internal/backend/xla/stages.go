@@ -63,7 +63,7 @@ func splitByBlock(nodes []*ir.Node) (stages []*stage) {
 		start = at
 	}
 	for i, n := range nodes {
-		if !isHeavy(n) {
+		if !n.Op.IsHeavy() {
 			continue
 		}
 		isAlike := func(m *ir.Node) bool { return m.Block == n.Block && m.Backward == n.Backward }
@@ -84,15 +84,13 @@ func splitOffUpdate(last *stage, grid mesh.Mesh) []*stage {
 		return nil
 	}
 	for _, n := range slices.Backward(last.nodes) {
-		if n.Backward || isHeavy(n) {
+		if n.Backward || n.Op.IsHeavy() {
 			break
 		}
 		moves[n] = true
 	}
 	return []*stage{{nodes: last.take(moves), backward: true, overlapped: map[*ir.Node]bool{}}}
 }
-
-func isHeavy(n *ir.Node) bool { return n.Op == ir.GEMM || Keeps(n.Op) }
 
 // weightGathers marks the gathers of variables with their casts, and if asked to also those that are recomputed.
 func weightGathers(nodes []*ir.Node, redoneToo bool) map[*ir.Node]bool {
@@ -114,7 +112,7 @@ func gradientSums(nodes, next []*ir.Node, grid mesh.Mesh) map[*ir.Node]bool {
 		for arg := range n.Operands() {
 			marked[n] = marked[n] || marked[arg.Node]
 		}
-		if marked[n] && isHeavy(n) {
+		if marked[n] && n.Op.IsHeavy() {
 			return nil
 		}
 	}

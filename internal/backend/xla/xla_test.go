@@ -108,7 +108,7 @@ func TestThePoolLeavesRoomOnTheFullestCard(t *testing.T) {
 	} {
 		fraction, crowding := poolFraction(c.cards, DefaultMemoryFraction)
 		got := fraction * float64(c.cards[0].Total>>20)
-		if math.Abs(got-c.wantMiB) > 1 || !strings.Contains(crowding, c.crowding) || (crowding == "") != (c.crowding == "") {
+		if !(math.Abs(got-c.wantMiB) <= 1) || !strings.Contains(crowding, c.crowding) || (crowding == "") != (c.crowding == "") {
 			t.Errorf("%v gives %.0f MiB and %q, want %.0f and %q", c.cards, got, crowding, c.wantMiB, c.crowding)
 		}
 	}

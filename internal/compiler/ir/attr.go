@@ -83,6 +83,13 @@ type Term struct {
 // Term returns the arguments of a GEMM's term.
 func (n *Node) Term(i int) (a, b, scales *Value) { return n.Args[3*i+1], n.Args[3*i+2], n.Args[3*i+3] }
 
+// Depth returns the dimension that a GEMM's term sums over.
+func (n *Node) Depth(term int) Dim {
+	a, _, _ := n.Term(term)
+	_, depth := matrix(a.Shape, n.Attr.(Products).Terms[term].TransposeA)
+	return depth
+}
+
 // Quantized describes a matrix that is stored as codes and scales.
 type Quantized struct {
 	Format  tensor.Quantization

@@ -6,70 +6,14 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
-// decomposition writes a composite in primitives. It may leave results in float32.
+// decomposition writes a composite in primitives, and so defines what it means. It may leave results in float32.
+// That of a backward composite is the gradient of its forward one's, so no derivative is written twice.
 type decomposition func(b *Builder, attr any, args []*Value) []*Value
-
-// decompositionOf defines what each composite means. A backward composite is the
-// gradient of its forward one's decomposition, so no derivative is written twice.
-func decompositionOf(op Op) decomposition {
-	switch op {
-	case Sigmoid:
-		return activation(sigmoid)
-	case SiLU:
-		return activation(func(b *Builder, x *Value) *Value { return b.Apply(Mul, x, sigmoid(b, x)) })
-	case GELU:
-		return activation(func(b *Builder, x *Value) *Value {
-			return gate(b, x, b.Apply(Erf, b.Scale(x, 1/math.Sqrt2)))
-		})
-	case GELUTanh:
-		return activation(func(b *Builder, x *Value) *Value {
-			cubic := b.Apply(Add, x, b.Scale(b.Apply(Mul, x, b.Apply(Mul, x, x)), 0.044715))
-			return gate(b, x, b.Apply(Tanh, b.Scale(cubic, math.Sqrt2/math.SqrtPi)))
-		})
-	case SiLUGrad:
-		return activationGrad(SiLU)
-	case GELUGrad:
-		return activationGrad(GELU)
-	case GELUTanhGrad:
-		return activationGrad(GELUTanh)
-	case SumSquares:
-		return func(b *Builder, attr any, args []*Value) []*Value {
-			x := b.float32(args[0])
-			return []*Value{b.Emit(Sum, attr, b.Apply(Mul, x, x))}
-		}
-	case Norm:
-		return decomposeNorm
-	case NormGrad:
-		return decomposeNormGrad
-	case Rope:
-		return decomposeRope
-	case Attention:
-		return decomposeAttention
-	case AttentionGrad:
-		return func(b *Builder, attr any, args []*Value) []*Value {
-			wants := []tensor.DType{tensor.Float32, tensor.Float32, tensor.Float32}
-			return b.differentiateComposite(Attention, attr, args[:5], args[7:], wants)
-		}
-	case CachedAttention:
-		return decomposeCachedAttention
-	case LinearSoftmax:
-		return decomposeLinearSoftmax
-	case LinearSoftmaxGrad:
-		return func(b *Builder, attr any, args []*Value) []*Value {
-			wants := attr.(Softmax).Grads
-			return append(b.differentiateComposite(LinearSoftmax, attr, args[:3], args[4:6], wants[:]), nil, nil)
-		}
-	}
-	return nil
-}
-
-// IsComposite reports whether op has a decomposition.
-func (op Op) IsComposite() bool { return decompositionOf(op) != nil }
 
 // Decompose appends the primitives that compute a composite which has no addend.
 func (b *Builder) Decompose(op Op, attr any, args []*Value) []*Value {
 	types := infer(&Node{Op: op, Attr: attr, Args: args, Origin: b.origin})
-	results := decompositionOf(op)(b, attr, args)
+	results := ops[op].decompose(b, attr, args)
 	for i, result := range results {
 		if result != nil {
 			results[i] = b.Cast(result, types[i].DType)
@@ -89,16 +33,6 @@ func (b *Builder) perColumn(v, like *Value) *Value {
 	return b.Broadcast(v, 0, like.Shape[:like.Rank()-v.Rank()]...)
 }
 
-func activation(f func(b *Builder, x *Value) *Value) decomposition {
-	return func(b *Builder, _ any, args []*Value) []*Value { return []*Value{f(b, b.float32(args[0]))} }
-}
-
-func activationGrad(forward Op) decomposition {
-	return func(b *Builder, _ any, args []*Value) []*Value {
-		return b.differentiateComposite(forward, nil, args[:1], args[1:], []tensor.DType{tensor.Float32})
-	}
-}
-
 // sigmoid takes the exponential of -|x| only, so neither it nor its gradient overflows.
 func sigmoid(b *Builder, x *Value) *Value {
 	negative := b.Apply(Less, x, b.Scalar(0))
@@ -106,9 +40,23 @@ func sigmoid(b *Builder, x *Value) *Value {
 	return b.Apply(Div, b.Apply(Select, negative, small, b.Scalar(1)), b.Apply(Add, b.Scalar(1), small))
 }
 
+func silu(b *Builder, x *Value) *Value { return b.Apply(Mul, x, sigmoid(b, x)) }
+
+func gelu(b *Builder, x *Value) *Value { return gate(b, x, b.Apply(Erf, b.Scale(x, 1/math.Sqrt2))) }
+
+func geluTanh(b *Builder, x *Value) *Value {
+	cubic := b.Apply(Add, x, b.Scale(b.Apply(Mul, x, b.Apply(Mul, x, x)), 0.044715))
+	return gate(b, x, b.Apply(Tanh, b.Scale(cubic, math.Sqrt2/math.SqrtPi)))
+}
+
 // gate returns x (1 + s) / 2.
 func gate(b *Builder, x, s *Value) *Value {
 	return b.Apply(Mul, b.Scale(x, 0.5), b.Apply(Add, b.Scalar(1), s))
+}
+
+func decomposeSumSquares(b *Builder, attr any, args []*Value) []*Value {
+	x := b.float32(args[0])
+	return []*Value{b.Emit(Sum, attr, b.Apply(Mul, x, x))}
 }
 
 func decomposeNorm(b *Builder, attr any, args []*Value) []*Value {
@@ -179,12 +127,50 @@ func decomposeAttention(b *Builder, attr any, args []*Value) []*Value {
 	total := b.LogSumExp(scores)
 	weights := b.Apply(Exp, b.Apply(Sub, scores, b.perRow(total, scores)))
 	if attend.Dropout > 0 {
-		keys := b.Emit(Transpose, []int{1, 0}, args[4])
-		weights = b.Drop(weights, b.Apply(Hash, b.perRow(keys, weights), b.perColumn(positions, weights)), attend.Dropout)
+		seeds := b.Emit(Transpose, []int{1, 0}, args[4])
+		weights = b.Drop(weights, b.Apply(Hash, b.perRow(seeds, weights), b.perColumn(positions, weights)), attend.Dropout)
 	}
 	product.TransposeB = false
 	out := b.Emit(MatMul, product, weights, byHead(args[2]))
 	return []*Value{b.Emit(Transpose, []int{1, 0, 2}, out), b.Emit(Transpose, []int{1, 0}, total)}
+}
+
+func decomposeAttentionGrad(b *Builder, attr any, args []*Value) []*Value {
+	wants := []tensor.DType{tensor.Float32, tensor.Float32, tensor.Float32}
+	return b.differentiateComposite(Attention, attr, args[:5], args[7:], wants)
+}
+
+func decomposeCachedAttention(b *Builder, attr any, args []*Value) []*Value {
+	attend, positions, capacity := attr.(Attending), args[3], args[4].Shape[1]
+	tokens, heads, size := args[0].Shape[0], args[0].Shape[1], args[0].Shape[2]
+	swap := func(x *Value) *Value { return b.Emit(Transpose, []int{1, 0, 2}, x) }
+	place := func(rows *Value) *Value {
+		return b.Emit(Scatter, Lookup{Rows: capacity, Out: tensor.Float32}, b.float32(rows), positions, nil)
+	}
+	isNew := place(b.Broadcast(b.Scalar(1), 0, tokens))
+	update := func(cache, rows *Value) *Value {
+		placed := place(rows)
+		return swap(b.Apply(Select, b.perRow(isNew, placed), placed, swap(b.float32(cache))))
+	}
+	keys, values := update(args[4], args[1]), update(args[5], args[2])
+	byHead := func(cache *Value) *Value {
+		return b.Reshape(b.Broadcast(cache, 1, Fixed(heads.Size/cache.Shape[0].Size)), heads, capacity, size)
+	}
+	product := Product{TransposeB: true, As: tensor.Float32, Out: tensor.Float32}
+	scores := b.Scale(b.Emit(MatMul, product, swap(b.float32(args[0])), byHead(keys)), float64(attend.Scale))
+	scores = b.softCap(scores, attend.SoftCap)
+
+	key := b.Broadcast(b.float32(b.Emit(Iota, capacity)), 0, tokens)
+	age := b.Apply(Sub, b.perRow(b.float32(positions), key), key)
+	hidden := b.Apply(Less, age, b.Scalar(0))
+	if attend.Window > 0 {
+		hidden = b.Apply(Add, hidden, b.Apply(Less, b.Scalar(float64(attend.Window-1)), age))
+	}
+	scores = b.Apply(Select, b.perColumn(hidden, scores), b.Scalar(math.Inf(-1)), scores)
+
+	weights := b.Apply(Exp, b.Apply(Sub, scores, b.perRow(b.LogSumExp(scores), scores)))
+	product.TransposeB = false
+	return []*Value{swap(b.Emit(MatMul, product, weights, byHead(values))), keys, values}
 }
 
 func (b *Builder) softCap(x *Value, limit float32) *Value {
@@ -208,4 +194,9 @@ func decomposeLinearSoftmax(b *Builder, attr any, args []*Value) []*Value {
 	labels := b.Emit(Gather, Lookup{Rows: logits.Shape[1], Out: tensor.Int32}, classes, args[2])
 	chosen := b.Apply(Equal, b.perColumn(b.float32(classes), logits), b.perRow(b.float32(labels), logits))
 	return []*Value{b.LogSumExp(logits), b.Reduce(Sum, b.Apply(Select, chosen, logits, b.Scalar(0)), 1, 2)}
+}
+
+func decomposeLinearSoftmaxGrad(b *Builder, attr any, args []*Value) []*Value {
+	wants := attr.(Softmax).Grads
+	return append(b.differentiateComposite(LinearSoftmax, attr, args[:3], args[4:6], wants[:]), nil, nil)
 }

@@ -56,6 +56,14 @@ func (n *Node) Errorf(format string, args ...any) *Error {
 	return &Error{Op: n.Op, Source: n.Source, Err: fmt.Errorf(format, args...)}
 }
 
+// Blame adds the op and the line that built it to an error from running n, if there is one.
+func (n *Node) Blame(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &Error{Op: n.Label(), Source: n.Source, Err: err}
+}
+
 // Catch runs build and returns the *Error that it raised, if any.
 func Catch(build func()) (err error) {
 	defer func() {

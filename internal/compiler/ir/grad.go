@@ -59,7 +59,7 @@ func gradientTypes(nodes []*Node, xs []*Value) map[*Value]tensor.DType {
 		for result := range n.Values() {
 			switch {
 			case dtypes[result] != 0 || !result.DType.IsFloat():
-			case slices.Contains([]Op{Cast, Reshape, Transpose, Slice, Overlay, Concat, Redistribute}, n.Op):
+			case n.Op.Is(moves):
 				dtypes[result] = tensor.Wider(result.DType, dtypes[n.Args[active]])
 			default:
 				dtypes[result] = result.DType
@@ -106,12 +106,16 @@ func (t *tape) differentiate(n *Node) {
 		p.wants = append(p.wants, t.dtypes[arg])
 	}
 	reached := slices.ContainsFunc(p.dys, func(dy *Value) bool { return dy != nil })
-	if !reached || len(n.Args) == 0 || slices.Max(p.wants) == 0 || n.Op == Detach {
+	if !reached || len(n.Args) == 0 || slices.Max(p.wants) == 0 {
 		return
 	}
 	t.b.origin = Origin{Source: n.Source, Block: n.Block, Backward: true}
 	batch := n.Op == SumBatches || slices.ContainsFunc(n.Results, func(y *Value) bool { return y != nil && y.Batch })
-	for i, dx := range gradientOf(n.Op)(&p) {
+	rule := ops[n.Op].grad
+	if rule == nil {
+		rule = throughDecomposition
+	}
+	for i, dx := range rule(&p) {
 		if x := n.Args[i]; x != nil {
 			t.accumulate(x, dx, t.pool && batch && !x.Batch)
 		}
@@ -153,7 +157,7 @@ func (b *Builder) differentiateComposite(op Op, attr any, args, dys []*Value, wa
 		}
 	}
 	start := len(b.nodes)
-	dxs := b.pullBack(start, false, decompositionOf(op)(b, attr, args)[:len(dys)], dys, xs)
+	dxs := b.pullBack(start, false, ops[op].decompose(b, attr, args)[:len(dys)], dys, xs)
 	grads := make([]*Value, len(wants))
 	for i, dtype := range wants {
 		if dtype != 0 {

@@ -10,100 +10,11 @@ import (
 // gradientRule returns the gradients of a node's leading arguments; nil stands for zero.
 type gradientRule func(p *pullback) []*Value
 
-// gradientOf has a rule for each primitive with a float argument, and for the composites
-// whose backward pass has a kernel. The others go through their decomposition.
-func gradientOf(op Op) gradientRule {
-	switch op {
-	case Sign, Less, Equal:
-		return func(*pullback) []*Value { return nil }
-	case Cast, Add, RoundRandom, SumBatches:
-		return each(func(p *pullback, _ int) *Value { return p.dy(0) })
-	case Neg, Abs, Sqrt, Exp, Log, Sin, Cos, Tanh, Erf, Sigmoid, SiLU, GELU, GELUTanh:
-		return each(unaryGrad)
-	case Sub:
-		return each(subGrad)
-	case Mul:
-		return each(func(p *pullback, i int) *Value { return p.Apply(Mul, p.dy(0), p.node.Args[1-i]) })
-	case Div:
-		return each(divGrad)
-	case Maximum, Minimum:
-		return each(extremumGrad)
-	case Select:
-		return each(selectGrad)
-	case Reshape:
-		return each(func(p *pullback, _ int) *Value { return p.Reshape(p.dy(0), p.node.Args[0].Shape...) })
-	case Transpose:
-		return each(transposeGrad)
-	case Broadcast:
-		return each(broadcastGrad)
-	case Slice:
-		return each(sliceGrad)
-	case Overlay:
-		return each(overlayGrad)
-	case Concat:
-		return each(concatGrad)
-	case Sum:
-		return each(func(p *pullback, _ int) *Value { return p.unreduce(p.dy(0)) })
-	case Max:
-		return each(maxGrad)
-	case MatMul:
-		return each(matMulGrad)
-	case Gather:
-		return each(gatherGrad)
-	case Scatter:
-		return each(scatterGrad)
-	case Opaque:
-		return opaqueGrad
-	case Redistribute:
-		return func(p *pullback) []*Value {
-			return []*Value{p.Emit(Redistribute, p.node.Attr, p.dy(0), p.node.Args[0])}
-		}
-	case Norm:
-		return normGrad
-	case Rope:
-		return ropeGrad
-	case Attention:
-		return attentionGrad
-	case LinearSoftmax:
-		return linearSoftmaxGrad
-	}
-	return throughDecomposition
-}
-
-func unaryGrad(p *pullback, _ int) *Value {
-	x, y, dy := p.node.Args[0], p.node.Results[0], p.dy(0)
-	times := func(slope *Value) *Value { return p.Apply(Mul, dy, slope) }
-	switch p.node.Op {
-	case Neg:
-		return p.Apply(Neg, dy)
-	case Abs:
-		return times(p.Apply(Sign, x))
-	case Sqrt:
-		return p.Apply(Div, dy, p.Scale(y, 2))
-	case Exp:
-		return times(y)
-	case Log:
-		return p.Apply(Div, dy, x)
-	case Sin:
-		return times(p.Apply(Cos, x))
-	case Cos:
-		return times(p.Apply(Neg, p.Apply(Sin, x)))
-	case Tanh:
-		return times(p.Apply(Sub, p.Scalar(1), p.Apply(Mul, y, y)))
-	case Erf:
-		return times(p.Scale(p.Apply(Exp, p.Apply(Neg, p.Apply(Mul, x, x))), 2/math.SqrtPi))
-	case Sigmoid:
-		return times(p.Apply(Mul, y, p.Apply(Sub, p.Scalar(1), y)))
-	case SiLU:
-		return p.Apply(SiLUGrad, x, dy)
-	case GELU:
-		return p.Apply(GELUGrad, x, dy)
-	}
-	return p.Apply(GELUTanhGrad, x, dy)
-}
+// argumentRule returns the gradient of one argument, or nil for zero.
+type argumentRule func(p *pullback, arg int) *Value
 
 // each applies rule to the arguments whose gradient is wanted.
-func each(rule func(p *pullback, arg int) *Value) gradientRule {
+func each(rule argumentRule) gradientRule {
 	return func(p *pullback) []*Value {
 		grads := make([]*Value, len(p.wants))
 		for i, dtype := range p.wants {
@@ -113,6 +24,41 @@ func each(rule func(p *pullback, arg int) *Value) gradientRule {
 		}
 		return grads
 	}
+}
+
+// x and y are the node's first argument and result, and times applies the chain rule to a slope.
+func (p *pullback) x() *Value                 { return p.node.Args[0] }
+func (p *pullback) y() *Value                 { return p.node.Results[0] }
+func (p *pullback) times(slope *Value) *Value { return p.Apply(Mul, p.dy(0), slope) }
+
+func zeroGrad(*pullback, int) *Value        { return nil }
+func sameGrad(p *pullback, _ int) *Value    { return p.dy(0) }
+func negGrad(p *pullback, _ int) *Value     { return p.Apply(Neg, p.dy(0)) }
+func absGrad(p *pullback, _ int) *Value     { return p.times(p.Apply(Sign, p.x())) }
+func sqrtGrad(p *pullback, _ int) *Value    { return p.Apply(Div, p.dy(0), p.Scale(p.y(), 2)) }
+func expGrad(p *pullback, _ int) *Value     { return p.times(p.y()) }
+func logGrad(p *pullback, _ int) *Value     { return p.Apply(Div, p.dy(0), p.x()) }
+func sinGrad(p *pullback, _ int) *Value     { return p.times(p.Apply(Cos, p.x())) }
+func cosGrad(p *pullback, _ int) *Value     { return p.times(p.Apply(Neg, p.Apply(Sin, p.x()))) }
+func mulGrad(p *pullback, i int) *Value     { return p.times(p.node.Args[1-i]) }
+func reshapeGrad(p *pullback, _ int) *Value { return p.Reshape(p.dy(0), p.x().Shape...) }
+func sumGrad(p *pullback, _ int) *Value     { return p.unreduce(p.dy(0)) }
+
+func tanhGrad(p *pullback, _ int) *Value {
+	return p.times(p.Apply(Sub, p.Scalar(1), p.Apply(Mul, p.y(), p.y())))
+}
+
+func erfGrad(p *pullback, _ int) *Value {
+	return p.times(p.Scale(p.Apply(Exp, p.Apply(Neg, p.Apply(Mul, p.x(), p.x()))), 2/math.SqrtPi))
+}
+
+func sigmoidGrad(p *pullback, _ int) *Value {
+	return p.times(p.Apply(Mul, p.y(), p.Apply(Sub, p.Scalar(1), p.y())))
+}
+
+// gradIs is the rule of an activation whose gradient is an op of x and dy.
+func gradIs(op Op) argumentRule {
+	return func(p *pullback, _ int) *Value { return p.Apply(op, p.x(), p.dy(0)) }
 }
 
 func subGrad(p *pullback, i int) *Value {
@@ -127,7 +73,7 @@ func divGrad(p *pullback, i int) *Value {
 	if i == 0 {
 		return scaled
 	}
-	return p.Apply(Neg, p.Apply(Mul, scaled, p.node.Results[0]))
+	return p.Apply(Neg, p.Apply(Mul, scaled, p.y()))
 }
 
 // extremumGrad splits the gradient evenly at a tie, as PyTorch does.
@@ -136,14 +82,14 @@ func extremumGrad(p *pullback, i int) *Value {
 	if p.node.Op == Minimum {
 		low, high = high, low
 	}
-	return p.Apply(Mul, p.dy(0), p.Apply(Add, p.Apply(Less, low, high), p.Scale(p.Apply(Equal, low, high), 0.5)))
+	return p.times(p.Apply(Add, p.Apply(Less, low, high), p.Scale(p.Apply(Equal, low, high), 0.5)))
 }
 
 func selectGrad(p *pullback, i int) *Value {
 	if i == 0 {
 		return nil
 	}
-	args := []*Value{p.node.Args[0], p.Scalar(0), p.Scalar(0)}
+	args := []*Value{p.x(), p.Scalar(0), p.Scalar(0)}
 	args[i] = p.dy(0)
 	return p.Apply(Select, args...)
 }
@@ -163,7 +109,7 @@ func broadcastGrad(p *pullback, _ int) *Value {
 }
 
 func sliceGrad(p *pullback, _ int) *Value {
-	return p.Emit(Overlay, p.node.Attr, p.Zeros(Type{p.dy(0).DType, p.node.Args[0].Shape}), p.dy(0))
+	return p.Emit(Overlay, p.node.Attr, p.Zeros(Type{p.dy(0).DType, p.x().Shape}), p.dy(0))
 }
 
 func overlayGrad(p *pullback, i int) *Value {
@@ -184,18 +130,18 @@ func concatGrad(p *pullback, i int) *Value {
 // unreduce repeats v along the dimensions that the node's reduction removed.
 func (p *pullback) unreduce(v *Value) *Value {
 	r := p.node.Attr.(Reduction)
-	return p.Broadcast(v, r.From, p.node.Args[0].Shape[r.From:r.To]...)
+	return p.Broadcast(v, r.From, p.x().Shape[r.From:r.To]...)
 }
 
 func maxGrad(p *pullback, _ int) *Value {
 	r := p.node.Attr.(Reduction)
 	r.Out = tensor.Float32
-	winners := p.Apply(Equal, p.node.Args[0], p.unreduce(p.node.Results[0]))
+	winners := p.Apply(Equal, p.x(), p.unreduce(p.y()))
 	return p.Apply(Mul, winners, p.unreduce(p.Apply(Div, p.dy(0), p.Emit(Sum, r, winners))))
 }
 
 func matMulGrad(p *pullback, i int) *Value {
-	a, b, dy, forward := p.node.Args[0], p.node.Args[1], p.dy(0), p.node.Attr.(Product)
+	a, b, dy, forward := p.x(), p.node.Args[1], p.dy(0), p.node.Attr.(Product)
 	multiply := func(x *Value, transposeX bool, y *Value, transposeY bool) *Value {
 		return p.Emit(MatMul, Product{transposeX, transposeY, forward.As, p.wants[i]}, x, y)
 	}
@@ -211,7 +157,7 @@ func matMulGrad(p *pullback, i int) *Value {
 }
 
 func gatherGrad(p *pullback, _ int) *Value {
-	return p.Emit(Scatter, Lookup{Rows: p.node.Args[0].Shape[0], Out: p.wants[0]}, p.dy(0), p.node.Args[1], nil)
+	return p.Emit(Scatter, Lookup{Rows: p.x().Shape[0], Out: p.wants[0]}, p.dy(0), p.node.Args[1], nil)
 }
 
 func scatterGrad(p *pullback, _ int) *Value {
@@ -238,10 +184,14 @@ func opaqueGrad(p *pullback) []*Value {
 	return p.EmitAll(Opaque, backward, args...)
 }
 
+func redistributeGrad(p *pullback) []*Value {
+	return []*Value{p.Emit(Redistribute, p.node.Attr, p.dy(0), p.x())}
+}
+
 func normGrad(p *pullback) []*Value {
 	attr := p.node.Attr.(Normalization)
 	attr.Grads = [3]tensor.DType(p.wants)
-	return p.EmitAll(NormGrad, attr, p.node.Args[0], p.node.Args[1], p.dy(0), nil)
+	return p.EmitAll(NormGrad, attr, p.x(), p.node.Args[1], p.dy(0), nil)
 }
 
 func ropeGrad(p *pullback) []*Value {
@@ -252,7 +202,7 @@ func ropeGrad(p *pullback) []*Value {
 }
 
 func attentionGrad(p *pullback) []*Value {
-	dOut := p.Cast(p.dy(0), p.node.Results[0].DType)
+	dOut := p.Cast(p.dy(0), p.y().DType)
 	return p.EmitAll(AttentionGrad, p.node.Attr, slices.Concat(p.node.Args, p.node.Results, []*Value{dOut})...)
 }
 
@@ -262,6 +212,6 @@ func linearSoftmaxGrad(p *pullback) []*Value {
 	if p.wants[1] != 0 {
 		attr.Grads[1] = tensor.Float32 // it is summed over chunks of rows
 	}
-	args := append(slices.Clone(p.node.Args), p.node.Results[0], p.dy(0), p.dy(1), nil)
+	args := append(slices.Clone(p.node.Args), p.y(), p.dy(0), p.dy(1), nil)
 	return p.EmitAll(LinearSoftmaxGrad, attr, args...)[:2]
 }

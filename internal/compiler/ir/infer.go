@@ -21,8 +21,8 @@ func infer(n *Node) []Type {
 		negative := slices.ContainsFunc(t.Shape, func(d Dim) bool { return d.Size < 0 })
 		n.require(!negative, "%v has a negative size", t)
 	}
-	if arg, result, ok := n.Op.Addend(); ok && n.Args[arg] != nil {
-		n.require(n.Args[arg].Equal(types[result]), "cannot add %v to %v", n.Args[arg].Type, types[result])
+	if a := info.addend; a != nil && n.Args[a.Arg] != nil {
+		n.require(n.Args[a.Arg].Equal(types[a.Result]), "cannot add %v to %v", n.Args[a.Arg].Type, types[a.Result])
 	}
 	return types
 }
@@ -135,7 +135,7 @@ func inferTranspose(n *Node) []Type {
 	x, order := n.Args[0], n.Attr.([]int)
 	shape := make(Shape, x.Rank())
 	for i := range shape {
-		n.require(len(order) == len(shape) && slices.Contains(order, i), "%v is no order of %v", order, x.Shape)
+		n.require(len(order) == len(shape) && slices.Contains(order, i), "%v is not a permutation of the dimensions of %v", order, x.Shape)
 	}
 	for i, from := range order {
 		n.requireDim(x, from)
@@ -191,17 +191,13 @@ func inferReduction(n *Node) []Type {
 	return one(r.Out, x.Shape.Splice(r.From, r.To))
 }
 
-// Sizes returns the dimensions of a product of operands with these shapes, and the
-// inner dimension as the second operand has it.
-func (p Product) Sizes(a, b Shape) (m, n, k, kOfB Dim) {
-	m, k, kOfB, n = a[len(a)-2], a[len(a)-1], b[len(b)-2], b[len(b)-1]
-	if p.TransposeA {
-		m, k = k, m
+// matrix returns the last two dimensions of a shape, as a product reads them.
+func matrix(shape Shape, transposed bool) (rows, columns Dim) {
+	rows, columns = shape[len(shape)-2], shape[len(shape)-1]
+	if transposed {
+		return columns, rows
 	}
-	if p.TransposeB {
-		kOfB, n = n, kOfB
-	}
-	return m, n, k, kOfB
+	return rows, columns
 }
 
 func inferMatMul(n *Node) []Type {
@@ -209,7 +205,8 @@ func inferMatMul(n *Node) []Type {
 	batch := len(a) - 2
 	n.require(batch >= 0 && len(a) == len(b) && a[:batch].Equal(b[:batch]),
 		"%v and %v are not matrices, or stacks of the same size", a, b)
-	rows, columns, k, kOfB := p.Sizes(a, b)
+	rows, k := matrix(a, p.TransposeA)
+	kOfB, columns := matrix(b, p.TransposeB)
 	n.require(k == kOfB, "cannot multiply %v by %v: inner sizes %v and %v differ", a, b, k, kOfB)
 	return one(p.Out, a.Splice(batch, len(a), rows, columns))
 }
@@ -241,4 +238,55 @@ func inferFused(n *Node) []Type {
 		types[i] = Type{result.DType, n.Attr.(*Fusion).Shape}
 	}
 	return types
+}
+
+func inferRoundRandom(n *Node) []Type {
+	x, bits := n.Args[0], n.Attr.(Mantissa)
+	n.require(x.DType == tensor.Float32 && bits >= 0 && bits <= 23, "cannot round %v to %d bits", x.Type, bits)
+	n.requireShape("the hash", n.Args[1], x.Shape...)
+	return []Type{x.Type}
+}
+
+// storage returns the types of the codes and scales of a quantized matrix with these rows.
+func storage(n *Node, rows Dim) []Type {
+	q := n.Attr.(Quantized)
+	n.require(q.Format >= tensor.NF4 && q.Format <= tensor.UE5M3, "%v is not a quantization format", q.Format)
+	codes, scales := q.Format.Shapes(0, q.Columns)
+	return []Type{{tensor.Uint8, Shape{rows, Fixed(codes[1])}}, {tensor.Float32, Shape{rows, Fixed(scales[1])}}}
+}
+
+func inferQuantize(n *Node) []Type {
+	x := n.Args[0]
+	n.requireShape("the matrix", x, x.Shape[0], Fixed(n.Attr.(Quantized).Columns))
+	return storage(n, x.Shape[0])
+}
+
+func inferDequantize(n *Node) []Type {
+	n.requireDim(n.Args[0], 0)
+	rows := n.Args[0].Shape[0]
+	for i, want := range storage(n, rows) {
+		n.require(n.Args[i].Equal(want), "argument %d is %v, not %v", i+1, n.Args[i].Type, want)
+	}
+	return one(tensor.Float32, Shape{rows, Fixed(n.Attr.(Quantized).Columns)})
+}
+
+func inferSumBatches(n *Node) []Type {
+	x := n.Args[0]
+	for _, dim := range x.Shape {
+		n.require(!x.Batch || dim.Extent == nil, "%v differs in length between batches; sum over it first", dim)
+	}
+	return []Type{x.Type}
+}
+
+func inferRedistribute(n *Node) []Type { return []Type{n.Args[0].Type} }
+
+func inferExchange(n *Node) []Type { return one(n.Args[0].DType, n.Attr.(Exchange).Shape) }
+
+// inferPost gives a sum room for the term of each other rank.
+func inferPost(n *Node) []Type {
+	e := n.Attr.(Exchange)
+	if e.Join == Whole {
+		e.Shape = e.Shape.Splice(0, 0, Fixed(e.Count-1))
+	}
+	return one(n.Args[0].DType, e.Shape)
 }

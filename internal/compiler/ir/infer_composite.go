@@ -28,13 +28,13 @@ func inferRope(n *Node) []Type {
 }
 
 func inferAttention(n *Node) []Type {
-	q, k, v, positions, keys := n.Args[0], n.Args[1], n.Args[2], n.Args[3], n.Args[4]
+	q, k, v, positions, seeds := n.Args[0], n.Args[1], n.Args[2], n.Args[3], n.Args[4]
 	n.require(q.Rank() == 3 && k.Rank() == 3, "%v and %v are not [tokens heads size]", q.Shape, k.Shape)
 	tokens, heads, kvHeads := q.Shape[0], q.Shape[1], k.Shape[1]
 	n.requireShape("k", k, tokens, kvHeads, q.Shape[2])
 	n.requireShape("v", v, k.Shape...)
 	n.requireShape("positions", positions, tokens)
-	n.requireShape("keys", keys, tokens, heads)
+	n.requireShape("dropout's seeds", seeds, tokens, heads)
 	n.require(q.DType == k.DType && q.DType == v.DType, "q, k and v are %v, %v and %v; cast them to one type",
 		q.DType, k.DType, v.DType)
 	n.require(heads.Extent == nil && kvHeads.Extent == nil && kvHeads.Size > 0 && heads.Size%kvHeads.Size == 0,
@@ -43,7 +43,7 @@ func inferAttention(n *Node) []Type {
 	dropout := attend.Dropout
 	n.require(attend.Window >= 0 && attend.SoftCap >= 0, "the window and the soft cap must not be negative")
 	n.require(dropout >= 0 && dropout < 1, "dropout %v is outside [0, 1)", dropout)
-	n.require(dropout == 0 || keys != nil, "dropout needs random keys")
+	n.require(dropout == 0 || seeds != nil, "dropout needs random seeds")
 	return []Type{q.Type, {tensor.Float32, Shape{tokens, heads}}}
 }
 
@@ -53,6 +53,15 @@ func inferAttentionGrad(n *Node) []Type {
 	n.requireShape("logSumExp", n.Args[6], forward[1].Shape...)
 	n.require(n.Args[7].Equal(forward[0]), "the output's gradient is %v, not %v", n.Args[7].Type, forward[0])
 	return []Type{n.Args[0].Type, n.Args[1].Type, n.Args[2].Type}
+}
+
+func inferCachedAttention(n *Node) []Type {
+	out := inferAttention(&Node{Op: n.Op, Attr: n.Attr, Origin: n.Origin, Args: append(n.Args[:4:4], nil)})[0]
+	k, keys, values := n.Args[1], n.Args[4], n.Args[5]
+	n.require(keys.Rank() == 3, "the cache %v is not [heads capacity size]", keys.Shape)
+	want := Type{k.DType, Shape{k.Shape[1], Fixed(keys.Shape[1].Size), k.Shape[2]}}
+	n.require(keys.Equal(want) && values.Equal(want), "the caches are %v and %v, not %v", keys.Type, values.Type, want)
+	return []Type{out, want, want}
 }
 
 func inferLinearSoftmax(n *Node) []Type {

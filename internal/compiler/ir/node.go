@@ -1,5 +1,5 @@
 // Package ir is the representation behind package graph: typed values, the closed
-// table of ops with their shape, gradient and decomposition rules, and a verifier.
+// table of ops with their shape, gradient, decomposition and placement rules, and a verifier.
 //
 // Rules report a fault by panicking with an *Error, which Catch turns back into an
 // ordinary error where the graph package and the compiler call in.
@@ -71,6 +71,14 @@ func present(values []*Value) iter.Seq[*Value] {
 			}
 		}
 	}
+}
+
+// Members returns the nodes that n stands for: those of its loop if it is Fused, or else n itself.
+func (n *Node) Members() []*Node {
+	if fusion, ok := n.Attr.(*Fusion); ok {
+		return fusion.Nodes
+	}
+	return []*Node{n}
 }
 
 // RoundsVariable reports whether n casts a variable to a narrower type, as it does a master weight.

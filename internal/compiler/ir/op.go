@@ -8,7 +8,7 @@ package ir
 // one, so that accumulation happens in place.
 type Op uint8
 
-// The closed table of ops.
+// The ops. Each has an entry in table.go.
 const (
 	Input    Op = iota // {Port}
 	Read               // {*Variable}
@@ -78,7 +78,8 @@ const (
 	Await    // buffer, x {Exchange}: the buffer, complete
 	AwaitSum // buffer, x, addend? {Exchange}
 
-	// Composites have kernels of their own, and a decomposition into the ops above.
+	// Composites have kernels of their own, and a decomposition into the ops above. Attention's seeds, one for each token
+	// and head, decide which weights its dropout drops.
 	Sigmoid
 	SiLU
 	GELU
@@ -90,8 +91,8 @@ const (
 	Norm              // x, weight, bias? {Normalization}
 	NormGrad          // x, weight, dy, addend? {Normalization}: dx?, dWeight?, dBias?
 	Rope              // x, cos, sin {bool: inverse}
-	Attention         // q, k, v, positions, keys? {Attending}: out, logSumExp
-	AttentionGrad     // q, k, v, positions, keys?, out, logSumExp, dOut {Attending}: dq, dk, dv
+	Attention         // q, k, v, positions, seeds? {Attending}: out, logSumExp
+	AttentionGrad     // q, k, v, positions, seeds?, out, logSumExp, dOut {Attending}: dq, dk, dv
 	CachedAttention   // q, k, v, positions, keys, values {Attending}: out, and the caches with k and v put in
 	LinearSoftmax     // x, weight, labels {Softmax}: the logits' logSumExp, the labels' logits
 	LinearSoftmaxGrad // x, weight, labels, logSumExp?, dLogSumExp, dPicked, addend? {Softmax}:
@@ -102,106 +103,34 @@ const (
 )
 
 // Trait is a set of properties that passes ask about, so that they need not list ops.
-type Trait uint8
+type Trait uint16
 
 // The traits.
 const (
-	Leaf        Trait = 1 << iota // has no arguments and does no work
-	Effect                        // must run even if no result is used
-	Elementwise                   // can join a fused loop
-	View                          // shares the storage of its argument
-	Cheap                         // costs about one pass over its result, so it is redone and not saved
-	Reducing                      // costs one pass over its operand, and gives much less
+	Leaf          Trait = 1 << iota // has no arguments and does no work
+	Effect                          // must run even if no result is used
+	Elementwise                     // can join a fused loop
+	View                            // shares the storage of its argument
+	Cheap                           // costs about one pass over its result, so it is redone and not saved
+	Reducing                        // costs one pass over its operand, and gives much less
+	Saved                           // is never redone, even within a block that is recomputed
+	Grows                           // gives much more than it takes, so ranks exchange its arguments and not its result
+	Sends                           // starts a collective
+	moves                           // only rounds or rearranges, so its gradient is as wide as that of its source
+	linear                          // is linear in all its arguments together
+	linearInEach                    // is linear in each argument alone
+	linearInFirst                   // is linear in its first argument
 )
 
-const pointwise = Elementwise | Cheap
-
-type opInfo struct {
-	name   string
-	traits Trait
-	// Each letter of args is an argument: f float, i int32, a any; a capital is optional.
-	// "*" stands for any number of any type.
-	args  string
-	infer func(n *Node) []Type
-}
-
-var ops = [OpCount]opInfo{
-	Input:    {"Input", Leaf, "", inferInput},
-	Read:     {"Read", Leaf, "", inferRead},
-	Constant: {"Constant", Leaf, "", inferConstant},
-	Output:   {"Output", Effect, "a", func(*Node) []Type { return nil }},
-	Write:    {"Write", Effect, "a", inferWrite},
-	Iota:     {"Iota", Cheap, "", inferIota},
-
-	Cast:        {"Cast", pointwise, "a", inferCast},
-	Neg:         {"Neg", pointwise, "f", inferElementwise},
-	Abs:         {"Abs", pointwise, "f", inferElementwise},
-	Sign:        {"Sign", pointwise, "f", inferElementwise},
-	Sqrt:        {"Sqrt", pointwise, "f", inferElementwise},
-	Exp:         {"Exp", pointwise, "f", inferElementwise},
-	Log:         {"Log", pointwise, "f", inferElementwise},
-	Sin:         {"Sin", Elementwise, "f", inferElementwise},
-	Cos:         {"Cos", Elementwise, "f", inferElementwise},
-	Tanh:        {"Tanh", pointwise, "f", inferElementwise},
-	Erf:         {"Erf", pointwise, "f", inferElementwise},
-	Add:         {"Add", pointwise, "aa", inferElementwise},
-	Sub:         {"Sub", pointwise, "aa", inferElementwise},
-	Mul:         {"Mul", pointwise, "ff", inferElementwise},
-	Div:         {"Div", pointwise, "ff", inferElementwise},
-	Maximum:     {"Maximum", pointwise, "ff", inferElementwise},
-	Minimum:     {"Minimum", pointwise, "ff", inferElementwise},
-	Less:        {"Less", pointwise, "ff", inferElementwise},
-	Equal:       {"Equal", pointwise, "ff", inferElementwise},
-	Select:      {"Select", pointwise, "faa", inferSelect},
-	Hash:        {"Hash", pointwise, "ii", inferElementwise},
-	Uniform:     {"Uniform", pointwise, "i", inferUniform},
-	RoundRandom: {"RoundRandom", pointwise, "fi", inferRoundRandom},
-
-	Detach:    {"Detach", View | Cheap, "a", inferElementwise},
-	Reshape:   {"Reshape", View | Cheap, "a", inferReshape},
-	Transpose: {"Transpose", Cheap, "a", inferTranspose},
-	Broadcast: {"Broadcast", Cheap, "a", inferBroadcast},
-	Slice:     {"Slice", Cheap, "a", inferSlice},
-	Overlay:   {"Overlay", 0, "aa", inferOverlay},
-	Concat:    {"Concat", Cheap, "*", inferConcat},
-	Sum:       {"Sum", Reducing, "f", inferReduction},
-	Max:       {"Max", Reducing, "f", inferReduction},
-	MatMul:    {"MatMul", 0, "ff", inferMatMul},
-	Gather:    {"Gather", 0, "ai", inferGather},
-	Scatter:   {"Scatter", 0, "fiF", inferScatter},
-	Opaque:    {"Opaque", Effect, "*", inferOpaque},
-
-	Quantize:   {"Quantize", Reducing, "f", inferQuantize},
-	Dequantize: {"Dequantize", Cheap, "af", inferDequantize},
-	GEMM:       {"GEMM", 0, "*", inferGEMM},
-	Fused:      {"Fused", 0, "*", inferFused},
-
-	SumBatches:   {"SumBatches", 0, "f", inferSumBatches},
-	Redistribute: {"Redistribute", 0, "aA", inferRedistribute},
-	Chunk:        {"Chunk", Cheap, "a", inferExchange},
-	Lead:         {"Lead", Cheap, "f", inferExchange},
-	AllGather:    {"AllGather", Cheap, "a", inferExchange},
-	AllReduce:    {"AllReduce", Cheap, "fF", inferExchange},
-	Post:         {"Post", 0, "a", inferPost},
-	Await:        {"Await", View, "aa", inferExchange},
-	AwaitSum:     {"AwaitSum", 0, "ffF", inferExchange},
-
-	Sigmoid:           {"Sigmoid", pointwise, "f", inferElementwise},
-	SiLU:              {"SiLU", pointwise, "f", inferElementwise},
-	GELU:              {"GELU", pointwise, "f", inferElementwise},
-	GELUTanh:          {"GELUTanh", pointwise, "f", inferElementwise},
-	SiLUGrad:          {"SiLUGrad", pointwise, "ff", inferElementwise},
-	GELUGrad:          {"GELUGrad", pointwise, "ff", inferElementwise},
-	GELUTanhGrad:      {"GELUTanhGrad", pointwise, "ff", inferElementwise},
-	SumSquares:        {"SumSquares", Reducing, "f", inferReduction},
-	Norm:              {"Norm", Cheap, "ffF", inferNorm},
-	NormGrad:          {"NormGrad", 0, "fffF", inferNormGrad},
-	Rope:              {"Rope", Cheap, "fff", inferRope},
-	Attention:         {"Attention", 0, "fffiI", inferAttention},
-	AttentionGrad:     {"AttentionGrad", 0, "fffiIfff", inferAttentionGrad},
-	CachedAttention:   {"CachedAttention", 0, "fffiff", inferCachedAttention},
-	LinearSoftmax:     {"LinearSoftmax", 0, "ffi", inferLinearSoftmax},
-	LinearSoftmaxGrad: {"LinearSoftmaxGrad", 0, "ffiFffF", inferLinearSoftmaxGrad},
+// An Addend is an argument that an op adds to one of its results, which may then take the addend's storage.
+type Addend struct {
+	Arg, Result int
+	// AfterRounding says that the op rounds its own term first, as a separate Add would find it.
+	AfterRounding bool
+	// InPieces says that the op adds its own term a piece at a time, and not as one sum.
+	InPieces bool
+	// Everywhere says that a back end with a compiler of its own takes it too, since that would not find the sum itself.
+	Everywhere bool
 }
 
 func (op Op) String() string { return ops[op].name }
@@ -209,19 +138,21 @@ func (op Op) String() string { return ops[op].name }
 // Is reports whether the op has any of the traits.
 func (op Op) Is(traits Trait) bool { return ops[op].traits&traits != 0 }
 
-// Addend returns which argument of op is an addend, and the result that it is added to.
-func (op Op) Addend() (arg, result int, ok bool) {
-	switch op {
-	case AllReduce:
-		return 1, 0, true
-	case GEMM:
-		return 0, 0, true
-	case Scatter, AwaitSum:
-		return 2, 0, true
-	case NormGrad:
-		return 3, 0, true
-	case LinearSoftmaxGrad:
-		return 6, 1, true
+// IsComposite reports whether op has a decomposition.
+func (op Op) IsComposite() bool { return ops[op].decompose != nil }
+
+// IsHeavy reports whether a back end runs op with matrix products.
+func (op Op) IsHeavy() bool { return ops[op].flops != nil }
+
+// Addend returns op's addend, or nil if it takes none.
+func (op Op) Addend() *Addend { return ops[op].addend }
+
+// Overwrites reports whether op may write a result over an argument of the same size. That leaves out elementwise ops,
+// for which it depends on the loop that they are in.
+func (op Op) Overwrites(result, arg int) bool {
+	if addend := op.Addend(); addend != nil && arg == addend.Arg {
+		return result == addend.Result
 	}
-	return 0, 0, false
+	over, ok := ops[op].inPlace[arg]
+	return ok && over == result
 }

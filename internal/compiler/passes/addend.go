@@ -38,22 +38,21 @@ type absorber struct {
 
 // absorb makes the node that computes sum add addend to it, if it can.
 func (a *absorber) absorb(addend, sum *ir.Value) bool {
-	n := sum.Node
-	slot, result, ok := n.Op.Addend()
+	n, slot := sum.Node, sum.Node.Op.Addend()
 	switch {
-	case !ok || n.Results[result] != sum || a.uses[sum] != 1 || a.position[addend.Node] >= a.position[n]:
+	case slot == nil || n.Results[slot.Result] != sum || a.uses[sum] != 1 || a.position[addend.Node] >= a.position[n]:
 		return false
-	case a.Keeps != nil && n.Op != ir.Scatter && n.Op != ir.LinearSoftmaxGrad: // such a back end finds the others itself
+	case a.Keeps != nil && !slot.Everywhere:
 		return false
-	case a.Unfused && n.Op != ir.AllReduce: // that one fixes the order in which batches are added
+	case a.Unfused && !n.Op.Is(ir.Sends): // a collective's addend fixes the order in which batches are added
 		return false
-	case a.Placer.Reproducible && (n.Op == ir.LinearSoftmaxGrad || n.Args[slot] != nil):
+	case a.Placer.Reproducible && (slot.InPieces || n.Args[slot.Arg] != nil):
 		return false // these would add a gradient to its accumulator a piece at a time
-	case sum.DType != tensor.Float32 && n.Op != ir.NormGrad: // the others would skip a rounding
+	case sum.DType != tensor.Float32 && !slot.AfterRounding: // it would skip a rounding
 		return false
-	case n.Args[slot] != nil: // as when a tied weight's two gradients join its accumulator
-		return a.absorb(addend, n.Args[slot])
+	case n.Args[slot.Arg] != nil: // as when a tied weight's two gradients join its accumulator
+		return a.absorb(addend, n.Args[slot.Arg])
 	}
-	n.Args[slot] = addend
+	n.Args[slot.Arg] = addend
 	return true
 }

@@ -100,8 +100,8 @@ type freeKernels struct{}
 func (freeKernels) Scratch(*ir.Node) int { return 0 }
 
 func (freeKernels) InPlace(n *ir.Node, _, arg int) bool {
-	slot, _, ok := n.Op.Addend()
-	return !ok || arg == slot
+	addend := n.Op.Addend()
+	return addend == nil || arg == addend.Arg
 }
 
 func TestDeadCodeAndRepeatsGo(t *testing.T) {

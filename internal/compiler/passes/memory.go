@@ -76,9 +76,9 @@ func (p *planner) traceLifetimes(f *ir.Func) {
 			p.destination[n.Args[0].Root()] = n.Attr.(*ir.Variable)
 		}
 		// A chain of accumulations into a variable stays in that variable throughout.
-		if slot, result, ok := n.Op.Addend(); ok && n.Args[slot] != nil {
-			if addend := n.Args[slot].Root(); p.lastUse[addend] == i {
-				p.destination[addend] = p.destination[n.Results[result]]
+		if a := n.Op.Addend(); a != nil && n.Args[a.Arg] != nil {
+			if addend := n.Args[a.Arg].Root(); p.lastUse[addend] == i {
+				p.destination[addend] = p.destination[n.Results[a.Result]]
 			}
 		}
 	}

@@ -72,13 +72,8 @@ func dependencies(f *ir.Func) map[*ir.Node][]*ir.Node {
 	return after
 }
 
-func isCollective(n *ir.Node) bool { return n.Op == ir.AllGather || n.Op == ir.AllReduce }
-
 func isLightWork(n *ir.Node) bool {
-	if fusion, ok := n.Attr.(*ir.Fusion); ok {
-		n = fusion.Nodes[0]
-	}
-	return n.Op.Is(ir.Cheap|ir.Elementwise|ir.Reducing) || n.Op == ir.Output
+	return n.Members()[0].Op.Is(ir.Cheap|ir.Elementwise|ir.Reducing) || n.Op == ir.Output
 }
 
 func bytesIn(bucket []*ir.Node) (total int) {
@@ -139,7 +134,7 @@ func (o *overlapper) start(n *ir.Node) {
 	for _, earlier := range o.after[n] {
 		o.finish(earlier)
 	}
-	if !isCollective(n) {
+	if !n.Op.Is(ir.Sends) {
 		o.renamed.apply(n)
 		o.order, o.open[n] = append(o.order, n), false
 		return

@@ -1,5 +1,5 @@
 // Package passes turns a function as it was written into one that a back end runs well.
-// Each pass has a file, and edits a private copy of the function in place.
+// Each pass edits a private copy of the function in place.
 package passes
 
 import (
@@ -18,7 +18,7 @@ type Options struct {
 	// Placer holds the mesh and the layouts of the variables.
 	Placer *Placer
 	// Keeps is set for a back end that fuses, overlaps and plans memory by itself. The passes for
-	// those are then left out, and so are the composites that it does not report.
+	// those are then left out, and the composites for which it returns false are decomposed.
 	Keeps func(ir.Op) bool
 }
 

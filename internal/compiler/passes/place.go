@@ -58,7 +58,7 @@ func (pl *placing) visit(n *ir.Node) []form {
 		want := pl.destination(n)
 		return []form{{pl.get(n.Args[0], want, false), want}}
 	}
-	sig := signatureOf(n)
+	sig := n.Signature()
 	strategies := make([]strategy, len(pl.axes))
 	for axis := range slices.Backward(strategies) {
 		strategies[axis] = pl.choose(n, sig, strategies, axis)
@@ -92,7 +92,7 @@ func (pl *placing) destination(n *ir.Node) layout {
 }
 
 // emit appends n as the ranks run it under the strategies.
-func (pl *placing) emit(n *ir.Node, sig signature, strategies []strategy, implicit bool) []form {
+func (pl *placing) emit(n *ir.Node, sig ir.Signature, strategies []strategy, implicit bool) []form {
 	args := make([]*ir.Value, len(n.Args))
 	for i, arg := range n.Args {
 		if arg != nil {
@@ -118,7 +118,7 @@ func (pl *placing) emit(n *ir.Node, sig signature, strategies []strategy, implic
 		results[i].local = local
 	}
 	for axis, s := range strategies {
-		if n.Op == ir.LinearSoftmax && s.splits(tableRows) {
+		if n.Op == ir.LinearSoftmax && s.splits(ir.TableRows) {
 			results[0].local, results[0].layout[axis] = pl.combineLogSumExp(results[0].local, axis), mesh.Replicate
 		}
 	}
@@ -126,19 +126,19 @@ func (pl *placing) emit(n *ir.Node, sig signature, strategies []strategy, implic
 }
 
 // window returns the part of its table that an op works on, or nil if that is all of it.
-func window(n *ir.Node, sig signature, strategies []strategy) *ir.Window {
+func window(n *ir.Node, sig ir.Signature, strategies []strategy) *ir.Window {
 	var axes []int
 	for axis, s := range slices.Backward(strategies) {
-		if s.splits(tableRows) {
+		if s.splits(ir.TableRows) {
 			axes = append(axes, axis)
 		}
 	}
 	if axes == nil {
 		return nil
 	}
-	all := slices.Concat(sig.args, sig.results)
-	table := slices.IndexFunc(all, func(l labels) bool { return slices.Contains(l, tableRows) })
-	return &ir.Window{Whole: slices.Concat(n.Args, n.Results)[table].Shape[slices.Index(all[table], tableRows)], Axes: axes}
+	all := slices.Concat(sig.Args, sig.Results)
+	table := slices.IndexFunc(all, func(l ir.Labels) bool { return slices.Contains(l, ir.TableRows) })
+	return &ir.Window{Whole: slices.Concat(n.Args, n.Results)[table].Shape[slices.Index(all[table], ir.TableRows)], Axes: axes}
 }
 
 // localAttr returns n's attribute with the shapes in it made local.
@@ -207,18 +207,18 @@ func (pl *placing) remade(v *ir.Value, want layout, implicit bool) form {
 	if original == nil || len(n.Results) != 1 {
 		return pl.forms[v][0]
 	}
-	sig, strategies := signatureOf(n), slices.Clone(original)
-	grows := n.Op == ir.Broadcast || n.Op == ir.Dequantize || n.Op == ir.Cast && v.Bytes() > n.Args[0].Bytes()
+	sig, strategies := n.Signature(), slices.Clone(original)
+	grows := n.Op.Is(ir.Grows) || n.Op == ir.Cast && v.Bytes() > n.Args[0].Bytes()
 	for axis, placement := range slices.Backward(want) {
 		dim, sharded := placement.Dim()
 		switch kind := strategies[axis].kind; {
 		case kind == splitLabel && placement == mesh.Replicate && grows:
 			strategies[axis] = strategy{}
 		case kind != replicate || len(pl.users[v]) > 1 && !grows:
-		case sharded && pl.canSplit(sig, strategies, axis, sig.results[0][dim]):
-			strategies[axis] = strategy{kind: splitLabel, label: sig.results[0][dim]}
+		case sharded && pl.canSplit(n, sig, strategies, axis, sig.Results[0][dim]):
+			strategies[axis] = strategy{kind: splitLabel, label: sig.Results[0][dim]}
 		case placement == mesh.Partial && n.Op == ir.Broadcast:
-			strategies[axis] = strategy{kind: keepPartial, terms: everyArg}
+			strategies[axis] = strategy{kind: keepPartial, terms: ir.EveryArg}
 		}
 	}
 	if slices.Equal(strategies, original) {

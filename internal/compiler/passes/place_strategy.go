@@ -12,7 +12,7 @@ import (
 type strategy struct {
 	kind  strategyKind
 	label rune // for splitLabel
-	terms int  // for keepPartial: the argument that is a sum of terms, or everyArg
+	terms int  // for keepPartial: the argument that is a sum of terms, or ir.EveryArg
 }
 
 type strategyKind uint8
@@ -27,32 +27,32 @@ const (
 func (s strategy) splits(label rune) bool { return s.kind == splitLabel && s.label == label }
 
 // arg returns the placement in which the strategy takes argument i.
-func (s strategy) arg(sig signature, i int) mesh.Placement {
+func (s strategy) arg(sig ir.Signature, i int) mesh.Placement {
 	switch {
-	case s.kind == keepPartial && (s.terms == everyArg || s.terms == i):
+	case s.kind == keepPartial && (s.terms == ir.EveryArg || s.terms == i):
 		return mesh.Partial
-	case s.kind == splitLabel && slices.Contains(sig.args[i], s.label):
-		return mesh.Shard(slices.Index(sig.args[i], s.label))
+	case s.kind == splitLabel && slices.Contains(sig.Args[i], s.label):
+		return mesh.Shard(slices.Index(sig.Args[i], s.label))
 	}
 	return mesh.Replicate
 }
 
 // result returns the placement in which the strategy leaves result i.
-func (s strategy) result(n *ir.Node, sig signature, i int) mesh.Placement {
+func (s strategy) result(n *ir.Node, sig ir.Signature, i int) mesh.Placement {
 	switch {
 	case s.kind == replicate:
 		return mesh.Replicate
 	case s.kind == perBatch && n.Op != ir.SumBatches:
 		return varying
-	case s.kind == splitLabel && slices.Contains(sig.results[i], s.label):
-		return mesh.Shard(slices.Index(sig.results[i], s.label))
+	case s.kind == splitLabel && slices.Contains(sig.Results[i], s.label):
+		return mesh.Shard(slices.Index(sig.Results[i], s.label))
 	}
 	return mesh.Partial
 }
 
 // choose picks n's strategy along an axis, given those along the later axes. It considers
 // only what suits an argument as it lies, so nothing is sharded that no layout asked for.
-func (pl *placing) choose(n *ir.Node, sig signature, strategies []strategy, axis int) strategy {
+func (pl *placing) choose(n *ir.Node, sig ir.Signature, strategies []strategy, axis int) strategy {
 	if pl.axes[axis].Size == 1 {
 		return strategy{}
 	}
@@ -65,13 +65,11 @@ func (pl *placing) choose(n *ir.Node, sig signature, strategies []strategy, axis
 			continue
 		}
 		placement := pl.layoutOfValue(arg)[axis]
-		if dim, sharded := placement.Dim(); sharded && pl.canSplit(sig, strategies, axis, sig.args[i][dim]) {
-			candidates = append(candidates, strategy{kind: splitLabel, label: sig.args[i][dim]})
+		if dim, sharded := placement.Dim(); sharded && pl.canSplit(n, sig, strategies, axis, sig.Args[i][dim]) {
+			candidates = append(candidates, strategy{kind: splitLabel, label: sig.Args[i][dim]})
 		}
-		for _, terms := range sig.linear {
-			if placement == mesh.Partial && (terms == everyArg || terms == i) {
-				candidates = append(candidates, strategy{kind: keepPartial, terms: terms})
-			}
+		if terms, isLinear := n.LinearIn(i); isLinear && placement == mesh.Partial {
+			candidates = append(candidates, strategy{kind: keepPartial, terms: terms})
 		}
 	}
 	best, least := strategy{}, pl.cost(n, sig, strategy{}, axis)
@@ -89,21 +87,21 @@ func dependsOnBatch(n *ir.Node) bool {
 }
 
 // canSplit reports whether an axis may split a label, beside the other axes that do.
-func (pl *placing) canSplit(sig signature, strategies []strategy, axis int, label rune) bool {
+func (pl *placing) canSplit(n *ir.Node, sig ir.Signature, strategies []strategy, axis int, label rune) bool {
 	parts := pl.axes[axis].Size
 	for other, s := range strategies {
 		if other != axis && s.splits(label) {
 			parts *= pl.axes[other].Size
 		}
 	}
-	if pl.Reproducible && pl.axes[axis].Data && sig.reduces && !slices.Contains(sig.results[0], label) {
-		return false
+	if pl.Reproducible && pl.axes[axis].Data && n.Op.Is(ir.Reducing) && !slices.Contains(sig.Results[0], label) {
+		return false // it would change the order of a sum
 	}
-	return label != whole && sig.multiples[label]%parts == 0
+	return label != ir.Unsplit && sig.Multiples[label]%parts == 0
 }
 
 // cost estimates the bytes that must move along an axis for n to run under a strategy.
-func (pl *placing) cost(n *ir.Node, sig signature, s strategy, axis int) float64 {
+func (pl *placing) cost(n *ir.Node, sig ir.Signature, s strategy, axis int) float64 {
 	total := 0.0
 	for i, arg := range n.Args {
 		if arg == nil {

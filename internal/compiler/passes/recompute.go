@@ -66,7 +66,7 @@ func (r *recomputer) shouldRedo(v *ir.Value) bool {
 func (r *recomputer) decide(v *ir.Value) bool {
 	n := v.Node
 	switch exchange, _ := n.Attr.(ir.Exchange); {
-	case exchange.Keep || n.Backward || n.Op.Is(ir.Leaf|ir.Effect) || n.Op == ir.LinearSoftmaxGrad || n.Op == ir.Overlay:
+	case exchange.Keep || n.Backward || n.Op.Is(ir.Leaf|ir.Effect|ir.Saved):
 		return false
 	case r.keepRounded && n.RoundsVariable():
 		return false

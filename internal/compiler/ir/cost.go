@@ -1,0 +1,70 @@
+package ir
+
+import "github.com/shoal/shoal/mesh"
+
+// BytesSent counts what n sends from the first rank of its axis, given the length of each
+// dimension.
+func (n *Node) BytesSent(length func(Dim) int) float64 {
+	if !n.Op.Is(Sends) {
+		return 0
+	}
+	e, x := n.Attr.(Exchange), n.Args[0]
+	bytes := float64(x.DType.Size())
+	for d, dim := range x.Shape {
+		size := length(dim)
+		if d == e.Split {
+			_, kept := mesh.Span(size, e.Count, 0)
+			size -= kept
+		}
+		bytes *= float64(size)
+	}
+	if e.Split == Whole {
+		bytes *= float64(e.Count - 1)
+	}
+	return bytes
+}
+
+// A counter returns the number of elements in dimensions, at their lengths in some run.
+type counter func(dims ...Dim) float64
+
+// FLOPs counts the multiplications and additions in n's matrix products, given the length
+// of each dimension. Attention is counted as if its tokens were one document.
+func (n *Node) FLOPs(length func(Dim) int) float64 {
+	first := n.Members()[0] // only that one can be a product
+	if !first.Op.IsHeavy() {
+		return 0
+	}
+	return ops[first.Op].flops(first, func(dims ...Dim) float64 {
+		count := 1.0
+		for _, dim := range dims {
+			count *= float64(length(dim))
+		}
+		return count
+	})
+}
+
+func gemmFLOPs(n *Node, count counter) float64 {
+	depth := 0.0
+	for term := range n.Attr.(Products).Terms {
+		depth += count(n.Depth(term))
+	}
+	return 2 * count(n.Results[0].Shape...) * depth
+}
+
+// attentionFLOPs is for an op with that many products, each of which pairs every query with the keys up to its own.
+func attentionFLOPs(products float64) func(*Node, counter) float64 {
+	return func(n *Node, count counter) float64 {
+		q := n.Args[0].Shape
+		return products * count(q...) * (count(q[0]) + 1)
+	}
+}
+
+func softmaxFLOPs(n *Node, count counter) float64 {
+	products := 1.0
+	for _, dtype := range n.Attr.(Softmax).Grads {
+		if dtype != 0 {
+			products++
+		}
+	}
+	return 2 * products * count(n.Args[0].Shape[0]) * count(n.Args[1].Shape...)
+}

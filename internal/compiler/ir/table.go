@@ -1,0 +1,178 @@
+package ir
+
+import "github.com/shoal/shoal/tensor"
+
+// opInfo is all that the compiler knows of an op.
+type opInfo struct {
+	name string
+	// Each letter of args is an argument: f float, i int32, a any; a capital is optional.
+	// "*" stands for any number of any type.
+	args   string
+	traits Trait
+	// infer is the shape rule. It checks a node, and returns the types of its results.
+	infer func(n *Node) []Type
+	// sign is the placement rule. Only the ops that the place pass makes, replaces or never sees have none.
+	sign func(n *Node) Signature
+	// A composite without a grad is differentiated through its decomposition.
+	grad      gradientRule
+	decompose decomposition
+	addend    *Addend
+	// inPlace maps an argument to the result that a kernel may write over it.
+	inPlace map[int]int
+	// flops is set for the ops that a back end runs with matrix products.
+	flops func(n *Node, count counter) float64
+}
+
+var ops [OpCount]opInfo
+
+//nolint:gochecknoinits // the rules build nodes, which reads ops, and Go allows no such cycle in a variable's initialiser
+func init() {
+	const pointwise, moving = Elementwise | Cheap, Cheap | moves | linear
+	ops = [OpCount]opInfo{
+		Input:    {name: "Input", traits: Leaf, infer: inferInput, sign: signWhole},
+		Read:     {name: "Read", traits: Leaf, infer: inferRead},
+		Constant: {name: "Constant", traits: Leaf, infer: inferConstant, sign: signWhole},
+		Output:   {name: "Output", args: "a", traits: Effect, infer: func(*Node) []Type { return nil }},
+		Write:    {name: "Write", args: "a", traits: Effect, infer: inferWrite},
+		Iota:     {name: "Iota", traits: Cheap, infer: inferIota, sign: signWhole},
+
+		Neg:     elementwise("Neg", "f", Cheap|linear, negGrad),
+		Abs:     elementwise("Abs", "f", Cheap, absGrad),
+		Sign:    elementwise("Sign", "f", Cheap, zeroGrad),
+		Sqrt:    elementwise("Sqrt", "f", Cheap, sqrtGrad),
+		Exp:     elementwise("Exp", "f", Cheap, expGrad),
+		Log:     elementwise("Log", "f", Cheap, logGrad),
+		Sin:     elementwise("Sin", "f", 0, sinGrad),
+		Cos:     elementwise("Cos", "f", 0, cosGrad),
+		Tanh:    elementwise("Tanh", "f", Cheap, tanhGrad),
+		Erf:     elementwise("Erf", "f", Cheap, erfGrad),
+		Add:     elementwise("Add", "aa", Cheap|linear, sameGrad),
+		Sub:     elementwise("Sub", "aa", Cheap|linear, subGrad),
+		Mul:     elementwise("Mul", "ff", Cheap|linearInEach, mulGrad),
+		Div:     elementwise("Div", "ff", Cheap|linearInFirst, divGrad),
+		Maximum: elementwise("Maximum", "ff", Cheap, extremumGrad),
+		Minimum: elementwise("Minimum", "ff", Cheap, extremumGrad),
+		Less:    elementwise("Less", "ff", Cheap, zeroGrad),
+		Equal:   elementwise("Equal", "ff", Cheap, zeroGrad),
+		Hash:    elementwise("Hash", "ii", Cheap, zeroGrad),
+
+		Cast:    {name: "Cast", args: "a", traits: pointwise | moving, infer: inferCast, sign: signAlike, grad: each(sameGrad)},
+		Select:  {name: "Select", args: "faa", traits: pointwise, infer: inferSelect, sign: signAlike, grad: each(selectGrad)},
+		Uniform: {name: "Uniform", args: "i", traits: pointwise, infer: inferUniform, sign: signAlike},
+		RoundRandom: {
+			name: "RoundRandom", args: "fi", traits: pointwise, infer: inferRoundRandom, sign: signAlike, grad: each(sameGrad),
+		},
+
+		Detach: {
+			name: "Detach", args: "a", traits: View | moving, infer: inferElementwise, sign: signAlike, grad: each(zeroGrad),
+		},
+		Reshape: {
+			name: "Reshape", args: "a", traits: View | moving, infer: inferReshape, sign: signReshape, grad: each(reshapeGrad),
+		},
+		Transpose: {
+			name: "Transpose", args: "a", traits: moving, infer: inferTranspose, sign: signTranspose, grad: each(transposeGrad),
+		},
+		Broadcast: {
+			name: "Broadcast", args: "a", traits: Cheap | Grows, infer: inferBroadcast, sign: signBroadcast,
+			grad: each(broadcastGrad),
+		},
+		Overlay: {
+			name: "Overlay", args: "aa", traits: Saved | moves | linear, infer: inferOverlay, sign: signSelection,
+			grad: each(overlayGrad), inPlace: map[int]int{0: 0},
+		},
+		Slice:  {name: "Slice", args: "a", traits: moving, infer: inferSlice, sign: signSelection, grad: each(sliceGrad)},
+		Concat: {name: "Concat", args: "*", traits: moving, infer: inferConcat, sign: signConcat, grad: each(concatGrad)},
+		Sum:    {name: "Sum", args: "f", traits: Reducing | linear, infer: inferReduction, sign: signSum, grad: each(sumGrad)},
+		Max:    {name: "Max", args: "f", traits: Reducing, infer: inferReduction, sign: signMax, grad: each(maxGrad)},
+		MatMul: {name: "MatMul", args: "ff", traits: linearInEach, infer: inferMatMul, sign: signMatMul, grad: each(matMulGrad)},
+		Gather: {name: "Gather", args: "ai", infer: inferGather, sign: signGather, grad: each(gatherGrad)},
+		Opaque: {name: "Opaque", args: "*", traits: Effect, infer: inferOpaque, sign: signWhole, grad: opaqueGrad},
+		Scatter: {
+			name: "Scatter", args: "fiF", infer: inferScatter, sign: signScatter, grad: each(scatterGrad),
+			addend: &Addend{Arg: 2, Everywhere: true},
+		},
+
+		Quantize:   {name: "Quantize", args: "f", traits: Reducing, infer: inferQuantize, sign: signQuantized},
+		Dequantize: {name: "Dequantize", args: "af", traits: Cheap | Grows, infer: inferDequantize, sign: signQuantized},
+		GEMM:       {name: "GEMM", args: "*", infer: inferGEMM, addend: &Addend{Arg: 0}, flops: gemmFLOPs},
+		Fused:      {name: "Fused", args: "*", infer: inferFused},
+
+		SumBatches:   {name: "SumBatches", args: "f", traits: linear, infer: inferSumBatches, sign: signAlike, grad: each(sameGrad)},
+		Redistribute: {name: "Redistribute", args: "aA", traits: moves, infer: inferRedistribute, grad: redistributeGrad},
+		Chunk:        {name: "Chunk", args: "a", traits: Cheap, infer: inferExchange},
+		Lead:         {name: "Lead", args: "f", traits: Cheap, infer: inferExchange},
+		AllGather:    {name: "AllGather", args: "a", traits: Cheap | Sends, infer: inferExchange},
+		AllReduce:    {name: "AllReduce", args: "fF", traits: Cheap | Sends, infer: inferExchange, addend: &Addend{Arg: 1}},
+		Post:         {name: "Post", args: "a", traits: Sends, infer: inferPost},
+		Await:        {name: "Await", args: "aa", traits: View, infer: inferExchange},
+		AwaitSum:     {name: "AwaitSum", args: "ffF", infer: inferExchange, addend: &Addend{Arg: 2}},
+
+		Sigmoid:      activation("Sigmoid", sigmoid, sigmoidGrad),
+		SiLU:         activation("SiLU", silu, gradIs(SiLUGrad)),
+		GELU:         activation("GELU", gelu, gradIs(GELUGrad)),
+		GELUTanh:     activation("GELUTanh", geluTanh, gradIs(GELUTanhGrad)),
+		SiLUGrad:     activationGrad("SiLUGrad", SiLU),
+		GELUGrad:     activationGrad("GELUGrad", GELU),
+		GELUTanhGrad: activationGrad("GELUTanhGrad", GELUTanh),
+		SumSquares: {
+			name: "SumSquares", args: "f", traits: Reducing, infer: inferReduction, sign: signSum, decompose: decomposeSumSquares,
+		},
+		Norm: {
+			name: "Norm", args: "ffF", traits: Cheap, infer: inferNorm, sign: labelled("*_ _ _ -> *_"),
+			grad: normGrad, decompose: decomposeNorm, inPlace: map[int]int{0: 0},
+		},
+		NormGrad: {
+			name: "NormGrad", args: "fffF", infer: inferNormGrad, sign: labelled("*_ _ *_ *_ -> *_ _ _"),
+			decompose: decomposeNormGrad, addend: &Addend{Arg: 3, AfterRounding: true}, inPlace: map[int]int{2: 0},
+		},
+		Rope: {
+			name: "Rope", args: "fff", traits: Cheap, infer: inferRope, sign: labelled("th_ t_ t_ -> th_"),
+			grad: ropeGrad, decompose: decomposeRope, inPlace: map[int]int{0: 0},
+		},
+		Attention: {
+			name: "Attention", args: "fffiI", infer: inferAttention, sign: byKeyHeads("_h_ _h_ _h_ _ _h -> _h_ _h"),
+			grad: attentionGrad, decompose: decomposeAttention, flops: attentionFLOPs(2),
+		},
+		AttentionGrad: {
+			name: "AttentionGrad", args: "fffiIfff", infer: inferAttentionGrad,
+			sign:      byKeyHeads("_h_ _h_ _h_ _ _h _h_ _h _h_ -> _h_ _h_ _h_"),
+			decompose: decomposeAttentionGrad, flops: attentionFLOPs(5),
+		},
+		CachedAttention: {
+			name: "CachedAttention", args: "fffiff", infer: inferCachedAttention,
+			sign:      byKeyHeads("_h_ _h_ _h_ _ h__ h__ -> _h_ h__ h__"),
+			decompose: decomposeCachedAttention, inPlace: map[int]int{4: 1, 5: 2},
+		},
+		LinearSoftmax: {
+			name: "LinearSoftmax", args: "ffi", infer: inferLinearSoftmax, sign: labelled("r_ v_ r -> r r"),
+			grad: linearSoftmaxGrad, decompose: decomposeLinearSoftmax, flops: softmaxFLOPs,
+		},
+		LinearSoftmaxGrad: {
+			name: "LinearSoftmaxGrad", args: "ffiFffF", traits: Saved, infer: inferLinearSoftmaxGrad,
+			sign: labelled("r_ v_ r r r r v_ -> r_ v_ r r"), decompose: decomposeLinearSoftmaxGrad, flops: softmaxFLOPs,
+			addend: &Addend{Arg: 6, Result: 1, InPieces: true, Everywhere: true},
+		},
+	}
+}
+
+// elementwise describes an op whose result has the shape and the type of its operands.
+func elementwise(name, args string, traits Trait, grad argumentRule) opInfo {
+	return opInfo{name: name, args: args, traits: Elementwise | traits, infer: inferElementwise, sign: signAlike, grad: each(grad)}
+}
+
+// activation describes an elementwise composite of one float, which f writes in primitives.
+func activation(name string, f func(b *Builder, x *Value) *Value, grad argumentRule) opInfo {
+	info := elementwise(name, "f", Cheap, grad)
+	info.decompose = func(b *Builder, _ any, args []*Value) []*Value { return []*Value{f(b, b.float32(args[0]))} }
+	return info
+}
+
+// activationGrad describes the composite that takes x and dy, and gives an activation's dx.
+func activationGrad(name string, forward Op) opInfo {
+	info := elementwise(name, "ff", Cheap, nil)
+	info.grad = throughDecomposition
+	info.decompose = func(b *Builder, _ any, args []*Value) []*Value {
+		return b.differentiateComposite(forward, nil, args[:1], args[1:], []tensor.DType{tensor.Float32})
+	}
+	return info
+}
