@@ -23,12 +23,10 @@ func toUTF16(s string, order binary.AppendByteOrder) (b []byte) {
 }
 
 func TestEncodingsReadAlike(t *testing.T) {
-	for _, text := range []string{"", "a", "k: v\n", strings.Repeat("{\"text\": \"é 日本語 🙂 \ufffd\"}\r\n", 999)} {
+	for _, text := range []string{"", "a", "k: v\n", "a\nb\n\x00c", strings.Repeat("{\"text\": \"é 日本語 🙂\"}\r\n", 999)} {
 		for name, saved := range map[string][]byte{
 			"UTF-8":         []byte(text),
 			"UTF-8, BOM":    []byte("\ufeff" + text),
-			"UTF-16LE":      toUTF16(text, binary.LittleEndian),
-			"UTF-16BE":      toUTF16(text, binary.BigEndian),
 			"UTF-16LE, BOM": toUTF16("\ufeff"+text, binary.LittleEndian),
 			"UTF-16BE, BOM": toUTF16("\ufeff"+text, binary.BigEndian),
 		} {
@@ -41,11 +39,24 @@ func TestEncodingsReadAlike(t *testing.T) {
 	}
 }
 
+func TestUTF8MayHoldTheReplacementCharacter(t *testing.T) {
+	for _, saved := range []string{"a\ufffd", "\ufeffa\ufffd"} {
+		if got, err := io.ReadAll(NewReader(strings.NewReader(saved))); err != nil || string(got) != "a\ufffd" {
+			t.Errorf("%q: got %q, %v", saved, got, err)
+		}
+	}
+}
+
 func TestReadNamesTheFault(t *testing.T) {
 	for saved, want := range map[string]string{
 		"a\nb\ncaf\xe9\n":                        "f.txt: line 3: found byte 0xe9",
 		strings.Repeat("é\n", 3000) + "\xe6":     "line 3001: found byte 0xe6",
 		"\xff\xfea\x00\n\x00\x00\xd8b\x00":       "line 2: found half of a UTF-16 character",
+		"\ufeffa\ncaf\xe9\n":                     "line 2: found byte 0xe9",
+		"a\x00\n\x00":                            "line 1: found a zero byte, as in UTF-16 without a byte order mark",
+		"\n\x00a\x00":                            "line 2: found a zero byte, as in UTF-16 without a byte order mark",
+		"\x00a\x00\n":                            "line 1: found a zero byte, as in UTF-16 without a byte order mark",
+		"\xfe\xff\xdc\x00\x00a":                  "line 1: found half of a UTF-16 character",
 		"\xff\xfea\x00b":                         "line 1: found half of a UTF-16 character",
 		"\xff\xfe\x00\x00a\x00\x00\x00":          "UTF-32",
 		strings.Repeat("0123456789", 1000) + "x": "f.txt: larger than the limit of 10000 bytes",
@@ -65,7 +76,7 @@ func TestReadNamesTheFault(t *testing.T) {
 
 func FuzzNewReader(f *testing.F) {
 	f.Add([]byte("\xef\xbb\xbfé\n"))
-	f.Add(toUTF16("a🙂\n", binary.BigEndian))
+	f.Add(toUTF16("\ufeffa🙂\n", binary.BigEndian))
 	f.Fuzz(func(t *testing.T, saved []byte) {
 		if got, _ := io.ReadAll(NewReader(bytes.NewReader(saved))); !utf8.Valid(got) {
 			t.Errorf("%q gave invalid UTF-8 %q", saved, got)
