@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
@@ -21,13 +22,14 @@ const (
 	maxZstdWindow = 128 << 20 // as for the zstd command
 )
 
-var errBomb = errors.New("the file expands far more than real data does; if it is genuine, save it as plain JSONL")
+var errBomb = errors.New("the file expands far more than real data does when it is decompressed; " +
+	"if you trust it, save it as JSONL without compression")
 
 func mostExpanded(size int64) int64 { return graceBytes + maxExpansion*size }
 
 // decompress returns raw's content, decompressed if it is gzip or zstd.
 func decompress(raw *bufio.Reader) (*bufio.Reader, error) {
-	x := &expander{input: counter{r: raw}}
+	x := &expander{input: io.LimitedReader{R: raw, N: math.MaxInt64}}
 	var err error
 	switch {
 	case startsWith(raw, gzipMagic):
@@ -43,7 +45,7 @@ func decompress(raw *bufio.Reader) (*bufio.Reader, error) {
 
 // An expander decompresses, until the output is out of all proportion to the input. Its first error is final.
 type expander struct {
-	input   counter
+	input   io.LimitedReader // its limit only counts what has been read
 	decoder io.Reader
 	output  int64
 	err     error
@@ -55,7 +57,7 @@ func (x *expander) Read(p []byte) (n int, _ error) {
 	}
 	n, x.err = x.decoder.Read(p)
 	x.output += int64(n)
-	if x.output > mostExpanded(x.input.n) {
+	if x.output > mostExpanded(math.MaxInt64-x.input.N) {
 		x.err = errBomb
 	} else if !errors.Is(x.err, io.EOF) {
 		x.err = explainCompression(x.err)
@@ -72,15 +74,4 @@ func explainCompression(err error) error {
 	}
 	// The cause is not wrapped, lest an unexpected end be taken for one within a row.
 	return fmt.Errorf("the compressed data is damaged or cut short (%s); download the file again", err.Error())
-}
-
-type counter struct {
-	r io.Reader
-	n int64
-}
-
-func (c *counter) Read(p []byte) (int, error) {
-	n, err := c.r.Read(p)
-	c.n += int64(n)
-	return n, err
 }

@@ -11,29 +11,22 @@ import (
 
 // A lineReader splits text at LF, CRLF or, if that is how most of its first lines end, CR.
 type lineReader struct {
-	sample []byte // the start of the text
-	input  *bufio.Reader
-	end    byte
-	line   []byte
-	number int
+	input        *bufio.Reader
+	end          byte
+	line, object []byte
+	number       int
 }
 
-func newLineReader(text io.Reader) *lineReader {
-	sample, err := io.ReadAll(io.LimitReader(text, sampleBytes))
-	if err != nil {
-		text = failingReader{err}
-	}
-	l := &lineReader{sample: sample, input: bufio.NewReader(io.MultiReader(bytes.NewReader(sample), text)), end: '\n'}
+// newLineReader also returns the start of the text, which is valid until a line is read.
+func newLineReader(text io.Reader) (l *lineReader, sample []byte) {
+	l = &lineReader{input: bufio.NewReaderSize(text, sampleBytes), end: '\n'}
+	sample, _ = l.input.Peek(sampleBytes) // A later read meets any error again.
 	count := func(ending string) int { return bytes.Count(sample[:min(len(sample), sampleBytes-1)], []byte(ending)) }
 	if count("\r\n") == 0 && count("\r") > count("\n") {
 		l.end = '\r'
 	}
-	return l
+	return l, sample
 }
-
-type failingReader struct{ err error }
-
-func (r failingReader) Read([]byte) (int, error) { return 0, r.err }
 
 // next returns a line without its ending, which is valid until the next call. It ends with io.EOF.
 func (l *lineReader) next() ([]byte, error) {
@@ -53,29 +46,22 @@ func (l *lineReader) next() ([]byte, error) {
 	}
 }
 
-// A textReader makes a record of each line that is not blank.
-type textReader struct {
-	lines  *lineReader
-	object []byte
-}
-
-func (t *textReader) next() ([]byte, int, error) {
+// nextText returns the next line that is not blank as a record, and its number.
+func (l *lineReader) nextText() ([]byte, int, error) {
 	for {
-		line, err := t.lines.next()
+		line, err := l.next()
 		if err != nil {
 			return nil, 0, err
 		}
-		if !isBlank(line) {
-			t.object = append(appendString(append(t.object[:0], `{"text":`...), line), '}')
-			return t.object, t.lines.number, nil
+		if len(bytes.TrimSpace(line)) > 0 {
+			l.object = append(appendString(append(l.object[:0], `{"text":`...), line), '}')
+			return l.object, l.number, nil
 		}
 	}
 }
 
-func isBlank(text []byte) bool { return len(bytes.TrimSpace(text)) == 0 }
-
 // appendString appends text, which is known to be UTF-8, as a JSON string.
-func appendString(dst, text []byte) []byte {
+func appendString[Text string | []byte](dst []byte, text Text) []byte {
 	dst, _ = jsontext.AppendQuote(dst, text)
 	return dst
 }

@@ -4,7 +4,6 @@ package table
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -76,11 +75,9 @@ type Options struct {
 type Reader struct {
 	// Unit is what the positions of records count: "line", or "row" in Parquet.
 	Unit string
-	next func() ([]byte, int, error)
+	// Next returns the next record, which is valid until the next call, and its position from 1. It ends with [io.EOF].
+	Next func() (object []byte, position int, err error)
 }
-
-// Next returns the next record, which is valid until the next call, and its position from 1. It ends with [io.EOF].
-func (r *Reader) Next() (object []byte, position int, err error) { return r.next() }
 
 // NewReader looks at the start of a file and returns its reader.
 func NewReader(file File, o Options) (*Reader, error) {
@@ -89,26 +86,24 @@ func NewReader(file File, o Options) (*Reader, error) {
 		return newParquetReader(file, o.Size)
 	}
 	if o.Format == Parquet {
-		return nil, errors.New("the file does not start as Parquet does; check its name and ds_type")
+		return nil, errors.New("the file does not start as Parquet does, so it has some other format; correct its extension or ds_type")
 	}
 	plain, err := decompress(raw)
 	if err != nil {
 		return nil, err
 	}
 	if name := foreignFormat(plain); name != "" {
-		return nil, fmt.Errorf("the format is %s; save the rows as JSON, JSONL, CSV, TSV, Parquet or text", name)
+		return nil, fmt.Errorf("the format is %s, which cannot be read; save the rows as JSON, JSONL, CSV, TSV, Parquet or text", name)
 	}
 	text := textfile.NewReader(plain)
-	r := &Reader{Unit: "line"}
-	switch cmp.Or(o.Format, JSON) {
+	switch o.Format {
 	case CSV, TSV:
-		r.next = newCSVReader(newLineReader(text), o).next
+		return &Reader{"line", newCSVReader(text, o).next}, nil
 	case Text:
-		r.next = (&textReader{lines: newLineReader(text)}).next
-	default:
-		r.next = newJSONReader(text).next
+		lines, _ := newLineReader(text)
+		return &Reader{"line", lines.nextText}, nil
 	}
-	return r, nil
+	return &Reader{"line", newJSONReader(text).next}, nil
 }
 
 func startsWith(r *bufio.Reader, magic string) bool {
@@ -147,7 +142,7 @@ func newParquetReader(file io.ReaderAt, size int64) (*Reader, error) {
 	}
 	// Dictionaries, runs and the columns' names make rows larger again than their pages.
 	n, budget := 0, mostExpanded(10*size)
-	return &Reader{Unit: "row", next: func() ([]byte, int, error) {
+	return &Reader{Unit: "row", Next: func() ([]byte, int, error) {
 		object, err := rows.Next()
 		if errors.Is(err, io.EOF) {
 			return nil, 0, err

@@ -94,6 +94,10 @@ func TestTablesAsSpreadsheetsSaveThem(t *testing.T) {
 		"id, text\n1, \"a, b\"\n":               `2 {"id":"1","text":"a, b"}`,
 		"id,text\n1, a\n":                       `2 {"id":"1","text":" a"}`,
 		"```csv\nid,text\n1,a\n```\n":           `3 {"id":"1","text":"a"}`,
+		"id,text\r\n1,\"a\r\nb\rc\"\r\n":        `2 {"id":"1","text":"a\nb\rc"}`,
+		"id,text\r1,\"a\rb\"\r":                 `2 {"id":"1","text":"a\nb"}`,
+		"id,text\n1\",say \"a\"\n":              `2 {"id":"1\"","text":"say \"a\""}`,
+		"id\t text\n\ta\n":                      `2 {"id":null,"text":"a"}`,
 		"a;b\n1;2\n":                            `2 {"a":"1","b":"2"}`,
 	} {
 		if got, err := read(CSV, file); err != nil || len(got) != 1 || got[0] != want {
@@ -136,7 +140,11 @@ func TestBadFiles(t *testing.T) {
 	}{
 		{CSV, "id,text\n1,a\n2,b,c\n", "line 3: the row has 3 cells but the header has 2"},
 		{CSV, "id,text\n1,\"a\n2,b\n", "line 2: a quoted cell starts here and never ends"},
-		{CSV, "id,text\n1,\"a\" b\n", `line 2: " b" follows a quoted cell`},
+		{CSV, "id,text\n1,\"a\" b\n", "line 2: text follows a quoted cell"},
+		{CSV, "id,text\n\n1,\"a\n2,\"b\"\n3,c\n", "line 3: text follows a quoted cell"},
+		{CSV, "id,text\n1,\"a\"\"\n", "line 2: a quoted cell starts here and never ends"},
+		{CSV, "id,text\n" + strings.Repeat(",", maxSeparators+1), "line 2: the row has more than the limit"},
+		{CSV, "i\x00d\x00\n\x00", "line 1: found a zero byte"},
 		{CSV, "text,text\n1,2\n", `line 1: the header has two columns named "text"`},
 		{CSV, "id,text\n1,caf\xe9\n", "line 2: found byte 0xe9"},
 		{CSV, "id,text\n" + strings.Repeat(",", maxColumns), "line 2: the row has more than the limit"},
