@@ -18,7 +18,7 @@ const (
 
 var (
 	errUnclosed = errors.New(`a quoted cell starts here and never ends; close it, and write a quote within it as ""`)
-	errStray    = errors.New(`text follows a quoted cell; quote the whole cell, and write a quote within it as ""`)
+	errStray    = errors.New(`text or a space follows a quoted cell; quote the whole cell, and write a quote within it as ""`)
 	errTooLong  = fmt.Errorf("%w, or close its quote", errTooLarge)
 	errTooWide  = fmt.Errorf("the row has more than the limit of %d cells or %d separators; is this a table?",
 		maxColumns, maxSeparators)

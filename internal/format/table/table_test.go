@@ -140,8 +140,8 @@ func TestBadFiles(t *testing.T) {
 	}{
 		{CSV, "id,text\n1,a\n2,b,c\n", "line 3: the row has 3 cells but the header has 2"},
 		{CSV, "id,text\n1,\"a\n2,b\n", "line 2: a quoted cell starts here and never ends"},
-		{CSV, "id,text\n1,\"a\" b\n", "line 2: text follows a quoted cell"},
-		{CSV, "id,text\n\n1,\"a\n2,\"b\"\n3,c\n", "line 3: text follows a quoted cell"},
+		{CSV, "id,text\n1,\"a\" b\n", "line 2: text or a space follows a quoted cell"},
+		{CSV, "id,text\n\n1,\"a\n2,\"b\"\n3,c\n", "line 3: text or a space follows a quoted cell"},
 		{CSV, "id,text\n1,\"a\"\"\n", "line 2: a quoted cell starts here and never ends"},
 		{CSV, "id,text\n" + strings.Repeat(",", maxSeparators+1), "line 2: the row has more than the limit"},
 		{CSV, "i\x00d\x00\n\x00", "line 1: found a zero byte"},
