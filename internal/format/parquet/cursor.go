@@ -2,32 +2,24 @@ package parquet
 
 import "encoding/binary"
 
-// A cursor reads bytes from the front. Past the end it marks itself as failed and returns zeros or nothing.
-type cursor struct {
-	rest   []byte
-	failed bool
-}
+// A cursor reads bytes from the front, and fails past the end.
+type cursor struct{ rest []byte }
 
 func (c *cursor) take(n uint64) (taken []byte) {
-	if n > uint64(len(c.rest)) {
-		c.fail()
-		return nil
-	}
+	expect(n <= uint64(len(c.rest)))
 	taken, c.rest = c.rest[:n], c.rest[n:]
 	return taken
 }
 
-func (c *cursor) fail() { c.rest, c.failed = nil, true }
+// sized reads some bytes that follow their length.
+func (c *cursor) sized() []byte { return c.take(c.fixed(4)) }
 
 // fixed reads a little-endian number of n bytes.
 func (c *cursor) fixed(n uint64) uint64 { return littleEndian(c.take(n)) }
 
 func (c *cursor) uvarint() uint64 {
 	v, n := binary.Uvarint(c.rest)
-	if n <= 0 {
-		c.fail()
-		return 0
-	}
+	expect(n > 0)
 	c.rest = c.rest[n:]
 	return v
 }

@@ -7,32 +7,35 @@ import (
 	"github.com/parquet-go/parquet-go/format"
 )
 
-// A decoder takes values from a page, and returns each in the plain encoding, without a length and with a byte for a
-// boolean. A value is valid until the next call. At any fault it fails the page.
-type decoder interface{ next(page *cursor) []byte }
+// A decoder returns a page's next value in the plain encoding, without a length and with a byte for a boolean. The
+// value is valid until the next call.
+type decoder func() []byte
 
-func newDecoder(encoding format.Encoding, e *format.SchemaElement, d *dictionary) (decoder, error) {
-	width := plainWidth(e)
-	switch {
+func newDecoder(page *cursor, encoding format.Encoding, e *format.SchemaElement, d *dictionary) decoder {
+	switch width := plainWidth(e); {
 	case encoding == format.Plain && e.Type.V == format.Boolean:
-		return &plainBits{}, nil
+		bits := &hybrid{width: 1, packed: page.rest, left: 8 * uint64(len(page.rest))}
+		return numbers(bits.next, 1)
 	case encoding == format.Plain:
-		return plain{width}, nil
+		return func() []byte { return takePlain(page, width) }
 	//nolint:staticcheck // Files of Parquet 1.0 have the deprecated name.
 	case (encoding == format.PlainDictionary || encoding == format.RLEDictionary) && d != nil:
-		return &indexed{dictionary: d}, nil
+		return d.decoder(page)
 	case encoding == format.RLE && e.Type.V == format.Boolean:
-		return &runsOfBits{}, nil
+		bits := newLevels(page.sized(), 1)
+		return numbers(bits.next, 1)
 	case encoding == format.DeltaBinaryPacked && (width == 4 || width == 8):
-		return &deltaNumbers{width: width}, nil
+		return numbers(takeDeltas(page).next, width)
 	case encoding == format.DeltaLengthByteArray:
-		return &deltaLengths{}, nil
+		return deltaLengths(page)
 	case encoding == format.DeltaByteArray:
-		return &deltaStrings{}, nil
+		return deltaStrings(page)
 	case encoding == format.ByteStreamSplit && width > 0:
-		return &splitBytes{width: width}, nil
+		return splitBytes(page.rest, width)
 	}
-	return nil, fmt.Errorf("encoding %v is not supported here; write the file again with the default encodings", encoding)
+	fail(fmt.Errorf("column %q: encoding %v is not supported here; write the file again with the default encodings",
+		e.Name, encoding))
+	return nil
 }
 
 // plainWidth returns the bytes in a value, or 0 if each value has its own length.
@@ -50,27 +53,17 @@ func plainWidth(e *format.SchemaElement) uint64 {
 	return 0
 }
 
-type plain struct{ width uint64 }
-
-func (p plain) next(page *cursor) []byte {
-	if p.width == 0 {
-		return page.take(page.fixed(4))
+func takePlain(page *cursor, width uint64) []byte {
+	if width == 0 {
+		return page.sized()
 	}
-	return page.take(p.width)
+	return page.take(width)
 }
 
-type plainBits struct {
-	byte, taken uint64
-	value       [1]byte
-}
-
-func (p *plainBits) next(page *cursor) []byte {
-	if p.taken%8 == 0 {
-		p.byte = page.fixed(1)
-	}
-	p.value[0] = byte(p.byte >> (p.taken % 8) & 1)
-	p.taken++
-	return p.value[:]
+// numbers returns the low bytes of each number in turn.
+func numbers(next func() uint64, width uint64) decoder {
+	var value [8]byte
+	return func() []byte { return binary.LittleEndian.AppendUint64(value[:0], next())[:width] }
 }
 
 // A hybrid decodes numbers of a fixed width that come in runs, each one repeated number or several packed ones.
@@ -85,7 +78,7 @@ func (h *hybrid) next() uint64 {
 	if h.width == 0 {
 		return 0
 	}
-	for h.left == 0 && !h.failed {
+	for h.left == 0 {
 		header := uint64(uint32(h.uvarint()))
 		h.left, h.packed, h.value = header>>1, nil, 0
 		if header&1 == 0 {
@@ -103,77 +96,47 @@ func (h *hybrid) next() uint64 {
 	return unpack(h.packed, h.value-1, h.width)
 }
 
-type runsOfBits struct {
-	bits  *hybrid
-	value [1]byte
-}
-
-func (r *runsOfBits) next(page *cursor) []byte {
-	if r.bits == nil {
-		r.bits = new(newLevels(page.take(page.fixed(4)), 1))
-	}
-	r.value[0] = byte(r.bits.next())
-	if r.bits.failed {
-		page.fail()
-	}
-	return r.value[:]
-}
-
 // A dictionary lists a column's distinct values.
 type dictionary struct {
-	plain
 	page   []byte
+	width  uint64
 	starts []uint32
 }
 
-func newDictionary(e *format.SchemaElement, page []byte, n int) (*dictionary, error) {
-	d := &dictionary{plain: plain{plainWidth(e)}, page: page}
-	for c := (cursor{rest: page}); len(d.starts) < n; {
+func newDictionary(e *format.SchemaElement, page []byte, n int32) *dictionary {
+	d, c := &dictionary{page: page, width: plainWidth(e)}, cursor{page}
+	for range n {
 		d.starts = append(d.starts, uint32(len(page)-len(c.rest)))
-		d.next(&c)
-		if c.failed {
-			return nil, errDamaged
+		takePlain(&c, d.width)
+	}
+	return d
+}
+
+// decoder reads a page of indices into the dictionary.
+func (d *dictionary) decoder(page *cursor) decoder {
+	width := page.fixed(1)
+	expect(width <= 32)
+	indices := hybrid{cursor: *page, width: width}
+	return func() []byte {
+		i := indices.next()
+		expect(i < uint64(len(d.starts)))
+		return takePlain(&cursor{d.page[d.starts[i]:]}, d.width)
+	}
+}
+
+// splitBytes reads all the values' first bytes, then all their second bytes, and so on.
+func splitBytes(page []byte, width uint64) decoder {
+	var value []byte
+	n, taken := uint64(len(page))/width, uint64(0)
+	return func() []byte {
+		expect(taken < n)
+		value = value[:0]
+		for i := range width {
+			value = append(value, page[i*n+taken])
 		}
+		taken++
+		return value
 	}
-	return d, nil
-}
-
-type indexed struct {
-	dictionary *dictionary
-	indices    *hybrid
-}
-
-func (x *indexed) next(page *cursor) []byte {
-	if x.indices == nil {
-		width := page.fixed(1)
-		x.indices = &hybrid{cursor: *page, width: width}
-	}
-	d, i := x.dictionary, x.indices.next()
-	if x.indices.failed || x.indices.width > 32 || i >= uint64(len(d.starts)) {
-		page.fail()
-		return nil
-	}
-	return d.next(&cursor{rest: d.page[d.starts[i]:]})
-}
-
-// splitBytes has all the values' first bytes, then all their second bytes, and so on.
-type splitBytes struct {
-	width, taken uint64
-	value        []byte
-}
-
-func (s *splitBytes) next(page *cursor) []byte {
-	n := uint64(len(page.rest)) / s.width
-	if s.taken >= n {
-		page.fail()
-		return nil
-	}
-	s.value = s.value[:0]
-	for i := range s.width {
-		s.value = append(s.value, page.rest[i*n+s.taken])
-	}
-	s.taken++
-	return s.value
 }
 
 // deltas decodes numbers as the first and then blocks of differences. A block has the least of them and some
@@ -192,12 +155,10 @@ type deltas struct {
 func takeDeltas(page *cursor) *deltas {
 	perBlock, miniblocks, n, first := page.uvarint(), page.uvarint(), page.uvarint(), page.varint()
 	per := perBlock / max(miniblocks, 1)
-	if miniblocks == 0 || per == 0 || per%8 != 0 || perBlock >= 1<<32 {
-		page.fail()
-	}
+	expect(miniblocks > 0 && per > 0 && per%8 == 0 && perBlock < 1<<32)
 	d := deltas{cursor: *page, miniblocks: miniblocks, perMiniblock: per, left: n, value: first, taken: per}
 	end := d
-	for left := max(n, 1) - 1; left > 0 && !end.failed; left -= min(left, per) {
+	for left := max(n, 1) - 1; left > 0; left -= min(left, per) {
 		end.nextMiniblock()
 	}
 	*page = end.cursor
@@ -208,19 +169,13 @@ func (d *deltas) nextMiniblock() {
 	if len(d.widths) == 0 {
 		d.least, d.widths = d.varint(), d.take(d.miniblocks)
 	}
-	if d.failed || d.widths[0] > 64 {
-		d.fail()
-		return
-	}
+	expect(d.widths[0] <= 64)
 	d.width, d.widths, d.taken = uint64(d.widths[0]), d.widths[1:], 0
 	d.packed = d.take(d.perMiniblock / 8 * d.width)
 }
 
-func (d *deltas) next(page *cursor) uint64 {
-	if d.left == 0 || page.failed {
-		page.fail()
-		return 0
-	}
+func (d *deltas) next() uint64 {
+	expect(d.left > 0)
 	d.left--
 	if d.begun {
 		if d.taken == d.perMiniblock {
@@ -233,46 +188,21 @@ func (d *deltas) next(page *cursor) uint64 {
 	return d.value
 }
 
-type deltaNumbers struct {
-	numbers *deltas
-	width   uint64
-	value   [8]byte
+// deltaLengths reads all the values' lengths, and then their bytes.
+func deltaLengths(page *cursor) decoder {
+	lengths := takeDeltas(page)
+	return func() []byte { return page.take(uint64(uint32(lengths.next()))) }
 }
 
-func (d *deltaNumbers) next(page *cursor) []byte {
-	if d.numbers == nil {
-		d.numbers = takeDeltas(page)
+// deltaStrings reads how much of each value is as in the one before, and then the rest of each.
+func deltaStrings(page *cursor) decoder {
+	shared := takeDeltas(page)
+	suffix := deltaLengths(page)
+	var value []byte
+	return func() []byte {
+		n := uint64(uint32(shared.next()))
+		expect(n <= uint64(len(value)))
+		value = append(value[:n], suffix()...)
+		return value
 	}
-	binary.LittleEndian.PutUint64(d.value[:], d.numbers.next(page))
-	return d.value[:d.width]
-}
-
-// deltaLengths has all the values' lengths, and then their bytes.
-type deltaLengths struct{ lengths *deltas }
-
-func (d *deltaLengths) next(page *cursor) []byte {
-	if d.lengths == nil {
-		d.lengths = takeDeltas(page)
-	}
-	return page.take(uint64(uint32(d.lengths.next(page))))
-}
-
-// deltaStrings has how much of each value is as in the one before, and then the rest of each.
-type deltaStrings struct {
-	shared   *deltas
-	suffixes deltaLengths
-	value    []byte
-}
-
-func (d *deltaStrings) next(page *cursor) []byte {
-	if d.shared == nil {
-		d.shared = takeDeltas(page)
-	}
-	n := uint64(uint32(d.shared.next(page)))
-	if n > uint64(len(d.value)) {
-		page.fail()
-		return nil
-	}
-	d.value = append(d.value[:n], d.suffixes.next(page)...)
-	return d.value
 }

@@ -26,99 +26,77 @@ type pageSource struct {
 	zstd   *zstd.Decoder
 }
 
-// pageBuffers are reused from one page of a column to the next.
-type pageBuffers struct{ stored, plain []byte }
-
-// read returns the page at offset as it is stored, and moves offset past it.
-func (s *pageSource) read(offset *int64, b *pageBuffers) (*format.PageHeader, []byte, error) {
-	header, length, err := s.readHeader(*offset, b)
-	if err != nil {
-		return nil, nil, err
-	}
-	*offset += int64(length)
-	if err := s.readStored(*offset, int64(header.CompressedPageSize), b); err != nil {
-		return nil, nil, err
-	}
-	*offset += int64(len(b.stored))
-	if header.CRC != 0 && uint32(header.CRC) != crc32.ChecksumIEEE(b.stored) {
-		return nil, nil, errDamaged
-	}
-	return header, b.stored, nil
+// read puts the page at offset into stored, still compressed, and moves offset past it.
+func (s *pageSource) read(offset *int64, stored *[]byte) *format.PageHeader {
+	header, length := s.readHeader(*offset, stored)
+	s.readAt(*offset+int64(length), int64(header.CompressedPageSize), stored)
+	*offset += int64(length + len(*stored))
+	expect(header.CRC == 0 || uint32(header.CRC) == crc32.ChecksumIEEE(*stored))
+	return header
 }
 
 // readHeader reads more and more until it has a whole header, whose length is recorded nowhere.
-func (s *pageSource) readHeader(offset int64, b *pageBuffers) (*format.PageHeader, int, error) {
+func (s *pageSource) readHeader(offset int64, buffer *[]byte) (*format.PageHeader, int) {
 	for n := int64(256); ; n *= 16 {
-		if err := s.readStored(offset, min(n, s.size-offset), b); err != nil {
-			return nil, 0, err
-		}
+		s.readAt(offset, min(n, s.size-offset), buffer)
 		var header format.PageHeader
-		if length, err := decodeThrift(b.stored, &header); err == nil || n >= min(maxHeaderBytes, s.size-offset) {
-			return &header, length, err
+		if length, err := decodeThrift(*buffer, &header); err == nil {
+			return &header, length
 		}
+		expect(n < min(maxHeaderBytes, s.size-offset))
 	}
 }
 
-func (s *pageSource) readStored(offset, n int64, b *pageBuffers) (err error) {
-	if offset < 0 || n < 0 || n > s.size-offset {
-		return errDamaged
+func (s *pageSource) readAt(offset, n int64, buffer *[]byte) {
+	expect(offset >= 0 && n <= s.size-offset)
+	if _, err := s.file.ReadAt(s.resize(buffer, n), offset); err != nil && n > 0 {
+		fail(err)
 	}
-	b.stored, err = s.allot(b.stored, n)
-	if err == nil && n > 0 {
-		_, err = s.file.ReadAt(b.stored, offset)
-	}
-	return err
 }
 
-// allot resizes a buffer, if the budget allows.
-func (s *pageSource) allot(buffer []byte, n int64) ([]byte, error) {
-	if n < 0 {
-		return nil, errDamaged
-	}
+// resize gives a buffer a length, if the budget allows, and returns it.
+func (s *pageSource) resize(buffer *[]byte, n int64) []byte {
+	expect(n >= 0)
 	s.budget -= n
 	if s.budget < 0 {
-		return nil, errors.New("the pages expand far more than real data does; if the file is genuine, " +
-			"write it without compression")
+		fail(errors.New("the pages expand far more than real data does when they are decompressed; " +
+			"if you trust the file, write it without compression"))
 	}
-	return slices.Grow(buffer[:0], int(n))[:n], nil
+	*buffer = slices.Grow((*buffer)[:0], int(n))[:n]
+	return *buffer
 }
 
 // decompress returns the size bytes that body stands for.
-func (s *pageSource) decompress(codec format.CompressionCodec, body []byte, size int64, b *pageBuffers) ([]byte, error) {
+func (s *pageSource) decompress(codec format.CompressionCodec, body []byte, size int64, buffer *[]byte) []byte {
 	if codec == format.Uncompressed || size == 0 && len(body) == 0 {
-		return body, nil
+		return body
 	}
+	plain := s.resize(buffer, size)
 	var err error
-	b.plain, err = s.allot(b.plain, size)
-	if err != nil {
-		return nil, err
-	}
 	var n int
 	switch codec {
 	case format.Snappy:
 		n, err = snappy.DecodedLen(body)
-		if n == len(b.plain) {
-			_, err = snappy.Decode(b.plain, body)
+		if n == len(plain) {
+			_, err = snappy.Decode(plain, body)
 		}
 	case format.Zstd:
-		n, err = s.unzstd(b.plain, body)
+		n, err = s.unzstd(plain, body)
 	case format.Lz4Raw:
-		n, err = lz4.UncompressBlock(body, b.plain)
+		n, err = lz4.UncompressBlock(body, plain)
 	case format.Brotli:
-		n, err = io.ReadFull(brotli.NewReader(bytes.NewReader(body)), b.plain)
+		n, err = io.ReadFull(brotli.NewReader(bytes.NewReader(body)), plain)
 	case format.Gzip:
 		var r io.Reader
 		r, err = gzip.NewReader(bytes.NewReader(body))
 		if err == nil {
-			n, err = io.ReadFull(r, b.plain)
+			n, err = io.ReadFull(r, plain)
 		}
 	default:
-		return nil, fmt.Errorf("%v compression is not supported; write the file with snappy or zstd", codec)
+		fail(fmt.Errorf("%v compression is not supported; write the file with snappy or zstd", codec))
 	}
-	if err != nil || n != len(b.plain) {
-		return nil, errDamaged
-	}
-	return b.plain, nil
+	expect(err == nil && n == len(plain))
+	return plain
 }
 
 func (s *pageSource) unzstd(dst, src []byte) (n int, err error) {

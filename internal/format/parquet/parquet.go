@@ -1,7 +1,9 @@
 // Package parquet reads the rows of a Parquet file as JSON objects.
 //
-// The metadata's types come from parquet-go, but the pages are decoded here, one value at a time: that library sizes
-// its buffers by the counts in a file, so six damaged bytes can make it allocate gigabytes.
+// The metadata's types come from parquet-go, but the pages are decoded here, one value at a time, because no check of
+// the footer and the page headers can bound that library's memory. It expands each run and delta block to the count
+// found inside the page, whatever the header says, so ten changed bytes in a file of 600 cost gigabytes. And it answers
+// a damaged LZ4 page by doubling its buffer without end.
 package parquet
 
 import (
@@ -17,8 +19,6 @@ import (
 const Magic = "PAR1"
 
 const maxFooterBytes = 64 << 20
-
-var errDamaged = errors.New("the Parquet data is damaged; write or download the file again")
 
 // Limits bound the memory and work that a small file can cause.
 type Limits struct {
@@ -36,75 +36,81 @@ type Reader struct {
 }
 
 // NewReader reads the footer of a file of the given size.
-func NewReader(file io.ReaderAt, size int64, limits Limits) (*Reader, error) {
-	footer, err := readFooter(file, size)
-	if err != nil {
-		return nil, err
-	}
-	root, err := newSchema(footer.Schema)
-	if err != nil {
-		return nil, err
-	}
+func NewReader(file io.ReaderAt, size int64, limits Limits) (_ *Reader, err error) {
+	defer catch(&err)
+	footer := readFooter(file, size)
 	return &Reader{
 		pages: pageSource{file: file, size: size, budget: limits.PageBytes},
-		root:  root, groups: footer.RowGroups, row: rowWriter{limit: limits.RowBytes},
+		root:  newSchema(footer.Schema), groups: footer.RowGroups, row: rowWriter{limit: limits.RowBytes},
 	}, nil
 }
 
-func readFooter(file io.ReaderAt, size int64) (*format.FileMetaData, error) {
+func readFooter(file io.ReaderAt, size int64) (footer format.FileMetaData) {
 	var tail [4 + len(Magic)]byte
 	end := size - int64(len(tail))
 	if _, err := file.ReadAt(tail[:], end); err != nil || string(tail[4:]) != Magic {
-		return nil, errors.New("the file does not end as Parquet does; was it cut short or encrypted?")
+		fail(errors.New("the file does not end as Parquet does; was it cut short or encrypted?"))
 	}
 	length := int64(binary.LittleEndian.Uint32(tail[:]))
-	if length > end {
-		return nil, errDamaged
-	}
+	expect(length <= end)
 	if length > maxFooterBytes {
-		return nil, fmt.Errorf("the Parquet footer is over the limit of %d MiB; split the file", maxFooterBytes>>20)
+		fail(fmt.Errorf("the Parquet footer is over the limit of %d MiB; split the file", maxFooterBytes>>20))
 	}
 	text := make([]byte, length)
 	if _, err := file.ReadAt(text, end-length); err != nil {
-		return nil, err
+		fail(err)
 	}
-	var footer format.FileMetaData
 	_, err := decodeThrift(text, &footer)
-	return &footer, err
+	expect(err == nil)
+	return footer
 }
 
 // Next returns the next row, which is valid until the next call. It ends with [io.EOF].
 //
 // Lists are arrays, and structs and maps with text keys are objects. A struct's null fields are left out, since all
 // rows must have the fields of any. Bytes that are not text, and numbers that JSON lacks, are null.
-func (r *Reader) Next() ([]byte, error) {
+func (r *Reader) Next() (row []byte, err error) {
+	defer catch(&err)
 	for r.left == 0 {
-		if err := r.nextGroup(); err != nil {
-			return nil, err
+		for _, c := range r.root.columns {
+			expect(!c.more)
+		}
+		if len(r.groups) == 0 {
+			return nil, io.EOF
+		}
+		group := &r.groups[0]
+		r.groups, r.left = r.groups[1:], group.NumRows
+		expect(r.left >= 0 && len(group.Columns) == len(r.root.columns))
+		for i, c := range r.root.columns {
+			c.begin(&r.pages, &group.Columns[i].MetaData)
 		}
 	}
 	r.left--
-	return r.row.write(r.root)
+	return r.row.write(r.root), nil
 }
 
-func (r *Reader) nextGroup() error {
-	for _, c := range r.root.columns {
-		if c.more {
-			return errDamaged
-		}
+var errDamaged = errors.New("the Parquet data is damaged; write or download the file again")
+
+// A fault ends the reading of a file. Any byte may turn out to be damaged, so faults travel as panics within this
+// package, as they do in encoding/gob, and none leaves it.
+type fault struct{ error }
+
+func fail(err error) { panic(fault{err}) }
+
+// expect fails unless something holds that is true of every sound file.
+func expect(ok bool) {
+	if !ok {
+		fail(errDamaged)
 	}
-	if len(r.groups) == 0 {
-		return io.EOF
+}
+
+// catch, when deferred, turns a fault into an error.
+func catch(err *error) {
+	switch cause := recover().(type) {
+	case nil:
+	case fault:
+		*err = cause.error
+	default:
+		panic(cause)
 	}
-	group := &r.groups[0]
-	r.groups, r.left = r.groups[1:], group.NumRows
-	if r.left < 0 || len(group.Columns) != len(r.root.columns) {
-		return errDamaged
-	}
-	for i, c := range r.root.columns {
-		if err := c.begin(&r.pages, &group.Columns[i].MetaData); err != nil {
-			return err
-		}
-	}
-	return nil
 }

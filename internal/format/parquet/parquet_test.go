@@ -9,6 +9,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -87,6 +89,26 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
+// readWithinBounds fails the test if a file costs more memory than its limits and the decompressors' windows explain.
+func readWithinBounds(t *testing.T, file []byte) error {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	rows, err := readRows(t, file, limits)
+	runtime.ReadMemStats(&after)
+	if used := int(after.TotalAlloc - before.TotalAlloc); used > 64<<20+1000*len(file)+2*len(strings.Join(rows, "")) {
+		t.Errorf("reading %d bytes took %d MiB", len(file), used>>20)
+	}
+	return err
+}
+
+// The count of a run lies within its page, where no header tells of it.
+func TestARunOfBillionsCostsNoMemory(t *testing.T) {
+	whole := golden(t, "plain.parquet")
+	for at := 0; at < len(whole)/2; at += 7 {
+		_ = readWithinBounds(t, slices.Concat(whole[:at], []byte("\xfe\xff\xff\xff\x0f\x01"), whole[at+6:]))
+	}
+}
+
 func TestDamageGivesRowsOrAnError(t *testing.T) {
 	random, refused := rand.New(rand.NewPCG(1, 2)), 0
 	for _, name := range variants {
@@ -94,7 +116,7 @@ func TestDamageGivesRowsOrAnError(t *testing.T) {
 		for range 150 {
 			file := bytes.Clone(whole)
 			file[random.IntN(len(file))] = byte(random.Uint32())
-			if _, err := readRows(t, file, limits); err != nil {
+			if err := readWithinBounds(t, file); err != nil {
 				refused++
 			}
 		}
@@ -108,5 +130,5 @@ func FuzzReader(f *testing.F) {
 	for _, name := range variants {
 		f.Add(golden(f, name+".parquet"))
 	}
-	f.Fuzz(func(t *testing.T, file []byte) { _, _ = readRows(t, file, limits) })
+	f.Fuzz(func(t *testing.T, file []byte) { _ = readWithinBounds(t, file) })
 }

@@ -16,18 +16,15 @@ type rowWriter struct {
 	text  []byte
 	limit int
 	nulls int // null fields left out of text, which count against the limit all the same
-	err   error
 }
 
-func (w *rowWriter) write(root *node) ([]byte, error) {
+func (w *rowWriter) write(root *node) []byte {
 	w.text, w.nulls = w.text[:0], 0
 	for _, c := range root.columns {
-		if c.next.repetition != 0 {
-			return nil, errDamaged
-		}
+		expect(c.next.repetition == 0)
 	}
 	w.object(root, true)
-	return w.text, w.err
+	return w.text
 }
 
 func (w *rowWriter) put(s string) { w.text = append(w.text, s...) }
@@ -37,8 +34,9 @@ func (w *rowWriter) absent(n *node) bool {
 	if n.columns[0].next.definition >= n.definition {
 		return false
 	}
+	w.checkRoom(0)
 	for _, c := range n.columns {
-		w.advance(c)
+		c.advance()
 	}
 	return true
 }
@@ -60,11 +58,11 @@ func (w *rowWriter) list(n *node) {
 		brackets = "{}"
 	}
 	w.put(brackets[:1])
-	for first, more := n.columns[0], !w.absent(n); more; {
+	if !w.absent(n) {
 		w.content(n)
-		more = w.err == nil && first.more && first.next.repetition == n.repetition
-		if more {
+		for first := n.columns[0]; first.more && first.next.repetition == n.repetition; {
 			w.put(",")
+			w.content(n)
 		}
 	}
 	w.put(brackets[1:])
@@ -104,48 +102,38 @@ func (w *rowWriter) object(n *node, withNulls bool) {
 }
 
 func (w *rowWriter) value(c *column) {
-	if w.err != nil {
-		return
-	}
-	raw := c.values.next(&c.page)
-	if w.fits(len(raw)) {
-		w.text, w.err = appendValue(w.text, raw, c.element)
-	}
-	w.advance(c)
+	raw := c.value()
+	w.checkRoom(len(raw))
+	w.text = appendValue(w.text, raw, c.element)
+	w.checkRoom(0)
+	c.advance()
 }
 
-func (w *rowWriter) advance(c *column) {
-	if w.fits(0) {
-		w.err = c.advance()
+func (w *rowWriter) checkRoom(more int) {
+	if len(w.text)+w.nulls+more > w.limit {
+		fail(fmt.Errorf("the row is larger than the limit of %d MiB; split it", w.limit>>20))
 	}
-}
-
-func (w *rowWriter) fits(more int) bool {
-	if w.err == nil && len(w.text)+w.nulls+more > w.limit {
-		w.err = fmt.Errorf("the row is larger than the limit of %d MiB; split it", w.limit>>20)
-	}
-	return w.err == nil
 }
 
 // appendValue appends the JSON for a value in the plain encoding.
-func appendValue(dst, raw []byte, e *format.SchemaElement) ([]byte, error) {
+func appendValue(dst, raw []byte, e *format.SchemaElement) []byte {
 	switch bits := littleEndian(raw); e.Type.V {
 	case format.Boolean:
-		return strconv.AppendBool(dst, bits != 0), nil
+		return strconv.AppendBool(dst, bits != 0)
 	case format.Int32, format.Int64:
-		return appendInteger(dst, bits, e), nil
+		return appendInteger(dst, bits, e)
 	case format.Float:
-		return appendFloat(dst, float64(math.Float32frombits(uint32(bits))), 32), nil
+		return appendFloat(dst, float64(math.Float32frombits(uint32(bits))), 32)
 	case format.Double:
-		return appendFloat(dst, math.Float64frombits(bits), 64), nil
+		return appendFloat(dst, math.Float64frombits(bits), 64)
 	case format.ByteArray:
 		if quoted, err := jsontext.AppendQuote(dst, raw); err == nil {
-			return quoted, nil
+			return quoted
 		} else if isText(e) {
-			return dst, fmt.Errorf("column %q has text that is not valid UTF-8; write the file again", e.Name)
+			fail(fmt.Errorf("column %q has text that is not valid UTF-8; write the file again", e.Name))
 		}
 	}
-	return append(dst, "null"...), nil
+	return append(dst, "null"...)
 }
 
 func appendInteger(dst []byte, bits uint64, e *format.SchemaElement) []byte {

@@ -36,13 +36,12 @@ const (
 	entry         // a text key and a value of a map
 )
 
-func newSchema(elements []format.SchemaElement) (*node, error) {
-	if len(elements) == 0 || elements[0].NumChildren.V < 1 {
-		return nil, errDamaged
-	}
+func newSchema(elements []format.SchemaElement) *node {
+	expect(len(elements) > 0 && elements[0].NumChildren.V > 0)
 	b := schemaBuilder{rest: elements[1:]}
 	root := &node{shape: object}
-	return root, b.addChildren(root, &elements[0], 1)
+	b.addChildren(root, &elements[0], 1)
+	return root
 }
 
 // A schemaBuilder makes a tree of elements that are listed depth first.
@@ -51,24 +50,18 @@ type schemaBuilder struct {
 	columns int
 }
 
-func (b *schemaBuilder) addChildren(parent *node, group *format.SchemaElement, depth int) error {
+func (b *schemaBuilder) addChildren(parent *node, group *format.SchemaElement, depth int) {
 	for range group.NumChildren.V {
-		child, err := b.next(parent.levels, depth)
-		if err != nil {
-			return err
-		}
+		child := b.next(parent.levels, depth)
 		parent.children, parent.columns = append(parent.children, child), append(parent.columns, child.columns...)
 	}
-	return nil
 }
 
-func (b *schemaBuilder) next(above levels, depth int) (*node, error) {
-	if len(b.rest) == 0 {
-		return nil, errDamaged
-	}
+func (b *schemaBuilder) next(above levels, depth int) *node {
+	expect(len(b.rest) > 0)
 	if depth > maxDepth || b.columns == maxColumns {
-		return nil, fmt.Errorf("the schema is over the limit of %d columns or %d levels; drop the columns that are "+
-			"not needed", maxColumns, maxDepth)
+		fail(fmt.Errorf("the schema is over the limit of %d columns or %d levels; drop the columns that are "+
+			"not needed", maxColumns, maxDepth))
 	}
 	e := &b.rest[0]
 	b.rest = b.rest[1:]
@@ -85,13 +78,11 @@ func (b *schemaBuilder) next(above levels, depth int) (*node, error) {
 	if e.NumChildren.V < 1 {
 		b.columns++
 		n.columns = []*column{{element: e, most: n.levels}}
-		return n, nil
+		return n
 	}
-	if err := b.addChildren(n, e, depth+1); err != nil {
-		return nil, err
-	}
+	b.addChildren(n, e, depth+1)
 	n.settleShape(e)
-	return n, nil
+	return n
 }
 
 // settleShape recognises lists and maps, the older two-level lists included.

@@ -9,13 +9,12 @@ const (
 
 // decodeThrift decodes the struct that text starts with, and returns its length. It walks the struct first, because
 // the decoder trusts the lengths and the nesting that it finds.
-func decodeThrift(text []byte, v any) (int, error) {
-	w := thriftWalker{cursor: cursor{rest: text}}
+func decodeThrift(text []byte, v any) (n int, err error) {
+	defer catch(&err)
+	w := thriftWalker{cursor: cursor{text}}
 	w.skip(thrift.STRUCT, 0)
-	n := len(text) - len(w.rest)
-	if w.failed || thrift.Unmarshal(new(thrift.CompactProtocol), text[:n], v) != nil {
-		return 0, errDamaged
-	}
+	n = len(text) - len(w.rest)
+	expect(thrift.Unmarshal(new(thrift.CompactProtocol), text[:n], v) == nil)
 	return n, nil
 }
 
@@ -26,10 +25,7 @@ type thriftWalker struct {
 }
 
 func (w *thriftWalker) skip(kind thrift.Type, depth int) {
-	if depth > maxThriftDepth || w.structs > maxThriftStructs {
-		w.fail()
-		return
-	}
+	expect(depth <= maxThriftDepth && w.structs <= maxThriftStructs)
 	switch kind {
 	case thrift.TRUE, thrift.FALSE, thrift.I8:
 		w.take(1)
@@ -44,7 +40,7 @@ func (w *thriftWalker) skip(kind thrift.Type, depth int) {
 	case thrift.STRUCT:
 		w.skipStruct(depth)
 	default:
-		w.fail()
+		fail(errDamaged)
 	}
 }
 
@@ -54,7 +50,7 @@ func (w *thriftWalker) skipList(depth int) {
 	if n == 15 {
 		n = w.uvarint()
 	}
-	for ; n > 0 && !w.failed; n-- {
+	for range n {
 		w.skip(thrift.Type(header&15), depth+1)
 	}
 }
