@@ -8,6 +8,7 @@ import (
 	"testing"
 	"text/template"
 
+	"github.com/shoal/shoal/internal/format/yamlparse"
 	"github.com/shoal/shoal/internal/text/chat"
 )
 
@@ -71,8 +72,8 @@ func renderDoc(t *testing.T) string {
 		"Sharding": d.shardingKeys(), "FSDP": d.fsdpKeys(), "DeepSpeed": flatten("", d.deepSpeedKeys()),
 		"Partial": d.partialKeys(), "LoRA": d.loraKeys(), "SpecialTokens": specialTokenKeys(new(SpecialTokens)),
 		"Saving": d.savingKeys(), "Stock": stockConfigs(),
-		"MaxKiB": maxFileBytes >> 10, "MaxValues": maxValues, "MaxDepth": maxDepth, "MaxKeyBytes": maxKeyBytes,
-		"MaxProblems": maxProblems, "MaxTabs": maxTabs,
+		"MaxKiB": maxFileBytes >> 10, "MaxValues": maxValues, "MaxDepth": maxDepth, "MaxKeyBytes": yamlparse.MaxKeyBytes,
+		"MaxProblems": maxProblems, "MaxTabs": yamlparse.MaxTabs,
 	})
 	if err != nil {
 		t.Fatal(err)

@@ -5,20 +5,17 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/lexer"
-	"github.com/goccy/go-yaml/parser"
 	"github.com/goccy/go-yaml/token"
+
+	"github.com/shoal/shoal/internal/format/yamlparse"
 )
 
 // Limits on a config, far above real use. They bound the time and memory that any input can take.
 const (
 	maxFileBytes = 256 << 10
 	maxValues    = 10_000 // tokens in the text, and again values once aliases are expanded
-	maxDepth     = 32
-	maxKeyBytes  = 256
-	maxTabs      = 2048 // the lexer rescans the white space after each tab in quotes
+	maxDepth     = yamlparse.MaxDepth
 )
 
 // A reader turns YAML text into nodes.
@@ -30,28 +27,12 @@ type reader struct {
 
 // read parses one YAML document.
 func (r *reader) read(text string) (*node, error) {
-	text = plainSpacing(text)
-	if strings.Count(text, "\t") > maxTabs {
-		return nil, r.origin.errorf("", "more than %d tabs; use spaces", maxTabs)
-	}
-	tokens := lexer.Tokenize(text)
-	if err := r.checkLimits(tokens); err != nil {
-		return nil, err
-	}
-	if t := secondDocument(tokens); t != nil {
-		return nil, r.at(t).errorf("", "a second YAML document; remove the --- or ... above this line")
-	}
-	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
-	if err != nil {
-		return nil, r.syntaxError(text, err)
+	body, err := yamlparse.Parse(plainSpacing(text), maxValues)
+	if fault, ok := errors.AsType[yamlparse.Error](err); ok {
+		return nil, r.at(fault.Token).errorf("", "%w", err)
 	}
 	r.anchors = map[string]*node{}
-	for _, doc := range file.Docs {
-		if doc.Body != nil && doc.Body.Type() != ast.DirectiveType {
-			return r.convert(doc.Body)
-		}
-	}
-	return r.convert(nil)
+	return r.convert(body)
 }
 
 // plainSpacing unifies line endings, and replaces the no-break spaces of text pasted from a web page, which look
@@ -60,88 +41,12 @@ func plainSpacing(text string) string {
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(text)
 }
 
-// secondDocument returns the first token of a second document, or nil. It goes by the tokens because the parser
-// silently drops all that follows an empty document.
-func secondDocument(tokens token.Tokens) *token.Token {
-	begun, ended, directiveLine := false, false, 0
-	for _, t := range tokens {
-		switch {
-		case t.Type == token.DocumentHeaderType:
-			begun, ended = true, ended || begun
-		case t.Type == token.DocumentEndType:
-			ended = true
-		case t.Type == token.DirectiveType:
-			directiveLine = t.Position.Line
-		case t.Type == token.CommentType || t.Position.Line == directiveLine:
-		case ended:
-			return t
-		default:
-			begun = true
-		}
-	}
-	return nil
-}
-
 func (r *reader) at(t *token.Token) place {
 	at := r.origin
 	if t != nil {
 		at.line = t.Position.Line
 	}
 	return at
-}
-
-// checkLimits runs before the parser, whose cost grows with the square of both length and nesting.
-func (r *reader) checkLimits(tokens token.Tokens) error {
-	if len(tokens) > maxValues {
-		return r.origin.errorf("", "more than %d YAML tokens; is this a data file rather than a config?", maxValues)
-	}
-	var columns []int // where each open block collection starts
-	brackets := 0
-	for _, t := range tokens {
-		isKey := t.NextType() == token.MappingValueType
-		switch {
-		case isKey && len(t.Value) > maxKeyBytes:
-			return r.at(t).errorf("", "a key longer than %d bytes", maxKeyBytes)
-		case t.Type == token.SequenceStartType || t.Type == token.MappingStartType:
-			brackets++
-		case t.Type == token.SequenceEndType || t.Type == token.MappingEndType:
-			brackets = max(0, brackets-1)
-		case brackets == 0 && (isKey || t.Type == token.SequenceEntryType || t.Type == token.MappingKeyType):
-			outer, _ := slices.BinarySearch(columns, t.Position.Column)
-			columns = append(columns[:outer], t.Position.Column)
-		}
-		if len(columns)+brackets > maxDepth {
-			return r.at(t).errorf("", "values nest more than %d levels deep", maxDepth)
-		}
-	}
-	return nil
-}
-
-func (r *reader) syntaxError(text string, err error) error {
-	syntax, ok := errors.AsType[yaml.Error](err)
-	if !ok {
-		return r.origin.errorf("", "invalid YAML: %w", err)
-	}
-	at := r.at(syntax.GetToken())
-	if cause := likelyCause(strings.Split(text, "\n"), at.line); cause != "" {
-		return at.errorf("", "%s", cause)
-	}
-	message := strings.Join(strings.Fields(syntax.GetMessage()), " ")
-	return at.errorf("", "invalid YAML: %.120s; check the indentation, colons and quotes here", message)
-}
-
-// likelyCause explains a syntax error at line by what editors and web pages leave in a file, if it can.
-func likelyCause(lines []string, line int) string {
-	if line < 1 || line > len(lines) {
-		return ""
-	}
-	switch text := strings.TrimLeft(lines[line-1], " "); {
-	case strings.HasPrefix(text, "\t"):
-		return "YAML does not allow a tab in indentation; use spaces"
-	case strings.HasPrefix(text, "```"):
-		return "a Markdown code fence; remove the lines that start with ```"
-	}
-	return ""
 }
 
 func (r *reader) convert(source ast.Node) (*node, error) {
@@ -268,7 +173,7 @@ func (r *reader) convertChild(parent *node, source ast.Node) (*node, error) {
 	parent.size += child.size + 1
 	parent.depth = max(parent.depth, child.depth+1)
 	if parent.size > maxValues || parent.depth > maxDepth {
-		return nil, parent.at.errorf("", "aliases expand to more than %d values or %d levels", maxValues, maxDepth)
+		return nil, parent.at.errorf("", "aliases expand to more than %d values or %d levels; use fewer of them", maxValues, maxDepth)
 	}
 	return child, nil
 }

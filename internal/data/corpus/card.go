@@ -9,27 +9,26 @@ import (
 	"strings"
 
 	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/lexer"
-	"github.com/goccy/go-yaml/token"
+	"github.com/goccy/go-yaml/ast"
 
 	"github.com/shoal/shoal/internal/base/textfile"
+	"github.com/shoal/shoal/internal/format/yamlparse"
 )
 
 const (
-	cardFile     = "README.md"
-	maxCardBytes = 16 << 20
-
-	// The parser's time and memory grow faster than the depth of nesting, and than the text if it has aliases.
-	maxCardLine  = 1024
-	maxCardDepth = 16
+	cardFile        = "README.md"
+	maxCardBytes    = 16 << 20
+	maxConfigBytes  = 1 << 20 // of one entry of its configs
+	maxConfigTokens = 50_000
 )
 
 // A config is one of the configurations that a data set's card lists.
 type config struct {
-	Name    string
-	Default bool
-	Dir     string
-	Files   map[string][]string // each split's globs, within Dir
+	Name    string              `yaml:"config_name"`
+	Default bool                `yaml:"default"`
+	Dir     string              `yaml:"data_dir"`
+	Listed  any                 `yaml:"data_files"`
+	Files   map[string][]string `yaml:"-"` // what Listed comes to: each split's globs, within Dir
 }
 
 func readCard(ctx context.Context, t tree) ([]config, error) {
@@ -50,26 +49,22 @@ func readCard(ctx context.Context, t tree) ([]config, error) {
 	}
 	configs, err := parseCard(string(text))
 	if err != nil {
-		return nil, fmt.Errorf("the configs in its %s %w; name the files with data_files", cardFile, err)
+		return nil, fmt.Errorf("the configs listed in its %s %w; name the files to read with data_files instead", cardFile, err)
 	}
 	return configs, nil
 }
 
-// parseCard parses each entry of configs in the front matter by itself, and nothing else: cards are often large.
+// parseCard parses each entry of configs in the front matter by itself, and nothing else. A card may list thousands, and
+// no limit on the tokens that bounds the parser's time would let them all through at once.
 func parseCard(text string) (configs []config, _ error) {
 	for _, entry := range configEntries(text) {
-		var parsed []struct {
-			Name    string `yaml:"config_name"`
-			Default bool   `yaml:"default"`
-			Dir     string `yaml:"data_dir"`
-			Files   any    `yaml:"data_files"`
-		}
-		if !isPlain(entry) || yaml.Unmarshal([]byte(entry), &parsed) != nil {
+		parsed, ok := parseEntry(entry)
+		if !ok {
 			return nil, fmt.Errorf("are not plain YAML at %.40q", strings.TrimSpace(entry))
 		}
-		for _, p := range parsed {
-			c := config{Name: cmp.Or(p.Name, "default"), Default: p.Default, Dir: p.Dir, Files: map[string][]string{}}
-			if err := c.addFiles(anySplit, p.Files); err != nil {
+		for _, c := range parsed {
+			c.Name, c.Files = cmp.Or(c.Name, "default"), map[string][]string{}
+			if err := c.addFiles(anySplit, c.Listed); err != nil {
 				return nil, err
 			}
 			configs = append(configs, c)
@@ -102,28 +97,18 @@ func configEntries(text string) (entries []string) {
 	return append(entries, rest[start:end])
 }
 
-// isPlain reports whether YAML is shallow and free of aliases, tags and explicit keys.
-func isPlain(text string) bool {
-	for line := range strings.Lines(text) {
-		if len(line) > maxCardLine {
-			return false
-		}
+// parseEntry refuses tags, and aliases, by which a few lines can describe a vast tree.
+func parseEntry(text string) (configs []config, ok bool) {
+	if len(text) > maxConfigBytes {
+		return nil, false
 	}
-	depth := 0
-	for _, t := range lexer.Tokenize(text) {
-		switch t.Type {
-		case token.SequenceStartType, token.MappingStartType:
-			depth++
-		case token.SequenceEndType, token.MappingEndType:
-			depth--
-		case token.AliasType, token.TagType, token.MappingKeyType:
-			return false
-		}
-		if depth < 0 || depth > maxCardDepth {
-			return false
-		}
+	body, err := yamlparse.Parse(text, maxConfigTokens)
+	if body == nil {
+		return nil, err == nil
 	}
-	return true
+	plain := len(ast.Filter(ast.AliasType, body))+len(ast.Filter(ast.TagType, body)) == 0
+	ok = plain && yaml.NodeToValue(body, &configs) == nil
+	return configs, ok
 }
 
 // addFiles takes data_files in any of its forms: a glob, a list of them, a list of splits and paths, or a map of those.

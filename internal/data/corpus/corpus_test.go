@@ -146,10 +146,19 @@ func TestAFileThatChangesWhileItIsReadIsRefused(t *testing.T) {
 func TestCardsThatAreNotPlainAreRefused(t *testing.T) {
 	for _, configs := range []string{
 		"- data_files: &a [x]\n  b: *a", "- data_files: " + strings.Repeat("[\n   ", 100), "- data_files: 7", "- [",
+		"- data_dir: !!binary eA==", "- a: 1" + strings.Repeat("\n  b: 1", maxConfigTokens),
+		"- a: \"" + strings.Repeat("\t", 200_000) + "b\"", "- a: " + strings.Repeat("b", maxConfigBytes),
 	} {
 		if _, err := parseCard("---\nconfigs:\n" + configs + "\n---\n"); err == nil {
 			t.Errorf("%.30q passed", configs)
 		}
+	}
+}
+
+func TestACardMayListThousandsOfConfigs(t *testing.T) {
+	const entry = "- config_name: a\n  data_files:\n  - split: train\n    path: a/*\n"
+	if configs, err := parseCard("---\nconfigs:\n" + strings.Repeat(entry, 5000) + "---\n"); len(configs) != 5000 {
+		t.Errorf("got %d configs and %v", len(configs), err)
 	}
 }
 
