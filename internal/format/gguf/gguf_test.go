@@ -48,7 +48,7 @@ func TestQ8IsWithinHalfAStepAtAnyScale(t *testing.T) {
 		}
 		encoded, step := appendQ8(nil, block), float64(abs(extreme(block)))/127
 		for i, x := range block {
-			if miss := math.Abs(float64(int8(encoded[2+i]))*step - float64(x)); miss > 0.501*step && miss > 1e-36 {
+			if miss := math.Abs(float64(int8(encoded[2+i]))*step - float64(x)); !(miss <= max(0.501*step, 1e-36)) {
 				t.Fatalf("%v is off by %v, with a step of %v", x, miss, step)
 			}
 		}

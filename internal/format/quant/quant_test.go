@@ -69,7 +69,7 @@ func TestNF4LevelsAreNormalQuantiles(t *testing.T) {
 		if code < 7 {
 			share = float64(code-7) / 7
 		}
-		if want := math.Erfinv(share*outermost) / math.Erfinv(outermost); math.Abs(float64(level)-want) > 3e-7 {
+		if want := math.Erfinv(share*outermost) / math.Erfinv(outermost); !(math.Abs(float64(level)-want) <= 3e-7) {
 			t.Errorf("level %d is %v, want %v", code, level, want)
 		}
 	}
@@ -88,7 +88,7 @@ func TestNF4ScalesBeatTheLargestMagnitude(t *testing.T) {
 			plain += math.Pow(float64(nf4Levels[nearestNF4(row[i], 1/float64(largest))]*largest-row[i]), 2)
 		}
 	}
-	if ours > 0.9*plain {
+	if !(ours <= 0.9*plain) {
 		t.Errorf("the squared error is %.2f of that with the largest magnitude as the scale", ours/plain)
 	}
 }
@@ -120,7 +120,7 @@ func TestEncodeChoosesTheNearestCode(t *testing.T) {
 					}
 				}
 				// Decoding rounds too, which can tip a near tie.
-				if math.Abs(float64(got)-x) > best+0x1p-22*math.Abs(x)+math.SmallestNonzeroFloat32 {
+				if !(math.Abs(float64(got)-x) <= best+0x1p-22*math.Abs(x)+math.SmallestNonzeroFloat32) {
 					t.Fatalf("%g at scale %g became %g, but a code lies within %g", x, scale, got, best)
 				}
 			}
