@@ -60,7 +60,8 @@ func (w *rowWriter) list(n *node) {
 	w.put(brackets[:1])
 	if !w.absent(n) {
 		w.content(n)
-		for first := n.columns[0]; first.more && first.next.repetition == n.repetition; {
+		first := n.columns[0]
+		for first.more && first.next.repetition == n.repetition {
 			w.put(",")
 			w.content(n)
 		}

@@ -19,8 +19,8 @@ func (b Box) within(shape tensor.Shape) (Box, error) {
 		return Box{make([]int, len(shape)), shape}, nil
 	}
 	fits := len(b.Offset) == len(shape) && len(b.Size) == len(shape)
-	for d := 0; fits && d < len(shape); d++ {
-		fits = b.Offset[d] >= 0 && b.Size[d] >= 0 && b.Size[d] <= shape[d]-b.Offset[d]
+	for d := range shape {
+		fits = fits && b.Offset[d] >= 0 && b.Size[d] >= 0 && b.Size[d] <= shape[d]-b.Offset[d]
 	}
 	if !fits {
 		return Box{}, fmt.Errorf("a box of size %v at %v does not fit in shape %v", b.Size, b.Offset, shape)

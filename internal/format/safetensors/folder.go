@@ -81,18 +81,16 @@ func present(path string) bool {
 	return err == nil
 }
 
-// openRegular opens a file, but not a pipe or device, which could block for ever.
-func openRegular(path string) (file *os.File, size int64, err error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		if present(path) && errors.Is(err, os.ErrNotExist) {
-			err = fmt.Errorf("%s is a link to a missing file; copy the model again with `cp -L`", path)
-		}
-		return nil, 0, err
+// checkRegular returns the size of a file, and refuses a pipe or device, which could block for ever.
+func checkRegular(path string) (size int64, _ error) {
+	switch info, err := os.Stat(path); {
+	case errors.Is(err, os.ErrNotExist) && present(path):
+		return 0, fmt.Errorf("%s is a link to a missing file; copy the model again with `cp -L`", path)
+	case err != nil:
+		return 0, err
+	case !info.Mode().IsRegular():
+		return 0, fmt.Errorf("%s is not a regular file", path)
+	default:
+		return info.Size(), nil
 	}
-	if !info.Mode().IsRegular() {
-		return nil, 0, fmt.Errorf("%s is not a regular file", path)
-	}
-	file, err = os.Open(path)
-	return file, info.Size(), err
 }

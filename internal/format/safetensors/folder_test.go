@@ -70,10 +70,10 @@ func TestIndexes(t *testing.T) {
 		t.Errorf("an index with a byte order mark gave %v", got)
 	}
 	for index, want := range map[string]string{
-		good[:20]:            "invalid index",
-		"\xff\xfe{\x00}\x00": "UTF-16",
-		lfsPointerStart:      "git lfs pull",
-		`{"metadata": {}}`:   "no tensors",
+		good[:20]:          "invalid index",
+		"{\x00}\x00":       "UTF-16",
+		lfsPointerStart:    "git lfs pull",
+		`{"metadata": {}}`: "no tensors",
 		`{"weight_map": {"a": "../1.safetensors"}}`:                    "same folder",
 		`{"weight_map": {"a": "/1.safetensors"}}`:                      "same folder",
 		`{"weight_map": {"a": "..\\1.safetensors"}}`:                   "same folder",

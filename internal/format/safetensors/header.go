@@ -206,11 +206,11 @@ func checkTiling(entries []entry, dataStart, fileSize int64) error {
 	return nil
 }
 
-// encodeHeader lays entries out back to back and returns the bytes that precede their
+// encodeHeader sorts entries, lays them out back to back and returns the bytes that precede their
 // data. It turns each entry's range from 0..size into its place in the file.
-func encodeHeader(entries []*entry) ([]byte, error) {
+func encodeHeader(entries []*pending) ([]byte, error) {
 	// Widest type first, after a header padded to 8 bytes, keeps every tensor aligned.
-	slices.SortStableFunc(entries, func(a, b *entry) int { return b.DType.Size() - a.DType.Size() })
+	slices.SortStableFunc(entries, func(a, b *pending) int { return b.DType.Size() - a.DType.Size() })
 	members := map[string]any{metadataKey: map[string]string{"format": "pt"}}
 	var offset int64
 	for _, e := range entries {

@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/shoal/shoal/internal/base/textfile"
 )
 
 const maxIndexBytes = 100_000_000
@@ -28,15 +28,10 @@ func shardsIn(shardOf map[string]string) []string {
 
 // readIndex returns the shard of each tensor.
 func readIndex(path string) (map[string]string, error) {
-	file, size, err := openRegular(path)
-	if err != nil {
+	if _, err := checkRegular(path); err != nil {
 		return nil, err
 	}
-	defer file.Close() //nolint:errcheck // read only
-	if size > maxIndexBytes {
-		return nil, fmt.Errorf("%s: %d bytes are over the limit of %d for an index", path, size, maxIndexBytes)
-	}
-	text, err := io.ReadAll(file)
+	text, err := textfile.Read(path, maxIndexBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -48,10 +43,6 @@ func readIndex(path string) (map[string]string, error) {
 }
 
 func parseIndex(text []byte) (map[string]string, error) {
-	text = bytes.TrimPrefix(text, []byte("\ufeff"))
-	if bytes.IndexByte(text[:min(len(text), 4)], 0) >= 0 {
-		return nil, errors.New("the index is UTF-16 or binary; save it as UTF-8")
-	}
 	if bytes.HasPrefix(text, []byte(lfsPointerStart)) {
 		return nil, errLFSPointer
 	}

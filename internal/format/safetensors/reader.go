@@ -50,7 +50,11 @@ func Open(path string) (*Reader, error) {
 }
 
 func (r *Reader) addFile(path string) error {
-	file, size, err := openRegular(path)
+	size, err := checkRegular(path)
+	if err != nil {
+		return err
+	}
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}

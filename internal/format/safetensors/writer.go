@@ -50,70 +50,59 @@ type pending struct {
 
 // Create starts a single file at path, making its folder if need be.
 func Create(disk durable.Disk, path string, tensors []Info) (*Writer, error) {
-	w, err := declare(disk, filepath.Dir(path), tensors)
-	if err != nil {
-		return nil, err
-	}
-	if err := w.addFile(filepath.Base(path), w.tensors); err != nil {
-		return nil, errors.Join(err, w.Close())
-	}
-	return w, nil
+	w := &Writer{disk: disk, folder: filepath.Dir(path)}
+	return w.start(tensors, func() error { return w.addFile(filepath.Base(path), w.tensors) })
 }
 
 // CreateModel starts a model in folder, making that if need be: ModelFile if the tensors
 // fit in shardBytes (0 means DefaultShardBytes), and otherwise shards that are filled in
 // the order given, and IndexFile. A tensor is never split.
 func CreateModel(disk durable.Disk, folder string, tensors []Info, shardBytes int64) (*Writer, error) {
-	w, err := declare(disk, folder, tensors)
-	if err != nil {
+	w := &Writer{disk: disk, folder: folder, isModel: true}
+	return w.start(tensors, func() error { return w.addModel(cmp.Or(shardBytes, DefaultShardBytes)) })
+}
+
+func (w *Writer) start(tensors []Info, addFiles func() error) (*Writer, error) {
+	if err := w.declare(tensors); err != nil {
 		return nil, err
 	}
-	w.isModel = true
-	if err := w.addModel(cmp.Or(shardBytes, DefaultShardBytes)); err != nil {
+	if err := durable.MkdirAll(w.disk, w.folder); err != nil {
+		return nil, err
+	}
+	if err := addFiles(); err != nil {
 		return nil, errors.Join(err, w.Close())
 	}
+	w.buffer = make([]byte, bufferBytes)
 	return w, nil
 }
 
-func declare(disk durable.Disk, folder string, tensors []Info) (*Writer, error) {
-	w := &Writer{disk: disk, folder: folder, byName: map[string]*pending{}, buffer: make([]byte, bufferBytes)}
+// declare gives each tensor a range that starts at 0.
+func (w *Writer) declare(tensors []Info) error {
+	w.byName = map[string]*pending{}
 	for _, info := range tensors {
 		if w.byName[info.Name] != nil || info.Name == metadataKey {
-			return nil, fmt.Errorf("cannot save tensor %q: the name is taken", info.Name)
+			return fmt.Errorf("cannot save tensor %q: the name is taken", info.Name)
 		}
-		e, err := newEntry(info)
+		size, err := byteSize(typeNames[info.DType], info.Shape)
 		if err != nil {
-			return nil, err
+			return fmt.Errorf("cannot save tensor %q as %v: %w", info.Name, info.DType, err)
 		}
-		t := &pending{entry: e}
+		t := &pending{entry: entry{info, typeNames[info.DType], 0, size}}
 		w.tensors, w.byName[info.Name] = append(w.tensors, t), t
 	}
-	return w, durable.MkdirAll(disk, folder)
-}
-
-// newEntry returns an entry whose range starts at 0.
-func newEntry(info Info) (entry, error) {
-	size, err := byteSize(typeNames[info.DType], info.Shape)
-	if err != nil {
-		return entry{}, fmt.Errorf("cannot save tensor %q as %v: %w", info.Name, info.DType, err)
-	}
-	return entry{info, typeNames[info.DType], 0, size}, nil
+	return nil
 }
 
 // Header is for writing a file from start to end, without a Writer. It returns the bytes that start a file of the
-// tensors, whose names must differ, and the order in which their data must follow.
+// tensors, and the order in which their data must follow.
 func Header(tensors []Info) (header []byte, order []string, err error) {
-	entries := make([]*entry, len(tensors))
-	for i, info := range tensors {
-		e, err := newEntry(info)
-		if err != nil {
-			return nil, nil, err
-		}
-		entries[i] = &e
+	var w Writer
+	if err := w.declare(tensors); err != nil {
+		return nil, nil, err
 	}
-	header, err = encodeHeader(entries)
-	for _, e := range entries {
-		order = append(order, e.Name)
+	header, err = encodeHeader(w.tensors)
+	for _, t := range w.tensors {
+		order = append(order, t.Name)
 	}
 	return header, order, err
 }
@@ -151,11 +140,7 @@ func (w *Writer) addModel(shardBytes int64) error {
 }
 
 func (w *Writer) addFile(name string, tensors []*pending) error {
-	entries := make([]*entry, len(tensors))
-	for i, t := range tensors {
-		entries[i] = &t.entry
-	}
-	header, err := encodeHeader(entries)
+	header, err := encodeHeader(tensors)
 	if err != nil {
 		return fmt.Errorf("cannot save %s: %w", filepath.Join(w.folder, name), err)
 	}
