@@ -15,7 +15,7 @@ import (
 	"github.com/shoal/shoal/internal/store/hub"
 )
 
-var errNotFound = errors.New("does not exist; check the path, which starts at the working folder")
+var errNotFound = errors.New("does not exist; check the path (a relative one starts at the working folder)")
 
 // A finder works out what a spec's path stands for.
 type finder struct {
@@ -95,7 +95,7 @@ func (f finder) local(dir string, patterns ...string) (catalogue, error) {
 			return nil, err
 		}
 		if len(paths) == 0 {
-			return nil, fmt.Errorf("no file matches %q; check it, and that it starts at the working folder", pattern)
+			return nil, fmt.Errorf("no file matches %q; check the pattern (a relative one starts at the working folder)", pattern)
 		}
 		more, err := f.files(paths, localFile)
 		if err != nil {

@@ -143,7 +143,8 @@ func (f finder) noticeUnused(names []string, all splits) {
 		return found
 	})
 	if len(unused) > 0 {
-		f.Notice(fmt.Sprintf("%s: left out %s, which have another format or name no split; data_files can list any",
+		f.Notice(fmt.Sprintf("%s: left out %s, because their format differs from that of the other files or "+
+			"their names contain no split such as train; to read them, list them under data_files",
 			f.Path, some(unused)))
 	}
 }

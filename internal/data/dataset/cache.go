@@ -36,7 +36,8 @@ func (r *recipe) obtain(ctx context.Context) (s *store, cached bool, err error) 
 		if _, failed := errors.AsType[cacheError](err); !failed {
 			return s, cached, err
 		}
-		r.spec.notice("the rows stay in memory, as the cache cannot be used (dataset_prepared_path moves it): %v", err)
+		r.spec.notice("the rows stay in memory, because the cache cannot be used: %v; "+
+			"set dataset_prepared_path to a folder that can be written", err)
 	}
 	s, err = r.makeInMemory(ctx)
 	return s, false, err
@@ -91,48 +92,29 @@ func removeDrafts(path string) {
 
 // makeEntry does not wait for the disk: should the power fail, the checksum tells.
 func (r *recipe) makeEntry(ctx context.Context, path string) (*store, error) {
-	var drafts [2]draftFile
+	var drafts [2]*os.File
 	for i := range drafts {
 		file, err := os.Create(path + "." + rand.Text()[:8] + durable.DraftSuffix)
 		if err != nil {
 			return nil, cacheError{err}
 		}
-		drafts[i] = draftFile{file}
-		defer drafts[i].discard()
+		defer os.Remove(file.Name()) //nolint:errcheck // A later run clears it away.
+		defer file.Close()           //nolint:errcheck // It is closed already or about to be discarded.
+		drafts[i] = file
 	}
 	out, index := drafts[0], drafts[1]
-	if err := r.write(ctx, newStoreWriter(out, index)); err != nil {
+	// Writing at offsets leaves the index ready to be read from its start.
+	if err := r.write(ctx, newStoreWriter(out, io.NewOffsetWriter(index, 0), index)); err != nil {
 		return nil, err
 	}
-	if err := out.file.Close(); err != nil {
+	if err := out.Close(); err != nil {
 		return nil, cacheError{err}
 	}
-	if err := os.Rename(out.file.Name(), path); err != nil {
+	if err := os.Rename(out.Name(), path); err != nil {
 		return nil, cacheError{err}
 	}
 	s, err := mapStore(path)
 	return s, asCacheError(err)
-}
-
-// A draftFile is a [spool] whose errors are the cache's.
-type draftFile struct{ file *os.File }
-
-func (d draftFile) Write(p []byte) (int, error) {
-	n, err := d.file.Write(p)
-	return n, asCacheError(err)
-}
-
-func (d draftFile) WriteTo(w io.Writer) (int64, error) {
-	if _, err := d.file.Seek(0, io.SeekStart); err != nil {
-		return 0, cacheError{err}
-	}
-	n, err := io.Copy(w, d.file)
-	return n, asCacheError(err)
-}
-
-func (d draftFile) discard() {
-	_ = d.file.Close()
-	_ = os.Remove(d.file.Name())
 }
 
 func asCacheError(err error) error {

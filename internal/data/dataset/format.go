@@ -47,10 +47,8 @@ func newFormat(source Source, spec *Spec) (format, error) {
 	}
 	e, err := newEncoder(t)
 	switch source.Type {
-	case Alpaca:
-		return alpaca(e, spec), err
-	case Custom:
-		return custom(e, spec, source.Custom.withDefaults()), err
+	case Alpaca, Custom:
+		return exchange(e, spec, source), err
 	case Completion:
 		return completion(e, spec, source.textColumn(), maxChunks*spec.SequenceLen), err
 	default:
@@ -77,21 +75,16 @@ func (s Source) keyColumns() []string {
 }
 
 // pretokenized reads input_ids with optional labels and attention_mask.
-func pretokenized(c *converter) (err error) {
+func pretokenized(c *converter) error {
 	const remedy = "rows with no type must be pretokenized, so for text set type: alpaca or type: completion"
 	if err := c.require(remedy, "input_ids"); err != nil {
 		return err
 	}
-	c.ids, err = c.appendInts(c.ids, "input_ids")
-	if err != nil {
-		return err
-	}
-	c.labels, err = c.perToken(c.labels, "labels")
-	if err != nil {
-		return err
-	}
-	c.mask, err = c.perToken(c.mask, "attention_mask")
-	if err != nil {
+	var errs [3]error
+	c.ids, errs[0] = c.appendInts(c.ids, "input_ids")
+	c.labels, errs[1] = c.perToken(c.labels, "labels")
+	c.mask, errs[2] = c.perToken(c.mask, "attention_mask")
+	if err := cmp.Or(errs[:]...); err != nil {
 		return err
 	}
 	if len(c.labels) == 0 {

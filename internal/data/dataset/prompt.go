@@ -30,39 +30,30 @@ func alpacaPrompt(instruction, input string) string {
 		"\n\n### Input:\n" + input + respond
 }
 
-func alpaca(e encoder, spec *Spec) format {
-	return func(c *converter) error {
-		const remedy = "type alpaca needs instruction and output, and reads input if it is there"
-		if err := c.require(remedy, "instruction", "output"); err != nil {
-			return err
-		}
-		instruction, err1 := c.text("instruction")
-		input, err2 := c.text("input")
-		output, err3 := c.text("output")
-		if err := cmp.Or(err1, err2, err3); err != nil {
-			return err
-		}
-		return c.addExchange(e, spec, alpacaPrompt(instruction, input), output)
+// exchange trains on the output of a row of type [Alpaca] or [Custom].
+func exchange(e encoder, spec *Spec, source Source) format {
+	f, prompt := CustomFormat{}.withDefaults(), source.Prompt
+	remedy := "type alpaca needs instruction and output, and reads input if it is there"
+	if source.Type == Custom {
+		f = source.Custom.withDefaults()
+		prompt, remedy = f.prompt, "set field_instruction and field_output to the columns that hold the prompt and the answer"
 	}
-}
-
-func custom(e encoder, spec *Spec, f CustomFormat) format {
 	return func(c *converter) error {
-		const remedy = "set field_instruction and field_output to the columns that hold the prompt and the answer"
 		if err := c.require(remedy, f.FieldInstruction, f.FieldOutput); err != nil {
 			return err
 		}
-		system, err1 := c.text(f.FieldSystem)
+		system := f.SystemPrompt
+		var err1 error
+		if source.Type == Custom && c.has(f.FieldSystem) {
+			system, err1 = c.text(f.FieldSystem)
+		}
 		instruction, err2 := c.text(f.FieldInstruction)
 		input, err3 := c.text(f.FieldInput)
 		output, err4 := c.text(f.FieldOutput)
 		if err := cmp.Or(err1, err2, err3, err4); err != nil {
 			return err
 		}
-		if !c.has(f.FieldSystem) {
-			system = f.SystemPrompt
-		}
-		return c.addExchange(e, spec, f.prompt(system, instruction, input), output)
+		return c.addExchange(e, spec, prompt(system, instruction, input), output)
 	}
 }
 

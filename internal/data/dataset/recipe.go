@@ -35,7 +35,7 @@ func (r *recipe) limited() bool { return r.limit != Limit{} }
 
 func (r *recipe) makeInMemory(ctx context.Context) (*store, error) {
 	var out, index bytes.Buffer
-	if err := r.write(ctx, newStoreWriter(&out, &index)); err != nil {
+	if err := r.write(ctx, newStoreWriter(&out, &index, &index)); err != nil {
 		return nil, err
 	}
 	return openStore(mapped.Of(bytes.Clone(out.Bytes()))) // without the room that the buffer had to grow
@@ -62,7 +62,7 @@ func (r *recipe) write(ctx context.Context, w *storeWriter) (err error) {
 	if err != nil {
 		return err
 	}
-	return w.finish()
+	return asCacheError(w.finish())
 }
 
 // A collector takes blocks in file order, and settles all that depends on the rows before.

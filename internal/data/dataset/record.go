@@ -53,10 +53,7 @@ func (r *record) parse(object []byte) error {
 		if bytes.IndexByte(name, '\\') < 0 {
 			name = name[1 : len(name)-1]
 		} else {
-			name, err = jsontext.AppendUnquote(nil, name)
-		}
-		if err != nil {
-			return err
+			name, _ = jsontext.AppendUnquote(nil, name) // The decoder has checked it.
 		}
 		r.columns = append(r.columns, column{name, value})
 	}

@@ -69,7 +69,7 @@ func (r Rows) Digest() string {
 // stored returns row i's place in the store.
 func (r Rows) stored(i int) int {
 	if i < 0 || i >= r.n {
-		panic(fmt.Sprintf("data: row %d of %d", i, r.n))
+		panic(fmt.Sprintf("dataset: row %d of %d", i, r.n))
 	}
 	return r.order.inverse(r.first + i)
 }

@@ -108,24 +108,19 @@ func (s *store) read(r *row, i int) {
 	s.memory.Copy(r.words, start)
 }
 
-// A spool keeps what is written to it until it is asked for all of it.
-type spool interface {
-	io.Writer
-	io.WriterTo
-}
-
-// A storeWriter writes a store row by row, with the index put by in a spool until the words are done.
+// A storeWriter writes a store row by row, with the index put by in a spool until the words are done. Writing
+// to memory cannot fail, so its errors are the cache's.
 type storeWriter struct {
 	footer
 	out, index *bufio.Writer // each keeps its first error for later calls
-	spool      spool
+	spool      io.Reader     // gives back what was written to index
 	crc        stdhash.Hash32
 	sum        stdhash.Hash
 	entry      []byte
 }
 
-func newStoreWriter(out io.Writer, spool spool) *storeWriter {
-	w := &storeWriter{spool: spool, index: bufio.NewWriter(spool), crc: crc32.NewIEEE(), sum: sha256.New()}
+func newStoreWriter(out, index io.Writer, spool io.Reader) *storeWriter {
+	w := &storeWriter{spool: spool, index: bufio.NewWriter(index), crc: crc32.NewIEEE(), sum: sha256.New()}
 	w.out = bufio.NewWriterSize(io.MultiWriter(out, w.crc), 256<<10)
 	return w
 }
@@ -136,7 +131,7 @@ func (w *storeWriter) add(size size, words []byte) error {
 	w.sum.Write(w.entry)
 	w.sum.Write(words)
 	w.WordBytes += int64(len(words))
-	return err
+	return asCacheError(err)
 }
 
 func (w *storeWriter) addEntry(size size) {
@@ -153,7 +148,7 @@ func (w *storeWriter) finish() error {
 	if err := errors.Join(err, w.index.Flush()); err != nil {
 		return err
 	}
-	if _, err := w.spool.WriteTo(w.out); err != nil {
+	if _, err := io.Copy(w.out, w.spool); err != nil {
 		return err
 	}
 	_, _ = w.out.Write(text)

@@ -74,7 +74,7 @@ func (t Tally) nothingLeft(sequenceLen int) error {
 	remedy := "check that the texts are not empty"
 	switch {
 	case t.Dropped() == 0:
-		return errors.New("split and skip select none; widen them")
+		return errors.New("split and skip select none of the rows; widen the slice in split, or lower skip")
 	case t.Longest > sequenceLen:
 		remedy = fmt.Sprintf("raise sequence_len from %d (the longest row has at least %d tokens)", sequenceLen, t.Longest)
 		if t.TooLong > 0 {

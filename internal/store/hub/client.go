@@ -100,7 +100,7 @@ func parseTimeout(getenv func(string) string, key string) (time.Duration, error)
 		return defaultTimeout, nil
 	}
 	seconds, err := strconv.ParseFloat(text, 64)
-	if positive := err == nil && seconds > 0; !positive {
+	if err != nil || !(seconds > 0) {
 		return 0, fmt.Errorf("%s must be a positive number of seconds, not %q", key, text)
 	}
 	return time.Duration(min(seconds, longestTimeout.Seconds()) * float64(time.Second)), nil

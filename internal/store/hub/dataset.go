@@ -41,7 +41,7 @@ func ResolveDataset(ctx context.Context, id, revision string, options Options) (
 	if err != nil {
 		return nil, err
 	}
-	s, err := c.newSnapshot(c.datasetRepo(id), revision)
+	s, err := c.newSnapshot(c.repo("datasets", id, "datasets/"+id), revision)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +58,8 @@ func ResolveDataset(ctx context.Context, id, revision string, options Options) (
 		return nil, err
 	}
 	if !whole {
-		c.Notice(fmt.Sprintf("%s: taken to have only the %d files that are cached", id, len(names)))
+		c.Notice(fmt.Sprintf("%s: the Hub cannot be asked for the list of files, so the data set is "+
+			"taken to have only the %d files that are cached", id, len(names)))
 	} else if s.unreachable == nil {
 		s.saveListing(names)
 	}

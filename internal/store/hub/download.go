@@ -110,7 +110,7 @@ func (d *download) transfer(ctx context.Context) error {
 	defer cancel(nil)
 	patience := d.client.stallTimeout
 	watchdog := time.AfterFunc(patience, func() {
-		cancel(fmt.Errorf("no data for %v, the HF_HUB_DOWNLOAD_TIMEOUT", patience))
+		cancel(fmt.Errorf("no data for %v; HF_HUB_DOWNLOAD_TIMEOUT sets how long to wait", patience))
 	})
 	defer watchdog.Stop()
 

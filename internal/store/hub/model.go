@@ -60,7 +60,11 @@ func Resolve(ctx context.Context, name, revision string, options Options) (*Mode
 	if _, err := os.Stat(path); err == nil || !IsRepoID(name) {
 		return resolveLocal(path, revision, options)
 	}
-	model, err := resolveRemote(ctx, name, revision, options)
+	c, err := newClient(options)
+	if err != nil {
+		return nil, fmt.Errorf("model %s: %w", name, err)
+	}
+	model, err := c.model(ctx, name, revision)
 	if err != nil {
 		return nil, fmt.Errorf("model %s: %w", name, err)
 	}
@@ -85,17 +89,12 @@ func resolveLocal(path, revision string, options Options) (*Model, error) {
 	return &Model{Dir: path}, nil
 }
 
-func resolveRemote(ctx context.Context, id, revision string, options Options) (*Model, error) {
-	c, err := newClient(options)
+func (c *client) model(ctx context.Context, id, revision string) (*Model, error) {
+	s, err := c.newSnapshot(c.repo("models", id, id), revision)
 	if err != nil {
 		return nil, err
 	}
-	return c.model(ctx, id, revision)
-}
-
-func (c *client) model(ctx context.Context, id, revision string) (*Model, error) {
-	s, err := c.pin(ctx, c.modelRepo(id), revision, configFile)
-	if err != nil {
+	if err := s.pin(ctx, configFile); err != nil {
 		return nil, err
 	}
 	var uncached []string
@@ -108,7 +107,8 @@ func (c *client) model(ctx context.Context, id, revision string) (*Model, error)
 		}
 	}
 	if len(uncached) > 0 {
-		c.Notice(fmt.Sprintf("%s: not cached, so taken not to exist: %s", id, strings.Join(uncached, ", ")))
+		c.Notice(fmt.Sprintf("%s: the Hub cannot be asked for these files, which are not cached, so they are "+
+			"taken not to exist: %s", id, strings.Join(uncached, ", ")))
 	}
 	// Only now, so that an interrupted update leaves the last whole snapshot in use.
 	if err := s.saveRef(); err != nil {

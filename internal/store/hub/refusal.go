@@ -28,23 +28,23 @@ func (r *refusal) meansNoFile() bool {
 }
 
 // remedy says what a user can do about the refusal of a file.
-func (r *refusal) remedy(repo repo, revision, name string, hasToken bool) string {
+func (s *snapshot) remedy(r *refusal, name string) string {
 	access := "set HF_TOKEN"
-	if hasToken {
+	if s.client.token != "" {
 		access = "check that the token (HF_TOKEN or the token file) is valid and may read it"
 	}
 	switch {
 	case r.code == codeGated:
-		return fmt.Sprintf("it is gated; accept its terms at %s/%s and %s", defaultEndpoint, repo.page, access)
+		return fmt.Sprintf("it is gated; accept its terms at %s/%s and %s", defaultEndpoint, s.page, access)
 	case r.code == codeNoRevision:
-		return fmt.Sprintf("it has no branch, tag or commit %q; check the revision", revision)
+		return fmt.Sprintf("it has no branch, tag or commit %q; check the revision", s.revision)
 	case r.code == codeNoFile:
 		return fmt.Sprintf("it has no %s at revision %q; for an adapter or a GGUF release, name the base model",
-			name, revision)
+			name, s.revision)
 	case r.status == http.StatusUnauthorized, r.status == http.StatusForbidden, r.status == http.StatusNotFound:
 		// The Hub answers 401 for a repository that does not exist, so as to hide private ones.
 		return fmt.Sprintf("check the spelling (no local folder has that name either) and revision %q; "+
-			"if it is private or gated, %s", revision, access)
+			"if it is private or gated, %s", s.revision, access)
 	}
 	return "check HF_ENDPOINT and any proxy"
 }

@@ -47,10 +47,6 @@ type repo struct {
 	lockDir string
 }
 
-func (c *client) modelRepo(id string) repo { return c.repo("models", id, id) }
-
-func (c *client) datasetRepo(id string) repo { return c.repo("datasets", id, "datasets/"+id) }
-
 func (c *client) repo(kind, id, page string) repo {
 	folder := kind + "--" + strings.ReplaceAll(id, "/", "--")
 	return repo{

@@ -77,7 +77,7 @@ func (c *client) ask(ctx context.Context, method, address string, attempts int, 
 	}
 	return c.retry(ctx, attempts, func() error {
 		ctx, cancel := context.WithTimeoutCause(ctx, c.lookupTimeout,
-			fmt.Errorf("no answer in %v, the HF_HUB_ETAG_TIMEOUT", c.lookupTimeout))
+			fmt.Errorf("no answer in %v; HF_HUB_ETAG_TIMEOUT sets how long to wait", c.lookupTimeout))
 		defer cancel()
 		response, err := c.send(ctx, method, address, 0)
 		if err != nil {

@@ -32,21 +32,17 @@ func (c *client) newSnapshot(r repo, revision string) (*snapshot, error) {
 	return &snapshot{repo: r, client: c, revision: revision, commit: r.cachedCommit(revision)}, nil
 }
 
-// pin resolves a revision to a commit by fetching a file that the repository must have.
-func (c *client) pin(ctx context.Context, r repo, revision, required string) (*snapshot, error) {
-	s, err := c.newSnapshot(r, revision)
-	if err != nil {
-		return nil, err
-	}
+// pin resolves the revision to a commit by fetching a file that the repository must have.
+func (s *snapshot) pin(ctx context.Context, required string) error {
 	var file remoteFile
-	err = s.resolve(required, isFile(s.path(required)), func(attempts int) (commit string, err error) {
-		file, err = c.lookup(ctx, r.fileURL(s.revision, required), attempts)
+	err := s.resolve(required, isFile(s.path(required)), func(attempts int) (commit string, err error) {
+		file, err = s.client.lookup(ctx, s.fileURL(s.revision, required), attempts)
 		return file.commit, err
 	})
 	if err != nil || s.unreachable != nil {
-		return s, err
+		return err
 	}
-	return s, s.store(ctx, required, file)
+	return s.store(ctx, required, file)
 }
 
 // resolve sets the commit to the one that ask gets from the Hub when it asks about subject. If the Hub is
@@ -71,7 +67,7 @@ func (s *snapshot) resolve(subject string, usable bool, ask func(attempts int) (
 	case errors.Is(err, ErrUnreachable):
 		return fmt.Errorf("not a local folder and not cached at revision %q, and %w", s.revision, err)
 	case errors.As(err, &refused):
-		err = fmt.Errorf("%w: %s", err, refused.remedy(s.repo, s.revision, subject, s.client.token != ""))
+		err = fmt.Errorf("%w: %s", err, s.remedy(refused, subject))
 		if cached {
 			err = fmt.Errorf("%w; or set HF_HUB_OFFLINE=1 to use the cached copy", err)
 		}
@@ -159,7 +155,7 @@ func (s *snapshot) explain(name string, err error) error {
 		return nil
 	}
 	if refused, ok := errors.AsType[*refusal](err); ok {
-		return fmt.Errorf("%s: %w: %s", name, err, refused.remedy(s.repo, s.revision, name, s.client.token != ""))
+		return fmt.Errorf("%s: %w: %s", name, err, s.remedy(refused, name))
 	}
 	return fmt.Errorf("%s: %w", name, err)
 }
