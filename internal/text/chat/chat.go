@@ -92,7 +92,8 @@ func (e *Encoder) Encode(row []byte) (ids []int32, trained []bool, err error) {
 		return nil, nil, err
 	}
 	trained = overlapping(ends, spans)
-	for bos, ok := e.tokenizer.BOS(); ok && len(ids) > 1 && ids[0] == bos && ids[1] == bos; {
+	bos, _ := e.tokenizer.BOS() // If there is none, no id equals it.
+	for len(ids) > 1 && ids[0] == bos && ids[1] == bos {
 		ids, trained = ids[1:], trained[1:]
 	}
 	return ids, trained, nil
@@ -107,7 +108,7 @@ func overlapping(ends []int, spans []span) []bool {
 		}
 		first, _ := slices.BinarySearch(ends, s.start+1)
 		last, _ := slices.BinarySearch(ends, s.end)
-		for i := first; i <= last && i < len(ends); i++ {
+		for i := first; i < min(last+1, len(ends)); i++ {
 			inside[i] = true
 		}
 	}

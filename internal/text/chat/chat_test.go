@@ -1,7 +1,7 @@
 package chat
 
 import (
-	"encoding/json"
+	"encoding/json/v2"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -371,7 +371,7 @@ func TestBadRows(t *testing.T) {
 		"message 4: the chat template leaves it out": talk("a", "b", "c", "d"),
 	})
 	check(Options{Jinja: "{{ messages[-1].content | length }}" + brief}, map[string]string{
-		"message 2: changing it changes": talk("a", "b"),
+		"message 2: the chat template shows other turns differently": talk("a", "b"),
 	})
 }
 

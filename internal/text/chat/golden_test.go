@@ -1,7 +1,8 @@
 package chat
 
 import (
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"os"
 	"slices"
 	"testing"
@@ -10,7 +11,7 @@ import (
 // golden is the output of reference/chat_golden.py.
 type golden struct {
 	Kwargs map[string]any
-	Rows   []json.RawMessage
+	Rows   []jsontext.Value
 	Cases  []struct {
 		Name, Jinja string
 		IDs         [][]int32 // nil where the row is to be refused
@@ -23,7 +24,7 @@ func readGolden(t testing.TB) (g golden) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := json.Unmarshal(text, &g); err != nil {
+	if err := json.Unmarshal(text, &g, json.MatchCaseInsensitiveNames(true)); err != nil {
 		t.Fatal(err)
 	}
 	return g

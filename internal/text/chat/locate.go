@@ -19,7 +19,7 @@ func unusedMarker(text string) string {
 	return m
 }
 
-var errNotShown = errors.New("the chat template leaves it out")
+var errNotShown = errors.New("the chat template leaves it out, so it cannot be trained on; use another chat_template")
 
 // A locator finds the turns of a conversation in its text.
 type locator struct {
@@ -149,7 +149,8 @@ func (l *locator) withMarkedArguments(t turn) turn {
 	return t
 }
 
-var errUnsteady = errors.New("changing it changes how the chat template shows other turns, so it cannot be located")
+var errUnsteady = errors.New("the chat template shows other turns differently when this one changes, " +
+	"so it cannot be located in the text; use another chat_template")
 
 // compare returns the part of the text that changes when a marked turn replaces turn i.
 func (l *locator) compare(i int, marked turn) (span, error) {

@@ -70,7 +70,7 @@ func parseMembers(d *jsontext.Decoder, kind jsontext.Kind) (jinja.Value, error) 
 		return jinja.None(), fmt.Errorf("nested deeper than the limit of %d", maxNesting)
 	}
 	var items []jinja.Value
-	for next := d.PeekKind(); next != '}' && next != ']'; next = d.PeekKind() {
+	for d.PeekKind() != '}' && d.PeekKind() != ']' {
 		item, err := parseValue(d)
 		if err != nil {
 			return item, err

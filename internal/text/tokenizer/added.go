@@ -37,16 +37,13 @@ func (t *Tokenizer) addTokens(tokens []addedToken) (ids map[string]int32, err er
 		if token.Content == "" {
 			continue
 		}
-		var ok bool
-		token.id, ok = t.model.vocab[token.Content]
-		if !ok {
-			token.id, ok = ids[token.Content]
-			if !ok {
-				token.id = int32(len(t.tokens))
-				t.tokens = append(t.tokens, token.Content)
-			}
+		if id, ok := t.model.vocab[token.Content]; ok {
+			ids[token.Content] = id
+		} else if _, ok := ids[token.Content]; !ok {
+			ids[token.Content] = int32(len(t.tokens))
+			t.tokens = append(t.tokens, token.Content)
 		}
-		ids[token.Content] = token.id
+		token.id = ids[token.Content]
 		if i != last[token.Content] {
 			continue
 		}
@@ -78,11 +75,10 @@ func (s *addedSet) insert(content string, token *addedToken) {
 	var node int32
 	for i := range len(content) {
 		e := edge{node, int32(content[i])}
-		node = s.edges[e]
-		if node == 0 {
-			node = int32(len(s.edges) + 1)
-			s.edges[e] = node
+		if s.edges[e] == 0 {
+			s.edges[e] = int32(len(s.edges) + 1)
 		}
+		node = s.edges[e]
 	}
 	s.ends[node] = token
 }

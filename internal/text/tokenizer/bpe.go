@@ -71,11 +71,11 @@ func newBPE(f *modelFile) (*bpe, error) {
 		}
 		var ids [3]int32
 		for i, token := range [...]string{rule[0], rule[1], rule[0] + rule[1]} {
-			var ok bool
-			ids[i], ok = m.vocab[token]
+			id, ok := m.vocab[token]
 			if !ok {
 				return nil, fmt.Errorf("merge %d needs %.40q, which is not in the vocabulary", rank+1, token)
 			}
+			ids[i] = id
 		}
 		m.merges[pair{ids[0], ids[1]}] = merge{int32(rank), ids[2]}
 	}

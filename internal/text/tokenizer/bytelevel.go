@@ -57,13 +57,7 @@ func decodeByteLevel(tokens []string) string {
 	return string(text)
 }
 
-// splitGPT2 splits as this pattern does, several times faster than a regular expression engine:
-//
-//	's|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+
-func splitGPT2(text string, next sink) error {
-	return splitBy(gpt2WordLen, text, next)
-}
-
+// gpt2WordLen splits as [GPT2Split] does, several times faster than a regular expression engine.
 func gpt2WordLen(text string) int {
 	if text[0] == '\'' {
 		for _, contraction := range [...]string{"'s", "'t", "'re", "'ve", "'m", "'ll", "'d"} {

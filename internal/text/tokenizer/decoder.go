@@ -38,7 +38,7 @@ func newDecoder(parts []*component) (decoder, error) {
 			d = append(d, eachToken(func(_ int, token string) string { return strings.ReplaceAll(token, old, c.Content) }))
 		case "Strip":
 			d = append(d, eachToken(func(_ int, token string) string {
-				return strip(strip(token, c.Content, c.Start, strings.CutPrefix), c.Content, c.Stop, strings.CutSuffix)
+				return strip(strip(token, c.Content, c.Start, strings.TrimPrefix), c.Content, c.Stop, strings.TrimSuffix)
 			}))
 		default:
 			return nil, unsupported("decoder", c.Type,
@@ -68,9 +68,9 @@ func eachToken(change func(i int, token string) string) func([]string) []string 
 }
 
 // strip cuts up to n copies of char from one end of token.
-func strip(token, char string, n int, cut func(s, affix string) (string, bool)) string {
-	for found := char != ""; found && n > 0; n-- {
-		token, found = cut(token, char)
+func strip(token, char string, n int, trim func(s, affix string) string) string {
+	for range min(n, len(token)) {
+		token = trim(token, char)
 	}
 	return token
 }

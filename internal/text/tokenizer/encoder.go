@@ -73,9 +73,7 @@ func newEncoder(t *Tokenizer) *encoder {
 	}
 	steps = append(append(steps, added(&t.normalizedAdded)), t.preTokenizer.steps...)
 	if t.model.endsWord != nil && !t.preTokenizer.spellWords {
-		steps = append(steps, step{split: func(text string, next sink) error {
-			return splitBy(t.model.wordLen, text, next)
-		}})
+		steps = append(steps, splitBy(t.model.wordLen))
 	}
 	e.text = e.word
 	for _, s := range slices.Backward(steps) {

@@ -1,7 +1,7 @@
 package tokenizer
 
 import (
-	"encoding/json"
+	"encoding/json/v2"
 	"maps"
 	"os"
 	"path/filepath"
@@ -36,7 +36,7 @@ func readGolden(t testing.TB) *golden {
 		t.Fatal(err)
 	}
 	var g golden
-	if err := json.Unmarshal(text, &g); err != nil {
+	if err := json.Unmarshal(text, &g, json.MatchCaseInsensitiveNames(true)); err != nil {
 		t.Fatal(err)
 	}
 	return &g
@@ -69,7 +69,7 @@ func folder(t testing.TB, groups ...object) string {
 	dir := t.TempDir()
 	for _, files := range groups {
 		for name, content := range files {
-			text, err := json.Marshal(content)
+			text, err := json.Marshal(content, json.Deterministic(true))
 			if err != nil {
 				t.Fatal(err)
 			}

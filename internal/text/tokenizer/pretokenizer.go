@@ -25,14 +25,14 @@ func newPreTokenizer(parts []*component) (preTokenizer, error) {
 	var p preTokenizer
 	for _, c := range parts {
 		if p.spellWords {
-			p.steps, p.spellWords = append(p.steps, step{rewrite: spelling()}), false
+			p.steps, p.spellWords = append(p.steps, step{rewrite: spelling}), false
 		}
 		var err error
 		switch c.Type {
 		case "ByteLevel":
 			p.addByteLevel(c)
 		case "Digits":
-			p.steps = append(p.steps, step{split: splitDigits(c.IndividualDigits)})
+			p.steps = append(p.steps, splitDigits(c.IndividualDigits))
 		case "Metaspace":
 			err = p.addMetaspace(c)
 		case "Split":
@@ -52,7 +52,7 @@ func (p *preTokenizer) addByteLevel(c *component) {
 		p.steps = append(p.steps, step{rewrite: ensuringPrefix(" ")})
 	}
 	if c.UseRegex == nil || *c.UseRegex {
-		p.steps = append(p.steps, step{split: splitGPT2})
+		p.steps = append(p.steps, splitBy(gpt2WordLen))
 	}
 	p.spellWords = true
 }
@@ -97,21 +97,23 @@ func (c *component) prependScheme() (string, error) {
 	}
 }
 
-// splitBy cuts text into words, given the length of a text's first word.
-func splitBy(wordLen func(text string) int, text string, next sink) error {
-	for at := 0; at < len(text); {
-		n := wordLen(text[at:])
-		if err := next(text[at:at+n], at); err != nil {
-			return err
+// splitBy returns the step that cuts text into words, given the length of a text's first word.
+func splitBy(wordLen func(text string) int) step {
+	return step{split: func(text string, next sink) error {
+		for at := 0; at < len(text); {
+			n := wordLen(text[at:])
+			if err := next(text[at:at+n], at); err != nil {
+				return err
+			}
+			at += n
 		}
-		at += n
-	}
-	return nil
+		return nil
+	}}
 }
 
 // splitDigits sets digits apart from other text, one by one or in runs.
-func splitDigits(individual bool) func(text string, next sink) error {
-	wordLen := func(text string) int {
+func splitDigits(individual bool) step {
+	return splitBy(func(text string) int {
 		first, _ := utf8.DecodeRuneInString(text)
 		inDigits := unicode.IsNumber(first)
 		for i, r := range text {
@@ -120,6 +122,5 @@ func splitDigits(individual bool) func(text string, next sink) error {
 			}
 		}
 		return len(text)
-	}
-	return func(text string, next sink) error { return splitBy(wordLen, text, next) }
+	})
 }

@@ -39,9 +39,7 @@ func ensuringPrefix(prefix string) rewrite {
 }
 
 // spelling writes text in the byte-level alphabet.
-func spelling() rewrite {
-	return rewrite{apply: spell, unit: func(string) int { return 1 }}
-}
+var spelling = rewrite{apply: spell, unit: func(string) int { return 1 }}
 
 // traceBack turns ascending offsets in rewritten, which is r.apply(text), into offsets in text. An offset inside a
 // changed unit goes to the unit's end.

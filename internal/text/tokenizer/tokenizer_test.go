@@ -1,7 +1,7 @@
 package tokenizer
 
 import (
-	"encoding/json"
+	"encoding/json/v2"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -53,7 +53,7 @@ func TestGPT2SplitEqualsItsPattern(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	for range 5000 {
 		text := randomText(rng, 1+rng.IntN(8))
-		if got, want := words(splitGPT2, text), words(byPattern.split, text); !slices.Equal(got, want) {
+		if got, want := words(splitBy(gpt2WordLen).split, text), words(byPattern.split, text); !slices.Equal(got, want) {
 			t.Fatalf("%+q: got %+q, want %+q", text, got, want)
 		}
 	}
@@ -203,7 +203,7 @@ func FuzzLoad(f *testing.F) {
 	for _, c := range g.Cases {
 		small := g.file(c.Parts)
 		small["model"] = object{"vocab": object{"a": 0, "b": 1, "ab": 2}, "merges": []string{"a b"}, "unk_token": "b"}
-		text, err := json.Marshal(small)
+		text, err := json.Marshal(small, json.Deterministic(true))
 		if err != nil {
 			f.Fatal(err)
 		}
