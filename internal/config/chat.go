@@ -9,16 +9,16 @@ import (
 // chatKeys returns the top-level keys that every chat_template data set inherits.
 func (d *decoder) chatKeys() table {
 	return append(templateKeys(&d.chat),
-		honour("chat_template_kwargs", &d.chat.Kwargs, jsonObject(), "", "More variables for the template."),
+		honour("chat_template_kwargs", &d.chat.Kwargs, jsonObject(), "", "Extra variables to pass to the chat template."),
 		honourList("eot_tokens", &d.chat.EOTTokens, tokenText(),
-			"Tokens that end a turn, beyond those that shoal finds in the template."))
+			"More tokens that end a turn, besides those that shoal finds in the chat template."))
 }
 
 func templateKeys(o *chat.Options) table {
 	return table{
 		honour("chat_template", &o.ChatTemplate, orEmpty(text()), "",
-			"tokenizer_default, jinja, or the name of a built-in template, such as chatml."),
-		honour("chat_template_jinja", &o.Jinja, verbatim(), "", "A Jinja template, or the path of one."),
+			"The chat template: tokenizer_default, a built-in one such as chatml, or jinja to use chat_template_jinja."),
+		honour("chat_template_jinja", &o.Jinja, verbatim(), "", "A chat template in Jinja, or the path of a file with one."),
 	}
 }
 
@@ -27,16 +27,17 @@ func conversationKeys(o *chat.Options) table {
 	ends := oneOf("turn", "all", "last", "none")
 	return append(templateKeys(o),
 		honour("field_messages", &o.FieldMessages, text(), "",
-			"The column of messages; messages or conversations if unset."),
-		honour("field_tools", &o.FieldTools, text(), "", "The column of tools; tools if unset."),
-		Key{Name: "message_property_mappings", Type: "map", Doc: "The data's name for each key of a message.",
+			"The column with the messages. The default is messages or conversations."),
+		honour("field_tools", &o.FieldTools, text(), "", "The column with the tool definitions. The default is tools."),
+		Key{Name: "message_property_mappings", Type: "map",
+			Doc: "What your data calls each field of a message, as in `role: from`.",
 			read: func(d *decoder, key string, n *node) error {
 				return d.decodeEach(key, n, func(_ string, e entry) error { return mapProperty(o, e.name, e.value) })
 			}},
 		propertyKey(o, "role"), propertyKey(o, "content"),
 		honour("message_field_training", &o.FieldTraining, text(), "",
-			"The key with which a message says whether it is trained; weight if unset."),
-		Key{Name: "roles", Type: "map", Doc: "The data's names for each role, as in `user: [human]`.",
+			"The field of a message that says whether to train on it. The default is weight."),
+		Key{Name: "roles", Type: "map", Doc: "What your data calls each role, as in `user: [human]`.",
 			read: func(d *decoder, key string, n *node) error {
 				o.Roles = map[string][]string{}
 				return d.decodeEach(key, n, func(key string, e entry) error {
@@ -44,12 +45,13 @@ func conversationKeys(o *chat.Options) table {
 					return nil
 				})
 			}},
-		honourList("roles_to_train", &o.RolesToTrain, text(), "The roles whose turns bear loss; assistant if unset."),
+		honourList("roles_to_train", &o.RolesToTrain, text(), "The roles to train on. The default is assistant."),
 		honour("train_on_eos", &o.TrainOnEOS, ends, "",
-			"Which turns' EOS bears loss: turn (the trained ones, if unset), all, last or none."),
+			"Which EOS tokens to train on: turn (those that end a trained turn, the default), all, last or none."),
 		honour("train_on_eot", &o.TrainOnEOT, ends, "",
-			"The same for other tokens that end a turn; train_on_eos if unset."),
-		honour("drop_system_message", &o.DropSystemMessage, boolean(), "false", "Leave out a leading system message."))
+			"The same choice for the other tokens that end a turn. The default is train_on_eos."),
+		honour("drop_system_message", &o.DropSystemMessage, boolean(), "false",
+			"Drop the system message that starts a conversation."))
 }
 
 // propertyKey returns the older key that says what one entry of message_property_mappings does.

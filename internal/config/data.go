@@ -66,32 +66,32 @@ const (
 
 func (d *decoder) dataKeys() table {
 	return table{
-		datasetList(datasetsKey, &d.Datasets, Pretokenized, "The data to train on.").require().excluding(pretrainingKey),
+		datasetList(datasetsKey, &d.Datasets, Pretokenized, "The data sets to train on.").require().excluding(pretrainingKey),
 		datasetList(pretrainingKey, &d.Datasets, Pretrain,
-			"Text of which only as much is read as max_steps needs.").excluding(datasetsKey),
-		datasetList(testsKey, &d.TestDatasets, Pretokenized, "Data to evaluate on, with a loss for each entry."),
+			"A large text corpus to train on. shoal reads only as much of it as max_steps needs.").excluding(datasetsKey),
+		datasetList(testsKey, &d.TestDatasets, Pretokenized, "Data sets to evaluate on. Each is reported with its own loss."),
 		honour("val_set_size", &d.ValSetSize, countOrFraction(), "0",
-			"Rows held out for evaluation: a count, or below 1 a fraction of the data."),
+			"The number of rows to hold out for evaluation. A value below 1 is a fraction of the data."),
 		honour("train_on_inputs", &d.TrainOnInputs, boolean(), "false",
-			"Let prompts bear loss too, not only answers."),
+			"Compute the loss on the prompts as well as on the answers."),
 		honour("sequence_len", &d.SequenceLen, integer(2, maxSize), "512",
-			"The most tokens in a row."),
+			"The maximum length of a row, in tokens."),
 		honour("excess_length_strategy", &d.ExcessLengthStrategy, oneOf(Drop, Truncate, Raise), "drop",
-			"What to do with a row longer than sequence_len: drop, truncate or raise."),
+			"What to do with a row longer than sequence_len: drop, truncate, or raise (stop with an error)."),
 		honour("dataset_exact_deduplication", &d.Deduplicate, boolean(), "false",
-			"Drop a row that has the tokens and labels of an earlier one."),
+			"Drop each row that has the same tokens and labels as an earlier one."),
 		honour("dataset_prepared_path", &d.DatasetPreparedPath, orEmpty(path()), "",
-			"The folder that keeps tokenised rows between runs; shoal/data in the user's cache if unset."),
+			"The folder in which tokenized rows are cached. The default is shoal/data in your cache folder."),
 		honour("sample_packing", &d.SamplePacking, boolean(), "false",
-			"Fill a micro-batch with as many rows as fit micro_batch_size × sequence_len tokens."),
+			"Fill each micro-batch with as many rows as fit in micro_batch_size × sequence_len tokens."),
 		honour("eval_sample_packing", &d.EvalSamplePacking, boolean(), "",
-			"The same for evaluation, whose loss does not depend on it; sample_packing if unset."),
+			"Pack the rows of an evaluation, which does not change its loss. The default is sample_packing."),
 		honour("shuffle_merged_datasets", &d.ShuffleMergedDatasets, boolean(), "true",
-			"Shuffle the rows of all data sets together before holding any out."),
+			"Shuffle the rows of all data sets together once, before val_set_size holds some out."),
 		honour("curriculum_sampling", &d.CurriculumSampling, boolean(), "false",
 			"Take rows in order instead of shuffling them every epoch."),
 		honour("seed", &d.Seed, integer(0, maxExact), "42",
-			"Seeds shuffling, dropout and random weights."),
+			"The random seed for shuffling, dropout, random weights and sampling."),
 	}
 }
 
@@ -138,7 +138,8 @@ func (d *decoder) decodeDataset(key string, usual DatasetType, n *node) Dataset 
 		}
 	}
 	if f := ds.Custom; f.Format != "" && f.NoInputFormat == "" && !strings.Contains(f.Format, "{input}") {
-		d.notice(nested(key, "type.format"), "as in axolotl, only rows with an input use it; set no_input_format too")
+		d.notice(nested(key, "type.format"),
+			"as in axolotl, this format applies only to rows that have an input; set no_input_format for the others")
 	}
 	return ds
 }
@@ -146,17 +147,19 @@ func (d *decoder) decodeDataset(key string, usual DatasetType, n *node) Dataset 
 // datasetKeys returns the table for one entry of a list of data sets.
 func datasetKeys(ds *Dataset) table {
 	return slices.Concat(sourceKeys(ds), conversationKeys(&ds.Chat),
-		group(NoEffect, "shoal reads data files itself", "trust_remote_code preprocess_shards"),
-		group(NoEffect, "only axolotl's former sharegpt type read it", "conversation field_human field_model"),
-		group(Unsupported, "sampling a data set other than by a slice in split", "shards=1 shards_idx weight=1"),
+		group(NoEffect,
+			"it tunes Python's data loading, and shoal reads the files itself", "trust_remote_code preprocess_shards"),
+		group(NoEffect, "it belongs to the sharegpt type, which axolotl has removed", "conversation field_human field_model"),
+		group(Unsupported,
+			"sharding or weighting a data set (a slice in split takes a part of one)", "shards=1 shards_idx weight=1"),
 		group(Unsupported, "transforming rows with Python", "input_format input_transform"),
-		group(Unsupported, "training on parts of a message", `
-			message_field_training_detail split_thinking field_thinking=reasoning_content
-			template_thinking_key=reasoning_content`),
-		group(Unsupported, "preference and reward data", `
+		group(Unsupported, "training on only parts of a message", "message_field_training_detail"),
+		group(Unsupported, "splitting off or renaming a message's reasoning", `
+			split_thinking field_thinking=reasoning_content template_thinking_key=reasoning_content`),
+		group(Unsupported, "data for preference training or reward models", `
 			field_chosen field_rejected step_separator max_completion_length train_on_last_step_only`),
-		group(Unsupported, "synthetic data", "length sequence_length min_input_id max_input_id seed"),
-		group(Unsupported, "distillation", "logprobs_field temperature"))
+		group(Unsupported, "generating random rows", "length sequence_length min_input_id max_input_id seed"),
+		group(Unsupported, "knowledge distillation", "logprobs_field temperature"))
 }
 
 // sourceKeys returns the keys of an entry that say where its rows are, and of what type.
@@ -166,15 +169,16 @@ func sourceKeys(ds *Dataset) table {
 	}, "arrow")
 	return table{
 		honour("path", &ds.Path, path(), "", "A local file, folder or glob, or a data set on the Hub.").require(),
-		honour("ds_type", &ds.DSType, formats, "", "json, csv, tsv, parquet or text; if unset, the file decides."),
-		honour("name", &ds.Name, orEmpty(text()), "", "Which of the data set's configurations."),
+		honour("ds_type", &ds.DSType, formats, "",
+			"The files' format: json, csv, tsv, parquet or text. By default it is detected."),
+		honour("name", &ds.Name, orEmpty(text()), "", "The configuration (subset) to read, if there are several."),
 		honour("split", &ds.Split, text(), "",
-			"A split or a slice of one, such as train[:10%]; train if unset, or test in test_datasets."),
+			"The split to read, or a slice such as train[:10%]. The default is train, or test in test_datasets."),
 		honourList("data_files", &ds.DataFiles, path(), "The files or globs to read within path."),
 		honour("revision", &ds.Revision, text(), "", "The branch, tag or commit on the Hub."),
-		honour("skip", &ds.Skip, integer(0, maxExact), "0", "Records to pass over at the start."),
+		honour("skip", &ds.Skip, integer(0, maxExact), "0", "The number of records to skip at the start."),
 		typeKey(ds),
-		honour("field", &ds.Field, text(), "text", "The column of text, for completion and pretrain.").
+		honour("field", &ds.Field, text(), "text", "The column with the text, for types completion and pretrain.").
 			alias("text_column"),
 	}
 }
@@ -186,7 +190,7 @@ func typeKey(ds *Dataset) Key {
 	}, `sharegpt alpaca_chat alpaca_instruct alpaca_w_system gpteacher oasst jeopardy reflection explainchoice
 		concisechoice summarizetldr context_qa llama2_chat metharme pygmalion orcamini stepwise_supervised _synthetic`)
 	k := honour("type", &ds.Type, types, "",
-		"alpaca, chat_template, completion, input_output, pretrain, a map of formats, or none for rows of tokens.")
+		"alpaca, chat_template, completion, input_output, pretrain, a map with your own format, or none for token ids.")
 	readName := k.read
 	k.inner = customFormatKeys(&ds.Custom)
 	k.Type, k.read = "string or map", func(d *decoder, key string, n *node) error {
@@ -203,16 +207,16 @@ func typeKey(ds *Dataset) Key {
 func customFormatKeys(f *CustomFormat) table {
 	return slices.Concat(
 		table{
-			honour("field_instruction", &f.FieldInstruction, verbatim(), "", "The column for {instruction}."),
-			honour("field_input", &f.FieldInput, verbatim(), "", "The column for {input}."),
-			honour("field_output", &f.FieldOutput, verbatim(), "", "The column of the answer, which bears the loss."),
-			honour("field_system", &f.FieldSystem, verbatim(), "", "The column for {system}."),
-			honour("system_prompt", &f.SystemPrompt, verbatim(), "", "The {system} of rows that have none."),
-			honour("system_format", &f.SystemFormat, verbatim(), "", "What precedes the prompt if there is a {system}."),
-			honour("format", &f.Format, verbatim(), "", "The prompt of a row that has an input."),
-			honour("no_input_format", &f.NoInputFormat, verbatim(), "", "The prompt of a row that has none."),
+			honour("field_instruction", &f.FieldInstruction, verbatim(), "", "The column that fills {instruction}."),
+			honour("field_input", &f.FieldInput, verbatim(), "", "The column that fills {input}."),
+			honour("field_output", &f.FieldOutput, verbatim(), "", "The column with the answer to train on."),
+			honour("field_system", &f.FieldSystem, verbatim(), "", "The column that fills {system}."),
+			honour("system_prompt", &f.SystemPrompt, verbatim(), "", "The text for {system} in rows that lack one."),
+			honour("system_format", &f.SystemFormat, verbatim(), "", "The text before the prompt, if there is a system prompt."),
+			honour("format", &f.Format, verbatim(), "", "The prompt for a row that has an input."),
+			honour("no_input_format", &f.NoInputFormat, verbatim(), "", "The prompt for a row that has no input."),
 		},
-		group(Unsupported, "preference and reward data", `
+		group(Unsupported, "data for preference training or reward models", `
 			field_prompt field_chosen field_rejected field_completion field_label prompt_format chosen_format
 			rejected_format completion_format`))
 }
@@ -220,7 +224,7 @@ func customFormatKeys(f *CustomFormat) table {
 func (d *decoder) validateData() {
 	d.Pretraining = d.IsSet(pretrainingKey)
 	if d.Pretraining && d.MaxSteps == 0 && !d.problems.concern("max_steps", pretrainingKey) {
-		d.fail(pretrainingKey, errors.New("set max_steps too, which says how much of it to read"))
+		d.fail(pretrainingKey, errors.New("set max_steps too, since that decides how much of this data set is read"))
 	}
 	if !d.IsSet("eval_sample_packing") {
 		d.EvalSamplePacking = d.SamplePacking

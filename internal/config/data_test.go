@@ -43,8 +43,9 @@ test_datasets:
 		Path: "sums.jsonl", Type: Custom, Custom: CustomFormat{FieldInstruction: "question", Format: "Q: {instruction}\n"},
 	})
 	notices := []string{
-		"c.yml:14: test_datasets[0].type.format: as in axolotl, only rows with an input use it; set no_input_format too",
-		"c.yml: no effect here: datasets[2].roles_to_train",
+		"c.yml:14: test_datasets[0].type.format: as in axolotl, this format applies only to rows that have an input; " +
+			"set no_input_format for the others",
+		"c.yml: ignoring settings that have no effect on this run: datasets[2].roles_to_train",
 	}
 	if c.BaseModel != "~model" || !slices.Equal(c.Notices, notices) || c.Steps(10, 1).Eval != 10 {
 		t.Errorf("got %q, %q and %+v", c.BaseModel, c.Notices, c.Steps(10, 1))
@@ -89,7 +90,7 @@ eot_tokens: [<end>]
 	}
 
 	c = mustParse(t, minimal+"chat_template: chatml\neot_tokens: <end>", nil)
-	const idle = "c.yml: no effect here: eot_tokens"
+	const idle = "c.yml: ignoring settings that have no effect on this run: eot_tokens"
 	saved, changed := c.ChatTemplate()
 	if !changed || saved.ChatTemplate != "chatml" || !slices.Equal(c.Notices, []string{idle}) {
 		t.Errorf("without conversations: %+v, %q", saved, c.Notices)

@@ -82,7 +82,7 @@ func (d *decoder) applyDeepSpeed() {
 	d.idle = nil
 	d.decodeMap(deepSpeedKey, d.deepSpeedKeys(), d.deepSpeed.root.entries)
 	if len(d.idle) > 0 {
-		d.notice(deepSpeedKey, "no effect here: "+strings.ReplaceAll(strings.Join(d.idle, ", "), deepSpeedKey+".", ""))
+		d.notice(deepSpeedKey, noEffect+strings.ReplaceAll(strings.Join(d.idle, ", "), deepSpeedKey+".", ""))
 	}
 	d.idle = idleInYAML
 
@@ -93,7 +93,7 @@ func (d *decoder) applyDeepSpeed() {
 	}
 	if !d.deepSpeed.decoupledDecay && d.WeightDecay > 0 {
 		d.fail(optimizerKey+".params.adam_w_mode", fmt.Errorf(
-			"this version does not support adding %s to Adam's gradient; write true, or set the decay to 0",
+			"this version does not support false, which adds %s to Adam's gradient; write true, or set the decay to 0",
 			d.cite("weight_decay")))
 	}
 	d.validateDeepSpeedScheduler()
@@ -129,7 +129,7 @@ func mirror[V comparable](name, yamlKey string, field *V, kind kind[V]) Key {
 		}
 		return nil
 	}
-	return Key{Name: name, Type: kind.name, Doc: "Mirrors " + yamlKey + ".", words: kind.words, read: read}
+	return Key{Name: name, Type: kind.name, Doc: "The same setting as " + yamlKey + " in the YAML.", words: kind.words, read: read}
 }
 
 // adopt marks yamlKey as set by the DeepSpeed config's key.

@@ -71,7 +71,7 @@ func TestBadDeepSpeed(t *testing.T) {
 		{"float32: true", `{"fp16": {"enabled": true}}`, "1: fp16.enabled: true conflicts with float32"},
 		{"optimizer: sgd", `{"optimizer": {"type": "AdamW"}}`, "1: optimizer.type: AdamW conflicts with optimizer"},
 		{"weight_decay: 0.1", `{"optimizer": {"type": "Adam", "params": {"adam_w_mode": false}}}`,
-			"1: optimizer.params.adam_w_mode: this version does not support adding weight_decay (c.yml:5)"},
+			"1: optimizer.params.adam_w_mode: this version does not support false, which adds weight_decay (c.yml:5)"},
 		{"", `{"optimizer": {"type": "Adam", "params": {"momentum": 1}}}`, "1: optimizer.params.momentum: AdamW has no"},
 		{"", `{"optimizer": {"type": "Adam", "params": {"betas": [1]}}}`, "1: optimizer.params.betas: expected a list"},
 		{"micro_batch_size: 3", `{"train_batch_size": 8}`, "1: train_batch_size: 8 is not a multiple of 3 from micro"},
@@ -104,9 +104,9 @@ func TestDeepSpeedRemarks(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	const want = `c.yml:2: deepspeed: no effect here: fp16.loss_scale, compile, zero_optimization.reduce_bucket_size
-ds.json:2: fp16.enabled: runs as bf16, which needs no loss scaling
-c.yml: no effect here: sdp_attention`
+	const want = `c.yml:2: deepspeed: ` + noEffect + `fp16.loss_scale, compile, zero_optimization.reduce_bucket_size
+ds.json:2: fp16.enabled: shoal uses bf16 instead of float16, so the loss needs no scaling
+c.yml: ` + noEffect + `sdp_attention`
 	if got := strings.Join(c.Notices, "\n"); got != want || c.Warnings != nil {
 		t.Errorf("warnings %q, notices:\n%s", c.Warnings, got)
 	}

@@ -26,7 +26,7 @@ func TestBadSettings(t *testing.T) {
 		{"adapter: qlora\nload_in_4bit: false", "5: load_in_4bit: false conflicts with adapter (c.yml:4)"},
 		{"adapter: qlora\nload_in_8bit: true", "5: load_in_8bit: qlora is 4-bit"},
 		{"adapter: lora\nload_in_4bit: true\nload_in_8bit: true", "6: load_in_8bit: true conflicts with load_in_4bit"},
-		{"adapter: lora\nlora_target_modules: a.*\npeft_layers_to_transform: 1", "6: peft_layers_to_transform: does not"},
+		{"adapter: lora\nlora_target_modules: a.*\npeft_layers_to_transform: 1", "6: peft_layers_to_transform: cannot be"},
 		{"tokens:\n  - a\n  - [PAD]", "6: tokens[1]: expected a token in quotes"},
 		{"context_parallel_size: 2", "4: context_parallel_size: this version does not support"},
 		{"master_weights: false\nbf16: false", "4: master_weights: false needs bf16"},

@@ -21,6 +21,7 @@ type Key struct {
 	Name    string
 	Aliases []string
 	Class   Class
+	Subject string // the heading that help lists it under; only an honoured key of the top level has one
 	Type    string // such as "bool" or "integer"; empty if any value goes
 	Default string // as YAML; for a key that is not honoured, a value that asks for nothing
 	Doc     string // one line; for a key that is not honoured, the reason or the missing feature
@@ -155,6 +156,14 @@ func (t table) names() []string {
 		names = append(append(names, k.Name), k.Aliases...)
 	}
 	return names
+}
+
+// about puts each key of t under a subject.
+func (t table) about(subject string) table {
+	for i := range t {
+		t[i].Subject = subject
+	}
+	return t
 }
 
 // alsoPrefixed lets each key of t be spelt with prefix too.

@@ -112,7 +112,7 @@ func TestFSDPRemarks(t *testing.T) {
 fsdp_config: {fsdp_state_dict_type: FULL_STATE_DICT, activation_checkpointing: true}
 gradient_checkpointing: false`, nil)
 	const want = `c.yml:4: fsdp: a hybrid strategy shards over all ranks unless dp_replicate_size or dp_shard_size is set
-c.yml: no effect here: auto_wrap, fsdp_config.state_dict_type`
+c.yml: ` + noEffect + `auto_wrap, fsdp_config.state_dict_type`
 	if got := strings.Join(c.Notices, "\n"); got != want || !c.GradientCheckpointing {
 		t.Errorf("checkpointing %v, notices:\n%s", c.GradientCheckpointing, got)
 	}

@@ -140,12 +140,12 @@ optimizer: sgd
 adam_epsilon: 1e-6
 `, nil)
 	notices := []string{
-		"c.yml:9: fp16: runs as bf16, which needs no loss scaling",
-		"c.yml: no effect here: sdp_attention, LigerPlugin, adam_epsilon",
+		"c.yml:9: fp16: shoal uses bf16 instead of float16, so the loss needs no scaling",
+		"c.yml: ignoring settings that have no effect on this run: sdp_attention, LigerPlugin, adam_epsilon",
 	}
 	warnings := []string{
-		"c.yml:5: wandb_project, wandb_name: shoal has no such logger; the metrics go to metrics.jsonl in output_dir",
-		"c.yml:7: hub_model_id, hub_strategy: shoal uploads nothing; the model stays in output_dir",
+		"c.yml:5: wandb_project, wandb_name: shoal does not support this logger; the metrics go to metrics.jsonl in output_dir",
+		"c.yml:7: hub_model_id, hub_strategy: shoal uploads nothing to the Hub; the results stay in output_dir",
 	}
 	if !reflect.DeepEqual(c.Notices, notices) || !reflect.DeepEqual(c.Warnings, warnings) {
 		t.Errorf("notices %q\nwarnings %q", c.Notices, c.Warnings)

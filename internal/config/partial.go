@@ -46,15 +46,20 @@ type SpecialTokens struct {
 func (d *decoder) partialKeys() table {
 	return table{
 		honourList("unfrozen_parameters", &d.UnfrozenParameters, text(),
-			"Train only the parameters, or rows, that these patterns match."),
+			"Train only the parameters that these patterns match, and freeze the rest. A pattern may name a range of rows."),
 		honourList("tokens", &d.Tokens, tokenText(), "Tokens to add to the vocabulary."),
 		block("special_tokens", specialTokenKeys(&d.SpecialTokens)).
-			describe("Tokens that get a role, and are added if the vocabulary lacks them."),
-		honour("adapter", &d.Adapter, adapters(), "", "Train an adapter instead of the model: lora or qlora."),
+			describe("Set the tokenizer's special tokens, such as eos_token. A token that the vocabulary lacks is added."),
+	}
+}
+
+func (d *decoder) adapterKeys() table {
+	return table{
+		honour("adapter", &d.Adapter, adapters(), "", "Train an adapter, lora or qlora, instead of the whole model."),
 		honour("load_in_4bit", &d.LoadIn4Bit, boolean(), "false",
-			"Hold frozen linear layers as NF4. It needs an adapter, and qlora implies it."),
+			"Quantize the frozen linear layers to 4 bits (NF4). It needs an adapter, and adapter: qlora turns it on."),
 		honour("load_in_8bit", &d.LoadIn8Bit, boolean(), "false",
-			"Hold frozen linear layers as 8-bit integers. It needs adapter: lora."),
+			"Quantize the frozen linear layers to 8-bit integers. It needs adapter: lora."),
 	}
 }
 
@@ -62,20 +67,21 @@ func (d *decoder) loraKeys() table {
 	l := &d.LoRA
 	return table{
 		honour("lora_r", &l.Rank, integer(1, maxRank), "8", "The adapter's rank."),
-		honour("lora_alpha", &l.Alpha, positiveUpTo(maxSize), "8", "The adapter's output is scaled by this over lora_r."),
-		honour("lora_dropout", &l.Dropout, belowOne(), "0", "Dropout on the adapter's input."),
+		honour("lora_alpha", &l.Alpha, positiveUpTo(maxSize), "8", "The adapter's output is scaled by lora_alpha / lora_r."),
+		honour("lora_dropout", &l.Dropout, belowOne(), "0", "The dropout rate on the adapter's input."),
 		honour("peft_use_rslora", &l.RankStabilized, boolean(), "false",
-			"Scale by lora_alpha over the square root of lora_r."),
+			"Use rank-stabilized LoRA, which scales the adapter's output by lora_alpha / sqrt(lora_r)."),
 		{Name: "lora_target_modules", Type: "list or string", read: (*decoder).readTargets,
-			Doc: "The layers to adapt: a list of the ends of their names, a regex for whole names, or all-linear."},
-		honour("lora_target_linear", &l.TargetLinear, boolean(), "false", "Adapt every linear layer but the head."),
+			Doc: "The layers to adapt: a list of name endings such as q_proj, one regex that matches whole names, or all-linear."},
+		honour("lora_target_linear", &l.TargetLinear, boolean(), "false", "Adapt every linear layer except the output head."),
 		honourList("peft_layers_to_transform", &l.Layers, integer(0, maxSize),
-			"Adapt only the blocks with these indices."),
+			"Adapt only the transformer blocks with these indices, counted from 0."),
 		honourList("lora_modules_to_save", &l.ModulesToSave, text(),
-			"Modules that train in full, and are saved with the adapter."),
+			"Modules to train in full and save with the adapter, such as embed_tokens."),
 		honour("lora_fan_in_fan_out", &l.FanInFanOut, boolean(), "false",
-			"Says that weights are stored transposed. As in PEFT, the layers themselves decide."),
-		honour("lora_model_dir", &l.ModelDir, path(), "", "The folder of a PEFT adapter to go on training, or to merge."),
+			"Declares that weights are stored transposed, as in GPT-2. shoal detects that itself, whatever the value."),
+		honour("lora_model_dir", &l.ModelDir, path(), "",
+			"The folder of an existing PEFT adapter to train further, use or merge."),
 	}
 }
 
@@ -84,9 +90,10 @@ func specialTokenKeys(s *SpecialTokens) table {
 	return table{
 		honour("bos_token", &s.BOS, tokenText(), "", "The token that begins a text."),
 		honour("eos_token", &s.EOS, tokenText(), "", "The token that ends a text."),
-		honour("pad_token", &s.Pad, tokenText(), "", "The padding token of the saved tokenizer. Batches here have none."),
+		honour("pad_token", &s.Pad, tokenText(), "",
+			"The padding token of the saved tokenizer. shoal itself never pads a batch."),
 		honour("unk_token", &s.Unknown, tokenText(), "", "The token for unknown text."),
-		honourList("additional_special_tokens", &s.Additional, tokenText(), "More tokens that decoding may skip."),
+		honourList("additional_special_tokens", &s.Additional, tokenText(), "More tokens to mark as special in the tokenizer."),
 	}
 }
 
@@ -117,7 +124,7 @@ func (d *decoder) validateAdapter() {
 	}
 	if d.LoRA.Targets.Regex != "" && len(d.LoRA.Layers) > 0 {
 		d.fail("peft_layers_to_transform", errors.New(
-			"does not go with a regex in lora_target_modules; name the layers in the regex"))
+			"cannot be combined with a regex in lora_target_modules; remove it, and name the layers in the regex"))
 	}
 	switch {
 	case d.Adapter == QLoRA && d.IsSet("load_in_4bit") && !d.LoadIn4Bit:

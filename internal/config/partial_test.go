@@ -23,7 +23,7 @@ optimizer: paged_adamw_8bit
 
 func TestAdapterKeysAreIdleWithoutAnAdapter(t *testing.T) {
 	c := mustParse(t, minimal+"lora_r: 16\n", nil)
-	if !slices.Equal(c.Notices, []string{"c.yml: no effect here: lora_r"}) {
+	if !slices.Equal(c.Notices, []string{"c.yml: ignoring settings that have no effect on this run: lora_r"}) {
 		t.Errorf("got %q", c.Notices)
 	}
 }

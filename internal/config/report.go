@@ -82,6 +82,9 @@ func (d *decoder) skip(key, reason string) {
 	d.skipped[i].keys = append(d.skipped[i].keys, key)
 }
 
+// noEffect starts a notice that lists idle keys.
+const noEffect = "ignoring settings that have no effect on this run: "
+
 // idleIfSet notes that the other settings leave keys without effect.
 func (d *decoder) idleIfSet(keys ...string) {
 	for _, key := range keys {
@@ -103,7 +106,7 @@ func (d *decoder) noticeOffload(key string) {
 // publishRemarks turns the idle keys into one notice, and the skipped ones into a warning for each reason.
 func (d *decoder) publishRemarks() {
 	if len(d.idle) > 0 {
-		d.notice("", "no effect here: "+strings.Join(d.idle, ", "))
+		d.notice("", noEffect+strings.Join(d.idle, ", "))
 	}
 	for _, s := range d.skipped {
 		d.Warnings = append(d.Warnings, d.places[s.keys[0]].errorf(strings.Join(s.keys, ", "), "%s", s.reason).Error())

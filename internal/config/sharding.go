@@ -13,20 +13,20 @@ const maxRanks = 1 << 20
 func (d *decoder) shardingKeys() table {
 	return table{
 		{Name: deepSpeedKey, Type: "path or map", inner: d.deepSpeedKeys(), read: (*decoder).readDeepSpeed,
-			Doc: "A DeepSpeed config: the path of a JSON file, or its keys in place."},
+			Doc: "A DeepSpeed config: the path of a JSON file, or the same keys written as a map."},
 		{Name: "fsdp", Type: "list", read: (*decoder).readFSDPOptions,
-			Doc: "FSDP options: full_shard, shard_grad_op, hybrid_shard or no_shard, and auto_wrap or offload."},
+			Doc: "Shard as FSDP does: full_shard, shard_grad_op, hybrid_shard or no_shard. auto_wrap and offload have no effect."},
 		{Name: "fsdp_config", Type: "map", inner: d.fsdpKeys(), read: (*decoder).readFSDPConfig,
-			Doc: "FSDP's settings; any of them switches it on."},
-		honour("fsdp_version", new(int), integer(1, 2), "", "1 or 2, which run alike and take the same settings."),
+			Doc: "FSDP's settings. Setting any of them switches FSDP on."},
+		honour("fsdp_version", new(int), integer(1, 2), "", "1 or 2. shoal runs both in the same way."),
 		honour("dp_shard_size", &d.Sharding.Shard, integer(1, maxRanks), "",
-			"Ranks that split one copy of the model; above 1 and without deepspeed, it switches FSDP on."),
+			"The number of ranks to shard one copy of the model over. Without deepspeed, a value above 1 switches FSDP on."),
 		honour("dp_replicate_size", &d.Sharding.Replicate, integer(1, maxRanks), "",
-			"Copies of the model, each on rows of its own."),
+			"The number of copies of the model, each of which trains on different rows."),
 		honour("tensor_parallel_size", &d.Sharding.Tensor, integer(1, maxRanks), "",
-			"Ranks that split each layer's matrices and share their rows; 1 if unset."),
+			"The number of ranks that split each layer's matrices and work on the same rows of data. The default is 1."),
 		honour("ddp_timeout", &d.DDPTimeout, integer(1, math.MaxInt32), "1800",
-			"Seconds that a rank waits for the others before it gives up."),
+			"How many seconds a rank waits for the others before the run ends with an error."),
 	}
 }
 
@@ -35,21 +35,21 @@ func (d *decoder) fsdpKeys() table {
 	return slices.Concat(
 		table{
 			{Name: "sharding_strategy", Type: textType, read: (*decoder).readStrategy,
-				Doc: "FULL_SHARD, SHARD_GRAD_OP, HYBRID_SHARD, HYBRID_SHARD_ZERO2 or NO_SHARD; FULL_SHARD if unset."},
+				Doc: "FULL_SHARD (the default), SHARD_GRAD_OP, HYBRID_SHARD, HYBRID_SHARD_ZERO2 or NO_SHARD."},
 			{Name: "reshard_after_forward", Type: "bool", read: (*decoder).readReshard,
-				Doc: "true is FULL_SHARD, and false SHARD_GRAD_OP. It also takes a strategy's name."},
+				Doc: "true means FULL_SHARD, and false means SHARD_GRAD_OP. The name of a strategy is accepted too."},
 			honour("activation_checkpointing", &d.fsdp.checkpointing, boolean(), "false",
-				"When true, the same as gradient_checkpointing: true."),
+				"Setting it to true is the same as gradient_checkpointing: true."),
 			honour("offload_params", &d.fsdp.offload, boolean(), "false",
-				"Has no effect, and says so."),
+				"shoal offloads nothing. If this is true, it tells you so at the start."),
 			honour("version", new(int), integer(1, 2), "", "The same as fsdp_version."),
 		},
-		group(NoEffect, "the compiler decides what is gathered, and when", `
+		group(NoEffect, "it tunes PyTorch's FSDP wrapper, and shoal's compiler decides what to gather and when", `
 			auto_wrap_policy transformer_layer_cls_to_wrap min_num_params backward_prefetch backward_prefetch_policy
 			forward_prefetch limit_all_gathers use_orig_params cpu_offload_pin_memory`),
-		group(NoEffect, "each rank reads its own slices, and the saved model is always whole", `
+		group(NoEffect, "each rank always loads only its own shards, and the saved model is always unsharded", `
 			state_dict_type final_state_dict_type cpu_ram_efficient_loading sync_module_states`),
-		group(NoEffect, "the precision keys decide", "mixed_precision_policy"),
+		group(NoEffect, "the bf16 and master_weights keys decide the precision", "mixed_precision_policy"),
 		group(Unsupported, "leaving modules unsharded", "ignored_modules"),
 		group(Unsupported, "PyTorch/XLA", "xla xla_fsdp_v2 xla_fsdp_settings xla_fsdp_grad_ckpt"),
 	).alsoPrefixed("fsdp_")
@@ -182,7 +182,7 @@ func (d *decoder) validateSharding() {
 		s.Stage, s.ReshardAfterForward = 3, f.strategy == fullShard
 	}
 	if s.Stage == 0 && s.Shard > 1 && !d.problems.concern(stageKey) {
-		d.fail("dp_shard_size", fmt.Errorf("%s shards nothing; change that, or use dp_replicate_size", d.cite(stageKey)))
+		d.fail("dp_shard_size", fmt.Errorf("%s shards nothing; choose a stage or strategy that does, or use dp_replicate_size instead", d.cite(stageKey)))
 	}
 	if f.hybrid && s.Shard == 0 && s.Replicate == 0 {
 		d.notice(f.strategyKey,

@@ -11,7 +11,7 @@ import (
 func (d *decoder) validate() {
 	d.MaxSteps = max(0, d.MaxSteps)
 	if d.baseModelConfig != "" && d.baseModelConfig != d.BaseModel {
-		d.fail("base_model_config", errUnsupported("taking config.json from anywhere but base_model"))
+		d.fail("base_model_config", errUnsupported(otherConfigJSON))
 	}
 	d.validateData()
 	d.validateSharding()
@@ -25,7 +25,7 @@ func (d *decoder) validate() {
 	d.validateAdapter()
 	d.GradientCheckpointing = d.checkpointing != "false" || d.fsdp.checkpointing
 	if d.checkpointing != "false" && d.checkpointing != "true" {
-		d.notice("gradient_checkpointing", d.checkpointing+" acts as true: activations are recomputed, not offloaded")
+		d.notice("gradient_checkpointing", d.checkpointing+" is treated as true, so activations are recomputed and not offloaded")
 	}
 }
 
@@ -97,7 +97,7 @@ func (d *decoder) validateSchedule() {
 		d.idleIfSet("cosine_min_lr_ratio")
 	}
 	if d.LRScheduler == Constant && d.WarmupSteps+d.WarmupRatio > 0 {
-		d.notice("lr_scheduler", "constant has no warm-up; constant_with_warmup does")
+		d.notice("lr_scheduler", "constant ignores the warm-up that is set; use constant_with_warmup to have one")
 	}
 }
 
@@ -105,7 +105,7 @@ func (d *decoder) validateEvaluation() {
 	hasInterval := d.EvalSteps > 0 || d.EvalsPerEpoch > 0
 	d.validateCadence("eval_strategy", d.EvalStrategy, "eval_steps or evals_per_epoch", hasInterval)
 	if hasInterval && !d.evaluates() {
-		d.notice("val_set_size", "no rows are held out, so there is no evaluation")
+		d.notice("val_set_size", "no rows are held out, so there is no evaluation; set this key or test_datasets")
 	}
 }
 
@@ -119,14 +119,14 @@ func (d *decoder) validatePrecision() {
 	p := d.precision
 	half := p.bf16 == "true" || p.bfloat16 || p.fp16 || p.float16
 	if half && p.float32 {
-		d.fail("float32", errors.New("contradicts bf16 or fp16, which is true too; keep one"))
+		d.fail("float32", errors.New("contradicts bf16 or fp16, one of which is also true; remove one of the keys"))
 	}
 	d.BF16IsAuto = !half && p.bf16 == "auto" && !p.float32
 	d.BF16 = half || d.BF16IsAuto
 	if !d.MasterWeights && !d.BF16 {
-		d.fail("master_weights", errors.New("false needs bf16; set bf16: true, or remove this key"))
+		d.fail("master_weights", errors.New("false needs bf16 mixed precision; set bf16: true, or remove this key"))
 	}
-	const asBF16 = "runs as bf16, which needs no loss scaling"
+	const asBF16 = "shoal uses bf16 instead of float16, so the loss needs no scaling"
 	if p.fp16 {
 		d.notice("fp16", asBF16)
 	} else if p.float16 {
