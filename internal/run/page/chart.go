@@ -118,7 +118,7 @@ func newChart(title string, steps int, fromZero bool, series ...*Series) chart {
 		}
 		c.Lines = append(c.Lines, newLine(s, x, y))
 		if s.halved > 0 {
-			c.Note = fmt.Sprintf("means of %d, with their range", 1<<s.halved)
+			c.Note = fmt.Sprintf("(each point is the mean of %d values, and the band shows their range)", 1<<s.halved)
 		}
 	}
 	if len(c.Lines) > 0 {

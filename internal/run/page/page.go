@@ -75,7 +75,7 @@ func (r *Run) Write(w io.Writer) error {
 	}{Run: r, Evaluation: new(Series), Charts: []chart{
 		newChart("Loss", r.Steps, false, &r.Loss), newChart("Evaluation loss", r.Steps, false, r.evaluations...),
 		newChart("Gradient norm", r.Steps, false, &r.GradNorm), newChart("Learning rate", r.Steps, true, &r.LearningRate),
-		newChart("Tokens/s", r.Steps, true, &r.TokensPerSecond),
+		newChart("Tokens per second", r.Steps, true, &r.TokensPerSecond),
 	}}
 	if len(r.evaluations) > 0 {
 		view.Evaluation = r.evaluations[0]

@@ -87,7 +87,7 @@ func newRoot() *cobra.Command {
 		Use:   "shoal",
 		Short: "Fine-tune and train language models from an axolotl config",
 		Example: `  shoal init finetune          # write an example config and its data here
-  shoal plan finetune.yml      # see what the run will take
+  shoal plan finetune.yml      # see the steps and the memory that the run needs
   shoal train finetune.yml
   shoal inference finetune.yml # chat with the result
   shoal export finetune.yml    # write it for llama.cpp and Ollama`,

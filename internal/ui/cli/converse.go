@@ -25,10 +25,10 @@ func (in *inference) converse(stdin io.Reader) error {
 	if !interactive {
 		ctx = in.cmd.Context()
 	} else if in.generator.Converses() {
-		in.remark("End a line with \\ to go on in the next. %s starts over, and Ctrl-D leaves.\n", resetCommand)
+		in.remark("End a line with \\ to continue on the next. Type %s to start a new chat, or Ctrl-D to quit.\n", resetCommand)
 	} else {
-		in.remark("End a line with \\ to go on in the next. Ctrl-D leaves.\n" +
-			"The model was not trained on conversations, so it sees each question alone.\n")
+		in.remark("End a line with \\ to continue on the next. Type Ctrl-D to quit.\n" +
+			"The model was not trained on conversations, so it does not see earlier questions.\n")
 	}
 	lines := bufio.NewScanner(stdin) // package textfile reads ahead, and whoever asks may wait for the answer
 	lines.Buffer(nil, maxPromptBytes)

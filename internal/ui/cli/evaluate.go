@@ -23,7 +23,7 @@ func newEvaluate() *cobra.Command {
 	var which train.EvaluateOptions
 	cmd.Flags().BoolVar(&which.Model.Base, "base", false, "Measure only the base model.")
 	cmd.Flags().StringVar(&which.Model.Checkpoint, "checkpoint", "", checkpointHelp)
-	cmd.Flags().BoolVar(&which.Training, "training-rows", false, "Measure the training rows too.")
+	cmd.Flags().BoolVar(&which.Training, "training-rows", false, "Also measure the training rows.")
 	asJSON := cmd.Flags().Bool("json", false, "Print the figures as a JSON object.")
 	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
 		screen := console.New(cmd.OutOrStdout(), cmd.ErrOrStderr())
@@ -35,7 +35,7 @@ func newEvaluate() *cobra.Command {
 		}
 		for _, set := range sets {
 			if *asJSON && (!isFinite(set.Base) || set.Tuned != nil && !isFinite(*set.Tuned)) {
-				return fmt.Errorf("JSON cannot hold figures that are not finite; if training diverged, lower learning_rate\n%s",
+				return fmt.Errorf("a result is NaN or infinite, which JSON cannot hold; if training diverged, lower learning_rate\n%s",
 					console.Scores(sets))
 			}
 		}
@@ -43,6 +43,6 @@ func newEvaluate() *cobra.Command {
 	})
 }
 
-const checkpointHelp = "Use this checkpoint, adapter or model in place of the one in output_dir."
+const checkpointHelp = "The folder of a checkpoint, adapter or model to use instead of the one in output_dir."
 
 func isFinite(s train.Score) bool { return s.Perplexity <= math.MaxFloat64 }

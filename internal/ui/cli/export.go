@@ -15,16 +15,16 @@ func newExport() *cobra.Command {
 		Use:   "export CONFIG.yml",
 		Short: "Write the tuned model as a GGUF for llama.cpp, with a Modelfile for Ollama",
 		Long: "Write the tuned model as a GGUF for llama.cpp, with a Modelfile for Ollama beside it.\n" +
-			"Any adapter is merged, and the template and the stop tokens are those of training.",
+			"An adapter is merged in first. The file keeps the chat template and the stop tokens used in training.",
 		Example: `  shoal export finetune.yml
   shoal export finetune.yml --quant q8_0 --out captain.gguf
   shoal export finetune.yml --checkpoint out/finetune/checkpoint-20`,
 	}
 	var which train.ExportOptions
 	flags := cmd.Flags()
-	flags.StringVar(&which.Quant, "quant", "f16", "The type of the matrices: "+strings.Join(export.QuantNames(), ", ")+".")
+	flags.StringVar(&which.Quant, "quant", "f16", "The format of the weight matrices: "+strings.Join(export.QuantNames(), ", ")+".")
 	flags.StringVar(&which.Path, "out", "", "The file to write; by default model-QUANT.gguf in output_dir.")
-	flags.BoolVar(&which.Model.Base, "base", false, "Export the base model.")
+	flags.BoolVar(&which.Model.Base, "base", false, "Export the base model instead of the tuned one.")
 	flags.StringVar(&which.Model.Checkpoint, "checkpoint", "", checkpointHelp)
 	complete(cmd, "quant", export.QuantNames())
 	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {

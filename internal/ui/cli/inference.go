@@ -36,8 +36,8 @@ func newInference() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "inference CONFIG.yml",
 		Short: "Ask the tuned model a question, or chat with it",
-		Long: "Stream the tuned model's answer, with the template and the stop tokens of its training.\n" +
-			"The question is --prompt, or else all of standard input. On a terminal, it is a chat.",
+		Long: "Print the tuned model's answer, using the prompt format and the stop tokens that it was trained with.\n" +
+			"The question comes from --prompt, or else from standard input. If that is a terminal, a chat starts.",
 		Example: `  shoal inference finetune.yml
   shoal inference finetune.yml --prompt 'What is the capital of Peru?' --base
   shoal inference finetune.yml --temperature 0.7 --top-p 0.9 --seed 1 < question.txt`,
@@ -45,23 +45,23 @@ func newInference() *cobra.Command {
 	in, flags := &inference{cmd: cmd}, cmd.Flags()
 	flags.StringVar(&in.prompt, "prompt", "", "The question to answer, or the text to continue.")
 	flags.StringVar(&in.system, "system", "", "A system prompt.")
-	flags.StringVar(&in.input, "input", "", "The input that goes with the instruction, for alpaca and custom rows.")
-	flags.BoolVar(&in.chat, "chat", false, "Take each line of standard input as a turn, even if it is not a terminal.")
-	flags.IntVar(&in.request.MaxTokens, "max-tokens", 1024, "The most tokens in an answer, or 0 for as many as fit.")
-	flags.Float64Var(&in.request.Temperature, "temperature", 0, "Above 0, draw tokens at random, as --seed decides.")
-	flags.Float64Var(&in.request.TopP, "top-p", 1, "Draw from only the likeliest tokens that have this probability.")
+	flags.StringVar(&in.input, "input", "", "The input that goes with the instruction, for a model trained on alpaca or custom rows.")
+	flags.BoolVar(&in.chat, "chat", false, "Treat each line of standard input as a turn of a chat, even if it is not a terminal.")
+	flags.IntVar(&in.request.MaxTokens, "max-tokens", 1024, "The maximum length of an answer, in tokens. 0 means no limit.")
+	flags.Float64Var(&in.request.Temperature, "temperature", 0, "The sampling temperature. At 0, the likeliest token is always chosen.")
+	flags.Float64Var(&in.request.TopP, "top-p", 1, "Sample from only the likeliest tokens whose probabilities add up to this.")
 	flags.IntVar(&in.which.ContextLength, "context-length", 0,
-		"The most tokens in a conversation; by default the larger of 4096 and sequence_len.")
-	flags.BoolVar(&in.which.Model.Base, "base", false, "Use the base model.")
+		"The maximum length of a conversation, in tokens. The default is the larger of 4096 and sequence_len.")
+	flags.BoolVar(&in.which.Model.Base, "base", false, "Use the base model instead of the tuned one.")
 	flags.StringVar(&in.which.Model.Checkpoint, "checkpoint", "", checkpointHelp)
-	flags.BoolVar(&in.verbose, "verbose", false, "Show the prompt as the model reads it, and the speed.")
+	flags.BoolVar(&in.verbose, "verbose", false, "Also print the full prompt that the model reads, and the speed.")
 	return readConfig(cmd, in.run)
 }
 
 func (in *inference) run(cfg *train.Config, options train.Options) (err error) {
 	ctx, stdin := in.cmd.Context(), in.cmd.InOrStdin()
 	if in.request.TopP == 0 {
-		return errors.New("--top-p: 0 leaves no token; make it more, up to 1")
+		return errors.New("--top-p: 0 leaves no token to sample; use a value above 0 and at most 1")
 	}
 	if err := in.request.Validate(); err != nil {
 		return err

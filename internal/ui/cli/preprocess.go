@@ -19,12 +19,13 @@ import (
 func newPreprocess() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "preprocess CONFIG.yml",
-		Short: "Tokenise the data into the cache, and show what would be trained",
-		Long:  "Tokenise the data into the cache, and show what would be trained. It needs no weights.",
+		Short: "Tokenize and cache the data, and show which tokens a run would train on",
+		Long: "Tokenize and cache the data, and show which tokens a run would train on. It needs no weights.\n" +
+			"The flags about batches and ranks only decide how much of a pretraining_dataset is read.",
 		Example: `  shoal preprocess finetune.yml
   shoal preprocess finetune.yml --samples 10 --dump rows.jsonl`,
 	}
-	samples := cmd.Flags().Uint16("samples", 3, "Rows to show.")
+	samples := cmd.Flags().Uint16("samples", 3, "The number of rows to show.")
 	dump := cmd.Flags().String("dump", "", "Write each row's input_ids and labels to this file, as a line of JSON.")
 	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
 		data, err := train.Preprocess(cmd.Context(), cfg, options)

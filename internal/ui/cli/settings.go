@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -18,31 +19,30 @@ import (
 // configAction is the work of a verb that reads a config. The options report to the console.
 type configAction func(cfg *train.Config, options train.Options) error
 
-// readConfig makes cmd a verb of the form `shoal VERB CONFIG.yml`, with a flag for every key of the config. Those that
-// shoal honours are completed, and train's help lists them after the verb's own flags.
+// readConfig makes cmd a verb of the form `shoal VERB CONFIG.yml`, with a flag for every key of the config.
 func readConfig(cmd *cobra.Command, action configAction) *cobra.Command {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(dashed(name))
 	})
-	ranks := flags.Int("ranks", 1, "Ranks to run in this process, or to plan for. Leave it out under mpirun or srun.")
-	threads := flags.Int("threads", 0, "Threads for each rank; by default the ranks share every core that they may use.")
+	ranks := flags.Int("ranks", 1, "The number of ranks (parallel workers) in the run. Leave it out under mpirun or srun.")
+	threads := flags.Int("threads", 0, "The number of threads for each rank. By default, all available cores are used.")
+	for _, name := range []string{"ranks", "threads"} {
+		flags.Lookup(name).Hidden = !isRelevant(cmd, name)
+	}
 	overrides := map[string]string{}
 	for _, key := range config.Keys() {
 		for _, name := range spellings(key) {
 			flag := flags.VarPF(override{key, overrides}, name, "", key.Doc)
-			flag.Hidden = key.Class != config.Honoured || name != key.Name
+			flag.Hidden = key.Class != config.Honoured || name != key.Name || !isRelevant(cmd, name)
 		}
 		if words := key.Words(); len(words) > 0 {
 			complete(cmd, key.Name, words)
 		}
 	}
-	cmd.Long += "\n\n" + flagsHelp
-	if cmd.Name() != trainVerb {
-		leaveKeysOutOfHelp(cmd)
-	}
-
+	cmd.Long = cmp.Or(cmd.Long, cmd.Short+".") + "\n\n" + flagsHelp
+	cmd.SetUsageFunc(printUsage)
 	cmd.Args = wantConfig
 	cmd.ValidArgsFunction = cobra.FixedCompletions([]string{"yml", "yaml"}, cobra.ShellCompDirectiveFilterFileExt)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -63,21 +63,9 @@ func readConfig(cmd *cobra.Command, action configAction) *cobra.Command {
 	return cmd
 }
 
-const flagsHelp = `Any key of the config is also a flag, which replaces the file's value. A flag's value is YAML,
-and an empty one unsets the key. A switch is on when given alone, and off as in --bf16 false.`
-
-// leaveKeysOutOfHelp hides the keys' flags only once help is asked for, since hidden flags are not completed.
-func leaveKeysOutOfHelp(cmd *cobra.Command) {
-	cmd.Long += "\n`shoal train --help` lists the keys."
-	cmd.SetHelpFunc(func(cmd *cobra.Command, args []string) {
-		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-			if _, isKey := flag.Value.(override); isKey {
-				flag.Hidden = true
-			}
-		})
-		cmd.Parent().HelpFunc()(cmd, args)
-	})
-}
+const flagsHelp = `Every key of the config is also a flag, which replaces the value in the file. Those listed below are the
+ones that affect this command. A flag's value is YAML, and an empty value unsets the key. A boolean flag
+alone, such as --bf16, means true; write --bf16 false to switch it off.`
 
 // complete has the shell offer words as the values of a flag.
 func complete(cmd *cobra.Command, flag string, words []string) {

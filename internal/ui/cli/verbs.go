@@ -27,13 +27,12 @@ func newTrain() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   trainVerb + " CONFIG.yml",
 		Short: "Train a model, and write it with its logs to output_dir",
-		Long:  "Train a model, and write it with its logs to output_dir.",
 		Example: `  shoal train finetune.yml
   shoal train finetune.yml --learning-rate 1e-5 --gradient-checkpointing --output-dir out/second
   shoal train finetune.yml --ranks 4 --fsdp full_shard
   mpirun -n 16 shoal train finetune.yml --deepspeed zero3.json`,
 	}
-	profile := cmd.Flags().Bool("profile", false, "Print the time and speed of each op, and write a trace for Perfetto.")
+	profile := cmd.Flags().Bool("profile", false, "Print the time and speed of each op, and write a trace that Perfetto can open.")
 	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
 		options.Profile = *profile
 		options.Control = new(train.Control)
@@ -49,19 +48,18 @@ func newTrain() *cobra.Command {
 func newPlan() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan CONFIG.yml",
-		Short: "Forecast a run's steps, FLOPs and memory without reading weights",
-		Long:  "Forecast a run's steps, FLOPs and memory without reading or downloading weights.",
+		Short: "Forecast a run's steps, FLOPs and memory without reading or downloading weights",
 		Example: `  shoal plan finetune.yml
   shoal plan finetune.yml --micro-batch-size 4 --json
   shoal plan finetune.yml --ranks 64 --memory 32GiB
   shoal plan finetune.yml --target h100 --ranks 8`,
 	}
 	cmd.Flags().Bool("json", false, "Print the forecast as a JSON object.")
-	explain := cmd.Flags().Bool("explain", false, "Print the compiled program too.")
+	explain := cmd.Flags().Bool("explain", false, "Also print the compiled program.")
 	var memory size
-	cmd.Flags().Var(&memory, "memory", "List instead the layouts of --ranks that fit in this much a rank, such as 64GiB.")
+	cmd.Flags().Var(&memory, "memory", "List the ways to shard the run over --ranks that need at most this much memory per rank, such as 64GiB.")
 	cards := engine.Targets()
-	target := cmd.Flags().String("target", "", "Plan for a GPU that this machine need not have: "+strings.Join(cards, ", ")+".")
+	target := cmd.Flags().String("target", "", "Plan for this GPU, even if it is not installed: "+strings.Join(cards, ", ")+".")
 	complete(cmd, "target", cards)
 	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
 		options.Target = strings.ToLower(*target)
@@ -69,7 +67,7 @@ func newPlan() *cobra.Command {
 		case memory == 0:
 			return plan(cmd, cfg, options, *explain)
 		case *explain:
-			return errors.New("--explain shows one program, but --memory lists many; drop one of them")
+			return errors.New("--explain shows the program of one layout, but --memory lists many layouts; drop one of them")
 		}
 		choices, err := train.PlanLayouts(cmd.Context(), cfg, options, int64(memory))
 		if err != nil {
@@ -116,8 +114,8 @@ func say(cmd *cobra.Command, format string, args ...any) error {
 func newMergeLoRA() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "merge-lora CONFIG.yml",
-		Short: "Add an adapter to its base model, and write the result to output_dir/merged",
-		Long: "Add an adapter to its base model, and write the result to output_dir/merged.\n" +
+		Short: "Merge an adapter into its base model, and write the result to output_dir/merged",
+		Long: "Merge an adapter into its base model, and write the result to output_dir/merged.\n" +
 			"The adapter is the one in lora_model_dir if that is set, and otherwise in output_dir.",
 		Example: `  shoal merge-lora lora.yml
   shoal merge-lora lora.yml --lora-model-dir other/adapter`,
@@ -161,7 +159,7 @@ func newInit() *cobra.Command {
 func newVersion() *cobra.Command {
 	return &cobra.Command{
 		Use:   "version",
-		Short: "Print the version and the kernels in use",
+		Short: "Print the version, and the instruction set that the CPU kernels use",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			kernels, err := kernel.Chosen()

@@ -68,7 +68,7 @@ func (c *Console) finish(s train.Summary) {
 		c.printf(c.results, "\n%s", s.Profile)
 	}
 	if s.SkippedSteps > 0 {
-		c.printf(c.remarks, "warning: %d of %d steps were not finite, and were skipped", s.SkippedSteps, s.Steps)
+		c.printf(c.remarks, "warning: %d of %d steps were skipped, because the loss or a gradient was NaN or infinite", s.SkippedSteps, s.Steps)
 	}
 	c.printf(c.results, "Trained on %s tokens in %s, with a mean loss of %.4f. The model is in %s",
 		units.Count(s.Tokens), units.Duration(s.Runtime), s.Loss, s.OutputDir)
@@ -119,7 +119,7 @@ func (c *Console) showDownload(d train.Download) {
 }
 
 func (c *Console) start(f train.Forecast) {
-	where := fmt.Sprintf("%s in %s", describeProcessor(f, ""), units.Bytes(f.PeakBytes))
+	where := fmt.Sprintf("%s and %s of memory", describeProcessor(f, ""), units.Bytes(f.PeakBytes))
 	if f.Ranks > 1 {
 		where = fmt.Sprintf("%d ranks (%s), each with %s", f.Ranks, describe(f.Layout), where)
 	}

@@ -31,12 +31,12 @@ func Data(w io.Writer, d *train.Data, samples int) error {
 	}
 	fmt.Fprintf(&b, "%-14s%10d\n", "dropped", d.Dropped)
 	training := d.Splits[0]
-	fmt.Fprintf(&b, "\nTokens in a training row\n%s", histogram(training.Lengths()))
+	fmt.Fprintf(&b, "\nLengths of the training rows, in tokens\n%s", histogram(training.Lengths()))
 
 	mark := highlightFor(w)
 	for i := range min(samples, training.Rows) {
 		ids, labels := training.Row(i)
-		fmt.Fprintf(&b, "\nRow %d has %s, with the trained ones %s\n%s\n",
+		fmt.Fprintf(&b, "\nRow %d has %s, and those that are trained on are shown %s\n%s\n",
 			i+1, plural(len(ids), "token"), mark.legend, mark.row(ids, labels, d.Decode))
 	}
 	_, err := io.WriteString(w, b.String())

@@ -3,7 +3,9 @@ package console
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"strings"
+	"text/tabwriter"
 
 	"github.com/shoal/shoal/internal/base/units"
 	"github.com/shoal/shoal/train"
@@ -26,9 +28,9 @@ func Plan(f train.Forecast) string {
 	fact("Tokens", "%s", units.Count(f.Tokens))
 	each, heading := "", "Memory"
 	if f.Ranks > 1 {
-		each, heading = " a rank", "Memory of each rank"
+		each, heading = " per rank", "Memory of each rank"
 		fact("Ranks", "%d (%s)", f.Ranks, describe(f.Layout))
-		fact("Traffic", "%s sent by each rank a step", units.Bytes(f.BytesSent))
+		fact("Traffic", "%s sent by each rank per step", units.Bytes(f.BytesSent))
 	}
 	fact("Compute", "%s on %s", units.FLOPs(f.FLOPs), describeProcessor(f, each))
 	if f.Attention != "" {
@@ -51,14 +53,14 @@ func Plan(f train.Forecast) string {
 	if f.DeviceBytes > 0 {
 		size("peak", f.PeakBytes)
 		size("available to XLA", f.DeviceBytes)
-		size("the host's, for all ranks", f.OneProcessBytes)
+		size("host memory, for all ranks together", f.OneProcessBytes)
 		if f.Target != "" {
 			b.WriteString("\n" + Choices(f.Layouts, f.Ranks, f.DeviceBytes))
 		}
 		return b.String()
 	}
 	size("data", f.Memory.Data)
-	size("process", f.Memory.Process)
+	size("the process itself", f.Memory.Process)
 	size("peak", f.PeakBytes)
 	if f.Ranks > 1 {
 		size(fmt.Sprintf("all %d ranks in one process", f.Ranks), f.OneProcessBytes)
@@ -93,7 +95,7 @@ func describePattern(p train.Pattern) string {
 		lines, elements = append(lines, line), elements+m.Elements
 	}
 	if n := len(lines); n > most {
-		lines = append(lines[:most-2], fmt.Sprintf("... %d more, which --json lists", n-most+1), lines[n-1])
+		lines = append(lines[:most-2], fmt.Sprintf("... and %d more; --json lists them all", n-most+1), lines[n-1])
 	}
 	return fmt.Sprintf("\n%s matches %s parameters in %s\n  %s\n",
 		p.Text, units.Count(elements), plural(len(p.Matches), "tensor"), strings.Join(lines, "\n  "))
@@ -121,4 +123,31 @@ func plural(count int, noun string) string {
 		noun += "s"
 	}
 	return fmt.Sprintf("%d %s", count, noun)
+}
+
+// Choices returns the layouts of some ranks that fit in that many bytes a rank, each with the keys to write.
+func Choices(choices []train.LayoutChoice, ranks int, bytes int64) string {
+	limit := fmt.Sprintf("%s with %s each", plural(ranks, "rank"), units.Bytes(bytes))
+	if len(choices) == 0 {
+		return "No layout fits " + limit + "; use more ranks or memory, or lower micro_batch_size or sequence_len."
+	}
+	text := "Layouts that fit " + limit + ", starting with those that send the least data between ranks.\n" +
+		"To use one, remove fsdp, fsdp_config and deepspeed from the config, and set the keys on its line.\n"
+	if choices[0].Estimated {
+		text += "The peaks are estimates. For XLA's exact figure, run shoal plan with those keys.\n"
+	}
+	cells := "peak\tsent per step\tkeys\n"
+	for _, c := range choices {
+		cells += fmt.Sprintf("%s\t%s\t%s\n", units.Bytes(c.PeakBytes), units.Bytes(c.BytesSent), strings.Join(c.YAML(), ", "))
+	}
+	return text + "\n" + align(cells, 2)
+}
+
+// align sets lines of tab-separated cells in columns, with gap spaces between them.
+func align(cells string, gap int) string {
+	var b strings.Builder
+	table := tabwriter.NewWriter(&b, 0, 0, gap, ' ', 0) // which cannot fail, since b does not
+	_, _ = io.WriteString(table, cells)
+	_ = table.Flush()
+	return b.String()
 }

@@ -50,13 +50,13 @@ func TestPlainLines(t *testing.T) {
 	var stdout, stderr strings.Builder
 	play(New(&stdout, &stderr))
 	wantInOrder(t, stdout.String(),
-		"Training tiny (1.50K parameters, float32) for 10 steps of 4 rows, on 2 threads (avx2) in 3.00 GiB\n",
+		"Training tiny (1.50K parameters, float32) for 10 steps of 4 rows, on 2 threads (avx2) and 3.00 GiB of memory\n",
 		"step  9/10  epoch 0.90  loss NaN  grad_norm +Inf", "skipped\n",
 		"step 10/10  epoch 1.00  loss 2.5000  grad_norm 0.5000  lr 1.00e-05  180 tokens/s  1.00 GiB  ETA 0s\n",
 		"step 10/10  epoch 1.00  eval_loss 2.2500\n",
 		"Trained on 4.00K tokens in 1m05s, with a mean loss of 3.0000. The model is in out\n")
 	wantInOrder(t, stderr.String(), "downloading model.safetensors: 50.0 MiB of 100 MiB\n",
-		"note: kept 9 of 10 rows\n", "warning: 1 of 10 steps were not finite")
+		"note: kept 9 of 10 rows\n", "warning: 1 of 10 steps were skipped")
 	if lines := strings.Count(stderr.String(), "downloading"); lines != 11 {
 		t.Errorf("%d lines about downloads, want one for each tenth of the large file", lines)
 	}

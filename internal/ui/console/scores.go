@@ -3,7 +3,6 @@ package console
 import (
 	"fmt"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/shoal/shoal/train"
@@ -11,22 +10,19 @@ import (
 
 // Scores returns a table with a line for each set of rows, and the models' figures side by side.
 func Scores(comparisons []train.Comparison) string {
-	var b strings.Builder
-	table := tabwriter.NewWriter(&b, 0, 0, 3, ' ', 0) // which cannot fail, since b does not
-	_, _ = fmt.Fprintln(table, "set\trows\tlabel tokens\tloss\tperplexity\ttoken accuracy")
-	legend := "Figures are for the base model.\n\n"
+	table := "set\trows\tlabel tokens\tloss\tperplexity\ttoken accuracy\n"
+	legend := "The figures are for the base model.\n\n"
 	for _, c := range comparisons {
 		cells := figures(c.Base)
 		if c.Tuned != nil {
-			legend = "Figures are base -> tuned.\n\n"
+			legend = "Each figure is shown as base model -> tuned model.\n\n"
 			for i, tuned := range figures(*c.Tuned) {
 				cells[i] += " -> " + tuned
 			}
 		}
-		_, _ = fmt.Fprintf(table, "%s\t%d\t%d\t%s\n", c.Name, c.Rows, c.Labels, strings.Join(cells, "\t"))
+		table += fmt.Sprintf("%s\t%d\t%d\t%s\n", c.Name, c.Rows, c.Labels, strings.Join(cells, "\t"))
 	}
-	_ = table.Flush()
-	return legend + b.String()
+	return legend + align(table, 3)
 }
 
 func figures(s train.Score) []string {
