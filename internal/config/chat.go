@@ -9,16 +9,16 @@ import (
 // chatKeys returns the top-level keys that every chat_template data set inherits.
 func (d *decoder) chatKeys() table {
 	return append(templateKeys(&d.chat),
-		honour("chat_template_kwargs", &d.chat.Kwargs, jsonObject(), "", "Extra variables to pass to the chat template."),
-		honourList("eot_tokens", &d.chat.EOTTokens, tokenText(),
+		honour("chat_template_kwargs", &d.chat.Kwargs, jsonObject, "", "Extra variables to pass to the chat template."),
+		honourList("eot_tokens", &d.chat.EOTTokens, tokenText,
 			"More tokens that end a turn, besides those that shoal finds in the chat template."))
 }
 
 func templateKeys(o *chat.Options) table {
 	return table{
-		honour("chat_template", &o.ChatTemplate, orEmpty(text()), "",
+		honour("chat_template", &o.ChatTemplate, orEmpty(text), "",
 			"The chat template: tokenizer_default, a built-in one such as chatml, or jinja to use chat_template_jinja."),
-		honour("chat_template_jinja", &o.Jinja, verbatim(), "", "A chat template in Jinja, or the path of a file with one."),
+		honour("chat_template_jinja", &o.Jinja, verbatim, "", "A chat template in Jinja, or the path of a file with one."),
 	}
 }
 
@@ -26,31 +26,31 @@ func templateKeys(o *chat.Options) table {
 func conversationKeys(o *chat.Options) table {
 	ends := oneOf("turn", "all", "last", "none")
 	return append(templateKeys(o),
-		honour("field_messages", &o.FieldMessages, text(), "",
+		honour("field_messages", &o.FieldMessages, text, "",
 			"The column with the messages. The default is messages or conversations."),
-		honour("field_tools", &o.FieldTools, text(), "", "The column with the tool definitions. The default is tools."),
+		honour("field_tools", &o.FieldTools, text, "", "The column with the tool definitions. The default is tools."),
 		Key{Name: "message_property_mappings", Type: "map",
 			Doc: "What your data calls each field of a message, as in `role: from`.",
 			read: func(d *decoder, key string, n *node) error {
 				return d.decodeEach(key, n, func(_ string, e entry) error { return mapProperty(o, e.name, e.value) })
 			}},
 		propertyKey(o, "role"), propertyKey(o, "content"),
-		honour("message_field_training", &o.FieldTraining, text(), "",
+		honour("message_field_training", &o.FieldTraining, text, "",
 			"The field of a message that says whether to train on it. The default is weight."),
 		Key{Name: "roles", Type: "map", Doc: "What your data calls each role, as in `user: [human]`.",
 			read: func(d *decoder, key string, n *node) error {
 				o.Roles = map[string][]string{}
 				return d.decodeEach(key, n, func(key string, e entry) error {
-					o.Roles[e.name] = decodeList(d, key, text(), e.value)
+					o.Roles[e.name] = decodeList(d, key, text, e.value)
 					return nil
 				})
 			}},
-		honourList("roles_to_train", &o.RolesToTrain, text(), "The roles to train on. The default is assistant."),
+		honourList("roles_to_train", &o.RolesToTrain, text, "The roles to train on. The default is assistant."),
 		honour("train_on_eos", &o.TrainOnEOS, ends, "",
 			"Which EOS tokens to train on: turn (those that end a trained turn, the default), all, last or none."),
 		honour("train_on_eot", &o.TrainOnEOT, ends, "",
 			"The same choice for the other tokens that end a turn. The default is train_on_eos."),
-		honour("drop_system_message", &o.DropSystemMessage, boolean(), "false",
+		honour("drop_system_message", &o.DropSystemMessage, boolean, "false",
 			"Drop the system message that starts a conversation."))
 }
 
@@ -64,7 +64,7 @@ func propertyKey(o *chat.Options, property string) Key {
 }
 
 func mapProperty(o *chat.Options, property string, n *node) error {
-	name, err := text().parse(n)
+	name, err := text.parse(n)
 	if err != nil {
 		return err
 	}

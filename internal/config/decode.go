@@ -182,6 +182,6 @@ func (d *decoder) readPlugins(key string, n *node) error {
 }
 
 func (d *decoder) readBaseModelConfig(_ string, n *node) (err error) {
-	d.baseModelConfig, err = path().parse(n)
+	d.baseModelConfig, err = path.parse(n)
 	return err
 }

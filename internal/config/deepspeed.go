@@ -23,7 +23,7 @@ const (
 type deepSpeedSettings struct {
 	root           *node // nil without a DeepSpeed config
 	decoupledDecay bool
-	scheduler      schedulerSettings
+	minRate        float64 // the learning rate that the warm-up starts from
 }
 
 // readDeepSpeed only fetches the config, since its values are weighed against the whole YAML.
@@ -37,7 +37,7 @@ func (d *decoder) readDeepSpeed(key string, n *node) error {
 	case n.shape == list:
 		return errExpected("the path of a JSON file, or a map", n)
 	}
-	file, err := path().parse(n)
+	file, err := path.parse(n)
 	if err != nil {
 		return err
 	}
@@ -144,14 +144,14 @@ func (d *decoder) readBetas(key string, n *node) error {
 		return errExpected("a list of two numbers", n)
 	}
 	for i, field := range []*float64{&d.AdamBeta1, &d.AdamBeta2} {
-		d.fail(key, mirror("", fmt.Sprint("adam_beta", i+1), field, belowOne()).orAuto().read(d, key, n.items[i]))
+		d.fail(key, mirror("", fmt.Sprint("adam_beta", i+1), field, belowOne).orAuto().read(d, key, n.items[i]))
 	}
 	return nil
 }
 
 // readBF16 weighs bf16.enabled against the three keys of the YAML that speak of bf16.
 func (d *decoder) readBF16(key string, n *node) error {
-	on, err := boolean().parse(n)
+	on, err := boolean.parse(n)
 	switch p := &d.precision; {
 	case err != nil:
 		return err
@@ -169,7 +169,7 @@ func (d *decoder) readBF16(key string, n *node) error {
 }
 
 func (d *decoder) readFP16(key string, n *node) error {
-	on, err := boolean().parse(n)
+	on, err := boolean.parse(n)
 	switch {
 	case err != nil:
 		return err
@@ -178,7 +178,7 @@ func (d *decoder) readFP16(key string, n *node) error {
 	case !on && d.precision.float16:
 		return d.errConflict(n, "float16", true)
 	}
-	return mirror("", "fp16", &d.precision.fp16, boolean()).read(d, key, n)
+	return mirror("", "fp16", &d.precision.fp16, boolean).read(d, key, n)
 }
 
 func (d *decoder) readPersistence(_ string, n *node) error {

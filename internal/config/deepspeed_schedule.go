@@ -29,12 +29,6 @@ const (
 
 const schedulerParamsKey = schedulerKey + ".params"
 
-// schedulerSettings holds a scheduler block's settings as written.
-type schedulerSettings struct {
-	curve   WarmupCurve
-	minRate float64
-}
-
 // DeepSpeedSchedule returns the share of LearningRate that each update uses, counting from 0, or nil if the config
 // has no DeepSpeed scheduler block. Where there is one, it replaces the schedule that LRScheduler names.
 func (c *Config) DeepSpeedSchedule(steps Steps) func(update int) float64 {
@@ -99,8 +93,8 @@ func (d *decoder) validateDeepSpeedScheduler() {
 			d.fail(key, fmt.Errorf("the scheduler in %s has no such setting; remove it", d.cite(typeKey)))
 		}
 	}
-	s := d.deepSpeed.scheduler
-	d.DeepSpeedWarmup.Curve = cmp.Or(s.curve, LogWarmup)
+	s := d.deepSpeed
+	d.DeepSpeedWarmup.Curve = cmp.Or(d.DeepSpeedWarmup.Curve, LogWarmup)
 	if s.minRate > d.LearningRate && d.IsSet("learning_rate") {
 		d.fail(schedulerParamsKey+".warmup_min_lr", fmt.Errorf("%v is above %s, which is %v; lower it",
 			s.minRate, d.cite("learning_rate"), d.LearningRate))

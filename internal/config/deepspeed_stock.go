@@ -3,7 +3,6 @@ package config
 import (
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/shoal/shoal/internal/base/suggest"
@@ -20,30 +19,28 @@ type stockConfig struct {
 	offload []string // the X of each offload_X block that names the CPU
 }
 
-func stockConfigs() []stockConfig {
-	return []stockConfig{
-		{"zero1.json", 1, false, nil},
-		{"zero1_torch_compile.json", 1, false, nil},
-		{"zero2.json", 2, false, []string{"optimizer"}},
-		{"zero2_torch_compile.json", 2, false, []string{"optimizer"}},
-		{"zero3.json", 3, false, nil},
-		{"zero3_bf16.json", 3, true, nil},
-		{"zero3_bf16_cpuoffload_all.json", 3, true, []string{"optimizer", "param"}},
-		{"zero3_bf16_cpuoffload_params.json", 3, true, []string{"param"}},
-	}
+var stockConfigs = []stockConfig{
+	{"zero1.json", 1, false, nil},
+	{"zero1_torch_compile.json", 1, false, nil},
+	{"zero2.json", 2, false, []string{"optimizer"}},
+	{"zero2_torch_compile.json", 2, false, []string{"optimizer"}},
+	{"zero3.json", 3, false, nil},
+	{"zero3_bf16.json", 3, true, nil},
+	{"zero3_bf16_cpuoffload_all.json", 3, true, []string{"optimizer", "param"}},
+	{"zero3_bf16_cpuoffload_params.json", 3, true, []string{"param"}},
 }
 
 // findStock returns the config that stands in for file, which does not exist.
 func findStock(file string) (stockConfig, error) {
 	advice := "; paths are relative to the current folder"
 	if filepath.Base(filepath.Dir(file)) == stockFolder {
-		name, configs := filepath.Base(file), stockConfigs()
+		name := filepath.Base(file)
 		var names []string
-		for _, c := range configs {
+		for _, c := range stockConfigs {
+			if c.Name == name {
+				return c, nil
+			}
 			names = append(names, c.Name)
-		}
-		if i := slices.Index(names, name); i >= 0 {
-			return configs[i], nil
 		}
 		if hint := suggest.Hint(name, names); hint != "" {
 			advice = hint

@@ -12,7 +12,7 @@ func (d *decoder) deepSpeedKeys() table {
 			mirror("train_micro_batch_size_per_gpu", "micro_batch_size", &d.MicroBatchSize, size).orAuto(),
 			mirror("gradient_accumulation_steps", "gradient_accumulation_steps", &d.GradientAccumulationSteps,
 				size).orAuto(),
-			mirror("gradient_clipping", "max_grad_norm", &d.MaxGradNorm, clipNorm()).orAuto(),
+			mirror("gradient_clipping", "max_grad_norm", &d.MaxGradNorm, clipNorm).orAuto(),
 			block("bf16", bf16Keys()).alias("bfloat16"),
 			block("fp16", fp16Keys()),
 			block("optimizer", d.deepSpeedOptimizerKeys()),
@@ -63,15 +63,15 @@ func (d *decoder) deepSpeedOptimizerKeys() table {
 		"Adagrad Lamb Lion Muon MuAdam MuAdamW MuSGD OneBitAdam OneBitLamb ZeroOneAdam")
 	params := slices.Concat(
 		table{
-			mirror("lr", "learning_rate", &d.LearningRate, nonNegative()).orAuto(),
+			mirror("lr", "learning_rate", &d.LearningRate, nonNegative).orAuto(),
 			Key{Name: "betas", Type: "list", read: (*decoder).readBetas,
 				Doc: "The same settings as adam_beta1 and adam_beta2 in the YAML."}.orAuto(),
 			mirror("eps", "adam_epsilon", &d.AdamEpsilon, positiveUpTo(1)).orAuto(),
-			mirror("weight_decay", "weight_decay", &d.WeightDecay, nonNegative()).orAuto(),
-			mirror("momentum", "optim_args.momentum", &d.OptimArgs.Momentum, nonNegative()).orAuto(),
-			mirror("dampening", "optim_args.dampening", &d.OptimArgs.Dampening, nonNegative()).orAuto(),
-			mirror("nesterov", "optim_args.nesterov", &d.OptimArgs.Nesterov, boolean()).orAuto(),
-			honour("adam_w_mode", &d.deepSpeed.decoupledDecay, boolean(), "true",
+			mirror("weight_decay", "weight_decay", &d.WeightDecay, nonNegative).orAuto(),
+			mirror("momentum", "optim_args.momentum", &d.OptimArgs.Momentum, nonNegative).orAuto(),
+			mirror("dampening", "optim_args.dampening", &d.OptimArgs.Dampening, nonNegative).orAuto(),
+			mirror("nesterov", "optim_args.nesterov", &d.OptimArgs.Nesterov, boolean).orAuto(),
+			honour("adam_w_mode", &d.deepSpeed.decoupledDecay, boolean, "true",
 				"Decouple the weight decay, as AdamW does. false is refused unless the weight decay is 0."),
 		},
 		group(NoEffect, fusedUpdate, "torch_adam fused foreach"),
@@ -83,20 +83,19 @@ func (d *decoder) deepSpeedSchedulerKeys() table {
 	types := choice(
 		[]spelling[Scheduler]{{ConstantWithWarmup, "WarmupLR"}, {Linear, "WarmupDecayLR"}, {Cosine, "WarmupCosineLR"}},
 		"OneCycle LRRangeTest")
-	s := &d.deepSpeed.scheduler
 	params := slices.Concat(
 		table{
-			honour("warmup_type", &s.curve, oneOf(LogWarmup, LinearWarmup), "",
+			honour("warmup_type", &d.DeepSpeedWarmup.Curve, oneOf(LogWarmup, LinearWarmup), "",
 				"The shape of the warm-up: log (the default) or linear."),
 			Key{Name: "warmup_num_steps", Type: "integer", read: (*decoder).readWarmupSteps,
 				Doc: "The same setting as warmup_steps in the YAML. If neither file sets a warm-up, it is 1000."}.orAuto(),
 			Key{Name: "total_num_steps", Type: "integer", read: (*decoder).readTotalSteps,
 				Doc: "The same setting as max_steps in the YAML. It is an error if the YAML sets num_epochs but not max_steps."}.orAuto(),
-			mirror("warmup_max_lr", "learning_rate", &d.LearningRate, nonNegative()).orAuto(),
-			honour("warmup_min_lr", &s.minRate, nonNegative(), "0", "The learning rate that the warm-up starts from.").orAuto(),
-			honour("warmup_min_ratio", &d.DeepSpeedWarmup.Start, ratio(), "0",
+			mirror("warmup_max_lr", "learning_rate", &d.LearningRate, nonNegative).orAuto(),
+			honour("warmup_min_lr", &d.deepSpeed.minRate, nonNegative, "0", "The learning rate that the warm-up starts from.").orAuto(),
+			honour("warmup_min_ratio", &d.DeepSpeedWarmup.Start, ratio, "0",
 				"Where the warm-up of WarmupCosineLR starts, as a fraction of the peak learning rate.").orAuto(),
-			mirror("cos_min_ratio", "cosine_min_lr_ratio", &d.CosineMinLRRatio, ratio()).orAuto(),
+			mirror("cos_min_ratio", "cosine_min_lr_ratio", &d.CosineMinLRRatio, ratio).orAuto(),
 		},
 		group(Unsupported, "starting a schedule part-way", "last_batch_iteration=-1"))
 	return table{mirror("type", "lr_scheduler", &d.LRScheduler, types), block("params", params)}

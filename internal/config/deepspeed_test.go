@@ -16,7 +16,7 @@ import (
 // withJSON loads ds.json under a YAML whose own settings start at line 4. It sets no learning rate.
 func withJSON(yaml, text string) (*Config, error) {
 	const head = "base_model: org/model\ndeepspeed: ds.json\ndatasets: [{path: rows.jsonl}]\n"
-	return load("c.yml", nil, files{"c.yml": head + yaml, "ds.json": text}.read)
+	return files{"c.yml": head + yaml, "ds.json": text}.load(nil)
 }
 
 const rate = "learning_rate: 1e-4\n"
@@ -156,7 +156,7 @@ func TestDeepSpeedSchedules(t *testing.T) {
 }
 
 func TestStockConfigs(t *testing.T) {
-	for _, stock := range stockConfigs() {
+	for _, stock := range stockConfigs {
 		c := mustParse(t, minimal, map[string]string{"deepspeed": "./deepspeed_configs/" + stock.Name})
 		stage, notices := int(stock.Name[len("zero")]-'0'), strings.Join(c.Notices, "\n")
 		if c.Sharding.Stage != stage || c.IsSet("bf16") != strings.Contains(stock.Name, "bf16") ||
@@ -166,7 +166,7 @@ func TestStockConfigs(t *testing.T) {
 		}
 	}
 	const own = "deepspeed_configs/zero3.json"
-	c, err := load("c.yml", nil, files{"c.yml": minimal + "deepspeed: " + own, own: "{}"}.read)
+	c, err := files{"c.yml": minimal + "deepspeed: " + own, own: "{}"}.load(nil)
 	if err != nil || c.Sharding.Stage != 0 {
 		t.Errorf("a file that exists must win: got %+v, %v", c, err)
 	}

@@ -95,11 +95,6 @@ func (k Key) alias(names ...string) Key {
 	return k
 }
 
-func (k Key) describe(doc string) Key {
-	k.Doc = doc
-	return k
-}
-
 func (k Key) require() Key {
 	k.required = true
 	return k

@@ -29,14 +29,12 @@ type kind[V any] struct {
 
 func errExpected(want string, got *node) error { return fmt.Errorf("expected %s, not %v", want, got) }
 
-func text() kind[string] {
-	return kind[string]{name: textType, parse: func(n *node) (string, error) {
-		if n.shape != scalar || strings.TrimSpace(n.text) == "" {
-			return "", errExpected("a name", n)
-		}
-		return strings.TrimSpace(n.text), nil
-	}}
-}
+var text = kind[string]{name: textType, parse: func(n *node) (string, error) {
+	if n.shape != scalar || strings.TrimSpace(n.text) == "" {
+		return "", errExpected("a name", n)
+	}
+	return strings.TrimSpace(n.text), nil
+}}
 
 // exactText is text of at least minBytes whose white space counts. An error describes it as want.
 func exactText(want string, minBytes int) kind[string] {
@@ -48,24 +46,22 @@ func exactText(want string, minBytes int) kind[string] {
 	}}
 }
 
-func verbatim() kind[string]  { return exactText("text in quotes", 0) }
-func tokenText() kind[string] { return exactText(`a token in quotes, such as "[PAD]"`, 1) }
+var verbatim = exactText("text in quotes", 0)
+var tokenText = exactText(`a token in quotes, such as "[PAD]"`, 1)
 
 // path is text in which a leading ~ stands for the home folder.
-func path() kind[string] {
-	return kind[string]{name: textType, parse: func(n *node) (string, error) {
-		name, err := text().parse(n)
-		rest, tilde := strings.CutPrefix(name, "~")
-		if !tilde || rest != "" && !os.IsPathSeparator(rest[0]) {
-			return name, err
-		}
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return "", fmt.Errorf("cannot expand ~ (%w); write the full path", err)
-		}
-		return filepath.Join(home, rest), nil
-	}}
-}
+var path = kind[string]{name: textType, parse: func(n *node) (string, error) {
+	name, err := text.parse(n)
+	rest, tilde := strings.CutPrefix(name, "~")
+	if !tilde || rest != "" && !os.IsPathSeparator(rest[0]) {
+		return name, err
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("cannot expand ~ (%w); write the full path", err)
+	}
+	return filepath.Join(home, rest), nil
+}}
 
 // orEmpty also takes "", with which some configs leave a key unset.
 func orEmpty(k kind[string]) kind[string] {
@@ -77,22 +73,20 @@ func orEmpty(k kind[string]) kind[string] {
 	}}
 }
 
-func boolean() kind[bool] {
-	return kind[bool]{name: "bool", parse: func(n *node) (bool, error) {
-		if value, ok := n.boolean(); ok {
-			return value, nil
-		}
-		if n.text == "0" || n.text == "1" {
-			return n.text == "1", nil
-		}
-		return false, errExpected("true or false", n)
-	}}
-}
+var boolean = kind[bool]{name: "bool", parse: func(n *node) (bool, error) {
+	if value, ok := n.boolean(); ok {
+		return value, nil
+	}
+	if n.text == "0" || n.text == "1" {
+		return n.text == "1", nil
+	}
+	return false, errExpected("true or false", n)
+}}
 
 // booleanOr yields "true", "false" or one of words.
 func booleanOr(words ...string) kind[string] {
 	return kind[string]{name: "bool", words: words, parse: func(n *node) (string, error) {
-		if value, err := boolean().parse(n); err == nil {
+		if value, err := boolean.parse(n); err == nil {
 			return strconv.FormatBool(value), nil
 		}
 		if word := strings.ToLower(n.text); slices.Contains(words, word) {
@@ -103,13 +97,10 @@ func booleanOr(words ...string) kind[string] {
 }
 
 // booleanOrAuto takes auto for true.
-func booleanOrAuto() kind[bool] {
-	words := booleanOr("auto")
-	return kind[bool]{name: words.name, words: words.words, parse: func(n *node) (bool, error) {
-		word, err := words.parse(n)
-		return err == nil && word != "false", err
-	}}
-}
+var booleanOrAuto = kind[bool]{name: "bool", words: []string{"auto"}, parse: func(n *node) (bool, error) {
+	word, err := booleanOr("auto").parse(n)
+	return err == nil && word != "false", err
+}}
 
 // numberWhere accepts the finite numbers that are valid, which want describes.
 func numberWhere(want string, valid func(float64) bool) kind[float64] {
@@ -121,35 +112,23 @@ func numberWhere(want string, valid func(float64) bool) kind[float64] {
 	}}
 }
 
-// clipNorm reads every negative number as 0, since all of them switch clipping off.
-func clipNorm() kind[float64] {
-	number := numberWhere("a number", func(float64) bool { return true })
-	return kind[float64]{name: number.name, parse: func(n *node) (float64, error) {
-		value, err := number.parse(n)
-		return max(0, value), err
-	}}
-}
+var (
+	nonNegative     = numberWhere("a number of 0 or more", func(x float64) bool { return x >= 0 })
+	ratio           = numberWhere("a number from 0 to 1", func(x float64) bool { return x >= 0 && x <= 1 })
+	belowOne        = numberWhere("a number of 0 or more and below 1", func(x float64) bool { return x >= 0 && x < 1 })
+	countOrFraction = numberWhere("a count, or a fraction between 0 and 1",
+		func(x float64) bool { return x >= 0 && (x < 1 || isWhole(x)) })
+)
 
-func nonNegative() kind[float64] {
-	return numberWhere("a number of 0 or more", func(x float64) bool { return x >= 0 })
-}
+// clipNorm reads every negative number as 0, since all of them switch clipping off.
+var clipNorm = kind[float64]{name: "number", parse: func(n *node) (float64, error) {
+	value, err := numberWhere("a number", func(float64) bool { return true }).parse(n)
+	return max(0, value), err
+}}
 
 func positiveUpTo(most int) kind[float64] {
 	return numberWhere(fmt.Sprintf("a number above 0 and at most %d", most),
 		func(x float64) bool { return x > 0 && x <= float64(most) })
-}
-
-func ratio() kind[float64] {
-	return numberWhere("a number from 0 to 1", func(x float64) bool { return x >= 0 && x <= 1 })
-}
-
-func belowOne() kind[float64] {
-	return numberWhere("a number of 0 or more and below 1", func(x float64) bool { return x >= 0 && x < 1 })
-}
-
-func countOrFraction() kind[float64] {
-	return numberWhere("a count, or a fraction between 0 and 1",
-		func(x float64) bool { return x >= 0 && (x < 1 || isWhole(x)) })
 }
 
 func isWhole(x float64) bool { return x == math.Trunc(x) && math.Abs(x) <= maxExact }
@@ -216,14 +195,12 @@ func either(words []string) string {
 }
 
 // jsonObject accepts a map of anything that JSON can hold. A null in it stays, to clear a field.
-func jsonObject() kind[map[string]any] {
-	return kind[map[string]any]{name: "map", parse: func(n *node) (map[string]any, error) {
-		if n.shape != mapping {
-			return nil, errExpected("a map", n)
-		}
-		return jsonFields(n)
-	}}
-}
+var jsonObject = kind[map[string]any]{name: "map", parse: func(n *node) (map[string]any, error) {
+	if n.shape != mapping {
+		return nil, errExpected("a map", n)
+	}
+	return jsonFields(n)
+}}
 
 func jsonFields(n *node) (map[string]any, error) {
 	fields := make(map[string]any, len(n.entries))

@@ -13,7 +13,11 @@ import (
 // Load reads the YAML file at path and applies overrides, which map a key's name or flag to YAML text. An
 // override replaces the whole value of its key, and an empty one unsets it. The error has a line for each problem.
 func Load(path string, overrides map[string]string) (*Config, error) {
-	return load(path, overrides, readFile)
+	text, err := readFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return decode(path, text, overrides, readFile)
 }
 
 // Parse is [Load] for text that is not in a file. Messages call it "config".
@@ -33,14 +37,6 @@ func readFile(path string) ([]byte, error) { return textfile.Read(path, maxFileB
 
 // A fileReader returns the text of a file as UTF-8.
 type fileReader func(path string) ([]byte, error)
-
-func load(file string, overrides map[string]string, readFile fileReader) (*Config, error) {
-	text, err := readFile(file)
-	if err != nil {
-		return nil, err
-	}
-	return decode(file, text, overrides, readFile)
-}
 
 func decode(file string, text []byte, overrides map[string]string, readFile fileReader) (*Config, error) {
 	d := &decoder{Config: Config{file: file, places: map[string]place{}}, readFile: readFile}

@@ -31,8 +31,13 @@ func (f files) read(path string) ([]byte, error) {
 	return []byte(text), nil
 }
 
+// load reads c.yml from f.
+func (f files) load(overrides map[string]string) (*Config, error) {
+	return decode("c.yml", []byte(f["c.yml"]), overrides, f.read)
+}
+
 func parse(text string, overrides map[string]string) (*Config, error) {
-	return load("c.yml", overrides, files{"c.yml": text}.read)
+	return files{"c.yml": text}.load(overrides)
 }
 
 func mustParse(t *testing.T, text string, overrides map[string]string) *Config {

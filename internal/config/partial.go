@@ -44,21 +44,24 @@ type SpecialTokens struct {
 }
 
 func (d *decoder) partialKeys() table {
+	special := block("special_tokens", specialTokenKeys(&d.SpecialTokens))
+	special.Doc = "Set the tokenizer's special tokens, such as eos_token. A token that the vocabulary lacks is added."
 	return table{
-		honourList("unfrozen_parameters", &d.UnfrozenParameters, text(),
+		honourList("unfrozen_parameters", &d.UnfrozenParameters, text,
 			"Train only the parameters that these patterns match, and freeze the rest. A pattern may name a range of rows."),
-		honourList("tokens", &d.Tokens, tokenText(), "Tokens to add to the vocabulary."),
-		block("special_tokens", specialTokenKeys(&d.SpecialTokens)).
-			describe("Set the tokenizer's special tokens, such as eos_token. A token that the vocabulary lacks is added."),
+		honourList("tokens", &d.Tokens, tokenText, "Tokens to add to the vocabulary."),
+		special,
 	}
 }
 
 func (d *decoder) adapterKeys() table {
+	adapters := choice([]spelling[Adapter]{{LoRA, "lora"}, {QLoRA, "qlora"}, {"", "none false"}},
+		"llama-adapter ia3 adalora loha lokr vera prefix_tuning")
 	return table{
-		honour("adapter", &d.Adapter, adapters(), "", "Train an adapter, lora or qlora, instead of the whole model."),
-		honour("load_in_4bit", &d.LoadIn4Bit, boolean(), "false",
+		honour("adapter", &d.Adapter, adapters, "", "Train an adapter, lora or qlora, instead of the whole model."),
+		honour("load_in_4bit", &d.LoadIn4Bit, boolean, "false",
 			"Quantize the frozen linear layers to 4 bits (NF4). It needs an adapter, and adapter: qlora turns it on."),
-		honour("load_in_8bit", &d.LoadIn8Bit, boolean(), "false",
+		honour("load_in_8bit", &d.LoadIn8Bit, boolean, "false",
 			"Quantize the frozen linear layers to 8-bit integers. It needs adapter: lora."),
 	}
 }
@@ -68,19 +71,19 @@ func (d *decoder) loraKeys() table {
 	return table{
 		honour("lora_r", &l.Rank, integer(1, maxRank), "8", "The adapter's rank."),
 		honour("lora_alpha", &l.Alpha, positiveUpTo(maxSize), "8", "The adapter's output is scaled by lora_alpha / lora_r."),
-		honour("lora_dropout", &l.Dropout, belowOne(), "0", "The dropout rate on the adapter's input."),
-		honour("peft_use_rslora", &l.RankStabilized, boolean(), "false",
+		honour("lora_dropout", &l.Dropout, belowOne, "0", "The dropout rate on the adapter's input."),
+		honour("peft_use_rslora", &l.RankStabilized, boolean, "false",
 			"Use rank-stabilized LoRA, which scales the adapter's output by lora_alpha / sqrt(lora_r)."),
 		{Name: "lora_target_modules", Type: "list or string", read: (*decoder).readTargets,
 			Doc: "The layers to adapt: a list of name endings such as q_proj, one regex that matches whole names, or all-linear."},
-		honour("lora_target_linear", &l.TargetLinear, boolean(), "false", "Adapt every linear layer except the output head."),
+		honour("lora_target_linear", &l.TargetLinear, boolean, "false", "Adapt every linear layer except the output head."),
 		honourList("peft_layers_to_transform", &l.Layers, integer(0, maxSize),
 			"Adapt only the transformer blocks with these indices, counted from 0."),
-		honourList("lora_modules_to_save", &l.ModulesToSave, text(),
+		honourList("lora_modules_to_save", &l.ModulesToSave, text,
 			"Modules to train in full and save with the adapter, such as embed_tokens."),
-		honour("lora_fan_in_fan_out", &l.FanInFanOut, boolean(), "false",
+		honour("lora_fan_in_fan_out", &l.FanInFanOut, boolean, "false",
 			"Declares that weights are stored transposed, as in GPT-2. shoal detects that itself, whatever the value."),
-		honour("lora_model_dir", &l.ModelDir, path(), "",
+		honour("lora_model_dir", &l.ModelDir, path, "",
 			"The folder of an existing PEFT adapter to train further, use or merge."),
 	}
 }
@@ -88,25 +91,20 @@ func (d *decoder) loraKeys() table {
 // specialTokenKeys returns the table for special_tokens.
 func specialTokenKeys(s *SpecialTokens) table {
 	return table{
-		honour("bos_token", &s.BOS, tokenText(), "", "The token that begins a text."),
-		honour("eos_token", &s.EOS, tokenText(), "", "The token that ends a text."),
-		honour("pad_token", &s.Pad, tokenText(), "",
+		honour("bos_token", &s.BOS, tokenText, "", "The token that begins a text."),
+		honour("eos_token", &s.EOS, tokenText, "", "The token that ends a text."),
+		honour("pad_token", &s.Pad, tokenText, "",
 			"The padding token of the saved tokenizer. shoal itself never pads a batch."),
-		honour("unk_token", &s.Unknown, tokenText(), "", "The token for unknown text."),
-		honourList("additional_special_tokens", &s.Additional, tokenText(), "More tokens to mark as special in the tokenizer."),
+		honour("unk_token", &s.Unknown, tokenText, "", "The token for unknown text."),
+		honourList("additional_special_tokens", &s.Additional, tokenText, "More tokens to mark as special in the tokenizer."),
 	}
-}
-
-func adapters() kind[Adapter] {
-	return choice([]spelling[Adapter]{{LoRA, "lora"}, {QLoRA, "qlora"}, {"", "none false"}},
-		"llama-adapter ia3 adalora loha lokr vera prefix_tuning")
 }
 
 func (d *decoder) readTargets(key string, n *node) (err error) {
 	if n.shape == list {
-		d.LoRA.Targets.Names = decodeList(d, key, text(), n)
+		d.LoRA.Targets.Names = decodeList(d, key, text, n)
 	} else {
-		d.LoRA.Targets.Regex, err = text().parse(n)
+		d.LoRA.Targets.Regex, err = text.parse(n)
 	}
 	return err
 }

@@ -20,7 +20,7 @@ func (r Rows) String() string {
 
 // WithRows returns a copy of c in which each data set with that path has the rows.
 func (c *Config) WithRows(name string, rows Rows) (*Config, error) {
-	expanded, err := path().parse(literal(name))
+	expanded, err := path.parse(literal(name))
 	if err != nil {
 		return nil, c.Errorf(datasetsKey, "the path of the rows: %w", err)
 	}

@@ -38,9 +38,9 @@ func (d *decoder) fsdpKeys() table {
 				Doc: "FULL_SHARD (the default), SHARD_GRAD_OP, HYBRID_SHARD, HYBRID_SHARD_ZERO2 or NO_SHARD."},
 			{Name: "reshard_after_forward", Type: "bool", read: (*decoder).readReshard,
 				Doc: "true means FULL_SHARD, and false means SHARD_GRAD_OP. The name of a strategy is accepted too."},
-			honour("activation_checkpointing", &d.fsdp.checkpointing, boolean(), "false",
+			honour("activation_checkpointing", &d.fsdp.checkpointing, boolean, "false",
 				"Setting it to true is the same as gradient_checkpointing: true."),
-			honour("offload_params", &d.fsdp.offload, boolean(), "false",
+			honour("offload_params", &d.fsdp.offload, boolean, "false",
 				"shoal offloads nothing. If this is true, it tells you so at the start."),
 			honour("version", new(int), integer(1, 2), "", "The same as fsdp_version."),
 		},
@@ -76,11 +76,9 @@ const (
 	noShard
 )
 
-func strategies() []spelling[strategy] {
-	return []spelling[strategy]{
-		{fullShard, "full_shard"}, {shardGradOp, "shard_grad_op"},
-		{fullShard, "hybrid_shard"}, {shardGradOp, "hybrid_shard_zero2"}, {noShard, "no_shard"},
-	}
+var strategies = []spelling[strategy]{
+	{fullShard, "full_shard"}, {shardGradOp, "shard_grad_op"},
+	{fullShard, "hybrid_shard"}, {shardGradOp, "hybrid_shard_zero2"}, {noShard, "no_shard"},
 }
 
 // readFSDPOptions reads the legacy key: a list of options, the same as one string, or true.
@@ -107,7 +105,7 @@ func (d *decoder) readFSDPOptions(key string, n *node) error {
 
 func (d *decoder) readFSDPOption(key string, n *node) error {
 	options := []string{"auto_wrap", "offload"}
-	for _, s := range strategies() {
+	for _, s := range strategies {
 		options = append(options, s.words)
 	}
 	switch option, err := oneOf(options...).parse(n); {
@@ -132,7 +130,7 @@ func (d *decoder) readFSDPConfig(key string, n *node) error {
 }
 
 func (d *decoder) readStrategy(key string, n *node) error {
-	s, err := choice(strategies(), "").parse(n)
+	s, err := choice(strategies, "").parse(n)
 	if err != nil {
 		return err
 	}
@@ -141,7 +139,7 @@ func (d *decoder) readStrategy(key string, n *node) error {
 }
 
 func (d *decoder) readReshard(key string, n *node) error {
-	reshard, err := boolean().parse(n)
+	reshard, err := boolean.parse(n)
 	switch {
 	case err == nil && reshard:
 		return d.chooseStrategy(key, n, fullShard)

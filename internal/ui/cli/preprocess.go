@@ -7,7 +7,6 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -41,17 +40,14 @@ func newPreprocess() *cobra.Command {
 	})
 }
 
-func dumpRows(ctx context.Context, path string, data *train.Data) error {
+// dumpRows writes the training rows, and then the others with the name of their split.
+func dumpRows(ctx context.Context, path string, data *train.Data) (err error) {
 	file, err := os.Create(path)
 	if err != nil {
 		return err
 	}
-	out := bufio.NewWriter(file)
-	return errors.Join(writeRows(ctx, out, data), out.Flush(), file.Close())
-}
-
-// writeRows writes the training rows, and then the others with the name of their split.
-func writeRows(ctx context.Context, w io.Writer, data *train.Data) error {
+	w := bufio.NewWriter(file)
+	defer func() { err = errors.Join(err, w.Flush(), file.Close()) }()
 	var row struct {
 		IDs    []int32 `json:"input_ids"`
 		Labels []int32 `json:"labels"`
