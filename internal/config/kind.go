@@ -199,25 +199,22 @@ var jsonObject = kind[map[string]any]{name: "map", parse: func(n *node) (map[str
 	if n.shape != mapping {
 		return nil, errExpected("a map", n)
 	}
-	return jsonFields(n)
+	value, err := jsonValue(n)
+	fields, _ := value.(map[string]any) // nil after an error
+	return fields, err
 }}
 
-func jsonFields(n *node) (map[string]any, error) {
-	fields := make(map[string]any, len(n.entries))
-	for _, e := range n.entries {
-		value, err := jsonValue(e.value)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", printable(e.name), err)
-		}
-		fields[e.name] = value
-	}
-	return fields, nil
-}
-
-func jsonValue(n *node) (value any, err error) {
+func jsonValue(n *node) (_ any, err error) {
 	switch n.shape {
 	case mapping:
-		return jsonFields(n)
+		fields := make(map[string]any, len(n.entries))
+		for _, e := range n.entries {
+			fields[e.name], err = jsonValue(e.value)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", printable(e.name), err)
+			}
+		}
+		return fields, nil
 	case list:
 		items := make([]any, len(n.items))
 		for i, item := range n.items {

@@ -17,7 +17,7 @@ func (d *decoder) keys() table {
 		d.savingKeys().about("Checkpoints"),
 		d.engineKeys().about("Device and precision"),
 		d.shardingKeys().about("Ranks and sharding"),
-		d.partlyAcceptedKeys(), noEffectKeys(), skippedKeys(), missingMethodKeys(), missingOptionKeys())
+		noEffectKeys(), skippedKeys(), missingMethodKeys(), missingOptionKeys())
 }
 
 func (d *decoder) modelKeys() table {
@@ -151,14 +151,5 @@ func (d *decoder) engineKeys() table {
 			"Fuse ops into larger kernels. false runs them one by one, for debugging. axolotl has no such key."),
 		honour("reproducible", &d.Reproducible, boolean, "false",
 			"Get bit-identical results on any number of data-parallel CPU ranks, at any ZeRO stage. axolotl has no such key."),
-	}
-}
-
-// partlyAcceptedKeys returns the keys whose class depends on what they hold.
-func (d *decoder) partlyAcceptedKeys() table {
-	return table{
-		{Name: "plugins", Class: Unsupported, read: (*decoder).readPlugins,
-			Doc: "plugins, except for the few that have no effect or draw a warning"},
-		{Name: "base_model_config", Class: Unsupported, read: (*decoder).readBaseModelConfig, Doc: otherConfigJSON},
 	}
 }

@@ -157,6 +157,11 @@ func missingMethodKeys() table {
 // missingOptionKeys returns the keys of the options of the model, the data and the optimizer that shoal lacks.
 func missingOptionKeys() table {
 	return slices.Concat(
+		table{ // These two are refused only for some values.
+			{Name: "plugins", Class: Unsupported, read: (*decoder).readPlugins,
+				Doc: "plugins, except for the few that have no effect or draw a warning"},
+			{Name: "base_model_config", Class: Unsupported, read: (*decoder).readBaseModelConfig, Doc: otherConfigJSON},
+		},
 		missing("RoPE scaling through this key (it works inside overrides_of_model_config)", "rope_scaling"),
 		missing("arguments for transformers' from_pretrained", "model_kwargs overrides_of_model_kwargs"),
 		missing("shifted sparse attention", "s2_attention"),
