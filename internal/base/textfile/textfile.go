@@ -64,7 +64,7 @@ func (c *checker) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, err er
 	n, _, err := encoding.UTF8Validator.Transform(dst, src, atEOF)
 	lineAt := func(i int) int { return c.line + bytes.Count(src[:i], []byte{'\n'}) }
 	// Unmarked UTF-16 has a zero byte beside its first line feed, if not before. A later one is data, and is kept.
-	if i := bytes.IndexByte(src[:n], 0); i >= 0 && lineAt(i) <= 2 {
+	if i := bytes.IndexByte(src[:n], 0); i >= 0 && lineAt(max(i-1, 0)) == 1 {
 		return i, i, &EncodingError{lineAt(i), "a zero byte, as in UTF-16 without a byte order mark, UTF-32 or a binary file"}
 	}
 	// The decoder puts U+FFFD in place of a broken character, and does not report it.

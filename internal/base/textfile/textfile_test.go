@@ -23,7 +23,7 @@ func toUTF16(s string, order binary.AppendByteOrder) (b []byte) {
 }
 
 func TestEncodingsReadAlike(t *testing.T) {
-	for _, text := range []string{"", "a", "k: v\n", "a\nb\n\x00c", strings.Repeat("{\"text\": \"é 日本語 🙂\"}\r\n", 999)} {
+	for _, text := range []string{"", "a", "k: v\n", "a\nb\x00c", strings.Repeat("{\"text\": \"é 日本語 🙂\"}\r\n", 999)} {
 		for name, saved := range map[string][]byte{
 			"UTF-8":         []byte(text),
 			"UTF-8, BOM":    []byte("\ufeff" + text),
