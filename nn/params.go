@@ -21,6 +21,7 @@ import (
 type Params struct {
 	working, trained tensor.DType
 	adapterPath      tensor.DType
+	scope            string
 	all              []*Param
 	layers           map[string]layer
 	keys             map[*graph.Graph]graph.Value
@@ -50,6 +51,20 @@ func (ps *Params) DropMasters() {
 // NarrowAdapters computes the adapters' path in the working type, as PEFT does under autocast.
 // That suits a GPU, where float32 products are many times slower. The adapters stay float32.
 func (ps *Params) NarrowAdapters() { ps.adapterPath = ps.working }
+
+// SetScope puts a prefix before the names of the model's variables, so that several models can
+// be in one program. The names of the parameters stay as they are.
+func (ps *Params) SetScope(prefix string) {
+	for _, p := range ps.all {
+		p.unsettled()
+	}
+	ps.scope = prefix
+}
+
+// NewVariable returns a variable in the model's scope, for state that is not a parameter.
+func (ps *Params) NewVariable(name string, dtype tensor.DType, shape ...int) *graph.Variable {
+	return graph.NewVariable(ps.scope+name, dtype, shape...)
+}
 
 // All returns the parameters in the order of their creation.
 func (ps *Params) All() []*Param { return slices.Clone(ps.all) }
@@ -108,8 +123,10 @@ func (p *Param) Value(g *graph.Graph) graph.Value { return p.valueAs(g, p.owner.
 
 func (p *Param) valueAs(g *graph.Graph, dtype tensor.DType) graph.Value {
 	sections := p.sectionValues(g, dtype)
-	for i := 0; i < len(sections) && p.flipped(); i++ {
-		sections[i] = graph.Transpose(sections[i], 1, 0)
+	if p.flipped() {
+		for i, section := range sections {
+			sections[i] = graph.Transpose(section, 1, 0)
+		}
 	}
 	if len(sections) == 1 {
 		return sections[0]

@@ -93,16 +93,16 @@ func (p *Param) newSection(index int) *section {
 	}
 	switch {
 	case count == s.rows():
-		s.training = graph.NewVariable(name, trained, s.size...)
+		s.training = p.owner.NewVariable(name, trained, s.size...)
 	case p.quantized():
 		codes, scales := p.quantization.Shapes(s.quantizedSize())
-		s.frozen = graph.NewVariable(name+" codes", tensor.Uint8, codes...)
-		s.scales = graph.NewVariable(name+" scales", tensor.Float32, scales...)
+		s.frozen = p.owner.NewVariable(name+" codes", tensor.Uint8, codes...)
+		s.scales = p.owner.NewVariable(name+" scales", tensor.Float32, scales...)
 	case count > 0:
-		s.training = graph.NewVariable(name+" training rows", trained, slices.Concat([]int{count}, s.size[1:])...)
+		s.training = p.owner.NewVariable(name+" training rows", trained, slices.Concat([]int{count}, s.size[1:])...)
 		fallthrough
 	default:
-		s.frozen = graph.NewVariable(name, frozen, s.size...)
+		s.frozen = p.owner.NewVariable(name, frozen, s.size...)
 	}
 	return s
 }

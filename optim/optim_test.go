@@ -1,7 +1,7 @@
 package optim_test
 
 import (
-	"encoding/json"
+	"encoding/json/v2"
 	"fmt"
 	"math"
 	"os"
@@ -59,7 +59,7 @@ func readGolden(t *testing.T) *golden {
 	text, err := os.ReadFile("testdata/golden.json")
 	check(t, err)
 	data := new(golden)
-	check(t, json.Unmarshal(text, data))
+	check(t, json.Unmarshal(text, data, json.MatchCaseInsensitiveNames(true)))
 	return data
 }
 

@@ -57,15 +57,35 @@ func New(name string, rule Rule, params []Param) *Optimizer {
 	return o
 }
 
-// StateOf returns the variables that are kept for parameter i. They have its rows, and as many
-// dimensions, so any layout for it fits them too.
+// A Slot is a variable that is kept for a parameter. It has the parameter's rows, and as many
+// dimensions, so any layout for the parameter fits it too.
+type Slot struct {
+	Variable *graph.Variable
+	// Name is PyTorch's, such as "exp_avg". In eight bits there are two slots for it, whose
+	// names end in ".codes" and ".scales".
+	Name string
+	// Scales says that there is a column for each block of the parameter's columns.
+	Scales bool
+}
+
+// SlotsOf returns the state that is kept for parameter i.
+func (o *Optimizer) SlotsOf(i int) (slots []Slot) {
+	for j, kind := range o.rule.slots() {
+		s := o.tensors[i][1+j]
+		if s.scales == nil {
+			slots = append(slots, Slot{s.values, kind.name, false})
+		} else {
+			slots = append(slots, Slot{s.values, kind.name + ".codes", false}, Slot{s.scales, kind.name + ".scales", true})
+		}
+	}
+	return slots
+}
+
+// StateOf returns the variables of [Optimizer.SlotsOf].
 func (o *Optimizer) StateOf(i int) []*graph.Variable {
 	var state []*graph.Variable
-	for _, s := range o.tensors[i][1:] {
-		state = append(state, s.values)
-		if s.scales != nil {
-			state = append(state, s.scales)
-		}
+	for _, s := range o.SlotsOf(i) {
+		state = append(state, s.Variable)
 	}
 	return state
 }

@@ -86,7 +86,7 @@ func TestPureBFloat16LosesNoSmallUpdate(t *testing.T) {
 		for _, w := range weights {
 			mean += float64(w) / float64(len(weights))
 		}
-		if math.Abs(mean-0.99) > 5e-4 {
+		if !(math.Abs(mean-0.99) <= 5e-4) {
 			t.Errorf("%T moved the weights from 1 to %v, want 0.99", rule, mean)
 		}
 		if loops := strings.Count(program.Explain(), "[33 150] = Fused"); loops != 1 {

@@ -2,62 +2,27 @@ package train
 
 import (
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/shoal/shoal/internal/backend/cpu/kernel"
+	"github.com/shoal/shoal/internal/cluster/site"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/data/dataset"
-	"github.com/shoal/shoal/internal/format/safetensors"
-	"github.com/shoal/shoal/tensor"
 )
 
-// A fact is something that every process of a job must see alike. Ranks that differed would hang, or worse, train.
-type fact struct{ Name, Value string }
-
-// agree compares the processes' facts, and gives each the same error about the first that differs. A process that is
-// alone does not work them out.
-func (s site) agree(facts func() []fact) error {
-	if s.processes.Size() == 1 {
-		return nil
-	}
-	blob, _ := json.Marshal(facts()) // strings always encode
-	blobs, err := s.processes.Share(blob)
-	if err != nil {
-		return err
-	}
-	var first []fact
-	for rank, blob := range blobs {
-		var other []fact
-		if err := json.Unmarshal(blob, &other); err != nil {
-			return fmt.Errorf("rank %d is out of step; start the same binary on every rank", rank)
-		}
-		if rank == 0 {
-			first = other
-		}
-		for i := range min(len(first), len(other)) {
-			if first[i] != other[i] {
-				return fmt.Errorf("the ranks differ in %s: rank 0 has %s, but rank %d has %s; "+
-					"give every rank the same binary, flags and files",
-					first[i].Name, first[i].Value, rank, other[i].Value)
-			}
-		}
-	}
-	return nil
-}
-
 // launchFacts describes what a process was started with. The binary comes first, since it decides the other facts.
-func launchFacts(c *config.Config) []fact {
-	facts := []fact{{"the binary", describeBinary()}}
+func launchFacts(c *config.Config) []site.Fact {
+	facts := []site.Fact{{Name: "the binary", Value: describeBinary()}}
 	settings := *c
 	settings.Notices, settings.Warnings, settings.OffloadNotices = nil, nil, nil // they name the file, which may lie anywhere
 	for field, value := range reflect.ValueOf(settings).Fields() {
 		if field.IsExported() {
-			facts = append(facts, fact{"the config's " + snakeCase(field.Name), fmt.Sprintf("%+v", value)})
+			facts = append(facts, site.Fact{Name: "the config's " + snakeCase(field.Name), Value: fmt.Sprintf("%+v", value)})
 		}
 	}
 	return facts
@@ -82,43 +47,48 @@ func describeBinary() string {
 		return unknown
 	}
 	defer func() { _ = file.Close() }() // it was only read
-	return checksum(func(w io.Writer) { _, _ = io.Copy(w, file) })
-}
-
-// contentFacts describes what the job made of its files.
-func (j *job) contentFacts() []fact {
-	facts := []fact{
-		{"the model's config.json", checksum(func(w io.Writer) { _, _ = w.Write(j.model.Config(tensor.Float32)) })},
-		{"the training data", describeRows(j.dataset.Train)},
-		{"the validation data", describeRows(j.dataset.Validation)},
-	}
-	for _, t := range j.dataset.Tests {
-		facts = append(facts, fact{"the test set " + t.Name, describeRows(t.Rows)})
-	}
-	return facts
-}
-
-// describeRows goes by the tokens, and so covers the tokenizer too.
-func describeRows(rows dataset.Rows) string {
-	return fmt.Sprintf("%d rows with checksum %.16s", rows.Len(), rows.Digest())
-}
-
-// headerFacts describes the stored tensors without reading them.
-func (f firstWeights) headerFacts() []fact {
-	return []fact{{"the model's weights", describeTensors(f.tensors)}}
-}
-
-func describeTensors(tensors []safetensors.Info) string {
-	return fmt.Sprintf("%d tensors whose headers have %s", len(tensors), checksum(func(w io.Writer) {
-		for _, t := range tensors {
-			_, _ = fmt.Fprintln(w, t.Name, t.DType, t.Shape)
-		}
-	}))
-}
-
-// checksum returns the start of the SHA-256 of what write writes, to a writer that never fails.
-func checksum(write func(io.Writer)) string {
 	hash := sha256.New()
-	write(hash)
+	if _, err := io.Copy(hash, file); err != nil {
+		return unknown
+	}
 	return fmt.Sprintf("checksum %.8x", hash.Sum(nil))
+}
+
+// A kernelReport tells the other processes which kernels one has chosen.
+type kernelReport struct {
+	Level    kernel.Level
+	Warnings []string
+}
+
+// agreeOnKernels passes on what the self-test of each process found, and refuses a job whose processes differ.
+func agreeOnKernels(at site.Site) error {
+	choice, err := kernel.Chosen()
+	if err != nil {
+		return err
+	}
+	reports, err := site.Gather(at.Processes, kernelReport{choice.Level(), choice.Warnings})
+	if err != nil {
+		return err
+	}
+	return compareKernels(reports, at.Warning)
+}
+
+// compareKernels refuses a mix of levels. They round differently, so what every rank computes for itself, such as
+// a replicated weight's update, would drift apart without a sign.
+func compareKernels(reports []kernelReport, warn func(message string)) error {
+	lowest := reports[0].Level
+	for rank, report := range reports {
+		lowest = min(lowest, report.Level)
+		for _, message := range report.Warnings {
+			if len(reports) > 1 {
+				message = fmt.Sprintf("on rank %d, %s", rank, message)
+			}
+			warn(message)
+		}
+	}
+	if rank := slices.IndexFunc(reports, func(r kernelReport) bool { return r.Level != reports[0].Level }); rank >= 0 {
+		return fmt.Errorf("the ranks differ in their kernels: rank 0 has %v, but rank %d has %v; set %s=%v on every rank",
+			reports[0].Level, rank, reports[rank].Level, kernel.LevelVariable, lowest)
+	}
+	return nil
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/shoal/shoal/internal/cluster/comm"
 	"github.com/shoal/shoal/internal/cluster/mpitest"
+	"github.com/shoal/shoal/internal/run/plan"
+	"github.com/shoal/shoal/internal/run/record"
 	"github.com/shoal/shoal/internal/store/checkpoint"
 	"github.com/shoal/shoal/tensor"
 )
@@ -92,10 +94,12 @@ func TestSavingAndResumingStayWithinThePlan(t *testing.T) {
 	var before, after runtime.MemStats
 	onEachRank(t, 2, run, nil, func(w *worker, rank *comm.Rank) error {
 		if rank.ID() == 0 {
+			w.log = must(record.New(w.plan, plan.Memory{}, nil))
+			defer func() { _ = w.log.Close(1, false) }() // the test is not about the logs
 			runtime.ReadMemStats(&before)
 		}
 		w.progress.Step = 1
-		if err := w.checkpointIfDue(unobserved{}); err != nil {
+		if err := w.checkpointIfDue(); err != nil {
 			return err
 		}
 		c, err := checkpoint.Open(t.Context(), checkpointIn(dir, 1), rank)
@@ -106,7 +110,7 @@ func TestSavingAndResumingStayWithinThePlan(t *testing.T) {
 	})
 	runtime.ReadMemStats(&after)
 	saved := must(os.Stat(filepath.Join(checkpointIn(dir, 1), "part-00001.safetensors"))).Size()
-	if allocated := int64(after.TotalAlloc - before.TotalAlloc); allocated > saved/3 || allocated > growthBytes {
+	if allocated := int64(after.TotalAlloc - before.TotalAlloc); allocated > saved/3 || allocated > plan.GrowthBytes {
 		t.Errorf("%d bytes were allocated for parts of %d", allocated, saved)
 	}
 }

@@ -1,9 +1,9 @@
 package train
 
 import (
-	"encoding/json"
+	jsonv1 "encoding/json" // only for its options
 	"encoding/json/jsontext"
-	jsonv2 "encoding/json/v2"
+	"encoding/json/v2"
 	"fmt"
 
 	"github.com/shoal/shoal/internal/config"
@@ -34,17 +34,17 @@ func newConfig(settings *config.Config, err error) (*Config, error) {
 }
 
 // WithRows returns a copy of c in which rows take the place of every data set that has that path, which then need not
-// exist. A row is a struct or a map that [json.Marshal] turns into what a line of a JSONL file would hold; a
-// [json.RawMessage] will do too. The rows are copied, and neither they nor their tokens are written to the cache.
+// exist. A row is a struct or a map that encoding/json turns into what a line of a JSONL file would hold; a
+// json.RawMessage will do too. The rows are copied, and neither they nor their tokens are written to the cache.
 func (c *Config) WithRows[Row any](path string, rows []Row) (*Config, error) {
 	if len(rows) == 0 {
 		return nil, fmt.Errorf("%s: there are no rows", path)
 	}
 	// By default, bytes that are not UTF-8 would be replaced without a word.
-	options := jsonv2.JoinOptions(json.DefaultOptionsV1(), jsontext.AllowInvalidUTF8(false), jsontext.EscapeForHTML(false))
+	options := json.JoinOptions(jsonv1.DefaultOptionsV1(), jsontext.AllowInvalidUTF8(false), jsontext.EscapeForHTML(false))
 	var lines []byte
 	for i, row := range rows {
-		line, err := jsonv2.Marshal(&row, options)
+		line, err := json.Marshal(&row, options)
 		if err != nil {
 			return nil, fmt.Errorf("%s: row %d: %w", path, i+1, err)
 		}

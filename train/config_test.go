@@ -2,7 +2,8 @@ package train
 
 import (
 	"bytes"
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"fmt"
 	"os"
 	"slices"
@@ -73,7 +74,7 @@ func TestBadRowsAreNamed(t *testing.T) {
 	wantError(t, err, "other", "ds_type")
 
 	cfg = configure(t, settings{"datasets": []settings{{"path": "mine"}}})
-	rows := []any{json.RawMessage("{\n\"input_ids\": [1, 2],\n\"labels\": [1, 2]}"), good, row(4, 2).with(settings{"labels": 1})}
+	rows := []any{jsontext.Value("{\n\"input_ids\": [1, 2],\n\"labels\": [1, 2]}"), good, row(4, 2).with(settings{"labels": 1})}
 	_, err = Plan(t.Context(), must(cfg.WithRows("mine", rows)), Options{})
 	wantError(t, err, "mine: row 3: ", "labels")
 }

@@ -104,7 +104,7 @@ func (w *worker) stopping() bool { return w.requests&stopRequest != 0 }
 
 // atEnd reports whether the latest step is the run's last.
 func (w *worker) atEnd() bool {
-	return w.progress.Step == w.steps.Total || w.requests&finishRequest != 0
+	return w.progress.Step == w.plan.Steps.Total || w.requests&finishRequest != 0
 }
 
 var errStoppedAtOnce = fmt.Errorf("%w before the first step", ErrStopped)
@@ -112,12 +112,12 @@ var errStoppedAtOnce = fmt.Errorf("%w before the first step", ErrStopped)
 // errStopped tells the user what became of a run that was asked to stop.
 func (w *worker) errStopped() error {
 	done := w.progress.Step
-	switch from := w.outset.from; {
+	switch from := w.start.From; {
 	case done == 0:
 		return errStoppedAtOnce
 	case from != nil && done == from.Progress.Step:
 		return fmt.Errorf("%w before any step since %s", ErrStopped, from.Dir)
 	}
 	return fmt.Errorf("%w after step %d, and saved %s; to go on, run again with --auto-resume-from-checkpoints",
-		ErrStopped, done, w.folder().Path(done))
+		ErrStopped, done, w.out.Path(done))
 }

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+
+	"github.com/shoal/shoal/internal/base/durable"
+	"github.com/shoal/shoal/internal/model/assemble"
 )
 
 // steered is a run whose callbacks note each event, such as "step 2", and make the request that is listed for it.
@@ -62,8 +65,8 @@ func TestCallbacksSteerTheRun(t *testing.T) {
 				if want := slices.Concat(opening, c.then); !slices.Equal(s.events, want) || !errors.Is(s.err, c.err) {
 					t.Errorf("got %q and %v, want %q and %v", s.events, s.err, want, c.err)
 				}
-				if holdsModel(dir) != (c.err == nil) {
-					t.Errorf("a model was saved: %v", holdsModel(dir))
+				if assemble.IsModel(dir) != (c.err == nil) {
+					t.Errorf("a model was saved: %v", assemble.IsModel(dir))
 				}
 			})
 		}
@@ -103,13 +106,12 @@ func TestRequestsBeforeTheFirstStep(t *testing.T) {
 func TestMaxMemoryCapsAllRanksOfTheProcess(t *testing.T) {
 	run := settings{"max_steps": 1}
 	memory := planOn(t, 2, run).Memory
-	memory.Process = 0
-	need := memory.ofProcess(2)
+	need := 2*capped(memory) - memory.Data // the ranks share the data
 	check(t, attemptWith(t, Options{Ranks: 2, MaxMemory: need}, run).err)
 
 	o := attemptWith(t, Options{Ranks: 2, MaxMemory: need - 1}, run)
 	wantError(t, o.err, "MaxMemory")
-	if !errors.Is(o.err, ErrDoesNotFit) || holds(o.dir, ".") {
+	if !errors.Is(o.err, ErrDoesNotFit) || durable.Exists(o.dir, ".") {
 		t.Errorf("got %v, want a refusal that leaves output_dir alone", o.err)
 	}
 	wantError(t, attemptWith(t, Options{MaxMemory: -1}, run).err, "MaxMemory is -1")

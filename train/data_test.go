@@ -7,9 +7,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/shoal/shoal/engine"
-	"github.com/shoal/shoal/graph"
 )
 
 // withText returns the settings of a small random model that has a tokenizer.
@@ -45,20 +42,11 @@ func TestPackedDocumentsDoNotSeeEachOther(t *testing.T) {
 	wantSameTraining(t, packed.dir, apart.dir)
 }
 
-func TestFiftyPackingsCompileOnce(t *testing.T) {
-	compilations := 0
-	options := Options{Threads: 1, compile: func(o engine.Options, graphs ...*graph.Graph) (*engine.Program, error) {
-		compilations++
-		return engine.Compile(o, graphs...)
-	}}
-	o := attemptWith(t, options, settings{
+func TestFiftyPackingsRunOnOneProgram(t *testing.T) {
+	runPlanned(t, 50, planned(t, 1, settings{
 		"datasets": dataOf(t, variedRows(200)...), "sample_packing": true, "sequence_len": 24, "max_steps": 50,
 		"curriculum_sampling": false, "val_set_size": 9,
-	})
-	check(t, o.err)
-	if compilations != 1 || o.summary.Steps != 50 {
-		t.Errorf("%d compilations for %d steps", compilations, o.summary.Steps)
-	}
+	}))
 }
 
 func TestPackedEpochsTakeEveryRowOnAnyLayout(t *testing.T) {

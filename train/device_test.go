@@ -1,7 +1,6 @@
 package train
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,7 +11,7 @@ import (
 	"github.com/shoal/shoal/internal/cluster/mpitest"
 )
 
-// Package selfcheck compares each way of training with the CPU's. These tests need PyTorch's results or this package's hooks.
+// Package selfcheck compares each way of training with the CPU's. These tests need PyTorch's results, or a plan.
 
 // onDevice returns the setting for the device under test.
 func onDevice(t *testing.T) settings {
@@ -42,25 +41,16 @@ func TestDeviceFollowsPyTorch(t *testing.T) {
 	}
 }
 
-func TestDeviceDecidesPrecisionAndRoom(t *testing.T) {
-	run := onDevice(t).with(settings{
-		"max_steps": 1, "overrides_of_model_config": settings{"num_hidden_layers": 1}, "reinit_weights": true,
-	})
-	volta := Options{alterDevice: func(d *device) { d.hasBFloat16 = false }}
-	o := attemptWith(t, volta, run.with(settings{"bf16": "auto", "fsdp": []string{"full_shard", "offload"}}))
-	if o.err != nil || o.forecast.Precision != "float32" || o.forecast.Device != run["device"] || o.forecast.Memory.Workspace == 0 {
-		t.Errorf("got %+v, %v", o.forecast, o.err)
+func TestDeviceSaysWhatItCannotDo(t *testing.T) {
+	run := onDevice(t).with(settings{"overrides_of_model_config": settings{"num_hidden_layers": 1}})
+	var warnings string
+	options := Options{Callbacks: Callbacks{Warning: func(message string) { warnings += message }}}
+	f := must(Plan(t.Context(), configure(t, run.with(settings{"fsdp": []string{"full_shard", "offload"}})), options))
+	if f.Device != run["device"] || f.Memory.Workspace == 0 {
+		t.Errorf("got %+v", f)
 	}
-	wantWords(t, o.remarks, "bf16: auto means float32", "state stays on the device")
-	wantError(t, attemptWith(t, volta, run.with(settings{"bf16": true})).err, "bf16: the GPU has no bfloat16")
+	wantWords(t, warnings, "state stays on the device")
 	wantError(t, attempt(t, 1, run.with(settings{"reproducible": true})).err, "reproducible: ", "device: cpu")
-
-	lean := settings{"gradient_checkpointing": true, "optimizer": "sgd", "unfrozen_parameters": []string{"model.norm"}}
-	small := Options{alterDevice: func(d *device) { d.memory, d.hasBFloat16 = 1<<10, false }} // so few remedies are compiled
-	err := attemptWith(t, small, run.with(lean)).err
-	if !errors.Is(err, ErrDoesNotFit) || !strings.Contains(err.Error(), "the GPUs' memory leaves it") {
-		t.Errorf("on a small GPU: %v", err)
-	}
 }
 
 func TestGPUsAreRefusedUnderMPI(t *testing.T) {

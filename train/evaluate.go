@@ -1,68 +1,158 @@
 package train
 
 import (
+	"cmp"
 	"context"
-	"time"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
 
+	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/data/dataset"
-	"github.com/shoal/shoal/tensor"
+	"github.com/shoal/shoal/internal/data/feed"
+	"github.com/shoal/shoal/internal/infer"
+	"github.com/shoal/shoal/internal/model/assemble"
 )
 
-// evaluateIfDue measures the loss on every evaluation set: before the first step, at the set interval and after the
-// last. A request to stop does not wait for it, and the resumed run makes up for that.
-func (w *worker) evaluateIfDue(ctx context.Context, log observer) error {
-	done := w.progress.Step
-	if w.progress.Evaluated || len(w.evaluationSets) == 0 || done%w.steps.Eval != 0 && !w.atEnd() {
-		w.progress.Evaluated = true
-		return nil
-	}
-	start := time.Now()
-	e := Evaluation{Step: done, Epoch: w.batches.EpochAfter(done - 1)}
-	var overall lossSum
-	for _, set := range w.evaluationSets {
-		sum, err := w.evaluate(ctx, set.batches)
-		if err != nil || w.stopping() {
-			return err
-		}
-		if set.test {
-			e.Tests = append(e.Tests, TestLoss{set.name, sum.mean()})
-		}
-		if !set.test || w.dataset.Validation.Len() == 0 {
-			overall = lossSum{overall.loss + sum.loss, overall.labels + sum.labels}
-		}
-	}
-	w.progress.Evaluated, w.measured = true, true
-	e.Loss, e.Runtime = overall.mean(), time.Since(start)
-	return log.evaluation(e)
+// EvaluateOptions says what Evaluate measures. The zero value is the run's result and its base, on the held-out rows.
+type EvaluateOptions struct {
+	// Model is the model to set beside the base. If it is the base, that is measured alone.
+	Model ModelChoice
+	// Training adds the training rows. They are measured anyway if no others are held out.
+	Training bool
+	// Progress, unless nil, is called with the tokens that are done, of the total over all sets and models.
+	Progress func(done, total int64)
 }
 
-// A lossSum is the total loss of some label tokens.
-type lossSum struct {
-	loss   float64
-	labels int
+// Comparison is how the base and the tuned model do on one set of rows.
+type Comparison struct {
+	// Name is "train", "validation", or that of a test set as in TestLoss.
+	Name string `json:"name"`
+	Rows int    `json:"rows"`
+	// Labels counts the tokens that bear loss.
+	Labels int   `json:"label_tokens"`
+	Base   Score `json:"base"`
+	// Tuned is nil if only the base was asked for.
+	Tuned *Score `json:"tuned,omitempty"`
 }
 
-func (s lossSum) mean() float64 { return s.loss / float64(s.labels) }
+// Score is how well a model predicts label tokens, each given the true tokens before it.
+type Score struct {
+	// Loss is their mean cross-entropy, and Perplexity is e to its power.
+	Loss       float64 `json:"loss"`
+	Perplexity float64 `json:"perplexity"`
+	// Accuracy is the share of them that were the model's likeliest token.
+	Accuracy float64 `json:"accuracy"`
+}
 
-// evaluate makes one pass over the batches, unless the run is asked to stop.
-func (w *worker) evaluate(ctx context.Context, batches *dataset.Schedule) (sum lossSum, err error) {
-	own := tensor.New(tensor.Float32, w.sharding.DataRanks())
-	own.Float32s()[w.dataRank] = 1
-	for batch := range batches.StepsPerEpoch() {
-		if err := w.poll(); err != nil || w.stopping() {
-			return sum, err
-		}
-		batches.Fill(&w.batch, batch, w.dataRank)
-		inputs := batchInputs(&w.batch)
-		inputs[inOwn] = own
-		outputs, err := w.call(ctx, w.graphs.evaluate, inputs)
+// Evaluate measures the base and the tuned model on the validation rows and each of test_datasets, tokenised and masked
+// as for training. One model is in memory at a time, and nothing is written to output_dir.
+func Evaluate(ctx context.Context, cfg *Config, options Options, which EvaluateOptions) ([]Comparison, error) {
+	r, err := newForwardRun(cfg, options)
+	if err != nil {
+		return nil, err
+	}
+	choices := slices.Compact([]ModelChoice{{Base: true}, which.Model})
+	models := make([]*assemble.Model, len(choices))
+	for i, choice := range slices.Backward(choices) { // so that a missing result is reported before any download
+		models[i], err = r.open(ctx, choice)
 		if err != nil {
-			return sum, err
+			return nil, err
 		}
-		for _, loss := range outputs[outLoss].Float32s() {
-			sum.loss += float64(loss)
-		}
-		sum.labels += batches.StepCounts(batch).Labels
 	}
-	return sum, nil
+	base, chosen := models[0], models[len(models)-1]
+	if chosen.Vocabulary != base.Vocabulary {
+		return nil, fmt.Errorf("%s has %d tokens, but the config gives base_model %d; use the config that trained it",
+			cmp.Or(chosen.Spec.LoRA.ModelDir, chosen.Spec.BaseModel), chosen.Vocabulary, base.Vocabulary)
+	}
+	e := &evaluator{forwardRun: r, progress: which.Progress}
+	if err := e.load(ctx, base, which.Training); err != nil { // the base's tokenizer is that of training
+		return nil, err
+	}
+	comparisons := make([]Comparison, len(e.sets))
+	for i, set := range e.sets {
+		counts := set.Rows.Counts()
+		comparisons[i] = Comparison{Name: set.Name, Rows: counts.Rows, Labels: counts.Labels}
+		e.total += int64(len(models)) * int64(counts.Tokens)
+	}
+	for i, m := range models {
+		scores, err := e.score(ctx, choices[i], m)
+		if err != nil {
+			return nil, err
+		}
+		for j := range scores {
+			if m == base {
+				comparisons[j].Base = scores[j]
+			} else {
+				comparisons[j].Tuned = &scores[j]
+			}
+		}
+	}
+	return comparisons, nil
+}
+
+// An evaluator scores models on the same sets of rows.
+type evaluator struct {
+	forwardRun
+	data    feed.Data
+	sets    []*feed.Fixed
+	largest dataset.Counts
+
+	progress    func(done, total int64)
+	done, total int64
+}
+
+// load reads the rows, and makes a set of each split that is to be measured.
+func (e *evaluator) load(ctx context.Context, m *assemble.Model, training bool) error {
+	single := *e.config
+	single.Sharding = config.Sharding{} // however many ranks trained it
+	layout, err := single.Layout(1)
+	if err != nil {
+		return err
+	}
+	c := single.WithLayout(layout)
+	e.data, err = feed.Load(ctx, e.at, c, m, 1)
+	if err != nil {
+		return err
+	}
+	e.data.Remark(e.at)
+	splits := e.data.Splits()
+	if !training && len(splits) > 1 {
+		splits = splits[1:]
+	} else if !training {
+		e.at.Notice("no rows are held out, so these are the training rows; set val_set_size or test_datasets")
+	}
+	e.sets, e.largest, err = feed.Evaluation(c, splits, 1)
+	return err
+}
+
+// score loads the chosen model m, and measures it on each set.
+func (e *evaluator) score(ctx context.Context, choice ModelChoice, m *assemble.Model) (scores []Score, err error) {
+	if err := e.data.CheckPositions(m); err != nil {
+		return nil, err
+	}
+	scorer := infer.NewScorer(m.Model, e.largest)
+	runner, err := e.start(ctx, choice, m, scorer.Graphs(), "lower eval_batch_size")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, runner.Close()) }()
+	var batch dataset.MicroBatch
+	for _, set := range e.sets {
+		var tally infer.Tally
+		for step := range set.Steps {
+			set.Fill(&batch, step, 0)
+			if err := scorer.Add(ctx, runner, &batch, &tally); err != nil {
+				return nil, err
+			}
+			e.done += int64(len(batch.IDs))
+			if e.progress != nil {
+				e.progress(e.done, e.total)
+			}
+		}
+		loss := tally.Loss / float64(tally.Labels)
+		scores = append(scores, Score{loss, math.Exp(loss), float64(tally.Correct) / float64(tally.Labels)})
+	}
+	return scores, nil
 }

@@ -2,7 +2,8 @@ package train
 
 import (
 	"bytes"
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"io"
 	"math"
 	"net"
@@ -60,7 +61,7 @@ func (s server) ask(page string, request settings, answer any) {
 	reply, err := http.Post("http://"+s.address+page, "application/json", bytes.NewReader(must(json.Marshal(request))))
 	check(s.t, err)
 	defer func() { _ = reply.Body.Close() }()
-	if body := must(io.ReadAll(reply.Body)); reply.StatusCode != http.StatusOK || json.Unmarshal(body, answer) != nil {
+	if body := must(io.ReadAll(reply.Body)); reply.StatusCode != http.StatusOK || json.Unmarshal(body, answer, json.MatchCaseInsensitiveNames(true)) != nil {
 		s.t.Fatalf("%s: %s", page, body)
 	}
 }
@@ -86,10 +87,10 @@ func asJSON(messages []Message) (list []settings) {
 func TestLlamaCppFollowsEachFamily(t *testing.T) {
 	needLlama(t)
 	const text = "It's 1234567 o'clock;  we're sure, they'll go.\n\n\tfor i in range(10): café <new> 日本語"
-	talk := []Message{{systemRole, "Be brief."}, {userRole, text}, {assistantRole, "the word"}, {userRole, "And then?"}}
+	talk := []Message{{"system", "Be brief."}, {"user", text}, {"assistant", "the word"}, {"user", "And then?"}}
 	rows := []settings{{"path": writeJSON(t, "rows.jsonl", settings{"messages": asJSON(talk[:3])}), "type": "chat_template"}}
 	qwen := tokenizerCase(t, "llama3")
-	qwen = readJSON[settings](t, writeJSON(t, "qwen.json", json.RawMessage(
+	qwen = readJSON[settings](t, writeJSON(t, "qwen.json", jsontext.Value(
 		strings.NewReplacer("{1,3}", "", `"ignore_merges":true`, `"ignore_merges":false`).Replace(string(must(json.Marshal(qwen)))))))
 	scaled := func(kind string, more settings) settings {
 		return settings{"rope_type": kind, "factor": 4, "original_max_position_embeddings": 64}.with(more)
@@ -143,7 +144,7 @@ func TestLlamaCppFollowsEachFamily(t *testing.T) {
 			}
 			llama.ask("/apply-template", settings{"messages": asJSON(talk)}, &got)
 			llama.ask("/tokenize", settings{"content": got.Prompt, "add_special": true}, &got)
-			if want := must(ours.encode(talk)); !slices.Equal(got.Tokens, want) {
+			if want := must(ours.format.Encode(turns(talk))); !slices.Equal(got.Tokens, want) {
 				t.Fatalf("llama.cpp reads\n%v, not\n%v", got.Tokens, want)
 			}
 			for length := len(got.Tokens); length > 0; length -= 11 {
@@ -165,7 +166,7 @@ func (s server) comparePredictions(ours *Generator, ids []int32) {
 		} `json:"completion_probabilities"`
 	}
 	// The bias comes after the probabilities. It spares the server a token that is part of a character, which it fails on.
-	letter := must(ours.format.tokenizer.Append(nil, "a"))
+	letter := must(ours.format.Tokenizer.Append(nil, "a"))
 	s.ask("/completion", settings{
 		"prompt": ids, "n_predict": 1, "n_probs": 5, "temperature": 0, "logit_bias": [][]int32{{letter[len(letter)-1], 100}},
 	}, &got)
@@ -175,7 +176,7 @@ func (s server) comparePredictions(ours *Generator, ids []int32) {
 	}
 	for i := range 5 {
 		token := got.Steps[0].Top[i]
-		if want := float64(logits[token.ID]) - math.Log(total); math.Abs(token.LogProb-want) > 0.03 {
+		if want := float64(logits[token.ID]) - math.Log(total); !(math.Abs(token.LogProb-want) <= 0.03) {
 			s.t.Errorf("after %d tokens, llama.cpp has %.3f for token %d, not %.3f", len(ids), token.LogProb, token.ID, want)
 		}
 	}
@@ -218,7 +219,7 @@ func TestAnswersStopWhereTheyShould(t *testing.T) {
 							Prompt int `json:"prompt_tokens"`
 						}
 					}
-					length := len(must(generator(t, cfg, GeneratorOptions{}).encode(ask(question))))
+					length := len(must(generator(t, cfg, GeneratorOptions{}).format.Encode(turns(ask(question)))))
 					for engine, s := range map[string]server{"llama.cpp": llama, "Ollama": {t, ollama.address}} {
 						if engine == "Ollama" && !withOllama {
 							continue

@@ -8,6 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shoal/shoal/internal/model/assemble"
+	"github.com/shoal/shoal/internal/run/plan"
+	"github.com/shoal/shoal/internal/run/step"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -64,16 +67,14 @@ func TestBadPatternsAreRefusedBeforeAnyWeightIsRead(t *testing.T) {
 }
 
 func TestFrozenRowsHaveNoStateAndNoGradient(t *testing.T) {
-	j := must(prepare(t.Context(), configure(t, unfreezing("lm_head[:4]").with(settings{
+	p := planned(t, 1, unfreezing("lm_head[:4]").with(settings{
 		"overrides_of_model_config": settings{"vocab_size": 1000, "hidden_size": 8}, "gradient_accumulation_steps": 2,
-	})), Options{}, alone(1)))
-	moments := 0
-	for i := range j.graphs.weights {
-		for _, state := range j.graphs.optimizer.StateOf(i) {
-			moments += state.Shape().Len()
-		}
+	}))
+	moments := -1 // for the count of steps
+	for _, state := range p.Graphs.Variables[step.Optimizer] {
+		moments += state.Shape().Len()
 	}
-	f := j.forecast(footprint{})
+	f := forecast(p, plan.Footprint{})
 	if moments != 64 || f.TrainableParameters != 32 || f.Memory.Gradients > 256 {
 		t.Errorf("%d moments and %d bytes of gradients for %d parameters",
 			moments, f.Memory.Gradients, f.TrainableParameters)
@@ -85,7 +86,7 @@ func TestFrozenRowsHaveNoStateAndNoGradient(t *testing.T) {
 
 func TestBackwardStopsAtTheLowestLayerThatTrains(t *testing.T) {
 	// Of eight layers' three passes each, eight forward ones and the top layer's other two remain.
-	share := plan(t, large(t).with(unfreezing("model.layers.7."))).FLOPs / plan(t, large(t)).FLOPs
+	share := planFor(t, large(t).with(unfreezing("model.layers.7."))).FLOPs / planFor(t, large(t)).FLOPs
 	wantNear(t, "the share of the FLOPs", share, 10.0/24, 0.05)
 }
 
@@ -130,7 +131,7 @@ func TestNewRowsStartAtTheMeanOfTheRealOnes(t *testing.T) {
 			}
 		}
 		config := readJSON[settings](t, o.dir, "config.json")
-		generation := readJSON[settings](t, o.dir, generationFile)
+		generation := readJSON[settings](t, o.dir, assemble.GenerationFile)
 		if config["vocab_size"] != float64(wantRows) || config["eos_token_id"] != 257.0 ||
 			!strings.Contains(fmt.Sprint(generation["eos_token_id"]), "257") || o.summary.Tokens != 7 {
 			t.Errorf("from %d rows: %d tokens, %v and %v", rows, o.summary.Tokens, config, generation)

@@ -7,10 +7,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"slices"
-	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/internal/infer"
@@ -23,7 +20,7 @@ const (
 )
 
 // ErrPromptTooLong is matched by the error of a request whose prompt leaves no room for an answer.
-var ErrPromptTooLong = errors.New("the prompt is too long")
+var ErrPromptTooLong = infer.ErrPromptTooLong
 
 // GeneratorOptions says what NewGenerator loads. The zero value is the result of the config's run.
 type GeneratorOptions struct {
@@ -75,7 +72,7 @@ type Answer struct {
 // answers did. It keeps what it last read, so each turn of a conversation costs only what is new. It is not safe for
 // concurrent use.
 type Generator struct {
-	format  *promptFormat
+	format  *infer.Format
 	decoder *infer.Decoder
 	runner  *engine.Runner
 	random  *rand.Rand
@@ -84,21 +81,25 @@ type Generator struct {
 // NewGenerator loads a model that cfg leads to, with the config's precision and quantization. It reads no data set,
 // and writes nothing to output_dir. The caller closes it.
 func NewGenerator(ctx context.Context, cfg *Config, options Options, which GeneratorOptions) (*Generator, error) {
-	m, err := chooseModelToRun(ctx, cfg, options, which.Model)
+	r, err := newForwardRun(cfg, options)
 	if err != nil {
 		return nil, err
 	}
-	limit := min(cmp.Or(m.model.MaxPositions, maxContextLength), maxContextLength)
-	length := cmp.Or(which.ContextLength, min(max(defaultContextLength, m.config.SequenceLen), limit))
+	m, err := r.open(ctx, which.Model)
+	if err != nil {
+		return nil, err
+	}
+	limit := min(cmp.Or(m.MaxPositions, maxContextLength), maxContextLength)
+	length := cmp.Or(which.ContextLength, min(max(defaultContextLength, r.config.SequenceLen), limit))
 	if length < 2 || length > limit {
 		return nil, fmt.Errorf("the context length is %d; with this model, choose one from 2 to %d", length, limit)
 	}
-	g := &Generator{decoder: infer.NewDecoder(m.model.Model, length), random: newRandom(int64(m.config.Seed))}
-	g.format, err = m.promptFormat()
+	g := &Generator{decoder: infer.NewDecoder(m.Model, length), random: newRandom(int64(r.config.Seed))}
+	g.format, err = infer.NewFormat(r.config, m)
 	if err != nil {
 		return nil, err
 	}
-	g.runner, err = m.start(ctx, g.decoder.Graphs(), fmt.Sprint("choose a context length below ", length))
+	g.runner, err = r.start(ctx, which.Model, m, g.decoder.Graphs(), fmt.Sprint("choose a context length below ", length))
 	if err != nil {
 		return nil, err
 	}
@@ -111,29 +112,19 @@ func newRandom(seed int64) *rand.Rand { return rand.New(rand.NewPCG(uint64(seed)
 func (g *Generator) Close() error { return g.runner.Close() }
 
 // Converses reports whether the model was trained on conversations, and so sees a request's earlier turns.
-func (g *Generator) Converses() bool { return g.format.template != nil }
+func (g *Generator) Converses() bool { return g.format.Template != nil }
 
 // Prompt returns the text that the model reads for those messages, special tokens included.
 func (g *Generator) Prompt(messages []Message) (string, error) {
-	ids, err := g.encode(messages)
-	return g.decode(ids), err
+	ids, err := g.format.Encode(turns(messages))
+	return g.format.Decode(ids), err
 }
 
-func (g *Generator) decode(ids []int32) string { return g.format.tokenizer.Decode(ids, false) }
-
-func (g *Generator) encode(messages []Message) ([]int32, error) {
-	turns := make([]chat.Message, len(messages))
-	for i, m := range messages {
-		turns[i] = chat.Message(m)
-		if !utf8.ValidString(m.Content) {
-			return nil, fmt.Errorf("the %.40s message is not UTF-8; convert it", m.Role)
-		}
+func turns(messages []Message) (turns []chat.Message) {
+	for _, m := range messages {
+		turns = append(turns, chat.Message(m))
 	}
-	ids, err := g.format.encode(turns)
-	if err == nil && len(ids) == 0 {
-		err = errors.New("the prompt is empty; give some text to continue")
-	}
-	return ids, err
+	return turns
 }
 
 // Validate returns the error that Generate would for the request's numbers, without needing a model.
@@ -154,59 +145,15 @@ func (r Request) Validate() error {
 // Generate answers a request. After an error, such as a cancelled ctx, it returns the answer as far as it got, and the
 // Generator can still be used.
 func (g *Generator) Generate(ctx context.Context, r Request) (a Answer, err error) {
-	start := time.Now()
 	if err := r.Validate(); err != nil {
 		return a, err
-	}
-	ids, err := g.encode(r.Messages)
-	if err != nil {
-		return a, err
-	}
-	room := g.decoder.Capacity() - len(ids)
-	a.PromptTokens = len(ids)
-	if room < 1 {
-		return a, fmt.Errorf("%w: it has %d tokens, and the context length is %d",
-			ErrPromptTooLong, len(ids), g.decoder.Capacity())
 	}
 	if r.Seed != 0 {
 		g.random = newRandom(r.Seed)
 	}
-	var before []int32 // an answer starts afresh, without the space that a tokenizer may put before its first word
-	if g.format.plain() {
-		before = ids
-	}
-	text := infer.NewText(g.decode, before, g.format.stopTexts)
-	sampler := infer.Sampler{Temperature: r.Temperature, TopP: cmp.Or(r.TopP, 1), Random: g.random}
-	var all strings.Builder
-	emit := func(piece string) error {
-		all.WriteString(piece)
-		a.Text = all.String()
-		if r.Stream == nil || piece == "" {
-			return nil
-		}
-		return r.Stream(piece)
-	}
-	for range min(room, cmp.Or(r.MaxTokens, room)) {
-		logits, err := g.decoder.Logits(ctx, g.runner, ids)
-		if err != nil {
-			return a, err
-		}
-		id, err := sampler.Choose(logits)
-		if err != nil {
-			return a, err
-		}
-		ids, a.Tokens, a.Runtime = append(ids, id), append(a.Tokens, id), time.Since(start)
-		a.FirstToken = cmp.Or(a.FirstToken, a.Runtime)
-		a.Ended = slices.Contains(g.format.stopTokens, id)
-		if a.Ended {
-			break
-		}
-		var piece string
-		piece, a.Ended = text.Add(id)
-		if err := emit(piece); err != nil || a.Ended {
-			return a, err
-		}
-	}
-	err = emit(text.Rest())
-	return a, err
+	answer, err := g.decoder.Generate(ctx, g.runner, g.format, infer.Request{
+		Messages: turns(r.Messages), MaxTokens: r.MaxTokens, Stream: r.Stream,
+		Sampler: infer.Sampler{Temperature: r.Temperature, TopP: cmp.Or(r.TopP, 1), Random: g.random},
+	})
+	return Answer(answer), err
 }

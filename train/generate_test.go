@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-func ask(question string) []Message { return []Message{{Role: userRole, Content: question}} }
+func ask(question string) []Message { return []Message{{Role: "user", Content: question}} }
 
 func generator(t *testing.T, cfg *Config, which GeneratorOptions) *Generator {
 	t.Helper()

@@ -2,7 +2,7 @@ package train
 
 import (
 	"bytes"
-	"encoding/json"
+	"encoding/json/v2"
 	"maps"
 	"math"
 	"os"
@@ -11,8 +11,11 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal/internal/base/durable"
+	"github.com/shoal/shoal/internal/cluster/site"
 	"github.com/shoal/shoal/internal/format/safetensors"
 	"github.com/shoal/shoal/internal/model/peft"
+	"github.com/shoal/shoal/internal/run/plan"
+	"github.com/shoal/shoal/internal/run/record"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -48,7 +51,7 @@ func writeJSON[T any](t testing.TB, name string, values ...T) string {
 
 func readJSON[T any](t *testing.T, path ...string) (value T) {
 	t.Helper()
-	if err := json.Unmarshal(must(os.ReadFile(filepath.Join(path...))), &value); err != nil {
+	if err := json.Unmarshal(must(os.ReadFile(filepath.Join(path...))), &value, json.MatchCaseInsensitiveNames(true)); err != nil {
 		t.Fatal(err)
 	}
 	return value
@@ -113,6 +116,11 @@ func attemptOn(t *testing.T, ranks, threads int, changes settings) *outcome {
 // attemptWith replaces every callback but Step.
 func attemptWith(t *testing.T, options Options, changes settings) *outcome {
 	t.Helper()
+	return attemptOnDisk(t, durable.OS{}, options, changes)
+}
+
+func attemptOnDisk(t *testing.T, disk durable.Disk, options Options, changes settings) *outcome {
+	t.Helper()
 	cfg := configure(t, changes)
 	o := &outcome{dir: cfg.settings.OutputDir}
 	remark := func(message string) { o.remarks += message + "\n" }
@@ -122,8 +130,14 @@ func attemptWith(t *testing.T, options Options, changes settings) *outcome {
 		Log:      func(m Metrics) { o.logs = append(o.logs, m) },
 		Evaluate: func(e Evaluation) { o.evaluations = append(o.evaluations, e) },
 	}
-	o.summary, o.err = Run(t.Context(), cfg, options)
+	o.summary, o.err = runOn(t.Context(), cfg, options, disk)
 	return o
+}
+
+// planned returns the plan of a run on that many ranks.
+func planned(t *testing.T, ranks int, changes settings) *plan.Plan {
+	t.Helper()
+	return must(plan.New(t.Context(), site.Alone(ranks), configure(t, changes).settings, ""))
 }
 
 func succeed(t *testing.T, changes settings) *outcome {
@@ -143,9 +157,9 @@ func succeedOn(t *testing.T, ranks int, changes settings) *outcome {
 // entries parses metrics.jsonl.
 func entries(t *testing.T, dir string) (list []settings) {
 	t.Helper()
-	for line := range bytes.Lines(must(os.ReadFile(filepath.Join(dir, metricsFile)))) {
+	for line := range bytes.Lines(must(os.ReadFile(filepath.Join(dir, record.MetricsFile)))) {
 		var entry settings
-		if err := json.Unmarshal(line, &entry); err != nil {
+		if err := json.Unmarshal(line, &entry, json.MatchCaseInsensitiveNames(true)); err != nil {
 			t.Fatalf("%s: %v", line, err)
 		}
 		list = append(list, entry)
@@ -153,17 +167,25 @@ func entries(t *testing.T, dir string) (list []settings) {
 	return list
 }
 
+// trainerState is the part of trainer_state.json that the tests read.
+type trainerState struct {
+	Epoch              float64    `json:"epoch"`
+	GlobalStep         int        `json:"global_step"`
+	MaxSteps           int        `json:"max_steps"`
+	NumTrainEpochs     int        `json:"num_train_epochs"`
+	NumInputTokensSeen int64      `json:"num_input_tokens_seen"`
+	LogHistory         []settings `json:"log_history"`
+}
+
 // history parses the entries of trainer_state.json.
 func history(t *testing.T, dir string) []settings {
 	t.Helper()
-	return readJSON[struct {
-		Entries []settings `json:"log_history"`
-	}](t, dir, stateFile).Entries
+	return readJSON[trainerState](t, dir, record.StateFile).LogHistory
 }
 
 func readWeights(t *testing.T, dir string) map[string]*tensor.Tensor {
 	t.Helper()
-	if holds(dir, peft.WeightsFile) {
+	if durable.Exists(dir, peft.WeightsFile) {
 		dir = filepath.Join(dir, peft.WeightsFile)
 	}
 	r := must(safetensors.Open(dir))

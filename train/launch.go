@@ -5,13 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"slices"
 	"time"
 
-	"github.com/shoal/shoal/engine"
+	"github.com/shoal/shoal/internal/base/durable"
 	"github.com/shoal/shoal/internal/cluster/comm"
-	"github.com/shoal/shoal/internal/store/checkpoint"
-	"github.com/shoal/shoal/tensor"
+	"github.com/shoal/shoal/internal/cluster/site"
+	"github.com/shoal/shoal/internal/model/assemble"
+	"github.com/shoal/shoal/internal/model/weights"
+	"github.com/shoal/shoal/internal/run/outdir"
+	"github.com/shoal/shoal/internal/run/plan"
 )
 
 // maxRanksInProcess is far more than a machine has use for. The ranks' exchanges grow with its square.
@@ -19,15 +22,16 @@ const maxRanksInProcess = 1024
 
 // A process holds what the ranks in one process share. The first of them sets it up while the others wait.
 type process struct {
-	ready chan struct{} // closed once the fields below are final
-	err   error
+	options Options
+	ready   chan struct{} // closed once the fields below are final
+	err     error
 
-	job      *job
-	forecast Forecast
-	lock     io.Closer // on output_dir, if the process leads
-	weights  firstWeights
-	outset   outset
-	saved    tensor.DType
+	plan      *plan.Plan
+	footprint plan.Footprint
+	out       outdir.Dir
+	weights   []*weights.Initial // for each of the objective's models, of which the first trains
+	start     outdir.Start
+	closers   []func() error
 }
 
 // An ending is how a rank's run ended. A stop is no failure of the job: all ranks leave together.
@@ -37,21 +41,23 @@ type ending struct {
 }
 
 // launch runs every rank of this process, and returns rank 0's summary if it is among them.
-func launch(ctx context.Context, cfg *Config, options Options) (Summary, error) {
+func launch(ctx context.Context, cfg *Config, options Options, disk durable.Disk) (Summary, error) {
 	if options.Target != "" {
 		return Summary{}, errors.New("a Target can only be planned for; leave it out to train")
 	}
 	if options.Ranks > maxRanksInProcess {
 		return Summary{}, fmt.Errorf("--ranks: one process runs at most %d; start more with mpirun", maxRanksInProcess)
 	}
-	p := &process{ready: make(chan struct{}), err: errors.New("the run could not be set up")}
+	p := &process{options: options, ready: make(chan struct{}), err: errors.New("the run could not be set up")}
 	endings := make(chan ending, 1) // a failed job may leave its rank running
 	how := comm.Options{Ranks: options.Ranks, Timeout: time.Duration(cfg.settings.DDPTimeout) * time.Second}
 	err := comm.Launch(ctx, how, func(ctx context.Context, rank *comm.Rank) (err error) {
 		first := rank.ID() == 0 || !rank.InProcess()
 		if first {
 			defer func() { err = errors.Join(err, p.close()) }()
-			p.setUp(ctx, cfg, options, siteOf(rank))
+			at := site.Of(rank)
+			at.Disk = disk
+			p.setUp(ctx, cfg, at)
 		}
 		<-p.ready
 		if p.err != nil {
@@ -66,8 +72,8 @@ func launch(ctx context.Context, cfg *Config, options Options) (Summary, error) 
 	select {
 	case end := <-endings:
 		err = cmp.Or(err, end.stopped)
-		if err == nil {
-			p.job.options.Finish(end.summary)
+		if err == nil && p.plan.Site.Leads() {
+			tell(options.Finish, end.summary)
 		}
 		return end.summary, err
 	default:
@@ -75,131 +81,93 @@ func launch(ctx context.Context, cfg *Config, options Options) (Summary, error) 
 	}
 }
 
-func (p *process) setUp(ctx context.Context, cfg *Config, options Options, at site) {
+func (p *process) setUp(ctx context.Context, cfg *Config, at site.Site) {
 	defer close(p.ready)
-	ctx, cancel := options.Control.untilStopped(ctx)
+	ctx, cancel := p.options.Control.untilStopped(ctx)
 	defer cancel()
-	p.job, p.err = prepare(ctx, cfg, options, at)
-	if p.err == nil {
-		p.err = p.admit(ctx)
+	planned, footprint, err := prepare(ctx, cfg, p.options, at)
+	if err == nil {
+		p.plan, p.footprint, p.out = planned, footprint, outdir.New(planned.Site, planned.Config)
+		err = p.admit(ctx)
 	}
+	p.err = err
 }
 
-func (p *process) close() error {
-	return errors.Join(p.weights.close(), p.outset.close(), release(p.lock))
+func (p *process) close() (err error) {
+	for _, closer := range slices.Backward(p.closers) {
+		err = errors.Join(err, closer())
+	}
+	return err
 }
 
-// admit makes every check that can refuse the job, the cheapest first, and opens what it starts from.
-func (p *process) admit(ctx context.Context) (err error) {
-	j := p.job
-	p.forecast = j.forecast(j.measureProcess())
-	if err := j.site.agree(j.contentFacts); err != nil {
+// admit makes every check that can refuse the run, the cheapest first, and opens what it starts from.
+func (p *process) admit(ctx context.Context) error {
+	at := p.plan.Site
+	if err := at.Agree(p.plan.Facts); err != nil {
 		return err
 	}
-	if err := j.checkCap(ctx, p.forecast.Memory); err != nil {
+	if err := p.plan.CheckFit(ctx, p.footprint, at.LeadsHost()); err != nil {
 		return err
 	}
-	if j.site.leadsHost() {
-		if err := j.checkHost(ctx, p.forecast.Memory); err != nil {
-			return err
-		}
-	}
-	if j.site.leads() {
-		p.lock, err = j.claimOutputDir()
-		if err == nil {
-			err = j.checkFresh()
-		}
+	if at.Leads() {
+		release, err := p.out.Claim(p.plan.Model)
 		if err != nil {
 			return err
 		}
-	}
-	p.weights, err = j.openWeights(ctx)
-	if err != nil {
-		return err
-	}
-	if err := j.site.agree(p.weights.headerFacts); err != nil {
-		return err
-	}
-	p.outset, err = j.findOutset(ctx, p.weights)
-	if err != nil || p.outset.finished != nil {
-		return err
-	}
-	p.saved = j.savedType(p.weights)
-	if j.site.leads() {
-		return cmp.Or(j.checkReplaceable(p.outset), j.checkRoom(p.saved))
-	}
-	return j.checkShared()
-}
-
-// run loads, trains and saves on one rank.
-func (p *process) run(ctx context.Context, rank *comm.Rank) (end ending, err error) {
-	j := p.job
-	if rank.ID() == 0 {
-		j.announce(p.outset)
-	}
-	if done := p.outset.finished; done != nil {
-		if rank.ID() == 0 {
-			end.summary = j.summary(*done)
+		p.closers = append(p.closers, release)
+		if err := p.out.CheckFresh(); err != nil {
+			return err
 		}
-		return end, nil
 	}
-	w, err := j.start(ctx, rank, p.weights, p.outset)
-	if err != nil {
-		return end, err
+	for _, m := range p.plan.Objective.Models() {
+		if err := p.openWeights(ctx, m); err != nil {
+			return err
+		}
 	}
-	defer func() { err = errors.Join(err, w.runner.Close()) }()
-	if rank.ID() == 0 {
-		return p.lead(ctx, w)
+	if err := p.findStart(ctx); err != nil || p.start.Finished != nil {
+		return err
 	}
-	if _, err := w.trainProfiled(ctx, unobserved{}); err != nil || !w.finished() {
-		return ending{stopped: errors.Join(ErrStopped, ErrReportedElsewhere)}, err
+	var checkpointBytes int64
+	if p.plan.Steps.Save > 0 || p.plan.Config.SaveFirstStep {
+		checkpointBytes = p.plan.Graphs.SavedBytes(p.plan.Config.SaveOnlyModel)
 	}
-	reader := rowReader{runner: w.runner}
-	return end, w.streamWeights(reader.trained, func(string, []byte) error { return nil })
+	switch {
+	case at.Leads():
+		return cmp.Or(p.out.CheckReplaceable(p.start), p.out.CheckRoom(p.weights[0].Output().Bytes(), checkpointBytes))
+	case checkpointBytes > 0:
+		return p.out.CheckShared()
+	}
+	return nil
 }
 
-// lead is the run of rank 0, which keeps the logs and writes the model.
-func (p *process) lead(ctx context.Context, w *worker) (ending, error) {
-	if err := w.takeOverOutputDir(p.outset); err != nil {
-		return ending{}, err
-	}
-	w.options.Start(p.forecast)
-	log, err := newRecorder(p.job, p.forecast, p.outset.from)
+func (p *process) openWeights(ctx context.Context, m *assemble.Model) error {
+	at := p.plan.Site
+	w, err := weights.Open(ctx, at, m)
 	if err != nil {
-		return ending{}, err
+		return err
 	}
-	table, err := w.trainProfiled(ctx, log)
-	progress := log.complete(w.progress)
-	end, logErr := ending{summary: w.summary(progress)}, log.close(progress.Runtime, err == nil && w.finished())
-	end.summary.Profile = table
-	if err != nil || !w.finished() {
-		end.stopped = w.errStopped()
-		return end, cmp.Or(err, logErr)
+	p.weights = append(p.weights, w)
+	p.closers = append(p.closers, w.Close)
+	if m.Spec.Reinit {
+		at.Notice("reinit_weights is set, so training starts from random weights")
+	} else if w.Random() {
+		at.Notice(m.Spec.BaseModel + " has no weights, so training starts from random weights")
 	}
-	reader := rowReader{source: p.weights, runner: w.runner}
-	if err := cmp.Or(w.save(p.saved, reader.trained), logErr); err != nil { // the model matters more than its logs
-		return end, err
-	}
-	return end, w.folder().SetRun(checkpoint.Run{Identity: p.outset.identity, Finished: &progress})
+	return at.Agree(func() []site.Fact { return []site.Fact{{Name: "the model's weights", Value: w.Headers()}} })
 }
 
-// start returns a rank's worker once every rank has loaded its weights. The caller closes its runner.
-func (j *job) start(ctx context.Context, rank *comm.Rank, weights firstWeights, o outset) (*worker, error) {
-	runner, err := j.program.StartOn((*engine.Rank)(rank))
+func (p *process) findStart(ctx context.Context) error {
+	content, err := p.weights[0].Content(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	w := &worker{job: j, outset: o, rank: rank, runner: runner}
-	w.dataRank, _ = j.mesh.Batch(rank.ID())
-	ctx, cancel := j.options.Control.untilStopped(ctx)
-	defer cancel()
-	err = w.load(ctx, weights)
-	if err == nil && o.from != nil {
-		err = w.restore(ctx, o.from)
+	identity, err := p.plan.Identity(content)
+	if err != nil {
+		return err
 	}
-	// A rank that failed to load waits too, or it might close the files under the others.
-	if err := cmp.Or(err, rank.Barrier()); err != nil {
-		return nil, errors.Join(err, runner.Close())
+	p.start, err = p.out.FindStart(ctx, identity, p.plan.Steps.Total)
+	if p.start.From != nil {
+		p.closers = append(p.closers, p.start.From.Close)
 	}
-	return w, nil
+	return err
 }

@@ -12,8 +12,8 @@ func pureBF16() settings      { return settings{"bf16": true, "master_weights": 
 
 func TestLeanOptimizersTakeLessMemory(t *testing.T) {
 	run := large(t).with(settings{"micro_batch_size": 4, "gradient_accumulation_steps": 2})
-	full, pure := plan(t, run).Memory, plan(t, run.with(pureBF16())).Memory
-	eightBit := plan(t, run.with(eightBitAdamW())).Memory
+	full, pure := planFor(t, run).Memory, planFor(t, run.with(pureBF16())).Memory
+	eightBit := planFor(t, run.with(eightBitAdamW())).Memory
 	wantNear(t, "8-bit moments", float64(eightBit.Optimizer), float64(full.Optimizer)*8.5/32, 0.01)
 	wantNear(t, "bf16 moments", float64(pure.Optimizer), float64(full.Optimizer)/2, 0.01)
 	wantNear(t, "bf16 weights", float64(pure.Weights), float64(full.Weights)/2, 0.01)
@@ -51,6 +51,9 @@ func TestAnyLayoutTrainsLeanAsOneRank(t *testing.T) {
 			// The tables must be large enough for their moments to be quantized. Both runs share this map.
 			run["overrides_of_model_config"].(settings)["vocab_size"] = 1399
 			got, want := succeedOn(t, ranks, spread.with(lean)).logs, succeed(t, run.with(lean)).logs
+			if len(got) != len(want) || len(want) == 0 {
+				t.Fatalf("the runs logged %d and %d steps", len(got), len(want))
+			}
 			for i := range want {
 				wantNear(t, "the loss", got[i].Loss, want[i].Loss, tolerance)
 				wantNear(t, "the norm", got[i].GradNorm, want[i].GradNorm, 10*tolerance)

@@ -8,7 +8,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/cluster/comm"
+	"github.com/shoal/shoal/internal/run/outdir"
+	"github.com/shoal/shoal/internal/run/plan"
+	"github.com/shoal/shoal/internal/run/record"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -82,19 +86,30 @@ func TestManyPackingsShareOneProgram(t *testing.T) {
 	for tokens := 2; tokens < 52; tokens++ {
 		rows = append(rows, row(tokens, tokens/2), row(3, 1))
 	}
-	cfg := configure(t, settings{"datasets": dataOf(t, rows...), "micro_batch_size": 2})
-	j := must(prepare(t.Context(), cfg, Options{}, alone(1)))
-	if shape := j.graphs.shape; shape.tokens.Size() != 54 || shape.labels.Size() != 26 {
-		t.Errorf("compiled for %v and %v, want the largest micro-batch: 54 and 26", shape.tokens, shape.labels)
+	p := planned(t, 1, settings{"datasets": dataOf(t, rows...), "micro_batch_size": 2})
+	if shape := p.Graphs.Shape; shape.Tokens.Size() != 54 || shape.Labels.Size() != 26 {
+		t.Errorf("compiled for %v and %v, want the largest micro-batch: 54 and 26", shape.Tokens, shape.Labels)
 	}
-	// Running a job has no way to compile, so its 50 packings all go through that program.
-	p := &process{job: j}
-	check(t, p.admit(t.Context()))
+	runPlanned(t, 50, p)
+}
+
+// runPlanned carries out a plan of that many steps. The loop has no way to compile, so all go through the plan's program.
+func runPlanned(t *testing.T, steps int, planned *plan.Plan) {
+	t.Helper()
+	p := admitted(t, planned)
 	end, err := p.run(t.Context(), comm.Alone())
-	check(t, p.close())
-	if summary := end.summary; err != nil || summary.Steps != 50 || summary.SkippedSteps != 0 {
-		t.Errorf("got %+v, %v; want 50 steps", summary, err)
+	if summary := end.summary; err != nil || summary.Steps != steps || summary.SkippedSteps != 0 {
+		t.Errorf("got %+v, %v; want %d steps", summary, err, steps)
 	}
+}
+
+// admitted returns a process that is ready to run a plan.
+func admitted(t *testing.T, planned *plan.Plan) *process {
+	t.Helper()
+	p := &process{options: Options{Control: new(Control)}, plan: planned, out: outdir.New(planned.Site, planned.Config)}
+	t.Cleanup(func() { check(t, p.close()) })
+	check(t, p.admit(t.Context()))
+	return p
 }
 
 func TestSameBitsAtAnyThreadCount(t *testing.T) {
@@ -175,7 +190,7 @@ func TestInfiniteNormKeepsJSONValidAndEndsTheRun(t *testing.T) {
 		o := attempt(t, 1, settings{"base_model": steep, "max_steps": steps})
 		wantError(t, o.err, "not finite", "learning_rate", "saved no model")
 		wantNoModel(t, o.dir)
-		if first := o.logs[0]; len(o.logs) != wantSteps || !math.IsInf(first.GradNorm, 1) || !finite(first.Loss) {
+		if first := o.logs[0]; len(o.logs) != wantSteps || !math.IsInf(first.GradNorm, 1) || !arith.IsFinite(first.Loss) {
 			t.Fatalf("got %d steps like %+v, want %d with an infinite norm", len(o.logs), first, wantSteps)
 		}
 		for _, entry := range []settings{entries(t, o.dir)[0], history(t, o.dir)[0]} {
@@ -203,7 +218,7 @@ func TestCancelKeepsTheLogs(t *testing.T) {
 	if !errors.Is(err, context.Canceled) || !strings.Contains(err.Error(), "after step 2") {
 		t.Errorf("got %v, want a cancellation after step 2", err)
 	}
-	if state := readJSON[trainerState](t, dir, stateFile); state.GlobalStep != 2 || state.MaxSteps != 9 {
+	if state := readJSON[trainerState](t, dir, record.StateFile); state.GlobalStep != 2 || state.MaxSteps != 9 {
 		t.Errorf("the state is at step %d of %d, want 2 of 9", state.GlobalStep, state.MaxSteps)
 	}
 	wantNoModel(t, dir)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shoal/shoal/internal/base/durable"
 	"github.com/shoal/shoal/internal/model/peft"
 	"github.com/shoal/shoal/tensor"
 )
@@ -97,10 +98,10 @@ func TestFrozenRowsOfAQuantizedModelKeepTheirBits(t *testing.T) {
 
 func TestQuantizedModelsAreSmallAndClose(t *testing.T) {
 	lora := settings{"adapter": "lora"}
-	exact, size := evaluate(t, lora), float64(plan(t, large(t).with(lora)).Memory.Weights)
+	exact, size := evaluate(t, lora), float64(planFor(t, large(t).with(lora)).Memory.Weights)
 	for key, bits := range map[string]float64{"load_in_4bit": 4.5, "load_in_8bit": 8.5} {
 		run := lora.with(settings{key: true})
-		wantNear(t, "the weights with "+key, float64(plan(t, large(t).with(run)).Memory.Weights), size*bits/32, 0.05)
+		wantNear(t, "the weights with "+key, float64(planFor(t, large(t).with(run)).Memory.Weights), size*bits/32, 0.05)
 		loss := evaluate(t, run)
 		wantNear(t, "the loss with "+key, loss, exact, 0.02)
 		if loss == exact {
@@ -116,8 +117,8 @@ func TestAnOutputOfTheOtherKindIsRemoved(t *testing.T) {
 		for name, ofAdapter := range map[string]bool{
 			peft.ConfigFile: true, peft.WeightsFile: true, "config.json": false, "model.safetensors": false,
 		} {
-			if holds(dir, name) != (ofAdapter == (adapter == "lora")) {
-				t.Errorf("with adapter %q, the presence of %s is %v", adapter, name, holds(dir, name))
+			if durable.Exists(dir, name) != (ofAdapter == (adapter == "lora")) {
+				t.Errorf("with adapter %q, the presence of %s is %v", adapter, name, durable.Exists(dir, name))
 			}
 		}
 	}

@@ -1,12 +1,12 @@
 package train
 
 import (
-	"runtime/debug"
+	"context"
 
 	"github.com/shoal/shoal/engine"
-	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/base/host"
-	"github.com/shoal/shoal/internal/data/dataset"
+	"github.com/shoal/shoal/internal/cluster/site"
+	"github.com/shoal/shoal/internal/model/freeze"
+	"github.com/shoal/shoal/internal/run/plan"
 )
 
 // Forecast says what a run will do and what it will take.
@@ -45,7 +45,7 @@ type Forecast struct {
 	// Target is that of the Options.
 	Target string `json:"target,omitempty"`
 	// DeviceBytes is the memory that a run may take of each GPU, or 0 without one.
-	DeviceBytes int64 `json:"device_bytes,omitempty"`
+	DeviceBytes int64 `json:"device_bytes,omitzero"`
 	// Attention says how XLA computes it, and why if that is not the fastest way. Its wording may change between releases.
 	Attention string `json:"attention,omitempty"`
 	// Kernels names the instruction set that the CPU computes with, or else the device.
@@ -111,133 +111,62 @@ func (m Memory) Total() int64 {
 	return m.Weights + m.Gradients + m.Optimizer + m.Workspace + m.Data + m.Process
 }
 
-// onGPU returns the total of the kinds that a GPU holds.
-func (m Memory) onGPU() int64 { return m.Total() - m.Data - m.Process }
-
-// ofProcess returns the total for a process with that many ranks, which share the data and the program.
-func (m Memory) ofProcess(ranks int) int64 {
-	shared := m.Data + m.Process
-	return shared + int64(ranks)*(m.Total()-shared)
-}
-
-// growthBytes allows for what a process gains after it is measured: buffers for loading and saving, the threads'
-// stacks, and garbage between collections.
-const growthBytes = 16 << 20
-
-// mpiBytes allows for the MPI library and its buffers, which a process that plans for other processes has not loaded.
-const mpiBytes = 24 << 20
-
-// footprint is the memory of a process that has prepared a job and not yet started it.
-type footprint struct {
-	overhead int64 // what it holds now, besides the data
-	peak     int64 // the most it held while it tokenised and compiled, or 0 if it had held more before
-}
-
-// measureProcess first hands the tokenizer and the compiler's garbage back to the system, so that neither adds to
-// the memory of training.
-func (j *job) measureProcess() footprint {
-	debug.FreeOSMemory()
-	resident, _ := host.ResidentMemory()
-	if resident.Peak <= j.earlierPeak {
-		resident.Peak = 0
+// Plan forecasts the run that cfg describes, on any number of ranks, without starting them. It tokenises the data and
+// compiles the program, but neither reads nor downloads weights, and leaves output_dir alone. It warns if the run
+// exceeds MaxMemory, or does not fit its GPUs, or has one rank and cannot fit on this machine; several may be meant for
+// others.
+func Plan(ctx context.Context, cfg *Config, options Options) (Forecast, error) {
+	p, process, err := prepare(ctx, cfg, options, site.Alone(options.Ranks))
+	if err != nil {
+		return Forecast{}, err
 	}
-	return footprint{overhead: max(0, resident.Current-j.dataBytes()), peak: resident.Peak}
-}
-
-func (j *job) forecast(process footprint) Forecast {
-	s, gs := j.sharding, j.graphs
-	rows, tokens, labels := j.volume()
-	meanOf := func(count int) map[graph.Dim]int {
-		mean := func(total int64, bound graph.Dim) int {
-			return min(int((total*int64(count)+rows/2)/rows), bound.Size())
-		}
-		return map[graph.Dim]int{
-			gs.shape.tokens: mean(tokens, gs.shape.tokens), gs.shape.labels: mean(labels, gs.shape.labels),
+	f := forecast(p, process)
+	f.Target = options.Target
+	if f.Target != "" {
+		f.Layouts, err = layoutsWithin(ctx, p, process, p.Device.Bytes)
+		if err != nil {
+			return Forecast{}, err
 		}
 	}
-	row := meanOf(1)
-	flopsPerToken := float64(s.Tensor) * j.program.FLOPs(gs.microStep, row) / float64(row[gs.shape.tokens])
-	sent := int64(s.Accumulation) * j.program.BytesSent(gs.microStep, meanOf(j.rowsIn(1)))
-	if gs.update != gs.microStep {
-		sent += j.program.BytesSent(gs.update, nil)
+	refusal := p.CheckFit(ctx, process, f.Ranks == 1)
+	if err := ctx.Err(); err != nil {
+		return Forecast{}, err
 	}
-	memory := j.memory(process.overhead + growthBytes)
-	peak := max(memory.Total(), process.peak)
-	if j.site.ranks > 1 {
-		peak += mpiBytes
+	if refusal != nil {
+		p.Site.Warning(refusal.Error())
 	}
-	together := memory.ofProcess(j.mesh.Size())
-	if j.device.memory > 0 {
-		peak, together = memory.onGPU(), memory.ofProcess(0)
-	}
-	parameters, trainable := j.parameters()
-	heldOut := 0
-	for _, split := range j.splits()[1:] {
-		heldOut += split.rows.Len()
-	}
-	return Forecast{
-		Model: j.config.BaseModel, Parameters: parameters, TrainableParameters: trainable, Patterns: j.patterns(),
-		Precision: j.model.Params.Working().String(),
-		Rows:      j.dataset.Train.Len(), ValidationRows: heldOut,
-		BatchSize: j.rowsIn(s.Accumulation * s.DataRanks()), Packed: j.config.SamplePacking,
-		Steps: j.steps.Total, Epochs: j.batches.EpochAfter(j.steps.Total - 1),
-		Tokens: tokens, FLOPs: flopsPerToken * float64(tokens),
-		Ranks: j.mesh.Size(), Layout: Layout{s.Replicate, s.Shard, s.Tensor, s.Stage}, BytesSent: sent,
-		Threads: j.options.Threads, Device: j.device.String(), Kernels: j.program.Kernels(),
-		Target: j.options.Target, DeviceBytes: j.device.memory, Attention: j.program.Attention(),
-		Memory: memory, PeakBytes: peak,
-		OneProcessBytes: max(together, process.peak),
-		program:         j.program,
-	}
+	return f, nil
 }
 
-// volume adds up the sizes of all steps. It visits only those of an unfinished last epoch.
-func (j *job) volume() (rows, tokens, labels int64) {
-	add := func(c dataset.Counts, times int) {
-		rows += int64(c.Rows) * int64(times)
-		tokens += int64(c.Tokens) * int64(times)
-		labels += int64(c.Labels) * int64(times)
+func forecast(p *plan.Plan, process plan.Footprint) Forecast {
+	f := Forecast{
+		Model: p.Config.BaseModel, Patterns: patterns(p.Model.Matches), Precision: p.Model.Params.Working().String(),
+		Rows: p.Data.Train.Len(), Packed: p.Config.SamplePacking,
+		BatchSize: p.Training.RowsIn(p.Layout.Accumulation * p.Layout.DataRanks()),
+		Steps:     p.Steps.Total, Epochs: p.Training.EpochAfter(p.Steps.Total - 1), FLOPs: p.FLOPs(),
+		Ranks: p.Mesh.Size(), Layout: Layout(p.Layout.Spread), BytesSent: p.BytesSent(),
+		Threads: p.Site.Threads, Device: p.Device.String(), DeviceBytes: p.Device.Bytes,
+		Kernels: p.Program.Kernels(), Attention: p.Program.Attention(),
+		Memory: Memory(p.Memory(process)), program: p.Program,
 	}
-	epochs := j.steps.Total / j.steps.PerEpoch
-	add(j.dataset.Train.Counts(), epochs)
-	for step := epochs * j.steps.PerEpoch; step < j.steps.Total; step++ {
-		add(j.batches.StepCounts(step), 1)
+	f.Parameters, f.TrainableParameters = p.Model.Parameters()
+	_, f.Tokens, _ = p.Training.Volume()
+	f.PeakBytes, f.OneProcessBytes = p.Peaks(process)
+	for _, split := range p.Data.Splits()[1:] {
+		f.ValidationRows += split.Rows.Len()
 	}
-	return rows, tokens, labels
+	return f
 }
 
-func (j *job) parameters() (all, trainable int64) {
-	for _, p := range j.model.Params.All() {
-		all, trainable = all+int64(p.Shape().Len()), trainable+trainingElements(p)
-	}
-	return all, trainable
-}
-
-func (j *job) patterns() (patterns []Pattern) {
-	for _, match := range j.model.matches {
+func patterns(matches []freeze.Match) (patterns []Pattern) {
+	for _, match := range matches {
 		pattern := Pattern{Text: match.Pattern}
 		for _, s := range match.Selected {
 			shape := s.Param.Shape()
-			elements := int64(length(s.Rows)) * int64(shape[1:].Len())
+			elements := int64(s.Rows.End-s.Rows.Start) * int64(shape[1:].Len())
 			pattern.Matches = append(pattern.Matches, Match{s.Param.Name(), s.Rows.Start, s.Rows.End, shape[0], elements})
 		}
 		patterns = append(patterns, pattern)
 	}
 	return patterns
-}
-
-func (j *job) memory(process int64) Memory {
-	bytesOf := func(variables []*graph.Variable) (sum int64) {
-		for _, v := range variables {
-			sum += j.program.VariableBytes(v)
-		}
-		return sum
-	}
-	planned := j.program.Memory()
-	m := Memory{
-		Weights: bytesOf(j.graphs.weights) + bytesOf(j.graphs.frozen), Gradients: bytesOf(j.graphs.accumulators),
-		Workspace: planned.Workspace, Data: j.dataBytes(), Process: process,
-	}
-	m.Optimizer = planned.Variables - m.Weights - m.Gradients
-	return m
 }

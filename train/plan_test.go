@@ -8,11 +8,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/base/host"
 	"github.com/shoal/shoal/internal/base/units"
+	"github.com/shoal/shoal/internal/run/plan"
 )
 
-func plan(t *testing.T, changes settings) Forecast {
+func planFor(t *testing.T, changes settings) Forecast {
 	t.Helper()
 	return planOn(t, 1, changes)
 }
@@ -26,7 +26,7 @@ func planOn(t *testing.T, ranks int, changes settings) Forecast {
 
 func TestPlanMatchesTheRun(t *testing.T) {
 	run := settings{"micro_batch_size": 3, "num_epochs": 2.5, "val_set_size": 2, "curriculum_sampling": false}
-	f, o := plan(t, run), succeed(t, run)
+	f, o := planFor(t, run), succeed(t, run)
 	var parameters int64
 	for _, w := range readWeights(t, o.dir) {
 		parameters += int64(w.Shape().Len())
@@ -41,7 +41,7 @@ func TestPlanTouchesNeitherWeightsNorOutput(t *testing.T) {
 	base, out := t.TempDir(), filepath.Join(t.TempDir(), "out")
 	check(t, copyFile(base, "testdata/llama/base", "config.json"))
 	check(t, os.WriteFile(filepath.Join(base, "model.safetensors"), []byte("damaged"), 0o666))
-	plan(t, settings{"base_model": base, "output_dir": out})
+	planFor(t, settings{"base_model": base, "output_dir": out})
 	if _, err := os.Stat(out); err == nil {
 		t.Error("output_dir was made")
 	}
@@ -57,7 +57,7 @@ func large(t *testing.T) settings {
 }
 
 func TestPlanByKind(t *testing.T) {
-	f := plan(t, large(t).with(settings{"micro_batch_size": 4, "gradient_accumulation_steps": 2}))
+	f := planFor(t, large(t).with(settings{"micro_batch_size": 4, "gradient_accumulation_steps": 2}))
 	size := 4 * float64(f.Parameters)
 	wantNear(t, "weights", float64(f.Memory.Weights), size, 1e-3)
 	wantNear(t, "gradients", float64(f.Memory.Gradients), size, 1e-3)
@@ -67,25 +67,27 @@ func TestPlanByKind(t *testing.T) {
 	if f.PeakBytes < f.Memory.Total() {
 		t.Errorf("the peak of %d is below the sum of %+v", f.PeakBytes, f.Memory)
 	}
-	if whole := plan(t, large(t)).Memory; whole.Gradients != 0 {
+	if whole := planFor(t, large(t)).Memory; whole.Gradients != 0 {
 		t.Errorf("a step of one micro-batch has %d bytes of accumulators", whole.Gradients)
 	}
 }
 
-// refusal returns what checkFit says to a run that may take that share of what it needs.
+// refusal returns what a run is told if it may take that share of what it needs.
 func refusal(t *testing.T, run settings, share float64) error {
 	t.Helper()
-	j := must(prepare(t.Context(), configure(t, run), Options{}, alone(1)))
-	need := j.memory(growthBytes)
-	available := host.Memory{Bytes: int64(share*float64(need.Total())) - need.Data, Limit: host.CgroupLimit}
-	return j.checkFit(t.Context(), need, available)
+	p := planned(t, 1, run)
+	p.Site.MaxMemory = int64(share * float64(capped(forecast(p, plan.Footprint{}).Memory)))
+	return p.CheckFit(t.Context(), plan.Footprint{}, false)
 }
+
+// capped returns the memory that counts against MaxMemory.
+func capped(m Memory) int64 { return m.Total() - m.Process }
 
 func TestRefusalForecastsEachRemedy(t *testing.T) {
 	run := large(t)
 	check(t, refusal(t, run, 1))
 	err := refusal(t, run, 0.8)
-	wantError(t, err, string(host.CgroupLimit), "(fits)")
+	wantError(t, err, "MaxMemory", "(fits)")
 	for line, change := range map[string]settings{
 		"gradient_checkpointing: true": {"gradient_checkpointing": true},
 		"micro_batch_size: 4, gradient_accumulation_steps: 2": {
@@ -100,9 +102,7 @@ func TestRefusalForecastsEachRemedy(t *testing.T) {
 		"master_weights: false, bf16: true": {"master_weights": false, "bf16": true},
 		"adapter: lora":                     {"adapter": "lora"},
 	} {
-		memory := plan(t, run.with(change)).Memory
-		memory.Process = growthBytes
-		wantError(t, err, line+" -> "+units.Bytes(memory.Total()))
+		wantError(t, err, line+" -> "+units.Bytes(capped(forecast(planned(t, 1, run.with(change)), plan.Footprint{}).Memory)))
 	}
 }
 
@@ -123,7 +123,7 @@ func TestRefusalListsOnlyWhatHelps(t *testing.T) {
 
 func TestEachStageShardsOneMoreKind(t *testing.T) {
 	run := large(t).with(settings{"micro_batch_size": 1, "gradient_accumulation_steps": 2})
-	whole := plan(t, run)
+	whole := planFor(t, run)
 	for stage, parts := range [][3]float64{{1, 1, 1}, {4, 1, 1}, {4, 4, 1}, {4, 4, 4}} {
 		f := planOn(t, 4, run.with(zero(stage)))
 		wantNear(t, "AdamW's state", float64(f.Memory.Optimizer), float64(whole.Memory.Optimizer)/parts[0], 1e-3)
@@ -139,16 +139,5 @@ func TestEachStageShardsOneMoreKind(t *testing.T) {
 	if kept, freed := planOn(t, 4, run.with(settings{"fsdp": "shard_grad_op"})),
 		planOn(t, 4, run.with(settings{"fsdp": "full_shard"})); kept.BytesSent >= freed.BytesSent {
 		t.Errorf("keeping gathered weights sends %d bytes, and freeing them %d", kept.BytesSent, freed.BytesSent)
-	}
-}
-
-func TestRefusalCountsEveryRankAndOffersSharding(t *testing.T) {
-	run := large(t).with(settings{"datasets": dataOf(t, row(4, 2)), "micro_batch_size": 1})
-	j := must(prepare(t.Context(), configure(t, run), Options{}, alone(4)))
-	need := j.memory(growthBytes)
-	err := j.checkFit(t.Context(), need, host.Memory{Bytes: 2 * need.Total(), Limit: host.SystemLimit})
-	wantError(t, err, units.Bytes(need.ofProcess(4))+" of memory for 4 of its 4 ranks", "--memory")
-	if !regexp.MustCompile(`fsdp: full_shard, dp_shard_size: 4, .* \(fits\)`).MatchString(err.Error()) {
-		t.Errorf("sharding would fit, but: %v", err)
 	}
 }

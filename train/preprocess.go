@@ -6,8 +6,12 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/shoal/shoal/internal/cluster/site"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/data/dataset"
+	"github.com/shoal/shoal/internal/data/feed"
+	"github.com/shoal/shoal/internal/model/assemble"
+	"github.com/shoal/shoal/internal/run/plan"
 )
 
 // IgnoreLabel is the label of a token that bears no loss.
@@ -42,46 +46,48 @@ func (s Split) Lengths() iter.Seq[int] { return s.rows.Lengths() }
 // Preprocess tokenises the data that cfg describes into the cache, where Run then finds it. It neither reads nor
 // downloads weights, and leaves output_dir alone. Ranks matter only to how much of a pretraining_dataset is read.
 func Preprocess(ctx context.Context, cfg *Config, options Options) (_ *Data, err error) {
-	j := &job{config: cfg.settings, site: alone(options.Ranks)}
-	j.options, err = options.settle(j.site)
+	at, err := options.equip(site.Alone(options.Ranks))
 	if err != nil {
 		return nil, err
 	}
-	if j.config.Pretraining {
-		if err := j.spread(j.config); err != nil {
+	c, dataRanks := cfg.settings, 1
+	if c.Pretraining {
+		layout, err := c.Layout(at.Size())
+		if err != nil {
 			return nil, err
 		}
+		c, dataRanks = c.WithLayout(layout), layout.DataRanks()
 	}
-	if err := j.open(ctx); err != nil {
-		return nil, err
-	}
-	j.model, err = j.loadModel(1)
+	plan.Remark(at, c, plan.Device{})
+	m, err := assemble.Open(ctx, at, assemble.SpecOf(c))
 	if err != nil {
 		return nil, err
 	}
-	if err := j.loadData(ctx); err != nil {
+	rows, err := feed.Load(ctx, at, c, m, dataRanks)
+	if err != nil {
 		return nil, err
 	}
-	j.remarkOnData()
-	return j.describeData()
-}
-
-func (j *job) describeData() (*Data, error) {
-	d := &Data{Dropped: j.dataset.Tally.Dropped(), Decode: func(ids []int32) string { return fmt.Sprint(ids) }}
-	for _, t := range j.dataset.Tests {
-		d.Dropped += t.Tally.Dropped()
-	}
-	for _, s := range j.splits() {
-		size := s.rows.Counts()
-		d.Splits = append(d.Splits, Split{s.name, size.Rows, size.Tokens, size.Labels, s.rows})
-	}
+	rows.Remark(at)
+	d := describeData(rows)
 	isText := func(ds config.Dataset) bool { return ds.Type != config.Pretokenized }
-	if slices.ContainsFunc(j.config.Datasets, isText) {
-		tokenizer, err := j.vocabulary.Tokenizer()
+	if slices.ContainsFunc(c.Datasets, isText) {
+		tokenizer, err := m.Vocab.Tokenizer()
 		if err != nil {
 			return nil, err
 		}
 		d.Decode = func(ids []int32) string { return tokenizer.Decode(ids, false) }
 	}
 	return d, nil
+}
+
+func describeData(rows feed.Data) *Data {
+	d := &Data{Dropped: rows.Tally.Dropped(), Decode: func(ids []int32) string { return fmt.Sprint(ids) }}
+	for _, t := range rows.Tests {
+		d.Dropped += t.Tally.Dropped()
+	}
+	for _, s := range rows.Splits() {
+		size := s.Rows.Counts()
+		d.Splits = append(d.Splits, Split{s.Name, size.Rows, size.Tokens, size.Labels, s.Rows})
+	}
+	return d
 }

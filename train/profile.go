@@ -3,8 +3,6 @@ package train
 import (
 	"bytes"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"time"
@@ -13,37 +11,39 @@ import (
 	"github.com/shoal/shoal/internal/base/durable"
 	"github.com/shoal/shoal/internal/base/pool"
 	"github.com/shoal/shoal/internal/base/profile"
+	"github.com/shoal/shoal/internal/cluster/site"
 )
 
 const traceFile = "trace.json"
 
 // trainProfiled is train. With Options.Profile, rank 0 also returns its table and writes the trace of all ranks.
-func (w *worker) trainProfiled(ctx context.Context, log observer) (table string, err error) {
+func (w *worker) trainProfiled(ctx context.Context) (table string, err error) {
 	if !w.options.Profile {
-		return "", w.train(ctx, log)
+		return "", w.train(ctx)
 	}
 	if err := w.rank.Barrier(); err != nil {
 		return "", err
 	}
 	w.profile = profile.NewRecorder()
-	if err := w.train(ctx, log); err != nil {
+	if err := w.train(ctx); err != nil {
 		return "", err
 	}
-	own, err := json.Marshal(w.profile)
-	if err != nil {
-		return "", err
-	}
-	shared, err := w.rank.Share(own)
+	ranks, err := site.Gather(w.rank, w.profile)
 	if err != nil || w.rank.ID() != 0 {
 		return "", err
 	}
-	path := filepath.Join(w.config.OutputDir, traceFile)
-	table = w.profile.Table(w.options.Threads)
-	if err := writeTrace(w.options.disk, path, shared); err != nil { // the model matters more
-		w.options.Warning("cannot write the trace: " + err.Error())
+	at, path := w.plan.Site, filepath.Join(w.out.Dir, traceFile)
+	table = w.profile.Table(at.Threads)
+	var trace bytes.Buffer
+	err = profile.WriteTrace(&trace, ranks)
+	if err == nil {
+		err = durable.Replace(at.Disk, path, &trace)
+	}
+	if err != nil { // the model matters more
+		at.Warning("cannot write the trace: " + err.Error())
 		return table, nil
 	}
-	return table + fmt.Sprintf("Perfetto shows the first steps of every rank from %s\n", path), nil
+	return table + fmt.Sprintf("To see the first steps of every rank in Perfetto, open %s\n", path), nil
 }
 
 // peakSteps is how many steps are followed by a measurement of the FMA peak. All ranks make it at once, as they compute.
@@ -51,26 +51,11 @@ const peakSteps = 20
 
 func (w *worker) measurePeak() {
 	kernels, err := kernel.Chosen() // whose error would have ended the run
-	if err == nil && w.profile.Steps <= peakSteps && w.device.isHost() {
-		p := pool.New(w.options.Threads)
+	if err == nil && w.profile.Steps <= peakSteps && w.plan.Device.IsHost() {
+		p := pool.New(w.plan.Site.Threads)
 		defer p.Close()
 		w.profile.AddPeak(kernels.Peak(p))
 	}
-}
-
-func writeTrace(disk durable.Disk, path string, shared [][]byte) (err error) {
-	ranks := make([]*profile.Recorder, len(shared))
-	for i, text := range shared {
-		err = errors.Join(err, json.Unmarshal(text, &ranks[i]))
-	}
-	var trace bytes.Buffer
-	if err == nil {
-		err = profile.WriteTrace(&trace, ranks)
-	}
-	if err != nil {
-		return err
-	}
-	return durable.Replace(disk, path, &trace)
 }
 
 // profileStep observes the rank until the function that it returns is called.

@@ -11,7 +11,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shoal/shoal/internal/base/durable"
 	"github.com/shoal/shoal/internal/base/durable/durabletest"
+	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/model/peft"
 	"github.com/shoal/shoal/internal/store/checkpoint"
 	"github.com/shoal/shoal/tensor"
@@ -52,7 +54,7 @@ func checkpointIn(dir string, step int) string { return checkpoint.Folder{Dir: d
 
 func savedWeights(t *testing.T, dir string) map[string]*tensor.Tensor {
 	t.Helper()
-	if holds(dir, peft.WeightsFile) {
+	if durable.Exists(dir, peft.WeightsFile) {
 		dir = filepath.Join(dir, peft.WeightsFile)
 	}
 	return readWeights(t, dir)
@@ -135,16 +137,16 @@ func TestAFaultAtAnyFileOperationLosesNothing(t *testing.T) {
 				dir := t.TempDir()
 				check(t, os.CopyFS(dir, os.DirFS(start)))
 				run, disk := run.with(settings{"output_dir": dir}), must(durabletest.New(dir, fault, at))
-				hit := attemptWith(t, Options{Threads: 1, disk: disk}, run)
+				hit := attemptOnDisk(t, disk, Options{Threads: 1}, run)
 				check(t, disk.Reboot())
 				struck = disk.Operations() > at
 				if hit.err != nil && !errors.Is(hit.err, durabletest.ErrInjected) {
 					t.Fatalf("at operation %d: %v", at, hit.err)
 				}
-				if holdsModel(dir) && !sameBits(savedWeights(t, dir), savedWeights(t, calm)) {
+				if assemble.IsModel(dir) && !sameBits(savedWeights(t, dir), savedWeights(t, calm)) {
 					t.Fatalf("at operation %d: the folder looks like a model, but not the right one", at)
 				}
-				again := attemptWith(t, Options{Threads: 1, disk: must(durabletest.New(dir, fault, -1))}, run)
+				again := attemptOnDisk(t, must(durabletest.New(dir, fault, -1)), Options{Threads: 1}, run)
 				check(t, again.err)
 				if strings.Contains(again.remarks, "damaged") || strings.Contains(again.remarks, "step 0") {
 					t.Fatalf("after operation %d: %s", at, again.remarks)
@@ -190,8 +192,8 @@ func TestResumeFromANamedCheckpoint(t *testing.T) {
 
 	damage(t, calm, 4)
 	wantWords(t, succeed(t, from(checkpointIn(calm, 4))).remarks, "checkpoint-4 is damaged", "checkpoint-2, after")
-	wantError(t, attempt(t, 1, from(checkpointIn(calm, 5))).err, resumeKey, "checkpoint-5")
-	wantError(t, attempt(t, 1, from(true)).err, resumeKey, "no whole checkpoint")
+	wantError(t, attempt(t, 1, from(checkpointIn(calm, 5))).err, "resume_from_checkpoint", "checkpoint-5")
+	wantError(t, attempt(t, 1, from(true)).err, "resume_from_checkpoint", "no whole checkpoint")
 	wantError(t, attempt(t, 1, from(calm).with(settings{"max_steps": 5})).err, "checkpoint-6", "only 5 steps")
 }
 

@@ -5,7 +5,11 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/model/family"
+	"github.com/shoal/shoal/internal/model/weights"
+	"github.com/shoal/shoal/internal/run/outdir"
+	"github.com/shoal/shoal/internal/run/record"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -49,7 +53,7 @@ func TestJoinsPiecesAcrossChunks(t *testing.T) {
 		want[p.Name()] = tensor.New(tensor.Float32, p.Shape()...)
 		check(t, model.Random(5, 1).Fill(p, make([]int, len(p.Shape())), want[p.Name()]))
 	}
-	if size := len(want["transformer.h.0.attn.c_attn.weight"].Bytes()); size <= chunkBytes {
+	if size := len(want["transformer.h.0.attn.c_attn.weight"].Bytes()); size <= 1<<20 { // what is saved at a time
 		t.Fatalf("the weight's %d bytes fit in one chunk", size)
 	}
 	if !sameBits(readWeights(t, o.dir), want) {
@@ -66,8 +70,8 @@ func TestSavesTheFilesBesideTheWeights(t *testing.T) {
 	if got := string(must(os.ReadFile(copied))); got != unparsable {
 		t.Errorf("the tokenizer's file holds %q", got)
 	}
-	if got := readJSON[settings](t, first.dir, generationFile); got["bos_token_id"] != 1.0 {
-		t.Errorf("%s holds %v", generationFile, got)
+	if got := readJSON[settings](t, first.dir, assemble.GenerationFile); got["bos_token_id"] != 1.0 {
+		t.Errorf("%s holds %v", assemble.GenerationFile, got)
 	}
 
 	succeed(t, settings{"output_dir": first.dir, "max_steps": 1, "overwrite_output_dir": true})
@@ -78,7 +82,7 @@ func TestSavesTheFilesBesideTheWeights(t *testing.T) {
 
 func TestStateFile(t *testing.T) {
 	o := succeed(t, settings{"micro_batch_size": 4, "num_epochs": 1.5, "val_set_size": 1})
-	state := readJSON[trainerState](t, o.dir, stateFile)
+	state := readJSON[trainerState](t, o.dir, record.StateFile)
 	if state.GlobalStep != 6 || state.Epoch != 1.5 || state.NumTrainEpochs != 2 ||
 		state.NumInputTokensSeen != o.forecast.Tokens || len(state.LogHistory) != len(entries(t, o.dir))+1 {
 		t.Errorf("got %+v", state)
@@ -126,6 +130,7 @@ func TestRefusesAModelTooLargeForTheDisk(t *testing.T) {
 	vast := settings{
 		"hidden_size": 1 << 17, "num_attention_heads": 64, "intermediate_size": 1 << 20, "num_hidden_layers": 40,
 	}
-	j := must(prepare(t.Context(), configure(t, settings{"overrides_of_model_config": vast}), Options{}, alone(1)))
-	wantError(t, j.checkRoom(tensor.Float32), "output_dir", "TiB", "make room")
+	p := planned(t, 1, settings{"overrides_of_model_config": vast, "reinit_weights": true, "output_dir": t.TempDir()})
+	output := must(weights.Open(t.Context(), p.Site, p.Model)).Output()
+	wantError(t, outdir.New(p.Site, p.Config).CheckRoom(output.Bytes(), 0), "output_dir", "TiB", "make room")
 }

@@ -14,6 +14,8 @@ import (
 
 	"github.com/shoal/shoal/internal/cluster/comm"
 	"github.com/shoal/shoal/internal/model/family"
+	"github.com/shoal/shoal/internal/run/plan"
+	"github.com/shoal/shoal/internal/run/record"
 	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/tensor"
 )
@@ -208,37 +210,35 @@ func onEachRank(t *testing.T, ranks int, changes settings, wrap func(family.Sour
 	work func(*worker, *comm.Rank) error,
 ) Forecast {
 	t.Helper()
-	j := must(prepare(t.Context(), configure(t, changes), Options{Threads: 1}, alone(ranks)))
-	weights := must(j.openWeights(t.Context()))
+	p := admitted(t, planned(t, ranks, changes))
 	if wrap != nil {
-		weights.Source = wrap(weights.Source)
+		p.weights[0].Source = wrap(p.weights[0].Source)
 	}
-	err := comm.Launch(t.Context(), comm.Options{Ranks: ranks}, func(ctx context.Context, rank *comm.Rank) error {
-		w, err := j.start(ctx, rank, weights, outset{})
+	check(t, comm.Launch(t.Context(), comm.Options{Ranks: ranks}, func(ctx context.Context, rank *comm.Rank) error {
+		w, err := p.newWorker(ctx, rank)
 		if err != nil {
 			return err
 		}
 		return errors.Join(work(w, rank), w.runner.Close())
-	})
-	check(t, errors.Join(err, weights.close()))
-	return j.forecast(footprint{})
+	}))
+	return forecast(p.plan, plan.Footprint{})
 }
 
 // Under tensor parallelism the norms' gradients are on every rank, and must count once.
 func TestEveryRankGetsTheSameNorm(t *testing.T) {
 	run := settings{"micro_batch_size": 2}
-	results := make([]stepResult, 8)
+	results := make([]record.Step, 8)
 	onEachRank(t, 8, run.with(fsdpByTP()), nil, func(w *worker, rank *comm.Rank) (err error) {
 		results[rank.ID()], err = w.step(t.Context(), 0)
 		return err
 	})
 	for rank, r := range results {
-		if r.norm != results[0].norm || r.loss != results[0].loss {
+		if r.GradNorm != results[0].GradNorm || r.Loss != results[0].Loss {
 			t.Errorf("rank %d has %+v, but rank 0 has %+v", rank, r, results[0])
 		}
 	}
 	want := succeed(t, settings{"micro_batch_size": 8, "max_steps": 1}).logs[0]
-	wantNear(t, "grad_norm", results[0].norm, want.GradNorm, 1e-6)
+	wantNear(t, "grad_norm", results[0].GradNorm, want.GradNorm, 1e-6)
 }
 
 func TestBytesSentAreAsForecast(t *testing.T) {

@@ -8,18 +8,20 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
-	"github.com/shoal/shoal/engine"
-	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/base/durable"
 	"github.com/shoal/shoal/internal/cluster/comm"
+	"github.com/shoal/shoal/internal/run/plan"
 )
 
 // ErrReportedElsewhere is what Run returns under mpirun or srun when the job failed and another process has the
 // error to print. The caller should exit non-zero and print nothing.
 var ErrReportedElsewhere = comm.ErrReportedElsewhere
+
+// ErrDoesNotFit is matched by the error of work that was refused because it needs more memory than the machine has,
+// or than Options.MaxMemory allows.
+var ErrDoesNotFit = plan.ErrDoesNotFit
 
 // Options holds how a run is carried out. The zero value is ready to use.
 type Options struct {
@@ -42,10 +44,6 @@ type Options struct {
 	// Control, unless nil, lets callbacks and other goroutines save or end a run.
 	Control *Control
 	Callbacks
-
-	disk        durable.Disk                                                   // nil for the real one
-	compile     func(engine.Options, ...*graph.Graph) (*engine.Program, error) // tests count its calls
-	alterDevice func(*device)                                                  // tests stand in for GPUs
 }
 
 // Callbacks are told how a run goes. Any of them may be nil. They are called one at a time, and the run waits.
@@ -141,82 +139,22 @@ type Summary struct {
 	Profile string
 }
 
-// Plan forecasts the run that cfg describes, on any number of ranks, without starting them. It tokenises the data and
-// compiles the program, but neither reads nor downloads weights, and leaves output_dir alone. It warns if the run
-// exceeds MaxMemory, or does not fit its GPUs, or has one rank and cannot fit on this machine; several may be meant for
-// others.
-func Plan(ctx context.Context, cfg *Config, options Options) (Forecast, error) {
-	j, err := prepare(ctx, cfg, options, alone(options.Ranks))
-	if err != nil {
-		return Forecast{}, err
-	}
-	process := j.measureProcess()
-	forecast := j.forecast(process)
-	if options.Target != "" {
-		forecast.Layouts, err = j.layoutsWithin(ctx, process, j.device.memory)
-		if err != nil {
-			return Forecast{}, err
-		}
-	}
-	refusal := j.checkCap(ctx, forecast.Memory)
-	if refusal == nil && (forecast.Ranks == 1 || j.device.memory > 0) {
-		refusal = j.checkHost(ctx, forecast.Memory)
-	}
-	if err := ctx.Err(); err != nil {
-		return Forecast{}, err
-	}
-	if refusal != nil {
-		j.options.Warning(refusal.Error())
-	}
-	return forecast, nil
-}
-
 // Run trains the model that cfg describes, and writes it and the logs to output_dir. It refuses a run that cannot
 // fit in memory before it downloads any weights. If ctx is cancelled, Run stops within a micro-batch, keeps the logs,
 // saves nothing more, and returns an error that wraps the context's.
 //
 // Under mpirun or srun every process calls Run once, with the same config. Only rank 0 gets a Summary.
 func Run(ctx context.Context, cfg *Config, options Options) (Summary, error) {
+	return runOn(ctx, cfg, options, durable.OS{})
+}
+
+// runOn is Run on a given disk.
+func runOn(ctx context.Context, cfg *Config, options Options, disk durable.Disk) (Summary, error) {
 	options.Control = cmp.Or(options.Control, new(Control))
-	summary, err := launch(ctx, cfg, options)
+	summary, err := launch(ctx, cfg, options, disk)
 	stopped := options.Control.reset()&stopRequest != 0
 	if stopped && errors.Is(err, context.Canceled) && ctx.Err() == nil {
 		err = errStoppedAtOnce // a stop cancels the set-up
 	}
 	return summary, err
-}
-
-// settle fills in the defaults for a process at that site, and chooses its kernels.
-func (o Options) settle(at site) (Options, error) {
-	cores, err := at.coresPerRank() // every process takes part, whatever its Threads
-	if err != nil {
-		return o, err
-	}
-	if o.Threads <= 0 {
-		o.Threads = cores
-	}
-	if !at.leads() {
-		o.Callbacks = Callbacks{}
-	}
-	if o.disk == nil {
-		o.disk = durable.OS{}
-	}
-	if o.compile == nil {
-		o.compile = engine.Compile
-	}
-	if o.MaxMemory < 0 {
-		return o, fmt.Errorf("MaxMemory is %d; give a number of bytes, or 0 for no cap", o.MaxMemory)
-	}
-	o.Control = cmp.Or(o.Control, new(Control))
-	o.Notice, o.Warning, o.Finish = orNothing(o.Notice), orNothing(o.Warning), orNothing(o.Finish)
-	o.Start, o.Step, o.Log, o.Evaluate = orNothing(o.Start), orNothing(o.Step), orNothing(o.Log), orNothing(o.Evaluate)
-	o.Download, o.Checkpoint = orNothing(o.Download), orNothing(o.Checkpoint)
-	return o, at.agreeOnKernels(o.Warning)
-}
-
-func orNothing[T any](callback func(T)) func(T) {
-	if callback == nil {
-		return func(T) {}
-	}
-	return callback
 }

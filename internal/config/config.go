@@ -153,6 +153,12 @@ const (
 	ByEpoch Cadence = "epoch"
 )
 
+// Origins says where the user set each key. It lets code that has only the values of a [Config] name them in its errors.
+type Origins interface {
+	IsSet(key string) bool
+	Errorf(key, format string, args ...any) error
+}
+
 // IsSet reports whether the file, a flag or the DeepSpeed config gave key a value other than null. A nested key is
 // written like "datasets[0].type" or "optim_args.momentum".
 func (c *Config) IsSet(key string) bool {

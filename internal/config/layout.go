@@ -4,15 +4,55 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+
+	"github.com/shoal/shoal/mesh"
 )
+
+// The names of the axes of a run's mesh.
+const (
+	ReplicateAxis = "replicate"
+	ShardAxis     = "shard"
+	TensorAxis    = "tensor"
+)
+
+// The ZeRO stages, by what each is the first to split along ShardAxis.
+const (
+	StateStage    = 1
+	GradientStage = 2
+	WeightStage   = 3
+)
+
+// Spread is the sizes of the mesh's axes, and the ZeRO stage. In a Config, a size of 0 means unset. In a Layout, the
+// sizes multiply to the number of ranks.
+type Spread struct{ Replicate, Shard, Tensor, Stage int }
+
+// An Axis is an axis of the mesh, with the key that sets its size.
+type Axis struct {
+	mesh.Axis
+	Key string
+}
+
+// Axes is the table of axes. Tensor parallelism talks the most, so it comes last, where neighbours share a host.
+func (s Spread) Axes() []Axis {
+	return []Axis{
+		{mesh.Axis{Name: ReplicateAxis, Size: s.Replicate, Data: true}, "dp_replicate_size"},
+		{mesh.Axis{Name: ShardAxis, Size: s.Shard, Data: true}, "dp_shard_size"},
+		{mesh.Axis{Name: TensorAxis, Size: s.Tensor}, "tensor_parallel_size"},
+	}
+}
+
+// Mesh arranges the ranks.
+func (s Spread) Mesh() (mesh.Mesh, error) {
+	var axes []mesh.Axis
+	for _, axis := range s.Axes() {
+		axes = append(axes, axis.Axis)
+	}
+	return mesh.New(axes...)
+}
 
 // Sharding is what a config asks of the ranks, however many there are.
 type Sharding struct {
-	// The sizes of the mesh's axes. In a Config, 0 means unset; in a Layout, they multiply to the number of ranks.
-	Replicate, Shard, Tensor int
-
-	// Stage says what is split along Shard: 0 nothing, 1 optimizer state, 2 gradients too, 3 weights too.
-	Stage int
+	Spread
 	// ReshardAfterForward frees gathered weights after the forward pass and gathers them again for the backward
 	// pass. It is false below stage 3.
 	ReshardAfterForward bool
@@ -36,6 +76,8 @@ type Layout struct {
 
 	// Each data rank takes Accumulation micro-batches of MicroBatchSize rows a step.
 	MicroBatchSize, Accumulation int
+	// Notice, unless empty, tells the user how the layout differs from the one asked for.
+	Notice string
 }
 
 // DataRanks returns how many ranks get different rows. The ranks along Tensor share theirs.
@@ -63,6 +105,12 @@ func (c *Config) Layout(ranks int) (Layout, error) {
 	case ranks != fixed:
 		return Layout{}, c.errRanks(ranks, fixed, free != nil)
 	}
+	// Batches can be added in one fixed order only if they lie along one axis.
+	if c.Reproducible && l.Stage > 0 && l.Replicate > 1 {
+		l.Notice = fmt.Sprintf("reproducible: true shards over all %d data ranks, not over %d in each of %d replicas",
+			l.DataRanks(), l.Shard, l.Replicate)
+		l.Replicate, l.Shard = 1, l.DataRanks()
+	}
 	var err error
 	l.MicroBatchSize, l.Accumulation, err = c.splitBatch(l.DataRanks())
 	if err != nil {
@@ -73,13 +121,12 @@ func (c *Config) Layout(ranks int) (Layout, error) {
 
 // errRanks reports that the sizes that are set, which multiply to fixed, do not fit the ranks.
 func (c *Config) errRanks(ranks, fixed int, orMultiple bool) error {
-	keys := []string{"dp_replicate_size", "dp_shard_size", "tensor_parallel_size"}
 	var factors []string
 	var at place
-	for i, size := range []int{c.Sharding.Replicate, c.Sharding.Shard, c.Sharding.Tensor} {
-		if size > 0 {
-			at = c.placeOf(keys[i])
-			factors = append(factors, fmt.Sprintf("%s (%d)", cmp.Or(at.key, keys[i]), size))
+	for _, axis := range c.Sharding.Axes() {
+		if axis.Size > 0 {
+			at = c.placeOf(axis.Key)
+			factors = append(factors, fmt.Sprintf("%s (%d)", cmp.Or(at.key, axis.Key), axis.Size))
 		}
 	}
 	need := "exactly"

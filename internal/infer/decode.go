@@ -8,22 +8,12 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/data/feed"
 	"github.com/shoal/shoal/internal/model/family"
 	"github.com/shoal/shoal/tensor"
 )
 
-// The names of the graphs' inputs and outputs.
-const (
-	inIDs       = "ids"
-	inPositions = "positions"
-	inAt        = "at"
-	inLabels    = "labels"
-	states      = "states"
-
-	outLogits  = "logits"
-	outLosses  = "losses"
-	outCorrect = "correct"
-)
+const outLogits = "logits"
 
 // promptChunk is the most tokens of a prompt that are read at once: enough for the products to run at full speed.
 const promptChunk = 512
@@ -41,8 +31,8 @@ func NewDecoder(model *family.Model, capacity int) *Decoder {
 	cache := model.NewCache(capacity)
 	build := func(name string, tokens graph.Dim) *graph.Graph {
 		g := graph.New(name)
-		hidden := cache.Hidden(g.Input(inIDs, tensor.Int32, tokens), g.Input(inPositions, tensor.Int32, tokens))
-		g.Output(outLogits, model.Logits(graph.Gather(hidden, g.Input(inAt, tensor.Int32, graph.Fixed(1)))))
+		hidden := cache.Hidden(g.Input(feed.IDs, tensor.Int32, tokens), g.Input(feed.Positions, tensor.Int32, tokens))
+		g.Output(outLogits, model.Logits(graph.Gather(hidden, g.Input(feed.LabelAt, tensor.Int32, graph.Fixed(1)))))
 		return g
 	}
 	return &Decoder{
@@ -54,9 +44,6 @@ func NewDecoder(model *family.Model, capacity int) *Decoder {
 // Graphs returns what the runner's program must have.
 func (d *Decoder) Graphs() []*graph.Graph { return []*graph.Graph{d.prompt, d.step} }
 
-// Capacity returns the length of the longest text.
-func (d *Decoder) Capacity() int { return d.capacity }
-
 // Logits returns the score of each token as the next after ids. The runner must be the same at every call.
 func (d *Decoder) Logits(ctx context.Context, runner *engine.Runner, ids []int32) (logits []float32, err error) {
 	if len(ids) == 0 || len(ids) > d.capacity {
@@ -66,7 +53,8 @@ func (d *Decoder) Logits(ctx context.Context, runner *engine.Runner, ids []int32
 	for kept < min(len(d.cached), len(ids)-1) && d.cached[kept] == ids[kept] {
 		kept++
 	}
-	for d.cached = d.cached[:kept]; len(d.cached) < len(ids); {
+	d.cached = d.cached[:kept]
+	for len(d.cached) < len(ids) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
@@ -80,7 +68,8 @@ func (d *Decoder) Logits(ctx context.Context, runner *engine.Runner, ids []int32
 			positions[i] = int32(first + i)
 		}
 		outputs, err := runner.Run(g, engine.Tensors{
-			inIDs: vector(chunk...), inPositions: vector(positions...), inAt: vector(int32(len(chunk) - 1)),
+			feed.IDs: feed.Vector(chunk...), feed.Positions: feed.Vector(positions...),
+			feed.LabelAt: feed.Vector(int32(len(chunk) - 1)),
 		})
 		if err != nil {
 			return nil, err
@@ -89,5 +78,3 @@ func (d *Decoder) Logits(ctx context.Context, runner *engine.Runner, ids []int32
 	}
 	return logits, nil
 }
-
-func vector(values ...int32) *tensor.Tensor { return tensor.FromInt32s(values, len(values)) }

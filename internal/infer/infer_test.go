@@ -2,7 +2,7 @@ package infer
 
 import (
 	"context"
-	"encoding/json"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"math"
@@ -14,6 +14,7 @@ import (
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/data/dataset"
+	"github.com/shoal/shoal/internal/data/feed"
 	"github.com/shoal/shoal/internal/format/safetensors"
 	"github.com/shoal/shoal/internal/model/family"
 	"github.com/shoal/shoal/tensor"
@@ -39,7 +40,7 @@ type golden struct {
 
 func eachGolden(t *testing.T, test func(t *testing.T, want golden)) {
 	var all []golden
-	if err := json.Unmarshal(must(os.ReadFile("testdata/golden.json")), &all); err != nil {
+	if err := json.Unmarshal(must(os.ReadFile("testdata/golden.json")), &all, json.MatchCaseInsensitiveNames(true)); err != nil {
 		t.Fatal(err)
 	}
 	if folders := must(filepath.Glob(modelsDir + "/*/config.json")); len(folders) != len(all) {
@@ -100,11 +101,11 @@ func TestTheCacheFollowsTheText(t *testing.T) {
 	forked := append(slices.Clone(long[:700]), 3, 1, 4)
 	for working, tolerance := range map[tensor.DType]float64{tensor.Float32: 1e-5, tensor.BFloat16: 3e-2} {
 		m, whole, tokens := load("qwen2", working), graph.New("whole"), graph.Dynamic("tokens", len(long))
-		whole.Output(outLogits, m.Logits(m.Hidden(whole.Input(inIDs, tensor.Int32, tokens), whole.Iota(tokens))))
+		whole.Output(outLogits, m.Logits(m.Hidden(whole.Input(feed.IDs, tensor.Int32, tokens), whole.Iota(tokens))))
 		d := NewDecoder(m, len(long))
 		runner := start(t, "qwen2", m, engine.Options{}, append(d.Graphs(), whole))
 		for _, ids := range [][]int32{long, long, forked, forked[:702], long[:900], long[5:9], {7}} {
-			all := must(runner.Run(whole, engine.Tensors{inIDs: vector(ids...)}))[outLogits].Float32s()
+			all := must(runner.Run(whole, engine.Tensors{feed.IDs: feed.Vector(ids...)}))[outLogits].Float32s()
 			for id, got := range must(d.Logits(t.Context(), runner, ids)) {
 				if want := all[(len(ids)-1)*m.Vocabulary+id]; !(math.Abs(float64(got-want)) <= tolerance) {
 					t.Fatalf("%v, after %d tokens: logit %d is %v, want %v", working, len(ids), id, got, want)

@@ -30,7 +30,7 @@ func TestTokensAreDrawnInProportion(t *testing.T) {
 			got[must(s.Choose(logits))] += 1.0 / draws
 		}
 		for id, want := range c.want {
-			if math.Abs(got[id]-want) > 1e-9+4*math.Sqrt(want*(1-want)/draws) {
+			if !(math.Abs(got[id]-want) <= 1e-9+4*math.Sqrt(want*(1-want)/draws)) {
 				t.Fatalf("at temperature %v and top-p %v the shares are %.3f, want %.3f", c.temperature, c.topP, got, c.want)
 			}
 		}

@@ -110,8 +110,10 @@ func (c conversion) stream(ctx context.Context, weights family.Source, emit func
 		if err != nil {
 			return err
 		}
-		for i := 0; i < len(values) && (c.offset != 0 || c.gain != 1); i++ {
-			values[i] = (values[i] + c.offset) * c.gain
+		if c.offset != 0 || c.gain != 1 {
+			for i, value := range values {
+				values[i] = (value + c.offset) * c.gain
+			}
 		}
 		if err := emit(values); err != nil {
 			return err

@@ -29,7 +29,7 @@ func (c *Cache) Hidden(ids, positions graph.Value) graph.Value {
 func (p *pass) state(name string, dtype tensor.DType, shape ...int) *graph.Variable {
 	name = fmt.Sprintf("cache.%d.%s", p.layer, name)
 	if p.cache.variables[name] == nil {
-		p.cache.variables[name] = graph.NewVariable(name, dtype, shape...)
+		p.cache.variables[name] = p.cache.model.Params.NewVariable(name, dtype, shape...)
 	}
 	return p.cache.variables[name]
 }

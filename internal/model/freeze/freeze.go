@@ -29,17 +29,17 @@ type Match struct {
 	ranged   bool
 }
 
-// Apply freezes all of the model but its adapters, the parameters in whole, and what the config's patterns select.
+// Apply freezes all of the model but its adapters, the parameters in whole, and what the patterns select.
 // added is the rows of the new tokens. As in axolotl, ranges add up, and a parameter that is given any trains only
 // those; the notices tell where that narrows another choice.
-func Apply(m *family.Model, c *config.Config, whole []*nn.Param, added graph.Range) (
+func Apply(m *family.Model, patterns []string, keys config.Origins, whole []*nn.Param, added graph.Range) (
 	matches []Match, notices []string, err error,
 ) {
 	var problems []error
-	for i, text := range c.UnfrozenParameters {
+	for i, text := range patterns {
 		match, err := resolve(m, text, added)
 		if err != nil {
-			problems = append(problems, c.Errorf(fmt.Sprintf("unfrozen_parameters[%d]", i), "`%s`: %w", text, err))
+			problems = append(problems, keys.Errorf(fmt.Sprintf("unfrozen_parameters[%d]", i), "`%s`: %w", text, err))
 		}
 		matches = append(matches, match)
 	}

@@ -33,7 +33,7 @@ func tiedLlama(t testing.TB) *family.Model {
 // apply returns the rows of the base model that train under patterns, which white space separates.
 func apply(t *testing.T, patterns string) (trains string, notices []string, err error) {
 	m, c := tiedLlama(t), &config.Config{UnfrozenParameters: strings.Fields(patterns)}
-	_, notices, err = Apply(m, c, nil, graph.Range{Start: 7, End: 9})
+	_, notices, err = Apply(m, c.UnfrozenParameters, c, nil, graph.Range{Start: 7, End: 9})
 	var parts []string
 	for _, p := range m.Params.All() {
 		if rows := p.Training(); p.IsAdapter() && rows[0] != allRows(p) {

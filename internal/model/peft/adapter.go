@@ -56,23 +56,28 @@ type pair struct {
 	transposed bool
 }
 
-// Attach adapts the model as the config says. If start is not nil, the adapter is that one, and it is an error for
-// the config to say otherwise. Attach freezes nothing.
-func Attach(m *family.Model, c *config.Config, start *Stored) (*Adapter, error) {
-	l := c.LoRA
+// Options is the adapter that a user asks for.
+type Options struct {
+	config.LoRAOptions
+	config.Origins
+}
+
+// Attach adapts the model as the options say. If start is not nil, the adapter is that one, and it is an error for
+// the options to say otherwise. Attach freezes nothing.
+func Attach(m *family.Model, o Options, start *Stored) (*Adapter, error) {
 	a := &Adapter{
-		settings: settings{l.Rank, l.Alpha, l.Dropout, l.RankStabilized, l.ModulesToSave},
+		settings: settings{o.Rank, o.Alpha, o.Dropout, o.RankStabilized, o.ModulesToSave},
 		model:    m, pairs: map[*nn.Param]pair{}, start: start,
 	}
-	err := checkModulesToSave(m, c)
+	err := checkModulesToSave(m, o)
 	if err != nil {
 		return nil, err
 	}
 	if start == nil {
-		a.layers, err = selectLayers(m, c, a.ModulesToSave)
+		a.layers, err = selectLayers(m, o, a.ModulesToSave)
 	} else {
 		a.settings, a.layers = start.settings, start.layers(m)
-		err = start.checkAgreement(m, c)
+		err = start.checkAgreement(m, o)
 	}
 	if err != nil {
 		return nil, err

@@ -1,7 +1,8 @@
 package peft
 
 import (
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"maps"
@@ -40,7 +41,7 @@ func (a *Adapter) Config(baseModel, revision string) []byte {
 			}
 		}
 	}
-	text, _ := json.MarshalIndent(file, "", "  ") // its numbers are finite
+	text, _ := json.Marshal(file, json.FormatNilSliceAsNull(true), jsontext.WithIndent("  ")) // its numbers are finite
 	return append(text, '\n')
 }
 
@@ -53,15 +54,16 @@ type storedConfig struct {
 func parseConfig(text []byte) (storedConfig, error) {
 	c := storedConfig{settings: settings{Rank: 8, Alpha: 8}}
 	var fields map[string]any
-	err := json.Unmarshal(text, &fields)
+	asPython := jsontext.AllowDuplicateNames(true)
+	err := json.Unmarshal(text, &fields, asPython)
 	if err == nil {
 		if err := refuseVariants(fields); err != nil {
 			return c, err
 		}
-		err = json.Unmarshal(text, &c)
+		err = json.Unmarshal(text, &c, asPython)
 	}
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		return c, fmt.Errorf("%s has a value of the wrong kind; restore the file", leaves([]string{wrong.Field})[0])
+	if wrong, ok := errors.AsType[*json.SemanticError](err); ok && wrong.JSONPointer != "" {
+		return c, fmt.Errorf("%.80s has a value of the wrong kind; restore the file", wrong.JSONPointer[1:])
 	}
 	switch {
 	case err != nil:
@@ -90,7 +92,7 @@ func refuseVariants(fields map[string]any) error {
 		values, matters := harmless[name]
 		value := fields[name]
 		if (matters || strings.HasPrefix(name, "use_")) && !isOff(value) && !slices.Contains(values, value) {
-			shown, _ := json.Marshal(value) // it was decoded from JSON
+			shown, _ := json.Marshal(value, json.Deterministic(true)) // it was decoded from JSON
 			return fmt.Errorf("this version does not support %.40q: %.60s; use a plain LoRA, or merge this one with PEFT",
 				name, shown)
 		}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/shoal/shoal/internal/base/pyregex"
 	"github.com/shoal/shoal/internal/base/suggest"
-	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/model/family"
 	"github.com/shoal/shoal/nn"
 )
@@ -22,22 +21,22 @@ const (
 )
 
 // selectLayers returns the layers that the config asks to adapt. As in PEFT, none is inside a module to save.
-func selectLayers(m *family.Model, c *config.Config, modulesToSave []string) ([]*nn.Linear, error) {
-	targets, err := targetsOf(m, c)
+func selectLayers(m *family.Model, o Options, modulesToSave []string) ([]*nn.Linear, error) {
+	targets, err := targetsOf(m, o)
 	if err != nil {
 		return nil, err
 	}
-	for i, index := range c.LoRA.Layers {
+	for i, index := range o.Layers {
 		if !slices.ContainsFunc(m.Params.Linears(), func(l *nn.Linear) bool { return m.LayerOf(l.Name()) == index }) {
-			return nil, c.Errorf(fmt.Sprintf("%s[%d]", layersKey, i), "the model has no layer %d; they count from 0", index)
+			return nil, o.Errorf(fmt.Sprintf("%s[%d]", layersKey, i), "the model has no layer %d; they count from 0", index)
 		}
 	}
 	layers := slices.DeleteFunc(adaptable(m, modulesToSave), func(l *nn.Linear) bool {
-		inChosenBlock := len(c.LoRA.Layers) == 0 || slices.Contains(c.LoRA.Layers, m.LayerOf(l.Name()))
-		return !inChosenBlock || !c.LoRA.TargetLinear && !isTarget(l.Name(), targets)
+		inChosenBlock := len(o.Layers) == 0 || slices.Contains(o.Layers, m.LayerOf(l.Name()))
+		return !inChosenBlock || !o.TargetLinear && !isTarget(l.Name(), targets)
 	})
 	if len(layers) == 0 {
-		return nil, c.Errorf(targetsKey, "no layer is left to adapt; name some that %s and %s leave", savedKey, layersKey)
+		return nil, o.Errorf(targetsKey, "no layer is left to adapt; name some that %s and %s leave", savedKey, layersKey)
 	}
 	return layers, nil
 }
@@ -49,19 +48,19 @@ func adaptable(m *family.Model, modulesToSave []string) []*nn.Linear {
 }
 
 // targetsOf returns lora_target_modules as a list, once it has checked that each entry means linear layers.
-func targetsOf(m *family.Model, c *config.Config) ([]string, error) {
-	targets := c.LoRA.Targets
+func targetsOf(m *family.Model, o Options) ([]string, error) {
+	targets := o.Targets
 	if targets.Regex != "" {
 		names, err := matchRegex(m, targets.Regex)
 		if err != nil {
-			return nil, c.Errorf(targetsKey, "`%s`: %w", targets.Regex, err)
+			return nil, o.Errorf(targetsKey, "`%s`: %w", targets.Regex, err)
 		}
 		return names, nil
 	}
 	for i, target := range targets.Names {
 		found := slices.DeleteFunc(modules(m), func(name string) bool { return !isTarget(name, []string{target}) })
 		if err := checkLinear(m, found, target); err != nil {
-			return nil, c.Errorf(fmt.Sprintf("%s[%d]", targetsKey, i), "`%s`: %w", target, err)
+			return nil, o.Errorf(fmt.Sprintf("%s[%d]", targetsKey, i), "`%s`: %w", target, err)
 		}
 	}
 	if len(targets.Names) == 0 {
@@ -106,10 +105,10 @@ func checkLinear(m *family.Model, found []string, target string) error {
 	return nil
 }
 
-func checkModulesToSave(m *family.Model, c *config.Config) error {
-	for i, name := range c.LoRA.ModulesToSave {
+func checkModulesToSave(m *family.Model, o Options) error {
+	for i, name := range o.ModulesToSave {
 		if len(within(m, []string{name})) == 0 {
-			return c.Errorf(fmt.Sprintf("%s[%d]", savedKey, i), "`%s`: the model has no such module%s",
+			return o.Errorf(fmt.Sprintf("%s[%d]", savedKey, i), "`%s`: the model has no such module%s",
 				name, advise(name, leaves(modules(m))))
 		}
 	}

@@ -43,8 +43,11 @@ func (o overlay) Fill(p *nn.Param, offset []int, part *tensor.Tensor) error {
 // sameMatrix compares two matrices of one shape, a row at a time.
 func sameMatrix(r Weights, a, b safetensors.Info) (bool, error) {
 	width := a.Shape[1]
+	if width == 0 { // then nothing bounds the number of rows
+		return true, nil
+	}
 	left, right := tensor.New(tensor.Float32, 1, width), tensor.New(tensor.Float32, 1, width)
-	for row := 0; row < a.Shape[0] && width > 0; row++ {
+	for row := range a.Shape[0] {
 		at := []int{row, 0}
 		err := cmp.Or(r.Fill(a.Name, at, left, nil), r.Fill(b.Name, at, right, nil))
 		if err != nil || !bytes.Equal(left.Bytes(), right.Bytes()) {

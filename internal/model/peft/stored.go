@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/shoal/shoal/internal/base/textfile"
-	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/format/safetensors"
 	"github.com/shoal/shoal/internal/model/family"
 	"github.com/shoal/shoal/internal/store/checkpoint"
@@ -113,23 +112,23 @@ func (s *Stored) layers(m *family.Model) []*nn.Linear {
 }
 
 // checkAgreement returns an error for each key that is set to something other than the adapter has.
-func (s *Stored) checkAgreement(m *family.Model, c *config.Config) error {
+func (s *Stored) checkAgreement(m *family.Model, o Options) error {
 	var conflicts []error
 	compare := func(key string, same bool, ours any, field string, theirs any) {
-		if c.IsSet(key) && !same {
-			conflicts = append(conflicts, c.Errorf(key, "%.200s conflicts with %s in %s, which is %.200s; "+
+		if o.IsSet(key) && !same {
+			conflicts = append(conflicts, o.Errorf(key, "%.200s conflicts with %s in %s, which is %.200s; "+
 				"remove the key, or name another adapter", fmt.Sprint(ours), field, s.path(ConfigFile), fmt.Sprint(theirs)))
 		}
 	}
-	l, layers := c.LoRA, s.layers(m)
-	compare("lora_r", l.Rank == s.Rank, l.Rank, "r", s.Rank)
-	compare("lora_alpha", l.Alpha == s.Alpha, l.Alpha, "lora_alpha", s.Alpha)
-	compare("lora_dropout", l.Dropout == s.Dropout, l.Dropout, "lora_dropout", s.Dropout)
-	compare("peft_use_rslora", l.RankStabilized == s.RankStabilized, l.RankStabilized, "use_rslora", s.RankStabilized)
-	compare(savedKey, slices.Equal(within(m, l.ModulesToSave), within(m, s.ModulesToSave)),
-		l.ModulesToSave, "modules_to_save", s.ModulesToSave)
-	if key := choosingKey(c); key != "" {
-		asked, err := selectLayers(m, c, s.ModulesToSave)
+	layers := s.layers(m)
+	compare("lora_r", o.Rank == s.Rank, o.Rank, "r", s.Rank)
+	compare("lora_alpha", o.Alpha == s.Alpha, o.Alpha, "lora_alpha", s.Alpha)
+	compare("lora_dropout", o.Dropout == s.Dropout, o.Dropout, "lora_dropout", s.Dropout)
+	compare("peft_use_rslora", o.RankStabilized == s.RankStabilized, o.RankStabilized, "use_rslora", s.RankStabilized)
+	compare(savedKey, slices.Equal(within(m, o.ModulesToSave), within(m, s.ModulesToSave)),
+		o.ModulesToSave, "modules_to_save", s.ModulesToSave)
+	if key := choosingKey(o); key != "" {
+		asked, err := selectLayers(m, o, s.ModulesToSave)
 		if err != nil {
 			return err
 		}
@@ -140,13 +139,13 @@ func (s *Stored) checkAgreement(m *family.Model, c *config.Config) error {
 }
 
 // choosingKey returns the key by which the config chooses layers, or "" if it leaves that open.
-func choosingKey(c *config.Config) string {
-	switch l := c.LoRA; {
-	case l.TargetLinear && c.IsSet(linearKey):
+func choosingKey(o Options) string {
+	switch {
+	case o.TargetLinear && o.IsSet(linearKey):
 		return linearKey
-	case l.TargetLinear || l.Targets.Regex != "" || len(l.Targets.Names) > 0:
+	case o.TargetLinear || o.Targets.Regex != "" || len(o.Targets.Names) > 0:
 		return targetsKey
-	case len(l.Layers) > 0:
+	case len(o.Layers) > 0:
 		return layersKey
 	}
 	return ""

@@ -1,7 +1,7 @@
 package vocab
 
 import (
-	"encoding/json"
+	"encoding/json/v2"
 	"path/filepath"
 )
 
@@ -16,7 +16,7 @@ func (v *Vocabulary) SetChatTemplate(text string) (err error) {
 	v.templateFiles = map[string][]byte{templateFile: []byte(text)}
 	var settings object
 	if edited, changed := v.files[settingsFile]; changed {
-		err = json.Unmarshal(edited, &settings)
+		err = json.Unmarshal(edited, &settings, lenient)
 	} else {
 		settings, err = readObject(filepath.Join(v.dir, settingsFile))
 	}

@@ -2,8 +2,8 @@
 package vocab
 
 import (
-	"bytes"
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -116,7 +116,7 @@ func (v *Vocabulary) WithRoles(text []byte) ([]byte, error) {
 		return text, nil
 	}
 	var file object
-	if err := json.Unmarshal(text, &file); err != nil || file == nil {
+	if err := json.Unmarshal(text, &file, lenient); err != nil || file == nil {
 		return nil, errors.New("not a JSON object; restore the file")
 	}
 	for field, id := range v.roleIDs {
@@ -131,11 +131,11 @@ func (v *Vocabulary) WithRoles(text []byte) ([]byte, error) {
 }
 
 // An object is JSON whose fields keep their text until they are set.
-type object map[string]json.RawMessage
+type object map[string]jsontext.Value
 
 // get returns a field, or the zero value if it is missing or of another type.
 func get[T any](o object, field string) (value T) {
-	if json.Unmarshal(o[field], &value) != nil {
+	if json.Unmarshal(o[field], &value, lenient) != nil {
 		return *new(T)
 	}
 	return value
@@ -145,13 +145,13 @@ func (o object) set(field string, value any) { o[field] = encode(value) }
 
 func (o object) format() []byte { return encode(o) }
 
+// lenient accepts what Python's json does.
+var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+
 func encode(value any) []byte {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	_ = encoder.Encode(value) // all of it is strings, numbers or decoded JSON
-	return text.Bytes()
+	// All of it is strings, numbers or decoded JSON, so it always encodes.
+	text, _ := json.Marshal(value, lenient, json.Deterministic(true), jsontext.PreserveRawStrings(true), jsontext.WithIndent("  "))
+	return append(text, '\n')
 }
 
 // readObject returns nil for a file that does not exist.
@@ -162,7 +162,7 @@ func readObject(path string) (file object, err error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if err := json.Unmarshal(text, &file); err != nil {
+	if err := json.Unmarshal(text, &file, lenient); err != nil {
 		return nil, fmt.Errorf("%s: not a JSON object (%w); restore the file", path, err)
 	}
 	return file, nil

@@ -2,7 +2,7 @@ package vocab
 
 import (
 	"bytes"
-	"encoding/json"
+	"encoding/json/jsontext"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -68,9 +68,9 @@ func TestKnownTokensAddNothingButTakeTheirRoles(t *testing.T) {
 		`{"eos_token_id": [1, 2]}`: `{"eos_token_id":[3,1,2],"pad_token_id":2}`,
 		`{"eos_token_id": [1, 3]}`: `{"eos_token_id":[1,3],"pad_token_id":2}`,
 	} {
-		var got bytes.Buffer
-		if err := json.Compact(&got, must(v.WithRoles([]byte(text)))); err != nil || got.String() != want {
-			t.Errorf("%s becomes %s, want %s", text, &got, want)
+		got := jsontext.Value(must(v.WithRoles([]byte(text))))
+		if err := got.Compact(); err != nil || string(got) != want {
+			t.Errorf("%s becomes %s, want %s", text, got, want)
 		}
 	}
 }

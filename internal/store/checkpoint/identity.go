@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
@@ -31,3 +32,6 @@ func (id Identity) Changes(now Identity) string {
 	}
 	return strings.Join(changes, ", ")
 }
+
+// Checksum words the start of a SHA-256 as the values of an Identity do.
+func Checksum(content []byte) string { return fmt.Sprintf("checksum %.8x", sha256.Sum256(content)) }

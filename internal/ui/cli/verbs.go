@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	jsonv1 "encoding/json"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
@@ -95,8 +94,7 @@ func plan(cmd *cobra.Command, cfg *train.Config, options train.Options, explain 
 // show prints a verb's result: the object if --json is given, and otherwise the text.
 func show(cmd *cobra.Command, object any, text string) error {
 	if asJSON, _ := cmd.Flags().GetBool("json"); asJSON { // only verbs that have the flag call this
-		encoded, err := json.Marshal(object, jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true),
-			jsontext.EscapeForHTML(true), jsonv1.OmitEmptyWithLegacySemantics(true))
+		encoded, err := json.Marshal(object, jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true), jsontext.EscapeForHTML(true))
 		if err != nil {
 			return err
 		}

@@ -1,0 +1,103 @@
+package feed
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/shoal/shoal/internal/base/host"
+	"github.com/shoal/shoal/internal/cluster/site"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/data/dataset"
+	"github.com/shoal/shoal/internal/model/assemble"
+	"github.com/shoal/shoal/internal/store/hub"
+)
+
+// Data is the tokenised rows of a run.
+type Data struct{ *dataset.Dataset }
+
+// A Split is the rows that a run trains on, those that it holds out, or those of a test set.
+type Split struct {
+	Name string
+	Test bool
+	Rows dataset.Rows
+}
+
+// Load tokenises the config's data sets for a model, or finds them in the cache. The number of data ranks matters only
+// to how much of a pretraining_dataset is read. Every process of the site must call it.
+func Load(ctx context.Context, at site.Site, c *config.Config, m *assemble.Model, dataRanks int) (d Data, err error) {
+	spec := dataset.Spec{
+		Sources: Sources(c.Datasets), Tests: Sources(c.TestDatasets),
+		SequenceLen: c.SequenceLen, VocabSize: m.Vocabulary, Excess: dataset.Excess(c.ExcessLengthStrategy),
+		TrainOnInputs: c.TrainOnInputs, Deduplicate: c.Deduplicate, ShuffleMerged: c.ShuffleMergedDatasets,
+		ValSetSize: c.ValSetSize, Seed: int64(c.Seed), Threads: at.ProcessThreads(),
+		LoadTokenizer: func() (dataset.Tokenizer, error) { return m.Vocab.Tokenizer() },
+		TokenizerDir:  m.TokenizerDir, TokenizerEdits: fmt.Sprintf("%q %q", m.Spec.Tokens, m.Spec.SpecialTokens),
+		CacheDir: cmp.Or(c.DatasetPreparedPath, host.CacheDir(os.Getenv, "data")), Hub: hub.At(at),
+	}
+	if c.Pretraining {
+		spec.Limit = trainingBatches(c, dataRanks).Limit(c.MaxSteps)
+	}
+	err = at.Fetch(func() error {
+		d.Dataset, err = dataset.Load(ctx, spec)
+		return err
+	})
+	return d, err
+}
+
+// Sources describes a config's data sets to package dataset.
+func Sources(datasets []config.Dataset) (list []dataset.Source) {
+	for _, ds := range datasets {
+		list = append(list, dataset.Source{
+			Path: ds.Path, Format: ds.DSType, Name: ds.Name, Split: ds.Split, DataFiles: ds.DataFiles,
+			Revision: ds.Revision, Skip: ds.Skip, Lines: ds.Rows,
+			Type: string(ds.Type), Field: ds.Field, Custom: dataset.CustomFormat(ds.Custom), Chat: ds.Chat,
+		})
+	}
+	return list
+}
+
+// Splits returns those that have rows, with the training rows first.
+func (d Data) Splits() []Split {
+	splits := []Split{{Name: "train", Rows: d.Train}}
+	if d.Validation.Len() > 0 {
+		splits = append(splits, Split{Name: "validation", Rows: d.Validation})
+	}
+	for _, t := range d.Tests {
+		splits = append(splits, Split{t.Name, true, t.Rows})
+	}
+	return splits
+}
+
+// Remark tells of rows that were dropped or cut short.
+func (d Data) Remark(at site.Site) {
+	remark := func(prefix string, tally dataset.Tally) {
+		if tally.Dropped()+tally.Truncated > 0 {
+			at.Notice(prefix + tally.String())
+		}
+	}
+	remark("", d.Tally)
+	for _, t := range d.Tests {
+		remark("test set "+t.Name+": ", t.Tally)
+	}
+}
+
+// Longest returns the tokens in the longest row.
+func (d Data) Longest() (longest int) {
+	for _, s := range d.Splits() {
+		for tokens := range s.Rows.Lengths() {
+			longest = max(longest, tokens)
+		}
+	}
+	return longest
+}
+
+// CheckPositions returns an error if a row is longer than the model can take.
+func (d Data) CheckPositions(m *assemble.Model) error {
+	if limit, longest := m.MaxPositions, d.Longest(); limit > 0 && longest > limit {
+		return m.Spec.Keys.Errorf("sequence_len", "a row has %d tokens, but the model has only %d positions; "+
+			"set sequence_len to %[2]d or less", longest, limit)
+	}
+	return nil
+}

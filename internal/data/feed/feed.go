@@ -1,0 +1,153 @@
+// Package feed decides which rows each step of a run gets, and hands them to the ranks in micro-batches.
+package feed
+
+import (
+	"context"
+	"iter"
+	"sync"
+
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/data/dataset"
+)
+
+// A Feed supplies the steps of a run. What a step holds depends on nothing but its number, so a resumed run may start at
+// any step.
+type Feed interface {
+	// Bounds returns the most that any micro-batch holds. The program is compiled for that size.
+	Bounds() dataset.Counts
+	// Open returns the reader of one rank. Ranks that have the same index along the data axes get the same rows.
+	Open(dataRank int) Reader
+}
+
+// A Reader returns one rank's share of step n. The first step is 0.
+type Reader func(ctx context.Context, n int) (Step, error)
+
+// A Step is the rows of one update.
+type Step struct {
+	// Size counts the rows of all ranks.
+	Size dataset.Counts
+	// Batches yields this rank's micro-batches, each valid until the next. All ranks get equally many, of which some may
+	// be empty.
+	Batches iter.Seq[*dataset.MicroBatch]
+}
+
+// A Fixed feed has all its rows before the run starts.
+type Fixed struct {
+	*dataset.Schedule
+	Split
+	Steps int
+
+	batching  dataset.Batching
+	dataRanks int
+}
+
+// Training returns the feed of the training rows, and the length and intervals of the run that they make.
+func (d Data) Training(c *config.Config, dataRanks int) (*Fixed, config.Steps, error) {
+	f, err := newFixed(d.Splits()[0], trainingBatches(c, dataRanks), dataRanks)
+	if err != nil {
+		return nil, config.Steps{}, err
+	}
+	rows := f.Rows.Len()
+	if c.SamplePacking {
+		rows = f.MicroBatchesPerEpoch() * c.MicroBatchSize
+	}
+	steps := c.Steps(rows, dataRanks)
+	f.Steps = steps.Total
+	return f, steps, nil
+}
+
+func trainingBatches(c *config.Config, dataRanks int) dataset.Batching {
+	return dataset.Batching{
+		MicroBatchSize: c.MicroBatchSize, MicroBatches: c.GradientAccumulationSteps * dataRanks,
+		Shuffle: !c.CurriculumSampling, Seed: int64(c.Seed), Pack: c.SamplePacking, SequenceLen: c.SequenceLen,
+	}
+}
+
+// Evaluation returns a feed for each split, which passes over it once. Each step has one micro-batch for each data rank.
+// most is the bound of them all.
+func Evaluation(c *config.Config, splits []Split, dataRanks int) (feeds []*Fixed, most dataset.Counts, err error) {
+	batching := dataset.Batching{
+		MicroBatchSize: c.EvalBatchSize, MicroBatches: dataRanks, Pack: c.EvalSamplePacking, SequenceLen: c.SequenceLen,
+	}
+	for _, split := range splits {
+		f, err := newFixed(split, batching, dataRanks)
+		if err != nil {
+			return nil, most, err
+		}
+		feeds = append(feeds, f)
+		most = most.Max(f.Bounds())
+	}
+	return feeds, most, nil
+}
+
+// newFixed returns the feed of one epoch.
+func newFixed(split Split, batching dataset.Batching, dataRanks int) (*Fixed, error) {
+	schedule, err := dataset.NewSchedule(split.Rows, batching)
+	if err != nil {
+		return nil, err
+	}
+	return &Fixed{schedule, split, schedule.StepsPerEpoch(), batching, dataRanks}, nil
+}
+
+// Bounds implements Feed.
+func (f *Fixed) Bounds() dataset.Counts { return f.Schedule.Bounds(f.Steps) }
+
+// Open implements Feed. Micro-batch j of a step goes to data rank j mod their number.
+func (f *Fixed) Open(dataRank int) Reader {
+	r := &prefetcher{Fixed: f, dataRank: dataRank, step: -1}
+	return func(_ context.Context, n int) (Step, error) { return Step{f.StepCounts(n), r.batches(n)}, nil }
+}
+
+// A prefetcher makes a rank's next micro-batch while the current one runs.
+type prefetcher struct {
+	*Fixed
+	dataRank      int
+	current, next dataset.MicroBatch
+	step, first   int // next is the rank's among that step's micro-batches from first on
+}
+
+func (r *prefetcher) batches(step int) iter.Seq[*dataset.MicroBatch] {
+	return func(yield func(*dataset.MicroBatch) bool) {
+		var making sync.WaitGroup
+		defer making.Wait() // so that nothing outlasts a step
+		for first := 0; first < r.MicroBatches(step); first += r.dataRanks {
+			making.Wait()
+			if r.step != step || r.first != first {
+				r.Fill(&r.next, step, first+r.dataRank)
+			}
+			r.current, r.next = r.next, r.current
+			r.step, r.first = step, first+r.dataRanks
+			if r.first >= r.MicroBatches(step) {
+				r.step, r.first = step+1, 0
+			}
+			making.Go(func() { r.Fill(&r.next, r.step, r.first+r.dataRank) })
+			if !yield(&r.current) {
+				return
+			}
+		}
+	}
+}
+
+// RowsIn returns the rows in that many full micro-batches. If they are packed, it is their mean number.
+func (f *Fixed) RowsIn(microBatches int) int {
+	if !f.batching.Pack {
+		return microBatches * f.batching.MicroBatchSize
+	}
+	packs := f.MicroBatchesPerEpoch()
+	return (min(microBatches, packs)*f.Rows.Len() + packs/2) / packs
+}
+
+// Volume adds up the sizes of all steps. It visits only those of an unfinished last epoch.
+func (f *Fixed) Volume() (rows, tokens, labels int64) {
+	add := func(c dataset.Counts, times int) {
+		rows += int64(c.Rows) * int64(times)
+		tokens += int64(c.Tokens) * int64(times)
+		labels += int64(c.Labels) * int64(times)
+	}
+	epochs := f.Steps / f.StepsPerEpoch()
+	add(f.Rows.Counts(), epochs)
+	for step := epochs * f.StepsPerEpoch(); step < f.Steps; step++ {
+		add(f.StepCounts(step), 1)
+	}
+	return rows, tokens, labels
+}

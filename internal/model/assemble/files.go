@@ -1,0 +1,147 @@
+package assemble
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/base/durable"
+	"github.com/shoal/shoal/internal/cluster/site"
+	"github.com/shoal/shoal/internal/model/family"
+	"github.com/shoal/shoal/internal/model/peft"
+	"github.com/shoal/shoal/internal/model/vocab"
+	"github.com/shoal/shoal/internal/store/checkpoint"
+	"github.com/shoal/shoal/internal/store/hub"
+	"github.com/shoal/shoal/internal/text/chat"
+	"github.com/shoal/shoal/tensor"
+)
+
+// GenerationFile holds a model's defaults for generating.
+const GenerationFile = "generation_config.json"
+
+// IsAdapter reports whether dir holds an adapter.
+func IsAdapter(dir string) bool { return durable.Exists(dir, peft.ConfigFile) }
+
+// IsModel reports whether dir holds a model or an adapter.
+func IsModel(dir string) bool { return IsAdapter(dir) || durable.Exists(dir, family.ConfigFile) }
+
+// Files is all that is read of a model but its weights. Models that differ only in how they train share it.
+type Files struct {
+	Base         *hub.Model
+	TokenizerDir string
+	Vocab        *vocab.Vocabulary
+	// Published is the model that the weights of Base belong to, before any change.
+	Published *family.Model
+	// Added is the rows of the new tokens. If there are none, it is the empty range at the end of the tables.
+	Added graph.Range
+
+	adapter   *peft.Stored   // that of lora_model_dir, or nil
+	overrides map[string]any // of config.json: the user's, and those that the changes need
+}
+
+// Open finds a model's files, downloads all but the weights, and builds it. Every process of the site must call it.
+func Open(ctx context.Context, at site.Site, s Spec) (*Model, error) {
+	f := &Files{overrides: map[string]any{}}
+	if err := f.locate(ctx, at, s); err != nil {
+		return nil, err
+	}
+	if err := f.read(s); err != nil {
+		return nil, err
+	}
+	return f.Build(s)
+}
+
+// locate finds the folders of the model and the tokenizer.
+func (f *Files) locate(ctx context.Context, at site.Site, s Spec) (err error) {
+	if checkpoint.Is(s.BaseModel) && IsAdapter(s.BaseModel) {
+		return s.Keys.Errorf("base_model", "%s is the checkpoint of an adapter; give it as lora_model_dir", s.BaseModel)
+	}
+	f.Base, err = hub.ResolveAt(ctx, at, s.BaseModel, s.Revision)
+	if err != nil {
+		return s.Keys.Errorf("base_model", "%w", err)
+	}
+	f.TokenizerDir = f.Base.Dir
+	if s.Tokenizer == "" || s.Tokenizer == s.BaseModel {
+		return nil
+	}
+	return at.Fetch(func() error {
+		if info, err := os.Stat(s.Tokenizer); err == nil && info.IsDir() {
+			f.TokenizerDir = s.Tokenizer // unlike a model's folder, it needs no config.json
+			return nil
+		}
+		other, err := hub.Resolve(ctx, s.Tokenizer, "", hub.At(at))
+		if err != nil {
+			return s.Keys.Errorf("tokenizer_config", "%w", err)
+		}
+		f.TokenizerDir = other.Dir
+		return nil
+	})
+}
+
+// read reads all that decides the model's shape, which new tokens and an earlier adapter may change.
+func (f *Files) read(s Spec) (err error) {
+	f.Published, err = family.Load(f.Base.Dir, s.Overrides, tensor.Float32)
+	if err != nil {
+		return err
+	}
+	f.Vocab, err = vocab.Edit(f.TokenizerDir, s.Tokens, s.SpecialTokens)
+	if err != nil {
+		return s.Keys.Errorf(s.tokensKey(), "%w", err)
+	}
+	if s.Chat != nil {
+		if err := f.setChatTemplate(*s.Chat); err != nil {
+			return s.Keys.Errorf("chat_template", "%w", err)
+		}
+	}
+	rows := f.Published.Vocabulary
+	f.Added = graph.Range{Start: rows, End: rows}
+	if ids := f.Vocab.Added; ids.End > 0 {
+		f.Added = graph.Range{Start: min(ids.Start, rows), End: ids.End}
+	}
+	maps.Copy(f.overrides, s.Overrides)
+	rows = max(rows, f.Added.End)
+	if s.LoRA.ModelDir != "" {
+		rows, err = f.readAdapter(s.LoRA.ModelDir, rows)
+		if err != nil {
+			return s.Keys.Errorf("lora_model_dir", "%w", err)
+		}
+	}
+	if rows != f.Published.Vocabulary {
+		f.overrides["vocab_size"] = rows
+	}
+	return nil
+}
+
+// setChatTemplate has the model saved with the template that it is trained on, so that it is served with the same.
+func (f *Files) setChatTemplate(options chat.Options) error {
+	tokenizer, err := f.Vocab.Tokenizer()
+	if err != nil {
+		return err
+	}
+	encoder, err := chat.New(tokenizer, f.TokenizerDir, options)
+	if err != nil {
+		return err
+	}
+	return f.Vocab.SetChatTemplate(encoder.Template())
+}
+
+// readAdapter returns the rows that the tables need under the adapter in dir, given those that the tokenizer needs.
+func (f *Files) readAdapter(dir string, rows int) (_ int, err error) {
+	f.adapter, err = peft.Inspect(dir)
+	if err != nil {
+		return 0, err
+	}
+	untied, err := f.adapter.Unties(f.Published)
+	if untied {
+		f.overrides["tie_word_embeddings"] = false
+	}
+	stored := f.adapter.Vocabulary(f.Published)
+	knowsTokens := f.Vocab.Added.End > 0 || f.TokenizerDir != f.Base.Dir
+	if err == nil && stored > 0 && (stored < rows || stored > rows && !knowsTokens) {
+		err = fmt.Errorf("the embedding in %s has %d rows, but base_model with tokens and special_tokens has %d; "+
+			"list the tokens that the adapter was trained with, or set tokenizer_config to its folder", dir, stored, rows)
+	}
+	return max(rows, stored), err
+}

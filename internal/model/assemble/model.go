@@ -1,0 +1,118 @@
+package assemble
+
+import (
+	"slices"
+
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/cluster/site"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/model/family"
+	"github.com/shoal/shoal/internal/model/freeze"
+	"github.com/shoal/shoal/internal/model/peft"
+	"github.com/shoal/shoal/nn"
+)
+
+// A Model is a [Spec] that has been built.
+type Model struct {
+	*family.Model
+	*Files
+	Spec Spec
+
+	Adapter      *peft.Adapter // nil if the model has none
+	StartAdapter *peft.Stored  // where Adapter's weights come from, or nil if it is new
+	Matches      []freeze.Match
+
+	notices []string
+}
+
+// Build makes a model from the files. s may differ from the Spec that opened them in how it trains and computes.
+func (f *Files) Build(s Spec) (*Model, error) {
+	built, err := family.Load(f.Base.Dir, f.overrides, s.Working)
+	if err != nil {
+		return nil, err
+	}
+	m := &Model{Model: built, Files: f, Spec: s}
+	m.Params.SetScope(s.Scope)
+	if err := m.chooseWhatTrains(); err != nil {
+		return nil, err
+	}
+	if s.Quantization != 0 {
+		m.Params.Quantize(s.Quantization)
+	}
+	if !s.Masters {
+		m.Params.DropMasters()
+	}
+	if s.NarrowAdapters {
+		m.Params.NarrowAdapters()
+	}
+	if s.TensorRanks > 1 {
+		if err := m.Parallelize(config.TensorAxis, s.TensorRanks); err != nil {
+			return nil, s.Keys.Errorf("tensor_parallel_size", "%w", err)
+		}
+	}
+	return m, nil
+}
+
+func (m *Model) chooseWhatTrains() (err error) {
+	var whole []*nn.Param
+	s := m.Spec
+	switch {
+	case s.Adapted:
+		m.StartAdapter = m.adapter
+		m.Adapter, err = peft.Attach(m.Model, peft.Options{LoRAOptions: s.LoRA, Origins: s.Keys}, m.StartAdapter)
+		if err != nil {
+			return err
+		}
+		whole = m.Adapter.Whole()
+	case len(s.Unfrozen) == 0:
+		return nil
+	}
+	m.Matches, m.notices, err = freeze.Apply(m.Model, s.Unfrozen, s.Keys, whole, m.Added)
+	return err
+}
+
+// Remark tells of choices that are allowed, but may not be what the user meant.
+func (m *Model) Remark(at site.Site) {
+	keys := m.Spec.Keys
+	for _, message := range m.notices {
+		at.Notice(keys.Errorf("unfrozen_parameters", "%s", message).Error())
+	}
+	if m.Adapter != nil && m.Spec.LoRA.FanInFanOut && !m.Adapter.Transposed() {
+		at.Notice(keys.Errorf("lora_fan_in_fan_out", "it has no effect, since no weight here is transposed").Error())
+	}
+	for _, table := range m.ExtendedTables() {
+		covers := func(r graph.Range) bool { return r.Start <= m.Added.Start && m.Added.End <= r.End }
+		if !slices.ContainsFunc(table.Training(), covers) {
+			at.Warning(keys.Errorf(m.Spec.tokensKey(), "new tokens' rows are frozen in %s, so they are not learnt; "+
+				"add `^%[1]s$[new]` to unfrozen_parameters", table.Name()).Error())
+		}
+	}
+}
+
+// ExtendedTables returns the parameters that have rows for new tokens.
+func (m *Model) ExtendedTables() []*nn.Param {
+	if m.Added.Start == m.Added.End {
+		return nil
+	}
+	input, head := m.Embeddings()
+	return slices.Compact([]*nn.Param{input, head})
+}
+
+// Parameters counts the model's elements, and those of them that train.
+func (m *Model) Parameters() (all, trainable int64) {
+	for _, p := range m.Params.All() {
+		all += int64(p.Shape().Len())
+		trainable += trainingElements(p)
+	}
+	return all, trainable
+}
+
+// HasFrozenRows reports whether some rows of p, or all, do not train.
+func HasFrozenRows(p *nn.Param) bool { return trainingElements(p) < int64(p.Shape().Len()) }
+
+func trainingElements(p *nn.Param) (count int64) {
+	for _, rows := range p.Training() {
+		count += int64(rows.End-rows.Start) * int64(p.Shape()[1:].Len())
+	}
+	return count
+}

@@ -1,0 +1,90 @@
+// Package assemble makes the model that a [Spec] describes: a family's, with its vocabulary grown, and then adapted,
+// frozen, quantized and split. It reads no weights and no data.
+package assemble
+
+import (
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/text/chat"
+	"github.com/shoal/shoal/tensor"
+)
+
+// A Spec describes a model. It is a plain value, so one model's can be derived from another's.
+type Spec struct {
+	// Scope prefixes the names of the model's variables. That of a model that trains must stay empty, because those
+	// names seed stochastic rounding.
+	Scope string
+
+	BaseModel, Revision string         // a folder, or a Hub id at a revision that may be empty
+	Overrides           map[string]any // of config.json
+	Reinit              bool           // start from random weights
+	Seed                int
+
+	Tokenizer     string // empty for that of BaseModel
+	Tokens        []string
+	SpecialTokens config.SpecialTokens
+	Chat          *chat.Options // the template to save with the model, if it is to have one
+
+	Adapted  bool
+	LoRA     config.LoRAOptions
+	Unfrozen []string // the patterns of unfrozen_parameters
+
+	Working        tensor.DType
+	Quantization   tensor.Quantization // of the frozen linear layers, or 0
+	Masters        bool                // weights that train are float32
+	NarrowAdapters bool
+	TensorRanks    int // that split each layer, if above 1
+
+	Keys config.Origins
+}
+
+// SpecOf describes the model that a config trains, on one rank of the CPU.
+func SpecOf(c *config.Config) Spec {
+	s := Spec{
+		BaseModel: c.BaseModel, Revision: c.Revision, Overrides: c.ModelOverrides, Reinit: c.ReinitWeights, Seed: c.Seed,
+		Tokenizer: c.TokenizerConfig, Tokens: c.Tokens, SpecialTokens: c.SpecialTokens,
+		Adapted: c.Adapter != "", LoRA: c.LoRA, Unfrozen: c.UnfrozenParameters,
+		Working: tensor.Float32, Masters: c.MasterWeights, Keys: c,
+	}
+	if options, inUse := c.ChatTemplate(); inUse {
+		s.Chat = &options
+	}
+	if c.BF16 {
+		s.Working = tensor.BFloat16
+	}
+	if c.LoadIn4Bit {
+		s.Quantization = tensor.NF4
+	} else if c.LoadIn8Bit {
+		s.Quantization = tensor.Int8
+	}
+	return s
+}
+
+// Base describes the model as training starts from it: with any new tokens, and with no adapter.
+func (s Spec) Base() Spec {
+	s.Scope, s.Adapted, s.Unfrozen = "base.", false, nil
+	return s
+}
+
+// Trained describes the model or the adapter that training s has left in dir.
+func (s Spec) Trained(dir string) (Spec, error) {
+	if !IsAdapter(dir) {
+		// The folder has its own tokenizer and config.json, with every change that the run made.
+		return Spec{
+			BaseModel: dir, Seed: s.Seed, Chat: s.Chat, Working: s.Working, Masters: s.Masters,
+			NarrowAdapters: s.NarrowAdapters, TensorRanks: s.TensorRanks, Keys: s.Keys,
+		}, nil
+	}
+	if !s.Adapted {
+		return s, s.Keys.Errorf("adapter", "it is not set, but %s holds an adapter; use the config that trained it", dir)
+	}
+	s.LoRA.ModelDir = dir
+	return s, nil
+}
+
+// tokensKey returns the key to name in a message about new tokens.
+func (s Spec) tokensKey() string {
+	if len(s.Tokens) > 0 {
+		return "tokens"
+	}
+	return "special_tokens"
+}

@@ -1,0 +1,131 @@
+package weights
+
+import (
+	"context"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/model/family"
+	"github.com/shoal/shoal/internal/store/checkpoint"
+	"github.com/shoal/shoal/internal/store/hub"
+	"github.com/shoal/shoal/nn"
+	"github.com/shoal/shoal/tensor"
+)
+
+// maxBases bounds a chain of checkpoints, each with its frozen weights in the next, which could be a loop.
+const maxBases = 64
+
+// checkpointSource is a family.Source that reads a checkpoint.
+type checkpointSource struct {
+	from   *checkpoint.Checkpoint
+	dtypes map[string]tensor.DType
+	frozen family.Source // nil if every weight trained
+}
+
+func (s checkpointSource) DType(p *nn.Param) tensor.DType {
+	dtype, trained := s.dtypes[p.Name()]
+	switch {
+	case !trained:
+		return s.frozen.DType(p)
+	case !s.from.Holds(p.Name()):
+		return tensor.Wider(dtype, s.frozen.DType(p))
+	}
+	return dtype
+}
+
+func (s checkpointSource) Fill(p *nn.Param, offset []int, part *tensor.Tensor) error {
+	return s.from.Fill(p.Name(), offset, part, func(offset []int, part *tensor.Tensor) error {
+		return s.frozen.Fill(p, offset, part)
+	})
+}
+
+// openCheckpoint is openBase for a checkpoint.
+func (w *Initial) openCheckpoint(ctx context.Context, dir string, m *family.Model) (baseWeights, error) {
+	c, err := checkpoint.Open(ctx, dir, w.at.Processes)
+	if err != nil {
+		return baseWeights{}, err
+	}
+	w.keep(c)
+	source, params := checkpointSource{from: c, dtypes: map[string]tensor.DType{}}, m.ByName()
+	for _, t := range c.Tensors() {
+		if p := params[t.Name]; p == nil || p.Name() != t.Name || !slices.Equal(p.Shape(), t.Shape) {
+			return baseWeights{}, fmt.Errorf("%s: the model has no place for %.120q of shape %v; "+
+				"remove overrides_of_model_config", dir, t.Name, t.Shape)
+		}
+		source.dtypes[t.Name] = t.DType
+	}
+	if slices.ContainsFunc(m.Params.All(), func(p *nn.Param) bool { return !c.Holds(p.Name()) }) {
+		source.frozen, err = w.openFrozen(ctx, c, m)
+		if err != nil {
+			return baseWeights{}, fmt.Errorf("%s needs the frozen weights of %s: %w", dir, c.Base.Model, err)
+		}
+	}
+	content := func(context.Context) (string, error) { return "a checkpoint with checksum " + c.Checksum(), nil }
+	return baseWeights{Source: source, content: content}, nil
+}
+
+// openFrozen returns the weights that the run of a checkpoint started from, for m, the model that it trained.
+func (w *Initial) openFrozen(ctx context.Context, c *checkpoint.Checkpoint, m *family.Model) (family.Source, error) {
+	if len(w.files) > maxBases {
+		return nil, fmt.Errorf("over %d checkpoints build on one another", maxBases)
+	}
+	folder, err := hub.ResolveAt(ctx, w.at, c.Base.Model, c.Base.Revision)
+	if err != nil {
+		return nil, err
+	}
+	published, err := loadPublished(folder.Dir, c.Base.Overrides)
+	if err != nil {
+		return nil, err
+	}
+	base := w.random(published, c.Base.Seed)
+	if !c.Base.Random {
+		base, err = w.openBase(ctx, folder, published)
+		if err != nil {
+			return nil, err
+		}
+	}
+	content, err := base.content(ctx)
+	if err != nil {
+		return nil, err
+	}
+	added := graph.Range{Start: c.Base.NewRows[0], End: c.Base.NewRows[1]}
+	if content != c.Identity[ContentFact] || added.Start < 0 || added.Start > published.Vocabulary {
+		return nil, errors.New("they have changed since the checkpoint was saved; put the earlier ones back")
+	}
+	if err := checkGrown(m, published); err != nil {
+		return nil, err
+	}
+	return m.Inherit(published, base, nil, added), nil
+}
+
+func loadPublished(dir string, text jsontext.Value) (*family.Model, error) {
+	var fields map[string]jsontext.Value // so that numbers stay as they are spelt
+	if err := json.Unmarshal(text, &fields); err != nil {
+		return nil, err
+	}
+	overrides := map[string]any{}
+	for name, value := range fields {
+		overrides[name] = value
+	}
+	return family.Load(dir, overrides, tensor.Float32)
+}
+
+// checkGrown returns an error unless m is base, with perhaps more tokens.
+func checkGrown(m, base *family.Model) error {
+	origins := base.ByName()
+	input, head := m.Embeddings()
+	for _, p := range m.Params.All() {
+		from := 0
+		if p == input || p == head {
+			from = 1
+		}
+		if origin := origins[p.Name()]; origin == nil || !slices.Equal(origin.Shape()[from:], p.Shape()[from:]) {
+			return fmt.Errorf("they lack %s of shape %v; remove overrides_of_model_config", p.Name(), p.Shape())
+		}
+	}
+	return nil
+}

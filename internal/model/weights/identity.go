@@ -1,0 +1,100 @@
+package weights
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"encoding/json/v2"
+	"fmt"
+	"hash/crc32"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/shoal/shoal/internal/cluster/site"
+	"github.com/shoal/shoal/internal/format/safetensors"
+	"github.com/shoal/shoal/internal/model/assemble"
+	"github.com/shoal/shoal/internal/store/checkpoint"
+)
+
+// ContentFact is the name under which a run's identity has [Initial.Content].
+const ContentFact = "the content of base_model"
+
+// Content describes every byte of the base model's weights, which may mean reading them. Every process must call it.
+func (w *Initial) Content(ctx context.Context) (string, error) { return w.base.content(ctx) }
+
+// Headers describes the stored tensors without reading them.
+func (w *Initial) Headers() string {
+	var lines []byte
+	for _, t := range w.tensors {
+		lines = fmt.Appendln(lines, t.Name, t.DType, t.Shape)
+	}
+	return fmt.Sprintf("%d tensors whose headers have %s", len(w.tensors), checkpoint.Checksum(lines))
+}
+
+// Origin tells a checkpoint where its frozen weights come from, so that they are found from any working folder.
+func (w *Initial) Origin() checkpoint.Base {
+	m, s := w.model, w.model.Spec
+	base := checkpoint.Base{
+		Model: s.BaseModel, Revision: m.Base.Commit, Random: w.Random(), Seed: s.Seed,
+		NewRows: [2]int{m.Added.Start, m.Added.End},
+	}
+	if m.Base.Commit == "" {
+		absolute, _ := filepath.Abs(m.Base.Dir)
+		base.Model = cmp.Or(absolute, m.Base.Dir)
+	}
+	base.Overrides, _ = json.Marshal(s.Overrides, json.Deterministic(true)) // they were read as JSON values
+	for _, p := range m.Params.All() {
+		if assemble.HasFrozenRows(p) && m.StartAdapter.Has(m.Names(p)) {
+			base.Adapter = s.LoRA.ModelDir
+		}
+	}
+	return base
+}
+
+// describeContent sums every byte of the stored weights, however they are split into files. The processes and their
+// threads share the tensors out.
+func describeContent(ctx context.Context, at site.Site, reader *safetensors.Reader) (string, error) {
+	const sumBytes = 4
+	tensors, processes := reader.Tensors(), at.Processes
+	var own []int
+	for i := processes.ID(); i < len(tensors); i += processes.Size() {
+		own = append(own, i)
+	}
+	sums, buffers := make([]byte, sumBytes*len(tensors)), sync.Pool{New: func() any { return new([]byte) }}
+	err := inParallel(ctx, at.ProcessThreads(), own, func(i int) error {
+		buffer := buffers.Get().(*[]byte)
+		defer buffers.Put(buffer)
+		sum, err := sumTensor(reader, tensors[i], buffer)
+		binary.LittleEndian.PutUint32(sums[sumBytes*i:], sum)
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	shares, err := processes.Share(slices.Clone(sums))
+	for _, share := range shares {
+		for i := range min(len(share), len(sums)) {
+			sums[i] |= share[i]
+		}
+	}
+	return "weights with " + checkpoint.Checksum(sums), err
+}
+
+// sumTensor returns the CRC-32C of a tensor that may be a weight, and 0 for any other.
+func sumTensor(reader *safetensors.Reader, t safetensors.Info, buffer *[]byte) (sum uint32, err error) {
+	if !t.DType.IsFloat() || len(t.Shape) == 0 || t.Shape.Len() == 0 {
+		return 0, nil
+	}
+	stride := t.Shape[1:].Len() * t.DType.Size()
+	box := safetensors.Box{Offset: make([]int, len(t.Shape)), Size: slices.Clone(t.Shape)}
+	for rows := range chunks(t.Shape[0], stride) {
+		box.Offset[0], box.Size[0] = rows.Start, length(rows)
+		*buffer = resize(*buffer, length(rows)*stride)
+		if err := reader.Read(*buffer, t.Name, t.DType, box); err != nil {
+			return 0, err
+		}
+		sum = crc32.Update(sum, crc32.MakeTable(crc32.Castagnoli), *buffer)
+	}
+	return sum, nil
+}

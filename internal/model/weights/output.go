@@ -1,0 +1,172 @@
+package weights
+
+import (
+	"cmp"
+	"context"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/shoal/shoal/engine"
+	"github.com/shoal/shoal/internal/base/durable"
+	"github.com/shoal/shoal/internal/format/safetensors"
+	"github.com/shoal/shoal/internal/model/assemble"
+	"github.com/shoal/shoal/internal/model/family"
+	"github.com/shoal/shoal/internal/model/peft"
+	"github.com/shoal/shoal/internal/store/hub"
+	"github.com/shoal/shoal/tensor"
+)
+
+// An Output is what is saved of a model, in a folder that transformers or PEFT loads.
+type Output struct {
+	model   *assemble.Model
+	adapter *peft.Adapter // nil if the whole model is saved
+	source  family.Source
+	disk    durable.Disk
+}
+
+// Output is the model's adapter if it has one, and otherwise the model.
+func (w *Initial) Output() Output { return Output{w.model, w.model.Adapter, w.Source, w.at.Disk} }
+
+// MergedOutput is the model with its adapter added to it.
+func (w *Initial) MergedOutput() Output { return Output{w.model, nil, w.Merged(), w.at.Disk} }
+
+// dtype returns the narrowest type that holds both the source's weights and those that the model computes with. It does
+// not apply to LoRAs, which are float32.
+func (o Output) dtype() tensor.DType {
+	dtype := o.model.Params.Working()
+	for _, p := range o.model.Params.All() {
+		if !p.IsAdapter() {
+			dtype = tensor.Wider(dtype, o.source.DType(p))
+		}
+	}
+	return dtype
+}
+
+func (o Output) tensors() (tensors []peft.Tensor) {
+	if o.adapter != nil {
+		return o.adapter.Tensors(o.model.ExtendedTables())
+	}
+	for _, p := range o.model.Params.All() {
+		if !p.IsAdapter() {
+			tensors = append(tensors, peft.Tensor{Name: o.model.SavedName(p), Param: p})
+		}
+	}
+	return tensors
+}
+
+func (o Output) headers() (headers []safetensors.Info) {
+	dtype := o.dtype()
+	for _, t := range o.tensors() {
+		info := safetensors.Info{Name: t.Name, DType: dtype, Shape: t.Param.Shape()}
+		if t.Param.IsAdapter() {
+			info.DType = tensor.Float32
+		}
+		headers = append(headers, info)
+	}
+	return headers
+}
+
+// Bytes returns the size of the tensors.
+func (o Output) Bytes() (total int64) {
+	for _, info := range o.headers() {
+		total += int64(info.Shape.Len()) * int64(info.DType.Size())
+	}
+	return total
+}
+
+// Save writes the folder. The rows that train come from the runner, unless that is nil. Its other ranks must call
+// [Output.Send] meanwhile.
+func (o Output) Save(ctx context.Context, dir string, runner *engine.Runner) error {
+	files, err := o.Files(o.dtype())
+	if err != nil {
+		return fmt.Errorf("saving the model: %w", err)
+	}
+	return publish(o.disk, dir, files, func(dir string) (err error) {
+		var out *safetensors.Writer
+		if o.adapter != nil {
+			out, err = safetensors.Create(o.disk, filepath.Join(dir, peft.WeightsFile), o.headers())
+		} else {
+			out, err = safetensors.CreateModel(o.disk, dir, o.headers(), 0)
+		}
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, out.Close()) }()
+		write := func(name string, rows []byte) error { return cmp.Or(ctx.Err(), out.Write(name, tensor.Float32, rows)) }
+		if err := o.stream(&rowReader{source: o.source, runner: runner}, write); err != nil {
+			return err
+		}
+		return out.Commit()
+	})
+}
+
+// Send gives a rank's parts to the one that saves.
+func (o Output) Send(runner *engine.Runner) error {
+	return o.stream(&rowReader{runner: runner}, func(string, []byte) error { return nil })
+}
+
+// stream passes each tensor to write, a few rows at a time.
+func (o Output) stream(r *rowReader, write func(name string, rows []byte) error) error {
+	for _, t := range o.tensors() {
+		for rows := range chunks(t.Param.Shape()[0], rowBytes(t.Param.Shape())) {
+			data, err := r.read(t.Param, rows)
+			if err != nil {
+				return err
+			}
+			if err := write(t.Name, data); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Files returns the files that go with weights of that type. Those of the tokenizer that no new token has changed are
+// not parsed.
+func (o Output) Files(dtype tensor.DType) (map[string][]byte, error) {
+	m, files := o.model, map[string][]byte{}
+	for _, name := range hub.TokenizerFiles() {
+		if content, changed := m.Vocab.File(name); changed {
+			files[name] = content
+		} else if content, err := os.ReadFile(filepath.Join(m.TokenizerDir, name)); err == nil {
+			files[name] = content
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	if o.adapter != nil {
+		files[peft.ConfigFile] = o.adapter.Config(m.Spec.BaseModel, m.Spec.Revision)
+		return files, nil
+	}
+	generation, err := os.ReadFile(filepath.Join(m.Base.Dir, assemble.GenerationFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		generation = generationConfig(m.Model)
+	} else if err != nil {
+		return nil, err
+	}
+	for name, text := range map[string][]byte{assemble.GenerationFile: generation, family.ConfigFile: m.Config(dtype)} {
+		files[name], err = m.Vocab.WithRoles(text)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", filepath.Join(m.Base.Dir, name), err)
+		}
+	}
+	return files, nil
+}
+
+// generationConfig stands in for a source that has none, with the model's own first and last tokens.
+func generationConfig(model *family.Model) []byte {
+	fields := map[string]any{"_from_model_config": true}
+	if model.BOS >= 0 {
+		fields["bos_token_id"] = model.BOS
+	}
+	if len(model.EOS) > 0 {
+		fields["eos_token_id"] = model.EOS
+	}
+	text, _ := json.Marshal(fields, json.Deterministic(true), jsontext.WithIndent("  ")) // numbers always encode
+	return append(text, '\n')
+}

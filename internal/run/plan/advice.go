@@ -1,0 +1,180 @@
+package plan
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shoal/shoal/internal/base/units"
+	"github.com/shoal/shoal/internal/config"
+)
+
+// advise lists the settings that would bring the run closer to a limit, each with the memory of the run compiled that way.
+func (p *Plan) advise(ctx context.Context, process Footprint, l limit) string {
+	need := l.need(p.Memory(process))
+	needWith := func(c config.Config) int64 {
+		variant, err := p.with(ctx, &c)
+		if err != nil {
+			return need // settings that cannot run, such as a sequence_len that leaves no row, save nothing
+		}
+		return l.need(variant.Memory(process))
+	}
+	var lines []string
+	together, least := *p.Config, need
+	for _, apply := range p.remedies() {
+		alone, change, bytes, times := *p.Config, "", need, 0
+		for ; bytes > l.bytes; times++ {
+			next := apply(&alone)
+			if next == "" {
+				break
+			}
+			change, bytes = next, needWith(alone)
+		}
+		if bytes >= need-need/100 {
+			continue // a saving below a hundredth is within the forecast's error
+		}
+		lines = append(lines, l.verdict(change, bytes))
+		least = min(least, bytes)
+		for range times {
+			apply(&together)
+		}
+	}
+	if len(lines) == 0 {
+		return "no setting would help, so use a smaller model or a larger machine"
+	}
+	if len(lines) > 1 && least > l.bytes {
+		lines = append(lines, l.verdict("all of these together", needWith(together)))
+	}
+	return "these settings would help:\n" + strings.Join(lines, "\n")
+}
+
+func (l limit) verdict(change string, bytes int64) string {
+	verdict := "fits"
+	if bytes > l.bytes {
+		verdict = "still too much"
+	}
+	return fmt.Sprintf("  %s -> %s (%s)", change, units.Bytes(bytes), verdict)
+}
+
+// A remedy changes settings in a way that may save memory, and returns the change as a user would write it. It
+// returns "" if it has nothing more to offer.
+type remedy func(c *config.Config) string
+
+// remedies returns those that keep a run's results first.
+func (p *Plan) remedies() []remedy {
+	halving := []remedy{useBF16, use8BitAdamW, dropMasters}
+	if !p.Device.BFloat16 {
+		halving = []remedy{use8BitAdamW}
+	}
+	return slices.Concat([]remedy{shardAll(p.Layout), recompute, splitBatch}, halving,
+		[]remedy{useAdapter, shortenRows(p.Data.Longest()), useSGD})
+}
+
+// shardAll splits weights, gradients and optimizer state between all the data ranks.
+func shardAll(l config.Layout) remedy {
+	full := config.Sharding{
+		Replicate: 1, Shard: l.DataRanks(), Tensor: l.Tensor, Stage: config.WeightStage, ReshardAfterForward: true,
+	}
+	return func(c *config.Config) string {
+		if l.DataRanks() == 1 || c.Sharding == full {
+			return ""
+		}
+		c.Sharding = full
+		how := "fsdp: full_shard"
+		if c.IsSet("deepspeed") {
+			how = "zero_optimization.stage: 3"
+		}
+		return fmt.Sprintf("%s, dp_shard_size: %d, dp_replicate_size: 1", how, full.Shard)
+	}
+}
+
+func recompute(c *config.Config) string {
+	if c.GradientCheckpointing {
+		return ""
+	}
+	c.GradientCheckpointing = true
+	return "gradient_checkpointing: true"
+}
+
+// splitBatch takes the next smaller micro-batch that leaves the rows of a step as they are.
+func splitBatch(c *config.Config) string {
+	if c.MicroBatchSize == 1 {
+		return ""
+	}
+	size := c.MicroBatchSize / 2
+	for c.BatchSize%size != 0 {
+		size--
+	}
+	c.MicroBatchSize, c.GradientAccumulationSteps = size, c.BatchSize/size
+	if !c.IsSet("eval_batch_size") {
+		c.EvalBatchSize = size
+	}
+	return fmt.Sprintf("micro_batch_size: %d, gradient_accumulation_steps: %d", size, c.GradientAccumulationSteps)
+}
+
+func useBF16(c *config.Config) string {
+	if c.BF16 {
+		return ""
+	}
+	c.BF16 = true
+	return "bf16: true"
+}
+
+func use8BitAdamW(c *config.Config) string {
+	if c.Optimizer != config.AdamW {
+		return ""
+	}
+	c.Optimizer = config.AdamW8Bit
+	return "optimizer: adamw_8bit"
+}
+
+func dropMasters(c *config.Config) string {
+	if !c.MasterWeights {
+		return ""
+	}
+	change := "master_weights: false"
+	if !c.BF16 {
+		change += ", bf16: true"
+	}
+	c.MasterWeights, c.BF16 = false, true
+	return change
+}
+
+// useAdapter goes from training the whole model to LoRA, and from there to QLoRA. An adapter on top of
+// unfrozen_parameters would only train more.
+func useAdapter(c *config.Config) string {
+	switch {
+	case c.LoadIn4Bit || c.Adapter == "" && len(c.UnfrozenParameters) > 0:
+		return ""
+	case c.Adapter == "":
+		c.Adapter = config.LoRA
+		return "adapter: lora"
+	}
+	change := "adapter: qlora, load_in_4bit: true"
+	if c.LoadIn8Bit {
+		change += ", load_in_8bit: false"
+	}
+	c.Adapter, c.LoadIn4Bit, c.LoadIn8Bit = config.QLoRA, true, false
+	return change
+}
+
+// shortenRows halves the longest row, and only once, since data is lost.
+func shortenRows(longest int) remedy {
+	return func(c *config.Config) string {
+		limit := longest / 2
+		if limit < 2 || c.SequenceLen <= limit {
+			return ""
+		}
+		c.SequenceLen, c.ExcessLengthStrategy = limit, config.Truncate
+		return fmt.Sprintf("sequence_len: %d, excess_length_strategy: truncate", limit)
+	}
+}
+
+func useSGD(c *config.Config) string {
+	if c.Optimizer == config.SGD {
+		return ""
+	}
+	c.Optimizer = config.SGD
+	return "optimizer: sgd"
+}

@@ -1,0 +1,81 @@
+package plan
+
+import (
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/shoal/shoal/internal/cluster/site"
+	"github.com/shoal/shoal/internal/data/dataset"
+	"github.com/shoal/shoal/internal/model/weights"
+	"github.com/shoal/shoal/internal/store/checkpoint"
+	"github.com/shoal/shoal/nn"
+	"github.com/shoal/shoal/tensor"
+)
+
+// Identity returns what must stay the same for a checkpoint of the run to be resumed, given the content of its base
+// model. Its names and values are part of the checkpoint format: rewording one would refuse every earlier checkpoint.
+func (p *Plan) Identity(baseContent string) (checkpoint.Identity, error) {
+	c := p.Config
+	id := checkpoint.Identity{
+		"the training data":        describeRows(p.Data.Train),
+		"the global batch":         fmt.Sprint(c.BatchSize*p.Layout.DataRanks(), " rows"),
+		"the trainable parameters": describeTrainable(p.Model.Params),
+		"the optimizer's state":    strings.Join(p.Graphs.Slots(), " "),
+		"seed":                     fmt.Sprint(c.Seed),
+		"curriculum_sampling":      fmt.Sprint(c.CurriculumSampling),
+		weights.ContentFact:        baseContent,
+	}
+	maps.Copy(id, p.Objective.Identity())
+	if c.SamplePacking { // these two decide which rows share a step
+		id["sample_packing"] = fmt.Sprintf("micro_batch_size %d times sequence_len %d", c.MicroBatchSize, c.SequenceLen)
+	}
+	if c.Adapter != "" {
+		id["lora_r"], id["lora_alpha"] = fmt.Sprint(c.LoRA.Rank), fmt.Sprint(c.LoRA.Alpha)
+		id["peft_use_rslora"] = fmt.Sprint(c.LoRA.RankStabilized)
+		id["load_in_4bit"], id["load_in_8bit"] = fmt.Sprint(c.LoadIn4Bit), fmt.Sprint(c.LoadIn8Bit)
+	}
+	var fields map[string]jsontext.Value
+	if err := json.Unmarshal(p.Model.Config(tensor.Float32), &fields); err != nil {
+		return nil, err
+	}
+	incidental := []string{"_name_or_path", "dtype", "torch_dtype", "transformers_version", "use_cache"}
+	for name, value := range fields {
+		if value.Compact() == nil && !slices.Contains(incidental, name) {
+			id["the model's "+name] = string(value)
+		}
+	}
+	return id, nil
+}
+
+func describeTrainable(params *nn.Params) string {
+	var lines []string
+	for _, p := range params.All() {
+		for _, rows := range p.Training() {
+			lines = append(lines, fmt.Sprintln(p.Name(), []int(p.Shape()), rows.Start, rows.End))
+		}
+	}
+	slices.Sort(lines)
+	return fmt.Sprintf("%d blocks of rows with %s", len(lines), checkpoint.Checksum([]byte(strings.Join(lines, ""))))
+}
+
+// Facts describes what this process made of its files, for comparing with the others.
+func (p *Plan) Facts() []site.Fact {
+	facts := []site.Fact{
+		{Name: "the model's config.json", Value: checkpoint.Checksum(p.Model.Config(tensor.Float32))},
+		{Name: "the training data", Value: describeRows(p.Data.Train)},
+		{Name: "the validation data", Value: describeRows(p.Data.Validation)},
+	}
+	for _, t := range p.Data.Tests {
+		facts = append(facts, site.Fact{Name: "the test set " + t.Name, Value: describeRows(t.Rows)})
+	}
+	return facts
+}
+
+// describeRows goes by the tokens, and so covers the tokenizer too.
+func describeRows(rows dataset.Rows) string {
+	return fmt.Sprintf("%d rows with checksum %.16s", rows.Len(), rows.Digest())
+}

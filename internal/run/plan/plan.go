@@ -1,0 +1,175 @@
+// Package plan settles all that can be known of a run before a weight is read: its model, rows, steps and program, and
+// whether it fits in memory.
+package plan
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/shoal/shoal/engine"
+	"github.com/shoal/shoal/internal/cluster/comm"
+	"github.com/shoal/shoal/internal/cluster/site"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/data/dataset"
+	"github.com/shoal/shoal/internal/data/feed"
+	"github.com/shoal/shoal/internal/model/assemble"
+	"github.com/shoal/shoal/internal/run/objective"
+	"github.com/shoal/shoal/internal/run/step"
+	"github.com/shoal/shoal/mesh"
+	"github.com/shoal/shoal/optim"
+)
+
+// A Plan never changes once it is made, so ranks share it.
+type Plan struct {
+	Site   site.Site
+	Device Device
+	Config *config.Config // with the batch sizes of one data rank
+	Layout config.Layout
+	Mesh   mesh.Mesh
+
+	Model      *assemble.Model // the one that trains
+	Data       feed.Data
+	Training   *feed.Fixed   // the rows from which the run is forecast
+	Evaluation []*feed.Fixed // empty if the run never evaluates
+	Steps      config.Steps
+
+	Feed      feed.Feed
+	Objective objective.Objective
+	Graphs    *step.Graphs
+	Program   *engine.Program
+
+	rateShare optim.Schedule
+}
+
+// New plans the run that a config describes, for its own device unless a target is named. Every process must call it.
+func New(ctx context.Context, at site.Site, c *config.Config, target string) (*Plan, error) {
+	layout, err := c.Layout(at.Size())
+	if err != nil {
+		return nil, err
+	}
+	d, err := OpenDevice(at, c, target)
+	if err != nil {
+		return nil, err
+	}
+	return newOn(ctx, at, c.WithLayout(layout), layout, d)
+}
+
+func newOn(ctx context.Context, at site.Site, c *config.Config, layout config.Layout, d Device) (*Plan, error) {
+	if c.Reproducible && !d.IsHost() {
+		return nil, c.Errorf("reproducible", "%v does not fix the order of its sums; remove the key, or set device: cpu", d)
+	}
+	c, err := d.Suit(at, c)
+	if err != nil {
+		return nil, err
+	}
+	Remark(at, c, d)
+	if layout.Notice != "" {
+		at.Notice(layout.Notice)
+	}
+	p := &Plan{Site: at, Device: d, Config: c, Layout: layout}
+	p.Model, err = assemble.Open(ctx, at, d.Spec(c, layout.Tensor))
+	if err != nil {
+		return nil, err
+	}
+	p.Data, err = feed.Load(ctx, at, c, p.Model, layout.DataRanks())
+	if err != nil {
+		return nil, err
+	}
+	if err := p.compile(nil); err != nil {
+		return nil, err
+	}
+	p.Model.Remark(at)
+	p.Data.Remark(at)
+	return p, nil
+}
+
+// Remark passes on what a config has to say about its keys.
+func Remark(at site.Site, c *config.Config, d Device) {
+	notices, warnings := slices.Concat(c.OffloadNotices, c.Notices), c.Warnings
+	if !d.IsHost() { // there the user may be counting on offloading
+		notices, warnings = c.Notices, slices.Concat(c.OffloadNotices, c.Warnings)
+	}
+	for _, message := range notices {
+		at.Notice(message)
+	}
+	for _, message := range warnings {
+		at.Warning(message)
+	}
+}
+
+// with returns the plan that other settings make of the same files. On XLA its memory is an estimate.
+func (p *Plan) with(ctx context.Context, c *config.Config) (*Plan, error) {
+	layout, err := c.Layout(p.Site.Size())
+	if err != nil {
+		return nil, err
+	}
+	v := &Plan{Site: p.Site, Device: p.Device, Config: c.WithLayout(layout), Layout: layout, Data: p.Data}
+	v.Model, err = p.Model.Build(p.Device.Spec(c, layout.Tensor))
+	if err != nil {
+		return nil, err
+	}
+	if c.SequenceLen != p.Config.SequenceLen {
+		alone := p.Site
+		alone.Processes = comm.Alone() // the other processes take no part
+		v.Data, err = feed.Load(ctx, alone, v.Config, v.Model, layout.DataRanks())
+		if err != nil {
+			return nil, err
+		}
+	}
+	return v, v.compile(p.Program)
+}
+
+// compile fills in all that follows from the model and the data. Memory is estimated from similar, unless that is nil.
+func (p *Plan) compile(similar *engine.Program) (err error) {
+	c, dataRanks := p.Config, p.Layout.DataRanks()
+	if err := p.Data.CheckPositions(p.Model); err != nil {
+		return err
+	}
+	p.Training, p.Steps, err = p.Data.Training(c, dataRanks)
+	if err != nil {
+		return err
+	}
+	var evaluated dataset.Counts
+	if p.Steps.Eval > 0 {
+		p.Evaluation, evaluated, err = feed.Evaluation(c, p.Data.Splits()[1:], dataRanks)
+		if err != nil {
+			return err
+		}
+	}
+	p.Mesh, err = p.Layout.Mesh()
+	if err != nil {
+		return err
+	}
+	p.rateShare = rateSchedule(c, p.Steps)
+	p.Feed, p.Objective = p.Training, objective.Supervised{Model: p.Model}
+	p.Graphs = step.Build(p.Objective, c, p.Layout, p.Feed.Bounds(), evaluated)
+	p.Program, err = engine.Compile(engine.Options{
+		Device: p.Device.Device, Threads: p.Site.Threads, Recompute: c.GradientCheckpointing, Unfused: !c.Compile,
+		Mesh: p.Mesh, Layouts: p.Graphs.Layouts, Reproducible: c.Reproducible, EstimateFrom: similar,
+		KeepGathered: p.Layout.Stage == config.WeightStage && !p.Layout.ReshardAfterForward,
+	}, p.Graphs.All()...)
+	if err != nil {
+		return fmt.Errorf("compiling %s: %w", c.BaseModel, err)
+	}
+	return nil
+}
+
+// Rate returns the learning rate of the step that follows that many.
+func (p *Plan) Rate(done int) float64 { return p.Config.LearningRate * p.rateShare(done) }
+
+func rateSchedule(c *config.Config, steps config.Steps) optim.Schedule {
+	if schedule := c.DeepSpeedSchedule(steps); schedule != nil {
+		return schedule
+	}
+	switch c.LRScheduler {
+	case config.Constant:
+		return optim.Constant(0) // as in transformers, it ignores the warm-up
+	case config.ConstantWithWarmup:
+		return optim.Constant(steps.Warmup)
+	case config.Linear:
+		return optim.Linear(steps.Warmup, steps.Total)
+	default:
+		return optim.Cosine(steps.Warmup, steps.Total, c.CosineMinLRRatio)
+	}
+}

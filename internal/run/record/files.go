@@ -1,0 +1,143 @@
+package record
+
+import (
+	"bytes"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"errors"
+	"io"
+	"path/filepath"
+
+	"github.com/shoal/shoal/internal/base/arith"
+	"github.com/shoal/shoal/internal/base/durable"
+)
+
+// The logs in output_dir. A checkpoint has a StateFile too.
+const (
+	MetricsFile = "metrics.jsonl"
+	StateFile   = "trainer_state.json"
+)
+
+// number is a float that is written as null when it is not finite, since JSON has no way to spell that.
+type number float64
+
+func (n number) MarshalJSON() ([]byte, error) {
+	if !arith.IsFinite(float64(n)) {
+		return []byte("null"), nil
+	}
+	return json.Marshal(float64(n))
+}
+
+// stepEntry is the only kind of entry with the key "loss", by which readers tell training lines from others.
+type stepEntry struct {
+	Step            int               `json:"step"`
+	Loss            number            `json:"loss"`
+	GradNorm        number            `json:"grad_norm"`
+	LearningRate    float64           `json:"learning_rate"`
+	Epoch           float64           `json:"epoch"`
+	TokensPerSecond float64           `json:"tokens_per_second"`
+	MemoryBytes     int64             `json:"memory_bytes"`
+	DevicePeakBytes int64             `json:"device_peak_bytes,omitzero"`
+	Skipped         bool              `json:"skipped,omitzero"`
+	Others          map[string]number `json:",embed"`
+}
+
+func newStepEntry(m Metrics, others map[string]float64) stepEntry {
+	entry := stepEntry{
+		Step: m.Step, Loss: number(m.Loss), GradNorm: number(m.GradNorm), LearningRate: m.LearningRate, Epoch: m.Epoch,
+		TokensPerSecond: m.TokensPerSecond, MemoryBytes: m.MemoryBytes, DevicePeakBytes: m.DevicePeakBytes,
+		Skipped: m.Skipped, Others: map[string]number{},
+	}
+	for name, value := range others {
+		entry.Others[name] = number(value)
+	}
+	return entry
+}
+
+type summaryEntry struct {
+	Step             int     `json:"step"`
+	Loss             number  `json:"train_loss"`
+	Runtime          float64 `json:"train_runtime"`
+	SamplesPerSecond float64 `json:"train_samples_per_second"`
+	StepsPerSecond   float64 `json:"train_steps_per_second"`
+	TotalFLOs        float64 `json:"total_flos"`
+	SkippedSteps     int     `json:"skipped_steps"`
+	Epoch            float64 `json:"epoch"`
+}
+
+// trainerState has fields of transformers' TrainerState and no others, because that class refuses unknown keys.
+type trainerState struct {
+	Epoch              float64          `json:"epoch"`
+	EvalSteps          int              `json:"eval_steps"`
+	GlobalStep         int              `json:"global_step"`
+	LogHistory         []jsontext.Value `json:"log_history"`
+	LoggingSteps       int              `json:"logging_steps"`
+	MaxSteps           int              `json:"max_steps"`
+	NumInputTokensSeen int64            `json:"num_input_tokens_seen"`
+	NumTrainEpochs     int              `json:"num_train_epochs"`
+	SaveSteps          int              `json:"save_steps"`
+	TotalFLOs          float64          `json:"total_flos"`
+	TrainBatchSize     int              `json:"train_batch_size"`
+}
+
+func (s trainerState) encode() ([]byte, error) {
+	text, err := json.Marshal(s, jsontext.WithIndent("  "))
+	return append(text, '\n'), err
+}
+
+// logFiles writes each entry to MetricsFile as it comes, and all of them to StateFile at the end.
+type logFiles struct {
+	disk    durable.Disk
+	dir     string
+	metrics durable.File
+	end     io.Writer // of metrics
+	history []jsontext.Value
+}
+
+// createLogFiles starts the logs anew with the entries of a checkpoint, if any. Those of the steps after it, which will
+// be made again, are dropped.
+func createLogFiles(disk durable.Disk, dir string, earlier []jsontext.Value) (*logFiles, error) {
+	path := filepath.Join(dir, MetricsFile)
+	if err := errors.Join(disk.Remove(filepath.Join(dir, StateFile)), disk.Remove(path)); err != nil {
+		return nil, err
+	}
+	metrics, err := disk.Create(path)
+	if err != nil {
+		return nil, err
+	}
+	f := &logFiles{disk: disk, dir: dir, metrics: metrics, end: io.NewOffsetWriter(metrics, 0)}
+	for _, entry := range earlier {
+		if err := f.append(entry); err != nil {
+			return nil, errors.Join(err, metrics.Close())
+		}
+	}
+	return f, nil
+}
+
+// append writes a whole line at once and unbuffered, so that a reader can follow the file.
+func (f *logFiles) append(entry any) error {
+	line, err := json.Marshal(entry, json.Deterministic(true))
+	if err != nil {
+		return err
+	}
+	f.history = append(f.history, line)
+	_, err = f.end.Write(append(line, '\n'))
+	return err
+}
+
+// close makes both files whole and durable.
+func (f *logFiles) close(state trainerState, summary summaryEntry) error {
+	if err := errors.Join(f.metrics.Sync(), f.metrics.Close()); err != nil {
+		return err
+	}
+	last, err := json.Marshal(summary)
+	if err != nil {
+		return err
+	}
+	state.LogHistory = append(state.LogHistory, last)
+	text, err := state.encode()
+	if err != nil {
+		return err
+	}
+	return durable.Replace(f.disk, filepath.Join(f.dir, StateFile), bytes.NewReader(text))
+}
