@@ -1,10 +1,10 @@
 package pjrt
 
 import (
-	"errors"
-	"slices"
+	"cmp"
 	"sync"
 
+	"github.com/shoal/shoal/internal/backend/xla/hlo"
 	"github.com/shoal/shoal/internal/base/dl"
 	"github.com/shoal/shoal/tensor"
 )
@@ -33,84 +33,65 @@ type Device struct {
 
 // NewClient starts a client.
 func (p *Plugin) NewClient(options Options) (*Client, error) {
-	var pinned pins
-	defer pinned.Unpin()
-	created, err := p.call(clientCreate, options.pin(&pinned), uintptr(len(options)))
-	if err != nil {
-		return nil, err
+	s := &series{Plugin: p}
+	defer s.Unpin()
+	c := &Client{Plugin: p, handle: call(s, clientCreate, clientCreateArgs{options: options.pin(s)}).client}
+	c.Platform = call(s, clientPlatformName, listArgs{handle: c.handle}).result.text()
+	c.PlatformVersion = call(s, clientPlatformVersion, listArgs{handle: c.handle}).result.text()
+	devices := call(s, clientAddressableDevices, listArgs{handle: c.handle}).result
+	for _, handle := range dl.Slice[uintptr](devices.address, devices.length) {
+		c.Devices = append(c.Devices, s.describe(handle))
 	}
-	c := &Client{Plugin: p, handle: created[6]}
-	name, nameErr := p.call(clientPlatformName, c.handle)
-	version, versionErr := p.call(clientPlatformVersion, c.handle)
-	devices, err := p.call(clientAddressableDevices, c.handle)
-	if err := errors.Join(nameErr, versionErr, err); err != nil {
-		return nil, err
-	}
-	c.Platform = text(name[1], name[2])
-	c.PlatformVersion = text(version[1], version[2])
-	for _, handle := range dl.Slice[uintptr](devices[1], devices[2]) {
-		d, err := p.describe(handle)
-		if err != nil {
-			return nil, err
-		}
-		c.Devices = append(c.Devices, d)
+	if s.err != nil {
+		return nil, s.err
 	}
 	return c, nil
 }
 
-func (p *Plugin) describe(handle uintptr) (Device, error) {
-	description, err := p.call(deviceGetDescription, handle)
-	if err != nil {
-		return Device{}, err
-	}
-	kind, kindErr := p.call(descriptionKind, description[1])
-	attributes, err := p.call(descriptionAttributes, description[1])
-	if err := errors.Join(kindErr, err); err != nil {
-		return Device{}, err
-	}
-	d := Device{handle: handle, Kind: text(kind[1], kind[2])}
-	for _, a := range dl.Slice[namedValue](attributes[2], attributes[1]) {
-		if uint32(a.kind) == textKind && text(a.name, a.nameSize) == "compute_capability" {
-			d.Capability = text(a.value, a.valueSize)
+func (s *series) describe(handle uintptr) Device {
+	description := call(s, deviceGetDescription, getArgs{handle: handle}).result
+	d := Device{handle: handle, Kind: call(s, descriptionKind, listArgs{handle: description}).result.text()}
+	found := call(s, descriptionAttributes, attributesArgs{description: description})
+	for _, a := range dl.Slice[namedValue](found.attributes, found.count) {
+		if a.kind == textKind && a.name.text() == "compute_capability" {
+			d.Capability = a.value.text()
 		}
 	}
-	d.Memory = p.statistic(d, limitAt)
-	return d, nil
+	d.Memory = s.memoryStats(d).limit.orZero()
+	return d
 }
 
-// The places of the memory statistics. Each is followed by whether it is set.
-const peakAt, limitAt = 2, 8
+func (p *Plugin) memoryStats(d Device) memoryStatsArgs {
+	stats, _ := invoke(p, deviceMemoryStats, memoryStatsArgs{device: d.handle}) // it fails for a CPU, and then none is set
+	return stats
+}
 
-// statistic returns 0 for one that is not known, as all of a CPU's are.
-func (p *Plugin) statistic(d Device, at int) int64 {
-	stats, err := p.call(deviceMemoryStats, d.handle)
-	if err != nil || byte(stats[at+1]) == 0 {
+func (s statistic) orZero() int64 {
+	if !s.isSet {
 		return 0
 	}
-	return int64(stats[at])
+	return s.value
 }
 
 // PeakMemory returns the most bytes that have been in use on a device, or 0 if it has no memory of its own.
-func (c *Client) PeakMemory(d Device) int64 { return c.statistic(d, peakAt) }
+func (c *Client) PeakMemory(d Device) int64 { return c.memoryStats(d).peak.orZero() }
 
 // A Buffer is an array on a device. The zero Buffer is none.
 type Buffer uintptr
 
-var elementTypes = map[tensor.DType]uintptr{
+var elementTypes = map[tensor.DType]uint32{
 	tensor.Int32: 4, tensor.Uint8: 6, tensor.Float16: 10, tensor.Float32: 11, tensor.BFloat16: 13,
 }
 
 // Upload copies a tensor to the device with that index.
 func (c *Client) Upload(device int, t *tensor.Tensor) (Buffer, error) {
-	var pinned pins
-	defer pinned.Unpin()
-	const copyAtOnce = 0
-	made, err := c.call(clientBufferFromHostBuffer, c.handle, pin(&pinned, t.Bytes()), elementTypes[t.DType()],
-		pin(&pinned, t.Shape()), uintptr(len(t.Shape())), 0, 0, copyAtOnce, c.Devices[device].handle)
-	if err != nil {
-		return 0, err
-	}
-	return Buffer(made[12]), c.await(made[11])
+	s := &series{Plugin: c.Plugin}
+	defer s.Unpin()
+	made := call(s, clientBufferFromHostBuffer, uploadArgs{
+		client: c.handle, device: c.Devices[device].handle,
+		data: pin(s, t.Bytes()).address, elementType: elementTypes[t.DType()], dims: pin(s, t.Shape()),
+	})
+	return Buffer(made.buffer), cmp.Or(s.err, c.await(made.done))
 }
 
 // Download waits for a buffer to be computed, and copies it into a tensor of its type and shape.
@@ -118,32 +99,17 @@ func (c *Client) Download(dst *tensor.Tensor, b Buffer) error {
 	if len(dst.Bytes()) == 0 {
 		return nil
 	}
-	var pinned pins
-	defer pinned.Unpin()
-	layout := rowMajor(&pinned, len(dst.Shape())) // or the bytes would come in the device's own order
-	started, err := c.call(bufferToHostBuffer, uintptr(b), layout, pin(&pinned, dst.Bytes()), uintptr(len(dst.Bytes())))
-	if err != nil {
-		return err
-	}
-	return c.await(started[4])
-}
-
-// rowMajor returns a layout of the tiled kind, with no tiles.
-func rowMajor(pinned *pins, rank int) uintptr {
-	minorToMajor := make([]int64, rank)
-	for i := range minorToMajor {
-		minorToMajor[i] = int64(i)
-	}
-	slices.Reverse(minorToMajor)
-	const innerExtension = 0
-	return pinned.record(recordSize, innerExtension, pin(pinned, minorToMajor), uintptr(rank))
+	s := &series{Plugin: c.Plugin}
+	defer s.Unpin()
+	// Without a layout, the bytes would come in the device's own order.
+	layout := pinRecord(s, tiledLayout{tiled: header{size: recordSize}, minorToMajor: pin(s, hlo.RowMajor(len(dst.Shape())))})
+	started := call(s, bufferToHostBuffer, downloadArgs{buffer: uintptr(b), layout: layout, destination: pin(s, dst.Bytes())})
+	return cmp.Or(s.err, c.await(started.done))
 }
 
 // Free gives up buffers. Their memory goes once the work that uses them is done.
 func (c *Client) Free(buffers ...Buffer) {
 	for _, b := range buffers {
-		if b != 0 {
-			_, _ = c.call(bufferDestroy, uintptr(b)) // it fails only for a record that is too short
-		}
+		c.destroy(bufferDestroy, uintptr(b))
 	}
 }

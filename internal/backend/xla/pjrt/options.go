@@ -12,40 +12,27 @@ import (
 // Options configures a client or a topology. Each value is a string, an int, an []int, a float32 or a bool.
 type Options map[string]any
 
-// A namedValue is an option or an attribute.
-type namedValue struct{ size, _, name, nameSize, kind, value, valueSize uintptr }
-
-const (
-	textKind = iota
-	intKind
-	listKind
-	floatKind
-	boolKind
-)
-
-func (o Options) pin(pinned *pins) uintptr {
-	var list []namedValue
+func (o Options) pin(s *series) list {
+	var options []namedValue
 	for name, value := range o {
-		option := namedValue{
-			size: unsafe.Sizeof(namedValue{}), name: pin(pinned, []byte(name)), nameSize: uintptr(len(name)), valueSize: 1,
-		}
+		option := namedValue{header: header{size: unsafe.Sizeof(namedValue{})}, name: pin(s, []byte(name))}
 		switch value := value.(type) {
 		case string:
-			option.kind, option.value, option.valueSize = textKind, pin(pinned, []byte(value)), uintptr(len(value))
+			option.kind, option.value = textKind, pin(s, []byte(value))
 		case int:
-			option.kind, option.value = intKind, uintptr(value)
+			option.kind, option.value = intKind, list{uintptr(value), 1}
 		case []int:
-			option.kind, option.value, option.valueSize = listKind, pin(pinned, value), uintptr(len(value))
+			option.kind, option.value = listKind, pin(s, value)
 		case float32:
-			option.kind, option.value = floatKind, uintptr(math.Float32bits(value))
+			option.kind, option.value = floatKind, list{uintptr(math.Float32bits(value)), 1}
 		case bool:
-			option.kind, option.value = boolKind, uintptr(bit(value))
+			option.kind, option.value = boolKind, list{uintptr(bit(value)), 1}
 		default:
 			panic(fmt.Sprintf("pjrt: the option %s is a %T", name, value))
 		}
-		list = append(list, option)
+		options = append(options, option)
 	}
-	return pin(pinned, list)
+	return pin(s, options)
 }
 
 func bit(on bool) uint64 {
@@ -91,9 +78,7 @@ func (s Source) Options() []byte {
 	return options
 }
 
-// fields returns the program, the options and their size, which follow one another in both of the calls that compile.
-func (s Source) fields(pinned *pins) []uintptr {
-	format, options := []byte("mlir"), s.Options()
-	program := pinned.record(pin(pinned, s.Module), uintptr(len(s.Module)), pin(pinned, format), uintptr(len(format)))
-	return []uintptr{program, pin(pinned, options), uintptr(len(options))}
+// pin returns the address of the module as a PJRT_Program.
+func (s Source) pin(in *series) uintptr {
+	return pinRecord(in, program{code: pin(in, s.Module), format: pin(in, []byte("mlir"))})
 }

@@ -1,7 +1,4 @@
 // Package pjrt drives an XLA plugin through PJRT's C interface, without cgo.
-//
-// Each function of that interface takes one struct, and all the fields that are used here are a word wide. So a struct
-// is written as a list of words, in the order of pjrt_c_api.h.
 package pjrt
 
 import (
@@ -13,69 +10,6 @@ import (
 
 	"github.com/shoal/shoal/internal/base/dl"
 )
-
-// A function is a place in a plugin's table of them.
-type function int
-
-const (
-	errorDestroy                  function = 0
-	errorMessage                  function = 1
-	pluginInitialize              function = 3
-	eventDestroy                  function = 5
-	eventAwait                    function = 8
-	clientCreate                  function = 10
-	clientPlatformName            function = 12
-	clientPlatformVersion         function = 14
-	clientAddressableDevices      function = 16
-	clientCompile                 function = 20
-	clientBufferFromHostBuffer    function = 22
-	descriptionAttributes         function = 25
-	descriptionKind               function = 26
-	deviceGetDescription          function = 29
-	deviceMemoryStats             function = 34
-	executableDestroy             function = 40
-	executableSerialize           function = 49
-	loadedExecutableDestroy       function = 50
-	loadedExecutableGetExecutable function = 51
-	loadedExecutableExecute       function = 55
-	executableDeserializeAndLoad  function = 56
-	bufferDestroy                 function = 58
-	bufferToHostBuffer            function = 70
-	topologyCreate                function = 82
-	topologyDestroy               function = 83
-	topologyCompile               function = 89
-	executableGetMemoryStats      function = 96
-)
-
-// A record is a struct of the interface: its size, an extension, and its fields. It is longer than any, and says so,
-// which a plugin takes for a later version's. So one that has gained fields finds them zero.
-type record struct {
-	size, _ uintptr
-	fields  [46]uintptr
-}
-
-const recordSize = unsafe.Sizeof(record{})
-
-func newRecord(fields ...uintptr) *record {
-	r := &record{size: recordSize}
-	copy(r.fields[:], fields)
-	return r
-}
-
-// pins keeps Go's memory in place while a plugin has its address.
-type pins struct{ runtime.Pinner }
-
-func pin[T any](p *pins, values []T) uintptr {
-	if len(values) == 0 {
-		values = make([]T, 1) // some functions refuse a null pointer even for no values
-	}
-	p.Pin(&values[0])
-	return uintptr(unsafe.Pointer(&values[0]))
-}
-
-func (p *pins) record(fields ...uintptr) uintptr { return pin(p, []record{*newRecord(fields...)}) }
-
-func text(address, length uintptr) string { return string(dl.Slice[byte](address, length)) }
 
 // A Plugin is a loaded library. It stays for the life of the process.
 type Plugin struct {
@@ -97,49 +31,96 @@ func Load(path string, leastVersion int) (*Plugin, error) {
 	if err != nil {
 		return nil, err
 	}
-	const versionAt, functionsAt = 4, 5
 	api := dl.Call(getAPI)
-	words := dl.Slice[uintptr](api, dl.Slice[uintptr](api, 1)[0]/unsafe.Sizeof(api))
-	if len(words) <= functionsAt+int(executableGetMemoryStats) {
+	head := dl.Slice[apiHead](api, 1)[0]
+	const headSize, wordSize = unsafe.Sizeof(head), unsafe.Sizeof(api)
+	switch {
+	case head.size <= headSize+uintptr(executableGetMemoryStats)*wordSize:
 		return nil, ErrTooOld
+	case head.major != 0:
+		return nil, fmt.Errorf("it has PJRT %d.%d, which is later than shoal knows", head.major, head.minor)
+	case int(head.minor) < leastVersion:
+		return nil, fmt.Errorf("%w: it has PJRT 0.%d, and shoal needs 0.%d", ErrTooOld, head.minor, leastVersion)
 	}
-	major, minor := uint32(words[versionAt]), int(uint64(words[versionAt])>>32)
-	if major != 0 {
-		return nil, fmt.Errorf("it has PJRT %d.%d, which is later than shoal knows", major, minor)
-	}
-	if minor < leastVersion {
-		return nil, fmt.Errorf("%w: it has PJRT 0.%d, and shoal needs 0.%d", ErrTooOld, minor, leastVersion)
-	}
-	p := &Plugin{Version: minor, functions: words[functionsAt:]}
-	_, err = p.call(pluginInitialize)
+	p := &Plugin{Version: int(head.minor), functions: dl.Slice[uintptr](api+headSize, (head.size-headSize)/wordSize)}
+	_, err = invoke(p, pluginInitialize, struct{}{})
 	return p, err
 }
 
-func (p *Plugin) invoke(f function, r *record) uintptr {
-	return dl.Call(p.functions[f], uintptr(unsafe.Pointer(r)))
+// A record is a struct of the interface. It is longer than any, and says so, which a plugin takes for a later version's.
+// So one that has gained fields finds them zero.
+type record[T any] struct {
+	header
+	fields T
+	_      [recordSize]byte
 }
 
-// call returns the fields as the function left them.
-func (p *Plugin) call(f function, fields ...uintptr) ([]uintptr, error) {
-	r := newRecord(fields...)
-	failure := p.invoke(f, r)
+const recordSize = 384
+
+func newRecord[T any](fields T) record[T] {
+	return record[T]{header: header{size: recordSize}, fields: fields}
+}
+
+// invoke returns the arguments as the function left them.
+func invoke[Args any](p *Plugin, f function, args Args) (Args, error) {
+	r := newRecord(args)
+	failure := dl.Call(p.functions[f], uintptr(unsafe.Pointer(&r)))
 	if failure == 0 {
-		return r.fields[:], nil
+		return r.fields, nil
 	}
-	message := newRecord(failure)
-	p.invoke(errorMessage, message)
+	defer p.destroy(errorDestroy, failure)
+	message := newRecord(listArgs{handle: failure})
+	dl.Call(p.functions[errorMessage], uintptr(unsafe.Pointer(&message)))
 	const longest = 2000 // it may quote a whole program
-	err := errors.New(strings.TrimSpace(text(message.fields[1], min(message.fields[2], longest))))
-	p.invoke(errorDestroy, newRecord(failure))
-	return r.fields[:], err
+	text := message.fields.result.text()
+	return args, errors.New(strings.TrimSpace(text[:min(len(text), longest)]))
 }
 
-// await waits for an event, and frees it.
+// destroy frees an object, if there is one. That can fail only for a record that is too short.
+func (p *Plugin) destroy(f function, handle uintptr) {
+	if handle != 0 {
+		r := newRecord(handleArgs{handle})
+		dl.Call(p.functions[f], uintptr(unsafe.Pointer(&r)))
+	}
+}
+
+// await waits for an event, if there is one, and frees it.
 func (p *Plugin) await(event uintptr) error {
 	if event == 0 {
 		return nil
 	}
-	_, failure := p.call(eventAwait, event)
-	_, err := p.call(eventDestroy, event)
-	return errors.Join(failure, err)
+	defer p.destroy(eventDestroy, event)
+	_, err := invoke(p, eventAwait, handleArgs{event})
+	return err
 }
+
+// A series of calls keeps its first failure, and makes no call after it. Until Unpin, it also keeps in place all of Go's
+// memory whose address the plugin has been given.
+type series struct {
+	*Plugin
+	runtime.Pinner
+	err error
+}
+
+// call returns the arguments as the function left them, or unchanged after a failure.
+func call[Args any](s *series, f function, args Args) Args {
+	if s.err == nil {
+		args, s.err = invoke(s.Plugin, f, args)
+	}
+	return args
+}
+
+func pin[T any](s *series, values []T) list {
+	length := uintptr(len(values))
+	if length == 0 {
+		values = make([]T, 1) // some functions refuse a null pointer even for no values
+	}
+	s.Pin(&values[0])
+	return list{uintptr(unsafe.Pointer(&values[0])), length}
+}
+
+func pinRecord[T any](s *series, fields T) uintptr {
+	return pin(s, []record[T]{newRecord(fields)}).address
+}
+
+func (l list) text() string { return string(dl.Slice[byte](l.address, l.length)) }
