@@ -7,6 +7,7 @@ import (
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/backend"
 	"github.com/shoal/shoal/internal/compiler/ir"
+	"github.com/shoal/shoal/internal/format/box"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )
@@ -52,9 +53,7 @@ func (r *Runner) Set(v *graph.Variable, t *tensor.Tensor) error {
 		return fmt.Errorf("variable %s has shape %v, not %v", v.Name(), v.Shape(), t.Shape())
 	}
 	return r.Fill(v, func(offset []int, part *tensor.Tensor) error {
-		whole := boxOf(make([]int, len(offset)), t.To(v.DType()))
-		own := boxOf(offset, part)
-		copyPieces(own.pieces(own.region), whole.pieces(own.region))
+		box.At(offset, part).CopyFrom(box.AtOrigin(t.To(v.DType())))
 		return nil
 	})
 }
@@ -67,7 +66,7 @@ func (r *Runner) View(v *graph.Variable, view func(offset []int, part *tensor.Te
 // Get returns the whole of v. Every rank must call it, and every rank gets the tensor.
 func (r *Runner) Get(v *graph.Variable) (*tensor.Tensor, error) {
 	t := tensor.New(v.DType(), v.Shape()...)
-	if err := r.collect(v, boxOf(make([]int, len(v.Shape())), t), r.rank.Size()); err != nil {
+	if err := r.collect(v, box.AtOrigin(t), r.rank.Size()); err != nil {
 		return nil, err
 	}
 	return t, nil
@@ -80,9 +79,9 @@ func (r *Runner) ReadRows(v *graph.Variable, first int, dst *tensor.Tensor) erro
 	whole, rows := v.Shape(), dst.Shape()
 	if dst.DType() != v.DType() || len(rows) == 0 || len(whole) == 0 || !slices.Equal(rows[1:], whole[1:]) ||
 		first < 0 || first+rows[0] > whole[0] {
-		return fmt.Errorf("variable %s is %v%v, which has no %v at row %d", v.Name(), v.DType(), whole, dst, first)
+		return fmt.Errorf("cannot read %v from row %d of variable %s, which is %v%v", dst, first, v.Name(), v.DType(), whole)
 	}
 	offset := make([]int, len(whole))
 	offset[0] = first
-	return r.collect(v, boxOf(offset, dst), 1)
+	return r.collect(v, box.At(offset, dst), 1)
 }

@@ -30,7 +30,7 @@ func must(t testing.TB, err error) {
 // variables returns a scalar, a vector, codes, a cube, and a matrix of which two column sections have some rows.
 func variables() []Variable {
 	whole := func(name string, dtype tensor.DType, shape ...int) Variable {
-		rows := []graph.Range{{End: box{size: shape}.height()}}
+		rows := []graph.Range{{End: height(shape)}}
 		return Variable{Variable: graph.NewVariable(name, dtype, shape...), Tensor: name, Whole: shape, Rows: rows}
 	}
 	section := func(column int) Variable {
@@ -143,7 +143,7 @@ func TestAnyLayoutReadsWhatAnyOtherWrote(t *testing.T) {
 		elements := 0
 		for _, chunks := range c.chunks {
 			for _, ch := range chunks {
-				elements += ch.size.Len()
+				elements += ch.Size.Len()
 			}
 		}
 		if want := 1 + 7 + 2*15 + 33 + 60; elements != want || !reflect.DeepEqual(c.State, state(step)) {

@@ -116,10 +116,11 @@ func (f Folder) SetAside(after int) (int, error) {
 // Sweep removes the drafts of checkpoints that a killed process left. The caller must hold the folder's lock.
 func (f Folder) Sweep() error {
 	entries, err := os.ReadDir(f.Dir)
-	for i := 0; i < len(entries) && err == nil; i++ {
-		name := entries[i].Name()
-		if strings.HasPrefix(name, "."+namePrefix) && strings.HasSuffix(name, durable.DraftSuffix) {
-			err = f.Disk.Remove(filepath.Join(f.Dir, name))
+	for _, entry := range entries {
+		if name := entry.Name(); strings.HasPrefix(name, "."+namePrefix) && strings.HasSuffix(name, durable.DraftSuffix) {
+			if err := f.Disk.Remove(filepath.Join(f.Dir, name)); err != nil {
+				return err
+			}
 		}
 	}
 	return err

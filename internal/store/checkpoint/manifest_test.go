@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shoal/shoal/internal/format/box"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -74,7 +75,7 @@ func FuzzKey(f *testing.F) {
 	f.Fuzz(func(t *testing.T, key string, rows, columns int) {
 		shape := tensor.Shape{8, 8}
 		_, b, ok := parseKey(key, tensor.Shape{max(0, rows), max(0, columns)})
-		if ok && b.within(shape) && !slices.Equal(b.intersect(box{[]int{0, 0}, shape}).size, b.size) {
+		if ok && b.Within(shape) && !slices.Equal(b.Intersect(box.Whole(shape)).Size, b.Size) {
 			t.Errorf("%q passed as a box of %v", key, shape)
 		}
 	})

@@ -11,9 +11,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/shoal/shoal/internal/cluster/comm"
+	"github.com/shoal/shoal/internal/format/box"
 	"github.com/shoal/shoal/internal/format/safetensors"
 )
 
@@ -32,7 +34,7 @@ type Checkpoint struct {
 
 // A chunk is a box of a tensor in a part.
 type chunk struct {
-	box
+	box.Box
 	part *safetensors.Reader
 	info safetensors.Info
 }
@@ -57,18 +59,12 @@ func Open(ctx context.Context, dir string, process *comm.Rank) (*Checkpoint, err
 // verify checks a process's share of the files.
 func verify(ctx context.Context, dir string, files map[string]fileSum, process *comm.Rank) error {
 	names := slices.Sorted(maps.Keys(files))
-	failures := make([]error, len(names))
-	var verifying sync.WaitGroup
-	slots := make(chan struct{}, maxVerifiers)
+	var verifying errgroup.Group
+	verifying.SetLimit(maxVerifiers)
 	for i := process.ID(); i < len(names); i += process.Size() {
-		slots <- struct{}{}
-		verifying.Go(func() {
-			defer func() { <-slots }()
-			failures[i] = verifyFile(ctx, dir, names[i], files[names[i]])
-		})
+		verifying.Go(func() error { return verifyFile(ctx, dir, names[i], files[names[i]]) })
 	}
-	verifying.Wait()
-	return cmp.Or(failures...)
+	return verifying.Wait()
 }
 
 func verifyFile(ctx context.Context, dir, name string, want fileSum) error {
@@ -78,7 +74,8 @@ func verifyFile(ctx context.Context, dir, name string, want fileSum) error {
 	}
 	defer func() { _ = file.Close() }() // it was only read
 	var s summer
-	for buffer := make([]byte, bufferBytes); err == nil && s.bytes <= want.Bytes; {
+	buffer := make([]byte, bufferBytes)
+	for err == nil && s.bytes <= want.Bytes {
 		var n int
 		n, err = file.Read(buffer)
 		_, _ = s.Write(buffer[:n]) // it never fails
@@ -107,8 +104,8 @@ func (c *Checkpoint) openParts() error {
 		c.parts = append(c.parts, part)
 		for _, info := range part.Tensors() {
 			name, b, ok := parseKey(info.Name, info.Shape)
-			if shape, listed := c.manifest.Shapes[name]; !ok || !listed || !b.within(shape) {
-				return damaged(c.Dir, "%s holds %.200q, which is no box of a tensor in %s", file, info.Name, ManifestFile)
+			if shape, listed := c.manifest.Shapes[name]; !ok || !listed || !b.Within(shape) {
+				return damaged(c.Dir, "%s holds %.200q, which is not part of a tensor in %s", file, info.Name, ManifestFile)
 			}
 			c.chunks[name] = append(c.chunks[name], chunk{b, part, info})
 		}

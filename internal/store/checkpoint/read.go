@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shoal/shoal/internal/format/box"
 	"github.com/shoal/shoal/internal/format/safetensors"
 	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/tensor"
@@ -28,9 +29,8 @@ func (c *Checkpoint) Restore(storage nn.Storage, v Variable) error {
 		if shape, ok := c.manifest.Shapes[v.Tensor]; !ok || !slices.Equal(shape, v.Whole) {
 			return fmt.Errorf("%s has no tensor %s of shape %v", c.Dir, v.Tensor, v.Whole)
 		}
-		return v.boxes(offset, part, 0, box{offset, part.Shape()}.height(), func(b box, rows *tensor.Tensor) error {
-			return c.read(v.Tensor, b.offset, rows, nil)
-		})
+		read := func(rows box.Part) error { return c.read(v.Tensor, rows, nil) }
+		return v.boxes(box.At(offset, part), 0, height(part.Shape()), read)
 	})
 }
 
@@ -50,13 +50,13 @@ func (c *Checkpoint) Tensors() []safetensors.Info {
 func (c *Checkpoint) Holds(param string) bool {
 	name := WeightName(param)
 	shape, ok := c.manifest.Shapes[name]
-	return ok && c.covers(name, box{make([]int, len(shape)), shape})
+	return ok && c.covers(name, box.Whole(shape))
 }
 
-func (c *Checkpoint) covers(name string, b box) bool {
-	missing := b.size.Len()
+func (c *Checkpoint) covers(name string, b box.Box) bool {
+	missing := b.Size.Len()
 	for _, ch := range c.chunks[name] {
-		missing -= ch.intersect(b).size.Len()
+		missing -= ch.Intersect(b).Size.Len()
 	}
 	return missing == 0
 }
@@ -64,58 +64,61 @@ func (c *Checkpoint) covers(name string, b box) bool {
 // Fill fills dst with the box of a parameter that starts at offset. What the checkpoint lacks comes from frozen, and is
 // an error if that is nil.
 func (c *Checkpoint) Fill(param string, offset []int, dst *tensor.Tensor, frozen nn.Reader) error {
-	return c.read(WeightName(param), offset, dst, frozen)
+	return c.read(WeightName(param), box.At(offset, dst), frozen)
 }
 
-func (c *Checkpoint) read(name string, offset []int, dst *tensor.Tensor, frozen nn.Reader) error {
-	wanted := box{offset, dst.Shape()}
-	if shape, ok := c.manifest.Shapes[name]; ok && !wanted.within(shape) {
-		return fmt.Errorf("%s: %s lies outside the shape %v", c.Dir, wanted.key(name), shape)
+func (c *Checkpoint) read(name string, dst box.Part, frozen nn.Reader) error {
+	if shape, ok := c.manifest.Shapes[name]; ok && !dst.Within(shape) {
+		return fmt.Errorf("%s: %s lies outside the shape %v", c.Dir, keyOf(name, dst.Box), shape)
 	}
-	if !c.covers(name, wanted) {
+	if !c.covers(name, dst.Box) {
 		if frozen == nil {
-			return fmt.Errorf("%s lacks some of %s", c.Dir, wanted.key(name))
+			return fmt.Errorf("%s does not hold every element of %s", c.Dir, keyOf(name, dst.Box))
 		}
-		if err := frozen(offset, dst); err != nil {
+		if err := frozen(dst.Offset, dst.Tensor); err != nil {
 			return err
 		}
 	}
 	for _, ch := range c.chunks[name] {
-		if err := ch.readInto(dst, wanted); err != nil {
+		if err := ch.readInto(dst); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// readInto copies what the chunk has of the wanted box into dst, which holds that box.
-func (ch chunk) readInto(dst *tensor.Tensor, wanted box) error {
-	both := ch.intersect(wanted)
-	if both.size.Len() == 0 {
+// readInto copies what the chunk has of dst's box into it.
+func (ch chunk) readInto(dst box.Part) error {
+	both := ch.Intersect(dst.Box)
+	if both.Size.Len() == 0 {
 		return nil
 	}
-	read := func(to []byte, b box) error {
-		b = b.from(ch.offset)
-		return ch.part.Read(to, ch.info.Name, dst.DType(), safetensors.Box{Offset: b.offset, Size: b.size})
+	if len(both.Size) == 0 {
+		return ch.fill(dst)
 	}
-	rows := both.height()
-	rowBytes := both.size.Len() / rows * dst.DType().Size()
-	if rowBytes == len(dst.Bytes())/wanted.height() { // whole rows go straight into place
-		first := 0
-		if len(both.offset) > 0 {
-			first = both.offset[0] - wanted.offset[0]
-		}
-		return read(dst.Bytes()[first*rowBytes:][:rows*rowBytes], both)
+	rows, row := both.Size[0], both.Size[1:]
+	if slices.Equal(row, dst.Size[1:]) { // whole rows go straight into place
+		first := both.Offset[0] - dst.Offset[0]
+		return ch.fill(rowsOf(dst, first, first+rows))
 	}
-	step := min(rows, max(1, bufferBytes/rowBytes))
-	buffer := make([]byte, step*rowBytes)
+	step := min(rows, max(1, bufferBytes/(row.Len()*dst.DType().Size())))
+	buffer := box.At(both.Offset, tensor.New(dst.DType(), append([]int{step}, row...)...))
 	for first := 0; first < rows; first += step {
-		some := both.rows(first, min(first+step, rows))
-		data := buffer[:some.height()*rowBytes]
-		if err := read(data, some); err != nil {
+		some := rowsOf(buffer, 0, min(step, rows-first))
+		some.Offset[0] += first
+		if err := ch.fill(some); err != nil {
 			return err
 		}
-		some.from(wanted.offset).paste(dst.Bytes(), wanted.size, data)
+		dst.CopyFrom(some)
 	}
 	return nil
+}
+
+// fill reads a part that lies within the chunk.
+func (ch chunk) fill(p box.Part) error {
+	offset := slices.Clone(p.Offset)
+	for d, start := range ch.Offset {
+		offset[d] -= start
+	}
+	return ch.part.Read(p.Bytes(), ch.info.Name, p.DType(), safetensors.Box{Offset: offset, Size: p.Size})
 }

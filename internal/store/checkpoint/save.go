@@ -11,6 +11,7 @@ import (
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/base/durable"
 	"github.com/shoal/shoal/internal/cluster/comm"
+	"github.com/shoal/shoal/internal/format/box"
 	"github.com/shoal/shoal/internal/format/safetensors"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
@@ -115,9 +116,9 @@ func (d draft) writePart(rank int) error {
 	var tensors []safetensors.Info
 	owners := map[string]Variable{}
 	for _, v := range d.Variables {
-		err := d.share(v, rank, func(b box, rows *tensor.Tensor) error {
-			key := b.key(v.Tensor)
-			tensors, owners[key] = append(tensors, safetensors.Info{Name: key, DType: rows.DType(), Shape: b.size}), v
+		err := d.share(v, rank, func(rows box.Part) error {
+			key := keyOf(v.Tensor, rows.Box)
+			tensors, owners[key] = append(tensors, safetensors.Info{Name: key, DType: rows.DType(), Shape: rows.Size}), v
 			return nil
 		})
 		if err != nil {
@@ -131,17 +132,21 @@ func (d draft) writePart(rank int) error {
 	// A variable's boxes have one type, and so stay together and in order.
 	order = slices.CompactFunc(order, func(a, b string) bool { return owners[a].Variable == owners[b].Variable })
 	return d.write(fmt.Sprintf("%s%05d.safetensors", partPrefix, rank), func(w io.Writer) error {
-		err := writeAll(w, header)
-		for i := 0; i < len(order) && err == nil; i++ {
-			err = d.share(owners[order[i]], rank, func(_ box, rows *tensor.Tensor) error { return writeAll(w, rows.Bytes()) })
+		if err := writeAll(w, header); err != nil {
+			return err
 		}
-		return err
+		for _, key := range order {
+			if err := d.share(owners[key], rank, func(rows box.Part) error { return writeAll(w, rows.Bytes()) }); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 
 // share visits the boxes of v that a rank writes. Ranks that hold the same part divide its rows, so each element is
 // written once and all ranks write about as much.
-func (d draft) share(v Variable, rank int, visit func(box, *tensor.Tensor) error) error {
+func (d draft) share(v Variable, rank int, visit func(box.Part) error) error {
 	replica, replicas := 0, 1
 	for i, axis := range d.Mesh.Axes() {
 		if d.Layouts[v.Variable][axis.Name] == mesh.Replicate {
@@ -149,8 +154,8 @@ func (d draft) share(v Variable, rank int, visit func(box, *tensor.Tensor) error
 		}
 	}
 	return d.Storage.View(v.Variable, func(offset []int, part *tensor.Tensor) error {
-		first, end := mesh.Span(box{offset, part.Shape()}.height(), replicas, replica)
-		return v.boxes(offset, part, first, end, visit)
+		first, end := mesh.Span(height(part.Shape()), replicas, replica)
+		return v.boxes(box.At(offset, part), first, end, visit)
 	})
 }
 

@@ -1,7 +1,8 @@
 package checkpoint
 
 import (
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 
@@ -26,7 +27,7 @@ func gather[T any](rank *comm.Rank, value T, failure error) ([]T, error) {
 	if failure != nil {
 		own.Failure = failure.Error()
 	}
-	blob, _ := json.Marshal(own) // the values are strings and integers
+	blob, _ := json.Marshal(own, jsontext.AllowInvalidUTF8(true)) // the values are strings and integers, so it cannot fail
 	blobs, err := rank.Share(blob)
 	if err != nil {
 		return nil, err
@@ -36,7 +37,7 @@ func gather[T any](rank *comm.Rank, value T, failure error) ([]T, error) {
 		var other outcome[T]
 		switch err := json.Unmarshal(blob, &other); {
 		case err != nil:
-			return nil, fmt.Errorf("rank %d is out of step: %w", id, err)
+			return nil, fmt.Errorf("rank %d sent an unexpected message; run the same shoal on every rank: %w", id, err)
 		case other.Failure != "" && id == rank.ID():
 			return nil, failure
 		case other.Failure != "":
