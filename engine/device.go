@@ -71,8 +71,7 @@ func (o DeviceOptions) OpenTarget(name string) (Device, error) {
 
 func (o DeviceOptions) open(how func(string, xla.Options) (*xla.Device, error), name string) (Device, error) {
 	if o.Ranks < 0 || !(o.MemoryFraction >= 0 && o.MemoryFraction <= 1) {
-		return Device{}, fmt.Errorf("cannot take %v of the memory of %d devices; give a fraction and a count",
-			o.MemoryFraction, o.Ranks)
+		return Device{}, fmt.Errorf("MemoryFraction (%v) must be 0 to 1, and Ranks (%d) at least 0", o.MemoryFraction, o.Ranks)
 	}
 	d, err := how(name, xla.Options(o))
 	if err != nil {
@@ -115,14 +114,6 @@ func (d Device) PeakMemory() int64 {
 
 // HasBFloat16 reports whether the device computes well with bfloat16.
 func (d Device) HasBFloat16() bool { return d.xla == nil || d.xla.HasBFloat16() }
-
-// keeps returns, for a device with a compiler of its own, which composites that takes.
-func (d Device) keeps() func(ir.Op) bool {
-	if d.xla == nil {
-		return nil
-	}
-	return xla.Keeps
-}
 
 func (d Device) plan(options Options, funcs []*ir.Func, variables []*ir.Variable) (backend.Program, error) {
 	if d.xla != nil && options.EstimateFrom != nil {

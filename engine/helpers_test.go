@@ -47,6 +47,19 @@ func run(t tester, options engine.Options, g *graph.Graph, inputs engine.Tensors
 
 var random, ints, fixed = opcases.Random, opcases.Ints, opcases.Fixed
 
+func allCases() (cases []opcases.Case) {
+	for _, group := range opcases.Groups {
+		cases = append(cases, group.Cases...)
+	}
+	return cases
+}
+
+// graphOf returns a graph of one case, and values for its inputs.
+func graphOf(c opcases.Case, dtype tensor.DType) (*graph.Graph, engine.Tensors) {
+	g := graph.New(c.Name)
+	return g, c.AddTo(g, "", dtype, nil)
+}
+
 func floats(values ...float32) *tensor.Tensor { return tensor.FromFloat32s(values, len(values)) }
 
 // requireClose allows an error of tolerance times the largest wanted magnitude, or 1.

@@ -113,11 +113,11 @@ func TestEveryOpGivesTheSameUnderAnyLayout(t *testing.T) {
 func computesOpsUnderLayouts(t *rapid.T, options engine.Options) {
 	const stride = 8 // each draw takes every eighth case
 	options.Unfused = rapid.IntRange(0, 3).Draw(t, "unfused") == 3
-	cases := opcases.All()
+	cases := allCases()
 	for i := int(rapid.Uint32().Draw(t, "first") * 2654435761 >> 29); i < len(cases); i += stride {
 		c := cases[i]
 		t.Log(c.Name)
-		whole, inputs := c.Graph(tensor.Float32)
+		whole, inputs := graphOf(c, tensor.Float32)
 		g := graph.New(c.Name)
 		c.AddTo(g, "", tensor.Float32, func(dimensions int) mesh.Layout { return drawLayout(t, options.Mesh, dimensions) })
 		got := onEveryRank(t, options, g, func(r *engine.Runner, _ *engine.Rank) (engine.Tensors, error) {

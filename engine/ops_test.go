@@ -17,9 +17,9 @@ import (
 type values = []graph.Value
 
 func TestGradientsMatchFiniteDifferences(t *testing.T) {
-	for _, c := range opcases.All() {
+	for _, c := range allCases() {
 		t.Run(c.Name, func(t *testing.T) {
-			g, inputs := c.Graph(tensor.Float32)
+			g, inputs := graphOf(c, tensor.Float32)
 			runner := start(t, engine.Options{Threads: 1}, g)
 			total := func() float64 { return float64(must(runner.Run(g, inputs))(t)["total"].Float32s()[0]) }
 			rng := rand.New(rand.NewPCG(5, 6))
@@ -44,14 +44,14 @@ func TestGradientsMatchFiniteDifferences(t *testing.T) {
 
 // The decompositions are the oracle of the composites, and float32 that of the other types.
 func TestEveryOpAgreesAcrossTypesAndCompilation(t *testing.T) {
-	for _, c := range opcases.All() {
-		g, inputs := c.Graph(tensor.Float32)
+	for _, c := range allCases() {
+		g, inputs := graphOf(c, tensor.Float32)
 		want := run(t, engine.Options{Unfused: true}, g, inputs)
 		delete(want, "total")
 		for dtype, tolerance := range opcases.Tolerances {
 			for _, unfused := range []bool{false, true} {
 				t.Run(fmt.Sprint(c.Name, "/", dtype, "/unfused=", unfused), func(t *testing.T) {
-					g, inputs := c.Graph(dtype)
+					g, inputs := graphOf(c, dtype)
 					got := run(t, engine.Options{Unfused: unfused}, g, inputs)
 					for name := range want {
 						requireClose(t, name, got[name].To(tensor.Float32), want[name], tolerance)
@@ -79,8 +79,8 @@ const (
 
 func TestEveryOpHasACase(t *testing.T) {
 	used := map[ir.Op]bool{}
-	for _, c := range opcases.All() {
-		g, _ := c.Graph(tensor.BFloat16)
+	for _, c := range allCases() {
+		g, _ := graphOf(c, tensor.BFloat16)
 		check(t, g.Err())
 		for _, n := range (*ir.Builder)(g).Func().Nodes {
 			used[n.Op] = true

@@ -12,6 +12,7 @@ import (
 
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/backend"
+	"github.com/shoal/shoal/internal/backend/xla"
 	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/internal/compiler/passes"
 	"github.com/shoal/shoal/mesh"
@@ -98,8 +99,9 @@ func Compile(options Options, graphs ...*graph.Graph) (*Program, error) {
 	placer := passes.NewPlacer(passes.Sharding{
 		Mesh: p.mesh, Layouts: p.layouts, KeepGathered: options.KeepGathered, Reproducible: options.Reproducible,
 	})
-	how := passes.Options{
-		Recompute: options.Recompute, Unfused: options.Unfused, Placer: placer, Keeps: options.Device.keeps(),
+	how := passes.Options{Recompute: options.Recompute, Unfused: options.Unfused, Placer: placer}
+	if options.Device.xla != nil {
+		how.Keeps = xla.Keeps
 	}
 	funcs := make([]*ir.Func, len(graphs))
 	for i, g := range graphs {
@@ -132,7 +134,7 @@ func checkLayouts(options Options, variables []*ir.Variable) (map[*ir.Variable]m
 			return nil, fmt.Errorf("the layout of %s: %w", v.Name(), err)
 		}
 		if !v.Type().DType.IsFloat() && slices.Contains(slices.Collect(maps.Values(layout)), mesh.Partial) {
-			return nil, fmt.Errorf("the layout of %s: %v cannot be Partial", v.Name(), v.Type())
+			return nil, fmt.Errorf("the layout of %s: %v cannot be Partial, since only floats are summed", v.Name(), v.Type())
 		}
 		layouts[v] = layout
 	}

@@ -85,6 +85,11 @@ func (g *Graph) leaf(op ir.Op, attr any) Value {
 	return g.one(op.String(), nil, func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Emit(op, attr) })
 }
 
+// apply builds one node of an op, for the function of that name.
+func apply(name string, op ir.Op, attr any, args ...Value) Value {
+	return graphOf(args).one(name, args, func(b *ir.Builder, args []*ir.Value) *ir.Value { return b.Emit(op, attr, args...) })
+}
+
 // build checks that args belong to g and runs emit on them. It returns nil on a failure.
 func (g *Graph) build(op string, args []Value, emit func(*ir.Builder, []*ir.Value) []*ir.Value) []*ir.Value {
 	if g == nil {

@@ -16,10 +16,8 @@ func MatMul(a, b Value) Value { return matMul(a, b, false) }
 func MatMulT(a, b Value) Value { return matMul(a, b, true) }
 
 func matMul(x, y Value, transposeY bool) Value {
-	return derive("MatMul", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		dtype := tensor.Wider(x.DType(), y.DType())
-		return b.Emit(ir.MatMul, ir.Product{TransposeB: transposeY, As: dtype, Out: dtype}, args...)
-	}, x, y)
+	dtype := tensor.Wider(x.DType(), y.DType())
+	return apply("MatMul", ir.MatMul, ir.Product{TransposeB: transposeY, As: dtype, Out: dtype}, x, y)
 }
 
 // RMSNorm divides x by its root mean square along the last dimension, and scales it by weight.
@@ -31,18 +29,12 @@ func RMSNorm(x, weight Value, epsilon float64) Value {
 
 // LayerNorm standardises x along the last dimension, scales it by weight and adds bias.
 func LayerNorm(x, weight, bias Value, epsilon float64) Value {
-	return derive("LayerNorm", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		return b.Emit(ir.Norm, ir.Normalization{Epsilon: float32(epsilon), Center: true}, args...)
-	}, x, weight, bias)
+	return apply("LayerNorm", ir.Norm, ir.Normalization{Epsilon: float32(epsilon), Center: true}, x, weight, bias)
 }
 
 // RoPE rotates each head of x [tokens heads size], pairing element i with element
 // i + size/2. cos and sin are float32 [tokens size/2].
-func RoPE(x, cos, sin Value) Value {
-	return derive("RoPE", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		return b.Emit(ir.Rope, false, args...)
-	}, x, cos, sin)
-}
+func RoPE(x, cos, sin Value) Value { return apply("RoPE", ir.Rope, false, x, cos, sin) }
 
 // AttentionOptions adjusts Attention. The zero value is the usual form.
 type AttentionOptions struct {
@@ -93,4 +85,16 @@ func LinearCrossEntropy(x, weight, labels Value, options LogitOptions) Value {
 		softmax := b.EmitAll(ir.LinearSoftmax, attr, b.Cast(args[0], dtype), args[1], args[2])
 		return b.Apply(ir.Sub, softmax...)
 	}, x, weight, labels)
+}
+
+// CachedAttention is Attention for one document that arrives a few tokens at a time. keys and values, both
+// [heads capacity size], hold the k and v of each earlier position. It returns them with those of these tokens put in:
+// written back to the variables that they were read from, they are updated in place. positions count up by one, and
+// one outside the capacity fails the run. What the caches hold beyond them is ignored, if it is finite.
+func CachedAttention(q, k, v, positions, keys, values Value, options AttentionOptions) (out, newKeys, newValues Value) {
+	args, attr := []Value{q, k, v, positions, keys, values}, options.attr(q)
+	all := graphOf(args).several("CachedAttention", 3, args, func(b *ir.Builder, args []*ir.Value) []*ir.Value {
+		return b.EmitAll(ir.CachedAttention, attr, args...)
+	})
+	return all[0], all[1], all[2]
 }

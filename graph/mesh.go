@@ -16,11 +16,7 @@ func (g *Graph) BatchInput(name string, dtype tensor.DType, dims ...Dim) Value {
 }
 
 // SumBatches returns the sum of x over the batches of one run. On one rank that is x.
-func SumBatches(x Value) Value {
-	return derive("SumBatches", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		return b.Apply(ir.SumBatches, args[0])
-	}, x)
-}
+func SumBatches(x Value) Value { return apply("SumBatches", ir.SumBatches, nil, x) }
 
 // Redistribute returns x, placed as the layout says along the axes that it names and as
 // before along the others. The logical value does not change, and the gradient travels back

@@ -17,9 +17,7 @@ func Quantize(x Value, format tensor.Quantization) (codes, scales Value) {
 // Dequantize returns, as float32, the matrix of that many columns that codes and scales stand
 // for. As the second operand of a matrix product, rounded or not, it is never held whole.
 func Dequantize(codes, scales Value, format tensor.Quantization, columns int) Value {
-	return derive("Dequantize", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		return b.Emit(ir.Dequantize, ir.Quantized{Format: format, Columns: columns}, args...)
-	}, codes, scales)
+	return apply("Dequantize", ir.Dequantize, ir.Quantized{Format: format, Columns: columns}, codes, scales)
 }
 
 // RoundStochastically keeps that many bits of each float32's mantissa, 7 for bfloat16. It rounds
@@ -29,7 +27,5 @@ func RoundStochastically(x, key Value, mantissaBits int) Value {
 	for _, dim := range x.Dims() {
 		key = Hash(Reshape(key, append(key.Dims(), Fixed(1))...), x.g.Iota(dim))
 	}
-	return derive("RoundStochastically", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		return b.Emit(ir.RoundRandom, ir.Mantissa(mantissaBits), args...)
-	}, x, key)
+	return apply("RoundStochastically", ir.RoundRandom, ir.Mantissa(mantissaBits), x, key)
 }

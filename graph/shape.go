@@ -16,9 +16,7 @@ func Reshape(x Value, dims ...Dim) Value {
 
 // Transpose reorders dimensions: dimension i of the result is dimension order[i] of x.
 func Transpose(x Value, order ...int) Value {
-	return derive("Transpose", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		return b.Emit(ir.Transpose, slices.Clone(order), args[0])
-	}, x)
+	return apply("Transpose", ir.Transpose, slices.Clone(order), x)
 }
 
 // Broadcast repeats x to the given shape, by NumPy's rule.
@@ -56,9 +54,7 @@ func ReplaceRows(x, rows Value, ranges ...Range) Value {
 	for i, r := range ranges {
 		selection.Spans[i] = ir.Span(r)
 	}
-	return derive("ReplaceRows", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		return b.Emit(ir.Overlay, selection, args...)
-	}, x, rows)
+	return apply("ReplaceRows", ir.Overlay, selection, x, rows)
 }
 
 // Concat joins one or more values of one type along a fixed dimension.
@@ -75,10 +71,7 @@ func Concat(dim int, parts ...Value) Value {
 // Gather returns the rows of table at the int32 indices. An index outside the table
 // fails the run.
 func Gather(table, indices Value) Value {
-	rows := table.Dim(0)
-	return derive("Gather", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		return b.Emit(ir.Gather, ir.Lookup{Rows: rows.unwrap(), Out: args[0].DType}, args...)
-	}, table, indices)
+	return apply("Gather", ir.Gather, ir.Lookup{Rows: table.Dim(0).unwrap(), Out: table.DType()}, table, indices)
 }
 
 // Sum adds up the given dimensions of x, or all if none is given.
@@ -90,9 +83,7 @@ func Max(x Value, dims ...int) Value { return reduce(ir.Max, x, dims) }
 
 // SumSquares returns the sum of the squares of all elements, as a float32 scalar.
 func SumSquares(x Value) Value {
-	return derive("SumSquares", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		return b.Emit(ir.SumSquares, ir.Reduction{To: args[0].Rank(), Out: tensor.Float32}, args[0])
-	}, x)
+	return apply("SumSquares", ir.SumSquares, ir.Reduction{To: x.typ().Rank(), Out: tensor.Float32}, x)
 }
 
 // reduce removes each run of neighbouring dimensions in turn, and rounds after the last.

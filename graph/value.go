@@ -114,11 +114,4 @@ func (v *Variable) Name() string { return (*ir.Variable)(v).Name() }
 func (v *Variable) DType() tensor.DType { return (*ir.Variable)(v).Type().DType }
 
 // Shape returns the logical shape.
-func (v *Variable) Shape() tensor.Shape {
-	dims := (*ir.Variable)(v).Type().Shape
-	shape := make(tensor.Shape, len(dims))
-	for i, dim := range dims {
-		shape[i] = dim.Size
-	}
-	return shape
-}
+func (v *Variable) Shape() tensor.Shape { return (*ir.Variable)(v).Type().Shape.Lengths(ir.Dim.Bound) }

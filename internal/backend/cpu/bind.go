@@ -85,8 +85,13 @@ func (b *binder) spans(values []*ir.Value) (spans []span) {
 func (b *binder) call(n *ir.Node) *call {
 	c := b.program.newCall(n)
 	c.machine, c.pool = b.Machine, b.pool
-	b.attach(c.args, n.Args)
-	b.attach(c.results, n.Results)
+	for i, v := range c.views {
+		if buffer := b.layout.Values[v.value]; buffer != nil {
+			c.views[i].storage = b.memory(buffer)
+		} else if v.value != nil {
+			c.views[i].storage = v.value.Root().Node.Attr.(*tensor.Tensor).Bytes()
+		}
+	}
 	if buffer := b.layout.Scratch[n]; buffer != nil {
 		c.scratch = b.memory(buffer)
 	}
@@ -95,14 +100,4 @@ func (b *binder) call(n *ir.Node) *call {
 	}
 	b.calls = append(b.calls, c)
 	return c
-}
-
-func (b *binder) attach(views []view, values []*ir.Value) {
-	for i, v := range values {
-		if buffer := b.layout.Values[v]; buffer != nil {
-			views[i].storage = b.memory(buffer)
-		} else if v != nil {
-			views[i].storage = v.Root().Node.Attr.(*tensor.Tensor).Bytes()
-		}
-	}
 }

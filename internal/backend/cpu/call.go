@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"slices"
+
 	"github.com/shoal/shoal/internal/backend/cpu/kernel"
 	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/base/pool"
@@ -12,20 +14,15 @@ import (
 // or result has no type and no data.
 type view struct {
 	kernel.Buf
+	value   *ir.Value
 	shape   tensor.Shape
 	storage []byte // at the bounds
-}
-
-func (v *view) tensor() *tensor.Tensor {
-	if v.DType == 0 {
-		return nil
-	}
-	return tensor.FromBytes(v.DType, v.Data, v.shape...)
 }
 
 // call is a node bound to memory. A Machine makes its calls once and reuses them.
 type call struct {
 	*ir.Node
+	views         []view // args and then results
 	args, results []view
 	scratch       []byte
 	kernels       *kernel.Set
@@ -36,44 +33,35 @@ type call struct {
 }
 
 func (p *Program) newCall(n *ir.Node) *call {
-	views := func(values []*ir.Value) []view {
-		views := make([]view, len(values))
-		for i, v := range values {
-			if v != nil {
-				views[i] = view{Buf: kernel.Buf{DType: v.DType}, shape: make(tensor.Shape, v.Rank())}
-			}
+	views := make([]view, len(n.Args)+len(n.Results))
+	for i, v := range slices.Concat(n.Args, n.Results) {
+		if v != nil {
+			views[i] = view{Buf: kernel.Buf{DType: v.DType}, value: v, shape: make(tensor.Shape, v.Rank())}
 		}
-		return views
 	}
-	return &call{Node: n, args: views(n.Args), results: views(n.Results), kernels: p.kernels, threads: p.threads}
+	args, results := views[:len(n.Args)], views[len(n.Args):]
+	return &call{Node: n, views: views, args: args, results: results, kernels: p.kernels, threads: p.threads}
 }
 
 // callAtBounds returns a call with the largest lengths, and no memory.
 func (p *Program) callAtBounds(n *ir.Node) *call {
 	c := p.newCall(n)
-	c.resize(func(d ir.Dim) int { return d.Size })
+	c.resize(ir.Dim.Bound)
 	return c
 }
 
 // resize gives the views the lengths of one run.
 func (c *call) resize(length func(ir.Dim) int) {
-	resize := func(views []view, values []*ir.Value) {
-		for i, value := range values {
-			if value == nil {
-				continue
-			}
-			v := &views[i]
-			for d, dim := range value.Shape {
-				v.shape[d] = length(dim)
-			}
-			if v.storage != nil {
-				size := v.shape.Len() * v.DType.Size()
-				v.Data = v.storage[:size:size]
-			}
+	for i := range c.views {
+		v := &c.views[i]
+		for d := range v.shape {
+			v.shape[d] = length(v.value.Shape[d])
+		}
+		if v.storage != nil {
+			size := v.shape.Len() * v.DType.Size()
+			v.Data = v.storage[:size:size]
 		}
 	}
-	resize(c.args, c.Args)
-	resize(c.results, c.Results)
 }
 
 // taskElements is the work in one task of a memory-bound op: enough to repay claiming it.

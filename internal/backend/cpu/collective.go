@@ -9,28 +9,13 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
-// part is the elements of a dense value that lie in a span of one dimension.
-type part struct {
-	data                []byte // from the first run on
-	count, size, stride int    // runs of bytes
-}
-
 // partOf returns span number index of a view's dimension, or all of the view for ir.Whole.
 func partOf(v *view, dim, spans, index int) part {
-	if dim == ir.Whole || len(v.Data) == 0 {
+	if dim == ir.Whole {
 		return part{v.Data, 1, len(v.Data), len(v.Data)}
 	}
-	outer, length, inner := around(v.shape, dim, dim+1)
-	inner *= v.DType.Size()
-	start, end := mesh.Span(length, spans, index)
-	return part{v.Data[start*inner:], outer, (end - start) * inner, length * inner}
-}
-
-func (p part) bytes() int { return p.count * p.size }
-
-// at returns size bytes from an offset into the part, all of which must be in one run.
-func (p part) at(offset, size int) []byte {
-	return p.data[offset/p.size*p.stride+offset%p.size:][:size]
+	start, end := mesh.Span(v.shape[dim], spans, index)
+	return v.between(dim, start, end)
 }
 
 // appendPieces appends the part as equal pieces, whose size divides that of its runs.
@@ -130,21 +115,6 @@ func (b *bucket) address(c *call) {
 func (c *call) exchange() (e ir.Exchange, self int) {
 	e = c.Attr.(ir.Exchange)
 	return e, c.machine.mesh.Coordinate(c.machine.rank.ID(), e.Axis)
-}
-
-// copyPart copies between parts in pieces of a size that is contiguous in both.
-func (c *call) copyPart(dst, src part, size int) {
-	switch {
-	case src.bytes() == 0:
-	case src.bytes() == size:
-		c.copyUnlessSame(dst.at(0, size), src.at(0, size))
-	default:
-		c.parallel(src.bytes()/size, size, func(_, from, to int) {
-			for offset := from * size; offset < to*size; offset += size {
-				copy(dst.at(offset, size), src.at(offset, size))
-			}
-		})
-	}
 }
 
 func (b *bucket) wait() error { return b.exchange.Wait() }

@@ -127,8 +127,7 @@ func labelBytes(c *call) int { return passes.Align(4 * c.args[2].shape.Len()) }
 func lossScratch(c *call) int { return labelBytes(c) + c.kernels.LossScratch(lossArgs(c), c.threads) }
 
 func runLoss(c *call) error {
-	args := lossArgs(c)
-	attr := c.Attr.(ir.Softmax)
+	args, attr := lossArgs(c), c.Attr.(ir.Softmax)
 	first, classes := c.window(attr.Window, args.Vocab)
 	if err := checkIndices("label", args.Labels, classes); err != nil && !attr.SomeClasses {
 		return err

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"os"
+	"slices"
 
 	"github.com/shoal/shoal/internal/backend"
 	"github.com/shoal/shoal/internal/base/arith"
@@ -108,13 +109,7 @@ func (m *Machine) Run(f *ir.Func, inputs map[string]*tensor.Tensor, length func(
 		c.resize(length)
 	}
 	for i := range e.steps {
-		var err error
-		if observe := m.rank.Observer; observe != nil {
-			err = m.runObserved(&e.steps[i], observe)
-		} else {
-			err = e.steps[i].run()
-		}
-		if err != nil {
+		if err := m.runStep(&e.steps[i]); err != nil {
 			return nil, err
 		}
 	}
@@ -140,15 +135,14 @@ func runWrite(c *call) error {
 }
 
 func runOpaque(c *call) error {
-	tensors := func(views []view) []*tensor.Tensor {
-		tensors := make([]*tensor.Tensor, len(views))
-		for i := range views {
-			tensors[i] = views[i].tensor()
+	tensors := make([]*tensor.Tensor, len(c.views))
+	for i, v := range c.views {
+		if v.value != nil {
+			tensors[i] = tensor.FromBytes(v.DType, v.Data, v.shape...)
 		}
-		return tensors
 	}
 	for _, result := range c.results {
 		clear(result.Data)
 	}
-	return c.Attr.(*ir.Callback).Run(tensors(c.args), tensors(c.results))
+	return c.Attr.(*ir.Callback).Run(slices.Clip(tensors[:len(c.args)]), tensors[len(c.args):])
 }

@@ -50,12 +50,8 @@ func matMulArgs(c *call, index int) *kernel.MatMulArgs {
 // does not count, or a token's bits would depend on how many others share its micro-batch.
 func isOneRow(product *ir.Node) bool {
 	p := product.Attr.(ir.Products)
-	for _, term := range p.Terms {
-		if term.TransposeA {
-			return false
-		}
-	}
-	return p.Result.Rank() == 2 && p.Result.Shape[0] == ir.Fixed(1)
+	transposes := slices.ContainsFunc(p.Terms, func(term ir.Term) bool { return term.TransposeA })
+	return !transposes && p.Result.Rank() == 2 && p.Result.Shape[0] == ir.Fixed(1)
 }
 
 func matMulScratch(c *call) int {

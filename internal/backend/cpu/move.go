@@ -9,17 +9,42 @@ func (c *call) copyUnlessSame(dst, src []byte) {
 	}
 }
 
-// copyRuns copies count runs of bytes, each a stride further into dst and src.
-func (c *call) copyRuns(dst, src []byte, count, run, dstStride, srcStride int) {
-	if count == 1 {
-		c.copyUnlessSame(dst[:run], src[:run])
-		return
+// part is the elements of a dense value that lie in a span of one dimension.
+type part struct {
+	data                []byte // from the first run on
+	count, size, stride int    // runs of bytes
+}
+
+// between returns the indices [start, end) of a dimension.
+func (v *view) between(dim, start, end int) part {
+	if len(v.Data) == 0 {
+		return part{}
 	}
-	c.parallel(count, run, func(_, from, to int) {
-		for i := from; i < to; i++ {
-			copy(dst[i*dstStride:][:run], src[i*srcStride:])
-		}
-	})
+	outer, length, inner := around(v.shape, dim, dim+1)
+	inner *= v.DType.Size()
+	return part{v.Data[start*inner:], outer, (end - start) * inner, length * inner}
+}
+
+func (p part) bytes() int { return p.count * p.size }
+
+// at returns size bytes from an offset into the part, all of which must be in one run.
+func (p part) at(offset, size int) []byte {
+	return p.data[offset/p.size*p.stride+offset%p.size:][:size]
+}
+
+// copyPart copies between parts in pieces of a size that is contiguous in both.
+func (c *call) copyPart(dst, src part, size int) {
+	switch {
+	case src.bytes() == 0:
+	case src.bytes() == size:
+		c.copyUnlessSame(dst.at(0, size), src.at(0, size))
+	default:
+		c.parallel(src.bytes()/size, size, func(_, from, to int) {
+			for offset := from * size; offset < to*size; offset += size {
+				copy(dst.at(offset, size), src.at(offset, size))
+			}
+		})
+	}
 }
 
 func runIota(c *call) error {
@@ -36,50 +61,38 @@ func runCopy(c *call) error {
 }
 
 func runSlice(c *call) error {
-	x, part := &c.args[0], &c.results[0]
 	if c.Attr.(ir.Selection).Window != nil {
-		clear(part.Data)
+		clear(c.results[0].Data)
 	}
-	c.eachSelected(x, part, func(inX, inPart []byte, count, run, xStride, partStride int) {
-		c.copyRuns(inPart, inX, count, run, partStride, xStride)
-	})
+	c.eachSelected(&c.args[0], &c.results[0], func(inX, inStack part) { c.copyPart(inStack, inX, inX.size) })
 	return nil
 }
 
 func runOverlay(c *call) error {
 	c.copyUnlessSame(c.results[0].Data, c.args[0].Data)
-	c.eachSelected(&c.results[0], &c.args[1], c.copyRuns)
+	c.eachSelected(&c.results[0], &c.args[1], func(inX, inStack part) { c.copyPart(inX, inStack, inX.size) })
 	return nil
 }
 
-// eachSelected pairs each selected span, as far as it lies in x, with its place in part.
-func (c *call) eachSelected(x, part *view, pair func(inX, inPart []byte, count, run, xStride, partStride int)) {
-	s := c.Attr.(ir.Selection)
-	outer, length, inner := around(x.shape, s.Dim, s.Dim+1)
-	inner *= x.DType.Size()
-	first, _ := c.window(s.Window, length)
-	stacked := 0
+// eachSelected pairs each selected span, as far as it lies in x, with its place in the stack of the spans.
+func (c *call) eachSelected(x, stack *view, pair func(inX, inStack part)) {
+	s, stacked := c.Attr.(ir.Selection), 0
+	first, _ := c.window(s.Window, x.shape[s.Dim])
 	for _, span := range s.Spans {
-		if start, end := max(span.Start, first), min(span.End, first+length); start < end && len(x.Data) > 0 {
-			inX, inPart := x.Data[(start-first)*inner:], part.Data[(stacked+start-span.Start)*inner:]
-			pair(inX, inPart, outer, (end-start)*inner, length*inner, s.Len()*inner)
+		if start, end := max(span.Start, first), min(span.End, first+x.shape[s.Dim]); start < end {
+			at := stacked + start - span.Start
+			pair(x.between(s.Dim, start-first, end-first), stack.between(s.Dim, at, at+end-start))
 		}
 		stacked += span.End - span.Start
 	}
 }
 
 func runConcat(c *call) error {
-	dim, y := c.Attr.(int), &c.results[0]
-	outer, length, inner := around(y.shape, dim, dim+1)
-	inner *= y.DType.Size()
-	if len(y.Data) == 0 {
-		return nil
-	}
-	at := 0
-	for _, part := range c.args {
-		run := part.shape[dim] * inner
-		c.copyRuns(y.Data[at:], part.Data, outer, run, length*inner, run)
-		at += run
+	dim, at := c.Attr.(int), 0
+	for _, x := range c.args {
+		src := x.between(dim, 0, x.shape[dim])
+		c.copyPart(c.results[0].between(dim, at, at+x.shape[dim]), src, src.size)
+		at += x.shape[dim]
 	}
 	return nil
 }

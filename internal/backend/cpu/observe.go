@@ -11,8 +11,12 @@ import (
 	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
-// runObserved runs a step, and tells the observer what it did.
-func (m *Machine) runObserved(s *step, observe profile.Observer) error {
+// runStep runs a step, and tells any observer what it did.
+func (m *Machine) runStep(s *step) error {
+	observe := m.rank.Observer
+	if observe == nil {
+		return s.run()
+	}
 	if s.name == "" {
 		s.name = s.describe()
 	}
@@ -117,7 +121,7 @@ func (c *call) bytes() (total int64) {
 	if c.Op == ir.Write || c.Op == ir.Gather { // which touch little of theirs, or nothing
 		return 0
 	}
-	for _, v := range slices.Concat(c.args, c.results) {
+	for _, v := range c.views {
 		total += int64(len(v.Data))
 	}
 	return total

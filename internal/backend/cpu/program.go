@@ -81,11 +81,10 @@ func (p *Program) offset(b *passes.Buffer) int {
 type planning struct{ *Program }
 
 func (p planning) Scratch(n *ir.Node) int {
-	scratch := routineOf(n).scratch
-	if scratch == nil {
-		return 0
+	if scratch := routineOf(n).scratch; scratch != nil {
+		return scratch(p.callAtBounds(n))
 	}
-	return scratch(p.callAtBounds(n))
+	return 0
 }
 
 func (p planning) InPlace(n *ir.Node, result, arg int) bool {

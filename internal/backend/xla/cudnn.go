@@ -1,7 +1,7 @@
 package xla
 
 import (
-	"encoding/json"
+	"encoding/json/v2"
 	"slices"
 	"strings"
 
@@ -122,6 +122,7 @@ func (c kernelCall) config() []byte {
 	for name, numbers := range products {
 		config[name+"_dot_dimension_numbers"] = numbers
 	}
-	text, _ := json.Marshal(object{"cudnn_fmha_backend_config": config}) // it fails only for a scale that is not finite
+	// The cache needs the same bytes each time. This fails only for a scale that is not finite.
+	text, _ := json.Marshal(object{"cudnn_fmha_backend_config": config}, json.Deterministic(true))
 	return text
 }

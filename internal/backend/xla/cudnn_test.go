@@ -1,7 +1,7 @@
 package xla
 
 import (
-	"encoding/json"
+	"encoding/json/v2"
 	"fmt"
 	"os"
 	"os/exec"
@@ -63,7 +63,10 @@ type jaxGolden struct {
 }
 
 func readJAX(t *testing.T) (golden jaxGolden) {
-	must(0, json.Unmarshal(must(os.ReadFile("testdata/jax.json"))(t), &golden))(t)
+	must(0, json.Unmarshal(must(os.ReadFile("testdata/jax.json"))(t), &golden, json.MatchCaseInsensitiveNames(true)))(t)
+	if len(golden.Calls) == 0 || len(golden.Offsets.Lengths) == 0 {
+		t.Fatal("testdata/jax.json has no calls or no offsets")
+	}
 	return golden
 }
 

@@ -33,13 +33,7 @@ func (b bucket) size(d ir.Dim) int {
 	return arith.CeilDiv(d.Size*int(b), int(fullBucket)*bucketUnit) * bucketUnit
 }
 
-func (b bucket) sizes(shape ir.Shape) []int {
-	sizes := make([]int, len(shape))
-	for i, d := range shape {
-		sizes[i] = b.size(d)
-	}
-	return sizes
-}
+func (b bucket) sizes(shape ir.Shape) []int { return shape.Lengths(b.size) }
 
 // length returns the length of a dimension on the replica that runs.
 func (l *lowering) length(d ir.Dim) hlo.Value {

@@ -11,8 +11,7 @@ import (
 // compares. The program tells its memory, corrected by how far XLA's figure was from the estimate for a similar one, and
 // cannot start.
 func Estimate(similar *Program, funcs []*ir.Func, variables []*ir.Variable, grid mesh.Mesh) *Program {
-	p := newProgram(similar.device, grid, variables)
-	p.estimated = p.estimate(funcs)
+	p := newProgram(similar.device, grid, funcs, variables)
 	p.workspace, p.isEstimate = p.estimated, true
 	if similar.estimated > 0 {
 		// What the estimate misses may be fixed or may grow with the workspace. The mean of the two is nearer than either.
@@ -22,15 +21,8 @@ func Estimate(similar *Program, funcs []*ir.Func, variables []*ir.Variable, grid
 	return p
 }
 
-func (p *Program) estimate(funcs []*ir.Func) (most int) {
-	for _, f := range funcs {
-		most = max(most, p.estimateOne(f))
-	}
-	return most
-}
-
-// estimateOne returns the most bytes that are live at once, if XLA keeps the order of the stages and fuses all light work.
-func (p *Program) estimateOne(f *ir.Func) int {
+// estimate returns the most bytes that are live at once, if XLA keeps the order of the stages and fuses all light work.
+func (p *Program) estimate(f *ir.Func) int {
 	hoisted, inPlace, always := hoistedRoundings(f), map[*ir.Value]bool{}, 0
 	var nodes []*ir.Node
 	var kept []*ir.Value

@@ -103,3 +103,46 @@ func reduction(reduce func(x hlo.Value, dims ...int) hlo.Value, neutral float64)
 		return reduce(l.masked(args[0].To(hlo.F32), n.Args[0].Shape, neutral, dims...), dims...)
 	}}
 }
+
+func (l *lowering) iota(n *ir.Node, _ []hlo.Value) hlo.Value { return l.Iota(l.size(n.Attr.(ir.Dim))) }
+
+func (l *lowering) reshape(n *ir.Node, args []hlo.Value) hlo.Value {
+	return args[0].Reshape(l.sizes(n.Results[0].Shape)...)
+}
+
+func (l *lowering) broadcast(n *ir.Node, args []hlo.Value) hlo.Value {
+	insert, dims := n.Attr.(ir.Insertion), l.sizes(n.Results[0].Shape)
+	return args[0].Spread(dims, append(hlo.Run(0, insert.At), hlo.Run(insert.At+len(insert.Dims), len(dims))...)...)
+}
+
+func (*lowering) cast(n *ir.Node, args []hlo.Value) hlo.Value {
+	if n.Results[0].DType.IsFloat() {
+		return args[0].To(hlo.F32)
+	}
+	return args[0]
+}
+
+// sign gives 0 for a NaN.
+func (l *lowering) sign(_ *ir.Node, args []hlo.Value) hlo.Value {
+	return l.Scalar(hlo.F32, 0).Less(args[0]).To(hlo.F32).Sub(args[0].Less(0).To(hlo.F32))
+}
+
+func (*lowering) roundRandom(n *ir.Node, args []hlo.Value) hlo.Value {
+	const quiet = 1 << 22
+	x, dropped := args[0], 1<<(23-int(n.Attr.(ir.Mantissa)))-1
+	bits := x.As(hlo.U32)
+	raised := bits.Add(args[1].As(hlo.U32).And(dropped))
+	return raised.Where(x.Equal(x), bits.Or(quiet)).And(math.MaxUint32 - dropped).As(hlo.F32)
+}
+
+// hash and uniform give the bits that package kernel's do, so that dropout is the same on every back end.
+func hash(key, counter hlo.Value) hlo.Value {
+	mix := func(x hlo.Value) hlo.Value {
+		x = x.Apply("xor", x.Right(16)).Mul(0x7feb352d)
+		x = x.Apply("xor", x.Right(15)).Mul(0x846ca68b)
+		return x.Apply("xor", x.Right(16))
+	}
+	return mix(key.As(hlo.U32).Apply("xor", mix(counter.As(hlo.U32).Add(0x9e3779b9)))).As(hlo.I32)
+}
+
+func uniform(hash hlo.Value) hlo.Value { return hash.Right(8).To(hlo.F32).Mul(0x1p-24) }

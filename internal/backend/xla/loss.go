@@ -104,3 +104,20 @@ func (s *softmax) addBlock(first hlo.Value, results []hlo.Value) []hlo.Value {
 	}
 	return results
 }
+
+// softCap also returns the slope of the result, which does not exist if there is no cap.
+func softCap(x hlo.Value, limit float32) (capped, slope hlo.Value) {
+	if limit == 0 {
+		return x, slope
+	}
+	t := x.Div(float64(limit)).Apply("tanh")
+	return t.Mul(float64(limit)), t.Mul(t).Apply("negate").Add(1)
+}
+
+// chain multiplies a gradient by softCap's slope.
+func chain(gradient, slope hlo.Value) hlo.Value {
+	if !slope.Exists() {
+		return gradient
+	}
+	return gradient.Mul(slope)
+}

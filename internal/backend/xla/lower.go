@@ -132,17 +132,6 @@ func (l *lowering) lower(n *ir.Node, args []hlo.Value) []hlo.Value {
 	return forms[n.Op].several(l, n, args)
 }
 
-func (l *lowering) iota(n *ir.Node, _ []hlo.Value) hlo.Value { return l.Iota(l.size(n.Attr.(ir.Dim))) }
-
-func (l *lowering) reshape(n *ir.Node, args []hlo.Value) hlo.Value {
-	return args[0].Reshape(l.sizes(n.Results[0].Shape)...)
-}
-
-func (l *lowering) broadcast(n *ir.Node, args []hlo.Value) hlo.Value {
-	insert, dims := n.Attr.(ir.Insertion), l.sizes(n.Results[0].Shape)
-	return args[0].Spread(dims, append(hlo.Run(0, insert.At), hlo.Run(insert.At+len(insert.Dims), len(dims))...)...)
-}
-
 func (l *lowering) product(n *ir.Node, _ []hlo.Value) hlo.Value {
 	term, batch := n.Attr.(ir.Products).Terms[0], n.Args[1].Rank()-2
 	overA, overB := batch+1, batch

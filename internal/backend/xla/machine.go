@@ -12,6 +12,7 @@ import (
 	"github.com/shoal/shoal/internal/base/profile"
 	"github.com/shoal/shoal/internal/cluster/comm"
 	"github.com/shoal/shoal/internal/compiler/ir"
+	"github.com/shoal/shoal/internal/format/box"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )
@@ -40,32 +41,24 @@ func (p *Program) Start(_ mesh.Mesh, rank *comm.Rank) (backend.Machine, error) {
 		return nil, errors.New("a program that is only estimated, or is compiled for a target, cannot start")
 	}
 	if rank.Size() > 1 && !rank.InProcess() {
-		return nil, errors.New("the devices of a job must all belong to one process")
+		return nil, errors.New("the devices of a job must all belong to one process; start it without mpirun or srun")
 	}
-	var key uint64
+	key := p.started.Add(1)
 	if rank.ID() == 0 {
-		p.mutex.Lock()
-		p.started++
-		key, p.teams[p.started] = p.started, newTeam(p)
-		p.mutex.Unlock()
-		defer func() {
-			p.mutex.Lock()
-			defer p.mutex.Unlock()
-			delete(p.teams, key)
-		}()
+		p.teams.Store(key, newTeam(p))
+		defer p.teams.Delete(key)
 	}
 	keys, err := rank.Share(binary.LittleEndian.AppendUint64(nil, key))
 	if err != nil {
 		return nil, err
 	}
-	p.mutex.Lock()
-	t := p.teams[binary.LittleEndian.Uint64(keys[0])]
-	p.mutex.Unlock()
+	found, _ := p.teams.Load(binary.LittleEndian.Uint64(keys[0]))
 	if err := rank.Barrier(); err != nil { // rank 0 gives up the key only after this, unless the job has failed
 		return nil, err
 	}
-	t.join()
-	return &machine{team: t, rank: rank}, nil
+	m := &machine{team: found.(*team), rank: rank}
+	m.join()
+	return m, nil
 }
 
 // Run implements backend.Machine. The first rank runs the function for all, since XLA starts replicas together.
@@ -153,23 +146,10 @@ func download(c *pjrt.Client, b pjrt.Buffer, dtype tensor.DType, padded, size te
 
 // resized returns t with each dimension cut short or extended with zeros.
 func resized(t *tensor.Tensor, shape tensor.Shape) *tensor.Tensor {
-	from := t.Shape()
-	if slices.Equal(from, shape) {
+	if slices.Equal(t.Shape(), shape) {
 		return t
 	}
-	var copyFrom func(dim int, dst, src []byte)
-	copyFrom = func(dim int, dst, src []byte) {
-		dstStep, srcStep := shape[dim+1:].Len()*t.DType().Size(), from[dim+1:].Len()*t.DType().Size()
-		count := min(shape[dim], from[dim])
-		if slices.Equal(shape[dim+1:], from[dim+1:]) {
-			copy(dst[:count*dstStep], src)
-			return
-		}
-		for i := range count {
-			copyFrom(dim+1, dst[i*dstStep:], src[i*srcStep:])
-		}
-	}
 	result := tensor.New(t.DType(), shape...)
-	copyFrom(0, result.Bytes(), t.Bytes())
+	box.AtOrigin(result).CopyFrom(box.AtOrigin(t))
 	return result
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/mesh"
@@ -36,8 +37,9 @@ type Program struct {
 	mutex    sync.Mutex
 	compiled map[variant][]*region
 	zeros    map[string]*region // by type
-	teams    map[uint64]*team   // that some ranks have yet to join
-	started  uint64             // teams, ever
+
+	teams   sync.Map      // those that some ranks have yet to join, by their first rank's key
+	started atomic.Uint64 // gives out the keys
 }
 
 type variant struct {
@@ -45,13 +47,16 @@ type variant struct {
 	bucket
 }
 
-func newProgram(d *Device, grid mesh.Mesh, variables []*ir.Variable) *Program {
+func newProgram(d *Device, grid mesh.Mesh, funcs []*ir.Func, variables []*ir.Variable) *Program {
 	p := &Program{
 		device: d, grid: grid, bucketed: map[*ir.Func]ir.Shape{}, roundings: map[*ir.Func]*region{},
-		compiled: map[variant][]*region{}, zeros: map[string]*region{}, teams: map[uint64]*team{},
+		compiled: map[variant][]*region{}, zeros: map[string]*region{},
 	}
 	for _, v := range variables {
 		p.variables += v.Type().Bytes()
+	}
+	for _, f := range funcs {
+		p.estimated = max(p.estimated, p.estimate(f))
 	}
 	compiled, roundings, zeros := p.compiled, p.roundings, p.zeros
 	runtime.AddCleanup(p, func(struct{}) {
@@ -69,8 +74,7 @@ func Plan(d *Device, funcs []*ir.Func, variables []*ir.Variable, grid mesh.Mesh)
 	if have := len(d.units); grid.Size() > have {
 		return nil, fmt.Errorf("%d ranks need a device each, but %s has %d; use fewer, or the CPU", grid.Size(), d.Name, have)
 	}
-	p := newProgram(d, grid, variables)
-	p.estimated = p.estimate(funcs)
+	p := newProgram(d, grid, funcs, variables)
 	for _, f := range funcs {
 		rounding, err := p.compileRounding(f)
 		if err != nil {

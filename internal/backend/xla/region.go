@@ -38,10 +38,9 @@ func (p *Program) compileRegions(v variant, a approach) (regions []*region, _ er
 	hoisted := hoistedRoundings(v.f)
 	nodes := slices.DeleteFunc(slices.Clone(v.f.Nodes), func(n *ir.Node) bool { return hoisted[n] })
 	for first := 0; first <= len(nodes); {
-		end := slices.IndexFunc(nodes[first:], func(n *ir.Node) bool { return n.Op == ir.Opaque })
-		end += first
-		if end < first {
-			end = len(nodes)
+		end := len(nodes)
+		if i := slices.IndexFunc(nodes[first:], func(n *ir.Node) bool { return n.Op == ir.Opaque }); i >= 0 {
+			end = first + i
 		}
 		l := newLowering(p.device, p.grid, v.bucket, a)
 		l.exports = exportsOf(nodes, first, end)

@@ -64,10 +64,11 @@ func (r *run) buffer(rank int, s source) (b pjrt.Buffer, err error) {
 	if b != 0 {
 		return b, nil
 	}
-	if c := r.calls[rank]; s.value == nil {
+	c := r.calls[rank]
+	if s.value == nil {
 		return r.upload(rank, s, tensor.FromInt32s([]int32{int32(c.length(s.dim))}))
 	}
-	return r.upload(rank, s, r.calls[rank].inputs[s.value.Node.Attr.(ir.Port).Name])
+	return r.upload(rank, s, c.inputs[s.value.Node.Attr.(ir.Port).Name])
 }
 
 func (r *run) upload(rank int, s source, t *tensor.Tensor) (b pjrt.Buffer, err error) {
@@ -84,14 +85,6 @@ func (r *run) keep(rank int, s source, b pjrt.Buffer) {
 	r.values[placed{rank, s}] = b
 }
 
-func (r *run) lengths(rank int, v *ir.Value) tensor.Shape {
-	shape := make(tensor.Shape, v.Rank())
-	for i, d := range v.Shape {
-		shape[i] = r.calls[rank].length(d)
-	}
-	return shape
-}
-
 func (r *run) toHost(rank int, v *ir.Value) (*tensor.Tensor, error) {
 	if err := r.await(nil); err != nil {
 		return nil, err
@@ -100,7 +93,7 @@ func (r *run) toHost(rank int, v *ir.Value) (*tensor.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	size := r.lengths(rank, v)
+	size := v.Shape.Lengths(r.calls[rank].length)
 	if r.keepsPadding {
 		size = r.sizes(v.Shape)
 	}
@@ -172,7 +165,7 @@ func (r *run) callGo(n *ir.Node) (err error) {
 			}
 		}
 		for v := range n.Values() {
-			results[v.Index()] = tensor.New(v.DType, r.lengths(rank, v)...)
+			results[v.Index()] = tensor.New(v.DType, v.Shape.Lengths(r.calls[rank].length)...)
 		}
 		if err := n.Attr.(*ir.Callback).Run(args, results); err != nil {
 			return n.Blame(err)

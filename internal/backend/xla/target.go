@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 
@@ -12,7 +13,7 @@ import (
 
 // A card is what XLA's compiler must know of a GPU.
 type card struct {
-	name, kind      string
+	kind            string
 	major, minor    int     // of the compute capability
 	memory          int64   // in MiB, that the driver offers
 	bandwidth       int64   // in GB/s
@@ -23,22 +24,17 @@ type card struct {
 	lanes           int     // of a core, for float32
 }
 
-var cards = []card{
-	{"a100", "NVIDIA A100-SXM4-80GB", 8, 0, 81157, 2039, 108, 1.41, 40, 164, 2048, 64},
-	{"a100-40gb", "NVIDIA A100-SXM4-40GB", 8, 0, 40339, 1555, 108, 1.41, 40, 164, 2048, 64},
-	{"h100", "NVIDIA H100 80GB HBM3", 9, 0, 81007, 3352, 132, 1.98, 50, 228, 2048, 128},
-	{"h200", "NVIDIA H200", 9, 0, 143166, 4800, 132, 1.98, 50, 228, 2048, 128},
-	{"rtx3090", "NVIDIA GeForce RTX 3090", 8, 6, 24124, 936, 82, 1.695, 6, 100, 1536, 128},
-	{"rtx4090", "NVIDIA GeForce RTX 4090", 8, 9, 24080, 1008, 128, 2.52, 72, 100, 1536, 128},
+var cards = map[string]card{
+	"a100":      {"NVIDIA A100-SXM4-80GB", 8, 0, 81157, 2039, 108, 1.41, 40, 164, 2048, 64},
+	"a100-40gb": {"NVIDIA A100-SXM4-40GB", 8, 0, 40339, 1555, 108, 1.41, 40, 164, 2048, 64},
+	"h100":      {"NVIDIA H100 80GB HBM3", 9, 0, 81007, 3352, 132, 1.98, 50, 228, 2048, 128},
+	"h200":      {"NVIDIA H200", 9, 0, 143166, 4800, 132, 1.98, 50, 228, 2048, 128},
+	"rtx3090":   {"NVIDIA GeForce RTX 3090", 8, 6, 24124, 936, 82, 1.695, 6, 100, 1536, 128},
+	"rtx4090":   {"NVIDIA GeForce RTX 4090", 8, 9, 24080, 1008, 128, 2.52, 72, 100, 1536, 128},
 }
 
 // Targets lists the names of the GPUs that OpenTarget knows.
-func Targets() (names []string) {
-	for _, c := range cards {
-		names = append(names, c.name)
-	}
-	return names
-}
+func Targets() []string { return slices.Sorted(maps.Keys(cards)) }
 
 // config returns a GpuTargetConfigProto, as text. The numbers that are not the card's hold for all of NVIDIA's.
 func (c card) config() string {
@@ -59,13 +55,9 @@ func (c card) config() string {
 // maxTargetRanks is far more GPUs than a host has.
 const maxTargetRanks = 1024
 
-// OpenTarget returns GPUs that the machine need not have. Programs compile for them and give their memory, but cannot start.
+// OpenTarget opens one of the Targets. Programs compile for it and give their memory, but cannot start.
 func OpenTarget(name string, options Options) (*Device, error) {
-	i := slices.IndexFunc(cards, func(c card) bool { return c.name == name })
-	if i < 0 {
-		return nil, fmt.Errorf("there is no target %q", name)
-	}
-	c, ranks := cards[i], max(1, options.Ranks)
+	c, ranks := cards[name], max(1, options.Ranks)
 	if ranks > maxTargetRanks {
 		return nil, fmt.Errorf("a target has at most %d GPUs, not %d", maxTargetRanks, ranks)
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/shoal/shoal/internal/backend/sample"
 	"github.com/shoal/shoal/internal/cluster/comm"
 	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/mesh"
@@ -81,19 +82,9 @@ func (t trial) function() *ir.Func {
 }
 
 func (t trial) inputs(documents []int) map[string]*tensor.Tensor {
-	var positions []int32
-	for _, length := range documents {
-		for i := range int32(length) {
-			positions = append(positions, i)
-		}
-	}
-	rng := rand.New(rand.NewPCG(1, 2))
+	positions, rng := sample.Positions(documents...), rand.New(rand.NewPCG(1, 2))
 	random := func(heads int) *tensor.Tensor {
-		x := tensor.New(tensor.Float32, len(positions), heads, t.headSize)
-		for i := range x.Float32s() {
-			x.Float32s()[i] = float32(rng.NormFloat64())
-		}
-		return x.To(t.dtype)
+		return sample.Random(rng, len(positions), heads, t.headSize).To(t.dtype)
 	}
 	return map[string]*tensor.Tensor{
 		"q": random(t.heads), "k": random(t.kvHeads), "v": random(t.kvHeads), "dOut": random(t.heads),
@@ -105,7 +96,7 @@ func (t trial) inputs(documents []int) map[string]*tensor.Tensor {
 func (t trial) run(d Device, how fusion) (all []map[string]*tensor.Tensor, err error) {
 	d.fusion = how
 	f := t.function()
-	p := newProgram(&d, mesh.Mesh{}, nil)
+	p := newProgram(&d, mesh.Mesh{}, nil, nil)
 	p.compiled[variant{f, fullBucket}], err = p.compileRegions(variant{f, fullBucket}, approach{fusion: how})
 	if err != nil {
 		return nil, err

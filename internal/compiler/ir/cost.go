@@ -9,19 +9,12 @@ func (n *Node) BytesSent(length func(Dim) int) float64 {
 		return 0
 	}
 	e, x := n.Attr.(Exchange), n.Args[0]
-	bytes := float64(x.DType.Size())
-	for d, dim := range x.Shape {
-		size := length(dim)
-		if d == e.Split {
-			_, kept := mesh.Span(size, e.Count, 0)
-			size -= kept
-		}
-		bytes *= float64(size)
+	shape, copies := x.Shape.Lengths(length), e.Count-1
+	if e.Split != Whole { // each of the others gets only its own span
+		_, kept := mesh.Span(shape[e.Split], e.Count, 0)
+		shape[e.Split], copies = shape[e.Split]-kept, 1
 	}
-	if e.Split == Whole {
-		bytes *= float64(e.Count - 1)
-	}
-	return bytes
+	return float64(shape.Len()*x.DType.Size()) * float64(copies)
 }
 
 // A counter returns the number of elements in dimensions, at their lengths in some run.
@@ -34,13 +27,7 @@ func (n *Node) FLOPs(length func(Dim) int) float64 {
 	if !first.Op.IsHeavy() {
 		return 0
 	}
-	return ops[first.Op].flops(first, func(dims ...Dim) float64 {
-		count := 1.0
-		for _, dim := range dims {
-			count *= float64(length(dim))
-		}
-		return count
-	})
+	return ops[first.Op].flops(first, func(dims ...Dim) float64 { return float64(Shape(dims).Lengths(length).Len()) })
 }
 
 func gemmFLOPs(n *Node, count counter) float64 {

@@ -110,7 +110,7 @@ func (t *tape) differentiate(n *Node) {
 		return
 	}
 	t.b.origin = Origin{Source: n.Source, Block: n.Block, Backward: true}
-	batch := n.Op == SumBatches || slices.ContainsFunc(n.Results, func(y *Value) bool { return y != nil && y.Batch })
+	batch := n.Op == SumBatches || AnyBatch(n.Results)
 	rule := ops[n.Op].grad
 	if rule == nil {
 		rule = throughDecomposition

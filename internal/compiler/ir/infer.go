@@ -134,12 +134,11 @@ func inferReshape(n *Node) []Type {
 func inferTranspose(n *Node) []Type {
 	x, order := n.Args[0], n.Attr.([]int)
 	shape := make(Shape, x.Rank())
-	for i := range shape {
-		n.require(len(order) == len(shape) && slices.Contains(order, i), "%v is not a permutation of the dimensions of %v", order, x.Shape)
-	}
-	for i, from := range order {
-		n.requireDim(x, from)
-		shape[i] = x.Shape[from]
+	const wrong = "%v is not a permutation of the dimensions of %v"
+	n.require(len(order) == len(shape), wrong, order, x.Shape)
+	for from, dim := range x.Shape {
+		n.require(slices.Contains(order, from), wrong, order, x.Shape)
+		shape[slices.Index(order, from)] = dim
 	}
 	return one(x.DType, shape)
 }

@@ -38,7 +38,7 @@ func inferAttention(n *Node) []Type {
 	n.require(q.DType == k.DType && q.DType == v.DType, "q, k and v are %v, %v and %v; cast them to one type",
 		q.DType, k.DType, v.DType)
 	n.require(heads.Extent == nil && kvHeads.Extent == nil && kvHeads.Size > 0 && heads.Size%kvHeads.Size == 0,
-		"%v query heads do not group over %v key heads", heads, kvHeads)
+		"the query heads (%v) must be a fixed multiple of the key heads (%v)", heads, kvHeads)
 	attend := n.Attr.(Attending)
 	dropout := attend.Dropout
 	n.require(attend.Window >= 0 && attend.SoftCap >= 0, "the window and the soft cap must not be negative")

@@ -42,6 +42,11 @@ type Value struct {
 	Batch bool
 }
 
+// AnyBatch reports whether any of the values depends on a batch.
+func AnyBatch(values []*Value) bool {
+	return slices.ContainsFunc(values, func(v *Value) bool { return v != nil && v.Batch })
+}
+
 // Variable is state that outlives a run and is shared by a program's entry points.
 type Variable struct {
 	name string

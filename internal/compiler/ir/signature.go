@@ -176,9 +176,8 @@ func signMatMul(n *Node) Signature {
 // signSelection lets each rank keep its window of the selected dimension.
 func signSelection(n *Node) Signature {
 	dim, others := n.Attr.(Selection).Dim, fresh(0, n.Args[0].Rank())
-	part := splice(others, dim, dim+1, "_")
+	x, part := splice(others, dim, dim+1, "v"), splice(others, dim, dim+1, "_")
 	if n.Op == Overlay {
-		x := splice(others, dim, dim+1, "v")
 		return n.sign(x, part, x)
 	}
 	return n.sign(splice(others, dim, dim+1, rowsOf(n.Args[0])), part)

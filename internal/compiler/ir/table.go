@@ -56,37 +56,26 @@ func init() {
 		Equal:   elementwise("Equal", "ff", Cheap, zeroGrad),
 		Hash:    elementwise("Hash", "ii", Cheap, zeroGrad),
 
-		Cast:    {name: "Cast", args: "a", traits: pointwise | moving, infer: inferCast, sign: signAlike, grad: each(sameGrad)},
-		Select:  {name: "Select", args: "faa", traits: pointwise, infer: inferSelect, sign: signAlike, grad: each(selectGrad)},
-		Uniform: {name: "Uniform", args: "i", traits: pointwise, infer: inferUniform, sign: signAlike},
-		RoundRandom: {
-			name: "RoundRandom", args: "fi", traits: pointwise, infer: inferRoundRandom, sign: signAlike, grad: each(sameGrad),
-		},
+		Cast:        primitive("Cast", "a", pointwise|moving, inferCast, signAlike, sameGrad),
+		Select:      primitive("Select", "faa", pointwise, inferSelect, signAlike, selectGrad),
+		Uniform:     primitive("Uniform", "i", pointwise, inferUniform, signAlike, zeroGrad),
+		RoundRandom: primitive("RoundRandom", "fi", pointwise, inferRoundRandom, signAlike, sameGrad),
 
-		Detach: {
-			name: "Detach", args: "a", traits: View | moving, infer: inferElementwise, sign: signAlike, grad: each(zeroGrad),
-		},
-		Reshape: {
-			name: "Reshape", args: "a", traits: View | moving, infer: inferReshape, sign: signReshape, grad: each(reshapeGrad),
-		},
-		Transpose: {
-			name: "Transpose", args: "a", traits: moving, infer: inferTranspose, sign: signTranspose, grad: each(transposeGrad),
-		},
-		Broadcast: {
-			name: "Broadcast", args: "a", traits: Cheap | Grows, infer: inferBroadcast, sign: signBroadcast,
-			grad: each(broadcastGrad),
-		},
+		Detach:    primitive("Detach", "a", View|moving, inferElementwise, signAlike, zeroGrad),
+		Reshape:   primitive("Reshape", "a", View|moving, inferReshape, signReshape, reshapeGrad),
+		Transpose: primitive("Transpose", "a", moving, inferTranspose, signTranspose, transposeGrad),
+		Broadcast: primitive("Broadcast", "a", Cheap|Grows, inferBroadcast, signBroadcast, broadcastGrad),
+		Slice:     primitive("Slice", "a", moving, inferSlice, signSelection, sliceGrad),
+		Concat:    primitive("Concat", "*", moving, inferConcat, signConcat, concatGrad),
+		Sum:       primitive("Sum", "f", Reducing|linear, inferReduction, signSum, sumGrad),
+		Max:       primitive("Max", "f", Reducing, inferReduction, signMax, maxGrad),
+		MatMul:    primitive("MatMul", "ff", linearInEach, inferMatMul, signMatMul, matMulGrad),
+		Gather:    primitive("Gather", "ai", 0, inferGather, signGather, gatherGrad),
+		Opaque:    {name: "Opaque", args: "*", traits: Effect, infer: inferOpaque, sign: signWhole, grad: opaqueGrad},
 		Overlay: {
 			name: "Overlay", args: "aa", traits: Saved | moves | linear, infer: inferOverlay, sign: signSelection,
 			grad: each(overlayGrad), inPlace: map[int]int{0: 0},
 		},
-		Slice:  {name: "Slice", args: "a", traits: moving, infer: inferSlice, sign: signSelection, grad: each(sliceGrad)},
-		Concat: {name: "Concat", args: "*", traits: moving, infer: inferConcat, sign: signConcat, grad: each(concatGrad)},
-		Sum:    {name: "Sum", args: "f", traits: Reducing | linear, infer: inferReduction, sign: signSum, grad: each(sumGrad)},
-		Max:    {name: "Max", args: "f", traits: Reducing, infer: inferReduction, sign: signMax, grad: each(maxGrad)},
-		MatMul: {name: "MatMul", args: "ff", traits: linearInEach, infer: inferMatMul, sign: signMatMul, grad: each(matMulGrad)},
-		Gather: {name: "Gather", args: "ai", infer: inferGather, sign: signGather, grad: each(gatherGrad)},
-		Opaque: {name: "Opaque", args: "*", traits: Effect, infer: inferOpaque, sign: signWhole, grad: opaqueGrad},
 		Scatter: {
 			name: "Scatter", args: "fiF", infer: inferScatter, sign: signScatter, grad: each(scatterGrad),
 			addend: &Addend{Arg: 2, Everywhere: true},
@@ -97,7 +86,7 @@ func init() {
 		GEMM:       {name: "GEMM", args: "*", infer: inferGEMM, addend: &Addend{Arg: 0}, flops: gemmFLOPs},
 		Fused:      {name: "Fused", args: "*", infer: inferFused},
 
-		SumBatches:   {name: "SumBatches", args: "f", traits: linear, infer: inferSumBatches, sign: signAlike, grad: each(sameGrad)},
+		SumBatches:   primitive("SumBatches", "f", linear, inferSumBatches, signAlike, sameGrad),
 		Redistribute: {name: "Redistribute", args: "aA", traits: moves, infer: inferRedistribute, grad: redistributeGrad},
 		Chunk:        {name: "Chunk", args: "a", traits: Cheap, infer: inferExchange},
 		Lead:         {name: "Lead", args: "f", traits: Cheap, infer: inferExchange},
@@ -155,9 +144,14 @@ func init() {
 	}
 }
 
+// primitive describes an op that has only the three rules which most need.
+func primitive(name, args string, traits Trait, infer func(*Node) []Type, sign func(*Node) Signature, grad argumentRule) opInfo {
+	return opInfo{name: name, args: args, traits: traits, infer: infer, sign: sign, grad: each(grad)}
+}
+
 // elementwise describes an op whose result has the shape and the type of its operands.
 func elementwise(name, args string, traits Trait, grad argumentRule) opInfo {
-	return opInfo{name: name, args: args, traits: Elementwise | traits, infer: inferElementwise, sign: signAlike, grad: each(grad)}
+	return primitive(name, args, Elementwise|traits, inferElementwise, signAlike, grad)
 }
 
 // activation describes an elementwise composite of one float, which f writes in primitives.
@@ -169,8 +163,7 @@ func activation(name string, f func(b *Builder, x *Value) *Value, grad argumentR
 
 // activationGrad describes the composite that takes x and dy, and gives an activation's dx.
 func activationGrad(name string, forward Op) opInfo {
-	info := elementwise(name, "ff", Cheap, nil)
-	info.grad = throughDecomposition
+	info := opInfo{name: name, args: "ff", traits: Elementwise | Cheap, infer: inferElementwise, sign: signAlike}
 	info.decompose = func(b *Builder, _ any, args []*Value) []*Value {
 		return b.differentiateComposite(forward, nil, args[:1], args[1:], []tensor.DType{tensor.Float32})
 	}

@@ -37,6 +37,9 @@ type Dim struct {
 // Fixed returns a dimension of a constant size.
 func Fixed(size int) Dim { return Dim{Size: size} }
 
+// Bound returns the greatest length that d can have.
+func (d Dim) Bound() int { return d.Size }
+
 func (d Dim) String() string {
 	if d.Extent == nil {
 		return fmt.Sprint(d.Size)
@@ -72,6 +75,15 @@ func (s Shape) Len() int {
 		n *= dim.Size
 	}
 	return n
+}
+
+// Lengths returns the length that a function gives each dimension.
+func (s Shape) Lengths(length func(Dim) int) tensor.Shape {
+	lengths := make(tensor.Shape, len(s))
+	for i, dim := range s {
+		lengths[i] = length(dim)
+	}
+	return lengths
 }
 
 // Equal reports whether the shapes agree for every count of their extents.

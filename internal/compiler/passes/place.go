@@ -83,7 +83,7 @@ func (pl *placing) destination(n *ir.Node) layout {
 		case like != nil: // the gradient of each term of a sum is the whole gradient
 			want[i] = max(pl.layoutOfValue(like)[i], mesh.Replicate)
 		case placement == mesh.Partial && !x.DType.IsFloat():
-			panic(n.Errorf("%v cannot be Partial", x.Type))
+			panic(n.Errorf("%v cannot be Partial, since only floats are summed", x.Type))
 		default:
 			want[i] = placement
 		}

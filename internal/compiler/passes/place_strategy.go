@@ -56,7 +56,7 @@ func (pl *placing) choose(n *ir.Node, sig ir.Signature, strategies []strategy, a
 	if pl.axes[axis].Size == 1 {
 		return strategy{}
 	}
-	if pl.axes[axis].Data && (n.Op == ir.SumBatches || dependsOnBatch(n)) {
+	if pl.axes[axis].Data && (n.Op == ir.SumBatches || ir.AnyBatch(n.Args) || ir.AnyBatch(n.Results)) {
 		return strategy{kind: perBatch}
 	}
 	var candidates []strategy
@@ -79,11 +79,6 @@ func (pl *placing) choose(n *ir.Node, sig ir.Signature, strategies []strategy, a
 		}
 	}
 	return best
-}
-
-func dependsOnBatch(n *ir.Node) bool {
-	isBatch := func(v *ir.Value) bool { return v != nil && v.Batch }
-	return slices.ContainsFunc(n.Args, isBatch) || slices.ContainsFunc(n.Results, isBatch)
 }
 
 // canSplit reports whether an axis may split a label, beside the other axes that do.

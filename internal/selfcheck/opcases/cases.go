@@ -28,14 +28,6 @@ type Group struct {
 // Groups holds every case.
 var Groups = []Group{{"binary", binary}, {"unary", unary}, {"shapes", shapes}, {"layers", layers}}
 
-// All returns the cases of all groups.
-func All() (cases []Case) {
-	for _, group := range Groups {
-		cases = append(cases, group.Cases...)
-	}
-	return cases
-}
-
 func unaryCase(name string, f func(graph.Value) graph.Value) Case {
 	return Case{name, [][]int{{5, 7}}, func(x values) graph.Value { return f(x[0]) }}
 }

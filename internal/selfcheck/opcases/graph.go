@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/backend/sample"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )
@@ -15,14 +16,8 @@ var Tolerances = map[tensor.DType]float64{tensor.Float32: 1e-5, tensor.Float16: 
 // Total names the output whose gradients are taken.
 const Total = "total"
 
-// Graph returns the case and its gradients over inputs of one type, and values for those inputs.
-func (c Case) Graph(dtype tensor.DType) (*graph.Graph, map[string]*tensor.Tensor) {
-	g := graph.New(c.Name)
-	return g, c.AddTo(g, "", dtype, nil)
-}
-
-// AddTo is Graph for a graph that other cases may share, since the names of its inputs and outputs start with prefix.
-// Unless place is nil, it gives the layout of each input.
+// AddTo adds the case and its gradients to g, and returns values for its inputs, which have one type. Other cases may share
+// g, since the names of the inputs and outputs start with prefix. Unless place is nil, it gives the layout of each input.
 func (c Case) AddTo(
 	g *graph.Graph, prefix string, dtype tensor.DType, place func(dimensions int) mesh.Layout,
 ) map[string]*tensor.Tensor {
@@ -59,14 +54,11 @@ func AddOutputs(prefix string, y graph.Value, xs values) {
 	}
 }
 
-// Random returns float32s from the standard normal distribution.
-func Random(rng *rand.Rand, shape ...int) *tensor.Tensor {
-	t := tensor.New(tensor.Float32, shape...)
-	for i := range t.Float32s() {
-		t.Float32s()[i] = float32(rng.NormFloat64())
-	}
-	return t
-}
+// Random and Positions make inputs.
+var (
+	Random    = sample.Random
+	Positions = sample.Positions
+)
 
 // Ints returns a vector.
 func Ints(values ...int32) *tensor.Tensor { return tensor.FromInt32s(values, len(values)) }

@@ -63,13 +63,3 @@ func TokenBatch(width int, documents ...int) map[string]*tensor.Tensor {
 		"labels":    Ints(labels...),
 	}
 }
-
-// Positions returns each token's index in its document, for documents of those lengths.
-func Positions(documents ...int) (positions []int32) {
-	for _, length := range documents {
-		for position := range int32(length) {
-			positions = append(positions, position)
-		}
-	}
-	return positions
-}

@@ -2,7 +2,6 @@ package hlo
 
 import (
 	"fmt"
-	"strings"
 )
 
 // Replica returns the I32 number of the replica that runs.
@@ -12,11 +11,8 @@ func (m *Module) Replica() Value { return m.one("replica_id", Type{Element: U32}
 type Groups [][]int
 
 func (g Groups) attribute() string {
-	rows := make([]string, len(g))
-	for i, group := range g {
-		rows[i] = "[" + list(group) + "]"
-	}
-	return fmt.Sprintf("replica_groups = dense<[%s]> : tensor<%dx%dxi64>", strings.Join(rows, ", "), len(g), len(g[0]))
+	rows := join(g, func(group []int) string { return "[" + list(group) + "]" })
+	return fmt.Sprintf("replica_groups = dense<[%s]> : tensor<%dx%dxi64>", rows, len(g), len(g[0]))
 }
 
 // AllReduce sums v over a group.

@@ -61,16 +61,17 @@ func (v Value) Fit(dim, size int) Value {
 	} else if size < v.Dims[dim] {
 		return v.Slice(dim, 0, size)
 	}
-	attributes := fmt.Sprintf("edge_padding_low = %s, edge_padding_high = %s, interior_padding = %[1]s",
-		array(v.only(dim, 0)), array(v.only(dim, size-v.Dims[dim])))
-	return v.module.one("pad", v.Resized(dim, size), attributes, v, v.module.Scalar(v.Element, 0))
+	return v.pad(dim, 0, size-v.Dims[dim])
 }
 
 // Shift moves the first dimension's elements to later indices, or to earlier ones if by is negative, and fills with zeros.
-func (v Value) Shift(by int) Value {
+func (v Value) Shift(by int) Value { return v.pad(0, by, -by) }
+
+// pad adds zeros at both ends of a dimension. A negative count cuts that end off.
+func (v Value) pad(dim, before, after int) Value {
 	attributes := fmt.Sprintf("edge_padding_low = %s, edge_padding_high = %s, interior_padding = %s",
-		array(v.only(0, by)), array(v.only(0, -by)), array(v.only(0, 0)))
-	return v.module.one("pad", v.Type, attributes, v, v.module.Scalar(v.Element, 0))
+		array(v.only(dim, before)), array(v.only(dim, after)), array(v.only(dim, 0)))
+	return v.module.one("pad", v.Resized(dim, before+v.Dims[dim]+after), attributes, v, v.module.Scalar(v.Element, 0))
 }
 
 // Concat joins arrays along a dimension.

@@ -44,8 +44,8 @@ type list struct{ address, length uintptr }
 // apiHead is the start of PJRT_Api, which the table of functions follows.
 type apiHead struct {
 	header
-	versionHeader header
-	major, minor  int32
+	_            header // of the version
+	major, minor int32
 }
 
 // A namedValue is an option or an attribute. A value that is no string or array lies in place of the address.
@@ -65,6 +65,8 @@ const (
 )
 
 // The rest are structs without their headers, up to the last field that is used here.
+//
+//nolint:unused // the plugin reads or writes the fields that Go does not
 type (
 	// These three serve all functions that take one object, and return nothing, another object or a list.
 	handleArgs struct{ handle uintptr }

@@ -42,10 +42,7 @@ func (p *Plugin) NewClient(options Options) (*Client, error) {
 	for _, handle := range dl.Slice[uintptr](devices.address, devices.length) {
 		c.Devices = append(c.Devices, s.describe(handle))
 	}
-	if s.err != nil {
-		return nil, s.err
-	}
-	return c, nil
+	return c, s.err
 }
 
 func (s *series) describe(handle uintptr) Device {

@@ -19,10 +19,7 @@ func (c *Client) Compile(source Source) (*Executable, error) {
 	s := &series{Plugin: c.Plugin}
 	defer s.Unpin()
 	compiled := call(s, clientCompile, compileArgs{client: c.handle, program: source.pin(s), options: pin(s, source.Options())})
-	if s.err != nil {
-		return nil, s.err
-	}
-	return &Executable{c, compiled.loaded, source.Results}, nil
+	return &Executable{c, compiled.loaded, source.Results}, s.err
 }
 
 // Load undoes Serialize. The bytes hold machine code, so they must be trusted.
@@ -30,10 +27,7 @@ func (c *Client) Load(serialized []byte, results int) (*Executable, error) {
 	s := &series{Plugin: c.Plugin}
 	defer s.Unpin()
 	restored := call(s, executableDeserializeAndLoad, loadArgs{client: c.handle, serialized: pin(s, serialized)})
-	if s.err != nil {
-		return nil, s.err
-	}
-	return &Executable{c, restored.loaded, results}, nil
+	return &Executable{c, restored.loaded, results}, s.err
 }
 
 // unbound returns the part of e that is not bound to devices, which the caller must destroy.
