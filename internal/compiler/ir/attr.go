@@ -1,10 +1,6 @@
 package ir
 
-import (
-	"slices"
-
-	"github.com/shoal/shoal/tensor"
-)
+import "github.com/shoal/shoal/tensor"
 
 // Port is a named input.
 type Port struct {
@@ -40,11 +36,6 @@ func (s Selection) Len() (count int) {
 		count += span.End - span.Start
 	}
 	return count
-}
-
-// Equal reports whether the selections pick the same spans.
-func (s Selection) Equal(other Selection) bool {
-	return s.Dim == other.Dim && slices.Equal(s.Spans, other.Spans)
 }
 
 // Window says that an op has only this rank's part of a dimension that its indices refer to.

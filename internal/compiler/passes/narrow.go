@@ -43,7 +43,8 @@ func (w *narrower) emit(at *ir.Node, op ir.Op, attr any, args ...*ir.Value) *ir.
 // slice returns the selected part of v, for the node at.
 func (w *narrower) slice(at *ir.Node, v *ir.Value, s ir.Selection) *ir.Value {
 	n := v.Node
-	if overlaid, ok := n.Attr.(ir.Selection); ok && n.Op == ir.Overlay && overlaid.Equal(s) {
+	overlaid, _ := n.Attr.(ir.Selection)
+	if n.Op == ir.Overlay && overlaid.Dim == s.Dim && slices.Equal(overlaid.Spans, s.Spans) {
 		return n.Args[1]
 	}
 	switch {
