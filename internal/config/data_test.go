@@ -1,6 +1,8 @@
 package config
 
 import (
+	"encoding/json/v2"
+	"fmt"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -104,5 +106,24 @@ func TestEvaluationIsPackedAsTrainingIs(t *testing.T) {
 		if got := mustParse(t, minimal+text, nil).EvalSamplePacking; got != want {
 			t.Errorf("%q: got %v", text, got)
 		}
+	}
+}
+
+// The template gets its variables as JSON, and the token cache's key has them as %#v prints them.
+func TestTemplateVariablesKeepTheirTypes(t *testing.T) {
+	keys := map[string]bool{}
+	for _, value := range []string{`1`, `"1"`, `1.0`, `"1.0"`, `0.5`, `"0.5"`, `[1]`, `["1"]`} {
+		c := mustParse(t, minimal, map[string]string{
+			"datasets": "[{path: a, type: chat_template}]", "chat_template_kwargs": "{n: " + value + "}",
+		})
+		options := c.Datasets[0].Chat
+		if got, err := json.Marshal(options.Kwargs); err != nil || string(got) != `{"n":`+value+"}" {
+			t.Errorf("%s becomes %s, %v", value, got, err)
+		}
+		key := fmt.Sprintf("%#v", options)
+		if keys[key] {
+			t.Errorf("%s shares a key with another value: %s", value, key)
+		}
+		keys[key] = true
 	}
 }

@@ -235,6 +235,9 @@ type jsonNumber string
 
 func (n jsonNumber) MarshalJSON() ([]byte, error) { return []byte(n), nil }
 
+// GoString tells 1 from "1" in the token cache's key, which is made with %#v.
+func (n jsonNumber) GoString() string { return string(n) }
+
 func jsonScalar(n *node) (any, error) {
 	if n.quoted {
 		return n.text, nil
