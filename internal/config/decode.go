@@ -109,8 +109,8 @@ func (d *decoder) decodeUnknown(parent string, keys table, e entry) {
 	case e.value.aliased:
 		// The key is only a home for an anchor.
 		d.idle = append(d.idle, key)
-	case d.problems.full():
-		d.problems.omitted++
+	case len(d.problems) >= maxProblems:
+		d.failAt(e.at, key, errors.New("unknown key")) // it is only counted, and advice is slow to find
 	default:
 		d.failAt(e.at, key, errors.New("unknown key"+d.adviseOnUnknown(parent, keys, e.name)))
 	}

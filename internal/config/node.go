@@ -2,10 +2,11 @@ package config
 
 import (
 	"fmt"
-	"math"
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/shoal/shoal/internal/base/arith"
 )
 
 type shape int
@@ -66,7 +67,7 @@ func (n *node) number() (value float64, ok bool) {
 		return 0, false
 	}
 	value, err := strconv.ParseFloat(strings.ReplaceAll(strings.TrimSpace(n.text), "_", ""), 64)
-	return value, err == nil && !math.IsNaN(value) && !math.IsInf(value, 0)
+	return value, err == nil && arith.IsFinite(value)
 }
 
 // String describes n for a message.

@@ -17,42 +17,32 @@ type problem struct {
 	err error
 }
 
-// problems collects what is wrong with a config.
-type problems struct {
-	list    []problem
-	omitted int
-}
+// problems collects what is wrong with a config, in the order that it is found.
+type problems []problem
 
-func (p *problems) full() bool { return len(p.list) == maxProblems }
-
-func (p *problems) add(at place, key string, err error) {
-	if p.full() {
-		p.omitted++
-		return
-	}
-	p.list = append(p.list, problem{at, key, err})
-}
+func (p *problems) add(at place, key string, err error) { *p = append(*p, problem{at, key, err}) }
 
 // concern reports whether one of keys already has a problem, which would make a further check mislead.
-func (p *problems) concern(keys ...string) bool {
-	return slices.ContainsFunc(p.list, func(q problem) bool { return slices.Contains(keys, q.key) })
+func (p problems) concern(keys ...string) bool {
+	return slices.ContainsFunc(p, func(q problem) bool { return slices.Contains(keys, q.key) })
 }
 
 // err joins the problems: those of the YAML's lines in order, then the others. It is nil if there are none.
-func (p *problems) err() error {
+func (p problems) err() error {
 	rank := func(q problem) int {
 		if q.at.flag || q.at.line == 0 || q.at.key != "" {
 			return maxExact
 		}
 		return q.at.line
 	}
-	slices.SortStableFunc(p.list, func(a, b problem) int { return cmp.Compare(rank(a), rank(b)) })
+	shown := p[:min(len(p), maxProblems)]
+	slices.SortStableFunc(shown, func(a, b problem) int { return cmp.Compare(rank(a), rank(b)) })
 	var errs []error
-	for _, q := range p.list {
+	for _, q := range shown {
 		errs = append(errs, q.err)
 	}
-	if p.omitted > 0 {
-		errs = append(errs, fmt.Errorf("and %d more problems", p.omitted))
+	if len(p) > maxProblems {
+		errs = append(errs, fmt.Errorf("and %d more problems", len(p)-maxProblems))
 	}
 	return errors.Join(errs...)
 }
