@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,18 +22,10 @@ import (
 //go:embed files
 var files embed.FS
 
-// Example describes one example. Its config is the file Name + ".yml".
-type Example struct {
-	Name        string
-	Description string // one line
-}
-
-// List returns the examples.
-func List() []Example {
-	return []Example{
-		{"finetune", "Fine-tune SmolLM2-135M-Instruct to answer like a ship's captain (downloads the model)"},
-		{"from-scratch", "Train a tiny Llama from random weights (needs no download)"},
-	}
+// Examples describes each example in one line, by its name. Its config is the file NAME.yml.
+var Examples = map[string]string{
+	"finetune":     "Fine-tune SmolLM2-135M-Instruct to answer like a ship's captain (downloads the model)",
+	"from-scratch": "Train a tiny Llama from random weights (needs no download)",
 }
 
 // Write puts the named example into dir, from where its config runs, and returns the paths of its files.
@@ -71,10 +64,7 @@ type file struct {
 
 // contents returns the named example's files as they would lie in dir.
 func contents(name, dir string) ([]file, error) {
-	var known []string
-	for _, example := range List() {
-		known = append(known, example.Name)
-	}
+	known := slices.Sorted(maps.Keys(Examples))
 	if !slices.Contains(known, name) {
 		return nil, fmt.Errorf("unknown example %q (the examples are %s)%s",
 			name, strings.Join(known, ", "), suggest.Hint(name, known))

@@ -13,14 +13,14 @@ import (
 
 func TestEveryExampleLoadsWithoutRemark(t *testing.T) {
 	columns := map[config.DatasetType][]string{config.Alpaca: {"instruction", "output"}, config.Completion: {"text"}}
-	for _, example := range List() {
-		t.Run(example.Name, func(t *testing.T) {
+	for name := range Examples {
+		t.Run(name, func(t *testing.T) {
 			t.Chdir(t.TempDir())
-			paths, err := Write(example.Name, ".")
+			paths, err := Write(name, ".")
 			if err != nil {
 				t.Fatal(err)
 			}
-			cfg, err := config.Load(example.Name+".yml", nil)
+			cfg, err := config.Load(name+".yml", nil)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -56,8 +56,8 @@ func checkRows(t *testing.T, path string, columns []string) {
 
 func TestEveryFolderIsListed(t *testing.T) {
 	folders, err := files.ReadDir("files")
-	if err != nil || len(folders) != len(List()) {
-		t.Errorf("folders %v (%v), examples %v", folders, err, List())
+	if err != nil || len(folders) != len(Examples) {
+		t.Errorf("folders %v (%v), examples %v", folders, err, Examples)
 	}
 }
 

@@ -1,6 +1,6 @@
 package page
 
-import "math"
+import "github.com/shoal/shoal/internal/base/arith"
 
 // maxBuckets is about one for each pixel of a chart, so a page's size does not grow with its run.
 const maxBuckets = 512
@@ -31,7 +31,7 @@ func (b bucket) with(other bucket) bucket {
 
 // Add adds a value, unless it is not finite. Steps must not decrease.
 func (s *Series) Add(step int, value float64) {
-	if math.IsNaN(value) || math.IsInf(value, 0) {
+	if !arith.IsFinite(value) {
 		return
 	}
 	next, n := bucket{1, float64(step), value, value, value}, len(s.buckets)

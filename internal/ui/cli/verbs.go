@@ -7,8 +7,10 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"fmt"
+	"maps"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -109,30 +111,11 @@ func say(cmd *cobra.Command, format string, args ...any) error {
 	return err
 }
 
-func newMergeLoRA() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "merge-lora CONFIG.yml",
-		Short: "Merge an adapter into its base model, and write the result to output_dir/merged",
-		Long: "Merge an adapter into its base model, and write the result to output_dir/merged.\n" +
-			"The adapter is the one in lora_model_dir if that is set, and otherwise in output_dir.",
-		Example: `  shoal merge-lora lora.yml
-  shoal merge-lora lora.yml --lora-model-dir other/adapter`,
-	}
-	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
-		dir, err := train.MergeLoRA(cmd.Context(), cfg, options)
-		if err != nil {
-			return err
-		}
-		return say(cmd, "The merged model is in %s", dir)
-	})
-}
-
 func newInit() *cobra.Command {
-	var names []string
+	names := slices.Sorted(maps.Keys(starter.Examples))
 	list := "Examples that `shoal init NAME` writes into the current folder:\n"
-	for _, example := range starter.List() {
-		names = append(names, example.Name)
-		list += fmt.Sprintf("\n  %-14s%s", example.Name, example.Description)
+	for _, name := range names {
+		list += fmt.Sprintf("\n  %-14s%s", name, starter.Examples[name])
 	}
 	return &cobra.Command{
 		Use:       "init [NAME]",

@@ -23,13 +23,13 @@ const quietDownloadBytes = 1 << 20
 type Console struct {
 	results, remarks io.Writer
 	terminal         bool
+	pace             pace // of the work in hand
 	bar              *bar // nil unless one is on the screen
 
 	download      string // the file that is arriving
 	downloadTenth int64  // how much of it has been reported
 	steps         int
 	stepped       bool
-	pace          pace
 }
 
 // New returns a console that draws progress bars only if both streams are terminals. Close it after the run.
@@ -90,9 +90,20 @@ func (c *Console) printf(w io.Writer, format string, args ...any) {
 	_, _ = fmt.Fprintf(w, format+"\n", args...)
 }
 
-func (c *Console) openBar(label string, total int64) {
+// begin starts to time some work, of which a part may be done already. On a terminal it gets a bar.
+func (c *Console) begin(label string, done, total int64) {
 	c.Close()
-	c.bar = newBar(c.remarks, label, total)
+	c.pace = pace{start: time.Now(), first: done}
+	if c.terminal {
+		c.bar = newBar(c.remarks, label, total)
+	}
+}
+
+// draw moves the bar, if there is one. The status goes before the time that remains.
+func (c *Console) draw(done, total int64, status string) {
+	if c.bar != nil {
+		c.bar.set(done, status+"ETA "+c.pace.remaining(done, total, time.Now()))
+	}
 }
 
 func (c *Console) showDownload(d train.Download) {
@@ -101,15 +112,12 @@ func (c *Console) showDownload(d train.Download) {
 		return
 	}
 	if file != c.download {
-		c.download, c.downloadTenth, c.pace = file, -1, pace{start: time.Now(), first: done}
-		if c.terminal {
-			c.openBar(path.Base(file), total)
-		}
+		c.download, c.downloadTenth = file, -1
+		c.begin(path.Base(file), done, total)
 	}
 	amount := units.Bytes(done) + " of " + units.Bytes(total)
-	if tenth := 10 * done / total; c.bar != nil {
-		c.bar.set(done, amount+"  ETA "+c.pace.remaining(done, total, time.Now()))
-	} else if tenth != c.downloadTenth {
+	c.draw(done, total, amount+"  ")
+	if tenth := 10 * done / total; c.bar == nil && tenth != c.downloadTenth {
 		c.downloadTenth = tenth
 		c.printf(c.remarks, "downloading %s: %s", file, amount)
 	}
@@ -132,34 +140,26 @@ func (c *Console) start(f train.Forecast) {
 	if f.DeviceBytes > 0 && f.Attention != "" {
 		c.printf(c.results, "Attention: %s", f.Attention)
 	}
-	c.steps, c.pace = f.Steps, pace{start: time.Now()}
-	if c.terminal {
-		c.openBar("training", int64(f.Steps))
-		c.draw(0)
-	}
+	c.steps = f.Steps
+	c.begin("training", 0, int64(f.Steps))
+	c.drawStep(0)
 }
 
 func (c *Console) step(m train.Metrics) {
 	if !c.stepped { // a resumed run starts part of the way
 		c.stepped, c.pace.first = true, int64(m.Step-1)
 	}
-	c.draw(m.Step)
+	c.drawStep(m.Step)
 }
 
-func (c *Console) draw(step int) {
-	if c.bar != nil {
-		c.bar.set(int64(step), fmt.Sprintf("%d/%d  ETA %s", step, c.steps, c.remainingAfter(step)))
-	}
-}
-
-func (c *Console) remainingAfter(step int) string {
-	return c.pace.remaining(int64(step), int64(c.steps), time.Now())
+func (c *Console) drawStep(step int) {
+	c.draw(int64(step), int64(c.steps), fmt.Sprintf("%d/%d  ", step, c.steps))
 }
 
 func (c *Console) log(m train.Metrics) {
 	end := ""
 	if !c.terminal {
-		end = "  ETA " + c.remainingAfter(m.Step)
+		end = "  ETA " + c.pace.remaining(int64(m.Step), int64(c.steps), time.Now())
 	}
 	if m.Skipped {
 		end += "  skipped"

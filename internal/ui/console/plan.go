@@ -8,6 +8,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/shoal/shoal/internal/base/units"
+	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/train"
 )
 
@@ -104,14 +105,11 @@ func describePattern(p train.Pattern) string {
 // describe names a layout's stage and the axes that have several ranks.
 func describe(l train.Layout) string {
 	var axes []string
-	add := func(name string, size int) {
-		if size > 1 {
-			axes = append(axes, fmt.Sprintf("%s %d", name, size))
+	for _, axis := range config.Spread(l).Axes() {
+		if axis.Size > 1 {
+			axes = append(axes, fmt.Sprintf("%s %d", axis.Name, axis.Size))
 		}
 	}
-	add("replicate", l.Replicate)
-	add("shard", l.Shard)
-	add("tensor", l.Tensor)
 	if l.Shard == 1 {
 		return strings.Join(axes, " x ")
 	}

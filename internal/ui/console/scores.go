@@ -3,7 +3,6 @@ package console
 import (
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/shoal/shoal/train"
 )
@@ -31,14 +30,10 @@ func figures(s train.Score) []string {
 
 // Evaluating shows on a terminal how far an evaluation has got.
 func (c *Console) Evaluating(done, total int64) {
-	if !c.terminal {
-		return
-	}
 	if c.bar == nil {
-		c.openBar("evaluating", total)
-		c.pace = pace{start: time.Now(), first: done}
+		c.begin("evaluating", done, total)
 	}
-	c.bar.set(done, "ETA "+c.pace.remaining(done, total, time.Now()))
+	c.draw(done, total, "")
 	if done >= total {
 		c.Close()
 	}
