@@ -92,7 +92,7 @@ func TestComparisons(t *testing.T) {
 func TestAttentionNoticesAWindowThatIsOffByOne(t *testing.T) {
 	outputs := func(window int) engine.Tensors {
 		test := attentionTest{heads: 2, kvHeads: 1, size: 64, window: window}.graphTest(tensor.BFloat16)
-		all, err := test.outputs(t.Context(), engine.Options{}, test.graph)
+		all, err := test.outputs(t.Context(), engine.Options{})
 		if err != nil {
 			t.Fatal(err)
 		}

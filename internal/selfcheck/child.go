@@ -3,7 +3,6 @@ package selfcheck
 import (
 	"bufio"
 	"context"
-	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
 	"fmt"
@@ -83,12 +82,6 @@ func (c *child) receive(ctx context.Context, limit time.Duration, reply any) err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-func (c *child) ask(ctx context.Context, limit time.Duration, r request) (result Result, err error) {
-	_ = json.MarshalEncode(jsontext.NewEncoder(c.input, anyBytes), r) // if the child has ended, receive says how
-	err = c.receive(ctx, limit, &result)
-	return result, err
 }
 
 // stop ends the process, so that the next can have the devices' memory.

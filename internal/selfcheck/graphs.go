@@ -1,6 +1,7 @@
 package selfcheck
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,18 +19,18 @@ func (sizes meshShape) needs() Needs { return Needs{Devices: tensor.Shape(sizes)
 
 func axisName(i int) string { return fmt.Sprint("axis", i) }
 
-func (sizes meshShape) mesh() (mesh.Mesh, error) {
+// onEveryRank starts a graph on each rank of the mesh, and returns what work gave on each.
+func (sizes meshShape) onEveryRank[T any](
+	ctx context.Context, options engine.Options, g *graph.Graph, work func(*engine.Runner) (T, error),
+) (_ []T, err error) {
 	var axes []mesh.Axis
 	for i, size := range sizes {
 		axes = append(axes, mesh.Axis{Name: axisName(i), Size: size})
 	}
-	return mesh.New(axes...)
-}
-
-// onEveryRank starts a graph on each rank of the options' mesh, and returns what work gave on each.
-func onEveryRank[T any](
-	ctx context.Context, options engine.Options, g *graph.Graph, work func(*engine.Runner) (T, error),
-) ([]T, error) {
+	options.Mesh, err = mesh.New(axes...)
+	if err != nil {
+		return nil, err
+	}
 	program, err := engine.Compile(options, g)
 	if err != nil {
 		return nil, err
@@ -58,10 +59,10 @@ type graphTest struct {
 }
 
 // outputs returns those of each batch, by rank.
-func (gt graphTest) outputs(ctx context.Context, options engine.Options, g *graph.Graph) ([][]engine.Tensors, error) {
-	return onEveryRank(ctx, options, g, func(r *engine.Runner) (all []engine.Tensors, _ error) {
+func (gt graphTest) outputs(ctx context.Context, options engine.Options) ([][]engine.Tensors, error) {
+	return gt.mesh.onEveryRank(ctx, options, gt.graph, func(r *engine.Runner) (all []engine.Tensors, _ error) {
 		for _, batch := range gt.batches {
-			outputs, err := r.Run(g, batch)
+			outputs, err := r.Run(gt.graph, batch)
 			if err != nil {
 				return nil, err
 			}
@@ -72,18 +73,12 @@ func (gt graphTest) outputs(ctx context.Context, options engine.Options, g *grap
 }
 
 func (gt graphTest) run(t *Trial) error {
-	m, err := gt.mesh.mesh()
-	if err != nil {
-		return err
-	}
-	if gt.whole == nil {
-		gt.whole = gt.graph
-	}
-	want, err := gt.outputs(t.ctx, engine.Options{Threads: 1}, gt.whole)
+	alone := graphTest{graph: cmp.Or(gt.whole, gt.graph), batches: gt.batches}
+	want, err := alone.outputs(t.ctx, engine.Options{Threads: 1})
 	if err != nil {
 		return fmt.Errorf("on the CPU: %w", err)
 	}
-	got, err := gt.outputs(t.ctx, engine.Options{Device: t.device, Mesh: m, Recompute: gt.recompute}, gt.graph)
+	got, err := gt.outputs(t.ctx, engine.Options{Device: t.device, Recompute: gt.recompute})
 	if err != nil {
 		return err
 	}

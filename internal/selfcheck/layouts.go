@@ -41,13 +41,9 @@ type move struct {
 func collectives(name string, sizes ...int) Case {
 	shape := meshShape(sizes)
 	return Case{Name: name, Needs: shape.needs(), Run: func(t *Trial) error {
-		m, err := shape.mesh()
-		if err != nil {
-			return err
-		}
 		g, moves, layouts := buildMoves(shape)
-		options := engine.Options{Device: t.device, Mesh: m, Layouts: layouts}
-		got, err := onEveryRank(t.ctx, options, g, func(r *engine.Runner) (engine.Tensors, error) {
+		options := engine.Options{Device: t.device, Layouts: layouts}
+		got, err := shape.onEveryRank(t.ctx, options, g, func(r *engine.Runner) (engine.Tensors, error) {
 			return runMoves(r, g, moves)
 		})
 		if err != nil {
@@ -113,4 +109,24 @@ func runMoves(r *engine.Runner, g *graph.Graph, moves []move) (engine.Tensors, e
 		}
 	}
 	return results, nil
+}
+
+// padding runs a model with NaNs in its padding at several lengths, with its tokens split between that many ranks.
+func padding(name string, ranks int) Case {
+	const bound, width = 400, 8
+	shape := meshShape{ranks}
+	return Case{Name: name, Needs: shape.needs(), Run: func(t *Trial) error {
+		var batches []engine.Tensors
+		for _, documents := range [][]int{{}, {1}, {100, 28}, {5, 200, 1, 190}, {2, 3}} {
+			batches = append(batches, opcases.TokenBatch(width, documents...))
+		}
+		return graphTest{
+			graph:     opcases.TokenModel(bound, width, 1, mesh.Layout{axisName(0): mesh.Shard(0)}),
+			whole:     opcases.TokenModel(bound, width, 1, nil),
+			mesh:      shape,
+			recompute: true,
+			batches:   batches,
+			compare:   within(spreadLimit),
+		}.run(t)
+	}}
 }

@@ -1,8 +1,11 @@
 package selfcheck
 
 import (
+	"errors"
+	"fmt"
 	"hash/crc32"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"strings"
 
@@ -16,10 +19,16 @@ import (
 // spreadLimit allows for float32 sums that are split between ranks.
 const spreadLimit = 2e-5
 
-// everyOp returns a case for each group of ops.
+// everyOp returns a case for each group of ops, with a part for each op.
 func everyOp(prefix string, test opTest) (cases []Case) {
+	// A name must match itself as a pattern, and need no quotes in a shell.
+	plain := strings.NewReplacer("[]", "-scalar", "[", "-", " ", "x", "]", "")
 	for _, group := range opcases.Groups {
-		cases = append(cases, test.asCase(prefix+"/"+group.Name, group.Cases))
+		c := test.asCase(prefix+"/"+group.Name, group.Cases...)
+		for _, op := range group.Cases {
+			c.Parts = append(c.Parts, test.asCase(c.Name+"/"+plain.Replace(op.Name), op))
+		}
+		cases = append(cases, c)
 	}
 	return cases
 }
@@ -36,18 +45,9 @@ type opTest struct {
 	mesh  meshShape
 }
 
-// asCase has all the ops in one graph, since a GPU is slow to compile each, and a part for each op.
-func (o opTest) asCase(name string, ops []opcases.Case) Case {
-	together := func(name string, ops ...opcases.Case) Case {
-		return Case{Name: name, Needs: o.mesh.needs(), Run: func(t *Trial) error { return o.run(t, ops) }}
-	}
-	// A name must match itself as a pattern, and need no quotes in a shell.
-	plain := strings.NewReplacer("[]", "-scalar", "[", "-", " ", "x", "]", "")
-	c := together(name, ops...)
-	for _, op := range ops {
-		c.Parts = append(c.Parts, together(name+"/"+plain.Replace(op.Name), op))
-	}
-	return c
+// asCase has all the ops in one graph, since a GPU is slow to compile each.
+func (o opTest) asCase(name string, ops ...opcases.Case) Case {
+	return Case{Name: name, Needs: o.mesh.needs(), Run: func(t *Trial) error { return o.run(t, ops) }}
 }
 
 func (o opTest) run(t *Trial, ops []opcases.Case) error {
@@ -67,4 +67,72 @@ func (o opTest) run(t *Trial, ops []opcases.Case) error {
 		}
 	}
 	return graphTest{graph: g, whole: whole, mesh: o.mesh, batches: []engine.Tensors{inputs}, compare: compare}.run(t)
+}
+
+// storedFormats checks what must agree bit for bit if a checkpoint is to resume elsewhere: quantizing, and random numbers.
+func storedFormats(t *Trial) error {
+	const rows, columns = 7, 131
+	x := opcases.Random(rand.New(rand.NewPCG(1, 2)), rows, columns)
+	for i := range x.Float32s() {
+		x.Float32s()[i] *= []float32{1, 0, 1e-20, 1e20, 3, 1, 1}[i/columns]
+	}
+	// Of the rows from here on, which have outliers, only the scales are compared.
+	const plainRows = 5
+	x.Float32s()[plainRows*columns] = float32(math.Inf(-1))
+	x.Float32s()[rows*columns-1] = 1e9
+
+	g := graph.New("formats")
+	in := g.Input("x", tensor.Float32, opcases.Fixed(rows, columns)...)
+	for _, format := range []tensor.Quantization{tensor.NF4, tensor.Int8, tensor.E4M3, tensor.UE5M3} {
+		codes, scales := graph.Quantize(in, format)
+		g.Output(fmt.Sprint(format, " scales"), scales)
+		g.Output(fmt.Sprint(format, " codes"), graph.Slice(codes, 0, 0, plainRows))
+		g.Output(fmt.Sprint(format, " values"), graph.Slice(graph.Dequantize(codes, scales, format, columns), 0, 0, plainRows))
+	}
+	keys := g.Constant(opcases.Ints(9, -8, 7, 1<<30, 5, 4, 3))
+	g.Output("rounded", graph.RoundStochastically(in, g.Constant(tensor.FromInt32s([]int32{-5})), 7))
+	g.Output("dropped", graph.Sign(graph.Dropout(in, keys, 0.4)))
+	return graphTest{graph: g, batches: []engine.Tensors{{"x": x}}, compare: sameBits}.run(t)
+}
+
+// badIndices checks that an index out of range gives the CPU's error, and not a result or a fault of the device's.
+func badIndices(t *Trial) error {
+	const rows = 3
+	g := graph.New("indices")
+	x := g.Input("x", tensor.Float32, opcases.Fixed(rows, 2)...)
+	indices := func(name string) graph.Value { return g.Input(name, tensor.Int32, graph.Fixed(rows)) }
+	heads := graph.Reshape(x, opcases.Fixed(rows, 1, 2)...)
+	g.Output("gathered", graph.Gather(x, indices("ids")))
+	g.Output("losses", graph.LinearCrossEntropy(x, x, indices("labels"), graph.LogitOptions{}))
+	g.Output("mixed", graph.Attention(heads, heads, heads, indices("positions"), graph.AttentionOptions{}))
+
+	onCPU, err := engine.Compile(engine.Options{Threads: 1}, g)
+	if err != nil {
+		return fmt.Errorf("on the CPU: %w", err)
+	}
+	onDevice, err := engine.Compile(engine.Options{Device: t.device}, g)
+	if err != nil {
+		return err
+	}
+	for _, name := range []string{"ids", "labels", "positions"} {
+		for _, index := range []int32{rows, -1, 1 << 30} {
+			good := opcases.Ints(0, 1, 2)
+			inputs := engine.Tensors{"x": tensor.New(tensor.Float32, rows, 2), "ids": good, "labels": good, "positions": good}
+			inputs[name] = opcases.Ints(0, index, 0)
+			got, want := errorOf(onDevice, g, inputs), errorOf(onCPU, g, inputs)
+			same := got != nil && want != nil && got.Error() == want.Error()
+			t.expect(same, "with %d among the %s the error is %q, want %q", index, name, fmt.Sprint(got), fmt.Sprint(want))
+		}
+	}
+	return nil
+}
+
+// errorOf gives each run a runner of its own, since an error may end one.
+func errorOf(program *engine.Program, g *graph.Graph, inputs engine.Tensors) error {
+	runner, err := program.Start()
+	if err != nil {
+		return err
+	}
+	_, err = runner.Run(g, inputs)
+	return errors.Join(err, runner.Close())
 }

@@ -19,10 +19,10 @@ type report struct {
 	err   error // the first in writing
 	width int   // of the names
 
-	start, rowStart       time.Time
-	row                   string
-	held, failed, skipped int
-	failures, warnings    []string
+	start, rowStart    time.Time
+	row                string
+	held, skipped      int
+	failures, warnings []string
 }
 
 func newReport(out io.Writer, cases []Case) *report {
@@ -56,9 +56,7 @@ func (r *report) abandonRow() { r.printf("stopped\n") }
 // finishRow takes the output of the case too. If the case held, that is a warning.
 func (r *report) finishRow(result Result, output []string) {
 	warnings := slices.Compact(result.Warnings) // the runs on the device and on the CPU may give the same
-	if result.Failed() {
-		r.failures = append(r.failures, section(r.row, details(result, output)))
-	} else {
+	if !result.Failed() {
 		warnings = append(warnings, output...)
 	}
 	if len(warnings) > 0 {
@@ -68,7 +66,7 @@ func (r *report) finishRow(result Result, output []string) {
 	switch {
 	case result.Failed():
 		verdict = "FAILED"
-		r.failed++
+		r.failures = append(r.failures, section(r.row, details(result, output)))
 	case result.Skipped != "":
 		r.skipped++
 		r.printf("skipped  %s\n", result.Skipped)
@@ -106,9 +104,9 @@ func (r *report) end() error {
 	if len(r.warnings) > 0 {
 		r.printf("\n%s\n", section("Warnings", r.warnings))
 	}
-	r.printf("\n%d held, %d failed, %d skipped, in %.0f s\n", r.held, r.failed, r.skipped, time.Since(r.start).Seconds())
+	r.printf("\n%d held, %d failed, %d skipped, in %.0f s\n", r.held, len(r.failures), r.skipped, time.Since(r.start).Seconds())
 	switch {
-	case r.failed > 0:
+	case len(r.failures) > 0:
 		return errors.New("the check failed; to rerun a case, add --only and its name")
 	case r.held == 0:
 		return errors.New("every case was skipped, so nothing was checked")

@@ -3,6 +3,8 @@ package selfcheck
 import (
 	"cmp"
 	"context"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"io"
@@ -40,19 +42,15 @@ func Run(ctx context.Context, out io.Writer, cases []Case, options Options) (err
 	description := s.describe(ctx)
 	device, err := s.startChild(ctx)
 	if err != nil {
-		return cmp.Or(ctx.Err(), withOutput(err, s.stopChild()))
+		if output := s.stopChild(); len(output) > 0 {
+			err = fmt.Errorf("%w\nthe process printed:\n%s", err, strings.Join(output, "\n"))
+		}
+		return cmp.Or(ctx.Err(), err)
 	}
 	s.report.begin(options.Version, description, device)
 	err = s.runAll(ctx, cases)
 	verdict := s.report.end()
 	return cmp.Or(err, verdict)
-}
-
-func withOutput(err error, output []string) error {
-	if len(output) == 0 {
-		return err
-	}
-	return fmt.Errorf("%w\nthe process printed:\n%s", err, strings.Join(output, "\n"))
 }
 
 // A supervisor keeps a child at work.
@@ -133,7 +131,16 @@ func (s *supervisor) runParts(ctx context.Context, parts []Case) error {
 
 func (s *supervisor) runRow(ctx context.Context, c Case) (failed bool, _ error) {
 	s.report.startRow(c.Name)
-	result, output := s.runOne(ctx, c)
+	result, err := s.ask(ctx, c)
+	if err != nil {
+		result = Result{Error: err.Error()}
+	}
+	var output []string
+	if result.Error != "" { // after some errors, such as a bad address, CUDA fails every later call of the process
+		output = s.stopChild()
+	} else {
+		output = s.child.transcript.take()
+	}
 	if err := ctx.Err(); err != nil {
 		s.report.abandonRow()
 		return false, err
@@ -142,19 +149,7 @@ func (s *supervisor) runRow(ctx context.Context, c Case) (failed bool, _ error) 
 	return result.Failed(), s.report.err
 }
 
-// runOne also returns what the child printed meanwhile.
-func (s *supervisor) runOne(ctx context.Context, c Case) (Result, []string) {
-	result, err := s.ask(ctx, c)
-	if err != nil {
-		result = Result{Error: err.Error()}
-	}
-	if result.Error != "" { // after some errors, such as a bad address, CUDA fails every later call of the process
-		return result, s.stopChild()
-	}
-	return result, s.child.transcript.take()
-}
-
-func (s *supervisor) ask(ctx context.Context, c Case) (Result, error) {
+func (s *supervisor) ask(ctx context.Context, c Case) (result Result, _ error) {
 	dir, err := os.MkdirTemp(s.dir, "case-")
 	if err != nil {
 		return Result{}, err
@@ -164,5 +159,8 @@ func (s *supervisor) ask(ctx context.Context, c Case) (Result, error) {
 			return Result{}, err
 		}
 	}
-	return s.child.ask(ctx, s.TimeLimit, request{Case: c.Name, Dir: dir})
+	// If the child has ended, receive says how.
+	_ = json.MarshalEncode(jsontext.NewEncoder(s.child.input, anyBytes), request{Case: c.Name, Dir: dir})
+	err = s.child.receive(ctx, s.TimeLimit, &result)
+	return result, err
 }

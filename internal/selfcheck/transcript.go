@@ -10,9 +10,9 @@ import (
 // A transcript keeps both ends of what a process prints. A plugin's last words are at the end, unless Go has followed them
 // with the stack of every goroutine.
 type transcript struct {
-	mutex      sync.Mutex
-	head, tail []string
-	dropped    int
+	mutex   sync.Mutex
+	lines   []string
+	dropped int // from the middle
 }
 
 const (
@@ -25,16 +25,11 @@ func (t *transcript) add(line string) {
 	if line == "" {
 		return
 	}
-	line = fmt.Sprintf("%.*s", longestLine, line)
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	switch {
-	case len(t.head) < linesAtEachEnd:
-		t.head = append(t.head, line)
-	case len(t.tail) < linesAtEachEnd:
-		t.tail = append(t.tail, line)
-	default:
-		t.tail = append(t.tail[1:], line)
+	t.lines = append(t.lines, fmt.Sprintf("%.*s", longestLine, line))
+	if len(t.lines) > 2*linesAtEachEnd {
+		t.lines = slices.Delete(t.lines, linesAtEachEnd, linesAtEachEnd+1)
 		t.dropped++
 	}
 }
@@ -43,10 +38,10 @@ func (t *transcript) add(line string) {
 func (t *transcript) take() []string {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
+	lines := t.lines
 	if t.dropped > 0 {
-		t.head = append(t.head, fmt.Sprintf("(%d lines are left out)", t.dropped))
+		lines = slices.Insert(lines, linesAtEachEnd, fmt.Sprintf("(%d lines are left out)", t.dropped))
 	}
-	lines := slices.Concat(t.head, t.tail)
-	t.head, t.tail, t.dropped = nil, nil, 0
+	t.lines, t.dropped = nil, 0
 	return lines
 }
