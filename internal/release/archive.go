@@ -6,57 +6,58 @@ import (
 	"bytes"
 	"compress/gzip"
 	"errors"
+	"fmt"
 	"io/fs"
+	"maps"
+	"os"
 	"path"
+	"testing/fstest"
 	"time"
 )
 
-// An archive is a folder of files. Nothing of the machine that packs it gets in: no owner, umask or clock.
-type archive struct {
-	folder string
-	time   time.Time
-	files  []file
+// archive builds for a target, and returns the name and the content of its archive.
+func (r release) archive(t target) (name string, content []byte, err error) {
+	program, err := t.build(r.version)
+	if err != nil {
+		return "", nil, err
+	}
+	files, err := readSources(os.DirFS("."), "docs/*.*", "LICENSE", "README.md", "CHANGELOG.md")
+	if err != nil {
+		return "", nil, err
+	}
+	maps.Copy(files, program.files)
+	folder := fmt.Sprintf("shoal_%s_%s_%s", program.version, t.os, t.arch)
+	pack, extension := packTarGz, ".tar.gz"
+	if t.os == "windows" {
+		pack, extension = packZip, ".zip"
+	}
+	content, err = pack(inFolder(folder, files, program.time))
+	return folder + extension, content, err
 }
 
-type file struct {
-	name    string
-	content []byte
-	mode    fs.FileMode
+// inFolder returns the files inside a folder, all of one date. Since they are in memory, nothing of the machine that
+// packs them gets in: no owner, umask or clock.
+func inFolder(folder string, files fstest.MapFS, date time.Time) fs.FS {
+	tree := fstest.MapFS{}
+	for name, f := range files {
+		name = path.Join(folder, name)
+		tree[name] = &fstest.MapFile{Data: f.Data, Mode: f.Mode, ModTime: date}
+		tree[path.Dir(name)] = &fstest.MapFile{Mode: fs.ModeDir | 0o755, ModTime: date} // or it would be read-only
+	}
+	return tree
 }
 
-func (a archive) tarGz() ([]byte, error) {
+func packTarGz(files fs.FS) ([]byte, error) {
 	var out bytes.Buffer
 	compressed := gzip.NewWriter(&out)
 	w := tar.NewWriter(compressed)
-	for _, f := range a.files {
-		err := w.WriteHeader(&tar.Header{
-			Name: path.Join(a.folder, f.name), Size: int64(len(f.content)), Mode: int64(f.mode), ModTime: a.time,
-		})
-		if err == nil {
-			_, err = w.Write(f.content)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	err := errors.Join(w.Close(), compressed.Close())
+	err := errors.Join(w.AddFS(files), w.Close(), compressed.Close())
 	return out.Bytes(), err
 }
 
-func (a archive) zip() ([]byte, error) {
+func packZip(files fs.FS) ([]byte, error) {
 	var out bytes.Buffer
 	w := zip.NewWriter(&out)
-	for _, f := range a.files {
-		header := &zip.FileHeader{Name: path.Join(a.folder, f.name), Method: zip.Deflate, Modified: a.time.UTC()}
-		header.SetMode(f.mode)
-		entry, err := w.CreateHeader(header)
-		if err == nil {
-			_, err = entry.Write(f.content)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	err := w.Close()
+	err := errors.Join(w.AddFS(files), w.Close())
 	return out.Bytes(), err
 }

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"testing/fstest"
 	"time"
 )
 
@@ -32,34 +33,17 @@ func (r release) check() error {
 	return nil
 }
 
-// A target is a platform with the environment that builds for it.
-type target struct {
-	os, arch string
-	env      []string
-}
-
-// newTarget pins each variable that could change the binary. An empty one would give way to `go env -w`.
-func newTarget(platform string) target {
-	var t target
-	t.os, t.arch, _ = strings.Cut(platform, "/")
-	t.env = []string{
-		"GOOS=" + t.os, "GOARCH=" + t.arch, "GOAMD64=v1", "GOARM64=v8.0", "GOFIPS140=off", "GOWORK=off", "GOEXPERIMENT=",
-		"GOFLAGS=-trimpath", "CGO_ENABLED=0",
-	}
-	return t
-}
-
-func (t target) binaryName() string {
-	if t.os == "windows" {
-		return "shoal.exe"
-	}
-	return "shoal"
-}
+// A target is a platform to build for.
+type target struct{ os, arch string }
 
 // run runs the go command, and returns what it printed.
 func (t target) run(args ...string) (string, error) {
 	cmd := exec.Command("go", args...)
-	cmd.Env, cmd.Stderr = append(os.Environ(), t.env...), os.Stderr
+	cmd.Stderr = os.Stderr
+	// Each variable that could change the binary is pinned. An empty one would give way to `go env -w`.
+	cmd.Env = append(os.Environ(),
+		"GOOS="+t.os, "GOARCH="+t.arch, "GOAMD64=v1", "GOARM64=v8.0", "GOFIPS140=off", "GOWORK=off", "GOEXPERIMENT=",
+		"GOFLAGS=-trimpath", "CGO_ENABLED=0")
 	output, err := cmd.Output()
 	if err != nil {
 		return "", fmt.Errorf("go %s: %w", args[0], err)
@@ -69,7 +53,7 @@ func (t target) run(args ...string) (string, error) {
 
 // A program is a binary and the licences of its code, with what is stamped in it.
 type program struct {
-	files   []file
+	files   fstest.MapFS
 	version string
 	time    time.Time // of the commit
 }
@@ -80,7 +64,11 @@ func (t target) build(version string) (program, error) {
 		return program{}, err
 	}
 	defer func() { _ = os.RemoveAll(dir) }() // the system clears what stays
-	path := filepath.Join(dir, t.binaryName())
+	name := "shoal"
+	if t.os == "windows" {
+		name += ".exe"
+	}
+	path := filepath.Join(dir, name)
 	linkFlags := fmt.Sprintf("-ldflags=-s -w -buildid= -X %s=%s", versionVariable, version)
 	if _, err := t.run("build", linkFlags, "-o", path, mainPackage); err != nil {
 		return program{}, err
@@ -97,10 +85,11 @@ func (t target) build(version string) (program, error) {
 	if err != nil {
 		return program{}, err
 	}
-	return stamp([]file{{noticesFile, notices, 0o644}, {t.binaryName(), content, 0o755}}, info, version)
+	files := fstest.MapFS{noticesFile: {Data: notices, Mode: 0o644}, name: {Data: content, Mode: 0o755}}
+	return stamp(files, info, version)
 }
 
-func stamp(files []file, info *buildinfo.BuildInfo, version string) (p program, err error) {
+func stamp(files fstest.MapFS, info *buildinfo.BuildInfo, version string) (p program, err error) {
 	p = program{files, cmp.Or(version, info.Main.Version), time.Date(1980, 1, 1, 0, 0, 0, 0, time.UTC)} // zip's first day
 	if p.version == "(devel)" {
 		return p, errors.New("the go command found no commit to name the version by; give make one, such as VERSION=v1.2.0")

@@ -6,8 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"testing"
+	"testing/fstest"
 )
 
 func TestTheKitHasEveryModuleThatItsScriptsImport(t *testing.T) {
@@ -17,15 +17,15 @@ func TestTheKitHasEveryModuleThatItsScriptsImport(t *testing.T) {
 		t.Fatal(err)
 	}
 	imports, local := regexp.MustCompile(`(?m)^\s*(?:from|import) (\w+)`), 0
-	for _, f := range files {
-		for _, match := range imports.FindAllSubmatch(f.content, -1) {
+	for name, f := range files {
+		for _, match := range imports.FindAllSubmatch(f.Data, -1) {
 			module := string(match[1]) + ".py"
 			if _, err := fs.Stat(root, "reference/"+module); err != nil {
 				continue // Python's own, or pip's
 			}
 			local++
-			if !slices.ContainsFunc(files, func(f file) bool { return f.name == module }) {
-				t.Errorf("%s imports %s, which is not in the kit", f.name, module)
+			if files[module] == nil {
+				t.Errorf("%s imports %s, which is not in the kit", name, module)
 			}
 		}
 	}
@@ -37,14 +37,14 @@ func TestTheKitHasEveryModuleThatItsScriptsImport(t *testing.T) {
 func TestAKitReplacesTheLastAndMustBeSmall(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), kitFolder)
 	for _, name := range []string{"old", "new"} {
-		if err := writeKit(dir, []file{{name, []byte("abc"), 0o644}}, 4); err != nil {
+		if err := writeKit(dir, fstest.MapFS{name: {Data: []byte("abc")}}, 4); err != nil {
 			t.Fatal(err)
 		}
 	}
 	if entries, err := os.ReadDir(dir); err != nil || len(entries) != 1 || entries[0].Name() != "new" {
 		t.Errorf("the folder has %v, %v", entries, err)
 	}
-	if writeKit(dir, []file{{"a", []byte("ab"), 0o644}, {"b", []byte("cd"), 0o644}}, 4) == nil {
+	if writeKit(dir, fstest.MapFS{"a": {Data: []byte("ab")}, "b": {Data: []byte("cd")}}, 4) == nil {
 		t.Error("a kit at the limit was written")
 	}
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {

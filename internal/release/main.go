@@ -6,16 +6,17 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"flag"
 	"fmt"
 	"io/fs"
 	"log"
-	"os"
 	"path"
 	"path/filepath"
 	"strings"
+	"testing/fstest"
 
 	"github.com/shoal/shoal/internal/base/durable"
 )
@@ -41,9 +42,9 @@ func main() {
 	platforms := flag.String("platforms", "", "some of: "+allPlatforms)
 	kit := flag.Bool("gpu-kit", false, "build the folder "+kitFolder+" in place of the archives")
 	flag.Parse()
-	r.platforms = strings.Fields(*platforms)
-	if len(r.platforms) == 0 {
-		r.platforms = strings.Fields(allPlatforms)
+	r.platforms = strings.Fields(cmp.Or(strings.TrimSpace(*platforms), allPlatforms))
+	if err := r.check(); err != nil {
+		log.Fatalln("dist:", err)
 	}
 	build := r.make
 	if *kit {
@@ -56,16 +57,14 @@ func main() {
 
 // make writes the checksums last, so that their file is there only beside a whole set of archives.
 func (r release) make() error {
-	if err := r.check(); err != nil {
-		return err
-	}
 	disk, sumsPath := durable.OS{}, filepath.Join(r.dir, checksumFile)
 	if err := errors.Join(durable.MkdirAll(disk, r.dir), disk.Remove(sumsPath)); err != nil {
 		return err
 	}
 	var sums bytes.Buffer
 	for _, platform := range r.platforms {
-		name, content, err := r.archive(platform)
+		system, arch, _ := strings.Cut(platform, "/")
+		name, content, err := r.archive(target{system, arch})
 		if err == nil {
 			err = durable.Replace(disk, filepath.Join(r.dir, name), bytes.NewReader(content))
 		}
@@ -78,34 +77,13 @@ func (r release) make() error {
 	return durable.Replace(disk, sumsPath, &sums)
 }
 
-func (r release) archive(platform string) (name string, content []byte, err error) {
-	t := newTarget(platform)
-	program, err := t.build(r.version)
-	if err != nil {
-		return "", nil, err
-	}
-	files, err := readSources(os.DirFS("."), "docs/*.*", "LICENSE", "README.md", "CHANGELOG.md")
-	if err != nil {
-		return "", nil, err
-	}
-	a := archive{
-		folder: fmt.Sprintf("shoal_%s_%s_%s", program.version, t.os, t.arch), time: program.time,
-		files: append(files, program.files...),
-	}
-	if t.os == "windows" {
-		content, err = a.zip()
-		return a.folder + ".zip", content, err
-	}
-	content, err = a.tarGz()
-	return a.folder + ".tar.gz", content, err
-}
-
-// readSources returns the named files of the module, and then those that match a pattern.
-func readSources(root fs.FS, pattern string, names ...string) (files []file, err error) {
+// readSources returns the named files of the module, and those that match a pattern.
+func readSources(root fs.FS, pattern string, names ...string) (fstest.MapFS, error) {
 	matches, err := fs.Glob(root, pattern)
 	if err != nil {
 		return nil, err
 	}
+	files := fstest.MapFS{}
 	for _, name := range append(names, matches...) {
 		if strings.HasPrefix(path.Base(name), ".") {
 			continue // an editor's or a file manager's
@@ -114,7 +92,7 @@ func readSources(root fs.FS, pattern string, names ...string) (files []file, err
 		if err != nil {
 			return nil, fmt.Errorf("%w; run this in the root of the module", err)
 		}
-		files = append(files, file{name, content, 0o644})
+		files[name] = &fstest.MapFile{Data: content, Mode: 0o644}
 	}
 	return files, nil
 }

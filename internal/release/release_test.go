@@ -11,14 +11,15 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/fstest"
 	"time"
 )
 
 // .ci/run builds a real archive and trains with it.
 
 func TestArchivesKeepNamesModesAndContent(t *testing.T) {
-	a := archive{"shoal_v1", time.Unix(1e9, 0), []file{{"shoal", []byte("program"), 0o755}}}
-	packed, err := a.tarGz()
+	files := inFolder("shoal_v1", fstest.MapFS{"shoal": {Data: []byte("program"), Mode: 0o755}}, time.Unix(1e9, 0))
+	packed, err := packTarGz(files)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -28,11 +29,15 @@ func TestArchivesKeepNamesModesAndContent(t *testing.T) {
 	}
 	r := tar.NewReader(plain)
 	header, err := r.Next()
+	if err != nil || header.Name != "shoal_v1/" || header.Mode != 0o755 || header.ModTime.Unix() != 1e9 {
+		t.Errorf("the tar starts with %+v, %v", header, err)
+	}
+	header, err = r.Next()
 	content, _ := io.ReadAll(r)
 	if err != nil || header.Name != "shoal_v1/shoal" || header.Mode != 0o755 || string(content) != "program" {
 		t.Errorf("the tar has %+v, %q, %v", header, content, err)
 	}
-	packed, err = a.zip()
+	packed, err = packZip(files)
 	if err != nil {
 		t.Fatal(err)
 	}
