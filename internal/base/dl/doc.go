@@ -1,5 +1,4 @@
-// Package dl loads the shared libraries of GPUs and calls their functions, without cgo. A library stays for the life of
-// the process.
+// Package dl loads shared libraries, such as MPI's and those of GPUs, and calls their functions without cgo.
 package dl
 
 import "unsafe"

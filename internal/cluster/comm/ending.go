@@ -9,14 +9,10 @@ import (
 // messages finished, so that none waits for one that will never come. Once its function has returned and MPI has
 // given its memory back, it tells them its outcome. A rank that knows every outcome can finalize MPI.
 
-// tell sends a notice to one rank.
-func (p *process) tell(id int, n notice, done func()) {
-	p.library.Send(n.encode(), id, noticeTag, done)
-}
-
+// tellAll sends every other rank a notice.
 func (p *process) tellAll(compose func(*peer) notice) {
 	for id := range p.others {
-		p.tell(id, compose(&p.peers[id]), func() {})
+		p.library.Send(compose(&p.peers[id]).encode(), id, noticeTag, func() {})
 	}
 }
 
@@ -82,9 +78,7 @@ func (p *process) leave() {
 	}
 	p.self().left = true
 	p.tellAll(func(other *peer) notice {
-		return notice{noticeHeader: noticeHeader{
-			Kind: noticeLeft, Failed: p.err != nil, Sent: other.out.finished, Received: other.in.finished,
-		}}
+		return notice{Kind: noticeLeft, Failed: p.err != nil, Sent: other.out.finished, Received: other.in.finished}
 	})
 }
 
@@ -125,7 +119,7 @@ func (p *process) windDown(now time.Time) bool {
 }
 
 func (p *process) announceOutcome() {
-	n := notice{noticeHeader: noticeHeader{Kind: noticeOutcome, Failed: p.result.err != nil, Follower: p.result.follower}}
+	n := notice{Kind: noticeOutcome, Failed: p.result.err != nil, Follower: p.result.follower}
 	if n.Failed {
 		n.text = p.result.err.Error()
 	}

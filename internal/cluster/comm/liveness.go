@@ -34,7 +34,7 @@ func (p *process) watch(now time.Time, elapsed time.Duration) {
 		other := &p.peers[id]
 		if due && !other.beating {
 			other.beating = true
-			p.tell(id, notice{noticeHeader: noticeHeader{Kind: noticeAlive}}, func() { other.beating = false })
+			p.library.Send(notice{Kind: noticeAlive}.encode(), id, noticeTag, func() { other.beating = false })
 		}
 		// A long gap means that this process was suspended itself, perhaps with the whole job.
 		other.silence += min(elapsed, interval)
@@ -48,6 +48,6 @@ func (p *process) watch(now time.Time, elapsed time.Duration) {
 func (p *process) giveUpOn(id int, limit time.Duration) {
 	p.lost = fmt.Errorf("rank %d has been silent for %v: it is stopped, dead or cut off from the network", id, limit)
 	p.lostReporter = true
-	p.tellAll(func(*peer) notice { return notice{noticeHeader{Kind: noticeLost}, p.lost.Error()} })
+	p.tellAll(func(*peer) notice { return notice{Kind: noticeLost, text: p.lost.Error()} })
 	p.halt(p.lost, true)
 }

@@ -5,6 +5,7 @@
 package comm
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 
@@ -75,10 +76,7 @@ func (r *Rank) BytesSent() int64 { return r.sent }
 // rank to another match in the order posted. Several exchanges may be in flight, and be waited for in any order.
 // The messages, their lists of segments and the memory they name are on loan until Wait returns.
 func (r *Rank) Post(sends, receives []Message) *Exchange {
-	if err := r.checkPeers("send to", sends); err != nil {
-		return &Exchange{err: err}
-	}
-	if err := r.checkPeers("receive from", receives); err != nil {
+	if err := cmp.Or(r.checkPeers("send to", sends), r.checkPeers("receive from", receives)); err != nil {
 		return &Exchange{err: err}
 	}
 	if len(sends)+len(receives) == 0 {

@@ -1,7 +1,5 @@
 package comm
 
-import "encoding/binary"
-
 const (
 	dataTag   = 1
 	noticeTag = 2
@@ -27,8 +25,8 @@ type stream struct {
 type message struct {
 	exchange *exchange
 	stream   *stream
-	shape    shape
-	header   [24]byte
+	shape    shape // of this side's segments
+	header   shape // of the sender's, once the first piece has arrived
 	pieces   []piece
 	issued   int // pieces handed to MPI
 	ended    int // pieces that MPI is done with
@@ -36,17 +34,9 @@ type message struct {
 
 func newMessage(e *exchange, s *stream, segments [][]byte, bufferBytes int) *message {
 	m := &message{exchange: e, stream: s, shape: shapeOf(segments)}
-	for i, word := range [...]uint64{m.shape.segments, m.shape.bytes, m.shape.digest} {
-		binary.LittleEndian.PutUint64(m.header[8*i:], word)
-	}
-	m.pieces = appendPieces([]piece{{direct: m.header[:]}}, segments, bufferBytes)
+	m.header = m.shape
+	m.pieces = appendPieces([]piece{{direct: m.header.memory()}}, segments, bufferBytes)
 	return m
-}
-
-// sentShape reads a received header.
-func (m *message) sentShape() shape {
-	word := func(i int) uint64 { return binary.LittleEndian.Uint64(m.header[8*i:]) }
-	return shape{word(0), word(1), word(2)}
 }
 
 // bufferBytes is the size of a packing buffer. It shrinks as peers are added, to keep the total near 16 MiB.
@@ -135,7 +125,7 @@ func (p *process) pieceEnded(m *message, part piece, memory []byte) {
 	}
 	s := m.stream
 	if s.incoming {
-		if err := matchShapes(s.peer, p.world.Rank, m.sentShape(), m.shape); err != nil {
+		if err := matchShapes(s.peer, p.world.Rank, m.header, m.shape); err != nil {
 			p.halt(err, false)
 			return
 		}

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 	"unsafe"
+
+	"github.com/shoal/shoal/internal/base/dl"
 )
 
 // ErrUnsupported is the error of Open on a platform where no library can be loaded.
@@ -17,24 +19,21 @@ var ErrUnsupported = errors.New("MPI is not supported on " + runtime.GOOS + "/" 
 
 // Library is a loaded MPI library.
 type Library struct {
-	object object
+	object dl.Library
 	abi    abi
 	err    error // the first call that failed; none is made after it
 
 	commWorld, byteType, infoNull, errorsReturn uintptr
 
-	initialized, initThread, finalize, errorString, setErrhandler function
-	commRank, commSize, commSplitType, commFree, abort            function
-	isend, irecv, testsome, cancel                                function
-	usleep, schedYield                                            uintptr
+	functions          map[string]uintptr // the address of each of functionNames
+	usleep, schedYield uintptr
 
 	requests
 }
 
-type function struct {
-	name    string
-	address uintptr
-}
+// functionNames lists the functions that a library must have.
+const functionNames = `MPI_Initialized MPI_Init_thread MPI_Finalize MPI_Error_string MPI_Comm_set_errhandler
+	MPI_Comm_rank MPI_Comm_size MPI_Comm_split_type MPI_Comm_free MPI_Abort MPI_Isend MPI_Irecv MPI_Testsome MPI_Cancel`
 
 // World is a process's place in its job.
 type World struct {
@@ -45,7 +44,10 @@ type World struct {
 // Open loads a library by its path, or by a name that the dynamic loader can find.
 func Open(name string) (*Library, error) {
 	defer saveSignals()()
-	o, err := load(name)
+	o, err := dl.OpenGlobal(name) // Open MPI's plug-ins expect the library's symbols to be global
+	if errors.Is(err, errors.ErrUnsupported) {
+		return nil, ErrUnsupported
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -58,24 +60,20 @@ func Open(name string) (*Library, error) {
 		if c.symbol == "" {
 			return c.value
 		}
-		address := o.symbol(c.symbol)
+		address := symbol(o, c.symbol)
 		if address == 0 {
 			missing = append(missing, c.symbol)
 		}
 		return address
 	}
-	bind := func(name string) function { return function{name, resolve(constant{symbol: name})} }
 	l := &Library{
-		object: o, abi: a,
+		object: o, abi: a, functions: map[string]uintptr{},
 		commWorld: resolve(a.commWorld), byteType: resolve(a.byteType),
 		infoNull: resolve(a.infoNull), errorsReturn: resolve(a.errorsReturn),
-
-		initialized: bind("MPI_Initialized"), initThread: bind("MPI_Init_thread"), finalize: bind("MPI_Finalize"),
-		errorString: bind("MPI_Error_string"), setErrhandler: bind("MPI_Comm_set_errhandler"),
-		commRank: bind("MPI_Comm_rank"), commSize: bind("MPI_Comm_size"),
-		commSplitType: bind("MPI_Comm_split_type"), commFree: bind("MPI_Comm_free"), abort: bind("MPI_Abort"),
-		isend: bind("MPI_Isend"), irecv: bind("MPI_Irecv"), testsome: bind("MPI_Testsome"), cancel: bind("MPI_Cancel"),
-		usleep: process.symbol("usleep"), schedYield: process.symbol("sched_yield"),
+		usleep: symbol(dl.Process, "usleep"), schedYield: symbol(dl.Process, "sched_yield"),
+	}
+	for name := range strings.FieldsSeq(functionNames) {
+		l.functions[name] = resolve(constant{symbol: name})
 	}
 	if len(missing) > 0 {
 		return nil, fmt.Errorf("%s has the %s ABI but lacks %s", name, a.name, strings.Join(missing, ", "))
@@ -87,43 +85,43 @@ func Open(name string) (*Library, error) {
 func (l *Library) Init() (World, error) {
 	defer saveSignals()()
 	var started, provided int32
-	l.do(l.initialized, uintptr(unsafe.Pointer(&started)))
+	l.do("MPI_Initialized", uintptr(unsafe.Pointer(&started)))
 	if started != 0 {
 		return World{}, errors.New("MPI can be started only once in a process")
 	}
-	l.do(l.initThread, 0, 0, uintptr(l.abi.threadFunneled), uintptr(unsafe.Pointer(&provided)))
-	l.do(l.setErrhandler, l.commWorld, l.errorsReturn)
+	l.do("MPI_Init_thread", 0, 0, uintptr(l.abi.threadFunneled), uintptr(unsafe.Pointer(&provided)))
+	l.do("MPI_Comm_set_errhandler", l.commWorld, l.errorsReturn)
 
 	var w World
 	var host uintptr // a four-byte handle fills its low half: every supported platform is little-endian
 	w.Rank, w.Size = l.place(l.commWorld)
-	l.do(l.commSplitType, l.commWorld, uintptr(l.abi.commTypeShared), 0, l.infoNull, uintptr(unsafe.Pointer(&host)))
+	l.do("MPI_Comm_split_type", l.commWorld, uintptr(l.abi.commTypeShared), 0, l.infoNull, uintptr(unsafe.Pointer(&host)))
 	w.LocalRank, w.LocalSize = l.place(host)
-	l.do(l.commFree, uintptr(unsafe.Pointer(&host)))
+	l.do("MPI_Comm_free", uintptr(unsafe.Pointer(&host)))
 	return w, l.err
 }
 
 func (l *Library) place(communicator uintptr) (rank, size int) {
 	var r, s int32
-	l.do(l.commRank, communicator, uintptr(unsafe.Pointer(&r)))
-	l.do(l.commSize, communicator, uintptr(unsafe.Pointer(&s)))
+	l.do("MPI_Comm_rank", communicator, uintptr(unsafe.Pointer(&r)))
+	l.do("MPI_Comm_size", communicator, uintptr(unsafe.Pointer(&s)))
 	return int(r), int(s)
 }
 
 // Finalize leaves the job. No request may be pending, and it may block until every process has called it.
 func (l *Library) Finalize() error {
 	defer saveSignals()()
-	l.do(l.finalize)
+	l.do("MPI_Finalize")
 	if l.err != nil {
 		return l.err
 	}
 	// MPICH 5 takes leave of its launcher in an atexit handler, which Go's exit skips but unloading runs. Without
 	// it, the first process to exit gets the others killed.
-	return l.object.unload()
+	return l.object.Close()
 }
 
 // Abort has the launcher kill every process of the job, with exit status 1. It works after an error too.
-func (l *Library) Abort() { call(l.abort.address, l.commWorld, 1) }
+func (l *Library) Abort() { call(l.functions["MPI_Abort"], l.commWorld, 1) }
 
 // Sleep suspends the thread. Unlike Go's timers, it can do so for much less than a millisecond.
 func (l *Library) Sleep(d time.Duration) { call(l.usleep, uintptr(d.Microseconds())) }
@@ -134,22 +132,54 @@ func (l *Library) Yield() { call(l.schedYield) }
 // do makes an MPI call, unless an earlier one has failed.
 //
 //go:uintptrescapes
-func (l *Library) do(f function, args ...uintptr) {
+func (l *Library) do(function string, args ...uintptr) {
 	if l.err != nil {
 		return
 	}
-	if code := call(f.address, args...); code != 0 {
-		l.err = fmt.Errorf("%s failed: %s", f.name, l.describe(code))
+	if code := call(l.functions[function], args...); code != 0 {
+		l.err = fmt.Errorf("%s failed: %s", function, l.describe(code))
 	}
+}
+
+// call calls a C function that returns an int.
+//
+//go:uintptrescapes
+func call(function uintptr, args ...uintptr) int32 { return int32(dl.Call(function, args...)) }
+
+// symbol returns the address of an exported name, or zero.
+func symbol(library dl.Library, name string) uintptr {
+	address, _ := library.Function(name)
+	return address
 }
 
 // describe returns the first line of the library's text for an error code.
 func (l *Library) describe(code int32) string {
 	var text [1024]byte // twice any ABI's MPI_MAX_ERROR_STRING
 	var length int32
-	if call(l.errorString.address, uintptr(code), uintptr(unsafe.Pointer(&text)), uintptr(unsafe.Pointer(&length))) != 0 {
+	errorString := l.functions["MPI_Error_string"]
+	if call(errorString, uintptr(code), uintptr(unsafe.Pointer(&text)), uintptr(unsafe.Pointer(&length))) != 0 {
 		return fmt.Sprintf("error %d", code)
 	}
 	line, _, _ := strings.Cut(string(text[:length]), "\n")
 	return strings.TrimSuffix(line, ", error stack:")
+}
+
+// saveSignals returns a function that puts back today's signal handlers. UCX and Open MPI install their own, for
+// SIGSEGV and SIGHUP among others. Those would turn Go's nil-pointer panics into crashes, and the ones without
+// SA_ONSTACK would overflow a goroutine's stack.
+func saveSignals() (restore func()) {
+	const signals = 64
+	sigaction := symbol(dl.Process, "sigaction")
+	actions := new([signals + 1][32]uint64) // room for any platform's struct sigaction
+	var saved []uintptr
+	for signal := uintptr(1); signal <= signals; signal++ {
+		if call(sigaction, signal, 0, uintptr(unsafe.Pointer(&actions[signal]))) == 0 {
+			saved = append(saved, signal)
+		}
+	}
+	return func() {
+		for _, signal := range saved {
+			call(sigaction, signal, uintptr(unsafe.Pointer(&actions[signal])), 0)
+		}
+	}
 }

@@ -10,12 +10,13 @@ import (
 // requests are the sends and receives in flight, oldest first.
 type requests struct {
 	pending []*request
-	handles []byte // their MPI_Request values, as the C array that MPI_Testsome takes
 
-	indices, statuses []int32 // what MPI_Testsome returns
+	handles           []byte  // the C array that MPI_Testsome takes
+	indices, statuses []int32 // and those that it fills
 }
 
 type request struct {
+	handle    [8]byte // its MPI_Request, which in some ABIs is shorter
 	peer, tag int
 	receive   bool
 	done      func()
@@ -24,7 +25,7 @@ type request struct {
 
 // Send starts sending fewer than 2 GiB. Poll calls done once the buffer is free, or reports the failure.
 func (l *Library) Send(buffer []byte, peer, tag int, done func()) {
-	l.start(l.isend, buffer, &request{peer: peer, tag: tag, done: done})
+	l.start("MPI_Isend", buffer, &request{peer: peer, tag: tag, done: done})
 }
 
 // Receive starts receiving a message no longer than the buffer. Poll calls done once it has arrived or been
@@ -32,18 +33,15 @@ func (l *Library) Send(buffer []byte, peer, tag int, done func()) {
 //
 // There is no MPI_ANY_SOURCE: between hosts, MPICH 5.0 on UCX can leave such a receive pending for ever.
 func (l *Library) Receive(buffer []byte, peer, tag int, done func()) {
-	l.start(l.irecv, buffer, &request{peer: peer, tag: tag, receive: true, done: done})
+	l.start("MPI_Irecv", buffer, &request{peer: peer, tag: tag, receive: true, done: done})
 }
 
-func (l *Library) start(f function, buffer []byte, r *request) {
+func (l *Library) start(function string, buffer []byte, r *request) {
 	r.pinner.Pin(unsafe.SliceData(buffer))
 	l.pending = append(l.pending, r)
-	l.handles = append(l.handles, make([]byte, l.abi.handleBytes)...)
-	l.do(f, uintptr(unsafe.Pointer(unsafe.SliceData(buffer))), uintptr(len(buffer)), l.byteType,
-		uintptr(r.peer), uintptr(r.tag), l.commWorld, uintptr(unsafe.Pointer(&l.handle(len(l.pending) - 1)[0])))
+	l.do(function, uintptr(unsafe.Pointer(unsafe.SliceData(buffer))), uintptr(len(buffer)), l.byteType,
+		uintptr(r.peer), uintptr(r.tag), l.commWorld, uintptr(unsafe.Pointer(&r.handle)))
 }
-
-func (l *Library) handle(i int) []byte { return l.handles[i*l.abi.handleBytes:][:l.abi.handleBytes] }
 
 // Pending returns the number of requests in flight.
 func (l *Library) Pending() int { return len(l.pending) }
@@ -51,9 +49,9 @@ func (l *Library) Pending() int { return len(l.pending) }
 // CancelReceives withdraws the receives with a tag. Those that a message has already matched run to their end.
 func (l *Library) CancelReceives(tag int) {
 	// Newest first, or a message could pass over its own cancelled receive and land in the next one.
-	for i, r := range slices.Backward(l.pending) {
+	for _, r := range slices.Backward(l.pending) {
 		if r.receive && r.tag == tag {
-			l.do(l.cancel, uintptr(unsafe.Pointer(&l.handle(i)[0])))
+			l.do("MPI_Cancel", uintptr(unsafe.Pointer(&r.handle)))
 		}
 	}
 }
@@ -64,10 +62,14 @@ func (l *Library) Poll() (int, error) {
 	if l.err != nil || len(l.pending) == 0 {
 		return 0, l.err
 	}
+	l.handles = l.handles[:0]
+	for _, r := range l.pending {
+		l.handles = append(l.handles, r.handle[:l.abi.handleBytes]...)
+	}
 	l.indices = slices.Grow(l.indices[:0], len(l.pending))[:len(l.pending)]
 	l.statuses = slices.Grow(l.statuses[:0], len(l.pending)*l.abi.statusInts)[:len(l.pending)*l.abi.statusInts]
 	var count int32
-	l.do(l.testsome, uintptr(len(l.pending)), uintptr(unsafe.Pointer(&l.handles[0])), uintptr(unsafe.Pointer(&count)),
+	l.do("MPI_Testsome", uintptr(len(l.pending)), uintptr(unsafe.Pointer(&l.handles[0])), uintptr(unsafe.Pointer(&count)),
 		uintptr(unsafe.Pointer(&l.indices[0])), uintptr(unsafe.Pointer(&l.statuses[0])))
 	indices := l.indices[:max(count, 0)]
 	if l.err != nil {
@@ -77,7 +79,12 @@ func (l *Library) Poll() (int, error) {
 	if len(indices) == 0 {
 		return 0, nil
 	}
-	for _, r := range l.remove(indices) {
+	ended := make([]*request, len(indices))
+	for i, index := range indices {
+		ended[i], l.pending[index] = l.pending[index], nil
+	}
+	l.pending = slices.DeleteFunc(l.pending, func(r *request) bool { return r == nil })
+	for _, r := range ended {
 		r.pinner.Unpin()
 		r.done()
 	}
@@ -93,23 +100,4 @@ func (l *Library) blame(indices []int32) {
 			return
 		}
 	}
-}
-
-// remove takes requests out of the pending list and returns them.
-func (l *Library) remove(indices []int32) []*request {
-	removed := make([]*request, len(indices))
-	for i, index := range indices {
-		removed[i], l.pending[index] = l.pending[index], nil
-	}
-	kept := 0
-	for i, r := range l.pending {
-		if r != nil {
-			l.pending[kept] = r
-			copy(l.handle(kept), l.handle(i))
-			kept++
-		}
-	}
-	clear(l.pending[kept:])
-	l.pending, l.handles = l.pending[:kept], l.handles[:kept*l.abi.handleBytes]
-	return removed
 }

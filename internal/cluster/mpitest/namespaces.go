@@ -7,9 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/shoal/shoal/internal/base/tooltest"
 )
@@ -22,6 +20,20 @@ const remoteShell = `#!/bin/sh
 host=$1
 shift
 exec ip netns exec %s$host unshare --uts sh -c "hostname $host; $*"
+`
+
+// joinHosts links the namespaces of hosts $2 and $3, whose names start with $1. It then waits out the second or so that
+// Linux takes to call a new link running, since until then UCX ignores it.
+const joinHosts = `
+ip -n $1$2 link add eth0 type veth peer name eth0 netns $1$3
+for host in $2 $3; do
+	ip -n $1$host address add $host/24 dev eth0
+	ip -n $1$host link set eth0 up
+	ip -n $1$host link set lo up
+done
+for host in $2 $3; do
+	until ip -n $1$host link show eth0 | grep -q 'state UP'; do sleep 0.05; done
+done
 `
 
 // TwoHosts returns the command line that runs a program as two ranks on two hosts, which talk only by TCP. The hosts
@@ -52,48 +64,24 @@ func makeHosts(t testing.TB) string {
 	need(t, "unshare", "util-linux")
 	prefix := "shoal-test-" + rand.Text()[:8] + "-"
 	for _, host := range []string{firstHost, secondHost} {
-		if _, err := ip("netns add " + prefix + host); err != nil {
+		if err := run("ip", "netns", "add", prefix+host); err != nil {
 			tooltest.Missing(t, "making a network namespace takes root: "+err.Error())
 		}
 		t.Cleanup(func() {
-			if _, err := ip("netns delete " + prefix + host); err != nil {
+			if err := run("ip", "netns", "delete", prefix+host); err != nil {
 				t.Error(err)
 			}
 		})
 	}
-	steps := []string{"-n " + prefix + firstHost + " link add eth0 type veth peer name eth0 netns " + prefix + secondHost}
-	for _, host := range []string{firstHost, secondHost} {
-		in := "-n " + prefix + host
-		steps = append(steps, in+" address add "+host+"/24 dev eth0", in+" link set eth0 up", in+" link set lo up")
+	if err := run("timeout", "30", "sh", "-ec", joinHosts, "sh", prefix, firstHost, secondHost); err != nil {
+		t.Fatalf("the link did not come up: %v", err)
 	}
-	for _, step := range steps {
-		if _, err := ip(step); err != nil {
-			t.Fatal(err)
-		}
-	}
-	awaitLink(t, prefix+firstHost)
-	awaitLink(t, prefix+secondHost)
 	return prefix
 }
 
-// awaitLink waits out the second or so that Linux takes to call a new link running. Until then UCX ignores it.
-func awaitLink(t testing.TB, namespace string) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(50 * time.Millisecond) {
-		state, err := ip("-n " + namespace + " link show eth0")
-		if strings.Contains(state, "state UP") {
-			return
-		}
-		if err != nil || time.Now().After(deadline) {
-			t.Fatalf("the link did not come up: %s %v", state, err)
-		}
+func run(program string, arguments ...string) error {
+	if output, err := exec.Command(program, arguments...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", program, err, output)
 	}
-}
-
-func ip(arguments string) (string, error) {
-	output, err := exec.Command("ip", strings.Fields(arguments)...).CombinedOutput()
-	if err != nil {
-		return "", fmt.Errorf("ip %s: %w: %s", arguments, err, output)
-	}
-	return string(output), nil
+	return nil
 }
