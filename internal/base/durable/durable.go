@@ -76,6 +76,12 @@ func (OS) SyncDir(path string) error {
 	return errors.Join(err, dir.Close())
 }
 
+// Exists reports whether dir has an entry of that name.
+func Exists(dir, name string) bool {
+	_, err := os.Stat(filepath.Join(dir, name))
+	return err == nil
+}
+
 // MkdirAll makes a folder and its missing parents, so that they survive a crash.
 func MkdirAll(disk Disk, path string) error {
 	path = filepath.Clean(path)

@@ -1,11 +1,14 @@
 package host
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 )
 
 // Cores returns how many threads can usefully run at once: the CPUs in the process's
@@ -15,6 +18,14 @@ func Cores() int {
 		return min(runtime.NumCPU(), quota)
 	}
 	return runtime.NumCPU()
+}
+
+// Affinity names the CPUs that the process may run on, such as "0-7,16". It is empty if the system does not say.
+func Affinity() string {
+	status, _ := os.ReadFile("/proc/self/status") // only Linux has it
+	_, rest, _ := strings.Cut(string(status), "\nCpus_allowed_list:")
+	list, _, _ := strings.Cut(rest, "\n")
+	return strings.TrimSpace(list)
 }
 
 // Limit names a bound on memory, in words that fit into a message.
@@ -59,4 +70,15 @@ func FreeDisk(path string) (int64, error) {
 			return 0, fmt.Errorf("cannot find the free space at %s: %w", path, err)
 		}
 	}
+}
+
+// CacheDir returns shoal/name in the user's cache folder, or "" if getenv knows of none.
+func CacheDir(getenv func(key string) string, name string) string {
+	if dir := getenv("XDG_CACHE_HOME"); dir != "" {
+		return filepath.Join(dir, "shoal", name)
+	}
+	if home := cmp.Or(getenv("HOME"), getenv("USERPROFILE")); home != "" {
+		return filepath.Join(home, ".cache", "shoal", name)
+	}
+	return ""
 }

@@ -29,7 +29,7 @@ func (p procFS) availableMemory() (least Memory, known bool) {
 		bound(available<<10, SystemLimit)
 	}
 	for _, group := range p.cgroups("memory") {
-		if room, ok := p.cgroupRoom(group); ok {
+		for _, room := range p.cgroupRooms(group) {
 			bound(room, CgroupLimit)
 		}
 	}
@@ -40,8 +40,8 @@ func (p procFS) availableMemory() (least Memory, known bool) {
 	return least, known
 }
 
-// cgroupRoom returns a group's memory limit less the usage that the kernel cannot reclaim.
-func (p procFS) cgroupRoom(group string) (room int64, limited bool) {
+// cgroupRooms returns each of a group's memory limits, less the usage that the kernel cannot reclaim.
+func (p procFS) cgroupRooms(group string) (rooms []int64) {
 	const unlimited = 1 << 62 // version 1 has no word for it, just a huge number
 	for _, version := range []struct{ limit, usage, statPrefix string }{
 		{"memory.max", "memory.current", ""},
@@ -56,11 +56,9 @@ func (p procFS) cgroupRoom(group string) (room int64, limited bool) {
 		stat := p.read(group, "memory.stat")
 		active, _ := number(stat, version.statPrefix+"active_file ")
 		inactive, _ := number(stat, version.statPrefix+"inactive_file ")
-		if left := limit - max(usage-active-inactive, 0); !limited || left < room {
-			room, limited = left, true
-		}
+		rooms = append(rooms, limit-max(usage-active-inactive, 0))
 	}
-	return room, limited
+	return rooms
 }
 
 // cpuQuota returns the tightest quota on this process, rounded up to whole cores.
@@ -93,15 +91,13 @@ func (p procFS) cgroups(controller string) []string {
 		if len(mount) < 5 || len(system) < 3 {
 			continue
 		}
-		var group string
-		switch {
-		case system[0] == "cgroup2":
-			group = membership(memberships, "")
-		case system[0] == "cgroup" && listed(system[2], controller):
-			group = membership(memberships, controller)
-		default:
+		hierarchy := "" // which is version 2's name
+		if system[0] == "cgroup" && listed(system[2], controller) {
+			hierarchy = controller
+		} else if system[0] != "cgroup2" {
 			continue
 		}
+		group := membership(memberships, hierarchy)
 		// A container mounts a subtree, whose top then stands for any group it cannot see.
 		subtree, mountPoint := unescape(mount[3]), unescape(mount[4])
 		below, visible := strings.CutPrefix(group+"/", strings.TrimSuffix(subtree, "/")+"/")

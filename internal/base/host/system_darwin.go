@@ -2,10 +2,7 @@ package host
 
 import "golang.org/x/sys/unix"
 
-func mapMemory(size int) (mapping []byte, start int, err error) {
-	mapping, err = mapAnonymous(size)
-	return mapping, 0, err
-}
+func adviseHugePages([]byte) {}
 
 func cpuQuota() (int, bool) { return 0, false }
 

@@ -2,13 +2,14 @@
 
 package host
 
-import "golang.org/x/sys/unix"
+import (
+	"golang.org/x/sys/unix"
 
-func mapAnonymous(size int) ([]byte, error) {
-	return unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
-}
+	"github.com/edsrzf/mmap-go"
+)
 
-func unmapMemory(mapping []byte) error { return unix.Munmap(mapping) }
+// anonymousAccess makes a mapping private, as the memory of a heap is.
+const anonymousAccess = mmap.COPY
 
 func freeDisk(path string) (int64, error) {
 	var stat unix.Statfs_t

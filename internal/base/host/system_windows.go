@@ -3,20 +3,14 @@ package host
 import (
 	"unsafe"
 
+	"github.com/edsrzf/mmap-go"
 	"golang.org/x/sys/windows"
 )
 
-func mapMemory(size int) (mapping []byte, start int, err error) {
-	address, err := windows.VirtualAlloc(0, uintptr(size), windows.MEM_RESERVE|windows.MEM_COMMIT, windows.PAGE_READWRITE)
-	if err != nil {
-		return nil, 0, err
-	}
-	return unsafe.Slice((*byte)(unsafe.Add(nil, address)), size), 0, nil
-}
+// anonymousAccess is not mmap.COPY, for which Windows would commit each page twice.
+const anonymousAccess = mmap.RDWR
 
-func unmapMemory(mapping []byte) error {
-	return windows.VirtualFree(uintptr(unsafe.Pointer(&mapping[0])), 0, windows.MEM_RELEASE)
-}
+func adviseHugePages([]byte) {}
 
 func cpuQuota() (int, bool) { return 0, false }
 

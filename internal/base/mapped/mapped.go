@@ -12,6 +12,8 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+
+	"github.com/edsrzf/mmap-go"
 )
 
 const (
@@ -50,7 +52,7 @@ func Open(path string) (*Region, error) {
 	case info.Size() > math.MaxInt:
 		return nil, errors.New(path + " is too large to map")
 	}
-	bytes, err := mapFile(file, int(info.Size()))
+	bytes, err := mmap.MapRegion(file, int(info.Size()), mmap.RDONLY, 0, 0)
 	if err != nil {
 		return nil, fmt.Errorf("mapping %s: %w", path, err)
 	}
@@ -58,6 +60,8 @@ func Open(path string) (*Region, error) {
 	r.cleanup = runtime.AddCleanup(r, unmap, bytes)
 	return r, nil
 }
+
+func unmap(bytes mmap.MMap) { _ = bytes.Unmap() } // It fails only for what is not a map.
 
 // Close unmaps the region now. It must not be in use.
 func (r *Region) Close() {

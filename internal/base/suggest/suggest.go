@@ -1,7 +1,11 @@
 // Package suggest finds the known name that a misspelt one most likely meant.
 package suggest
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/hbollon/go-edlib"
+)
 
 // Nearest returns the known name closest to name, or "" if none is close enough to be a plausible slip.
 // Case is ignored, and a dash or a space counts as an underscore. A tie goes to the earlier name.
@@ -34,24 +38,4 @@ var separators = strings.NewReplacer("-", "_", " ", "_")
 func fold(name string) []rune { return []rune(separators.Replace(strings.ToLower(name))) }
 
 // distance counts the insertions, deletions, substitutions and swaps of neighbours that turn a into b.
-func distance(a, b []rune) int {
-	older, old, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range a {
-		older, old, row = old, row, older
-		row[0] = i + 1
-		for j := range b {
-			substitute := old[j]
-			if a[i] != b[j] {
-				substitute++
-			}
-			row[j+1] = min(substitute, old[j+1]+1, row[j]+1)
-			if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
-				row[j+1] = min(row[j+1], older[j-1]+1)
-			}
-		}
-	}
-	return row[len(b)]
-}
+func distance(a, b []rune) int { return edlib.OSADamerauLevenshteinDistance(string(a), string(b)) }
