@@ -24,7 +24,7 @@ func (p *Param) Unfreeze(rows ...graph.Range) error {
 	}
 	for _, r := range rows {
 		if r.Start < 0 || r.Start >= r.End || r.End > p.rows() {
-			return fmt.Errorf("rows [%d:%d] are not among the %d of %s", r.Start, r.End, p.rows(), p.name)
+			return fmt.Errorf("cannot unfreeze rows [%d:%d] of %s, which has %d rows", r.Start, r.End, p.name, p.rows())
 		}
 	}
 	all := slices.Concat(p.trains, rows)
@@ -47,10 +47,8 @@ func (p *Param) Training() []graph.Range { return slices.Clone(p.trains) }
 // trains. Embeddings, norms and biases stay as they are. Blocks run along a layer's inputs,
 // even in a Transposed one: along the outputs, a few large features would coarsen them all.
 func (ps *Params) Quantize(format tensor.Quantization) {
-	for _, l := range ps.layers {
-		if linear, ok := l.(*Linear); ok {
-			linear.Weight.unsettled()
-			linear.Weight.quantization, linear.Weight.inputsFirst = format, linear.transposed
-		}
+	for _, l := range ps.linears {
+		l.Weight.unsettled()
+		l.Weight.quantization, l.Weight.inputsFirst = format, l.transposed
 	}
 }

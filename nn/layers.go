@@ -25,7 +25,6 @@ type Linear struct {
 	Weight, Bias *Param // Bias may be nil
 
 	name       string
-	order      int
 	in, out    int
 	transposed bool
 	adapter    *adapter
@@ -44,7 +43,7 @@ func (ps *Params) Linear(name string, in, out int, options LinearOptions) *Linea
 	if len(sections) > 0 && rest != 0 {
 		panic("nn: the sections of " + name + " do not add up to its output")
 	}
-	l := &Linear{name: name, order: len(ps.all), in: in, out: out, transposed: options.Transposed}
+	l := &Linear{name: name, in: in, out: out, transposed: options.Transposed}
 	if options.Transposed {
 		l.Weight = ps.New(name+".weight", options.Init, in, out)
 		l.Weight.sectionDim = 1
@@ -57,6 +56,7 @@ func (ps *Params) Linear(name string, in, out int, options LinearOptions) *Linea
 		l.Bias.sections = sections
 	}
 	ps.layers[name] = l
+	ps.linears = append(ps.linears, l)
 	return l
 }
 

@@ -20,19 +20,17 @@ type Storage interface {
 // into place, or a few rows at a time where it quantizes them.
 func (p *Param) Load(storage Storage, read Reader) error {
 	for _, s := range p.settle() {
+		var err error
 		if s.scales != nil {
-			if err := s.loadQuantized(storage, read); err != nil {
-				return err
-			}
-			continue
+			err = s.loadQuantized(storage, read)
+		} else if s.frozen != nil {
+			err = storage.Fill(s.frozen, s.inVariable(s.frozen, read))
 		}
-		for _, v := range []*graph.Variable{s.frozen, s.training} {
-			if v == nil {
-				continue
-			}
-			if err := storage.Fill(v, s.inVariable(v, read)); err != nil {
-				return err
-			}
+		if err == nil && s.training != nil {
+			err = storage.Fill(s.training, s.inVariable(s.training, read))
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
@@ -68,13 +66,13 @@ func (s *section) inVariable(v *graph.Variable, read Reader) Reader {
 const quantizeElements = 256 << 10
 
 func (s *section) loadQuantized(storage Storage, read Reader) error {
+	read = s.inVariable(s.frozen, read)
+	if s.flipped() {
+		read = transposed(read)
+	}
 	return storage.Fill(s.frozen, func(codesAt []int, codes *tensor.Tensor) error {
 		return storage.Fill(s.scales, func(scalesAt []int, scales *tensor.Tensor) error {
-			q := quantizer{section: s, read: s.inVariable(s.frozen, read)}
-			if s.flipped() {
-				q.read = transposed(q.read)
-			}
-			return q.fill(codesAt, codes, scalesAt, scales)
+			return s.quantize(read, codesAt, codes, scalesAt, scales)
 		})
 	})
 }
@@ -95,36 +93,31 @@ func transposed(read Reader) Reader {
 	}
 }
 
-type quantizer struct {
-	*section
-	read Reader
-}
-
-// fill quantizes the whole blocks that a rank's codes or scales touch, so that they come out the
+// quantize encodes the whole blocks that a rank's codes or scales touch, so that they come out the
 // same under any layout. Codes and scales have the same rows.
-func (q quantizer) fill(codesAt []int, codes *tensor.Tensor, scalesAt []int, scales *tensor.Tensor) error {
+func (s *section) quantize(read Reader, codesAt []int, codes *tensor.Tensor, scalesAt []int, scales *tensor.Tensor) error {
 	rows, codeCount, scaleCount := codes.Shape()[0], codes.Shape()[1], scales.Shape()[1]
-	block, _ := q.quantization.Shapes(1, tensor.BlockSize)
+	block, _ := s.quantization.Shapes(1, tensor.BlockSize)
 	firstBlock := min(codesAt[1]/block[1], scalesAt[1])
 	endBlock := max((codesAt[1]+codeCount+block[1]-1)/block[1], scalesAt[1]+scaleCount)
 	firstColumn := firstBlock * tensor.BlockSize
-	_, columns := q.quantizedSize()
+	_, columns := s.quantizedSize()
 	width := min(endBlock*tensor.BlockSize, columns) - firstColumn
 	if width <= 0 {
 		return nil
 	}
 	chunk := max(1, quantizeElements/width)
-	codeShape, scaleShape := q.quantization.Shapes(1, width)
+	codeShape, scaleShape := s.quantization.Shapes(1, width)
 	values := make([]float32, min(chunk, rows)*width)
 	rowCodes, rowScales := make([]byte, codeShape[1]), make([]float32, scaleShape[1])
 	for first := 0; first < rows; first += chunk {
 		count := min(chunk, rows-first)
 		part := tensor.FromFloat32s(values[:count*width], count, width)
-		if err := q.read([]int{codesAt[0] + first, firstColumn}, part); err != nil {
+		if err := read([]int{codesAt[0] + first, firstColumn}, part); err != nil {
 			return err
 		}
 		for i := range count {
-			quant.Encode(q.quantization, rowCodes, rowScales, values[i*width:][:width])
+			quant.Encode(s.quantization, rowCodes, rowScales, values[i*width:][:width])
 			copy(codes.Bytes()[(first+i)*codeCount:][:codeCount], rowCodes[codesAt[1]-firstBlock*block[1]:])
 			copy(scales.Float32s()[(first+i)*scaleCount:][:scaleCount], rowScales[scalesAt[1]-firstBlock:])
 		}

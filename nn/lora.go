@@ -1,9 +1,7 @@
 package nn
 
 import (
-	"maps"
 	"math"
-	"slices"
 
 	"github.com/shoal/shoal/graph"
 )
@@ -21,18 +19,6 @@ type adapter struct {
 	a, b    *Param
 	scale   float64
 	dropout *Dropout
-}
-
-// Linears returns the model's Linear layers, in the order of their creation.
-func (ps *Params) Linears() []*Linear {
-	var linears []*Linear
-	for l := range maps.Values(ps.layers) {
-		if linear, ok := l.(*Linear); ok {
-			linears = append(linears, linear)
-		}
-	}
-	slices.SortFunc(linears, func(a, b *Linear) int { return a.order - b.order })
-	return linears
 }
 
 // AddLoRA adapts the layer, and returns the new parameters, which are named, shaped and

@@ -63,22 +63,20 @@ func (ps *Params) Parallelize(axis string, plan Plan) error {
 	for _, key := range slices.Sorted(maps.Keys(plan)) {
 		matched := false
 		for name, l := range ps.layers {
-			if !isNamed(name, key) {
+			if !strings.HasSuffix("."+name, "."+key) {
 				continue
 			}
 			matched = true
 			if !l.parallelize(plan[key], s) {
-				return fmt.Errorf("the style of %q is not one for a %T", key, l)
+				return fmt.Errorf("the plan gives %q a style that does not apply to its kind of layer, %T", key, l)
 			}
 		}
 		if !matched {
-			return fmt.Errorf("no layer is named %q", key)
+			return fmt.Errorf("the plan has a style for %q, but no layer is named that", key)
 		}
 	}
 	return nil
 }
-
-func isNamed(name, key string) bool { return name == key || strings.HasSuffix(name, "."+key) }
 
 func (l *Linear) parallelize(style Style, s split) bool {
 	l.style, l.split = style, s

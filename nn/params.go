@@ -24,6 +24,7 @@ type Params struct {
 	scope            string
 	all              []*Param
 	layers           map[string]layer
+	linears          []*Linear
 	keys             map[*graph.Graph]graph.Value
 }
 
@@ -69,6 +70,9 @@ func (ps *Params) NewVariable(name string, dtype tensor.DType, shape ...int) *gr
 // All returns the parameters in the order of their creation.
 func (ps *Params) All() []*Param { return slices.Clone(ps.all) }
 
+// Linears returns the model's Linear layers, in the order of their creation.
+func (ps *Params) Linears() []*Linear { return slices.Clone(ps.linears) }
+
 // New adds a parameter, named as in the model's checkpoint. Weight decay applies to it if
 // it has two or more dimensions, which leaves out biases and the gains of norms.
 func (ps *Params) New(name string, init Init, shape ...int) *Param {
@@ -113,7 +117,7 @@ func (p *Param) rows() int { return p.shape[:min(1, len(p.shape))].Len() }
 
 func (p *Param) unsettled() {
 	if p.stored != nil {
-		panic("nn: the storage of " + p.name + " is already settled")
+		panic("nn: the storage of " + p.name + " is already settled; change it before any graph or Pieces is made")
 	}
 }
 

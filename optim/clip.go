@@ -9,13 +9,9 @@ import (
 // ClipGradNorm scales one or more gradients so that their joint 2-norm is at most limit,
 // and returns the norm from before, as a float32 scalar. A limit of 0 or less only measures.
 func ClipGradNorm(grads []graph.Value, limit float64) (clipped []graph.Value, norm graph.Value) {
-	var squares graph.Value
-	for i, grad := range grads {
-		if i == 0 {
-			squares = graph.SumSquares(grad)
-		} else {
-			squares = graph.Add(squares, graph.SumSquares(grad))
-		}
+	squares := graph.SumSquares(grads[0])
+	for _, grad := range grads[1:] {
+		squares = graph.Add(squares, graph.SumSquares(grad))
 	}
 	norm = graph.Sqrt(squares)
 	if limit <= 0 {

@@ -29,7 +29,7 @@ type Rule interface {
 type update struct {
 	g              *graph.Graph
 	weights, grads foreach.List
-	state          []foreach.List // by slot
+	state          []foreach.List // by slot; a rule replaces whole lists
 	decays         []float64
 	rate           graph.Value
 	step           graph.Value // 1 at the first update
@@ -118,10 +118,8 @@ func (o *Optimizer) step(grads []graph.Value, rate graph.Value, choose func(next
 	}
 	for first := 0; first < len(grads); first += size {
 		old := o.read(g, first, first+size)
-		u := &update{g: g, weights: slices.Clone(old[0]), rate: rate, step: graph.Cast(steps, tensor.Float32)}
-		for _, slot := range old[1:] {
-			u.state = append(u.state, slices.Clone(slot))
-		}
+		u := &update{g: g, rate: rate, step: graph.Cast(steps, tensor.Float32)}
+		u.weights, u.state = slices.Clone(old[0]), slices.Clone(old[1:])
 		for i := first; i < first+size; i++ {
 			u.grads, u.decays = append(u.grads, graph.Cast(grads[i], tensor.Float32)), append(u.decays, o.params[i].WeightDecay)
 		}

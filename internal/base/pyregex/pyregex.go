@@ -40,11 +40,16 @@ func compile(expression, end string) (*Regex, error) {
 	return &Regex{compiled}, nil
 }
 
-// Matches reports whether the regex matches name.
-func (r *Regex) Matches(name string) (bool, error) {
-	found, err := r.compiled.MatchString(name)
-	if err != nil {
-		return false, errors.New("the regex backtracks too much; simplify its nested repeats")
+// Select returns the names that the regex matches.
+func (r *Regex) Select(names []string) (matched []string, err error) {
+	for _, name := range names {
+		found, err := r.compiled.MatchString(name)
+		if err != nil {
+			return nil, errors.New("the regex backtracks too much; simplify its nested repeats")
+		}
+		if found {
+			matched = append(matched, name)
+		}
 	}
-	return found, nil
+	return matched, nil
 }

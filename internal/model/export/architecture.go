@@ -93,15 +93,15 @@ func (m *Model) checkDesign(a *architecture) error {
 	input, head := m.Embeddings()
 	switch {
 	case a.name == "":
-		return fmt.Errorf("shoal knows no architecture there for %s", a.Type)
+		return fmt.Errorf("shoal knows of no architecture in it that matches model_type %s", a.Type)
 	case a.Activation != a.activation:
-		return fmt.Errorf("its %s has the activation %s, not %s", a.name, a.activation, a.Activation)
+		return fmt.Errorf("its %s always uses the activation %s, not %s as this model does", a.name, a.activation, a.Activation)
 	case !a.anyHeadSize && a.Heads*a.HeadSize != m.Width:
-		return fmt.Errorf("in its %s, head_dim is hidden_size / num_attention_heads", a.name)
+		return fmt.Errorf("its %s assumes that head_dim is hidden_size / num_attention_heads, which is not so here", a.name)
 	case a.name == "gemma2" && input != head:
-		return errors.New("its gemma2 has no head apart from the embedding; train with the two tied")
+		return errors.New("its gemma2 has no head apart from the embedding; train with tie_word_embeddings: true")
 	case a.Layers > maxLayers:
-		return fmt.Errorf("it takes at most %d layers", maxLayers)
+		return fmt.Errorf("it takes at most %d layers, and this model has %d", maxLayers, a.Layers)
 	}
 	for _, p := range m.Params.All() {
 		layer, isBias := strings.CutSuffix(a.tensorName(m.SavedName(p)), ".bias")
@@ -117,8 +117,8 @@ func (a *architecture) setWindows(warn func(string)) error {
 	window := slices.Max(append([]int{0}, a.Windows...))
 	if !a.isGemma() {
 		if window > 0 && window < a.Context {
-			warn(fmt.Sprintf("llama.cpp has no sliding window in its %s, so the file gives the window's %d tokens as the "+
-				"context length", a.name, window))
+			warn(fmt.Sprintf("llama.cpp has no sliding window in its %s, so the file limits the context "+
+				"length to the window's %d tokens", a.name, window))
 			a.Context = window
 		}
 		if a.name == "phi3" {
@@ -150,9 +150,9 @@ func (a *architecture) setRope() error {
 	case !slices.Contains(a.scalings, r.Scaling):
 		return fmt.Errorf("its %s has no rope_type %s", a.name, r.Scaling)
 	case r.Tuned:
-		return errors.New("of yarn's settings, only factor and original_max_position_embeddings carry over")
+		return errors.New("of yarn's settings, a GGUF can hold only factor and original_max_position_embeddings")
 	case a.LocalRope != nil && a.LocalRope.Scaling != "default":
-		return errors.New("it does not scale the rope of sliding layers")
+		return errors.New("it cannot apply a rope_type other than default to the layers with a sliding window")
 	case a.LocalRope != nil:
 		a.set("rope.freq_base_swa", a.LocalRope.Theta)
 		a.set("rope.local.freq_base", a.LocalRope.Theta) // Ollama's name for it
@@ -194,7 +194,7 @@ func (a *architecture) setScores(width int) error {
 	case a.queryGain != 1 && !a.isGemma():
 		return errors.New("it needs scale_attn_weights on and scale_attn_by_inverse_layer_idx off")
 	case a.name == "gemma2" && (a.ScoreCap == 0 || a.LogitCap == 0):
-		return errors.New("its gemma2 always has attn_logit_softcapping and final_logit_softcapping")
+		return errors.New("its gemma2 needs both attn_logit_softcapping and final_logit_softcapping to be set")
 	}
 	if a.ScoreCap > 0 {
 		a.set("attn_logit_softcapping", a.ScoreCap)

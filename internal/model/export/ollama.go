@@ -36,7 +36,7 @@ func (m *Model) Modelfile(ggufName string) (string, error) {
 		if isValue(stop) {
 			fmt.Fprintf(&b, "PARAMETER stop \"%s\"\n", stop)
 		} else {
-			m.Warning(fmt.Sprintf("a Modelfile cannot say that %q ends an answer; give it as a request's stop option", stop))
+			m.Warning(fmt.Sprintf("a Modelfile cannot record that %q ends an answer; give it as a request's stop option", stop))
 		}
 	}
 	return b.String(), nil
@@ -67,7 +67,7 @@ func (m *Model) goTemplate() (string, error) {
 	for _, messages := range [][]chat.Message{exchange(false, 1), exchange(true, 1), exchange(false, 3), exchange(true, 3)} {
 		if want, err := m.Prompt(messages); err == nil && execute(text, messages) != m.withoutBOS(want) {
 			m.Warning(fmt.Sprintf("the Modelfile's TEMPLATE differs from the chat template on a conversation of %d messages "+
-				"that starts with the %s's; edit it before such use in Ollama", len(messages), messages[0].Role))
+				"that starts with the %s's; to use such conversations in Ollama, edit it", len(messages), messages[0].Role))
 			break
 		}
 	}

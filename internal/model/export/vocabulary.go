@@ -69,7 +69,7 @@ func (m *Model) vocabulary(d tokenizer.Description) (f tokenizerFields, err erro
 		f.set("merges", merges)
 	case d.SpaceMarks && !d.ByteLevel && len(d.Splits) == 0:
 		if !slices.Contains(d.Kinds, tokenizer.Fallback) {
-			return nil, errors.New("it needs byte_fallback in a SentencePiece vocabulary")
+			return nil, errors.New("it needs a SentencePiece vocabulary to have byte_fallback, and tokenizer.json has none")
 		}
 		f.set("model", "llama")
 		f.set("pre", "default")
@@ -80,7 +80,7 @@ func (m *Model) vocabulary(d tokenizer.Description) (f tokenizerFields, err erro
 			d.Splits)
 	}
 	for _, form := range d.Normalizers {
-		m.Notice(fmt.Sprintf("llama.cpp does not put text into %s as the tokenizer does, so give it text in that form", form))
+		m.Notice(fmt.Sprintf("the tokenizer normalises text into %s but llama.cpp does not, so normalise its input", form))
 	}
 	texts, types := m.tokens(d)
 	f.set("tokens", texts)
@@ -159,8 +159,8 @@ func (m *Model) setRoles(f *tokenizerFields, d tokenizer.Description) {
 		f.set("eos_token_ids", stops) // for Ollama
 	}
 	for _, text := range unknown {
-		m.Warning(fmt.Sprintf("a GGUF cannot say that %[1]q ends an answer; the Modelfile does, and llama.cpp needs "+
-			"--reverse-prompt %[1]q", text))
+		m.Warning(fmt.Sprintf("a GGUF cannot record that %[1]q ends an answer; Ollama learns it from the Modelfile, "+
+			"but llama.cpp needs --reverse-prompt %[1]q", text))
 	}
 }
 

@@ -78,7 +78,7 @@ func (c ropeConfig) reconcile(f *fields, thetaField string, theta float64, param
 		}
 		own := inherit(thetaField, "rope_theta", theta, settings.positive("rope_theta", theta))
 		r := c.newRope(own, inherit(fractionField, fractionField, fraction, c.readFraction(settings, fraction)))
-		c.readScaling(settings)(r, settings, own, c.context)
+		c.readScaling(settings)(r, settings, c.context)
 		settings.refuseUnread()
 		found = append(found, r)
 	}

@@ -2,9 +2,8 @@ package family
 
 import "math"
 
-// A scaling stretches r, whose base is theta, for longer documents, as the fields of its rope_type say. context is
-// max_position_embeddings.
-type scaling func(r *rope, f *fields, theta float64, context int)
+// A scaling stretches r for longer documents, as the fields of its rope_type say. context is max_position_embeddings.
+type scaling func(r *rope, f *fields, context int)
 
 // originalField is the length that a model was trained at before it was stretched.
 const originalField = "original_max_position_embeddings"
@@ -15,18 +14,18 @@ func usualScalings() map[string]scaling {
 	}
 }
 
-func leaveUnscaled(_ *rope, f *fields, _ float64, _ int) {
+func leaveUnscaled(_ *rope, f *fields, _ int) {
 	f.ignore("factor low_freq_factor high_freq_factor", originalField)
 }
 
-func scaleLinearly(r *rope, f *fields, _ float64, _ int) {
+func scaleLinearly(r *rope, f *fields, _ int) {
 	r.origin.Scaling = "linear"
 	r.slow(required(f, "factor"), func(int) float64 { return 0 })
 }
 
 // scaleAsLlama3 slows the pairs that turn few times in the original context, keeps those that turn many times, and
 // blends the two in between.
-func scaleAsLlama3(r *rope, f *fields, _ float64, context int) {
+func scaleAsLlama3(r *rope, f *fields, context int) {
 	factor, few, many := required(f, "factor"), required(f, "low_freq_factor"), required(f, "high_freq_factor")
 	if many <= few {
 		f.failf("high_freq_factor", "(%v) must be above low_freq_factor (%v)", many, few)
@@ -40,7 +39,8 @@ func scaleAsLlama3(r *rope, f *fields, _ float64, context int) {
 }
 
 // scaleAsYaRN does as Llama 3 does, but blends by a pair's index instead of its turns, and sharpens attention.
-func scaleAsYaRN(r *rope, f *fields, theta float64, context int) {
+func scaleAsYaRN(r *rope, f *fields, context int) {
+	theta := r.origin.Theta
 	if theta <= 1 {
 		f.failf("rope_theta", "(%v) must be above 1 for yarn", theta)
 	}
@@ -79,7 +79,7 @@ func scaleAsYaRN(r *rope, f *fields, theta float64, context int) {
 // other factors, for every token of the batch. That would make a row's loss depend on its neighbours, so here the
 // original length is a limit.
 func longRope(original int) scaling {
-	return func(r *rope, f *fields, _ float64, context int) {
+	return func(r *rope, f *fields, context int) {
 		if own := f.size(originalField, original, maxPositions); own != original {
 			f.failf(originalField, "(%d) disagrees with the model's (%d); set both in %s", own, original, overridesKey)
 		}

@@ -51,29 +51,27 @@ func Apply(m *family.Model, patterns []string, keys config.Origins, whole []*nn.
 }
 
 func unfreezeOnly(m *family.Model, matches []Match, whole []*nn.Param) (notices []string, err error) {
-	ranges, chosen := map[*nn.Param][]graph.Range{}, map[*nn.Param]bool{}
-	for _, p := range whole {
-		chosen[p] = true
-	}
+	ranges, whole := map[*nn.Param][]graph.Range{}, slices.Clone(whole)
 	for _, match := range matches {
 		for _, s := range match.Selected {
 			if match.ranged {
 				ranges[s.Param] = append(ranges[s.Param], s.Rows)
 			} else {
-				chosen[s.Param] = true
+				whole = append(whole, s.Param)
 			}
 		}
 	}
 	for _, p := range m.Params.All() {
 		p.Freeze()
-		if !p.IsAdapter() && !chosen[p] && ranges[p] == nil {
+		chosen := slices.Contains(whole, p)
+		if !p.IsAdapter() && !chosen && ranges[p] == nil {
 			continue
 		}
 		if err := p.Unfreeze(ranges[p]...); err != nil {
 			return nil, err
 		}
-		if chosen[p] && p.Training()[0] != allRows(p) {
-			notices = append(notices, p.Name()+" is chosen both whole and by a range, so only the range trains; "+
+		if chosen && p.Training()[0] != allRows(p) {
+			notices = append(notices, p.Name()+" is selected both whole and by a range of rows, and only the range trains; "+
 				"remove the range to train all of it")
 		}
 	}
@@ -87,11 +85,11 @@ func resolve(m *family.Model, text string, added graph.Range) (Match, error) {
 	}
 	match, byName := Match{Pattern: text, ranged: pat.ranged()}, m.ByName()
 	for _, p := range m.Params.All() {
-		found, err := pat.matches(namesOf(m, p, byName))
+		found, err := pat.regex.Select(namesOf(m, p, byName, pat.prefixed))
 		if err != nil {
 			return Match{}, err
 		}
-		if !found || p.IsAdapter() && pat.ranged() { // an adapter always trains whole
+		if len(found) == 0 || p.IsAdapter() && pat.ranged() { // an adapter always trains whole
 			continue
 		}
 		rows, err := pat.rowsOf(m, p, added)
@@ -106,12 +104,19 @@ func resolve(m *family.Model, text string, added graph.Range) (Match, error) {
 	return match, nil
 }
 
-// namesOf adds to a parameter's names the one that PEFT gives it inside an adapted layer.
-func namesOf(m *family.Model, p *nn.Param, byName map[string]*nn.Param) []string {
+// namesOf adds to a parameter's names the one that PEFT gives it inside an adapted layer, and perhaps each with
+// PEFT's prefix.
+func namesOf(m *family.Model, p *nn.Param, byName map[string]*nn.Param, prefixed bool) []string {
+	names := m.Names(p)
 	if layer, leaf, _ := strings.CutLast(p.Name(), "."); byName[layer+".lora_A.weight"] != nil {
-		return append(m.Names(p), layer+".base_layer."+leaf)
+		names = append(names, layer+".base_layer."+leaf)
 	}
-	return m.Names(p)
+	if prefixed {
+		for _, name := range slices.Clone(names) {
+			names = append(names, peftPrefix+name)
+		}
+	}
+	return names
 }
 
 func allRows(p *nn.Param) graph.Range { return graph.Range{End: p.Shape()[0]} }
@@ -123,7 +128,7 @@ func (p pattern) rowsOf(m *family.Model, param *nn.Param, added graph.Range) (gr
 		return all, fmt.Errorf("it matches %s, whose rows are not tokens; [new] is for the embedding and the head",
 			param.Name())
 	case p.newRows && added.Start == added.End:
-		return all, errors.New("no token is new; list some that the tokenizer lacks under tokens or special_tokens")
+		return all, errors.New("[new] selects nothing, as no token is added; list new ones in tokens or special_tokens")
 	case p.newRows:
 		return added, nil
 	case p.rows == nil:

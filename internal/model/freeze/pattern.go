@@ -1,6 +1,7 @@
 package freeze
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -57,40 +58,20 @@ func parse(text string) (p pattern, err error) {
 // parseRange reads what stands between the brackets.
 func parseRange(text string) (*graph.Range, error) {
 	from, to, isSlice := strings.Cut(text, ":")
-	start, startErr := parseRow(from, 0)
-	end, endErr := parseRow(to, toEnd)
-	if startErr != nil || endErr != nil {
+	start, startErr := strconv.ParseInt(cmp.Or(from, "0"), 10, 32)
+	end, endErr := strconv.ParseInt(cmp.Or(to, "0"), 10, 32)
+	switch {
+	case startErr != nil || endErr != nil:
 		return nil, errors.New("no tensor has that many rows")
-	}
-	if !isSlice && from != "" {
+	case !isSlice && from != "":
 		end = start + 1
+	case to == "":
+		end = toEnd
 	}
 	if start >= end {
 		return nil, fmt.Errorf("the range [%s] has no rows; its start must be below its end", text)
 	}
-	return &graph.Range{Start: start, End: end}, nil
-}
-
-func parseRow(digits string, fallback int) (int, error) {
-	if digits == "" {
-		return fallback, nil
-	}
-	row, err := strconv.ParseInt(digits, 10, 32)
-	return int(row), err
+	return &graph.Range{Start: int(start), End: int(end)}, nil
 }
 
 func (p pattern) ranged() bool { return p.rows != nil || p.newRows }
-
-// matches reports whether the pattern matches the start of one of a parameter's names.
-func (p pattern) matches(names []string) (bool, error) {
-	for _, name := range names {
-		found, err := p.regex.Matches(name)
-		if !found && err == nil && p.prefixed {
-			found, err = p.regex.Matches(peftPrefix + name)
-		}
-		if found || err != nil {
-			return found, err
-		}
-	}
-	return false, nil
-}

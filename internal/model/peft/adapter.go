@@ -107,18 +107,14 @@ type Tensor struct {
 // Tensors lists what WeightsFile must hold: the LoRAs, and every parameter that may differ from the base model's.
 // Those are the ones that train, those that the adapter came with, and changed. A tied one is listed under both names.
 func (a *Adapter) Tensors(changed []*nn.Param) (tensors []Tensor) {
-	adapted := map[string]bool{}
-	for _, layer := range a.layers {
-		adapted[layer.Name()] = true
-	}
+	adapted := layerNames(a.layers)
 	for _, p := range a.model.Params.All() {
 		names := a.model.Names(p)
-		_, came := a.start.find(names)
-		if !came && len(p.Training()) == 0 && !slices.Contains(changed, p) {
+		if !a.start.Has(names) && len(p.Training()) == 0 && !slices.Contains(changed, p) {
 			continue
 		}
 		for _, name := range names {
-			if module, leaf, _ := strings.CutLast(name, "."); adapted[module] {
+			if module, leaf, _ := strings.CutLast(name, "."); slices.Contains(adapted, module) {
 				name = module + baseLayer + "." + leaf
 			}
 			tensors = append(tensors, Tensor{prefix + name, p})

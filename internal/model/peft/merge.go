@@ -18,7 +18,7 @@ type merged struct {
 	adapter *Adapter
 }
 
-// Fill implements models.Source. It reads only the parts of the factors that the box depends on.
+// Fill implements family.Source. It reads only the parts of the factors that the box depends on.
 func (m merged) Fill(p *nn.Param, offset []int, part *tensor.Tensor) error {
 	pair, adapted := m.adapter.pairs[p]
 	if !adapted {
@@ -44,26 +44,21 @@ func (m merged) Fill(p *nn.Param, offset []int, part *tensor.Tensor) error {
 	for i := range values {
 		values[i] *= scale
 	}
+	left, right := b, a
 	if pair.transposed {
-		m.addProduct(kernels.Set, sum, operand(a, true), operand(b, true))
-	} else {
-		m.addProduct(kernels.Set, sum, operand(b, false), operand(a, false))
+		left, right = a, b
 	}
+	args := &kernel.MatMulArgs{
+		M: size[0], N: size[1], K: rank, A: operand(left, pair.transposed), B: operand(right, pair.transposed),
+		Out: sum.Float32s(), OutStride: size[1], Addend: sum.Float32s(),
+	}
+	thread := pool.New(1) // which outruns a disk at any usual rank
+	defer thread.Close()
+	kernels.MatMul(thread, make([]byte, kernels.MatMulScratch(args, 1)), args)
 	copy(part.Bytes(), sum.To(part.DType()).Bytes())
 	return nil
 }
 
 func operand(matrix *tensor.Tensor, transposed bool) kernel.Operand {
 	return kernel.Operand{Buf: kernel.Float32Buf(matrix.Float32s()), Stride: matrix.Shape()[1], Transposed: transposed}
-}
-
-// addProduct works on one thread, which outruns a disk at any usual rank.
-func (m merged) addProduct(kernels *kernel.Set, sum *tensor.Tensor, left, right kernel.Operand) {
-	size, values := sum.Shape(), sum.Float32s()
-	args := &kernel.MatMulArgs{
-		M: size[0], N: size[1], K: m.adapter.Rank, A: left, B: right, Out: values, OutStride: size[1], Addend: values,
-	}
-	thread := pool.New(1)
-	defer thread.Close()
-	kernels.MatMul(thread, make([]byte, kernels.MatMulScratch(args, 1)), args)
 }

@@ -1,6 +1,7 @@
 package peft
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -28,7 +29,7 @@ func selectLayers(m *family.Model, o Options, modulesToSave []string) ([]*nn.Lin
 	}
 	for i, index := range o.Layers {
 		if !slices.ContainsFunc(m.Params.Linears(), func(l *nn.Linear) bool { return m.LayerOf(l.Name()) == index }) {
-			return nil, o.Errorf(fmt.Sprintf("%s[%d]", layersKey, i), "the model has no layer %d; they count from 0", index)
+			return nil, o.Errorf(fmt.Sprintf("%s[%d]", layersKey, i), "the model has no layer %d; the first is layer 0", index)
 		}
 	}
 	layers := slices.DeleteFunc(adaptable(m, modulesToSave), func(l *nn.Linear) bool {
@@ -36,7 +37,8 @@ func selectLayers(m *family.Model, o Options, modulesToSave []string) ([]*nn.Lin
 		return !inChosenBlock || !o.TargetLinear && !isTarget(l.Name(), targets)
 	})
 	if len(layers) == 0 {
-		return nil, o.Errorf(targetsKey, "no layer is left to adapt; name some that %s and %s leave", savedKey, layersKey)
+		return nil, o.Errorf(targetsKey, "no layer is left to adapt; name layers that are not in %s, and that %s includes",
+			savedKey, layersKey)
 	}
 	return layers, nil
 }
@@ -74,14 +76,9 @@ func matchRegex(m *family.Model, expression string) (names []string, err error) 
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range modules(m) {
-		found, err := regex.Matches(name)
-		if err != nil {
-			return nil, err
-		}
-		if found {
-			names = append(names, name)
-		}
+	names, err = regex.Select(modules(m))
+	if err != nil {
+		return nil, err
 	}
 	if len(names) == 0 {
 		return nil, fmt.Errorf("as a regex it matches no whole name, such as %s; write a list to match the ends of names",
@@ -116,10 +113,7 @@ func checkModulesToSave(m *family.Model, o Options) error {
 }
 
 func advise(name string, known []string) string {
-	if hint := suggest.Hint(name, known); hint != "" {
-		return hint
-	}
-	return "; it has " + strings.Join(known, ", ")
+	return cmp.Or(suggest.Hint(name, known), "; it has "+strings.Join(known, ", "))
 }
 
 // isTarget reports whether one of targets is the module's name, or the end of it after a dot.

@@ -38,7 +38,7 @@ func Inspect(dir string) (*Stored, error) {
 		return nil, fmt.Errorf("%s: %w", s.path(ConfigFile), err)
 	}
 	if _, err := os.Lstat(s.path(WeightsFile)); errors.Is(err, fs.ErrNotExist) && !checkpoint.Is(dir) {
-		return nil, fmt.Errorf("%s has no %s; PEFT's save_pretrained writes one, and a pickle is never read",
+		return nil, fmt.Errorf("%s has no %s, and shoal does not read pickles; save it again with PEFT's save_pretrained",
 			dir, WeightsFile)
 	}
 	r, err := s.Open()
@@ -106,8 +106,7 @@ func (s *Stored) Unties(m *family.Model) (bool, error) {
 
 func (s *Stored) layers(m *family.Model) []*nn.Linear {
 	return slices.DeleteFunc(m.Params.Linears(), func(l *nn.Linear) bool {
-		_, adapted := s.find([]string{l.Name() + suffixA, l.Name() + suffixB})
-		return !adapted
+		return !s.Has([]string{l.Name() + suffixA, l.Name() + suffixB})
 	})
 }
 
@@ -167,15 +166,15 @@ func (s *Stored) checkTensors(m *family.Model) error {
 		case !slices.Equal(info.Shape, p.Shape()):
 			return fail("%s has shape %v, but the model needs %v; %s", name, info.Shape, p.Shape(), remedy)
 		case !info.DType.IsFloat():
-			return fail("%s is not float32, bfloat16 or float16", name)
+			return fail("%s is not float32, bfloat16 or float16; save the adapter in one of those", name)
 		}
 	}
 	if len(s.layers(m)) == 0 {
-		return fail("it adapts no layer; save the adapter again")
+		return fail("the file has no LoRA for any layer of the model; save the adapter again")
 	}
 	whole := within(m, s.ModulesToSave)
 	for _, p := range m.Params.All() {
-		if _, ok := s.find(m.Names(p)); !ok && (p.IsAdapter() || slices.Contains(whole, p)) {
+		if !s.Has(m.Names(p)) && (p.IsAdapter() || slices.Contains(whole, p)) {
 			return fail("%s is missing; save the adapter again", p.Name())
 		}
 	}

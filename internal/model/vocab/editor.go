@@ -56,12 +56,11 @@ func newEditor(dir string) (*editor, error) {
 	// Tokens that only the settings name come last, so they must be written down before any other takes their ids.
 	described := get[map[int]options](e.files[settingsFile], "added_tokens_decoder")
 	for id := e.size; id < before.Size(); id++ {
-		content := before.Decode([]int32{int32(id)}, false)
-		if described[id].Content != content {
-			e.append(options{Content: content, Special: true})
-		} else {
-			e.append(described[id])
+		token := described[id]
+		if content := before.Decode([]int32{int32(id)}, false); token.Content != content {
+			token = options{Content: content, Special: true}
 		}
+		e.append(token)
 	}
 	return e, nil
 }

@@ -35,10 +35,8 @@ type Vocabulary struct {
 	Added graph.Range
 
 	dir     string
-	files   map[string][]byte // empty if nothing is asked for
+	files   map[string][]byte // those that have changed
 	roleIDs map[string]int    // by the fields of config.json
-
-	templateFiles map[string][]byte // those that SetChatTemplate has changed, on top of files
 }
 
 // A role is a special token's field in tokenizer_config.json, with the text that it gets.
@@ -73,23 +71,38 @@ func Edit(dir string, tokens []string, special config.SpecialTokens) (*Vocabular
 	}
 	e.recordAdded()
 	for name, file := range e.files {
-		v.files[name] = file.format()
+		v.files[name] = encode(file)
 	}
 	return v, nil
 }
 
+// SetChatTemplate makes text the template of the saved tokenizer. It goes into a file of its own, as in transformers,
+// and replaces another in tokenizer_config.json, where other readers look first.
+func (v *Vocabulary) SetChatTemplate(text string) (err error) {
+	const templateField = "chat_template"
+	v.files["chat_template.jinja"] = []byte(text)
+	var settings object
+	if edited, changed := v.files[settingsFile]; changed {
+		err = json.Unmarshal(edited, &settings, lenient)
+	} else {
+		settings, err = readObject(filepath.Join(v.dir, settingsFile))
+	}
+	if settings[templateField] != nil && get[string](settings, templateField) != text {
+		settings.set(templateField, text)
+		v.files[settingsFile] = encode(settings)
+	}
+	return err
+}
+
 // File returns the new content of one of the tokenizer's files, if it has changed.
 func (v *Vocabulary) File(name string) (content []byte, changed bool) {
-	content, changed = v.templateFiles[name]
-	if !changed {
-		content, changed = v.files[name]
-	}
+	content, changed = v.files[name]
 	return content, changed
 }
 
 // Tokenizer loads the tokenizer from the very files that are saved, so the ids in training are those in use later.
 func (v *Vocabulary) Tokenizer() (t *tokenizer.Tokenizer, err error) {
-	if len(v.files) == 0 {
+	if v.files[tokenizerFile] == nil { // at most the chat template has changed
 		return tokenizer.Load(v.dir)
 	}
 	dir, err := os.MkdirTemp("", "shoal-tokenizer-")
@@ -127,7 +140,7 @@ func (v *Vocabulary) WithRoles(text []byte) ([]byte, error) {
 			file.set(field, slices.Insert(ids, 0, id))
 		}
 	}
-	return file.format(), nil
+	return encode(file), nil
 }
 
 // An object is JSON whose fields keep their text until they are set.
@@ -142,8 +155,6 @@ func get[T any](o object, field string) (value T) {
 }
 
 func (o object) set(field string, value any) { o[field] = encode(value) }
-
-func (o object) format() []byte { return encode(o) }
 
 // lenient accepts what Python's json does.
 var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
