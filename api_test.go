@@ -19,7 +19,7 @@ var update = flag.Bool("update", false, "rewrite "+apiFile)
 
 const apiFile = "testdata/api.txt"
 
-// TestExportedNames keeps each change to the API in sight. A line of a released version must never change or go.
+// TestExportedNames keeps each change to the API in sight. What the manual shows must not change or go.
 func TestExportedNames(t *testing.T) {
 	var lines []string
 	for _, dir := range layers {
@@ -40,7 +40,7 @@ func TestExportedNames(t *testing.T) {
 	listed := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' || r == '\r' })
 	for _, line := range listed {
 		if !slices.Contains(lines, line) {
-			t.Errorf("gone, which breaks programs that use it: %s", line)
+			t.Errorf("gone, which breaks programs that use it; put it back, or see Compatibility in docs/library.md: %s", line)
 		}
 	}
 	for _, line := range lines {

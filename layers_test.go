@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -48,6 +49,30 @@ var layers = []string{
 func TestPackagesImportOnlyFromAbove(t *testing.T) {
 	for _, fault := range layerFaults(t, os.DirFS(".")) {
 		t.Error(fault)
+	}
+}
+
+// The manual's table has a row for each layer, in order, which names the folders inside it.
+func TestTheManualShowsTheTree(t *testing.T) {
+	page, err := os.ReadFile("docs/architecture.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	inside := make([][]string, len(layers))
+	for _, file := range sourceFiles(t, os.DirFS(".")) {
+		if i := layerOf(path.Dir(file)); i >= 0 && path.Dir(file) != layers[i] {
+			name, _, _ := strings.Cut(strings.TrimPrefix(file, layers[i]+"/"), "/")
+			inside[i] = append(inside[i], "`"+name+"`")
+		}
+	}
+	rows := regexp.MustCompile("(?m)^\\| `([a-z/]+)` \\|.*\\|(.*)\\|\r?$").FindAllStringSubmatch(string(page), -1)
+	if len(rows) != len(layers) {
+		t.Fatalf("the table has %d rows, but there are %d layers", len(rows), len(layers))
+	}
+	for i, row := range rows {
+		if want := strings.Join(slices.Compact(inside[i]), ", "); row[1] != layers[i] || strings.TrimSpace(row[2]) != want {
+			t.Errorf("row %d is for %s with%s, but should be for %s with %s", i+1, row[1], row[2], layers[i], want)
+		}
 	}
 }
 
