@@ -5,6 +5,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - errorlint
     - gocheckcompilerdirectives
     - gochecknoinits
@@ -14,6 +15,12 @@ linters:
     - unconvert
     - unparam
   settings:
+    depguard:
+      rules:
+        json:
+          deny:
+            - pkg: encoding/json$
+              desc: use encoding/json/v2, with jsontext
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -37,9 +37,6 @@ func OpenDevice(name string, ranks int) (Device, error) {
 	return DeviceOptions{Ranks: ranks}.Open(name)
 }
 
-// BestDevice is OpenBest with no options.
-func BestDevice() (d Device, unusable error) { return DeviceOptions{}.OpenBest() }
-
 // Open opens "cpu", "cuda", "rocm" or "xla:cpu", which is XLA with a virtual device for each rank. It needs no closing.
 func (o DeviceOptions) Open(name string) (Device, error) {
 	if name == "cpu" {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -124,7 +125,8 @@ func opaqueRunsOnceAndInOrderBetweenCompiledRegions(t *testing.T, d engine.Devic
 	g.Output("dx", graph.Grad(graph.Sum(y), x)[0])
 
 	program := must(engine.Compile(engine.Options{Device: d, Recompute: true}, g))(t)
-	if breaks := program.Breaks(); len(breaks) != 5 || breaks[4].Function != "the gradient of cube" ||
+	breaks := regexp.MustCompile(`step calls (.*), from`).FindAllStringSubmatch(program.Explain(), -1)
+	if len(breaks) != 5 || breaks[4][1] != "the gradient of cube" ||
 		!strings.Contains(program.Explain(), "step calls late, from engine_test.go:") {
 		t.Errorf("wrong breaks:\n%s", program.Explain())
 	}

@@ -7,26 +7,12 @@ import (
 	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
-// Break is a place where compiled code stops to call a Go function.
-type Break struct {
-	// Graph and Function are the names of the graph and of the graph.Function.
-	Graph, Function string
-	// Source is the Go file and line that called graph.Opaque.
-	Source string
-}
-
-// String says what is called, and where.
-func (b Break) String() string {
-	return fmt.Sprintf("%s calls %s, from %s", b.Graph, b.Function, b.Source)
-}
-
-// Breaks lists the graph breaks, in the order in which each graph meets them.
-func (p *Program) Breaks() []Break {
-	var breaks []Break
+// breaks describes the calls of graph.Opaque, in the order in which each graph meets them.
+func (p *Program) breaks() (breaks []string) {
 	for _, g := range p.graphs {
 		for _, n := range p.funcs[g].Nodes {
 			if n.Op == ir.Opaque {
-				breaks = append(breaks, Break{p.funcs[g].Name, n.Attr.(*ir.Callback).Name, n.Source.String()})
+				breaks = append(breaks, fmt.Sprintf("%s calls %s, from %v", p.funcs[g].Name, n.Attr.(*ir.Callback).Name, n.Source))
 			}
 		}
 	}
@@ -39,7 +25,7 @@ func (p *Program) Breaks() []Break {
 // releases.
 func (p *Program) Explain() string {
 	var text strings.Builder
-	memory, breaks := p.Memory(), p.Breaks()
+	memory, breaks := p.Memory(), p.breaks()
 	fmt.Fprintf(&text, "mesh: %v\nkernels: %s\nvariables: %d bytes\nworkspace: %d bytes\ngraph breaks: %d\n",
 		p.mesh, p.Kernels(), memory.Variables, memory.Workspace, len(breaks))
 	for _, b := range breaks {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/backend/sample"
 	"github.com/shoal/shoal/internal/selfcheck/opcases"
 	"github.com/shoal/shoal/tensor"
 )
@@ -45,7 +46,7 @@ func run(t tester, options engine.Options, g *graph.Graph, inputs engine.Tensors
 	return must(start(t, options, g).Run(g, inputs))(t)
 }
 
-var random, ints, fixed = opcases.Random, opcases.Ints, opcases.Fixed
+var random, ints, fixed = sample.Random, opcases.Ints, opcases.Fixed
 
 func allCases() (cases []opcases.Case) {
 	for _, group := range opcases.Groups {

@@ -111,7 +111,7 @@ func Compile(options Options, graphs ...*graph.Graph) (*Program, error) {
 		}
 		p.funcs[g] = funcs[i]
 	}
-	if breaks := p.Breaks(); options.FullGraph && len(breaks) > 0 {
+	if breaks := p.breaks(); options.FullGraph && len(breaks) > 0 {
 		return nil, fmt.Errorf("graph break: %v; write it with graph ops, or turn FullGraph off", breaks[0])
 	}
 	for i, v := range variables {

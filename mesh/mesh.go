@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// MaxRanks is the size of the largest mesh.
-const MaxRanks = 1 << 20
+// maxRanks is the size of the largest mesh.
+const maxRanks = 1 << 20
 
 // Axis is one dimension of a mesh.
 type Axis struct {
@@ -33,8 +33,8 @@ func New(axes ...Axis) (Mesh, error) {
 		if axis.Name == "" || (Mesh{axes[:i]}).Index(axis.Name) >= 0 {
 			return Mesh{}, fmt.Errorf("mesh: axis %d needs a name of its own, not %q", i, axis.Name)
 		}
-		if axis.Size < 1 || axis.Size > MaxRanks/ranks {
-			return Mesh{}, fmt.Errorf("mesh: axis %s has size %d; a mesh has 1 to %d ranks", axis.Name, axis.Size, MaxRanks)
+		if axis.Size < 1 || axis.Size > maxRanks/ranks {
+			return Mesh{}, fmt.Errorf("mesh: axis %s has size %d; a mesh has 1 to %d ranks", axis.Name, axis.Size, maxRanks)
 		}
 		ranks *= axis.Size
 	}

@@ -1,7 +1,7 @@
 package train
 
 import (
-	jsonv1 "encoding/json" // only for its options
+	jsonv1 "encoding/json" //nolint:depguard // only for its options, which are those that callers expect of their rows
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"fmt"

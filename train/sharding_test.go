@@ -300,7 +300,7 @@ func TestShardingLeavesNoBreakAndNoImplicitGather(t *testing.T) {
 		for _, more := range []settings{{}, thrifty} {
 			run := fsdpByTP().with(more).with(settings{"base_model": "testdata/" + family + "/base", "val_set_size": 2})
 			f := planOn(t, 8, run)
-			if text := f.Explain(); len(f.program.Breaks()) > 0 || strings.Contains(text, "implicit") {
+			if text := f.Explain(); !strings.Contains(text, "graph breaks: 0\n") || strings.Contains(text, "implicit") {
 				t.Errorf("%v:\n%s", run, text)
 			}
 			wantWords(t, f.Explain(), "all-gather", "reduce-scatter")

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/backend/sample"
 	"github.com/shoal/shoal/internal/selfcheck/opcases"
 	"github.com/shoal/shoal/tensor"
 )
@@ -68,10 +69,10 @@ func (a attentionTest) graph(dtype tensor.DType) *graph.Graph {
 }
 
 func (a attentionTest) batch(dtype tensor.DType, documents []int) engine.Tensors {
-	positions := opcases.Positions(documents...)
+	positions := sample.Positions(documents...)
 	rng := rand.New(rand.NewPCG(1, 2))
 	draw := func(heads int, scale float32) *tensor.Tensor {
-		x := opcases.Random(rng, len(positions), heads, a.size)
+		x := sample.Random(rng, len(positions), heads, a.size)
 		for i := range x.Float32s() {
 			x.Float32s()[i] *= scale
 		}

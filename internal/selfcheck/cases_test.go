@@ -13,14 +13,14 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
-// sample has one or more of each kind of case, but for those that the engine's tests run.
-const sample = "stored-formats|cached|accumulation-bf16|" +
+// sampled has one or more of each kind of case, but for those that the engine's tests run.
+const sampled = "stored-formats|cached|accumulation-bf16|" +
 	"bad-indices|attention/bfloat16/64-gqa|qlora|pure-bf16-8bit|resume|generate/bf16|" +
 	"collectives/2x2|zero1|zero2|zero3-frozen|fsdp"
 
 // All the cases take minutes to compile, so only a run that insists on its tools, as CI's does, gets them all.
 func TestDeviceHoldsTheCases(t *testing.T) {
-	pattern := sample
+	pattern := sampled
 	if os.Getenv("SHOAL_TEST_REQUIRE_TOOLS") == "1" {
 		pattern = ""
 	}

@@ -24,7 +24,7 @@ type Device struct {
 func Open(name string, ranks int) (Device, error) {
 	const rehearse = "--device " + xla.CPU + " runs the check on XLA's CPU plugin"
 	if name == "" {
-		best, err := engine.BestDevice()
+		best, err := engine.DeviceOptions{}.OpenBest()
 		if best == (engine.Device{}) {
 			if err == nil {
 				err = errors.New("the machine has none, or CUDA_VISIBLE_DEVICES hides them")

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/backend/sample"
 	"github.com/shoal/shoal/internal/selfcheck/opcases"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
@@ -78,7 +79,7 @@ func buildMoves(shape meshShape) (g *graph.Graph, moves []move, layouts map[*gra
 		for _, to := range placements(2) {
 			mv := move{
 				from: variable(from), to: variable(to),
-				value: opcases.Random(rng, rows, columns), gradient: opcases.Random(rng, rows, columns),
+				value: sample.Random(rng, rows, columns), gradient: sample.Random(rng, rows, columns),
 			}
 			mv.name = fmt.Sprint(layouts[mv.from], " to ", layouts[mv.to])
 			moved := graph.Redistribute(g.Read(mv.from), layouts[mv.to])

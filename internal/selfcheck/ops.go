@@ -11,6 +11,7 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/backend/sample"
 	"github.com/shoal/shoal/internal/selfcheck/opcases"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
@@ -72,7 +73,7 @@ func (o opTest) run(t *Trial, ops []opcases.Case) error {
 // storedFormats checks what must agree bit for bit if a checkpoint is to resume elsewhere: quantizing, and random numbers.
 func storedFormats(t *Trial) error {
 	const rows, columns = 7, 131
-	x := opcases.Random(rand.New(rand.NewPCG(1, 2)), rows, columns)
+	x := sample.Random(rand.New(rand.NewPCG(1, 2)), rows, columns)
 	for i := range x.Float32s() {
 		x.Float32s()[i] *= []float32{1, 0, 1e-20, 1e20, 3, 1, 1}[i/columns]
 	}

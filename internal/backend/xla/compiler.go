@@ -3,11 +3,11 @@ package xla
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"github.com/shoal/shoal/internal/backend/xla/pjrt"
@@ -105,8 +105,6 @@ func (d *Device) scheduledMemory(arguments int64) int64 {
 	return pool
 }
 
-var unknownFlag = regexp.MustCompile(`No such compile option: '(\w+)'`)
-
 func (d *Device) compileWithKnownFlags(source pjrt.Source) (compiled, error) {
 	for {
 		maps.DeleteFunc(source.Flags, func(name string, _ any) bool {
@@ -114,12 +112,12 @@ func (d *Device) compileWithKnownFlags(source pjrt.Source) (compiled, error) {
 			return unknown
 		})
 		c, err := d.compileSource(source)
-		match := unknownFlag.FindStringSubmatch(fmt.Sprint(err))
-		if match == nil || source.Flags[match[1]] == nil || d.neededFlags()[match[1]] != nil {
+		unknown, ok := errors.AsType[pjrt.UnknownFlagError](err)
+		if !ok || source.Flags[unknown.Name] == nil || d.neededFlags()[unknown.Name] != nil {
 			return c, err
 		}
-		d.unknownFlags.Store(match[1], true)
-		d.say(d.options.Notice, "the XLA plugin does not know the flag %s, so shoal does without it", match[1])
+		d.unknownFlags.Store(unknown.Name, true)
+		d.say(d.options.Notice, "the XLA plugin does not know the flag %s, so shoal does without it", unknown.Name)
 	}
 }
 

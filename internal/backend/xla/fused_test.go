@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/backend/sample"
 	"github.com/shoal/shoal/internal/backend/xla/hlo"
 	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/internal/selfcheck/opcases"
@@ -119,7 +120,7 @@ func TestTheTrialCatchesAFaultyKernel(t *testing.T) {
 func attentionModel(tokens graph.Dim, dtype tensor.DType, size int, options graph.AttentionOptions, pause bool) *graph.Graph {
 	g, rng := graph.New("model"), rand.New(rand.NewPCG(1, 2))
 	in, positions := g.Input("x", dtype, tokens, graph.Fixed(2*size)), g.Input("positions", tensor.Int32, tokens)
-	x, w := opcases.NaNPadded(in), graph.Cast(graph.Scale(g.Constant(opcases.Random(rng, 2*size, 2*size)), 0.1), dtype)
+	x, w := opcases.NaNPadded(in), graph.Cast(graph.Scale(g.Constant(sample.Random(rng, 2*size, 2*size)), 0.1), dtype)
 	options.Keys = positions
 	for range 2 {
 		g.Block(func() {
@@ -137,8 +138,8 @@ func attentionModel(tokens graph.Dim, dtype tensor.DType, size int, options grap
 }
 
 func attentionBatch(dtype tensor.DType, size int, documents ...int) (tokens int, _ map[string]*tensor.Tensor) {
-	positions := opcases.Positions(documents...)
-	x := opcases.Random(rand.New(rand.NewPCG(5, 6)), len(positions), 2*size).To(dtype)
+	positions := sample.Positions(documents...)
+	x := sample.Random(rand.New(rand.NewPCG(5, 6)), len(positions), 2*size).To(dtype)
 	return len(positions), map[string]*tensor.Tensor{"x": x, "positions": opcases.Ints(positions...)}
 }
 

@@ -128,20 +128,34 @@ func (p *Program) Attention() string { return strings.Join(p.attention, "; ") }
 func (p *Program) regions(v variant) ([]*region, error) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	d, a := p.device, approach{fusion: p.device.fusion}
-	for p.compiled[v] == nil {
-		regions, err := p.compileRegions(v, a)
-		switch text := strings.ToLower(fmt.Sprint(err)); {
-		case err == nil:
-			p.compiled[v] = regions
-		case !a.widenProducts && strings.Contains(text, "unsupported operand type bf16"): // a rare fault of the CPU plugin's
-			a.widenProducts = true
-		case a.fusion.kernel != nil && (strings.Contains(text, "cudnn") || strings.Contains(text, "execution plan")):
-			d.say(d.options.Warning, "cuDNN refuses this attention (%v), so shoal uses the slower blocked form", err)
-			a.fusion = fusion{lack: "cuDNN refuses it"}
-		default:
+	if p.compiled[v] == nil {
+		regions, err := p.compileOrFallBack(v)
+		if err != nil {
 			return nil, fmt.Errorf("XLA cannot compile %s: %w", v.f.Name, err)
 		}
+		p.compiled[v] = regions
 	}
 	return p.compiled[v], nil
+}
+
+// compileOrFallBack tries a plainer approach if XLA refuses the usual one. That is the way to learn what was at fault, since
+// XLA's errors have no type. If both fail, the fault lies elsewhere, and the first error is the one to report.
+func (p *Program) compileOrFallBack(v variant) ([]*region, error) {
+	d := p.device
+	regions, refusal := p.compileRegions(v, approach{fusion: d.fusion})
+	if refusal == nil {
+		return regions, nil
+	}
+	plainer := approach{fusion: d.fusion, widenProducts: d.Name == CPU} // that plugin refuses a few products of bfloat16s
+	if d.fusion.kernel != nil {
+		plainer.fusion = fusion{lack: "cuDNN refuses it"}
+	}
+	regions, err := p.compileRegions(v, plainer)
+	if err != nil {
+		return nil, refusal
+	}
+	if d.fusion.kernel != nil {
+		d.say(d.options.Warning, "cuDNN refuses this attention (%v), so shoal uses the slower blocked form", refusal)
+	}
+	return regions, nil
 }

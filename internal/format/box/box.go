@@ -14,11 +14,11 @@ func Whole(shape tensor.Shape) Box { return Box{make([]int, len(shape)), shape} 
 
 // Within reports whether the box lies inside a tensor of that shape.
 func (b Box) Within(shape tensor.Shape) bool {
-	if len(b.Size) != len(shape) {
+	if len(b.Offset) != len(shape) || len(b.Size) != len(shape) {
 		return false
 	}
 	for d, size := range shape {
-		if b.Offset[d] < 0 || b.Size[d] > size-b.Offset[d] {
+		if b.Offset[d] < 0 || b.Size[d] < 0 || b.Size[d] > size-b.Offset[d] {
 			return false
 		}
 	}

@@ -3,26 +3,20 @@ package safetensors
 import (
 	"fmt"
 
+	"github.com/shoal/shoal/internal/format/box"
 	"github.com/shoal/shoal/tensor"
 )
 
 // Box is a rectangular part of a tensor, with an offset and a size along every
 // dimension. The zero Box is the whole tensor.
-type Box struct {
-	Offset []int
-	Size   tensor.Shape
-}
+type Box box.Box
 
 // within checks the box against a shape, and spells the zero Box out.
 func (b Box) within(shape tensor.Shape) (Box, error) {
 	if len(b.Offset) == 0 && len(b.Size) == 0 {
-		return Box{make([]int, len(shape)), shape}, nil
+		return Box(box.Whole(shape)), nil
 	}
-	fits := len(b.Offset) == len(shape) && len(b.Size) == len(shape)
-	for d := range shape {
-		fits = fits && b.Offset[d] >= 0 && b.Size[d] >= 0 && b.Size[d] <= shape[d]-b.Offset[d]
-	}
-	if !fits {
+	if !box.Box(b).Within(shape) {
 		return Box{}, fmt.Errorf("a box of size %v at %v does not fit in shape %v", b.Size, b.Offset, shape)
 	}
 	return b, nil

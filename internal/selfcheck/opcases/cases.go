@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/backend/sample"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -146,7 +147,7 @@ var layers = []Case{
 		return graph.RoPE(x[0], graph.Cos(angles), graph.Sin(angles))
 	}},
 	{"RoPEFixedAngles", [][]int{{5, 3, 8}}, func(x values) graph.Value {
-		angles := x[0].Graph().Constant(Random(rand.New(rand.NewPCG(1, 1)), 5, 4))
+		angles := x[0].Graph().Constant(sample.Random(rand.New(rand.NewPCG(1, 1)), 5, 4))
 		return graph.RoPE(x[0], graph.Cos(angles), graph.Sin(angles))
 	}},
 	{"SumOfProducts", [][]int{{5, 7}, {3, 7}, {5, 2}, {2, 3}}, func(x values) graph.Value {
@@ -157,7 +158,7 @@ var layers = []Case{
 	}},
 	{"PartlyFrozen", [][]int{{5, 4}, {6, 4}}, func(x values) graph.Value {
 		g := x[0].Graph()
-		frozen := graph.Cast(g.Constant(Random(rand.New(rand.NewPCG(1, 1)), 9, 4).To(tensor.BFloat16)), x[0].DType())
+		frozen := graph.Cast(g.Constant(sample.Random(rand.New(rand.NewPCG(1, 1)), 9, 4).To(tensor.BFloat16)), x[0].DType())
 		table, ids := graph.ReplaceRows(frozen, x[0], someRows...), g.Constant(Ints(1, 0, 8, 2, 5, 1))
 		hidden := graph.MatMul(graph.Scale(graph.MatMulT(graph.Add(x[1], graph.Gather(table, ids)), table), 0.1), table)
 		return graph.LinearCrossEntropy(hidden, table, ids, graph.LogitOptions{})

@@ -27,7 +27,7 @@ func (c Case) AddTo(
 	for i, shape := range c.Shapes {
 		name := fmt.Sprint(prefix, "x", i)
 		// Values that every float type holds exactly give each type the same problem.
-		inputs[name] = Random(rng, shape...).To(tensor.BFloat16).To(dtype)
+		inputs[name] = sample.Random(rng, shape...).To(tensor.BFloat16).To(dtype)
 		x := g.Input(name, dtype, Fixed(shape...)...)
 		if place != nil {
 			x = graph.Redistribute(x, place(len(shape)))
@@ -45,7 +45,7 @@ func AddOutputs(prefix string, y graph.Value, xs values) {
 	for _, dim := range y.Dims() {
 		shape = append(shape, dim.Size())
 	}
-	weights := g.Constant(Random(rand.New(rand.NewPCG(7, 7)), shape...))
+	weights := g.Constant(sample.Random(rand.New(rand.NewPCG(7, 7)), shape...))
 	total := graph.Sum(graph.Mul(graph.Cast(y, tensor.Float32), weights))
 	g.Output(prefix+"y", y)
 	g.Output(prefix+Total, total)
@@ -53,12 +53,6 @@ func AddOutputs(prefix string, y graph.Value, xs values) {
 		g.Output(fmt.Sprint(prefix, "dx", i), grad)
 	}
 }
-
-// Random and Positions make inputs.
-var (
-	Random    = sample.Random
-	Positions = sample.Positions
-)
 
 // Ints returns a vector.
 func Ints(values ...int32) *tensor.Tensor { return tensor.FromInt32s(values, len(values)) }

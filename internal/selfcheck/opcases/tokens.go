@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/backend/sample"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )
@@ -19,7 +20,7 @@ func TokenModel(tokenBound, width, layers int, split mesh.Layout) *graph.Graph {
 	g := graph.New("model")
 	tokens, labels := graph.Dynamic("tokens", tokenBound), graph.Dynamic("labels", tokenBound)
 	rng := rand.New(rand.NewPCG(1, 2))
-	weight := func(shape ...int) graph.Value { return graph.Scale(g.Constant(Random(rng, shape...)), 0.3) }
+	weight := func(shape ...int) graph.Value { return graph.Scale(g.Constant(sample.Random(rng, shape...)), 0.3) }
 	x := NaNPadded(g.Input("x", tensor.Float32, tokens, graph.Fixed(width)))
 	positions := g.Input("positions", tensor.Int32, tokens)
 	table := weight(vocabulary, width)
@@ -48,7 +49,7 @@ func TokenModel(tokenBound, width, layers int, split mesh.Layout) *graph.Graph {
 
 // TokenBatch returns the inputs of a TokenModel, for documents of those lengths.
 func TokenBatch(width int, documents ...int) map[string]*tensor.Tensor {
-	positions := Positions(documents...)
+	positions := sample.Positions(documents...)
 	var at, labels []int32
 	for token, position := range positions {
 		if position%3 > 0 {
@@ -57,7 +58,7 @@ func TokenBatch(width int, documents ...int) map[string]*tensor.Tensor {
 		}
 	}
 	return map[string]*tensor.Tensor{
-		"x":         Random(rand.New(rand.NewPCG(3, 4)), len(positions), width),
+		"x":         sample.Random(rand.New(rand.NewPCG(3, 4)), len(positions), width),
 		"positions": Ints(positions...),
 		"at":        Ints(at...),
 		"labels":    Ints(labels...),

@@ -88,7 +88,7 @@ func listDevices(cmd *cobra.Command) error {
 			}
 		}
 	}
-	best, _ := engine.BestDevice() // the line for cuda has the reason
+	best, _ := engine.DeviceOptions{}.OpenBest() // the line for cuda has the reason
 	line("auto", "means %v", best)
 	return say(cmd, "%s", strings.TrimSpace(b.String()))
 }

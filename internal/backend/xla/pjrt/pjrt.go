@@ -4,6 +4,7 @@ package pjrt
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"runtime"
 	"strings"
 	"unsafe"
@@ -73,8 +74,20 @@ func invoke[Args any](p *Plugin, f function, args Args) (Args, error) {
 	dl.Call(p.functions[errorMessage], uintptr(unsafe.Pointer(&message)))
 	const longest = 2000 // it may quote a whole program
 	text := message.fields.result.text()
-	return args, errors.New(strings.TrimSpace(text[:min(len(text), longest)]))
+	err := errors.New(strings.TrimSpace(text[:min(len(text), longest)]))
+	if match := unknownFlag.FindStringSubmatch(text); match != nil {
+		err = UnknownFlagError{err, match[1]}
+	}
+	return args, err
 }
+
+// An UnknownFlagError says that the plugin lacks one of a program's flags. PJRT gives the name only in its message.
+type UnknownFlagError struct {
+	error
+	Name string
+}
+
+var unknownFlag = regexp.MustCompile(`No such compile option: '(\w+)'`)
 
 // destroy frees an object, if there is one. That can fail only for a record that is too short.
 func (p *Plugin) destroy(f function, handle uintptr) {
