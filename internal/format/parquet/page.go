@@ -68,8 +68,11 @@ func (s *pageSource) resize(buffer *[]byte, n int64) []byte {
 
 // decompress returns the size bytes that body stands for.
 func (s *pageSource) decompress(codec format.CompressionCodec, body []byte, size int64, buffer *[]byte) []byte {
-	if codec == format.Uncompressed || size == 0 && len(body) == 0 {
+	if codec == format.Uncompressed {
 		return body
+	}
+	if size == 0 { // The LZ4 decoder would write through the empty buffer.
+		return nil
 	}
 	plain := s.resize(buffer, size)
 	var err error

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/parquet-go/parquet-go/format"
 )
 
 var (
@@ -106,6 +108,13 @@ func TestARunOfBillionsCostsNoMemory(t *testing.T) {
 	whole := golden(t, "plain.parquet")
 	for at := 0; at < len(whole)/2; at += 7 {
 		_ = readWithinBounds(t, slices.Concat(whole[:at], []byte("\xfe\xff\xff\xff\x0f\x01"), whole[at+6:]))
+	}
+}
+
+func TestAnLZ4PageThatClaimsToBeEmpty(t *testing.T) {
+	body := append([]byte{0x40}, make([]byte, 100)...)
+	if got := new(pageSource).decompress(format.Lz4Raw, body, 0, new([]byte)); len(got) != 0 {
+		t.Errorf("got %q", got)
 	}
 }
 
