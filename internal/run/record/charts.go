@@ -52,7 +52,7 @@ func newCharts(p *plan.Plan, m plan.Memory) *charts {
 		Memory: []page.Share{
 			{Name: "Weights", Bytes: m.Weights}, {Name: "Optimizer state", Bytes: m.Optimizer},
 			{Name: "Gradients, activations and workspace", Bytes: m.Gradients + m.Workspace},
-			{Name: "Tokenised data", Bytes: m.Data}, {Name: "Code and buffers", Bytes: m.Process},
+			{Name: "Tokenized data", Bytes: m.Data}, {Name: "Code and buffers", Bytes: m.Process},
 		},
 	}}
 	if p.Config.UseTensorBoard {
