@@ -87,6 +87,16 @@ func LinearCrossEntropy(x, weight, labels Value, options LogitOptions) Value {
 	}, x, weight, labels)
 }
 
+// CrossEntropy is LinearCrossEntropy for float32 logits [rows classes] that are already at hand.
+func CrossEntropy(logits, labels Value) Value {
+	return derive("CrossEntropy", func(b *ir.Builder, args []*ir.Value) *ir.Value {
+		if args[0].Rank() != 2 || args[1].Rank() != 1 {
+			b.Failf("CrossEntropy", "shapes %v and %v are not a matrix and a vector", args[0].Shape, args[1].Shape)
+		}
+		return b.Apply(ir.Sub, b.Softmax(args[0], args[1])...)
+	}, logits, labels)
+}
+
 // CachedAttention is Attention for one document that arrives a few tokens at a time. keys and values, both
 // [heads capacity size], hold the k and v of each earlier position. It returns them with those of these tokens put in:
 // written back to the variables that they were read from, they are updated in place. positions count up by one, and

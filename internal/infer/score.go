@@ -3,8 +3,6 @@ package infer
 import (
 	"cmp"
 	"context"
-	"math"
-	"slices"
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
@@ -16,10 +14,6 @@ import (
 
 // maxLogits bounds the logits that exist at a time.
 const maxLogits = 16 << 20
-
-// sureLoss is a little less than ln 2. A label with a lower loss has over half of the probability, so it is the likeliest
-// token, and its logits need not be looked at.
-const sureLoss = 0.69
 
 // The names of the scorer's own inputs and outputs.
 const (
@@ -41,22 +35,24 @@ type Scorer struct {
 	chunk      int // the most labels in a run of head
 }
 
-// NewScorer returns a scorer for micro-batches up to that size. Its loss is the one that training computes.
+// NewScorer returns a scorer for micro-batches up to that size.
 func NewScorer(model *family.Model, largest dataset.Counts) *Scorer {
-	s := &Scorer{body: graph.New("losses"), head: graph.New("likeliest")}
+	s := &Scorer{body: graph.New("states"), head: graph.New("scores")}
 	b := feed.NewShape(largest).Declare(s.body)
 	hidden := graph.Gather(model.Hidden(b.IDs, b.Positions), b.LabelAt)
 	s.body.Output(states, hidden)
-	s.body.Output(outLosses, model.CrossEntropy(hidden, b.Labels))
 
 	s.chunk = max(1, min(largest.Labels, maxLogits/model.Vocabulary))
 	g, rows := s.head, graph.Dynamic("labels", s.chunk)
 	logits := model.Logits(g.Input(states, hidden.DType(), rows, graph.Fixed(model.Width)))
-	isTop := graph.Equal(logits, graph.Reshape(graph.Max(logits, 1), rows, graph.Fixed(1)))
-	// Of tokens that tie, the first is chosen. It has the highest of the negated ids.
-	negated := graph.Neg(graph.Cast(g.Iota(logits.Dim(1)), tensor.Float32))
-	chosen := graph.Neg(graph.Max(graph.Select(isTop, negated, g.Scalar(math.Inf(-1))), 1))
-	g.Output(outCorrect, graph.Equal(chosen, graph.Cast(g.Input(feed.Labels, tensor.Int32, rows), tensor.Float32)))
+	labels := g.Input(feed.Labels, tensor.Int32, rows)
+	g.Output(outLosses, graph.CrossEntropy(logits, labels))
+	column := func(x graph.Value) graph.Value { return graph.Reshape(x, rows, graph.Fixed(1)) }
+	ids, label := graph.Cast(g.Iota(logits.Dim(1)), tensor.Float32), column(graph.Cast(labels, tensor.Float32))
+	isTop := graph.Equal(logits, column(graph.Max(logits, 1)))
+	// Of tokens that tie, the first is chosen. So the label counts 1 if it is on top, and any token before it spoils that.
+	votes := graph.Mul(isTop, graph.Sub(graph.Equal(ids, label), graph.Less(ids, label)))
+	g.Output(outCorrect, graph.Equal(graph.Sum(votes, 1), g.Scalar(1)))
 	return s
 }
 
@@ -66,33 +62,25 @@ func (s *Scorer) Graphs() []*graph.Graph { return []*graph.Graph{s.body, s.head}
 // Add adds a micro-batch, whose labels must be in the model's vocabulary, to the tally.
 func (s *Scorer) Add(ctx context.Context, runner *engine.Runner, b *dataset.MicroBatch, tally *Tally) error {
 	outputs, err := runner.Run(s.body, feed.Tensors(b))
-	if err := cmp.Or(err, ctx.Err()); err != nil {
+	if err != nil {
 		return err
 	}
-	var doubtful []int
-	for i, loss := range outputs[outLosses].Float32s() {
-		tally.Loss += float64(loss)
-		if loss < sureLoss {
-			tally.Correct++
-		} else {
-			doubtful = append(doubtful, i)
-		}
-	}
-	tally.Labels += len(b.Labels)
 	all := outputs[states]
-	size := all.Shape()[1] * all.DType().Size()
-	for chunk := range slices.Chunk(doubtful, s.chunk) {
-		rows, labels := tensor.New(all.DType(), len(chunk), all.Shape()[1]), make([]int32, len(chunk))
-		for j, i := range chunk {
-			copy(rows.Bytes()[j*size:], all.Bytes()[i*size:][:size])
-			labels[j] = b.Labels[i]
-		}
-		scores, err := runner.Run(s.head, engine.Tensors{states: rows, feed.Labels: feed.Vector(labels...)})
-		if err := cmp.Or(err, ctx.Err()); err != nil {
+	width := all.Shape()[1]
+	rowBytes := width * all.DType().Size()
+	for first := 0; first < len(b.Labels); first += s.chunk {
+		end := min(first+s.chunk, len(b.Labels))
+		scores, err := runner.Run(s.head, engine.Tensors{
+			states:      tensor.FromBytes(all.DType(), all.Bytes()[first*rowBytes:end*rowBytes], end-first, width),
+			feed.Labels: feed.Vector(b.Labels[first:end]...),
+		})
+		if err := cmp.Or(ctx.Err(), err); err != nil {
 			return err
 		}
-		for _, correct := range scores[outCorrect].Float32s() {
+		for i, correct := range scores[outCorrect].Float32s() {
+			tally.Loss += float64(scores[outLosses].Float32s()[i])
 			tally.Correct += int(correct)
+			tally.Labels++
 		}
 	}
 	return nil

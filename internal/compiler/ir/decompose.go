@@ -188,10 +188,14 @@ func (b *Builder) Drop(x, hashes *Value, rate float32) *Value {
 
 func decomposeLinearSoftmax(b *Builder, attr any, args []*Value) []*Value {
 	product := Product{TransposeB: true, As: attr.(Softmax).As, Out: tensor.Float32}
-	logits := b.softCap(b.Emit(MatMul, product, args[0], args[1]), attr.(Softmax).SoftCap)
+	return b.Softmax(b.softCap(b.Emit(MatMul, product, args[0], args[1]), attr.(Softmax).SoftCap), args[2])
+}
+
+// Softmax returns the results of LinearSoftmax for logits that are held whole.
+func (b *Builder) Softmax(logits, labels *Value) []*Value {
 	classes := b.Emit(Iota, logits.Shape[1])
 	// Looking the labels up refuses one that is out of range.
-	labels := b.Emit(Gather, Lookup{Rows: logits.Shape[1], Out: tensor.Int32}, classes, args[2])
+	labels = b.Emit(Gather, Lookup{Rows: logits.Shape[1], Out: tensor.Int32}, classes, labels)
 	chosen := b.Apply(Equal, b.perColumn(b.float32(classes), logits), b.perRow(b.float32(labels), logits))
 	return []*Value{b.LogSumExp(logits), b.Reduce(Sum, b.Apply(Select, chosen, logits, b.Scalar(0)), 1, 2)}
 }

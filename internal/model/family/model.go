@@ -86,12 +86,7 @@ func (m *Model) Hidden(ids, positions graph.Value) graph.Value {
 
 // Losses returns a float32 cross-entropy for each label: that of predicting labels[i] from the token at labelAt[i].
 func (m *Model) Losses(ids, positions, labelAt, labels graph.Value) graph.Value {
-	return m.CrossEntropy(graph.Gather(m.Hidden(ids, positions), labelAt), labels)
-}
-
-// CrossEntropy is Losses for states [labels width] that are already at hand.
-func (m *Model) CrossEntropy(states, labels graph.Value) graph.Value {
-	return m.head.CrossEntropy(states, labels)
+	return m.head.CrossEntropy(graph.Gather(m.Hidden(ids, positions), labelAt), labels)
 }
 
 // Logits maps states [rows width] to the float32 scores [rows vocabulary] that Losses takes the cross-entropy of.
