@@ -47,7 +47,7 @@ func TestTheViewsOfAResumedRunShowAllOfIt(t *testing.T) {
 	}
 }
 
-func TestAViewThatFailsOnlyWarns(t *testing.T) {
+func TestAChartThatFailsOnlyWarns(t *testing.T) {
 	dir := t.TempDir()
 	check(t, os.WriteFile(filepath.Join(dir, "runs"), nil, 0o666))
 	check(t, os.MkdirAll(filepath.Join(dir, "report.html", "in the way"), 0o777))

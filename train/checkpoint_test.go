@@ -116,8 +116,10 @@ func TestSavingAndResumingStayWithinThePlan(t *testing.T) {
 }
 
 func TestRanksThatShareNoFolderAreRefusedAtTheStart(t *testing.T) {
-	run := replica{changes: settings{"save_strategy": "epoch"}, rows: []settings{row(5, 2)}, dtype: tensor.Float32}
-	program := slices.Concat(run.command(t), []string{":", "-n", "1"}, run.command(t))
-	output, _ := execute(t, mpitest.MPICH.Command(t, 1, program...))
-	wantWords(t, output, "rank 1", "a folder that all hosts share")
+	for _, saving := range []settings{{"save_strategy": "epoch"}, {"save_strategy": "no", "save_first_step": true}} {
+		run := replica{changes: saving, rows: []settings{row(5, 2)}, dtype: tensor.Float32}
+		program := slices.Concat(run.command(t), []string{":", "-n", "1"}, run.command(t))
+		output, _ := execute(t, mpitest.MPICH.Command(t, 1, program...))
+		wantWords(t, output, "rank 1", "a folder that all hosts share")
+	}
 }

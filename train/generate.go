@@ -131,11 +131,11 @@ func turns(messages []Message) (turns []chat.Message) {
 func (r Request) Validate() error {
 	switch {
 	case r.MaxTokens < 0:
-		return fmt.Errorf("the most tokens in an answer is %d; make it 1 or more, or 0 for no limit", r.MaxTokens)
+		return fmt.Errorf("the limit on the tokens in an answer is %d; make it 1 or more, or 0 for no limit", r.MaxTokens)
 	case !(r.Temperature >= 0) || math.IsInf(r.Temperature, 0):
 		return fmt.Errorf("the temperature is %v; make it a number above 0, or 0 for the likeliest answer", r.Temperature)
 	case !(0 <= r.TopP && r.TopP <= 1):
-		return fmt.Errorf("top-p is %v; make it a share between 0 and 1", r.TopP)
+		return fmt.Errorf("top-p is %v; make it a number between 0 and 1", r.TopP)
 	case r.Temperature == 0 && 0 < r.TopP && r.TopP < 1:
 		return errors.New("top-p has no effect at a temperature of 0; set one, such as 0.7")
 	}

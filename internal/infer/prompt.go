@@ -132,7 +132,7 @@ func (f *Format) Text(messages []chat.Message) (string, error) {
 	case !asked:
 		return "", errors.New("there is no message from the user to answer")
 	case latest[inputRole] != "" && (f.Template != nil || f.plain()):
-		return "", errors.New("only rows of type alpaca or of a custom format have an input; put it in the prompt")
+		return "", errors.New("only a model trained on alpaca or custom rows takes a separate input; put that text in the prompt")
 	case f.Template != nil:
 		return f.Template.Prompt(messages)
 	case latest[systemRole] != "" && f.rows.Type != dataset.Custom:

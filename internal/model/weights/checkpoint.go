@@ -71,7 +71,7 @@ func (w *Initial) openCheckpoint(ctx context.Context, dir string, m *family.Mode
 // openFrozen returns the weights that the run of a checkpoint started from, for m, the model that it trained.
 func (w *Initial) openFrozen(ctx context.Context, c *checkpoint.Checkpoint, m *family.Model) (family.Source, error) {
 	if len(w.files) > maxBases {
-		return nil, fmt.Errorf("over %d checkpoints build on one another", maxBases)
+		return nil, fmt.Errorf("the chain of checkpoints, each the base of the next, is a loop or is longer than %d", maxBases)
 	}
 	folder, err := hub.ResolveAt(ctx, w.at, c.Base.Model, c.Base.Revision)
 	if err != nil {

@@ -84,8 +84,8 @@ func (d Dir) CheckShared() error {
 	if durable.Exists(d.Dir, durable.LockFile) {
 		return nil
 	}
-	return d.errorf("%s is not the folder that rank 0 has, but every rank writes a part of each checkpoint; "+
-		"choose a folder that all hosts share, or set save_strategy: no", d.Dir)
+	return d.errorf("this rank and rank 0 see different folders at %s, but every rank writes a part of each checkpoint; "+
+		"choose a folder that all hosts share, or save no checkpoints (save_strategy: no)", d.Dir)
 }
 
 // CheckReplaceable refuses to resume into a folder whose model is another run's.
@@ -144,7 +144,7 @@ func (d Dir) clearCheckpoints(s Start) error {
 	}
 	moved, err := d.SetAside(after)
 	if moved > 0 {
-		d.at.Notice(fmt.Sprintf("the checkpoints that this run does not go on from are now in %s, "+
+		d.at.Notice(fmt.Sprintf("checkpoints that this run will not resume from were moved to %s, "+
 			"and you may delete them", filepath.Join(d.Dir, checkpoint.AsideFolder)))
 	}
 	return err

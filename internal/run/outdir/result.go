@@ -28,7 +28,7 @@ func (d Dir) FindTrained(named string) (string, error) {
 	}
 	if assemble.IsModel(folder.Dir) {
 		if run := folder.Run(); run.Identity != nil && run.Finished == nil {
-			d.at.Warning("the latest run in " + folder.Dir + " has not finished, so its model is an earlier run's")
+			d.at.Warning("the latest run in " + folder.Dir + " has not finished, so the model there is from an earlier run")
 		}
 		return folder.Dir, nil
 	}

@@ -23,7 +23,7 @@ func (d Device) IsHost() bool { return d.Device == engine.Device{} }
 func OpenDevice(at site.Site, c *config.Config, target string) (_ Device, err error) {
 	var d engine.Device
 	manyProcesses := c.Errorf("device", "GPUs cannot be used under mpirun or srun, and so not across hosts; "+
-		"drive those of one host with --ranks, or set device: cpu")
+		"use --ranks to train on the GPUs of one host, or set device: cpu")
 	how := engine.DeviceOptions{
 		Ranks: at.Ranks, MemoryFraction: c.GPUMemoryFraction, TF32: c.TF32, Notice: at.Notice, Warning: at.Warning,
 	}
@@ -58,7 +58,7 @@ func (d Device) Suit(at site.Site, c *config.Config) (*config.Config, error) {
 		return c, nil
 	}
 	if !c.BF16IsAuto || !c.MasterWeights {
-		return nil, c.Errorf("bf16", "the GPU has no bfloat16, which NVIDIA's have from Ampere on; "+
+		return nil, c.Errorf("bf16", "the GPU has no bfloat16, because it is older than Ampere; "+
 			"set bf16: auto, and remove fp16 and master_weights: false")
 	}
 	at.Notice("the GPU has no bfloat16, so bf16: auto means float32")

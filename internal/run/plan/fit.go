@@ -67,7 +67,7 @@ func hostLimit(at site.Site, most host.Memory, processes int) limit {
 	l.need = func(m Memory) int64 { return int64(processes) * m.ofProcess(at.Ranks) }
 	if at.Size() > 1 {
 		l.scope = fmt.Sprintf(" for %d of its %d ranks", processes*at.Ranks, at.Size())
-		l.hint = "sharding over more hosts leaves each less to hold: " +
+		l.hint = "sharding over more hosts would lower the memory on each: " +
 			"`shoal plan --ranks N --memory SIZE` lists the layouts that fit"
 	}
 	return l
