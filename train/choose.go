@@ -22,7 +22,9 @@ type ModelChoice struct {
 }
 
 // open reads all of the chosen model but its weights. spec is the model that the config trains.
-func (choice ModelChoice) open(ctx context.Context, at site.Site, c *config.Config, spec assemble.Spec) (*assemble.Model, error) {
+func (choice ModelChoice) open(
+	ctx context.Context, at site.Site, c *config.Config, spec assemble.Spec,
+) (*assemble.Model, error) {
 	if choice.Base && choice.Checkpoint != "" {
 		return nil, errors.New("both the base model and a checkpoint are asked for; choose one")
 	}

@@ -42,7 +42,10 @@ func (p *process) newWorker(ctx context.Context, rank *comm.Rank) (*worker, erro
 	if err != nil {
 		return nil, err
 	}
-	w := &worker{plan: p.plan, options: p.options, out: p.out, initial: p.weights[0], start: p.start, rank: rank, runner: runner}
+	w := &worker{
+		plan: p.plan, options: p.options, out: p.out, initial: p.weights[0], start: p.start,
+		rank: rank, runner: runner,
+	}
 	if rank.ID() != 0 {
 		w.options.Callbacks = Callbacks{}
 	}

@@ -129,7 +129,8 @@ func mirror[V comparable](name, yamlKey string, field *V, kind kind[V]) Key {
 		}
 		return nil
 	}
-	return Key{Name: name, Type: kind.name, Doc: "The same setting as " + yamlKey + " in the YAML.", words: kind.words, read: read}
+	return Key{Name: name, Type: kind.name, Doc: "The same setting as " + yamlKey + " in the YAML.", words: kind.words,
+		read: read}
 }
 
 // adopt marks yamlKey as set by the DeepSpeed config's key.

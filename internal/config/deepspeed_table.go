@@ -90,9 +90,11 @@ func (d *decoder) deepSpeedSchedulerKeys() table {
 			Key{Name: "warmup_num_steps", Type: "integer", read: (*decoder).readWarmupSteps,
 				Doc: "The same setting as warmup_steps in the YAML. If neither file sets a warm-up, it is 1000."}.orAuto(),
 			Key{Name: "total_num_steps", Type: "integer", read: (*decoder).readTotalSteps,
-				Doc: "The same setting as max_steps in the YAML. It is an error if the YAML sets num_epochs but not max_steps."}.orAuto(),
+				Doc: "The same setting as max_steps in the YAML. " +
+					"It is an error if the YAML sets num_epochs but not max_steps."}.orAuto(),
 			mirror("warmup_max_lr", "learning_rate", &d.LearningRate, nonNegative).orAuto(),
-			honour("warmup_min_lr", &d.deepSpeed.minRate, nonNegative, "0", "The learning rate that the warm-up starts from.").orAuto(),
+			honour("warmup_min_lr", &d.deepSpeed.minRate, nonNegative, "0",
+				"The learning rate that the warm-up starts from.").orAuto(),
 			honour("warmup_min_ratio", &d.DeepSpeedWarmup.Start, ratio, "0",
 				"Where the warm-up of WarmupCosineLR starts, as a fraction of the peak learning rate.").orAuto(),
 			mirror("cos_min_ratio", "cosine_min_lr_ratio", &d.CosineMinLRRatio, ratio).orAuto(),
@@ -113,7 +115,8 @@ func (d *decoder) zeroKeys() table {
 		},
 		table{{Name: "param_persistence_threshold", Type: "integer", Default: "1e5", read: (*decoder).readPersistence,
 			words: []string{"auto"},
-			Doc:   "At stage 3, every rank keeps a whole copy of a parameter with at most this many elements. auto is 10 × the hidden size."},
+			Doc: "At stage 3, every rank keeps a whole copy of a parameter with at most this many elements. " +
+				"auto is 10 × the hidden size."},
 		}.alsoPrefixed("stage3_"),
 		group(NoEffect, ownSchedule, `
 			prefetch_bucket_size max_live_parameters max_reuse_distance model_persistence_threshold

@@ -180,7 +180,8 @@ func (d *decoder) validateSharding() {
 		s.Stage, s.ReshardAfterForward = 3, f.strategy == fullShard
 	}
 	if s.Stage == 0 && s.Shard > 1 && !d.problems.concern(stageKey) {
-		d.fail("dp_shard_size", fmt.Errorf("%s shards nothing; choose a stage or strategy that does, or use dp_replicate_size instead", d.cite(stageKey)))
+		d.fail("dp_shard_size", fmt.Errorf("%s shards nothing; "+
+			"choose a stage or strategy that does, or use dp_replicate_size instead", d.cite(stageKey)))
 	}
 	if f.hybrid && s.Shard == 0 && s.Replicate == 0 {
 		d.notice(f.strategyKey,

@@ -173,7 +173,8 @@ func (r *reader) convertChild(parent *node, source ast.Node) (*node, error) {
 	parent.size += child.size + 1
 	parent.depth = max(parent.depth, child.depth+1)
 	if parent.size > maxValues || parent.depth > maxDepth {
-		return nil, parent.at.errorf("", "aliases expand to more than %d values or %d levels; use fewer of them", maxValues, maxDepth)
+		return nil, parent.at.errorf("", "aliases expand to more than %d values or %d levels; "+
+			"use fewer of them", maxValues, maxDepth)
 	}
 	return child, nil
 }

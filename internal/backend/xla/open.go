@@ -118,7 +118,8 @@ func load(name string, found foundPlugin) (*pjrt.Plugin, error) {
 	case errors.Is(err, pjrt.ErrTooOld):
 		return nil, fmt.Errorf("%s: %w; run `%s`", found.path, err, found.install)
 	case err != nil && name == ROCm:
-		return nil, fmt.Errorf("%s does not start (%w); install the ROCm that it is for, and put its lib folder in LD_LIBRARY_PATH "+
+		return nil, fmt.Errorf("%s does not start (%w); "+
+			"install the ROCm that it is for, and put its lib folder in LD_LIBRARY_PATH "+
 			"unless that is /opt/rocm/lib", found.path, err)
 	case err != nil:
 		return nil, found.failure(err)

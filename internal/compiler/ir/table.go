@@ -145,7 +145,9 @@ func init() {
 }
 
 // primitive describes an op that has only the three rules which most need.
-func primitive(name, args string, traits Trait, infer func(*Node) []Type, sign func(*Node) Signature, grad argumentRule) opInfo {
+func primitive(
+	name, args string, traits Trait, infer func(*Node) []Type, sign func(*Node) Signature, grad argumentRule,
+) opInfo {
 	return opInfo{name: name, args: args, traits: traits, infer: infer, sign: sign, grad: each(grad)}
 }
 

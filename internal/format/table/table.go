@@ -86,14 +86,16 @@ func NewReader(file File, o Options) (*Reader, error) {
 		return newParquetReader(file, o.Size)
 	}
 	if o.Format == Parquet {
-		return nil, errors.New("the file does not start as Parquet does, so it has some other format; correct its extension or ds_type")
+		return nil, errors.New("the file does not start as Parquet does, so it has some other format; " +
+			"correct its extension or ds_type")
 	}
 	plain, err := decompress(raw)
 	if err != nil {
 		return nil, err
 	}
 	if name := foreignFormat(plain); name != "" {
-		return nil, fmt.Errorf("the format is %s, which cannot be read; save the rows as JSON, JSONL, CSV, TSV, Parquet or text", name)
+		return nil, fmt.Errorf("the format is %s, which cannot be read; "+
+			"save the rows as JSON, JSONL, CSV, TSV, Parquet or text", name)
 	}
 	text := textfile.NewReader(plain)
 	switch o.Format {

@@ -161,7 +161,8 @@ var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.Allo
 
 func encode(value any) []byte {
 	// All of it is strings, numbers or decoded JSON, so it always encodes.
-	text, _ := json.Marshal(value, lenient, json.Deterministic(true), jsontext.PreserveRawStrings(true), jsontext.WithIndent("  "))
+	text, _ := json.Marshal(value, lenient, json.Deterministic(true), jsontext.PreserveRawStrings(true),
+		jsontext.WithIndent("  "))
 	return append(text, '\n')
 }
 

@@ -43,7 +43,8 @@ func (w *Initial) Origin() checkpoint.Base {
 		absolute, _ := filepath.Abs(m.Base.Dir)
 		base.Model = cmp.Or(absolute, m.Base.Dir)
 	}
-	base.Overrides, _ = json.Marshal(s.Overrides, json.Deterministic(true), json.FormatNilMapAsNull(true)) // they were read as JSON values
+	// They were read as JSON values, so they always encode.
+	base.Overrides, _ = json.Marshal(s.Overrides, json.Deterministic(true), json.FormatNilMapAsNull(true))
 	for _, p := range m.Params.All() {
 		if assemble.HasFrozenRows(p) && m.StartAdapter.Has(m.Names(p)) {
 			base.Adapter = s.LoRA.ModelDir

@@ -55,9 +55,11 @@ func New(ctx context.Context, at site.Site, c *config.Config, target string) (*P
 	return newOn(ctx, at, c.WithLayout(layout), layout, d)
 }
 
+// newOn is New once the layout and the device are settled.
 func newOn(ctx context.Context, at site.Site, c *config.Config, layout config.Layout, d Device) (*Plan, error) {
 	if c.Reproducible && !d.IsHost() {
-		return nil, c.Errorf("reproducible", "%v may add numbers in any order, so it cannot give identical results; remove the key, or set device: cpu", d)
+		return nil, c.Errorf("reproducible", "%v may add numbers in any order, so it cannot give identical results; "+
+			"remove the key, or set device: cpu", d)
 	}
 	c, err := d.Suit(at, c)
 	if err != nil {

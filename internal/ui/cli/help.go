@@ -16,7 +16,8 @@ const (
 	tunedFlags     = "output_dir reinit_weights adapter lora_model_dir "
 	promptFlags    = "chat_template_kwargs eot_tokens "
 	precisionFlags = "bf16 bfloat16 fp16 float16 float32 "
-	forwardFlags   = precisionFlags + "threads unfrozen_parameters load_in_4bit load_in_8bit device gpu_memory_fraction tf32 compile "
+	forwardFlags   = precisionFlags + "threads unfrozen_parameters load_in_4bit load_in_8bit device " +
+		"gpu_memory_fraction tf32 compile "
 	// The size of a run says how much of a pretraining_dataset is read.
 	dataFlags = promptFlags + `threads test_datasets val_set_size train_on_inputs sequence_len excess_length_strategy
 		dataset_exact_deduplication dataset_prepared_path shuffle_merged_datasets

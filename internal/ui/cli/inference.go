@@ -45,10 +45,13 @@ func newInference() *cobra.Command {
 	in, flags := &inference{cmd: cmd}, cmd.Flags()
 	flags.StringVar(&in.prompt, "prompt", "", "The question to answer, or the text to continue.")
 	flags.StringVar(&in.system, "system", "", "A system prompt.")
-	flags.StringVar(&in.input, "input", "", "The input that goes with the instruction, for a model trained on alpaca or custom rows.")
-	flags.BoolVar(&in.chat, "chat", false, "Treat each line of standard input as a turn of a chat, even if it is not a terminal.")
+	flags.StringVar(&in.input, "input", "",
+		"The input that goes with the instruction, for a model trained on alpaca or custom rows.")
+	flags.BoolVar(&in.chat, "chat", false,
+		"Treat each line of standard input as a turn of a chat, even if it is not a terminal.")
 	flags.IntVar(&in.request.MaxTokens, "max-tokens", 1024, "The maximum length of an answer, in tokens. 0 means no limit.")
-	flags.Float64Var(&in.request.Temperature, "temperature", 0, "The sampling temperature. At 0, the likeliest token is always chosen.")
+	flags.Float64Var(&in.request.Temperature, "temperature", 0, "The sampling temperature. "+
+		"At 0, the likeliest token is always chosen.")
 	flags.Float64Var(&in.request.TopP, "top-p", 1, "Sample from only the likeliest tokens whose probabilities add up to this.")
 	flags.IntVar(&in.which.ContextLength, "context-length", 0,
 		"The maximum length of a conversation, in tokens. The default is the larger of 4096 and sequence_len.")

@@ -78,7 +78,8 @@ func newExport() *cobra.Command {
 	}
 	var which train.ExportOptions
 	flags := cmd.Flags()
-	flags.StringVar(&which.Quant, "quant", "f16", "The format of the weight matrices: "+strings.Join(export.QuantNames(), ", ")+".")
+	flags.StringVar(&which.Quant, "quant", "f16",
+		"The format of the weight matrices: "+strings.Join(export.QuantNames(), ", ")+".")
 	flags.StringVar(&which.Path, "out", "", "The file to write; by default model-QUANT.gguf in output_dir.")
 	flags.BoolVar(&which.Model.Base, "base", false, "Export the base model instead of the tuned one.")
 	flags.StringVar(&which.Model.Checkpoint, "checkpoint", "", checkpointHelp)

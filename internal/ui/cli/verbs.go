@@ -33,7 +33,8 @@ func newTrain() *cobra.Command {
   shoal train finetune.yml --ranks 4 --fsdp full_shard
   mpirun -n 16 shoal train finetune.yml --deepspeed zero3.json`,
 	}
-	profile := cmd.Flags().Bool("profile", false, "Print the time and speed of each op, and write a trace that Perfetto can open.")
+	profile := cmd.Flags().Bool("profile", false,
+		"Print the time and speed of each op, and write a trace that Perfetto can open.")
 	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
 		options.Profile = *profile
 		options.Control = new(train.Control)
@@ -58,7 +59,8 @@ func newPlan() *cobra.Command {
 	cmd.Flags().Bool("json", false, "Print the forecast as a JSON object.")
 	explain := cmd.Flags().Bool("explain", false, "Also print the compiled program.")
 	var memory size
-	cmd.Flags().Var(&memory, "memory", "List the ways to shard the run over --ranks that need at most this much memory per rank, such as 64GiB.")
+	cmd.Flags().Var(&memory, "memory",
+		"List the ways to shard the run over --ranks that need at most this much memory per rank, such as 64GiB.")
 	cards := engine.Targets()
 	target := cmd.Flags().String("target", "", "Plan for this GPU, even if it is not installed: "+strings.Join(cards, ", ")+".")
 	complete(cmd, "target", cards)
@@ -96,7 +98,8 @@ func plan(cmd *cobra.Command, cfg *train.Config, options train.Options, explain 
 // show prints a verb's result: the object if --json is given, and otherwise the text.
 func show(cmd *cobra.Command, object any, text string) error {
 	if asJSON, _ := cmd.Flags().GetBool("json"); asJSON { // only verbs that have the flag call this
-		encoded, err := json.Marshal(object, jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true), jsontext.EscapeForHTML(true))
+		encoded, err := json.Marshal(object, jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true),
+			jsontext.EscapeForHTML(true))
 		if err != nil {
 			return err
 		}

@@ -68,7 +68,8 @@ func (c *Console) finish(s train.Summary) {
 		c.printf(c.results, "\n%s", s.Profile)
 	}
 	if s.SkippedSteps > 0 {
-		c.printf(c.remarks, "warning: %d of %d steps were skipped, because the loss or a gradient was NaN or infinite", s.SkippedSteps, s.Steps)
+		c.printf(c.remarks, "warning: %d of %d steps were skipped, because the loss or a gradient was NaN or infinite",
+			s.SkippedSteps, s.Steps)
 	}
 	c.printf(c.results, "Trained on %s tokens in %s, with a mean loss of %.4f. The model is in %s",
 		units.Count(s.Tokens), units.Duration(s.Runtime), s.Loss, s.OutputDir)
