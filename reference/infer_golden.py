@@ -1,4 +1,4 @@
-"""Write the golden file of internal/infer: how transformers continues a prompt with each model of internal/model/family."""
+"""Write the golden file of internal/infer: how transformers continues a prompt with each tiny model."""
 
 import json
 from pathlib import Path

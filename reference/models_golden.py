@@ -1,4 +1,4 @@
-"""Write the golden files of internal/model/family: tiny random models, and their losses and gradients in transformers."""
+"""Write the golden files of internal/model/family: tiny random models, with transformers' losses and gradients."""
 
 import copy
 import json
