@@ -231,7 +231,10 @@ func FuzzDeepSpeed(f *testing.F) {
 			t.Fatalf("6 ranks resolve to %+v", l)
 		}
 		share := c.DeepSpeedSchedule(c.Steps(7, 1))
-		for update := 0; share != nil && update < 9; update++ {
+		if share == nil {
+			return
+		}
+		for update := range 9 {
 			if got := share(update); !(got >= 0 && got <= 1+1e-12) {
 				t.Fatalf("update %d gets %v of the rate", update, got)
 			}

@@ -17,7 +17,7 @@ import (
 // splits maps each split's name to the names of its files.
 type splits map[string][]string
 
-// anySplit holds the files of a data set that says nothing of splits. They answer to any name.
+// anySplit holds the files of a data set that has no splits. They are read whichever split is asked for.
 const anySplit = ""
 
 // layOut divides a tree's files into splits as its card says, or else by their names.

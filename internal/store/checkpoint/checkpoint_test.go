@@ -77,7 +77,10 @@ func (j job) storage(rank int, written bool) storage {
 func (s storage) Fill(v *graph.Variable, fill func([]int, *tensor.Tensor) error) error {
 	offset, size := s.mesh.Box(s.rank, v.Shape(), s.layouts[v])
 	values := make([]float32, size.Len())
-	for i := 0; i < len(values) && s.written; i++ {
+	for i := range values {
+		if !s.written {
+			break
+		}
 		place, stride := 1+20*slices.IndexFunc(s.variables, func(o Variable) bool { return o.Variable == v }), 1
 		for d, rest := len(size)-1, i; d >= 0; d, rest = d-1, rest/size[d] {
 			place, stride = place+(offset[d]+rest%size[d])*stride, stride*v.Shape()[d]

@@ -28,8 +28,10 @@ func (shape attentionShape) inputs(t testing.TB, dtype tensor.DType) AttentionAr
 		}
 	}
 	a.Tokens = len(a.Positions)
-	for i := 0; i < a.Tokens*a.Heads && a.Dropout > 0; i++ {
-		a.Keys = append(a.Keys, int32(rng.Uint32()))
+	if a.Dropout > 0 {
+		for range a.Tokens * a.Heads {
+			a.Keys = append(a.Keys, int32(rng.Uint32()))
+		}
 	}
 	queries, keys := a.Tokens*a.Heads*a.HeadDim, a.Tokens*a.KVHeads*a.HeadDim
 	a.Q, a.DOut = randomBuf(t, rng, dtype, queries), randomBuf(t, rng, dtype, queries)
