@@ -148,11 +148,6 @@ func (p *process) openWeights(ctx context.Context, m *assemble.Model) error {
 	}
 	p.weights = append(p.weights, w)
 	p.closers = append(p.closers, w.Close)
-	if m.Spec.Reinit {
-		at.Notice("reinit_weights is set, so training starts from random weights")
-	} else if w.Random() {
-		at.Notice(m.Spec.BaseModel + " has no weights, so training starts from random weights")
-	}
 	return at.Agree(func() []site.Fact { return []site.Fact{{Name: "the model's weights", Value: w.Headers()}} })
 }
 

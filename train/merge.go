@@ -7,6 +7,7 @@ import (
 
 	"github.com/shoal/shoal/internal/cluster/site"
 	"github.com/shoal/shoal/internal/model/assemble"
+	"github.com/shoal/shoal/internal/model/weights"
 	"github.com/shoal/shoal/internal/run/outdir"
 )
 
@@ -38,7 +39,7 @@ func MergeLoRA(ctx context.Context, cfg *Config, options Options) (dir string, e
 	}
 	defer func() { err = errors.Join(err, release()) }()
 	out.WarnOfReplacing()
-	w, err := ModelChoice{}.openWeights(ctx, at, m)
+	w, err := weights.Open(ctx, at, m)
 	if err != nil {
 		return "", err
 	}

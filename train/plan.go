@@ -143,14 +143,14 @@ func forecast(p *plan.Plan, process plan.Footprint) Forecast {
 		Model: p.Config.BaseModel, Patterns: patterns(p.Model.Matches), Precision: p.Model.Params.Working().String(),
 		Rows: p.Data.Train.Len(), Packed: p.Config.SamplePacking,
 		BatchSize: p.Training.RowsIn(p.Layout.Accumulation * p.Layout.DataRanks()),
-		Steps:     p.Steps.Total, Epochs: p.Training.EpochAfter(p.Steps.Total - 1), FLOPs: p.FLOPs(),
+		Steps:     p.Steps.Total, Epochs: p.Training.EpochAfter(p.Steps.Total - 1),
+		Tokens: p.Training.Volume().Tokens, FLOPs: p.FLOPs(),
 		Ranks: p.Mesh.Size(), Layout: Layout(p.Layout.Spread), BytesSent: p.BytesSent(),
 		Threads: p.Site.Threads, Device: p.Device.String(), DeviceBytes: p.Device.Bytes,
 		Kernels: p.Program.Kernels(), Attention: p.Program.Attention(),
 		Memory: Memory(p.Memory(process)), program: p.Program,
 	}
 	f.Parameters, f.TrainableParameters = p.Model.Parameters()
-	_, f.Tokens, _ = p.Training.Volume()
 	f.PeakBytes, f.OneProcessBytes = p.Peaks(process)
 	for _, split := range p.Data.Splits()[1:] {
 		f.ValidationRows += split.Rows.Len()

@@ -36,6 +36,8 @@ type Fixed struct {
 	*dataset.Schedule
 	Split
 	Steps int
+	// Volume adds up all the steps. Its first call may visit an epoch's rows.
+	Volume func() Volume
 
 	batching  dataset.Batching
 	dataRanks int
@@ -86,7 +88,9 @@ func newFixed(split Split, batching dataset.Batching, dataRanks int) (*Fixed, er
 	if err != nil {
 		return nil, err
 	}
-	return &Fixed{schedule, split, schedule.StepsPerEpoch(), batching, dataRanks}, nil
+	f := &Fixed{Schedule: schedule, Split: split, Steps: schedule.StepsPerEpoch(), batching: batching, dataRanks: dataRanks}
+	f.Volume = sync.OnceValue(f.addUp)
+	return f, nil
 }
 
 // Bounds implements Feed.
@@ -137,17 +141,20 @@ func (f *Fixed) RowsIn(microBatches int) int {
 	return (min(microBatches, packs)*f.Rows.Len() + packs/2) / packs
 }
 
-// Volume adds up the sizes of all steps. It visits only those of an unfinished last epoch.
-func (f *Fixed) Volume() (rows, tokens, labels int64) {
+// A Volume is the size of many steps.
+type Volume struct{ Rows, Tokens, Labels int64 }
+
+// addUp visits only the steps of an unfinished last epoch.
+func (f *Fixed) addUp() (v Volume) {
 	add := func(c dataset.Counts, times int) {
-		rows += int64(c.Rows) * int64(times)
-		tokens += int64(c.Tokens) * int64(times)
-		labels += int64(c.Labels) * int64(times)
+		v.Rows += int64(c.Rows) * int64(times)
+		v.Tokens += int64(c.Tokens) * int64(times)
+		v.Labels += int64(c.Labels) * int64(times)
 	}
 	epochs := f.Steps / f.StepsPerEpoch()
 	add(f.Rows.Counts(), epochs)
 	for step := epochs * f.StepsPerEpoch(); step < f.Steps; step++ {
 		add(f.StepCounts(step), 1)
 	}
-	return rows, tokens, labels
+	return v
 }

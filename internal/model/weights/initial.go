@@ -58,8 +58,10 @@ func Open(ctx context.Context, at site.Site, m *assemble.Model) (*Initial, error
 
 func (w *Initial) open(ctx context.Context) (err error) {
 	m := w.model
-	w.base = w.random(m.Published, m.Spec.Seed)
-	if !m.Spec.Reinit {
+	if m.Spec.Reinit {
+		w.at.Notice("reinit_weights is set, so training starts from random weights")
+		w.base = w.random(m.Published, m.Spec.Seed)
+	} else {
 		w.base, err = w.openBase(ctx, m.Base, m.Published)
 		if err != nil {
 			return err
@@ -88,6 +90,7 @@ func (w *Initial) openBase(ctx context.Context, from *hub.Model, m *family.Model
 	}
 	reader, err := safetensors.Open(from.Dir)
 	if errors.Is(err, safetensors.ErrNoWeights) && from == w.model.Base {
+		w.at.Notice(w.model.Spec.BaseModel + " has no weights, so training starts from random weights")
 		return w.random(m, w.model.Spec.Seed), nil
 	}
 	if err != nil {

@@ -84,10 +84,9 @@ func (p *Plan) Peaks(process Footprint) (rank, together int64) {
 
 // FLOPs returns the work of all steps on all ranks, if each row is of the mean length.
 func (p *Plan) FLOPs() float64 {
-	_, tokens, _ := p.Training.Volume()
 	row := p.meanLengths(1)
 	perToken := float64(p.Layout.Tensor) * p.Program.FLOPs(p.Graphs.MicroStep, row) / float64(row[p.Graphs.Shape.Tokens])
-	return perToken * float64(tokens)
+	return perToken * float64(p.Training.Volume().Tokens)
 }
 
 // BytesSent returns what a rank sends to the others in a full step, if each row is of the mean length.
@@ -102,10 +101,10 @@ func (p *Plan) BytesSent() int64 {
 
 // meanLengths returns the lengths in a micro-batch of that many average rows.
 func (p *Plan) meanLengths(count int) map[graph.Dim]int {
-	rows, tokens, labels := p.Training.Volume()
+	all := p.Training.Volume()
 	mean := func(total int64, bound graph.Dim) int {
-		return min(int((total*int64(count)+rows/2)/rows), bound.Size())
+		return min(int((total*int64(count)+all.Rows/2)/all.Rows), bound.Size())
 	}
 	shape := p.Graphs.Shape
-	return map[graph.Dim]int{shape.Tokens: mean(tokens, shape.Tokens), shape.Labels: mean(labels, shape.Labels)}
+	return map[graph.Dim]int{shape.Tokens: mean(all.Tokens, shape.Tokens), shape.Labels: mean(all.Labels, shape.Labels)}
 }

@@ -172,13 +172,12 @@ func (r *Recorder) State() ([]byte, error) { return r.trainerState().encode() }
 
 func (r *Recorder) trainerState() trainerState {
 	p, whole := r.plan, r.whole
-	_, tokens, _ := p.Training.Volume()
 	return trainerState{
 		Epoch: p.Training.EpochAfter(whole.Steps - 1), GlobalStep: whole.Steps, MaxSteps: p.Steps.Total,
 		LoggingSteps: p.Steps.Logging, EvalSteps: p.Steps.Eval, SaveSteps: p.Steps.Save,
 		NumTrainEpochs: arith.CeilDiv(p.Steps.Total, p.Steps.PerEpoch), TrainBatchSize: p.Config.MicroBatchSize,
 		NumInputTokensSeen: whole.Tokens, LogHistory: r.files.history,
-		TotalFLOs: p.FLOPs() * float64(whole.Tokens) / float64(tokens),
+		TotalFLOs: p.FLOPs() * float64(whole.Tokens) / float64(p.Training.Volume().Tokens),
 	}
 }
 
