@@ -15,6 +15,7 @@ import (
 	"github.com/shoal/shoal/internal/base/durable/durabletest"
 	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/model/peft"
+	"github.com/shoal/shoal/internal/run/record"
 	"github.com/shoal/shoal/internal/store/checkpoint"
 	"github.com/shoal/shoal/tensor"
 )
@@ -145,6 +146,9 @@ func TestAFaultAtAnyFileOperationLosesNothing(t *testing.T) {
 				}
 				if assemble.IsModel(dir) && !sameBits(savedWeights(t, dir), savedWeights(t, calm)) {
 					t.Fatalf("at operation %d: the folder looks like a model, but not the right one", at)
+				}
+				if !durable.Exists(dir, record.MetricsFile) {
+					t.Fatalf("at operation %d: a program that follows the log finds none", at)
 				}
 				again := attemptOnDisk(t, must(durabletest.New(dir, fault, -1)), Options{Threads: 1}, run)
 				check(t, again.err)

@@ -22,6 +22,8 @@ const DraftSuffix = ".partial"
 type Disk interface {
 	// Create makes an empty file, and fails if the name is taken.
 	Create(path string) (File, error)
+	// Open opens a file that exists, and keeps its content.
+	Open(path string) (File, error)
 	// Mkdir makes one folder, and fails if the name is taken.
 	Mkdir(path string) error
 	// Rename moves a file or folder atomically. It replaces a file.
@@ -43,8 +45,13 @@ type File interface {
 type OS struct{}
 
 // Create implements Disk.
-func (OS) Create(path string) (File, error) {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+func (OS) Create(path string) (File, error) { return openFile(path, os.O_CREATE|os.O_EXCL) }
+
+// Open implements Disk.
+func (OS) Open(path string) (File, error) { return openFile(path, 0) }
+
+func openFile(path string, flags int) (File, error) {
+	file, err := os.OpenFile(path, os.O_WRONLY|flags, 0o666)
 	if err != nil {
 		return nil, err
 	}

@@ -95,23 +95,26 @@ type logFiles struct {
 }
 
 // createLogFiles starts the logs anew with the entries of a checkpoint, if any. Those of the steps after it, which will
-// be made again, are dropped.
+// be made again, are dropped. The old log is replaced in one move, so a reader never finds it missing.
 func createLogFiles(disk durable.Disk, dir string, earlier []jsontext.Value) (*logFiles, error) {
 	path := filepath.Join(dir, MetricsFile)
-	if err := errors.Join(disk.Remove(filepath.Join(dir, StateFile)), disk.Remove(path)); err != nil {
+	var lines []byte
+	for i := range earlier {
+		_ = earlier[i].Compact() // it was decoded as JSON
+		lines = append(append(lines, earlier[i]...), '\n')
+	}
+	if err := disk.Remove(filepath.Join(dir, StateFile)); err != nil {
 		return nil, err
 	}
-	metrics, err := disk.Create(path)
+	if err := durable.Replace(disk, path, bytes.NewReader(lines)); err != nil {
+		return nil, err
+	}
+	metrics, err := disk.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	f := &logFiles{disk: disk, dir: dir, metrics: metrics, end: io.NewOffsetWriter(metrics, 0)}
-	for _, entry := range earlier {
-		if err := f.append(entry); err != nil {
-			return nil, errors.Join(err, metrics.Close())
-		}
-	}
-	return f, nil
+	end := io.NewOffsetWriter(metrics, int64(len(lines)))
+	return &logFiles{disk: disk, dir: dir, metrics: metrics, end: end, history: earlier}, nil
 }
 
 // append writes a whole line at once and unbuffered, so that a reader can follow the file.

@@ -159,6 +159,17 @@ func (d *Disk) Create(path string) (durable.File, error) {
 	return f, nil
 }
 
+// Open implements durable.Disk.
+func (d *Disk) Open(path string) (durable.File, error) {
+	f := &file{disk: d, path: path}
+	err := d.do("open", path, func() (err error) {
+		f.node = d.find(path)
+		f.File, err = (durable.OS{}).Open(path)
+		return err
+	})
+	return f, err
+}
+
 // Mkdir implements durable.Disk.
 func (d *Disk) Mkdir(path string) error {
 	return d.do("mkdir", path, func() error {
