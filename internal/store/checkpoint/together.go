@@ -1,12 +1,10 @@
 package checkpoint
 
 import (
-	"encoding/json/jsontext"
-	"encoding/json/v2"
 	"errors"
-	"fmt"
 
 	"github.com/shoal/shoal/internal/cluster/comm"
+	"github.com/shoal/shoal/internal/cluster/site"
 )
 
 // An outcome is how one rank's share of some work went.
@@ -27,17 +25,13 @@ func gather[T any](rank *comm.Rank, value T, failure error) ([]T, error) {
 	if failure != nil {
 		own.Failure = failure.Error()
 	}
-	blob, _ := json.Marshal(own, jsontext.AllowInvalidUTF8(true)) // the values are strings and integers, so it cannot fail
-	blobs, err := rank.Share(blob)
+	outcomes, err := site.Gather(rank, own)
 	if err != nil {
 		return nil, err
 	}
-	values := make([]T, len(blobs))
-	for id, blob := range blobs {
-		var other outcome[T]
-		switch err := json.Unmarshal(blob, &other); {
-		case err != nil:
-			return nil, fmt.Errorf("rank %d sent an unexpected message; run the same shoal on every rank: %w", id, err)
+	values := make([]T, len(outcomes))
+	for id, other := range outcomes {
+		switch {
 		case other.Failure != "" && id == rank.ID():
 			return nil, failure
 		case other.Failure != "":
