@@ -49,7 +49,7 @@ func (w *Initial) openCheckpoint(ctx context.Context, dir string, m *family.Mode
 	if err != nil {
 		return baseWeights{}, err
 	}
-	w.keep(c)
+	w.files = append(w.files, c)
 	source, params := checkpointSource{from: c, dtypes: map[string]tensor.DType{}}, m.ByName()
 	for _, t := range c.Tensors() {
 		if p := params[t.Name]; p == nil || p.Name() != t.Name || !slices.Equal(p.Shape(), t.Shape) {

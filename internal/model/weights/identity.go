@@ -25,11 +25,15 @@ func (w *Initial) Content(ctx context.Context) (string, error) { return w.base.c
 
 // Headers describes the stored tensors without reading them.
 func (w *Initial) Headers() string {
+	var tensors []safetensors.Info
+	for _, files := range w.files {
+		tensors = append(tensors, files.Tensors()...)
+	}
 	var lines []byte
-	for _, t := range w.tensors {
+	for _, t := range tensors {
 		lines = fmt.Appendln(lines, t.Name, t.DType, t.Shape)
 	}
-	return fmt.Sprintf("%d tensors whose headers have %s", len(w.tensors), checkpoint.Checksum(lines))
+	return fmt.Sprintf("%d tensors whose headers have %s", len(tensors), checkpoint.Checksum(lines))
 }
 
 // Origin tells a checkpoint where its frozen weights come from, so that they are found from any working folder.

@@ -25,11 +25,10 @@ const maxReaders = 8
 // Initial is the weights that a model starts with. It is safe for concurrent use.
 type Initial struct {
 	family.Source
-	model   *assemble.Model
-	at      site.Site
-	base    baseWeights
-	files   []io.Closer
-	tensors []safetensors.Info
+	model *assemble.Model
+	at    site.Site
+	base  baseWeights
+	files []tensorFiles
 }
 
 // baseWeights is the weights of a model as it was published.
@@ -75,7 +74,7 @@ func (w *Initial) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	w.keep(reader)
+	w.files = append(w.files, reader)
 	w.Source = m.StartAdapter.Over(m.Model, reader, w.Source)
 	return nil
 }
@@ -96,7 +95,7 @@ func (w *Initial) openBase(ctx context.Context, from *hub.Model, m *family.Model
 	if err != nil {
 		return baseWeights{}, err
 	}
-	w.keep(reader)
+	w.files = append(w.files, reader)
 	source, notices, err := m.Bind(reader)
 	for _, message := range notices {
 		w.at.Notice(message)
@@ -108,11 +107,6 @@ func (w *Initial) openBase(ctx context.Context, from *hub.Model, m *family.Model
 func (w *Initial) random(m *family.Model, seed int) baseWeights {
 	content := func(context.Context) (string, error) { return "random weights", nil }
 	return baseWeights{m.Random(uint64(seed), w.at.Threads), true, content}
-}
-
-func (w *Initial) keep(files tensorFiles) {
-	w.files = append(w.files, files)
-	w.tensors = append(w.tensors, files.Tensors()...)
 }
 
 // Close closes the files.
