@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"time"
 
 	"github.com/shoal/shoal/engine"
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/infer"
 	"github.com/shoal/shoal/internal/text/chat"
 )
@@ -132,7 +132,7 @@ func (r Request) Validate() error {
 	switch {
 	case r.MaxTokens < 0:
 		return fmt.Errorf("the limit on the tokens in an answer is %d; make it 1 or more, or 0 for no limit", r.MaxTokens)
-	case !(r.Temperature >= 0) || math.IsInf(r.Temperature, 0):
+	case r.Temperature < 0 || !arith.IsFinite(r.Temperature):
 		return fmt.Errorf("the temperature is %v; make it a number above 0, or 0 for the likeliest answer", r.Temperature)
 	case !(0 <= r.TopP && r.TopP <= 1):
 		return fmt.Errorf("top-p is %v; make it a number between 0 and 1", r.TopP)

@@ -6,6 +6,8 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+
+	"github.com/shoal/shoal/internal/base/arith"
 )
 
 // A Sampler chooses tokens.
@@ -39,7 +41,7 @@ func (s *Sampler) Choose(logits []float32) (int32, error) {
 			break
 		}
 	}
-	if math.IsNaN(float64(top)) || math.IsInf(float64(top), 0) {
+	if !arith.IsFinite(float64(top)) {
 		return 0, errors.New("the model's logits are not finite; if its training diverged, lower learning_rate")
 	}
 	if s.Temperature == 0 {

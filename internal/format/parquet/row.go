@@ -9,6 +9,8 @@ import (
 
 	"github.com/parquet-go/parquet-go/deprecated"
 	"github.com/parquet-go/parquet-go/format"
+
+	"github.com/shoal/shoal/internal/base/arith"
 )
 
 // A rowWriter assembles the columns' next values into JSON.
@@ -156,7 +158,7 @@ func appendInteger(dst []byte, bits uint64, e *format.SchemaElement) []byte {
 // appendFloat keeps a whole number a float, as Python does.
 func appendFloat(dst []byte, x float64, bits int) []byte {
 	switch {
-	case math.IsNaN(x) || math.IsInf(x, 0):
+	case !arith.IsFinite(x):
 		return append(dst, "null"...)
 	case x == math.Trunc(x) && math.Abs(x) < 1e16:
 		return strconv.AppendFloat(dst, x, 'f', 1, bits)
