@@ -3,17 +3,11 @@ package train
 import (
 	"cmp"
 	"context"
-	"errors"
 	"path/filepath"
-	"strings"
 
-	"github.com/shoal/shoal/internal/base/durable"
 	"github.com/shoal/shoal/internal/cluster/site"
-	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/infer"
 	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/model/export"
-	"github.com/shoal/shoal/internal/text/chat"
 )
 
 // ExportOptions says what Export writes. The zero value is the result of the config's run, in f16, in output_dir.
@@ -56,48 +50,6 @@ func Export(ctx context.Context, cfg *Config, options Options, which ExportOptio
 	if err != nil {
 		return e, err
 	}
-	described, err := describeForExport(at, c, m)
-	if err != nil {
-		return e, err
-	}
-	build, err := described.GGUF(quant)
-	if err != nil {
-		return e, err
-	}
-	modelfile, err := described.Modelfile(filepath.Base(e.GGUF))
-	if err != nil {
-		return e, err
-	}
-	w, err := which.Model.openWeights(ctx, at, m)
-	if err != nil {
-		return e, err
-	}
-	defer func() { err = errors.Join(err, w.Close()) }()
-	file := build(ctx, w.Merged())
-	e.Bytes = file.Size()
-	if err := export.Write(at.Disk, e.GGUF, file); err != nil {
-		return e, err
-	}
-	return e, durable.Replace(at.Disk, e.Modelfile, strings.NewReader(modelfile))
-}
-
-func describeForExport(at site.Site, c *config.Config, m *assemble.Model) (*export.Model, error) {
-	f, err := infer.NewFormat(c, m)
-	if err != nil {
-		return nil, err
-	}
-	ids, err := f.Encode([]chat.Message{{Role: "user", Content: "?"}})
-	if err != nil {
-		return nil, err
-	}
-	bos, hasBOS := f.Tokenizer.BOS()
-	described := &export.Model{
-		Model: m.Model, Name: filepath.Base(c.BaseModel), Tokenizer: f.Tokenizer, Prompt: f.Text,
-		AddsBOS: hasBOS && ids[0] == bos, StopTokens: f.StopTokens, StopTexts: f.StopTexts,
-		Notice: at.Notice, Warning: at.Warning,
-	}
-	if f.Template != nil {
-		described.Template = f.Template.Template()
-	}
-	return described, nil
+	err = writeGGUF(ctx, at, c, which.Model, m, quant, &e)
+	return e, err
 }

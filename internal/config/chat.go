@@ -121,6 +121,6 @@ func (c *Config) ChatTemplate() (chat.Options, bool) {
 			return ds.Chat, true
 		}
 	}
-	top := chat.Options{ChatTemplate: c.chat.ChatTemplate, Jinja: c.chat.Jinja}
+	top := chat.Options{ChatTemplate: c.chat.ChatTemplate, Jinja: c.chat.Jinja, Date: c.chat.Date}
 	return top, top.Jinja != "" || top.ChatTemplate != "" && top.ChatTemplate != "tokenizer_default"
 }

@@ -177,13 +177,13 @@ func conversation(t Tokenizer, spec *Spec, options chat.Options) (format, error)
 	columns := append(messageColumns(options), cmp.Or(options.FieldTools, "tools"), "system")
 	template, err := chat.New(full, spec.TokenizerDir, options)
 	return func(c *converter) error {
-		ids, trained, err := template.Encode(c.respelt(columns...))
+		encoded, err := template.Encode(c.respelt(columns...))
 		if err != nil {
 			return err
 		}
-		for t, id := range ids {
+		for t, id := range encoded.IDs {
 			c.ids = append(c.ids, id)
-			c.label(trained[t])
+			c.label(encoded.Trained[t])
 		}
 		return c.add(c.ids, c.labels)
 	}, err

@@ -12,9 +12,11 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"time"
 
 	"github.com/shoal/shoal/internal/data/corpus"
 	"github.com/shoal/shoal/internal/store/hub"
+	"github.com/shoal/shoal/internal/text/chat"
 )
 
 const (
@@ -41,7 +43,12 @@ func (r *recipe) key(ctx context.Context) (string, error) {
 		} else if err != nil {
 			return "", err
 		}
-		facts = append(facts, content, in.Type, in.Field, in.Custom, in.Chat, hashTemplate(in.Chat.Jinja))
+		undated := in.Chat // or a template that shows no date would get a new entry each day
+		undated.Date = time.Time{}
+		facts = append(facts, content, in.Type, in.Field, in.Custom, undated, hashTemplate(in.Chat.Jinja))
+		if in.Type == ChatTemplate {
+			facts = append(facts, chat.ShownDate(s.TokenizerDir, in.Chat))
+		}
 	}
 	if slices.ContainsFunc(r.inputs, func(in input) bool { return in.Type != "" }) {
 		if s.TokenizerDir == "" {

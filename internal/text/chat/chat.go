@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/shoal/shoal/internal/text/tokenizer"
 )
@@ -20,6 +21,7 @@ type Options struct {
 	ChatTemplate string
 	Jinja        string         // chat_template_jinja: a template, or the path of one
 	Kwargs       map[string]any // chat_template_kwargs: more variables for the template
+	Date         time.Time      // the day that the template takes for today; by default the real one
 
 	FieldMessages     string              // the column of messages; by default messages or conversations
 	FieldTools        string              // the column of tools; by default tools
@@ -73,30 +75,38 @@ func New(tok *tokenizer.Tokenizer, tokenizerDir string, options Options) (*Encod
 // Template returns the Jinja text in use.
 func (e *Encoder) Template() string { return e.template.source }
 
-// Encode returns the ids of the conversation in row, a JSON object, and whether each bears loss.
-func (e *Encoder) Encode(row []byte) (ids []int32, trained []bool, err error) {
+// An Encoding is a conversation as tokens.
+type Encoding struct {
+	IDs     []int32
+	Trained []bool // whether each id bears loss
+	// LeftOut names each kind of content that the row has and the tokens rightly lack, in words that follow "left out".
+	LeftOut []string
+}
+
+// Encode encodes the conversation in row, a JSON object.
+func (e *Encoder) Encode(row []byte) (Encoding, error) {
 	c, err := e.reader.read(row)
 	if err != nil {
-		return nil, nil, err
+		return Encoding{}, err
 	}
 	text, err := e.template.render(c)
 	if err != nil {
-		return nil, nil, err
+		return Encoding{}, err
 	}
 	spans, err := e.trainedSpans(c, text)
 	if err != nil {
-		return nil, nil, err
+		return Encoding{}, err
 	}
 	ids, ends, err := e.tokenizer.Locate(text)
 	if err != nil {
-		return nil, nil, err
+		return Encoding{}, err
 	}
-	trained = overlapping(ends, spans)
+	trained := overlapping(ends, spans)
 	bos, _ := e.tokenizer.BOS() // If there is none, no id equals it.
 	for len(ids) > 1 && ids[0] == bos && ids[1] == bos {
 		ids, trained = ids[1:], trained[1:]
 	}
-	return ids, trained, nil
+	return Encoding{IDs: ids, Trained: trained}, nil
 }
 
 // overlapping reports, for tokens that end at the given offsets, which have a byte in one of the spans.

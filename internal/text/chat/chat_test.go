@@ -53,7 +53,8 @@ func modelDir(t *testing.T, files map[string]string) string {
 
 // show returns the text of a row with the trained parts in « and », or the error.
 func show(e *Encoder, row string) string {
-	ids, trained, err := e.Encode([]byte(row))
+	encoded, err := e.Encode([]byte(row))
+	ids, trained := encoded.IDs, encoded.Trained
 	if err != nil {
 		return "error: " + err.Error()
 	}
@@ -382,8 +383,8 @@ func FuzzEncode(f *testing.F) {
 	f.Add([]byte(`{"conversations":[{"from":"function_call","value":"[{\"name\":\"f\"}]"}],"tools":["{}"]}`))
 	e := mustNew(f, "testdata", Options{ChatTemplate: "qwen3", TrainOnInputs: true})
 	f.Fuzz(func(t *testing.T, row []byte) {
-		if ids, trained, _ := e.Encode(row); len(ids) != len(trained) {
-			t.Errorf("%d ids but %d flags", len(ids), len(trained))
+		if got, _ := e.Encode(row); len(got.IDs) != len(got.Trained) {
+			t.Errorf("%d ids but %d flags", len(got.IDs), len(got.Trained))
 		}
 	})
 }
@@ -395,7 +396,7 @@ func BenchmarkEncode(b *testing.B) {
 		b.Run(fmt.Sprint(turns, " turns"), func(b *testing.B) {
 			b.SetBytes(int64(len(row)))
 			for b.Loop() {
-				if _, _, err := e.Encode(row); err != nil {
+				if _, err := e.Encode(row); err != nil {
 					b.Fatal(err)
 				}
 			}

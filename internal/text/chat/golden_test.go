@@ -41,7 +41,8 @@ func TestIDsMatchTransformers(t *testing.T) {
 		}
 		e := mustNew(t, "testdata", options)
 		for i, row := range g.Rows {
-			ids, _, err := e.Encode(row)
+			encoded, err := e.Encode(row)
+			ids := encoded.IDs
 			if (err == nil) != (c.IDs[i] != nil) || !slices.Equal(ids, c.IDs[i]) {
 				t.Errorf("%s, row %d: %v\n got %q\nwant %q", c.Name, i, err,
 					e.tokenizer.Decode(ids, false), e.tokenizer.Decode(c.IDs[i], false))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+	"time"
 
 	"github.com/ardanlabs/jinja"
 
@@ -17,6 +18,7 @@ type template struct {
 	program        *program
 	tokens         map[string]jinja.Value // bos_token and the like
 	kwargs         []byte                 // a JSON object, parsed for each rendering since a template may change it
+	date           time.Time
 }
 
 func loadTemplate(tok *tokenizer.Tokenizer, dir string, options *Options) (*template, error) {
@@ -28,7 +30,7 @@ func loadTemplate(tok *tokenizer.Tokenizer, dir string, options *Options) (*temp
 	if err != nil {
 		return nil, err
 	}
-	t := &template{origin: s.origin, tokens: namedTokens(tok, config)}
+	t := &template{origin: s.origin, tokens: namedTokens(tok, config), date: options.day()}
 	if len(options.Kwargs) > 0 {
 		t.kwargs, err = json.Marshal(options.Kwargs, json.Deterministic(true))
 		if err != nil {
@@ -95,7 +97,7 @@ func (t *template) render(c conversation) (string, error) { return t.renderWith(
 
 func (t *template) renderWith(c conversation, generationPrompt bool) (string, error) {
 	variables := maps.Clone(t.tokens)
-	variables["documents"] = jinja.None()
+	variables["documents"], variables[clockName] = jinja.None(), clock(t.date)
 	if t.kwargs != nil {
 		kwargs, err := parseJSON(t.kwargs)
 		if err != nil {
