@@ -3,6 +3,7 @@
 package corpus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,9 @@ type Spec struct {
 	Revision  string
 	Skip      int    // records to pass over at the start
 	Lines     []byte // unless nil, the records themselves, a JSON object on each line; Path only names them
+
+	// DefaultSplit is read if Split is empty, and is itself "train" if it is empty.
+	DefaultSplit string
 }
 
 // A Corpus is a list of records whose files have been found. It is not safe for concurrent use.
@@ -75,7 +79,7 @@ func open(ctx context.Context, spec Spec, options hub.Options) (*Corpus, error) 
 	if spec.Skip < 0 {
 		return nil, fmt.Errorf("skip is %d; it cannot be negative", spec.Skip)
 	}
-	terms, err := parseSplit(spec.Split)
+	terms, err := parseSplit(cmp.Or(spec.Split, spec.DefaultSplit, "train"))
 	if err != nil {
 		return nil, err
 	}

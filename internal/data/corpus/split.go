@@ -1,7 +1,6 @@
 package corpus
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"regexp"
@@ -24,7 +23,7 @@ type slice struct {
 var termPattern = regexp.MustCompile(`^(\w[\w.-]*)(?:\[(?:(-?\d[\d_]*)(%?))?:(?:(-?\d[\d_]*)(%?))?\])?$`)
 
 func parseSplit(text string) (terms []term, _ error) {
-	for word := range strings.SplitSeq(strings.Join(strings.Fields(cmp.Or(text, "train")), ""), "+") {
+	for word := range strings.SplitSeq(strings.Join(strings.Fields(text), ""), "+") {
 		t, ok := parseTerm(word)
 		if !ok {
 			return nil, fmt.Errorf("split %q is not of a form such as train, train[:1000] or train[10%%:20%%]+test, "+
