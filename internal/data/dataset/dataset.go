@@ -114,7 +114,7 @@ func (d *Dataset) split(s *store, spec *Spec) error {
 			spec.ValSetSize, n)
 	}
 	order := newPermutation(n, spec.ShuffleMerged, hash(spec.Seed, mergeStream))
-	d.Train, d.Validation = Rows{s, order, 0, n - held}, Rows{s, order, n - held, held}
+	d.Train, d.Validation = Rows{s, order, 0, n - held, nil}, Rows{s, order, n - held, held, nil}
 	return nil
 }
 

@@ -20,7 +20,11 @@ type Rows struct {
 	store    *store
 	order    permutation // from a row's place in the store to its place after shuffling
 	first, n int         // the part of that order
+	places   []int32     // unless nil, each row's place in the store, and then order and first are unused
 }
+
+// listed returns the rows that have those places in the store.
+func (s *store) listed(places []int32) Rows { return Rows{store: s, n: len(places), places: places} }
 
 // Len returns the number of rows.
 func (r Rows) Len() int { return r.n }
@@ -56,20 +60,24 @@ func (r Rows) Row(i int) (ids, labels []int32) {
 	return ids, labels
 }
 
-// Digest returns a SHA-256 in hex that changes with any id or label of the rows, and with their order. It takes no
-// time, and does not depend on the names or formats of the files, on the machine or on the cache.
+// Digest returns a SHA-256 in hex that changes with any id or label of the rows, and with their order. It reads no
+// tokens, and does not depend on the names or formats of the files, on the machine or on the cache.
 func (r Rows) Digest() string {
-	var content string
+	sum := sha256.New()
 	if r.n > 0 {
-		content = fmt.Sprintln(r.store.Sum, r.order.n, r.order.key, r.first, r.n)
+		fmt.Fprintln(sum, r.store.Sum, r.order.n, r.order.key, r.first, r.n)
+		_ = binary.Write(sum, binary.LittleEndian, r.places) // A hash takes all that it is given.
 	}
-	return fmt.Sprintf("%x", sha256.Sum256([]byte(content)))
+	return fmt.Sprintf("%x", sum.Sum(nil))
 }
 
 // stored returns row i's place in the store.
 func (r Rows) stored(i int) int {
 	if i < 0 || i >= r.n {
 		panic(fmt.Sprintf("dataset: row %d of %d", i, r.n))
+	}
+	if r.places != nil {
+		return int(r.places[i])
 	}
 	return r.order.inverse(r.first + i)
 }
@@ -79,6 +87,14 @@ func (r Rows) size(i int) size { return r.store.size(r.stored(i)) }
 // sizes yields each row's index and size. It goes by the store's order, in which a large index is far faster to read.
 func (r Rows) sizes() iter.Seq2[int, size] {
 	return func(yield func(int, size) bool) {
+		if r.places != nil {
+			for i := range r.n {
+				if !yield(i, r.size(i)) {
+					return
+				}
+			}
+			return
+		}
 		for place, left := 0, r.n; left > 0; place++ {
 			if i := r.order.at(place) - r.first; i >= 0 && i < r.n {
 				left--
