@@ -26,12 +26,11 @@ type Steps struct {
 
 // Steps resolves the settings against the number of training rows and of data-parallel ranks, both positive. With
 // sample_packing, a full micro-batch counts as micro_batch_size rows.
-// It rounds as axolotl does, in the same floating-point order, so that a config gives the same run in both.
 func (c *Config) Steps(rows, dataRanks int) Steps {
 	globalBatch := cmp.Or(c.GlobalBatchSize, c.BatchSize*dataRanks)
 	s := Steps{PerEpoch: arith.CeilDiv(rows, globalBatch), Total: c.MaxSteps}
 	if s.Total == 0 {
-		s.Total = max(1, int(math.Ceil(float64(rows)*c.NumEpochs/float64(globalBatch))))
+		s.Total = stepsIn(c.NumEpochs, s.PerEpoch)
 	}
 	s.Warmup = c.warmup(s.Total)
 	s.Logging = c.loggingInterval(s.Total)
@@ -42,6 +41,18 @@ func (c *Config) Steps(rows, dataRanks int) Steps {
 	return s
 }
 
+// stepsIn returns the fewest steps that complete the epochs. It divides to check the product, which may come out a
+// hair too large: 1.1 × 50 is more than 55 in floating point.
+func stepsIn(epochs float64, perEpoch int) int {
+	steps := int(math.Ceil(epochs * float64(perEpoch)))
+	if float64(steps-1)/float64(perEpoch) >= epochs {
+		return steps - 1
+	}
+	return steps
+}
+
+// warmup rounds a fraction of the run as axolotl does. The run is always the one that is trained, whereas axolotl
+// measures num_epochs even if max_steps goes on past them.
 func (c *Config) warmup(total int) int {
 	if c.WarmupSteps > 0 || c.IsSet("warmup_steps") {
 		return stepsOf(c.WarmupSteps, total)
@@ -50,11 +61,8 @@ func (c *Config) warmup(total int) int {
 	if c.WarmupRatio > 0 || c.IsSet("warmup_ratio") {
 		steps = int(c.WarmupRatio * float64(total))
 	}
-	switch {
-	case steps == 1:
+	if steps == 1 {
 		return 2 // one step of warm-up would only be a step at rate 0
-	case steps == 0 && c.WarmupRatio > 0:
-		return 1
 	}
 	return steps
 }
@@ -74,7 +82,9 @@ func (c *Config) interval(s Steps, cadence Cadence, steps float64, perEpoch, usu
 		return 0
 	case steps > 0:
 		return stepsOf(steps, s.Total)
-	case times > 1:
+	case perEpoch > 0 && c.MaxSteps == 0:
+		return arith.CeilDiv(s.PerEpoch, perEpoch)
+	case times > 1: // As in axolotl, max_steps stands for num_epochs epochs here, however many it makes.
 		return stepsOf(1/times, s.Total)
 	case cadence == BySteps && perEpoch == 0:
 		return usualSteps

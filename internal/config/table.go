@@ -48,8 +48,7 @@ func (d *decoder) batchKeys() table {
 		honour("eval_batch_size", &d.EvalBatchSize, integer(1, maxSize), "",
 			"The number of rows in one forward pass of an evaluation. The default is micro_batch_size."),
 		honour("num_epochs", &d.NumEpochs, positiveUpTo(maxSize), "1",
-			"Roughly how many passes to make over the data. As in axolotl, the number of steps is the rows times num_epochs, "+
-				"divided by the rows in a full step. An epoch may end with a short step, so the run may make fewer passes."),
+			"How many passes to make over the data. A fraction of a pass is rounded up to a whole step."),
 		honour("max_steps", &d.MaxSteps, integer(-1, maxExact), "",
 			"Train for this many optimizer steps, whatever num_epochs says. 0 and -1 leave it unset."),
 	}
