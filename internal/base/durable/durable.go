@@ -122,6 +122,21 @@ func Write(disk Disk, path string, write func(io.Writer) error) error {
 	return cmp.Or(err, file.Close())
 }
 
+// WriteUnder is Write for a name in dir that may have a slash. It makes the subfolder, and syncs it.
+func WriteUnder(disk Disk, dir, name string, write func(io.Writer) error) error {
+	path := filepath.Join(dir, name)
+	if filepath.Base(name) == name {
+		return Write(disk, path, write)
+	}
+	if err := MkdirAll(disk, filepath.Dir(path)); err != nil {
+		return err
+	}
+	if err := Write(disk, path, write); err != nil {
+		return err
+	}
+	return disk.SyncDir(filepath.Dir(path))
+}
+
 // Replace gives path its new content atomically and durably. It never writes through a link, which may lead into a
 // cache.
 func Replace(disk Disk, path string, content io.Reader) error {

@@ -49,7 +49,7 @@ func writeDraft(disk durable.Disk, draft string, files map[string][]byte) error 
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		err := durable.Write(disk, filepath.Join(draft, name), func(w io.Writer) error {
+		err := durable.WriteUnder(disk, draft, name, func(w io.Writer) error {
 			_, err := w.Write(files[name])
 			return err
 		})
@@ -62,7 +62,7 @@ func writeDraft(disk durable.Disk, draft string, files map[string][]byte) error 
 
 // removeModel removes every file of the model or adapter in dir, if there is one, or two models' files would be mixed.
 func removeModel(disk durable.Disk, dir string) error {
-	others := append(hub.TokenizerFiles(), assemble.GenerationFile, peft.WeightsFile)
+	others := append(hub.TokenizerFiles(), assemble.GenerationFile, peft.WeightsFile, "additional_chat_templates")
 	if !assemble.IsModel(dir) {
 		others = nil // then they are the user's
 	}

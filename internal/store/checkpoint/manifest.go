@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -184,7 +185,7 @@ func (m *manifest) check() error {
 		return errors.New("the version or the step is out of range")
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.Files)) {
-		if !filepath.IsLocal(name) || strings.ContainsAny(name, "/\\:\x00") {
+		if !filepath.IsLocal(name) || !fs.ValidPath(name) || strings.ContainsAny(name, "\\:\x00") {
 			return fmt.Errorf("%q is not a file in the folder", name)
 		}
 	}

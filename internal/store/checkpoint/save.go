@@ -96,7 +96,7 @@ func (d draft) begin() error {
 
 func (d draft) write(name string, write func(io.Writer) error) error {
 	var s summer
-	err := durable.Write(d.disk, filepath.Join(d.dir, name), func(w io.Writer) error {
+	err := durable.WriteUnder(d.disk, d.dir, name, func(w io.Writer) error {
 		return write(io.MultiWriter(&s, w))
 	})
 	d.sums[name] = s.sum()
