@@ -3,10 +3,13 @@
 import copy
 import json
 import re
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub.errors import StrictDataclassError
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
@@ -108,6 +111,73 @@ ROPES: list[dict[str, Any]] = [
     {"head_dim": 16, "rope_scaling": YARN | {"mscale": 0.7, "mscale_all_dim": 1.5}},
 ]
 
+# What Unsloth, axolotl, LLaMA-Factory, vLLM and mergekit leave behind, and fields of other families.
+LEFTOVERS: dict[str, Any] = {
+    "model_name": "tiny",
+    "unsloth_fixed": True,
+    "unsloth_version": "2025.9.1",
+    "_name_or_path": "merged",
+    "use_cache": False,
+    "auto_map": {"AutoModelForCausalLM": "modeling_tiny.TinyForCausalLM"},
+    "architectures": ["FSDPTinyForCausalLM"],
+    "is_causal": True,
+    "rope_interleaved": True,
+    "use_mrope": True,
+    "lm_head_bias": True,
+    "logit_scale": 2.0,
+    "embedding_multiplier": 3.0,
+    "num_local_experts": 4,
+    "pruned_heads": {"0": [1]},
+    "speculative_config": {"tokens": [1, 2]},
+    "transformers_weights": "model.safetensors",
+}
+ORIGINAL = "original_max_position_embeddings"
+LONG = {"partial_rotary_factor": 0.5, "short_factor": [1, 2], "long_factor": [3, 4], ORIGINAL: 35}
+SLIDING = {"layer_types": ["sliding_attention", "full_attention"]}
+# Fields that replace those of a model's config.json, and that shoal takes as transformers does.
+ACCEPTED: list[tuple[str, dict[str, Any]]] = [
+    *((name, LEFTOVERS) for name in ("llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3", "phi3", "gpt2")),
+    ("llama", WINDOW),
+    ("llama", WINDOW | SLIDING),
+    ("llama", {"attention_chunk_size": 4, "add_cross_attention": True, "final_logit_softcapping": 1.0}),
+    ("llama", {"partial_rotary_factor": 0.5, "rope_theta": 5.0, "hidden_act": "gelu_accurate"}),
+    ("llama", {"rope_parameters": {"rope_theta": 9.0, "partial_rotary_factor": 0.5, "beta_fast": 2}}),
+    ("llama", {"rope_parameters": YARN | {"factor": None, ORIGINAL: 16.0}}),
+    ("llama", {"rope_scaling": LINEAR | {"type": "dynamic", "finetuned": True}}),
+    ("llama", {"model_name": "tiny", "per_layer_config": {"1": {"intermediate_size": 24, "model_name": "last"}}}),
+    ("llama3", {ORIGINAL: 8}),
+    ("llama3", {"rope_scaling": LINEAR}),
+    ("qwen2", {"use_sliding_window": False, "sliding_window": 0, "layer_types": ["attention"] * 2}),
+    ("qwen2", {"attention_bias": False, "mlp_bias": True}),
+    ("qwen3", {"rope_scaling": YARN | {"attn_factor": 0.5}, "rope_theta": 30.0}),
+    ("qwen3", {ORIGINAL: 40}),
+    ("mistral", {"attention_bias": True, "mlp_bias": False, "use_sliding_window": False}),
+    ("mistral", SLIDING),
+    ("mistral", SLIDING | {"model_type": "ministral"}),
+    ("gemma2", {"hidden_act": "relu", "sliding_window_size": 2, "sliding_window_pattern": 1}),
+    ("gemma3_text", {"attn_logit_softcapping": 0.5, "rope_local_base_freq": 3.0, ORIGINAL: 8}),
+    ("gemma3_text", {"rope_scaling": {"factor": 2.0}}),
+    ("gemma3_text", {"rope_parameters": LINEAR | {"rope_theta": 5.0}}),
+    ("gemma3", {"text_config": {"final_logit_softcapping": 0.5, "model_name": "tiny"}, "hidden_size": 99}),
+    ("phi3", SLIDING | {"attention_bias": True, "mlp_bias": True}),
+    ("phi3-longrope", {ORIGINAL: 50}),
+    ("phi3-longrope", {"rope_parameters": LONG | {"rope_type": "yarn"}}),
+    ("phi3-longrope", {"rope_parameters": LONG | {"rope_type": "longrope", "type": "su"}}),
+    ("gpt2", WINDOW | {"num_attention_heads": 4, "rope_theta": 5.0, "hidden_act": "relu"}),
+]
+# Those that change transformers' result, or make it fail, and that shoal lacks.
+REFUSED: list[tuple[str, dict[str, Any]]] = [
+    ("llama", {"is_causal": False}),
+    ("qwen3", {"is_causal": None}),
+    ("gpt2", {"is_causal": False}),
+    ("llama", {"layer_types": ["full_attention"]}),
+    ("llama", {"per_layer_config": {"1": {"rms_norm_eps": 0.1}}}),
+    ("llama", {"transformers_weights": "other.safetensors"}),
+    ("llama3", {"partial_rotary_factor": 0.5}),
+    ("qwen2", {"rope_parameters": {"full_attention": LINEAR, "sliding_attention": LINEAR}}),
+    ("gemma3_text", {"use_bidirectional_attention": True}),
+]
+
 
 def make_documents() -> list[torch.Tensor]:
     """Return random documents, in which the padding id is also an ordinary input."""
@@ -128,8 +198,17 @@ def flatten(documents: list[torch.Tensor]) -> dict[str, list[int]]:
     return batch
 
 
+def label_losses(model: Any, documents: list[torch.Tensor]) -> torch.Tensor:
+    """Return the loss for each label. Each document runs on its own."""
+    parts = []
+    for document, (_, unlabelled) in zip(documents, DOCUMENTS, strict=True):
+        logits = model(document[None]).logits[0, unlabelled:-1]
+        parts.append(torch.nn.functional.cross_entropy(logits, document[unlabelled + 1 :], reduction="none"))
+    return torch.cat(parts)
+
+
 def write_model(name: str, settings: dict[str, Any], documents: list[torch.Tensor]) -> None:
-    """Save a model, its loss for each label, and the gradients of their mean. Each document runs on its own."""
+    """Save a model, its loss for each label, and the gradients of their mean."""
     torch.manual_seed(1)
     config = AutoConfig.for_model(**copy.deepcopy(settings))  # transformers edits what it is given
     # The other implementations of attention leave out Gemma 2's cap on the scores.
@@ -137,11 +216,7 @@ def write_model(name: str, settings: dict[str, Any], documents: list[torch.Tenso
     with torch.no_grad():
         for weight in model.parameters():
             weight.add_(0.2 * torch.randn_like(weight))
-    parts = []
-    for document, (_, unlabelled) in zip(documents, DOCUMENTS, strict=True):
-        logits = model(document[None]).logits[0, unlabelled:-1]
-        parts.append(torch.nn.functional.cross_entropy(logits, document[unlabelled + 1 :], reduction="none"))
-    losses = torch.cat(parts)
+    losses = label_losses(model, documents)
     weights = {key: weight for key, weight in model.named_parameters() if not re.search("vision|multi_modal", key)}
     golden = dict(zip(weights, torch.autograd.grad(losses.mean(), list(weights.values())), strict=True))
 
@@ -150,6 +225,34 @@ def write_model(name: str, settings: dict[str, Any], documents: list[torch.Tenso
     model.save_pretrained(folder)
     (folder / "generation_config.json").unlink()
     save_file(golden | {"losses": losses.detach()}, folder / "golden.safetensors")
+
+
+def edited_loss(name: str, fields: dict[str, Any], documents: list[torch.Tensor]) -> float:
+    """Return the mean loss of a saved model with other fields. Those of text_config are added to the ones it has."""
+    config = json.loads((TESTDATA / name / "config.json").read_text())
+    if "text_config" in fields:
+        fields = fields | {"text_config": config["text_config"] | fields["text_config"]}
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copy(TESTDATA / name / "model.safetensors", folder)
+        Path(folder, "config.json").write_text(json.dumps(config | fields))
+        model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager", trust_remote_code=False)
+    return label_losses(model.eval(), documents).mean().item()
+
+
+def field_cases(documents: list[torch.Tensor]) -> list[dict[str, Any]]:
+    """Pair each edit of a config with its loss. One that shoal refuses has none, and must not be harmless."""
+    for name, fields in REFUSED:
+        try:
+            harmless = edited_loss(name, fields, documents) == edited_loss(name, {}, documents)
+        except (KeyError, OSError, RuntimeError, StrictDataclassError):
+            harmless = False
+        if harmless:
+            raise ValueError(f"{fields} changes nothing in {name}")
+    losses = [edited_loss(name, fields, documents) for name, fields in ACCEPTED] + [None] * len(REFUSED)
+    return [
+        {"model": name, "fields": fields, "loss": loss}
+        for (name, fields), loss in zip(ACCEPTED + REFUSED, losses, strict=True)
+    ]
 
 
 def rope_case(settings: dict[str, Any]) -> dict[str, Any]:
@@ -166,6 +269,7 @@ def main() -> None:
         write_model(name, settings, documents)
     (TESTDATA / "batch.json").write_text(json.dumps(flatten(documents)) + "\n")
     (TESTDATA / "rope.json").write_text(json.dumps([rope_case(settings) for settings in ROPES]) + "\n")
+    (TESTDATA / "fields.json").write_text("[\n" + ",\n".join(map(json.dumps, field_cases(documents))) + "\n]\n")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import "slices"
 
 // Architecture describes a model in numbers, for writing it in another engine's format.
 type Architecture struct {
-	// Type is the model_type of its saved config.
+	// Type is the model_type of its saved config, with mistral for ministral.
 	Type                     string
 	Inner, Layers            int
 	Heads, KVHeads, HeadSize int

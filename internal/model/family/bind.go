@@ -15,7 +15,8 @@ import (
 )
 
 // Bind matches the parameters with the tensors of r, from their headers alone. The source reads from r, which must
-// stay open while it is used. The notices are for the user: they tell of stored weights that are left out.
+// stay open while it is used. The notices are for the user: they tell of stored weights and settings that are left
+// out.
 func (m *Model) Bind(r *safetensors.Reader) (source Source, notices []string, err error) {
 	s := &stored{reader: r, folder: filepath.Dir(m.config.path), copies: map[*nn.Param][]safetensors.Info{}}
 	unused, err := s.match(m)
@@ -25,7 +26,7 @@ func (m *Model) Bind(r *safetensors.Reader) (source Source, notices []string, er
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", s.folder, err)
 	}
-	return s, notices, nil
+	return s, slices.Concat(m.config.notices, notices), nil
 }
 
 // stored is a Source that reads a checkpoint.
@@ -90,7 +91,7 @@ func (m *Model) explainUnused(unused map[string]safetensors.Info) (notices []str
 		case slices.ContainsFunc(m.family.buffers, func(end string) bool { return strings.HasSuffix(name, end) }):
 		case m.family.isVision(name):
 			vision++
-		case layer >= layers && m.config.overridden(m.family.depthField):
+		case layer >= layers && (m.config.overridden(m.family.depthField) || m.config.overridden("num_hidden_layers")):
 			depth = max(depth, layer+1)
 		default:
 			return nil, fmt.Errorf("the model has no place for the stored tensor %s; %s",

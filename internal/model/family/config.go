@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 )
 
@@ -43,7 +42,7 @@ func parseConfig(path string, text []byte, overrides map[string]any) (*fields, e
 			return nil, fmt.Errorf("%s: %w", overridesKey, err)
 		}
 	}
-	return newFields(&reading{path: path}, "", stored, overrides), nil
+	return newFields(&reading{path: path, faulty: map[string]bool{}}, "", stored, overrides), nil
 }
 
 // lenient accepts what Python's json does.
@@ -117,34 +116,4 @@ func show(value any) string {
 		return strings.ToValidUTF8(string(text[:longest]), "") + "..."
 	}
 	return string(text)
-}
-
-// screenCommonFields deals with the fields that the config of any family may have, once it has read its own.
-func screenCommonFields(f *fields) {
-	const (
-		provenance = `_name_or_path name_or_path _commit_hash _from_model_config transformers_version dtype torch_dtype
-			transformers.js_config unsloth_version unsloth_fixed`
-		runtime = `use_cache return_dict output_attentions output_hidden_states output_past torchscript use_bfloat16
-			tf_legacy_loss chunk_size_feed_forward gradient_checkpointing attn_implementation _attn_implementation
-			_attn_implementation_autoset _flash_attn_2_enabled tie_encoder_decoder is_decoder cache_implementation`
-		otherTasks = `id2label label2id num_labels _num_labels problem_type finetuning_task task_specific_params`
-		tokenizer  = `tokenizer_class prefix pad_token_id sep_token_id unk_token_id decoder_start_token_id`
-		generation = `max_length min_length max_new_tokens do_sample early_stopping num_beams num_beam_groups
-			diversity_penalty temperature top_k top_p typical_p repetition_penalty length_penalty no_repeat_ngram_size
-			encoder_no_repeat_ngram_size bad_words_ids num_return_sequences output_scores return_dict_in_generate
-			forced_bos_token_id forced_eos_token_id remove_invalid_values exponential_decay_length_penalty
-			suppress_tokens begin_suppress_tokens`
-	)
-	f.ignore(provenance, runtime, otherTasks, tokenizer, generation)
-
-	f.refuse("quantization_config", "use the model that it was quantized from")
-	f.refuse("auto_map", "shoal runs no code that comes with a model; if the standard architecture is right, "+
-		"set it to null in "+overridesKey)
-	f.refuse("pruned_heads", "use a model with all its heads")
-	if !slices.Contains(f.known, "sliding_window") {
-		f.refuse("sliding_window", "this architecture attends to the whole document")
-	}
-	for _, name := range []string{"add_cross_attention", "cross_attention_hidden_size", "is_encoder_decoder"} {
-		f.refuse(name, "use a decoder-only model")
-	}
 }

@@ -111,14 +111,11 @@ func TestRefusals(t *testing.T) {
 		{`{"model_type": "mamba"}`, ``, `model_type "mamba" is not supported; the supported architectures are gemma2, `},
 		{llamaWith(`"architectures": ["LlamaForTokenClassification"]`), ``, `"LlamaForTokenClassification" is not`},
 		{llamaWith(`"quantization_config": {"bits": 4}`), ``, file + "quantization_config is not supported"},
-		{llamaWith(`"auto_map": {"AutoModel": "x.Y"}`), ``, "auto_map is not supported"},
-		{llamaWith(`"rope_interleaved": true`), ``, "rope_interleaved is not supported"},
-		{llamaWith(`"sliding_window": 9`), ``, "sliding_window is not supported"},
 		{gpt2With(`"add_cross_attention": true`), ``, "add_cross_attention is not supported"},
 		{gpt2With(`"activation_function": "mish"`), ``, `activation_function "mish" is not supported`},
-		{llamaWith(`"logit_scale": 2`), ``, "logit_scale is not a field that shoal knows; if the model works without " +
-			"it, set it to null in overrides_of_model_config"},
-		{llamaWith(`"a\nb": 2`), ``, `"a\nb" is not a field`},
+		{plain, `{"a\nb": 2}`, `"a\nb" is not a field`},
+		{plain, `{"sliding_window": 9}`, override + "sliding_window is not a field of this model"},
+		{plain, `{"partial_rotary_factor": 0.5}`, override + "partial_rotary_factor must be 1"},
 
 		{llamaWith(`"hidden_size": "64"`), ``, `hidden_size must be a whole number from 1 to 131072, not "64"`},
 		{llamaWith(`"num_attention_heads": 0`), ``, "num_attention_heads must be a whole number from 1"},
@@ -136,8 +133,6 @@ func TestRefusals(t *testing.T) {
 		{llamaWith(`"rope_scaling": {"type": "dynamic"}`), ``, `rope_scaling.type "dynamic" is not supported`},
 		{llamaWith(`"rope_parameters": {"rope_type": "su"}`), ``, `rope_parameters.rope_type "su" is not supported`},
 		{llamaWith(`"rope_scaling": {"rope_type": "llama3"}`), ``, "rope_scaling.factor is missing"},
-		{llamaWith(`"rope_parameters": {"partial_rotary_factor": 0.5}`), ``, "partial_rotary_factor must be 1"},
-		{llamaWith(`"rope_parameters": {"beta_fast": 32}`), ``, "rope_parameters.beta_fast is not a field"},
 		{llamaWith(`"rope_parameters": {"rope_theta": 10}`), `{"rope_theta": 20}`, override + "rope_theta (20) disagrees"},
 		{llamaWith(`"rope_parameters": {"rope_theta": 10}`), `{"rope_scaling": {` + llama3Scaling + `}}`,
 			override + "rope_scaling disagrees with rope_parameters"},
@@ -214,7 +209,7 @@ func TestLoadReadsWindowsText(t *testing.T) {
 	}
 }
 
-// FuzzConfig checks that a config is refused in one line, or else builds a valid graph and is saved as the same model.
+// FuzzConfig checks that a config is refused in short lines, or else builds a valid graph and is saved as the same model.
 func FuzzConfig(f *testing.F) {
 	paths, err := filepath.Glob("testdata/*/config.json")
 	check(f, err)
@@ -229,8 +224,10 @@ func FuzzConfig(f *testing.F) {
 		changes, _ := decodeObject(overrides) // none, if they are not an object
 		m, err := parse(ConfigFile, config, changes, tensor.BFloat16)
 		if err != nil {
-			if message := err.Error(); strings.Contains(message, "\n") || len(message) > 400 {
-				t.Fatalf("the error is not one short line: %q", message)
+			for line := range strings.Lines(err.Error()) {
+				if len(line) > 400 || !strings.HasPrefix(line, ConfigFile) && !strings.HasPrefix(line, overridesKey) {
+					t.Fatalf("a line is long, or does not say where the problem is: %q", line)
+				}
 			}
 			return
 		}

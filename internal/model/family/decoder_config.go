@@ -85,7 +85,7 @@ func (c *decoderConfig) readShape(f *fields) {
 	f.checkMultiple("num_attention_heads", c.heads, "num_key_value_heads", c.kvHeads)
 	c.headSize = f.size("head_dim", cmp.Or(c.headSize, c.width/c.heads), maxHeadSize)
 	if c.headSize == 0 || c.headSize%2 != 0 || c.headSize > maxHeadSize {
-		f.failf("head_dim", "(by default hidden_size / num_attention_heads) must be an even number from 2 to %d, not %d",
+		f.conflictf("head_dim", "(by default hidden_size / num_attention_heads) must be an even number from 2 to %d, not %d",
 			maxHeadSize, c.headSize)
 		c.headSize = 2
 	}
@@ -94,7 +94,7 @@ func (c *decoderConfig) readShape(f *fields) {
 	c.attentionDropout = f.rate("attention_dropout", 0)
 	c.tied = f.flag("tie_word_embeddings", c.tied)
 	c.init = readInit(f)
-	if f.get("pad_token_id") != nil { // as in PyTorch, a negative id counts from the end
+	if f.get("pad_token_id") != nil && !f.faulty[f.prefix+"vocab_size"] { // as in PyTorch, a negative id counts from the end
 		c.padding = (f.integer("pad_token_id", 0, -c.vocabulary, c.vocabulary-1) + c.vocabulary) % c.vocabulary
 	} else if f.isNull("pad_token_id") {
 		c.padding = noPadding

@@ -28,14 +28,15 @@ type description struct {
 	parallel nn.Plan
 	// loraTargets are the layers that LoRA adapts if none are named.
 	loraTargets []string
-	// build reads the family's fields and completes the model. A field that it does not read is refused.
+	// build reads the family's fields and completes the model. It must read or refuse each field that
+	// changes transformers' result, because all others are ignored.
 	build func(m *Model, f *fields)
 }
 
 func families() []description {
 	return []description{
-		gemma2Family(), gemma3Family(), gemma3TextFamily(), gpt2Family(), llamaFamily(), mistralFamily(), phi3Family(),
-		qwen2Family(), qwen3Family(),
+		gemma2Family(), gemma3Family(), gemma3TextFamily(), gpt2Family(), llamaFamily(), ministralFamily(),
+		mistralFamily(), phi3Family(), qwen2Family(), qwen3Family(),
 	}
 }
 
@@ -68,11 +69,16 @@ func hasExperts(config map[string]any) bool {
 		slices.ContainsFunc([]string{"num_local_experts", "num_experts", "n_routed_experts"}, counts)
 }
 
-// checkClass refuses a model with another head, such as a classifier. Early Llama files spell the class "LLaMA".
+// checkClass refuses a model with the head of another task, such as a classifier. transformers goes by model_type
+// alone, so any other name is harmless, such as FSDPLlamaForCausalLM. It is corrected for the engines that go by it.
 func checkClass(f *fields, class string) {
-	for _, listed := range f.list("architectures") {
-		if name, _ := listed.(string); !strings.EqualFold(name, class) {
-			f.failf("architectures", "%s is not supported; this model_type is trained as %s", show(listed), class)
+	const field = "architectures"
+	for _, listed := range f.list(field) {
+		name, _ := listed.(string)
+		if strings.HasSuffix(name, "Classification") || strings.HasSuffix(name, "QuestionAnswering") {
+			f.failf(field, "%s is not supported; this model_type is trained as %s", show(listed), class)
+		} else if !strings.EqualFold(name, class) { // early Llama files spell it "LLaMA"
+			f.values[field] = []any{class}
 		}
 	}
 }
@@ -93,5 +99,5 @@ func (d description) fullName(stored string) string {
 
 // isVision reports whether the tensor with that full name only serves to read images.
 func (d description) isVision(name string) bool {
-	return slices.ContainsFunc(d.vision, func(part string) bool { return strings.HasPrefix(name, d.prefix+part) })
+	return slices.ContainsFunc(d.vision, func(part string) bool { return strings.HasPrefix(name, d.prefix+part+".") })
 }

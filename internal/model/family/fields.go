@@ -1,20 +1,14 @@
 package family
 
 import (
-	"cmp"
 	"encoding/json/jsontext"
-	"fmt"
-	"maps"
-	"slices"
+	"math"
 	"strconv"
-	"strings"
-
-	"github.com/shoal/shoal/internal/base/suggest"
 )
 
 // fields reads one JSON object of a config. A field that is absent or null has its default. So does one that is
-// wrong, and the first such error is kept, so that a family reads and builds straight through and is checked once.
-// Reading a field is what makes it known.
+// wrong, and the problem is kept, so that a family reads and builds straight through and is checked once. A field of
+// the file that nothing reads is only saved. Reading a field is what lets an override add it.
 type fields struct {
 	*reading
 	prefix            string // the path to this object, such as "rope_scaling."
@@ -23,34 +17,14 @@ type fields struct {
 	known             []string
 }
 
-// reading is the state that the objects of one config share.
-type reading struct {
-	path string
-	err  error // the first
-}
-
 func newFields(r *reading, prefix string, stored, overrides map[string]any) *fields {
 	return &fields{reading: r, prefix: prefix, stored: stored, overrides: overrides, values: merge(stored, overrides)}
 }
 
-// failf records an error that begins with where the field was written, and its name.
-func (f *fields) failf(name, format string, args ...any) {
-	if f.err != nil {
-		return
-	}
-	origin := f.path
-	if f.overridden(name) {
-		origin = overridesKey
-	}
-	f.err = fmt.Errorf("%s: %s%s %s", origin, f.prefix, printable(name), fmt.Sprintf(format, args...))
-}
-
-// printable quotes a name from a file unless it is short and plain.
-func printable(name string) string {
-	if quoted := show(name); name == "" || quoted != `"`+name+`"` {
-		return quoted
-	}
-	return name
+// has reports whether the field is present, even as null.
+func (f *fields) has(name string) bool {
+	_, ok := f.values[name]
+	return ok
 }
 
 func (f *fields) overridden(name string) bool {
@@ -69,8 +43,7 @@ func (f *fields) isNull(name string) bool {
 	if f.overridden(name) && f.overrides[name] == nil {
 		f.values[name] = nil
 	}
-	_, present := f.values[name]
-	return f.get(name) == nil && present
+	return f.get(name) == nil && f.has(name)
 }
 
 func typed[T any](f *fields, name string, fallback T, expected string) T {
@@ -102,10 +75,13 @@ func (f *fields) object(name string) *fields {
 	return newFields(f.reading, f.prefix+name+".", stored, overrides)
 }
 
+// asInteger takes 8192.0 too, which some tools write for a length.
 func asInteger(value any) (int, bool) {
-	number, _ := value.(jsontext.Value)
-	n, err := strconv.Atoi(string(number))
-	return n, err == nil
+	x, ok := asFloat(value)
+	if !ok || x != math.Trunc(x) || math.Abs(x) > 1<<53 {
+		return 0, false
+	}
+	return int(x), true
 }
 
 func asFloat(value any) (float64, bool) {
@@ -156,7 +132,7 @@ func (f *fields) rate(name string, fallback float64) float64 {
 func (f *fields) tokenIDs(name string, fallback, vocabulary int) []int {
 	value := f.get(name)
 	listed, isList := value.([]any)
-	if _, present := f.values[name]; !present {
+	if !f.has(name) {
 		listed = []any{jsontext.Value(strconv.Itoa(fallback))}
 	} else if !isList && value != nil {
 		listed = []any{value}
@@ -170,48 +146,4 @@ func (f *fields) tokenIDs(name string, fallback, vocabulary int) []int {
 		}
 	}
 	return ids
-}
-
-// checkMultiple requires that one size, already read, is a multiple of another.
-func (f *fields) checkMultiple(name string, size int, divisorName string, divisor int) {
-	if size%divisor == 0 {
-		return
-	}
-	if f.overridden(divisorName) {
-		f.failf(divisorName, "(%d) must divide %s (%d)", divisor, name, size)
-	}
-	f.failf(name, "(%d) must be a multiple of %s (%d)", size, divisorName, divisor)
-}
-
-// ignore accepts fields that do not change the model's arithmetic. Each group is names with spaces between.
-func (f *fields) ignore(groups ...string) {
-	for _, group := range groups {
-		f.known = append(f.known, strings.Fields(group)...)
-	}
-}
-
-// refuse accepts the field of a missing feature only while it is switched off.
-func (f *fields) refuse(name, remedy string) {
-	value := f.get(name)
-	if object, ok := value.(map[string]any); value != nil && value != false && (!ok || len(object) > 0) {
-		f.failf(name, "is not supported; %s", remedy)
-	}
-}
-
-// refuseUnread refuses the fields that nothing has read, since any of them might change the model.
-func (f *fields) refuseUnread() {
-	for _, name := range slices.Sorted(maps.Keys(f.overrides)) {
-		_, stored := f.stored[name]
-		if dropped := stored && f.overrides[name] == nil; !dropped && !slices.Contains(f.known, name) {
-			f.failf(name, "is not a field of this model%s", cmp.Or(suggest.Hint(name, f.known), "; remove it"))
-			return
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(f.values)) {
-		if f.values[name] != nil && !slices.Contains(f.known, name) {
-			f.failf(name, "is not a field that shoal knows; if the model works without it, set it to null in %s "+
-				"to drop it%s", overridesKey, suggest.Hint(name, f.known))
-			return
-		}
-	}
 }

@@ -19,7 +19,6 @@ func buildGemma2(m *Model, f *fields) {
 	c := readGemma(f, 256000, 8192, 2)
 	c.rope = c.ropeConfig().read(f)
 	c.scoreCap, c.logitCap = readCap(f, "attn_logit_softcapping", 50), readCap(f, "final_logit_softcapping", 30)
-	f.ignore("sliding_window_size")
 	c.build(m, f)
 }
 
@@ -38,7 +37,6 @@ func readGemma(f *fields, vocabulary, context, period int) decoderConfig {
 	c.inputScale = math.Sqrt(float64(c.width))
 	c.scoreScale = 1 / math.Sqrt(f.positive("query_pre_attn_scalar", 256))
 	f.refuse("use_bidirectional_attention", "use a causal language model")
-	f.ignore("hidden_act") // published files have it, but transformers does not read it
 	return c
 }
 

@@ -15,20 +15,25 @@ func buildGemma3Text(m *Model, f *fields) {
 	c := readGemma(f, 262208, 131072, f.size("sliding_window_pattern", 6, maxLayers))
 	c.headNorms = true
 	c.logitCap = readCap(f, "final_logit_softcapping", 0)
-	f.refuse("attn_logit_softcapping", unapplied)
-	f.ignore("_sliding_window_pattern") // only ever written beside layer_types
+	f.allow("attn_logit_softcapping") // transformers has the field, but does not apply it
 
 	var full, sliding *fields
 	if byType := f.object("rope_parameters"); byType != nil {
 		full, sliding = byType.object(fullAttention), byType.object(slidingAttention)
-		byType.refuseUnread()
+		byType.refuseTypos()
 	}
-	c.rope = c.ropeConfig().reconcile(f, "rope_theta", 1e6, full, f.object("rope_scaling"))
+	scaling := f.object("rope_scaling")
+	if full != nil && scaling != nil { // Here one adds to the other, whereas in other families it replaces it.
+		scaling.values = merge(full.values, scaling.values)
+	}
+	if scaling != nil && scaling.values["rope_type"] == nil && readRopeType(scaling) != unscaled {
+		scaling.failf("type", "is read by transformers 4, but not by 5 in this architecture; set rope_type in %s too",
+			overridesKey)
+	}
+	c.rope = c.ropeConfig().reconcile(f, "rope_theta", 1e6, full, scaling)
 	c.localRope = c.ropeConfig().reconcile(f, "rope_local_base_freq", 1e4, sliding, nil)
 	c.build(m, f)
 }
-
-const unapplied = "transformers does not apply it in this architecture, so set it to null in " + overridesKey
 
 // gemma3Family is the text part of a multimodal model. Its parameters keep the names that they have in the whole, which
 // adapters and patterns go by, but it is saved as a gemma3_text model, since the rest is gone.
@@ -36,20 +41,24 @@ func gemma3Family() description {
 	gemma := gemmaFamily("gemma3", "Gemma3ForConditionalGeneration", buildGemma3)
 	gemma.prefix, gemma.savedPrefix = "model.language_model.", "model."
 	gemma.otherPrefixes = []string{"language_model.model.", "language_model.", gemma.savedPrefix}
-	gemma.vision = []string{"vision_tower.", "multi_modal_projector."}
+	gemma.vision = []string{"vision_tower", "multi_modal_projector"}
 	return gemma
 }
 
 func buildGemma3(m *Model, f *fields) {
-	f.ignore("vision_config mm_tokens_per_image initializer_range",
+	f.allow("vision_config mm_tokens_per_image initializer_range",
 		"boi_token_index eoi_token_index image_token_index boi_token_id eoi_token_id image_token_id")
 	text := textPart(f)
-	text.refuse("final_logit_softcapping", unapplied)
+	// transformers does not apply this cap in the multimodal model, but it would in the saved one.
+	if text.get("final_logit_softcapping") != nil {
+		delete(text.values, "final_logit_softcapping")
+	}
 	buildGemma3Text(m, text)
-	text.ignore("model_type architectures")
+	text.allow("model_type architectures")
 	text.values["model_type"], text.values["architectures"] = gemma3TextType, []any{gemma3TextClass}
-	screenCommonFields(text)
-	text.refuseUnread()
+	screenCommonFields(text, len(m.decoder.layers))
+	text.known = slices.AppendSeq(text.known, maps.Keys(f.stored))
+	text.refuseTypos()
 	m.config, m.architecture.Type = text, gemma3TextType
 }
 

@@ -36,9 +36,9 @@ type gpt2Config struct {
 
 func readGPT2(f *fields) gpt2Config {
 	c := gpt2Config{
-		width:            f.size("n_embd", 768, maxWidth),
-		heads:            f.size("n_head", 12, maxHeads),
-		layers:           f.size("n_layer", 12, maxLayers),
+		width:            f.size(gpt2Field(f, "n_embd", "hidden_size"), 768, maxWidth),
+		heads:            f.size(gpt2Field(f, "n_head", "num_attention_heads"), 12, maxHeads),
+		layers:           f.size(gpt2Field(f, "n_layer", "num_hidden_layers"), 12, maxLayers),
 		epsilon:          f.positive("layer_norm_epsilon", 1e-5),
 		attentionDropout: f.rate("attn_pdrop", 0.1),
 		residualDropout:  f.rate("resid_pdrop", 0.1),
@@ -50,15 +50,31 @@ func readGPT2(f *fields) gpt2Config {
 	c.inner = f.size("n_inner", 4*c.width, maxInner)
 	f.checkMultiple("n_embd", c.width, "n_head", c.heads)
 	// Scores are always float32 here, which is all that reorder_and_upcast_attn asks for.
-	f.ignore("reorder_and_upcast_attn n_ctx n_special predict_special_tokens",
+	f.allow("reorder_and_upcast_attn n_ctx",
 		"summary_type summary_use_proj summary_activation summary_proj_to_labels summary_first_dropout")
+	f.refuse("add_cross_attention", "use a decoder-only model")
 	return c
+}
+
+// gpt2Field returns which of a field's two names counts: GPT-2's own, or the usual one, which transformers prefers. An
+// override of either comes first. Where the config has both, they are saved alike.
+func gpt2Field(f *fields, own, usual string) string {
+	f.allow(own)
+	if f.get(usual) == nil {
+		return own
+	}
+	if f.overrides[own] != nil && f.overrides[usual] == nil {
+		f.values[usual] = f.values[own]
+		return own
+	}
+	f.values[own] = f.values[usual]
+	return usual
 }
 
 func buildGPT2(m *Model, f *fields) {
 	c := readGPT2(f)
 	m.Vocabulary = f.size("vocab_size", 50257, maxVocabulary)
-	m.MaxPositions = f.size("n_positions", 1024, maxPositions)
+	m.MaxPositions = f.size(gpt2Field(f, "n_positions", "max_position_embeddings"), 1024, maxPositions)
 	m.Width = c.width
 	m.readSpecialTokens(f, 50256, 50256)
 

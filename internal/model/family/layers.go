@@ -50,8 +50,10 @@ type activation struct {
 
 func readActivation(f *fields, name, fallback string) activation {
 	tanh, silu := activation{"gelu_tanh", graph.GELUTanh}, activation{"silu", graph.SiLU}
+	exact := activation{"gelu", graph.GELU}
 	byName := map[string]activation{
-		"gelu": {"gelu", graph.GELU}, "gelu_new": tanh, "gelu_fast": tanh, "gelu_pytorch_tanh": tanh,
+		"gelu": exact, "gelu_python": exact,
+		"gelu_new": tanh, "gelu_fast": tanh, "gelu_accurate": tanh, "gelu_pytorch_tanh": tanh, "gelu_python_tanh": tanh,
 		"relu": {"relu", graph.ReLU}, "silu": silu, "swish": silu,
 	}
 	chosen := f.text(name, fallback)

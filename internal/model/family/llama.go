@@ -11,6 +11,6 @@ func buildLlama(m *Model, f *fields) {
 	f.checkMultiple("hidden_size", c.width, "num_attention_heads", c.heads)
 	c.readAttentionBias(f)
 	c.mlpBias = f.flag("mlp_bias", false)
-	f.ignore("pretraining_tp is_llama_config max_sequence_length")
+	f.allow("pretraining_tp")
 	c.build(m, f)
 }

@@ -66,14 +66,14 @@ func parse(path string, text []byte, overrides map[string]any, working tensor.DT
 		return nil, err
 	}
 	m := &Model{Params: nn.NewParams(working), config: f, family: findFamily(f)}
-	if f.err != nil {
-		return nil, f.err
+	if m.family.build == nil {
+		return nil, f.err()
 	}
 	m.family.build(m, f)
-	screenCommonFields(f)
-	f.refuseUnread()
-	if f.err != nil {
-		return nil, f.err
+	screenCommonFields(f, len(m.decoder.layers))
+	f.refuseTypos()
+	if err := f.err(); err != nil {
+		return nil, err
 	}
 	return m, nil
 }
@@ -149,6 +149,9 @@ func (m *Model) SavedName(p *nn.Param) string {
 
 // LoRATargets returns the ends of the names of the layers that LoRA adapts by default.
 func (m *Model) LoRATargets() []string { return slices.Clone(m.family.loraTargets) }
+
+// LeftOut returns the names of the published model's modules that only serve to read images, and that Params lacks.
+func (m *Model) LeftOut() []string { return slices.Clone(m.family.vision) }
 
 // dropout adds a dropout layer.
 func (m *Model) dropout(name string, rate float64) *nn.Dropout {

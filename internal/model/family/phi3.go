@@ -1,10 +1,6 @@
 package family
 
-import (
-	"strings"
-
-	"github.com/shoal/shoal/nn"
-)
+import "github.com/shoal/shoal/nn"
 
 // phi3Family covers Phi-3.5 and Phi-4 too.
 func phi3Family() description {
@@ -31,23 +27,12 @@ func buildPhi3(m *Model, f *fields) {
 		c.windows = append(c.windows, window)
 	}
 
-	rope, long := c.ropeConfig(), longRope(f.integer(originalField, 4096, 2, maxPositions))
-	rope.partial, rope.scalings = true, map[string]scaling{"default": leaveUnscaled, "longrope": long, "su": long}
+	rope := c.ropeConfig()
+	rope.partial, rope.original = true, 4096
+	rope.scalings = map[string]scaling{
+		unscaled: leaveUnscaled, "longrope": scaleAsLongRope, "su": scaleAsLongRope, "yarn": scaleAsLongRope,
+	}
 	c.rope = rope.read(f)
-
-	for _, name := range []string{"attention_bias", "mlp_bias", "lm_head_bias"} {
-		f.refuse(name, "this architecture has no biases")
-	}
-	f.ignore("embd_pdrop full_attn_mod interpolate_factor") // published files have them; transformers uses none
-	dropOwnCode(f)
+	f.allow("embd_pdrop") // transformers has the field, but does not use it
 	c.build(m, f)
-}
-
-// dropOwnCode removes the auto_map of the published files, which names a copy of transformers' own code. That copy is
-// not saved with the model.
-func dropOwnCode(f *fields) {
-	classes, _ := f.values["auto_map"].(map[string]any)
-	if class, _ := classes["AutoModelForCausalLM"].(string); strings.HasSuffix(class, "modeling_phi3.Phi3ForCausalLM") {
-		delete(f.values, "auto_map")
-	}
 }

@@ -2,35 +2,38 @@ package family
 
 import "math"
 
-// A scaling stretches r for longer documents, as the fields of its rope_type say. context is max_position_embeddings.
-type scaling func(r *rope, f *fields, context int)
+// A scaling stretches r for longer documents, as the fields of its rope_type say.
+type scaling func(r *rope, f *fields, c ropeConfig)
 
 // originalField is the length that a model was trained at before it was stretched.
 const originalField = "original_max_position_embeddings"
 
+// unscaled is the rope_type that changes nothing.
+const unscaled = "default"
+
 func usualScalings() map[string]scaling {
 	return map[string]scaling{
-		"default": leaveUnscaled, "linear": scaleLinearly, "llama3": scaleAsLlama3, "yarn": scaleAsYaRN,
+		unscaled: leaveUnscaled, "linear": scaleLinearly, "llama3": scaleAsLlama3, "yarn": scaleAsYaRN,
 	}
 }
 
-func leaveUnscaled(_ *rope, f *fields, _ int) {
-	f.ignore("factor low_freq_factor high_freq_factor", originalField)
+func leaveUnscaled(_ *rope, f *fields, _ ropeConfig) {
+	f.allow("factor low_freq_factor high_freq_factor", originalField)
 }
 
-func scaleLinearly(r *rope, f *fields, _ int) {
+func scaleLinearly(r *rope, f *fields, _ ropeConfig) {
 	r.origin.Scaling = "linear"
 	r.slow(required(f, "factor"), func(int) float64 { return 0 })
 }
 
 // scaleAsLlama3 slows the pairs that turn few times in the original context, keeps those that turn many times, and
 // blends the two in between.
-func scaleAsLlama3(r *rope, f *fields, context int) {
+func scaleAsLlama3(r *rope, f *fields, c ropeConfig) {
 	factor, few, many := required(f, "factor"), required(f, "low_freq_factor"), required(f, "high_freq_factor")
 	if many <= few {
-		f.failf("high_freq_factor", "(%v) must be above low_freq_factor (%v)", many, few)
+		f.conflictf("high_freq_factor", "(%v) must be above low_freq_factor (%v)", many, few)
 	}
-	original := float64(f.size(originalField, context, maxPositions))
+	original := float64(c.readOriginal(f))
 	r.origin.Scaling = "llama3"
 	r.slow(factor, func(pair int) float64 {
 		turns := original * float64(r.angles[pair]) / (2 * math.Pi)
@@ -39,16 +42,20 @@ func scaleAsLlama3(r *rope, f *fields, context int) {
 }
 
 // scaleAsYaRN does as Llama 3 does, but blends by a pair's index instead of its turns, and sharpens attention.
-func scaleAsYaRN(r *rope, f *fields, context int) {
+func scaleAsYaRN(r *rope, f *fields, c ropeConfig) {
 	theta := r.origin.Theta
 	if theta <= 1 {
-		f.failf("rope_theta", "(%v) must be above 1 for yarn", theta)
+		f.conflictf("rope_theta", "(%v) must be above 1 for yarn", theta)
 	}
-	factor, few, many := required(f, "factor"), f.positive("beta_slow", 1), f.positive("beta_fast", 32)
+	few, many := f.positive("beta_slow", 1), f.positive("beta_fast", 32)
 	if many < few {
-		f.failf("beta_fast", "(%v) must be at least beta_slow (%v)", many, few)
+		f.conflictf("beta_fast", "(%v) must be at least beta_slow (%v)", many, few)
 	}
-	original, pairs := float64(f.size(originalField, context, maxPositions)), float64(len(r.angles))
+	original, pairs := float64(c.readOriginal(f)), float64(len(r.angles))
+	factor := float64(c.context) / original
+	if f.get("factor") != nil || !f.has("factor") { // only an explicit null asks for that ratio
+		factor = required(f, "factor")
+	}
 	pairThatTurns := func(turns float64) float64 {
 		return pairs * math.Log(original/(2*math.Pi*turns)) / math.Log(theta)
 	}
@@ -75,31 +82,27 @@ func scaleAsYaRN(r *rope, f *fields, context int) {
 	r.origin.Tuned = few != 1 || many != 32 || !f.flag("truncate", true) || r.gain != gain(1)
 }
 
-// longRope returns the scaling that has a factor for each pair. Past the original length transformers changes to
+// scaleAsLongRope has a factor for each pair. Past the original length transformers changes to
 // other factors, for every token of the batch. That would make a row's loss depend on its neighbours, so here the
 // original length is a limit.
-func longRope(original int) scaling {
-	return func(r *rope, f *fields, context int) {
-		if own := f.size(originalField, original, maxPositions); own != original {
-			f.failf(originalField, "(%d) disagrees with the model's (%d); set both in %s", own, original, overridesKey)
-		}
-		factors := f.list("short_factor")
-		if len(factors) != len(r.angles) {
-			f.failf("short_factor", "must list %d numbers, not %d", len(r.angles), len(factors))
-			return
-		}
-		for pair, item := range factors {
-			factor, ok := asFloat(item)
-			if !ok || !isPositive(factor) {
-				f.failf("short_factor", "must list numbers above 0, not %s", show(item))
-			}
-			r.angles[pair] = float32(float64(r.angles[pair]) / factor)
-		}
-		stretch := max(1, f.positive("factor", float64(context)/float64(original)))
-		r.gain = f.positive("attention_factor", math.Sqrt(1+math.Log(stretch)/math.Log(float64(original))))
-		r.limit, r.origin.Scaling, r.origin.Original = original, "longrope", original
-		r.origin.LongSlowdowns = longFactors(f, r.describe().Slowdowns)
+func scaleAsLongRope(r *rope, f *fields, c ropeConfig) {
+	original := c.readOriginal(f)
+	factors := f.list("short_factor")
+	if len(factors) != len(r.angles) {
+		f.conflictf("short_factor", "must list %d numbers, not %d", len(r.angles), len(factors))
+		return
 	}
+	for pair, item := range factors {
+		factor, ok := asFloat(item)
+		if !ok || !isPositive(factor) {
+			f.failf("short_factor", "must list numbers above 0, not %s", show(item))
+		}
+		r.angles[pair] = float32(float64(r.angles[pair]) / factor)
+	}
+	stretch := max(1, f.positive("factor", float64(c.context)/float64(original)))
+	r.gain = f.positive("attention_factor", math.Sqrt(1+math.Log(stretch)/math.Log(float64(original))))
+	r.limit, r.origin.Scaling, r.origin.Original = original, "longrope", original
+	r.origin.LongSlowdowns = longFactors(f, r.describe().Slowdowns)
 }
 
 // longFactors returns the factors for past the original length. Training never uses them, so where they are of no use

@@ -1,5 +1,7 @@
 package family
 
+const layerTypesField = "layer_types"
+
 // The kinds of layer, as layer_types and rope_parameters name them.
 const (
 	fullAttention    = "full_attention"
@@ -26,7 +28,7 @@ func (c *decoderConfig) readWindows(f *fields, window int, slides func(layer int
 		}
 		c.windows[layer] = window
 		if window == 0 {
-			f.failf("sliding_window", "is switched off, but layer %d uses sliding attention; set it to a number of "+
+			f.conflictf("sliding_window", "is switched off, but layer %d uses sliding attention; set it to a number of "+
 				"tokens, or list only %s in layer_types", layer, fullAttention)
 		}
 	}
@@ -34,22 +36,28 @@ func (c *decoderConfig) readWindows(f *fields, window int, slides func(layer int
 
 // readLayerTypes returns a type for each layer, or nil.
 func readLayerTypes(f *fields, layers int) []any {
-	const name = "layer_types"
-	types := f.list(name)
-	if len(types) > layers && f.overridden("num_hidden_layers") {
-		types = types[:layers]
-		f.values[name] = types // or transformers would refuse the saved config
-	}
-	if types != nil && len(types) != layers {
-		f.failf(name, "lists %d layers, but num_hidden_layers is %d; give one for each in %s",
-			len(types), layers, overridesKey)
-		return nil
-	}
+	const earlyFullAttention = "attention"
+	types := listForEachLayer(f, layers)
 	for _, kind := range types {
-		if kind != fullAttention && kind != slidingAttention {
-			f.failf(name, "%s is not supported; the supported types are %s and %s",
+		if kind != fullAttention && kind != earlyFullAttention && kind != slidingAttention {
+			f.failf(layerTypesField, "%s is not supported; the supported types are %s and %s",
 				show(kind), fullAttention, slidingAttention)
 		}
+	}
+	return types
+}
+
+// listForEachLayer returns layer_types if it has an entry for each layer, and otherwise nil.
+func listForEachLayer(f *fields, layers int) []any {
+	types := f.list(layerTypesField)
+	if len(types) > layers && (f.overridden("num_hidden_layers") || f.overridden("n_layer")) {
+		types = types[:layers]
+		f.values[layerTypesField] = types // or transformers would refuse the saved config
+	}
+	if types != nil && len(types) != layers {
+		f.conflictf(layerTypesField, "lists %d layers, but num_hidden_layers is %d; give one for each in %s",
+			len(types), layers, overridesKey)
+		return nil
 	}
 	return types
 }
