@@ -28,6 +28,12 @@ CASES: dict[str, tuple[str, int, Settings]] = {
     ),
     "grown": ("gpt2", VOCABULARY + 2, {"target_modules": "all-linear", "fan_in_fan_out": True}),
     "untied": ("gpt2", VOCABULARY + 2, {"modules_to_save": ["lm_head"], "fan_in_fan_out": True}),
+    # These train in their own ways, but leave a plain LoRA.
+    "velora": ("llama", VOCABULARY, {"velora_config": {"num_groups": 2}}),
+    "monteclora": ("llama", VOCABULARY, {"monteclora_config": {"num_samples": 2, "buffer_size": 2}}),
+    "mica": ("llama", VOCABULARY, {"init_lora_weights": "mica"}),
+    "biases": ("gpt2", VOCABULARY, {"bias": "all", "fan_in_fan_out": True}),
+    "tied": ("gpt2", VOCABULARY, {"modules_to_save": ["lm_head"], "ensure_weight_tying": True, "fan_in_fan_out": True}),
 }
 
 

@@ -77,6 +77,7 @@ func Attach(m *family.Model, o Options, start *Stored) (*Adapter, error) {
 		a.layers, err = selectLayers(m, o, a.ModulesToSave)
 	} else {
 		a.settings, a.layers = start.settings, start.layers(m)
+		a.ModulesToSave = start.modulesToSave(m)
 		err = start.checkAgreement(m, o)
 	}
 	if err != nil {

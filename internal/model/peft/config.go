@@ -5,7 +5,6 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 )
@@ -25,24 +24,41 @@ func (a *Adapter) Config(baseModel, revision string) []byte {
 		Revision  string `json:"revision,omitempty"`
 		settings
 		Targets       []string `json:"target_modules"`
+		Excluded      string   `json:"exclude_modules,omitempty"`
 		Bias          string   `json:"bias"`
 		FanInFanOut   bool     `json:"fan_in_fan_out"`
 		InferenceMode bool     `json:"inference_mode"`
+		KeepsTies     bool     `json:"ensure_weight_tying,omitzero"`
 	}{
 		"LORA", "CAUSAL_LM", baseModel, revision, a.settings,
-		targetsFor(a.model, a.layers, a.ModulesToSave), "none", a.Transposed(), true,
+		targetsFor(a.model, a.layers, a.ModulesToSave), a.excluded(), "none", a.Transposed(), true, a.savesTiedTable(),
 	}
-	// PEFT copies a module to save, which unties it, so a tied one must be listed under both its names.
+	// So that every version of PEFT finds the same modules, each is listed by a whole name, and a tied one by both.
 	file.ModulesToSave = slices.Clone(a.ModulesToSave)
 	for _, p := range a.Whole() {
 		for _, name := range a.model.Names(p) {
-			if !isInside(name, file.ModulesToSave) {
+			if !isWhollyInside(name, file.ModulesToSave) {
 				file.ModulesToSave = append(file.ModulesToSave, moduleOf(name))
 			}
 		}
 	}
 	text, _ := json.Marshal(file, json.FormatNilSliceAsNull(true), jsontext.WithIndent("  ")) // its numbers are finite
 	return append(text, '\n')
+}
+
+// excluded returns a regex that keeps PEFT from adapting a vision tower, whose layers have the names of the text
+// model's. It is empty for a model of text alone.
+func (a *Adapter) excluded() string {
+	if len(a.model.LeftOut()) == 0 {
+		return ""
+	}
+	return ".*(" + strings.Join(a.model.LeftOut(), "|") + ").*"
+}
+
+// savesTiedTable reports whether a module to save is both the embedding and the head.
+func (a *Adapter) savesTiedTable() bool {
+	input, head := a.model.Embeddings()
+	return input == head && slices.Contains(a.Whole(), input)
 }
 
 // storedConfig is what is taken from a ConfigFile. Its tensors tell which layers an adapter has.
@@ -74,38 +90,4 @@ func parseConfig(text []byte) (storedConfig, error) {
 		return c, fmt.Errorf("lora_dropout is %v, but must be 0 or more and below 1", c.Dropout)
 	}
 	return c, nil
-}
-
-// refuseVariants returns an error if the config asks for more than plain or rank-stabilised LoRA.
-func refuseVariants(fields map[string]any) error {
-	if fields["peft_type"] == nil {
-		return errors.New("peft_type is missing; restore the file")
-	}
-	// The values, beside those that switch a field off, that change nothing.
-	harmless := map[string][]any{
-		"peft_type": {"LORA"}, "task_type": {"CAUSAL_LM"}, "bias": {"none"}, "use_rslora": {true},
-		"init_lora_weights": {true, "gaussian", "eva", "orthogonal"}, // the others rewrite the base model
-		"rank_pattern":      nil, "alpha_pattern": nil, "lora_bias": nil, "layer_replication": nil,
-		"trainable_token_indices": nil, "target_parameters": nil, "alora_invocation_tokens": nil, "arrow_config": nil,
-	}
-	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		values, matters := harmless[name]
-		value := fields[name]
-		if (matters || strings.HasPrefix(name, "use_")) && !isOff(value) && !slices.Contains(values, value) {
-			shown, _ := json.Marshal(value, json.Deterministic(true)) // it was decoded from JSON
-			return fmt.Errorf("this version does not support %.40q: %.60s; use a plain LoRA, or merge this one with PEFT",
-				name, shown)
-		}
-	}
-	return nil
-}
-
-func isOff(value any) bool {
-	switch value := value.(type) {
-	case []any:
-		return len(value) == 0
-	case map[string]any:
-		return len(value) == 0
-	}
-	return value == nil || value == false
 }

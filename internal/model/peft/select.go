@@ -126,6 +126,12 @@ func isInside(param string, ends []string) bool {
 	return slices.ContainsFunc(ends, func(end string) bool { return strings.Contains(param, end+".") })
 }
 
+// isWhollyInside is isInside for names that start after a dot, which is how PEFT 0.22 matches modules to save. To it,
+// norm does not name input_layernorm, as it does to earlier versions.
+func isWhollyInside(param string, ends []string) bool {
+	return slices.ContainsFunc(ends, func(end string) bool { return strings.Contains("."+param, "."+end+".") })
+}
+
 // within returns the parameters that lie, under any of their names, in the modules to save.
 func within(m *family.Model, modulesToSave []string) []*nn.Param {
 	return slices.DeleteFunc(m.Params.All(), func(p *nn.Param) bool {

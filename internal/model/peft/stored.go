@@ -46,12 +46,17 @@ func Inspect(dir string) (*Stored, error) {
 		return nil, err
 	}
 	for _, info := range r.Tensors() {
-		// After a resize PEFT also stores its wrapper's two copies of a module to save.
-		if !isInside(info.Name, []string{".original_module", ".modules_to_save"}) {
+		if !isSpare(info.Name) {
 			s.tensors[strings.Replace(strings.TrimPrefix(info.Name, prefix), baseLayer+".", ".", 1)] = info
 		}
 	}
 	return s, r.Close()
+}
+
+// isSpare reports whether a stored tensor has no part in the adapter's output. After a resize PEFT also stores its
+// wrapper's two copies of a module to save. VeLoRA and MonteCLoRA store tensors that only serve their training.
+func isSpare(name string) bool {
+	return isInside(name+".", []string{".original_module", ".modules_to_save", ".lora_velora_embed", ".lora_monteclora_sampler"})
 }
 
 func (s *Stored) path(file string) string { return filepath.Join(s.dir, file) }
@@ -88,7 +93,7 @@ func (s *Stored) Unties(m *family.Model) (bool, error) {
 	if input == head && checkpoint.Is(s.dir) { // which has a tied table only under its first name
 		return s.Has(m.Names(head)[1:]), nil
 	}
-	if input != head || s.KeepsTies || !slices.Contains(within(m, s.ModulesToSave), input) {
+	if input != head || s.KeepsTies || !slices.Contains(within(m, s.modulesToSave(m)), input) {
 		return false, nil
 	}
 	names := m.Names(input)
@@ -102,6 +107,25 @@ func (s *Stored) Unties(m *family.Model) (bool, error) {
 	}
 	same, err := sameMatrix(r, a, b)
 	return !same, errors.Join(err, r.Close())
+}
+
+// modulesToSave returns modules_to_save as the PEFT that saved the adapter took it. If the adapter lacks a tensor that a
+// name would cover, the name gives way to the modules that it matches wholly.
+func (s *Stored) modulesToSave(m *family.Model) (names []string) {
+	lacks := func(p *nn.Param) bool { return !s.Has(m.Names(p)) }
+	for _, name := range s.ModulesToSave {
+		covered := within(m, []string{name})
+		if !slices.ContainsFunc(covered, lacks) {
+			names = append(names, name)
+			continue
+		}
+		for _, p := range covered {
+			if slices.ContainsFunc(m.Names(p), func(param string) bool { return isWhollyInside(param, []string{name}) }) {
+				names = append(names, moduleOf(p.Name()))
+			}
+		}
+	}
+	return slices.Compact(names)
 }
 
 func (s *Stored) layers(m *family.Model) []*nn.Linear {
@@ -119,20 +143,21 @@ func (s *Stored) checkAgreement(m *family.Model, o Options) error {
 				"remove the key, or name another adapter", fmt.Sprint(ours), field, s.path(ConfigFile), fmt.Sprint(theirs)))
 		}
 	}
-	layers := s.layers(m)
+	layers, saved := s.layers(m), s.modulesToSave(m)
 	compare("lora_r", o.Rank == s.Rank, o.Rank, "r", s.Rank)
 	compare("lora_alpha", o.Alpha == s.Alpha, o.Alpha, "lora_alpha", s.Alpha)
 	compare("lora_dropout", o.Dropout == s.Dropout, o.Dropout, "lora_dropout", s.Dropout)
 	compare("peft_use_rslora", o.RankStabilized == s.RankStabilized, o.RankStabilized, "use_rslora", s.RankStabilized)
-	compare(savedKey, slices.Equal(within(m, o.ModulesToSave), within(m, s.ModulesToSave)),
+	asked := within(m, o.ModulesToSave)
+	compare(savedKey, slices.Equal(asked, within(m, saved)) || slices.Equal(asked, within(m, s.ModulesToSave)),
 		o.ModulesToSave, "modules_to_save", s.ModulesToSave)
 	if key := choosingKey(o); key != "" {
-		asked, err := selectLayers(m, o, s.ModulesToSave)
+		asked, err := selectLayers(m, o, saved)
 		if err != nil {
 			return err
 		}
 		compare(key, slices.Equal(asked, layers),
-			targetsFor(m, asked, s.ModulesToSave), "target_modules", targetsFor(m, layers, s.ModulesToSave))
+			targetsFor(m, asked, saved), "target_modules", targetsFor(m, layers, saved))
 	}
 	return errors.Join(conflicts...)
 }
@@ -160,7 +185,9 @@ func (s *Stored) checkTensors(m *family.Model) error {
 	for _, name := range slices.Sorted(maps.Keys(s.tensors)) {
 		switch info, p := s.tensors[name], params[name]; {
 		case p == nil && (strings.Contains(name, ".lora_embedding_") || strings.HasPrefix(name, "lm_head.lora_")):
-			return fail("this version does not support LoRA on embeddings or the head, such as %.120q", name)
+			return fail("this version does not support LoRA on embeddings or the head, such as %.120q; %s", name, mergeIt)
+		case p == nil && strings.Contains(name, ".lora_") && !strings.HasSuffix(name, suffixA) && !strings.HasSuffix(name, suffixB):
+			return fail("%.120q belongs to a variant of LoRA that this version does not support; %s", info.Name, tryMerging)
 		case p == nil:
 			return fail("the model has no place for %.120q; %s", info.Name, remedy)
 		case !slices.Equal(info.Shape, p.Shape()):
@@ -172,7 +199,7 @@ func (s *Stored) checkTensors(m *family.Model) error {
 	if len(s.layers(m)) == 0 {
 		return fail("the file has no LoRA for any layer of the model; save the adapter again")
 	}
-	whole := within(m, s.ModulesToSave)
+	whole := within(m, s.modulesToSave(m))
 	for _, p := range m.Params.All() {
 		if !s.Has(m.Names(p)) && (p.IsAdapter() || slices.Contains(whole, p)) {
 			return fail("%s is missing; save the adapter again", p.Name())
