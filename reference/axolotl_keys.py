@@ -35,7 +35,7 @@ def fields_of(classes: Classes, name: str) -> dict[str, object]:
         if base in classes:
             fields |= fields_of(classes, base)
     for line in classes[name].body:
-        if isinstance(line, ast.AnnAssign):
+        if isinstance(line, ast.AnnAssign) and not ast.unparse(line.annotation).startswith("ClassVar"):
             fields[ast.unparse(line.target)] = default_of(line.value)
     return fields
 

@@ -47,3 +47,26 @@ func TestServicesWarnAndFeaturesAreRefused(t *testing.T) {
 	_, err := parse(minimal+"rl: dpo", nil)
 	wantProblem(t, err, "c.yml:4: rl: this version does not support preference")
 }
+
+func TestKeysAreClassedByWhatTheyDo(t *testing.T) {
+	for text, feature := range map[string]string{
+		"context_parallel: {size: 2}":    "context parallelism",
+		"adapter: mixlora":               "mixlora",
+		"optimizer: scao":                "scao",
+		"diffusion_decision: {steps: 2}": "diffusion",
+	} {
+		_, err := parse(minimal+text, nil)
+		key, _, _ := strings.Cut(text, ":")
+		wantProblem(t, err, "c.yml:4: "+key+": this version does not support "+feature)
+	}
+	for text, warnings := range map[string]int{
+		"context_parallel: {size: 1, backend: ring}":                                         0,
+		"mixlora_top_k: 2\ncut_cross_entropy_c_grad_chunk_size: auto":                        0,
+		"fsdp: [full_shard]\nfsdp_config: {use_orig_params: true, sync_module_states: true}": 0, // of earlier versions
+		"coreweave: {bucket: b}":                                                             1,
+	} {
+		if c := mustParse(t, minimal+text, nil); len(c.Warnings) != warnings {
+			t.Errorf("%q: got the warnings %q", text, c.Warnings)
+		}
+	}
+}

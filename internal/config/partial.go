@@ -56,7 +56,7 @@ func (d *decoder) partialKeys() table {
 
 func (d *decoder) adapterKeys() table {
 	adapters := choice([]spelling[Adapter]{{LoRA, "lora"}, {QLoRA, "qlora"}, {"", "none false"}},
-		"llama-adapter ia3 adalora loha lokr vera prefix_tuning")
+		"llama-adapter mixlora mora ia3 adalora loha lokr vera prefix_tuning")
 	return table{
 		honour("adapter", &d.Adapter, adapters, "", "Train an adapter, lora or qlora, instead of the whole model."),
 		honour("load_in_4bit", &d.LoadIn4Bit, boolean, "false",

@@ -62,8 +62,8 @@ func (d *decoder) optimizerKeys() table {
 		{SGD, "sgd"},
 	}, `adamw_torch_4bit ao_adamw_4bit
 		ao_adamw_fp8 adamw_anyprecision optimi_adamw adopt_adamw adafactor adagrad rmsprop ademamix lion_8bit
-		lion_32bit paged_lion_8bit paged_lion_32bit galore_adamw schedule_free_adamw came_pytorch muon dion
-		adamc sinkgd polora flash_adamw flash_adam flash_sgd flash_sgdw flash_lion q_galore_adamw8bit`)
+		lion_32bit paged_lion_8bit paged_lion_32bit galore_adamw schedule_free_adamw came_pytorch muon muon_8bit dion
+		scao adamc sinkgd polora flash_adamw flash_adam flash_sgd flash_sgdw flash_lion q_galore_adamw8bit`)
 	return table{
 		honour("optimizer", &d.Optimizer, optimizers, "adamw_torch_fused",
 			"adamw_torch, adamw_8bit (with 8-bit state) or sgd. Other names for AdamW, such as adamw_bnb_8bit, work too."),

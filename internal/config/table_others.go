@@ -7,12 +7,14 @@ import (
 
 // The reasons that several tables share.
 const (
-	ownKernels      = "it chooses or tunes a PyTorch kernel, and shoal has its own kernels"
-	fusedUpdate     = "it chooses one of PyTorch's implementations of the update, and shoal has its own"
-	otherConfigJSON = "reading config.json from anywhere other than base_model"
-	noLogger        = "shoal does not support this logger; the metrics go to metrics.jsonl in output_dir"
-	onlyTensorBoard = "shoal ignores this setting; to log to TensorBoard, set use_tensorboard: true in the YAML"
-	noBenchmarks    = "shoal runs no benchmarks; evaluation during training reports only the loss"
+	ownKernels         = "it chooses or tunes a PyTorch kernel, and shoal has its own kernels"
+	fusedUpdate        = "it chooses one of PyTorch's implementations of the update, and shoal has its own"
+	otherConfigJSON    = "reading config.json from anywhere other than base_model"
+	noLogger           = "shoal does not support this logger; the metrics go to metrics.jsonl in output_dir"
+	onlyTensorBoard    = "shoal ignores this setting; to log to TensorBoard, set use_tensorboard: true in the YAML"
+	noCoreWeave        = "shoal publishes no weights to CoreWeave; the results stay in output_dir"
+	contextParallelism = "context parallelism"
+	noBenchmarks       = "shoal runs no benchmarks; evaluation during training reports only the loss"
 )
 
 // noEffectKeys returns axolotl's keys that cannot change what a run computes here. Each reason completes
@@ -30,7 +32,9 @@ func noEffectKeys() table {
 			lora_embedding_kernel unsloth_cross_entropy_loss unsloth_lora_mlp unsloth_lora_qkv unsloth_lora_o
 			unsloth_rms_norm unsloth_rope llama4_linearized_experts full_determinism liger_rms_norm_gated
 			liger_kernel_impl expert_backend moe_grouped_backend moe_dequant_chunk_size moe_bnb_fast use_scattermoe
-			use_sonicmoe use_dsv4_kernels use_glm_dsa_kernels dsv4_fp8_lora_kernel dsv4_shared_mlp_lora_kernel`),
+			use_sonicmoe use_dsv4_kernels use_glm_dsa_kernels dsv4_fp8_lora_kernel dsv4_shared_mlp_lora_kernel
+			cut_cross_entropy_accum_c_fp32 cut_cross_entropy_c_grad_chunk_size autotune_cache_path autotune_profiles
+			autotune_neighborhood`),
 		group(NoEffect, "shoal decides the precision of each tensor from the bf16 and master_weights keys", `
 			fp32_norms fp32_norm_classes embeddings_skip_upcast lora_fp32_gradients peft_autocast_adapter_dtype dsv4_bf16_all`),
 		group(NoEffect, "it concerns torch.compile, and shoal has its own compiler", `
@@ -90,6 +94,7 @@ func skippedKeys() table {
 			profiler_steps profiler_steps_start sync_profiler_steps sync_profiler_start_step=2`),
 		group(Skipped, "shoal uploads nothing to the Hub; the results stay in output_dir", `
 			hub_model_id hub_strategy hub_revision hub_private_repo push_dataset_to_hub`),
+		group(Skipped, noCoreWeave, "coreweave"),
 		group(Skipped, "shoal does not use Ray; use --ranks, mpirun or srun to run several ranks", `
 			use_ray ray_run_name ray_num_workers=1 resources_per_worker`),
 		group(Skipped, noBenchmarks, `
@@ -114,6 +119,8 @@ func missingMethodKeys() table {
 	return slices.Concat(
 		missing("DoRA", "peft_use_dora"),
 		missing("MoRA", "mora"),
+		missing("MixLoRA", "", `mixlora_num_experts mixlora_top_k mixlora_router_aux_loss_coef mixlora_router_init_range
+			mixlora_jitter_noise mixlora_expert_lora_r mixlora_expert_lora_alpha mixlora_expert_lora_dropout`),
 		missing("LoRA+", "loraplus_lr_ratio", "loraplus_lr_embedding"),
 		missing("ReLoRA", "relora relora_steps", "relora_warmup_steps relora_cpu_offload relora_prune_ratio relora_prune_method"),
 		missing("LoftQ, PiSSA or other ways to initialize an adapter", "peft peft_init_lora_weights=true"),
@@ -134,12 +141,14 @@ func missingMethodKeys() table {
 		missing("mixture-of-experts models", `dense_mixer quantize_moe_experts nonexpert_quantization
 			dsv4_fp8_nonexpert_mode dsv4_fp4_grouped_mode gemma4_fp8_nonexpert gemma4_nf4_nonexpert`),
 		missing("expert parallelism", "expert_parallel_size=1", `expert_parallel_backend expert_parallel_num_nvl_bytes
-			expert_parallel_num_rdma_bytes expert_parallel_token_capacity expert_parallel_fallback_on_unsupported`),
-		missing("context parallelism", "context_parallel_size=1 sequence_parallel_degree=1", "heads_k_stride ring_attn_func"),
+			expert_parallel_num_rdma_bytes expert_parallel_token_capacity expert_parallel_fallback_on_unsupported
+			expert_parallel_dispatch_chunks expert_parallel_save_dispatch`),
+		table{{Name: "context_parallel", Class: Unsupported, read: (*decoder).readContextParallel, Doc: contextParallelism}},
+		missing(contextParallelism, "context_parallel_size=1 sequence_parallel_degree=1", "heads_k_stride ring_attn_func"),
 		missing("preference training or reinforcement learning", `
 			rl trl vllm rl_beta dpo_beta dpo_loss_type dpo_loss_weights dpo_label_smoothing dpo_use_weighting dpo_padding_free
 			dpo_use_liger_kernel precompute_ref_log_probs orpo_alpha rpo_alpha cpo_alpha simpo_gamma kto_desirable_weight
-			kto_undesirable_weight dpo_use_logits_to_keep dpo_generate_during_eval dpo_norm_loss`, "max_prompt_len"),
+			kto_undesirable_weight dpo_use_logits_to_keep dpo_generate_during_eval dpo_norm_loss dpo_ld_alpha`, "max_prompt_len"),
 		missing("reward models or classifiers", "reward_model process_reward_model num_labels center_rewards_coefficient"),
 		missing("NeMo Gym", "nemo_gym_enabled", `nemo_gym_dir nemo_gym_auto_clone nemo_gym_auto_start nemo_gym_config_paths
 			nemo_gym_datasets nemo_gym_head_port nemo_gym_max_turns nemo_gym_model_name nemo_gym_multi_turn
@@ -150,7 +159,7 @@ func missingMethodKeys() table {
 		missing("NEFTune's noise on the embeddings", "neftune_noise_alpha noisy_embedding_alpha"),
 		missing("the entropy-aware focal loss (EAFT)", "use_eaft", "eaft_alpha eaft_k"),
 		missing("weighting each token's loss by its probability (DFT)", "use_dft liger_use_token_scaling"),
-		missing("diffusion language models", "diffusion_lm diffusion"),
+		missing("diffusion language models", "diffusion_lm diffusion diffusion_decision"),
 		missing("a custom trainer class", "trainer_cls"),
 		missing("remote training with Hatchery or Tinker", "hatchery"))
 }
@@ -175,7 +184,7 @@ func missingOptionKeys() table {
 		missing("the mistral-common tokenizer", "tokenizer_use_mistral_common"),
 		missing("a default system message from the config", "default_system_message"),
 		missing("a separate length for packing or evaluation", "max_packed_sequence_len eval_sequence_len"),
-		missing("balancing the number of trained tokens between batches", "balance_labels"),
+		missing("balancing the number of trained tokens between batches", "balance_labels", "label_balance_window_optim_steps"),
 		missing("training on one shard of the data", "dataset_shard_num=1 dataset_shard_idx"),
 		missing("shuffling each data set separately", "shuffle_before_merging_datasets"),
 		missing("dropping short rows or an epoch's last batch", "min_sample_len=2 dataloader_drop_last"),
@@ -197,10 +206,21 @@ func missingOptionKeys() table {
 		missing("Grokfast", "", "grokfast_alpha grokfast_lamb"))
 }
 
+// readContextParallel accepts the block while its size is 1, since its other keys then do nothing.
+func (d *decoder) readContextParallel(key string, n *node) error {
+	if size := n.field("size"); n.shape == mapping && (size == nil || size.shape == null || Key{Default: "1"}.switchedOff(size)) {
+		d.idle = append(d.idle, key)
+		return nil
+	}
+	return errUnsupported(contextParallelism)
+}
+
 // pluginKeys classifies axolotl's plugins by their class names. Any other plugin is refused.
 func pluginKeys() table {
 	return slices.Concat(
-		group(NoEffect, ownKernels, "LigerPlugin CutCrossEntropyPlugin KernelsPlugin"),
+		group(NoEffect, ownKernels, "LigerPlugin CutCrossEntropyPlugin KernelsPlugin FlaSm120ShimPlugin"),
+		group(NoEffect, "it does nothing with a context_parallel_size of 1, and any other is refused", "ContextParallelPlugin"),
+		group(Skipped, noCoreWeave, "CoreWeavePlugin"),
 		group(Skipped, noLogger, "SwanLabPlugin"),
 		group(Skipped, noBenchmarks, "LMEvalPlugin"))
 }
