@@ -1,7 +1,9 @@
 package comm
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -42,17 +44,25 @@ func Launch(ctx context.Context, options Options, function func(context.Context,
 		options.Timeout = defaultTimeout
 	}
 	l, err := detectLauncher(options.Getenv)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case l == nil || l.size == 1:
+	}
+	// Where only MPI can tell whether there are other processes, the first does without it if it must. Any others refuse.
+	mayBeAlone := l == nil || l.leastSize() == 1
+	switch {
+	case l == nil || l.size == 1 || mayBeAlone && (options.Ranks > 1 || len(l.libraries) == 0):
 		return launchInProcess(ctx, max(options.Ranks, 1), function)
 	case len(l.libraries) == 0:
-		return l.refuse(fmt.Errorf("started as one of %d processes by %s (RANK and WORLD_SIZE are set), which MPI "+
-			"cannot join; use mpirun or srun, or --ranks without a launcher", l.size, l.name))
+		return l.refuse(fmt.Errorf("started as one of %d processes by %s or the like, which MPI cannot join; "+
+			"use mpirun or srun, or --ranks without a launcher; if this is the only process, unset %s",
+			l.leastSize(), l.name, cmp.Or(l.rankVariable, "the launcher's variables")))
 	case options.Ranks > 1:
 		return l.refuse(fmt.Errorf("--ranks %d cannot be used under %s, which starts the ranks itself; drop one of them",
 			options.Ranks, l.name))
 	}
-	return launchMPI(ctx, l, options, function)
+	err = launchMPI(ctx, l, options, function)
+	if mayBeAlone && errors.Is(err, errNoLibrary) {
+		return launchInProcess(ctx, 1, function)
+	}
+	return err
 }

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
-	"slices"
 	"strconv"
 
 	"github.com/shoal/shoal/internal/cluster/mpi"
@@ -18,72 +16,22 @@ const (
 	srun            = "srun"
 )
 
+var errNoLibrary = errors.New("no MPI library loads")
+
 // launcher is what the environment tells of the program that started this process.
 type launcher struct {
-	name      string
-	rank      int
-	size      int      // zero if only MPI can tell
-	localRank int      // zero if unknown
-	libraries []string // those that can join its jobs, best first; none if MPI cannot
+	name         string
+	libraries    []string // those that can join its jobs, best first; none if MPI cannot
+	rankVariable string
+	rank         int
+	size         int // zero if only MPI can tell
+	localRank    int // zero if unknown
+	localSize    int // zero if unknown
 }
 
-// detectLauncher returns nil if no launcher started this process. Launchers nest, as when mpirun starts its helpers
-// with srun, so the innermost kinds come first.
-func detectLauncher(getenv func(string) string) (*launcher, error) {
-	var malformed error
-	number := func(names ...string) int {
-		for _, name := range names {
-			if text := getenv(name); text != "" {
-				n, err := strconv.ParseUint(text, 10, 31)
-				if err != nil {
-					malformed = fmt.Errorf("%s is %q, which is not a rank or a count; correct it or unset it", name, text)
-				}
-				return int(n)
-			}
-		}
-		return 0
-	}
-	has := func(name string) bool { return getenv(name) != "" }
-	torchrun := func() *launcher {
-		return &launcher{name: "torchrun", rank: number("RANK"), size: number("WORLD_SIZE"),
-			localRank: number("LOCAL_RANK")}
-	}
-	openMPI, mpich, standard := libraryNames(runtime.GOOS)
-
-	var l *launcher
-	switch {
-	case has("TORCHELASTIC_RUN_ID") && number("WORLD_SIZE") > 1:
-		l = torchrun()
-	case has("OMPI_COMM_WORLD_SIZE"):
-		l = &launcher{name: "Open MPI's mpirun", rank: number("OMPI_COMM_WORLD_RANK"),
-			size: number("OMPI_COMM_WORLD_SIZE"), localRank: number("OMPI_COMM_WORLD_LOCAL_RANK"),
-			libraries: slices.Concat(openMPI, standard)}
-	case has("MPI_LOCALNRANKS") || has("PMI_SIZE") && !inSlurmStep(getenv):
-		l = &launcher{name: "MPICH's mpirun", rank: number("PMI_RANK", "PMI_ID", "PMIX_RANK"), size: number("PMI_SIZE"),
-			localRank: number("MPI_LOCALRANKID"), libraries: slices.Concat(mpich, standard)}
-	case inSlurmStep(getenv):
-		l = &launcher{name: srun, rank: number("SLURM_PROCID"), size: number("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"),
-			localRank: number("SLURM_LOCALID"), libraries: slices.Concat(mpich, standard, openMPI)}
-		if has("PMIX_RANK") {
-			l.libraries = slices.Concat(openMPI, standard, mpich)
-		}
-	case has("PMIX_RANK"):
-		l = &launcher{name: "a PMIx launcher", rank: number("PMIX_RANK"),
-			libraries: slices.Concat(openMPI, standard, mpich)}
-	case has("PMI_RANK"):
-		l = &launcher{name: "a PMI launcher", rank: number("PMI_RANK"), libraries: slices.Concat(mpich, standard)}
-	case has("RANK") && has("WORLD_SIZE"):
-		l = torchrun()
-	}
-	return l, malformed
-}
-
-// inSlurmStep tells srun's tasks from the shells of sbatch and salloc, which see the job's task count too. Those
-// shells have no step number, or one of the reserved ones just below 2^32.
-func inSlurmStep(getenv func(string) string) bool {
-	_, err := strconv.ParseUint(cmp.Or(getenv("SLURM_STEP_ID"), getenv("SLURM_STEPID")), 10, 31)
-	return err == nil
-}
+// leastSize is the number of processes that the job is known to have. It is 1 in the first process of a launcher that
+// gives no size, although there may be others.
+func (l *launcher) leastSize() int { return cmp.Or(l.size, max(l.rank+1, l.localSize)) }
 
 func libraryNames(goos string) (openMPI, mpich, standard []string) {
 	if goos == "darwin" {
@@ -112,13 +60,14 @@ func (l *launcher) open(chosen string) (*mpi.Library, string, error) {
 	}
 	switch {
 	case errors.Is(first, mpi.ErrUnsupported):
-		return nil, "", fmt.Errorf("started by %s, but %w; use --ranks without a launcher", l.name, first)
+		return nil, "", fmt.Errorf("started by %s, but %w (%w); use --ranks without a launcher",
+			l.name, errNoLibrary, first)
 	case chosen != "":
 		return nil, "", fmt.Errorf("cannot use %s: %w; set it to the path of the launcher's libmpi",
 			libraryVariable, first)
 	}
-	return nil, "", fmt.Errorf("started by %s, but no MPI library loads (%w); "+
-		"install the launcher's, or set %s to its path", l.name, first, libraryVariable)
+	return nil, "", fmt.Errorf("started by %s, but %w (%w); install the launcher's, or set %s to its path",
+		l.name, errNoLibrary, first, libraryVariable)
 }
 
 // besideLauncher returns the libraries installed with the parent process, which is the launcher or its helper. That
@@ -140,20 +89,24 @@ func besideLauncher(names []string) []string {
 
 // check makes sure that MPI joined the launcher's job. Another MPI's library would start a job of one in each process.
 func (l *launcher) check(world mpi.World, library string) error {
-	if world.Size == l.size || l.size == 0 && world.Rank == l.rank {
+	if world.Size == l.size || l.size == 0 && world.Size >= l.leastSize() {
 		return nil
 	}
 	remedy := "set " + libraryVariable + " to the library that came with the launcher"
 	if l.name == srun {
 		remedy = "pass srun --mpi=pmix (Open MPI) or --mpi=pmi2 (MPICH), or set " + libraryVariable
 	}
-	return fmt.Errorf("%s does not fit %s: the library finds %d processes in the job, instead of those that were started; %s",
-		library, l.name, world.Size, remedy)
+	started := strconv.Itoa(l.leastSize())
+	if l.size == 0 {
+		started += " or more"
+	}
+	return fmt.Errorf("%s does not fit %s: the launcher started %s processes, but the library finds %d in the job; %s",
+		library, l.name, started, world.Size, remedy)
 }
 
 // refuse reports an error met before the ranks can talk. It may hold for this host only, so each host reports it once.
 func (l *launcher) refuse(err error) error {
-	if l.localRank == 0 {
+	if l.localRank == 0 || l.size == 0 && l.localSize == 0 { // the host's first process may believe that it is alone
 		return err
 	}
 	return reportedElsewhere(printTime)

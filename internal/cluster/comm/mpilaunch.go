@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"strings"
 	"time"
+	"unicode"
 )
 
 const (
@@ -63,11 +65,19 @@ func launchMPI(ctx context.Context, l *launcher, options Options, function func(
 	}
 	// Some rank is stuck. Exiting would not make every launcher remove it, and MPI_Abort does not return.
 	if err := p.brokenVerdict(returned); err != nil {
-		fmt.Fprintln(os.Stderr, "shoal:", err)
+		fmt.Fprintln(os.Stderr, "shoal:", strings.Map(printable, err.Error()))
 	}
 	time.Sleep(printTime)
 	close(p.abort)
 	return reportedElsewhere(patience)
+}
+
+// printable keeps a file's name in an error from sending commands to the terminal.
+func printable(r rune) rune {
+	if unicode.IsGraphic(r) || r == '\n' || r == '\t' {
+		return r
+	}
+	return unicode.ReplacementChar
 }
 
 // orderlyVerdict is Launch's result once every rank has heard every rank's outcome.

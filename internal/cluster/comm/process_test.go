@@ -284,6 +284,64 @@ func TestAnUnusableLibraryIsRefused(t *testing.T) {
 	})
 }
 
+// MPICH's mpirun stands in for launchers whose libraries have its interface.
+func TestOtherLaunchersAreJoinedOrRefused(t *testing.T) {
+	t.Parallel()
+	mvapich := func(t *testing.T, ranks, claimed int, arguments ...string) []string {
+		script := `unset MPI_LOCALNRANKS; export MV2_COMM_WORLD_SIZE=%d MV2_COMM_WORLD_RANK=$PMI_RANK ` +
+			`MV2_COMM_WORLD_LOCAL_RANK=$MPI_LOCALRANKID; exec "$@"`
+		wrapper := []string{"sh", "-c", fmt.Sprintf(script, claimed), "sh"}
+		return mpitest.MPICH.Command(t, ranks, append(wrapper, self(t, arguments...)...)...)
+	}
+	unlaunched := func(t *testing.T, settings string) []string {
+		settings += " UCX_TLS=self,sm " + libraryVariable + "=" + mpitest.MPICH.Library(t)
+		return slices.Concat([]string{"env"}, strings.Fields(settings), self(t, "everywhere"))
+	}
+	concurrently(t, map[string]func(*testing.T){
+		"joined": func(t *testing.T) {
+			expectPlaces(t, mvapich(t, 2, 2, "conform", t.TempDir()),
+				"0/2 local 0/2 in-process false", "1/2 local 1/2 in-process false")
+		},
+		"another size": func(t *testing.T) {
+			expectOneMessage(t, mvapich(t, 2, 3, "everywhere"),
+				"libmpich.so.12 does not fit MVAPICH's mpirun_rsh: the launcher started 3 processes, but the library finds 2")
+		},
+		"a copy alone": func(t *testing.T) {
+			expectOneMessage(t, unlaunched(t, "MV2_COMM_WORLD_SIZE=2 MV2_COMM_WORLD_RANK=0"),
+				"libmpich.so.12 does not fit MVAPICH's mpirun_rsh")
+		},
+		"no size": func(t *testing.T) {
+			expectOneMessage(t, unlaunched(t, "ALPS_APP_PE=1"),
+				"libmpich.so.12 does not fit Cray's aprun: the launcher started 2 or more processes")
+		},
+		"one process": func(t *testing.T) {
+			expectOneMessage(t, unlaunched(t, "ALPS_APP_PE=0"), failures()["everywhere"].want)
+		},
+	})
+}
+
+func TestACommandTypedUnderSrunRunsAlone(t *testing.T) {
+	for line, want := range map[string]int{"sh": 1, "sh -s": 1, "sh /dev/stdin": 4, "cat": 4} {
+		words := strings.Fields(line)
+		task := exec.CommandContext(t.Context(), words[0], words[1:]...)
+		input, err := task.StdinPipe() // on which it waits
+		if err == nil {
+			err = task.Start()
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		for commandLine := []byte(nil); len(commandLine) == 0; { // which the kernel fills in after Start has returned
+			commandLine, _ = os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", task.Process.Pid))
+		}
+		const step = "SLURM_STEP_ID=0 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=4 PMIX_RANK=0 SLURM_PTY_PORT=1 SLURM_TASK_PID="
+		l, err := detectLauncher(environment(fmt.Sprint(step, task.Process.Pid)))
+		if err := errors.Join(err, input.Close(), task.Wait()); err != nil || l.size != want {
+			t.Errorf("srun --pty %s: got %+v, %v, want %d processes", line, l, err, want)
+		}
+	}
+}
+
 func TestTheLibraryBesideTheLauncherIsFound(t *testing.T) {
 	t.Parallel()
 	// With the override gone, the system's MPICH would be the wrong version for this launcher.
