@@ -17,43 +17,66 @@ import (
 	"github.com/shoal/shoal/internal/base/suggest"
 	"github.com/shoal/shoal/internal/cluster/comm"
 	"github.com/shoal/shoal/internal/store/hub"
+	"github.com/shoal/shoal/internal/ui/console"
 	"github.com/shoal/shoal/train"
 )
 
 // The exit statuses of a command that fails.
 const (
 	exitError       = 1
-	exitInterrupted = 130 // as a shell reports Ctrl-C
+	exitInterrupted = 130 // after any signal, as a shell reports Ctrl-C
+	exitReaderLeft  = 141 // as a shell reports SIGPIPE
 )
 
 const xlaLogLevel = "TF_CPP_MIN_LOG_LEVEL"
 
-// Main runs the command that args spell, and returns its exit status. A first Ctrl-C or SIGTERM stops the command
-// in good order, and a second ends the process at once.
+// Main runs the command that args spell, and returns its exit status. It takes over the process's signals for good:
+// they stop the command in good order, and only a second Ctrl-C ends the process at once.
 func Main(args []string, stdout, stderr io.Writer) int {
-	ctx, restoreSignals := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer restoreSignals()
-	context.AfterFunc(ctx, restoreSignals)
-
+	ctx := untilSignal()
 	if _, set := os.LookupEnv(xlaLogLevel); !set {
 		_ = os.Setenv(xlaLogLevel, "1") // warnings and errors; without it, XLA is only more talkative
 	}
 
-	root := newRoot()
-	root.SetArgs(completeSwitches(args))
-	root.SetOut(stdout)
-	root.SetErr(stderr)
-	verb, err := root.ExecuteContextC(ctx)
-	if err == nil {
-		return 0
+	root, args := newRoot(), completeSwitches(args)
+	verb, _, _ := root.Find(args) // a mistake is reported below
+	training := verb.Name() == trainVerb
+	if training {
+		signal.Ignore(syscall.SIGPIPE)
 	}
-	if _, joined := errors.AsType[jobError](err); !joined && verb.Name() == trainVerb {
+	results := &outlet{ctx: ctx, to: stdout, ofRun: training}
+	remarks := &outlet{ctx: ctx, to: stderr, ofRun: training}
+	root.SetArgs(args)
+	root.SetOut(results)
+	root.SetErr(remarks)
+
+	err := root.ExecuteContext(ctx)
+	if _, joined := errors.AsType[jobError](err); err != nil && training && !joined {
 		err = failTogether(ctx, err)
 	}
-	message, status := explain(err)
-	if !errors.Is(err, comm.ErrReportedElsewhere) {
-		_, _ = fmt.Fprintln(stderr, "error:", message) // there is nowhere else to say it
+	status := report(ctx, console.Escaping(remarks), err)
+	_ = results.flush() // only a run leaves a backlog, and its status does not depend on that
+	_ = remarks.flush()
+	return status
+}
+
+// report prints a command's error, if this process has one to print, and returns the exit status.
+func report(ctx context.Context, stderr io.Writer, err error) int {
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errReaderLeft):
+		return exitReaderLeft
 	}
+	message, status := explain(err)
+	if errors.Is(err, comm.ErrReportedElsewhere) {
+		return status
+	}
+	note := ""
+	if s := signalOf(ctx); s != nil && s != os.Interrupt {
+		note = fmt.Sprintf("note: received signal %d (%[1]v)\n", s)
+	}
+	_, _ = fmt.Fprintf(stderr, "%serror: %s\n", note, message) // there is nowhere else to say it
 	return status
 }
 

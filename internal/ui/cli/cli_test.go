@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,8 +18,19 @@ import (
 
 func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){
-		"shoal": func() { os.Exit(Main(os.Args[1:], os.Stdout, os.Stderr)) },
+		"shoal":      func() { os.Exit(Main(os.Args[1:], os.Stdout, os.Stderr)) },
+		"slow-saver": saveSlowly,
 	})
+}
+
+// saveSlowly takes signals as shoal does, but its save lasts until its input ends.
+func saveSlowly() {
+	ctx := untilSignal()
+	fmt.Println("ready")
+	<-ctx.Done()
+	fmt.Println("saving after", signalOf(ctx))
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	os.Exit(exitInterrupted)
 }
 
 // Each script in testdata/script is a series of commands, with no way to the Hub.

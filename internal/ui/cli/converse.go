@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/signal"
 	"strings"
-	"syscall"
 
 	"github.com/shoal/shoal/internal/base/units"
 	"github.com/shoal/shoal/train"
@@ -19,27 +18,21 @@ const resetCommand = "/reset"
 
 // converse answers each line of stdin, until that ends. Ctrl-C ends an answer, or between answers the chat.
 func (in *inference) converse(stdin io.Reader) error {
-	ctx, release := signal.NotifyContext(context.WithoutCancel(in.cmd.Context()), syscall.SIGTERM)
-	defer release()
-	interactive := isTerminal(stdin)
-	if !interactive {
-		ctx = in.cmd.Context()
-	} else if in.generator.Converses() {
-		in.remark("End a line with \\ to continue on the next. Type %s to start a new chat, or Ctrl-D to quit.\n", resetCommand)
-	} else {
-		in.remark("End a line with \\ to continue on the next. Type Ctrl-D to quit.\n" +
-			"The model was not trained on conversations, so it does not see earlier questions.\n")
+	ctx, interactive := in.cmd.Context(), isTerminal(stdin)
+	if interactive {
+		signal.Reset(os.Interrupt) // so that Ctrl-C cancels only a turn's context, and not the command's
+		in.greet()
 	}
 	lines := bufio.NewScanner(stdin) // package textfile reads ahead, and whoever asks may wait for the answer
 	lines.Buffer(nil, maxPromptBytes)
 	var history []train.Message
 	for {
 		if interactive {
-			in.remark("\n> ")
+			remark(in.cmd, "\n> ")
 		}
 		question, err := awaitTurn(ctx, lines)
 		if interactive && err != nil {
-			in.remark("\n")
+			remark(in.cmd, "\n")
 		}
 		switch word := strings.TrimSpace(question); {
 		case errors.Is(err, io.EOF):
@@ -55,6 +48,16 @@ func (in *inference) converse(stdin io.Reader) error {
 			}
 		}
 	}
+}
+
+func (in *inference) greet() {
+	if in.generator.Converses() {
+		remark(in.cmd, "End a line with \\ to continue on the next. Type %s to start a new chat, or Ctrl-D to quit.\n",
+			resetCommand)
+		return
+	}
+	remark(in.cmd, "End a line with \\ to continue on the next. Type Ctrl-D to quit.\n"+
+		"The model was not trained on conversations, so it does not see earlier questions.\n")
 }
 
 // takeTurn returns the history with one more exchange. A person can carry on after an answer that failed for length,
@@ -75,7 +78,7 @@ func (in *inference) takeTurn(
 	case !interactive || ctx.Err() != nil:
 		return nil, err
 	case errors.Is(err, train.ErrPromptTooLong):
-		in.remark("warning: %v\n", err)
+		remark(in.cmd, "warning: %v\n", err)
 	case turn.Err() == nil:
 		return nil, err
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/shoal/shoal/internal/base/units"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/selfcheck"
+	"github.com/shoal/shoal/internal/ui/console"
 )
 
 // checkFlags are the settings of `shoal devices --check`.
@@ -113,7 +114,7 @@ func (f checkFlags) run(cmd *cobra.Command) error {
 		return fmt.Errorf("the check runs shoal again, but cannot find it: %w", err)
 	}
 	signal.Ignore(syscall.SIGPIPE) // so that the temporary folder is removed even if the report's reader has gone
-	return selfcheck.Run(cmd.Context(), cmd.OutOrStdout(), cases, selfcheck.Options{
+	return selfcheck.Run(cmd.Context(), console.Escaping(cmd.OutOrStdout()), cases, selfcheck.Options{
 		Serve:     []string{self, cmd.Name(), "--check", "--serve", "--device=" + f.device},
 		Version:   version(),
 		Describe:  []string{self, cmd.Name()},

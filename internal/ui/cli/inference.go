@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
-	"unicode"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -99,7 +97,7 @@ func (in *inference) run(cfg *train.Config, options train.Options) (err error) {
 }
 
 func isTerminal(stream any) bool {
-	file, ok := stream.(*os.File)
+	file, ok := stream.(interface{ Fd() uintptr })
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
@@ -144,13 +142,13 @@ func (in *inference) answer(ctx context.Context, earlier []train.Message, questi
 	}
 	if in.verbose {
 		if prompt, err := in.generator.Prompt(r.Messages); err == nil { // Generate reports the error
-			in.remark("prompt: %q\n", prompt)
+			remark(in.cmd, "prompt: %q\n", prompt)
 		}
 	}
 	terminal := isTerminal(out)
 	r.Stream = func(text string) error {
-		if terminal {
-			text = strings.Map(printable, text)
+		if terminal { // in a pipe or a file, the answer is data
+			text = console.Escape(strings.ReplaceAll(text, "\r", ""))
 		}
 		_, err := io.WriteString(out, text)
 		return err
@@ -165,27 +163,12 @@ func (in *inference) answer(ctx context.Context, earlier []train.Message, questi
 	case err != nil:
 		return a, err
 	case !a.Ended && len(a.Tokens) == r.MaxTokens:
-		in.remark("note: the answer was cut short by --max-tokens %d\n", r.MaxTokens)
+		remark(in.cmd, "note: the answer was cut short by --max-tokens %d\n", r.MaxTokens)
 	case !a.Ended:
-		in.remark("note: the answer was cut short by --context-length %d\n", a.PromptTokens+len(a.Tokens))
+		remark(in.cmd, "note: the answer was cut short by --context-length %d\n", a.PromptTokens+len(a.Tokens))
 	}
 	if in.verbose {
-		in.remark("%s\n", console.Speed(a))
+		remark(in.cmd, "%s\n", console.Speed(a))
 	}
 	return a, nil
-}
-
-// printable keeps a model from sending commands to the terminal.
-func printable(r rune) rune {
-	switch {
-	case r == '\r':
-		return -1
-	case unicode.IsControl(r) && r != '\n' && r != '\t':
-		return unicode.ReplacementChar
-	}
-	return r
-}
-
-func (in *inference) remark(format string, args ...any) {
-	_, _ = fmt.Fprintf(in.cmd.ErrOrStderr(), format, args...) // there is nowhere else to say it
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -39,7 +40,12 @@ func newTrain() *cobra.Command {
 		options.Profile = *profile
 		options.Control = new(train.Control)
 		defer onSaveSignal(options.Control.Save)()
-		defer context.AfterFunc(cmd.Context(), options.Control.Stop)() // so a signal saves the run, and does not abandon it
+		defer context.AfterFunc(cmd.Context(), func() { // so a signal saves the run, and does not abandon it
+			if signalOf(cmd.Context()) == os.Interrupt && isTerminal(cmd.ErrOrStderr()) {
+				options.Notice("stopping; to quit at once without saving, press Ctrl-C again")
+			}
+			options.Control.Stop()
+		})()
 		if _, err := train.Run(context.WithoutCancel(cmd.Context()), cfg, options); err != nil {
 			return jobError{err}
 		}
@@ -108,9 +114,14 @@ func show(cmd *cobra.Command, object any, text string) error {
 	return say(cmd, "%s", strings.TrimSpace(text))
 }
 
+// remark prints on stderr. A failure is dropped, since there is nowhere else to say it.
+func remark(cmd *cobra.Command, format string, args ...any) {
+	_, _ = fmt.Fprintf(console.Escaping(cmd.ErrOrStderr()), format, args...)
+}
+
 // say prints a line of a verb's result.
 func say(cmd *cobra.Command, format string, args ...any) error {
-	_, err := fmt.Fprintf(cmd.OutOrStdout(), format+"\n", args...)
+	_, err := fmt.Fprintf(console.Escaping(cmd.OutOrStdout()), format+"\n", args...)
 	return err
 }
 
@@ -151,7 +162,7 @@ func newVersion() *cobra.Command {
 				return err
 			}
 			for _, message := range kernels.Warnings {
-				_, _ = fmt.Fprintln(cmd.ErrOrStderr(), "warning:", message) // there is nowhere else to say it
+				remark(cmd, "warning: %s\n", message)
 			}
 			return say(cmd, "%s\nkernels: %v", version(), kernels.Level())
 		},

@@ -4,6 +4,7 @@ import (
 	"io"
 	"sync/atomic"
 
+	"github.com/vbauerster/cupwriter"
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 )
@@ -15,13 +16,22 @@ type bar struct {
 	status atomic.Value // a string, which the goroutine that draws reads
 }
 
+// newBar returns nil if the terminal has hung up.
 func newBar(terminal io.Writer, label string, total int64) *bar {
-	b := &bar{screen: mpb.New(mpb.WithOutput(terminal), mpb.WithAutoRefresh(), mpb.WithWidth(40))}
+	canvas := cupwriter.New(terminal, false)
+	if file, ok := terminal.(descriptor); ok {
+		canvas.SetTermFd(int(file.Fd()))
+	}
+	b := &bar{screen: mpb.New(mpb.WithConsoleWriter(canvas), mpb.WithAutoRefresh(), mpb.WithWidth(40))}
 	b.status.Store("")
 	// A bar that is made with its total ends on reaching it, but lines still follow the last step.
-	b.meter = b.screen.AddBar(0,
+	meter, err := b.screen.Add(0, mpb.BarStyle().Build(),
 		mpb.PrependDecorators(decor.Name(label)),
 		mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return b.status.Load().(string) })))
+	if err != nil {
+		return nil
+	}
+	b.meter = meter
 	b.meter.SetTotal(total, false)
 	return b
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"sync"
 	"time"
 
 	"golang.org/x/term"
@@ -19,12 +20,14 @@ import (
 const quietDownloadBytes = 1 << 20
 
 // Console writes results to one stream, and notices, warnings and downloads to another. A failed write never stops
-// a run, whose record is in its log files.
+// a run, whose record is in its log files. Every line goes through [Escape].
 type Console struct {
 	results, remarks io.Writer
 	terminal         bool
 	pace             pace // of the work in hand
-	bar              *bar // nil unless one is on the screen
+
+	mu  sync.Mutex // lets a notice come from any goroutine
+	bar *bar       // nil unless one is on the screen; changed only under mu
 
 	download      string // the file that is arriving
 	downloadTenth int64  // how much of it has been reported
@@ -37,9 +40,12 @@ func New(stdout, stderr io.Writer) *Console {
 	return &Console{results: stdout, remarks: stderr, terminal: canDraw(stdout) && canDraw(stderr)}
 }
 
+// A descriptor is a file, or a writer in front of one.
+type descriptor interface{ Fd() uintptr }
+
 // canDraw reports whether w is a terminal that takes escape codes and reports a size, which some containers' do not.
 func canDraw(w io.Writer) bool {
-	file, ok := w.(*os.File)
+	file, ok := w.(descriptor)
 	if !ok || os.Getenv("TERM") == "dumb" {
 		return false
 	}
@@ -77,6 +83,8 @@ func (c *Console) finish(s train.Summary) {
 
 // Close takes the progress bar off the screen, if there is one.
 func (c *Console) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.bar != nil {
 		c.bar.close()
 		c.bar = nil
@@ -85,10 +93,12 @@ func (c *Console) Close() {
 
 // printf writes a line to w, or above the bar while there is one.
 func (c *Console) printf(w io.Writer, format string, args ...any) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.bar != nil {
 		w = c.bar
 	}
-	_, _ = fmt.Fprintf(w, format+"\n", args...)
+	_, _ = fmt.Fprintf(Escaping(w), format+"\n", args...)
 }
 
 // begin starts to time some work, of which a part may be done already. On a terminal it gets a bar.
@@ -96,7 +106,9 @@ func (c *Console) begin(label string, done, total int64) {
 	c.Close()
 	c.pace = pace{start: time.Now(), first: done}
 	if c.terminal {
-		c.bar = newBar(c.remarks, label, total)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.bar = newBar(c.remarks, escapeName(label), total)
 	}
 }
 
@@ -120,7 +132,7 @@ func (c *Console) showDownload(d train.Download) {
 	c.draw(done, total, amount+"  ")
 	if tenth := 10 * done / total; c.bar == nil && tenth != c.downloadTenth {
 		c.downloadTenth = tenth
-		c.printf(c.remarks, "downloading %s: %s", file, amount)
+		c.printf(c.remarks, "downloading %s: %s", escapeName(file), amount)
 	}
 	if done >= total {
 		c.Close()
@@ -175,7 +187,7 @@ func (c *Console) evaluation(e train.Evaluation) {
 	}
 	line := fmt.Sprintf("%s  eval_loss %.4f", c.position(e.Step, e.Epoch), e.Loss)
 	for _, test := range e.Tests {
-		line += fmt.Sprintf("  eval_%s_loss %.4f", test.Name, test.Loss)
+		line += fmt.Sprintf("  eval_%s_loss %.4f", escapeName(test.Name), test.Loss)
 	}
 	c.printf(c.results, "%s", line)
 }

@@ -19,7 +19,7 @@ func Scores(comparisons []train.Comparison) string {
 				cells[i] += " -> " + tuned
 			}
 		}
-		table += fmt.Sprintf("%s\t%d\t%d\t%s\n", c.Name, c.Rows, c.Labels, strings.Join(cells, "\t"))
+		table += fmt.Sprintf("%s\t%d\t%d\t%s\n", escapeName(c.Name), c.Rows, c.Labels, strings.Join(cells, "\t"))
 	}
 	return legend + align(table, 3)
 }

@@ -1,0 +1,37 @@
+package cli
+
+import (
+	"encoding/json/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestUsersTextStaysText(t *testing.T) {
+	const raw, shown = "a\x1b]0;b\a\r\x7f\u009b\u202e", `a\x1b]0;b\a\r\u007f\u009b\u202e`
+	const inYAML = `"a\e]0;b\a\r\x7f\u009b\u202e"`
+	for place, args := range map[string][]string{
+		"a file's name in an error": {"train", raw + ".yml"},
+		"a folder in a run's log":   {"train", "tiny.yml", "--output-dir", inYAML},
+		"a model in a table":        {"plan", "tiny.yml", "--base-model", inYAML},
+		"a model in JSON":           {"plan", "tiny.yml", "--base-model", inYAML, "--json"},
+	} {
+		c := newChild(t, append([]string{"shoal"}, args...)...)
+		if args[0] == "plan" {
+			check(t, os.Symlink(".", filepath.Join(c.Dir, raw)))
+			c.Stderr = nil
+		}
+		<-c.start().ended
+		output := c.output.String()
+		var forecast struct {
+			Model string `json:"model"`
+		}
+		if err := json.Unmarshal([]byte(output), &forecast); err == nil && forecast.Model == raw {
+			output += shown
+		}
+		if strings.ContainsAny(output, "\x1b\a\r\x7f\u009b\u202e") || !strings.Contains(output, shown) {
+			t.Errorf("%s: got %q, want %s in it and nothing raw", place, output, shown)
+		}
+	}
+}
