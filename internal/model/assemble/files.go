@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"sync"
 
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/base/durable"
@@ -17,9 +18,6 @@ import (
 	"github.com/shoal/shoal/internal/text/chat"
 	"github.com/shoal/shoal/tensor"
 )
-
-// GenerationFile holds a model's defaults for generating.
-const GenerationFile = "generation_config.json"
 
 // IsAdapter reports whether dir holds an adapter.
 func IsAdapter(dir string) bool { return durable.Exists(dir, peft.ConfigFile) }
@@ -39,6 +37,10 @@ type Files struct {
 
 	adapter   *peft.Stored   // that of lora_model_dir, or nil
 	overrides map[string]any // of config.json: the user's, and those that the changes need
+
+	generation generation
+	observed   answerEnds
+	stops      func() (Stops, error) // finds them once
 }
 
 // Open finds a model's files, downloads all but the weights, and builds it. Every process of the site must call it.
@@ -50,6 +52,10 @@ func Open(ctx context.Context, at site.Site, s Spec) (*Model, error) {
 	if err := f.read(s); err != nil {
 		return nil, err
 	}
+	if err := f.readGeneration(s); err != nil {
+		return nil, err
+	}
+	f.stops = sync.OnceValues(func() (Stops, error) { return f.findStops(s) })
 	return f.Build(s)
 }
 

@@ -80,6 +80,8 @@ func (m *Model) Remark(at site.Site) {
 	if m.Adapter != nil && m.Spec.LoRA.FanInFanOut && !m.Adapter.Transposed() {
 		at.Notice(keys.Errorf("lora_fan_in_fan_out", "it has no effect, since no weight here is transposed").Error())
 	}
+	m.remarkOnContext(at)
+	m.remarkOnStops(at)
 	for _, table := range m.ExtendedTables() {
 		covers := func(r graph.Range) bool { return r.Start <= m.Added.Start && m.Added.End <= r.End }
 		if !slices.ContainsFunc(table.Training(), covers) {

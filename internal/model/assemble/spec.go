@@ -22,7 +22,11 @@ type Spec struct {
 	Tokenizer     string // empty for that of BaseModel
 	Tokens        []string
 	SpecialTokens config.SpecialTokens
-	Chat          *chat.Options // the template to save with the model, if it is to have one
+	Chat          *chat.Options  // the template to save with the model, if it is to have one
+	Chats         []chat.Options // those of each data set of conversations that it trains on
+	EndsWithEOS   bool           // shoal ends the rows of some data set with the tokenizer's EOS
+	Preformatted  bool           // the rows of some data set bring their own endings
+	SequenceLen   int            // the length of row that it must be said to take, or 0
 
 	Adapted  bool
 	LoRA     config.LoRAOptions
@@ -48,6 +52,19 @@ func SpecOf(c *config.Config) Spec {
 	if options, inUse := c.ChatTemplate(); inUse {
 		s.Chat = &options
 	}
+	for _, ds := range c.Datasets {
+		switch ds.Type {
+		case config.ChatTemplate:
+			s.Chats = append(s.Chats, ds.Chat)
+		case config.Pretokenized, config.InputOutput:
+			s.Preformatted = true
+		default:
+			s.EndsWithEOS = true
+		}
+	}
+	if c.IsSet("sequence_len") {
+		s.SequenceLen = c.SequenceLen
+	}
 	if c.BF16 {
 		s.Working = tensor.BFloat16
 	}
@@ -62,6 +79,7 @@ func SpecOf(c *config.Config) Spec {
 // Base describes the model as training starts from it: with any new tokens, and with no adapter.
 func (s Spec) Base() Spec {
 	s.Scope, s.Adapted, s.Unfrozen = "base.", false, nil
+	s.SequenceLen = 0
 	return s
 }
 
@@ -70,8 +88,9 @@ func (s Spec) Trained(dir string) (Spec, error) {
 	if !IsAdapter(dir) {
 		// The folder has its own tokenizer and config.json, with every change that the run made.
 		return Spec{
-			BaseModel: dir, Seed: s.Seed, Chat: s.Chat, Working: s.Working, Masters: s.Masters,
-			NarrowAdapters: s.NarrowAdapters, TensorRanks: s.TensorRanks, Keys: s.Keys,
+			BaseModel: dir, Seed: s.Seed, Chat: s.Chat, Chats: s.Chats, SequenceLen: s.SequenceLen,
+			EndsWithEOS: s.EndsWithEOS, Preformatted: s.Preformatted,
+			Working: s.Working, Masters: s.Masters, NarrowAdapters: s.NarrowAdapters, TensorRanks: s.TensorRanks, Keys: s.Keys,
 		}, nil
 	}
 	if !s.Adapted {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/shoal/shoal/internal/model/vocab/jsonfile"
 	"github.com/shoal/shoal/internal/text/tokenizer"
 )
 
@@ -26,7 +27,7 @@ type addedToken struct {
 
 // An editor holds a tokenizer's files while they change.
 type editor struct {
-	files map[string]object
+	files map[string]jsonfile.Object
 	added []addedToken
 	ids   map[string]int
 	size  int
@@ -37,9 +38,9 @@ func newEditor(dir string) (*editor, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &editor{files: map[string]object{settingsFile: {}}, ids: map[string]int{}}
+	e := &editor{files: map[string]jsonfile.Object{settingsFile: {}}, ids: map[string]int{}}
 	for _, name := range []string{tokenizerFile, settingsFile, rolesFile, addedFile} {
-		file, err := readObject(filepath.Join(dir, name))
+		file, err := jsonfile.Read(filepath.Join(dir, name))
 		if err != nil {
 			return nil, err
 		}
@@ -47,14 +48,14 @@ func newEditor(dir string) (*editor, error) {
 			e.files[name] = file
 		}
 	}
-	for content, id := range get[map[string]int](get[object](e.files[tokenizerFile], "model"), "vocab") {
+	for content, id := range jsonfile.Get[map[string]int](jsonfile.Get[jsonfile.Object](e.files[tokenizerFile], "model"), "vocab") {
 		e.ids[content], e.size = id, max(e.size, id+1)
 	}
-	for _, token := range get[[]addedToken](e.files[tokenizerFile], "added_tokens") {
+	for _, token := range jsonfile.Get[[]addedToken](e.files[tokenizerFile], "added_tokens") {
 		e.append(token.options)
 	}
 	// Tokens that only the settings name come last, so they must be written down before any other takes their ids.
-	described := get[map[int]options](e.files[settingsFile], "added_tokens_decoder")
+	described := jsonfile.Get[map[int]options](e.files[settingsFile], "added_tokens_decoder")
 	for id := e.size; id < before.Size(); id++ {
 		token := described[id]
 		if content := before.Decode([]int32{int32(id)}, false); token.Content != content {
@@ -82,38 +83,38 @@ func (e *editor) add(content string, special bool) int {
 }
 
 // roleFiles returns the files that name the special tokens.
-func (e *editor) roleFiles() []object {
-	return slices.DeleteFunc([]object{e.files[settingsFile], e.files[rolesFile]}, func(o object) bool { return o == nil })
+func (e *editor) roleFiles() []jsonfile.Object {
+	return slices.DeleteFunc([]jsonfile.Object{e.files[settingsFile], e.files[rolesFile]}, func(o jsonfile.Object) bool { return o == nil })
 }
 
 // assign gives a token its role, and returns its id.
 func (e *editor) assign(r role) int {
 	id := e.add(r.content, true)
 	for _, file := range e.roleFiles() {
-		file.set(r.field, r.content)
+		file.Set(r.field, r.content)
 	}
-	if processor := get[object](e.files[tokenizerFile], "post_processor"); processor != nil && r.field == "bos_token" {
+	if processor := jsonfile.Get[jsonfile.Object](e.files[tokenizerFile], "post_processor"); processor != nil && r.field == "bos_token" {
 		replaceBOS(processor, r.content, id)
-		e.files[tokenizerFile].set("post_processor", processor)
+		e.files[tokenizerFile].Set("post_processor", processor)
 	}
 	return id
 }
 
 // replaceBOS changes the token that a post-processor puts before a text, if it puts one there.
-func replaceBOS(processor object, content string, id int) {
-	if members := get[[]object](processor, "processors"); members != nil {
+func replaceBOS(processor jsonfile.Object, content string, id int) {
+	if members := jsonfile.Get[[]jsonfile.Object](processor, "processors"); members != nil {
 		for _, member := range members {
 			replaceBOS(member, content, id)
 		}
-		processor.set("processors", members)
+		processor.Set("processors", members)
 	}
-	pieces, specials := get[[]object](processor, "single"), get[object](processor, "special_tokens")
+	pieces, specials := jsonfile.Get[[]jsonfile.Object](processor, "single"), jsonfile.Get[jsonfile.Object](processor, "special_tokens")
 	if len(pieces) == 0 {
 		return
 	}
-	if label := get[string](get[object](pieces[0], "SpecialToken"), "id"); specials[label] != nil {
-		specials.set(label, map[string]any{"id": label, "ids": []int{id}, "tokens": []string{content}})
-		processor.set("special_tokens", specials)
+	if label := jsonfile.Get[string](jsonfile.Get[jsonfile.Object](pieces[0], "SpecialToken"), "id"); specials[label] != nil {
+		specials.Set(label, map[string]any{"id": label, "ids": []int{id}, "tokens": []string{content}})
+		processor.Set("special_tokens", specials)
 	}
 }
 
@@ -123,11 +124,11 @@ func (e *editor) addSpecial(contents []string) {
 		e.add(content, true)
 		for _, file := range e.roleFiles() {
 			field := "additional_special_tokens"
-			if get[[]any](file, "extra_special_tokens") != nil { // its name since transformers 5
+			if jsonfile.Get[[]any](file, "extra_special_tokens") != nil { // its name since transformers 5
 				field = "extra_special_tokens"
 			}
-			if list := get[[]any](file, field); !slices.Contains(list, any(content)) {
-				file.set(field, append(list, content))
+			if list := jsonfile.Get[[]any](file, field); !slices.Contains(list, any(content)) {
+				file.Set(field, append(list, content))
 			}
 		}
 	}
@@ -135,17 +136,17 @@ func (e *editor) addSpecial(contents []string) {
 
 // recordAdded writes the added tokens into each file that lists them.
 func (e *editor) recordAdded() {
-	e.files[tokenizerFile].set("added_tokens", append([]addedToken{}, e.added...))
-	described := get[object](e.files[settingsFile], "added_tokens_decoder")
+	e.files[tokenizerFile].Set("added_tokens", append([]addedToken{}, e.added...))
+	described := jsonfile.Get[jsonfile.Object](e.files[settingsFile], "added_tokens_decoder")
 	for _, token := range e.added {
 		if id := strconv.Itoa(token.ID); described != nil && described[id] == nil {
-			described.set(id, token.options)
+			described.Set(id, token.options)
 		}
 		if byContent := e.files[addedFile]; byContent != nil {
-			byContent.set(token.Content, token.ID)
+			byContent.Set(token.Content, token.ID)
 		}
 	}
 	if described != nil {
-		e.files[settingsFile].set("added_tokens_decoder", described)
+		e.files[settingsFile].Set("added_tokens_decoder", described)
 	}
 }

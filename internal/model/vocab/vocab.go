@@ -2,10 +2,7 @@
 package vocab
 
 import (
-	"encoding/json/jsontext"
-	"encoding/json/v2"
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -13,9 +10,10 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/base/textfile"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/model/family"
+	"github.com/shoal/shoal/internal/model/vocab/jsonfile"
+	"github.com/shoal/shoal/internal/store/hub"
 	"github.com/shoal/shoal/internal/text/tokenizer"
 )
 
@@ -26,8 +24,6 @@ const (
 	rolesFile     = "special_tokens_map.json"
 	addedFile     = "added_tokens.json"
 )
-
-const maxFileBytes = 128 << 20
 
 // Vocabulary is a tokenizer's folder with the changes that a config asks for.
 type Vocabulary struct {
@@ -71,33 +67,32 @@ func Edit(dir string, tokens []string, special config.SpecialTokens) (*Vocabular
 	}
 	e.recordAdded()
 	for name, file := range e.files {
-		v.files[name] = encode(file)
+		v.files[name] = file.Text()
 	}
 	return v, nil
 }
 
-// SetChatTemplate makes text the template of the saved tokenizer. It goes into a file of its own, as in transformers,
-// and replaces another in tokenizer_config.json, where other readers look first.
-func (v *Vocabulary) SetChatTemplate(text string) (err error) {
-	const templateField = "chat_template"
-	v.files["chat_template.jinja"] = []byte(text)
-	var settings object
-	if edited, changed := v.files[settingsFile]; changed {
-		err = json.Unmarshal(edited, &settings, lenient)
-	} else {
-		settings, err = readObject(filepath.Join(v.dir, settingsFile))
+// Files returns the tokenizer's files as they are to be saved, by their names with slashes. Those that have not changed
+// are not parsed.
+func (v *Vocabulary) Files() (map[string][]byte, error) {
+	templates, err := v.namedTemplates()
+	if err != nil {
+		return nil, err
 	}
-	if settings[templateField] != nil && get[string](settings, templateField) != text {
-		settings.set(templateField, text)
-		v.files[settingsFile] = encode(settings)
+	files := map[string][]byte{}
+	for _, name := range slices.Concat(hub.TokenizerFiles(), templates) {
+		content, err := os.ReadFile(filepath.Join(v.dir, filepath.FromSlash(name)))
+		if err == nil {
+			files[name] = content
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
 	}
-	return err
-}
-
-// File returns the new content of one of the tokenizer's files, if it has changed.
-func (v *Vocabulary) File(name string) (content []byte, changed bool) {
-	content, changed = v.files[name]
-	return content, changed
+	maps.Copy(files, v.files)
+	if v.files[templateFile] != nil {
+		followTemplate(files)
+	}
+	return files, nil
 }
 
 // Tokenizer loads the tokenizer from the very files that are saved, so the ids in training are those in use later.
@@ -122,60 +117,15 @@ func (v *Vocabulary) Tokenizer() (t *tokenizer.Tokenizer, err error) {
 	return tokenizer.Load(dir)
 }
 
-// WithRoles returns a config.json or generation_config.json with the ids of the tokens that were given roles. A list
-// of ids keeps those that it has.
-func (v *Vocabulary) WithRoles(text []byte) ([]byte, error) {
-	if len(v.roleIDs) == 0 {
-		return text, nil
-	}
-	var file object
-	if err := json.Unmarshal(text, &file, lenient); err != nil || file == nil {
-		return nil, errors.New("not a JSON object; restore the file")
-	}
+// SetRoles gives a config.json or generation_config.json the ids of the tokens that were given roles. A list of ids
+// keeps those that it has.
+func (v *Vocabulary) SetRoles(file jsonfile.Object) {
 	for field, id := range v.roleIDs {
-		switch ids := get[[]int](file, field); {
+		switch ids := jsonfile.Get[[]int](file, field); {
 		case len(ids) == 0:
-			file.set(field, id)
+			file.Set(field, id)
 		case !slices.Contains(ids, id):
-			file.set(field, slices.Insert(ids, 0, id))
+			file.Set(field, slices.Insert(ids, 0, id))
 		}
 	}
-	return encode(file), nil
-}
-
-// An object is JSON whose fields keep their text until they are set.
-type object map[string]jsontext.Value
-
-// get returns a field, or the zero value if it is missing or of another type.
-func get[T any](o object, field string) (value T) {
-	if json.Unmarshal(o[field], &value, lenient) != nil {
-		return *new(T)
-	}
-	return value
-}
-
-func (o object) set(field string, value any) { o[field] = encode(value) }
-
-// lenient accepts what Python's json does.
-var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-
-func encode(value any) []byte {
-	// All of it is strings, numbers or decoded JSON, so it always encodes.
-	text, _ := json.Marshal(value, lenient, json.Deterministic(true), jsontext.PreserveRawStrings(true),
-		jsontext.WithIndent("  "))
-	return append(text, '\n')
-}
-
-// readObject returns nil for a file that does not exist.
-func readObject(path string) (file object, err error) {
-	text, err := textfile.Read(path, maxFileBytes)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	if err := json.Unmarshal(text, &file, lenient); err != nil {
-		return nil, fmt.Errorf("%s: not a JSON object (%w); restore the file", path, err)
-	}
-	return file, nil
 }

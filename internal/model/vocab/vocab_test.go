@@ -10,6 +10,7 @@ import (
 
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/model/vocab/jsonfile"
 )
 
 // reference/lora_check.py compares the ids with those of transformers.
@@ -53,7 +54,7 @@ func TestNewTokensFollowAllOthers(t *testing.T) {
 	if text := tok.Decode([]int32{6, 7}, true); text != "<x>" {
 		t.Errorf("without special tokens: %q", text)
 	}
-	if settings, _ := v.File(settingsFile); !bytes.Contains(settings, []byte("1000000000000000019884624838656")) {
+	if settings := must(v.Files())[settingsFile]; !bytes.Contains(settings, []byte("1000000000000000019884624838656")) {
 		t.Errorf("a number has changed in %s", settings)
 	}
 }
@@ -68,7 +69,9 @@ func TestKnownTokensAddNothingButTakeTheirRoles(t *testing.T) {
 		`{"eos_token_id": [1, 2]}`: `{"eos_token_id":[3,1,2],"pad_token_id":2}`,
 		`{"eos_token_id": [1, 3]}`: `{"eos_token_id":[1,3],"pad_token_id":2}`,
 	} {
-		got := jsontext.Value(must(v.WithRoles([]byte(text))))
+		file := must(jsonfile.Parse([]byte(text)))
+		v.SetRoles(file)
+		got := jsontext.Value(file.Text())
 		if err := got.Compact(); err != nil || string(got) != want {
 			t.Errorf("%s becomes %s, want %s", text, got, want)
 		}

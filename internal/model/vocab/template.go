@@ -1,0 +1,87 @@
+package vocab
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/shoal/shoal/internal/model/vocab/jsonfile"
+)
+
+// A tokenizer's usual chat template has a file of its own. Others, which a caller asks for by name, lie in a folder.
+const (
+	templateFile  = "chat_template.jinja"
+	templateDir   = "additional_chat_templates"
+	templateField = "chat_template"
+)
+
+func namedTemplate(name string) string { return path.Join(templateDir, name+".jinja") }
+
+// SetChatTemplate makes text the template of the saved tokenizer. It goes into a file of its own, as in transformers,
+// and replaces another in tokenizer_config.json, where other readers look first.
+func (v *Vocabulary) SetChatTemplate(text string) (err error) {
+	v.files[templateFile] = []byte(text)
+	var settings jsonfile.Object
+	if edited, changed := v.files[settingsFile]; changed {
+		settings, err = jsonfile.Parse(edited)
+	} else {
+		settings, err = jsonfile.Read(filepath.Join(v.dir, settingsFile))
+	}
+	if settings[templateField] != nil && jsonfile.Get[string](settings, templateField) != text {
+		v.keepListedTemplates(settings)
+		settings.Set(templateField, text)
+		v.files[settingsFile] = settings.Text()
+	}
+	return err
+}
+
+// keepListedTemplates gives a file to each template that the settings list by name. transformers reads that list only
+// if there are no such files.
+func (v *Vocabulary) keepListedTemplates(settings jsonfile.Object) {
+	if _, err := os.Stat(filepath.Join(v.dir, templateFile)); err == nil {
+		return
+	}
+	for _, entry := range jsonfile.Get[[]jsonfile.Object](settings, templateField) {
+		name := jsonfile.Get[string](entry, "name")
+		if filepath.IsLocal(name) && !strings.ContainsAny(name, `/\:`) {
+			v.files[namedTemplate(name)] = []byte(jsonfile.Get[string](entry, "template"))
+		}
+	}
+}
+
+// namedTemplates lists the files of the templates that the tokenizer has besides its usual one.
+func (v *Vocabulary) namedTemplates() (names []string, err error) {
+	entries, err := os.ReadDir(filepath.Join(v.dir, templateDir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, entry := range entries {
+		if name, ok := strings.CutSuffix(entry.Name(), ".jinja"); ok && !entry.IsDir() {
+			names = append(names, namedTemplate(name))
+		}
+	}
+	return names, err
+}
+
+// followTemplate keeps transformers from choosing another template than the one that was trained on. It would take
+// default.jinja for every conversation, and tool_use.jinja for one with tools.
+func followTemplate(files map[string][]byte) {
+	delete(files, namedTemplate("default"))
+	forTools := namedTemplate("tool_use")
+	own, exists := files[forTools]
+	if !exists {
+		return
+	}
+	// If the model's own templates were trained on, the one for tools is a branch of the saved one, perhaps after a BOS.
+	branch := "{% if tools is not none %}\n" + strings.TrimSuffix(lineEnds.Replace(string(own)), "\n") + "{%+ else %}"
+	if before, _, trained := strings.Cut(string(files[templateFile]), branch); trained {
+		files[forTools] = append([]byte(before), own...)
+	} else {
+		delete(files, forTools)
+	}
+}
+
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
