@@ -2,7 +2,6 @@ package train
 
 import (
 	"bytes"
-	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"io"
 	"math"
@@ -84,14 +83,42 @@ func asJSON(messages []Message) (list []settings) {
 	return list
 }
 
-func TestLlamaCppFollowsEachFamily(t *testing.T) {
+// An ollama is a server, and the means to give it models.
+type ollama struct {
+	server
+	program, home string
+}
+
+func serveOllama(t *testing.T) ollama {
+	o := ollama{program: tooltest.Need(t, "ollama", "micromamba install -c conda-forge ollama"), home: t.TempDir()}
+	o.server = server{t, freeAddress()}
+	serve(t, o.command("serve"), o.address, "/api/version")
+	return o
+}
+
+func (o ollama) command(args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(o.t.Context(), o.program, args...)
+	cmd.Env = append(os.Environ(), "OLLAMA_HOST="+o.address, "HOME="+o.home, "OLLAMA_MODELS="+o.home, "OLLAMA_NO_CLOUD=1",
+		"OLLAMA_FLASH_ATTENTION=0", "OLLAMA_MAX_LOADED_MODELS=1")
+	return cmd
+}
+
+// create gives Ollama a model, and returns the server for the test t to ask.
+func (o ollama) create(t *testing.T, name string, e Exported) server {
+	t.Helper()
+	if output, err := o.command("create", name, "-f", e.Modelfile).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	return server{t, o.address}
+}
+
+func TestEnginesFollowEachFamily(t *testing.T) {
 	needLlama(t)
+	ollama := serveOllama(t)
 	const text = "It's 1234567 o'clock;  we're sure, they'll go.\n\n\tfor i in range(10): café <new> 日本語"
-	talk := []Message{{"system", "Be brief."}, {"user", text}, {"assistant", "the word"}, {"user", "And then?"}}
+	talk := []Message{{"system", "Be brief."}, {"user", text}, {"assistant", "the word"}, {"user", "And then? " + text}}
 	rows := []settings{{"path": writeJSON(t, "rows.jsonl", settings{"messages": asJSON(talk[:3])}), "type": "chat_template"}}
-	qwen := tokenizerCase(t, "llama3")
-	qwen = readJSON[settings](t, writeJSON(t, "qwen.json", jsontext.Value(
-		strings.NewReplacer("{1,3}", "", `"ignore_merges":true`, `"ignore_merges":false`).Replace(string(must(json.Marshal(qwen)))))))
+	qwen := qwenTokenizer(t)
 	scaled := func(kind string, more settings) settings {
 		return settings{"rope_type": kind, "factor": 4, "original_max_position_embeddings": 64}.with(more)
 	}
@@ -111,16 +138,23 @@ func TestLlamaCppFollowsEachFamily(t *testing.T) {
 			"rope_scaling": scaled("llama3", settings{"low_freq_factor": 1, "high_freq_factor": 4}),
 		}, settings{"adapter": "lora", "lora_target_linear": true}},
 		"mistral": {tokenizerCase(t, "mistral"), settings{"model_type": "mistral"}, nil},
-		"qwen2":   {qwen, settings{"model_type": "qwen2", "rope_theta": 500}, nil},
+		"qwen2":   {qwen, settings{"model_type": "qwen2", "rope_theta": 500, "rope_scaling": scaled("yarn", nil)}, nil},
 		"qwen3":   {qwen, settings{"model_type": "qwen3", "head_dim": 32, "rope_scaling": scaled("yarn", nil)}, nil},
 		"gemma2": {tokenizerCase(t, "gemma"), settings{
 			"model_type": "gemma2", "head_dim": 32, "sliding_window": 7, "query_pre_attn_scalar": 20,
-			"attn_logit_softcapping": 3, "final_logit_softcapping": 20,
+			"attn_logit_softcapping": 3, "final_logit_softcapping": 20, "rope_theta": 500,
 		}, nil},
 		"gemma3": {tokenizerCase(t, "gemma"), settings{
 			"model_type": "gemma3_text", "head_dim": 32, "sliding_window": 7, "query_pre_attn_scalar": 10,
 			"sliding_window_pattern": 2, "rope_local_base_freq": 100, "tie_word_embeddings": false,
 			"rope_scaling": settings{"rope_type": "linear", "factor": 8},
+		}, nil},
+		"gemma3 as published": {tokenizerCase(t, "gemma"), settings{
+			"model_type": "gemma3_text", "head_dim": 32, "sliding_window": 128, "query_pre_attn_scalar": 64,
+			"num_hidden_layers": 6, "rope_local_base_freq": 100, "rope_scaling": settings{"rope_type": "linear", "factor": 8},
+		}, nil},
+		"gemma3 that only slides": {tokenizerCase(t, "gemma"), settings{
+			"model_type": "gemma3_text", "head_dim": 32, "sliding_window": 250, "rope_local_base_freq": 100,
 		}, nil},
 		"phi3": {phi, settings{
 			"model_type": "phi3", "partial_rotary_factor": 0.75, "original_max_position_embeddings": 256,
@@ -130,13 +164,13 @@ func TestLlamaCppFollowsEachFamily(t *testing.T) {
 		"gpt2": {tokenizerCase(t, "gpt2"), settings{"model_type": "gpt2"}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
 			cfg := configure(t, settings{
 				"base_model": newBase(t, c.tokenizer, c.config), "datasets": rows, "max_steps": 2, "learning_rate": 0.02,
 				"chat_template": "chatml", "tokens": []string{"<|im_start|>", "<|im_end|>", "<new>"},
 			}.with(c.changes))
 			must(Run(t.Context(), cfg, Options{Threads: 1}))
-			llama, ours := serveLlama(t, must(Export(t.Context(), cfg, Options{}, ExportOptions{})).GGUF), generator(t, cfg, GeneratorOptions{})
+			e := must(Export(t.Context(), cfg, Options{}, ExportOptions{}))
+			llama, ours := serveLlama(t, e.GGUF), generator(t, cfg, GeneratorOptions{})
 
 			var got struct {
 				Prompt string
@@ -149,6 +183,9 @@ func TestLlamaCppFollowsEachFamily(t *testing.T) {
 			}
 			for length := len(got.Tokens); length > 0; length -= 11 {
 				llama.comparePredictions(ours, got.Tokens[:length])
+			}
+			if name != "gemma3" { // Ollama cannot run its pattern of windows
+				ollama.create(t, "model", e).compareChat(ours, "model", talk)
 			}
 		})
 	}
@@ -170,23 +207,65 @@ func (s server) comparePredictions(ours *Generator, ids []int32) {
 	s.ask("/completion", settings{
 		"prompt": ids, "n_predict": 1, "n_probs": 5, "temperature": 0, "logit_bias": [][]int32{{letter[len(letter)-1], 100}},
 	}, &got)
-	logits, total := must(ours.decoder.Logits(s.t.Context(), ours.runner, ids)), 0.0
-	for _, logit := range logits {
-		total += math.Exp(float64(logit))
-	}
+	want := logProbabilities(s.t, ours, ids)
 	for i := range 5 {
-		token := got.Steps[0].Top[i]
-		if want := float64(logits[token.ID]) - math.Log(total); !(math.Abs(token.LogProb-want) <= 0.03) {
-			s.t.Errorf("after %d tokens, llama.cpp has %.3f for token %d, not %.3f", len(ids), token.LogProb, token.ID, want)
+		if token := got.Steps[0].Top[i]; !(math.Abs(token.LogProb-want[token.ID]) <= engineTolerance) {
+			s.t.Errorf("after %d tokens, llama.cpp has %.3f for token %d, not %.3f", len(ids), token.LogProb, token.ID, want[token.ID])
 		}
 	}
 }
 
-// taught returns models that know their lessons: one from conversations, and one from rows of a custom format.
+const engineTolerance = 0.03
+
+func logProbabilities(t *testing.T, ours *Generator, ids []int32) (logs []float64) {
+	logits, total := must(ours.decoder.Logits(t.Context(), ours.runner, ids)), 0.0
+	for _, logit := range logits {
+		total += math.Exp(float64(logit))
+	}
+	for _, logit := range logits {
+		logs = append(logs, float64(logit)-math.Log(total))
+	}
+	return logs
+}
+
+// compareChat checks Ollama's template, tokenizer and arithmetic together, by the highest log-probabilities of an answer's
+// first token.
+func (s server) compareChat(ours *Generator, model string, talk []Message) {
+	var got struct {
+		Length int `json:"prompt_eval_count"`
+		Steps  []struct {
+			Top []struct{ LogProb float64 } `json:"top_logprobs"`
+		} `json:"logprobs"`
+	}
+	// The grammar of JSON comes after the probabilities. It rules out a first token that Ollama would report nothing for.
+	s.ask("/api/chat", settings{
+		"model": model, "messages": asJSON(talk), "stream": false, "logprobs": true, "top_logprobs": 5, "keep_alive": 0,
+		"format": "json", "options": settings{"num_predict": 1, "temperature": 0, "num_thread": 1},
+	}, &got)
+	ids := must(ours.format.Encode(turns(talk)))
+	if got.Length != len(ids) || len(got.Steps) == 0 {
+		s.t.Fatalf("Ollama answers %+v to a prompt of %d tokens", got, len(ids))
+	}
+	want := slices.Sorted(slices.Values(logProbabilities(s.t, ours, ids)))
+	slices.Reverse(want)
+	for i := range 5 {
+		if logProb := got.Steps[0].Top[i].LogProb; !(math.Abs(logProb-want[i]) <= engineTolerance) {
+			s.t.Errorf("Ollama has %.3f for token %d in order of likelihood, not %.3f", logProb, i+1, want[i])
+		}
+	}
+}
+
+// taught returns models that know their lessons, from conversations or from rows of a custom format.
 func taught(t *testing.T) map[string]*Config {
 	return map[string]*Config{
 		"chat": teach(t, settings{
 			"type": "chat_template", "chat_template": "chatml", "tokens": []string{"<|im_start|>", "<|im_end|>"},
+		}),
+		// Its ending has no name that the engines know, and comes after more stop tokens than they have usual roles for.
+		"many-stops": teach(t, settings{
+			"type": "chat_template", "chat_template_jinja": "{{ motto }}" + strings.Replace(endingWith("<d>"), ": ", ":", 1),
+			"chat_template_kwargs": settings{"motto": "Ahoy. "},
+			"tokens":               []string{"<a>", "<b>", "<c>", "<d>"}, "eot_tokens": []string{"<a>", "<b>", "<c>"},
 		}),
 		"custom": teach(t, settings{"type": settings{"no_input_format": "\"\"\"\n{instruction} \\ }}\""}}),
 	}
@@ -194,23 +273,17 @@ func taught(t *testing.T) map[string]*Config {
 
 func TestAnswersStopWhereTheyShould(t *testing.T) {
 	needLlama(t)
-	program := tooltest.Need(t, "ollama", "micromamba install -c conda-forge ollama")
-	address, home := freeAddress(), t.TempDir()
-	command := func(args ...string) *exec.Cmd {
-		cmd := exec.CommandContext(t.Context(), program, args...)
-		cmd.Env = append(os.Environ(), "OLLAMA_HOST="+address, "HOME="+home, "OLLAMA_MODELS="+home, "OLLAMA_NO_CLOUD=1")
-		return cmd
-	}
-	ollama := serve(t, command("serve"), address, "/api/version")
+	ollama := serveOllama(t)
 	for name, cfg := range taught(t) {
 		for _, quant := range []string{"f16", "bf16", "q8_0", "q4_0"} {
+			if name == "many-stops" && quant != "f16" {
+				continue
+			}
 			t.Run(name+"/"+quant, func(t *testing.T) {
 				e := must(Export(t.Context(), cfg, Options{}, ExportOptions{Quant: quant, Path: filepath.Join(t.TempDir(), "a b.gguf")}))
 				llama, withOllama := serveLlama(t, e.GGUF), quant == "f16"
 				if withOllama {
-					if output, err := command("create", name, "-f", e.Modelfile).CombinedOutput(); err != nil {
-						t.Fatalf("%v: %s", err, output)
-					}
+					ollama.create(t, name, e)
 				}
 				for question, want := range lessons {
 					var got struct {

@@ -1,13 +1,23 @@
 package train
 
 import (
+	"bytes"
 	"context"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"encoding/binary"
+	"math"
+
+	"github.com/shoal/shoal/internal/base/durable"
+	"github.com/shoal/shoal/internal/model/assemble"
+	"github.com/shoal/shoal/internal/text/tokenizer"
 )
 
 // tokenizerCase returns the tokenizer.json of a case in package tokenizer's golden file.
@@ -28,6 +38,13 @@ func tokenizerCase(t *testing.T, name string) settings {
 	}
 	changes, _ := c.Parts["model"].(map[string]any)
 	return golden.Base.with(c.Parts).with(settings{"model": model.with(changes)})
+}
+
+// qwenTokenizer splits text as Qwen's does.
+func qwenTokenizer(t *testing.T) settings {
+	asQwen := strings.NewReplacer("{1,3}", "", `"ignore_merges":true`, `"ignore_merges":false`)
+	text := asQwen.Replace(string(must(json.Marshal(tokenizerCase(t, "llama3")))))
+	return readJSON[settings](t, writeJSON(t, "qwen.json", jsontext.Value(text)))
 }
 
 // newBase returns a folder with a small model's config and a tokenizer. Its random weights are large, so that any
@@ -115,5 +132,92 @@ func TestExportLosesNoFile(t *testing.T) {
 	}
 	if files := must(os.ReadDir(dir)); len(files) != 3 {
 		t.Errorf("the folder has %v", files)
+	}
+}
+
+func TestNoModelfileForWhatOllamaWouldRunDifferently(t *testing.T) {
+	gemma := settings{"model_type": "gemma3_text", "head_dim": 16, "sliding_window": 128, "num_hidden_layers": 6}
+	tiny := settings{"hidden_size": 8, "intermediate_size": 8, "head_dim": 2}
+	for _, c := range []struct {
+		tokenizer string
+		config    settings
+		reason    string
+	}{
+		{"gemma", gemma, ""},
+		{"gemma", gemma.with(settings{"sliding_window_pattern": 3}), "one layer of full attention in every 6"},
+		{"gemma", gemma.with(settings{"sliding_window_pattern": 1}), ""},
+		{"gemma", gemma.with(settings{"sliding_window": 8}), "one token more than the sliding window"},
+		{"gemma", gemma.with(tiny).with(settings{"num_hidden_layers": 34}), "of 34 layers by 8"},
+		{"gemma", gemma.with(tiny).with(settings{"num_hidden_layers": 34, "rope_scaling": settings{"rope_type": "linear", "factor": 8}}), ""},
+		{"gemma", gemma.with(tiny).with(settings{"num_hidden_layers": 26, "final_logit_softcapping": 9}), "ignores final_logit"},
+		{"gemma", gemma.with(settings{"model_type": "gemma2", "layer_types": slices.Repeat([]string{
+			"sliding_attention", "sliding_attention", "full_attention",
+		}, 2)}), "one layer of full attention in every 2"},
+		{"llama2", gemma, "puts no space before a text"},
+		{"llama3", gemma, "only as Gemma's or GPT-2's tokenizer"},
+		{"llama3", settings{"model_type": "qwen3"}, "as Qwen's tokenizer does"},
+	} {
+		path := filepath.Join(t.TempDir(), "model.gguf")
+		remarks, err := exportBase(t, tokenizerCase(t, c.tokenizer), c.config, settings{}, ExportOptions{Path: path})
+		check(t, err)
+		must(os.Stat(path))
+		wantWords(t, remarks, c.reason)
+		if written := durable.Exists(filepath.Dir(path), "Modelfile"); written != (c.reason == "") {
+			t.Errorf("for %v, whether there is a Modelfile is %v:\n%s", c.config, written, remarks)
+		}
+	}
+}
+
+// ggufNumber returns the four bytes of a field's value, which follow its key and the code of its type.
+func ggufNumber(t *testing.T, file []byte, key string) uint32 {
+	t.Helper()
+	_, rest, found := bytes.Cut(file, append(binary.LittleEndian.AppendUint64(nil, uint64(len(key))), key...))
+	if !found {
+		t.Fatalf("the file has no %s", key)
+	}
+	return binary.LittleEndian.Uint32(rest[4:])
+}
+
+func TestExportKeepsWhatTheFolderSays(t *testing.T) {
+	base := baseWith(t, nil, map[string]string{assemble.GenerationFile: `{
+		"eos_token_id": [1, 2, 3, 4, 5, 6], "do_sample": true, "temperature": 0.25, "top_k": 20
+	}`})
+	cfg := configure(t, settings{
+		"base_model": base, "max_steps": 1, "sequence_len": 5000, "tokens": []string{"<one>", "<two>", "<|im_end|>"},
+		"chat_template_kwargs": settings{"motto": "Ahoy"},
+		"datasets": []settings{
+			chatData(t, "{{ motto }}"+endingWith("<one>")), chatData(t, endingWith("<|im_end|>")), chatData(t, endingWith("<two>")),
+		},
+	})
+	must(Run(t.Context(), cfg, Options{Threads: 1}))
+	e := must(Export(t.Context(), cfg, Options{}, ExportOptions{}))
+	file, tok := must(os.ReadFile(e.GGUF)), must(tokenizer.Load(cfg.settings.OutputDir))
+	for role, want := range map[string]string{"eos": "</s>", "eot": "<one>", "eom": "<two>", "fim_pad": tok.Token(1)} {
+		if got := tok.Token(int32(ggufNumber(t, file, "tokenizer.ggml."+role+"_token_id"))); got != want {
+			t.Errorf("the %s token is %s, want %s", role, got, want)
+		}
+	}
+	for key, want := range map[string]uint32{
+		"llama.context_length": 5000, "general.sampling.top_k": 20, "general.sampling.temp": math.Float32bits(0.25),
+	} {
+		if got := ggufNumber(t, file, key); got != want {
+			t.Errorf("%s has the bits %d, want %d", key, got, want)
+		}
+	}
+	if !bytes.Contains(file, []byte(`{% set motto = "Ahoy" %}`)) {
+		t.Error("the template in the GGUF lacks chat_template_kwargs")
+	}
+	wantWords(t, string(must(os.ReadFile(e.Modelfile))), `stop "<two>"`, "num_ctx 5000\n", "temperature 0.25\n", "top_k 20\n",
+		"repeat_penalty 1\n")
+}
+
+func TestTheModelfileFollowsASystemPromptThatMoves(t *testing.T) {
+	const beforeLastQuestion = "{% set system = messages[0].content if messages[0].role == 'system' else '' %}" +
+		"{% for m in messages if m.role != 'system' %}{% if m.role == 'user' %}[Q]{{ system if loop.last }} {{ m.content }}[A]" +
+		"{% else %}{{ m.content }}</s>{% endif %}{% endfor %}"
+	remarks, err := exportBase(t, tokenizerCase(t, "gpt2"), settings{"model_type": "llama"},
+		settings{"chat_template_jinja": beforeLastQuestion}, ExportOptions{})
+	if err != nil || strings.Contains(remarks, "TEMPLATE differs") {
+		t.Errorf("got %v, with the remarks:\n%s", err, remarks)
 	}
 }

@@ -3,6 +3,7 @@ package train
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"strings"
 
@@ -15,7 +16,8 @@ import (
 	"github.com/shoal/shoal/internal/text/chat"
 )
 
-// writeGGUF writes the chosen model m to the files that e names, and fills in the rest of e.
+// writeGGUF writes the chosen model m to the files that e names, and fills in the rest of e. If Ollama would run the
+// model differently, it warns why, writes no Modelfile, and leaves that name empty.
 func writeGGUF(
 	ctx context.Context, at site.Site, c *config.Config, choice ModelChoice, m *assemble.Model, quant export.Quant, e *Exported,
 ) (err error) {
@@ -23,11 +25,14 @@ func writeGGUF(
 	if err != nil {
 		return err
 	}
-	build, err := described.GGUF(quant)
+	translation, err := described.Translate(quant)
 	if err != nil {
 		return err
 	}
-	modelfile, err := described.Modelfile(filepath.Base(e.GGUF))
+	var modelfile string
+	if translation.OllamaFault == nil {
+		modelfile, err = translation.Modelfile(filepath.Base(e.GGUF))
+	}
 	if err != nil {
 		return err
 	}
@@ -36,10 +41,15 @@ func writeGGUF(
 		return err
 	}
 	defer func() { err = errors.Join(err, w.Close()) }()
-	file := build(ctx, w.Merged())
+	file := translation.GGUF(ctx, w.Merged())
 	e.Bytes = file.Size()
 	if err := export.Write(at.Disk, e.GGUF, file); err != nil {
 		return err
+	}
+	if fault := translation.OllamaFault; fault != nil {
+		e.Modelfile = ""
+		at.Warning(fmt.Sprintf("there is no Modelfile, since Ollama would run this model wrongly: %v; use llama.cpp", fault))
+		return nil
 	}
 	return durable.Replace(at.Disk, e.Modelfile, strings.NewReader(modelfile))
 }
@@ -57,10 +67,11 @@ func describeForExport(at site.Site, c *config.Config, m *assemble.Model) (*expo
 	described := &export.Model{
 		Model: m.Model, Name: filepath.Base(c.BaseModel), Tokenizer: f.Tokenizer, Prompt: f.Text,
 		AddsBOS: hasBOS && ids[0] == bos, StopTokens: f.StopTokens, StopTexts: f.StopTexts,
+		Context: m.Context(), TrainedLength: m.Spec.SequenceLen, Sampling: m.Sampling(),
 		Notice: at.Notice, Warning: at.Warning,
 	}
 	if f.Template != nil {
-		described.Template = f.Template.Template()
+		described.Template, described.Variables = f.Template.Template(), m.Spec.Chat.Kwargs
 	}
 	return described, nil
 }

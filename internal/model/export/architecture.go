@@ -63,6 +63,7 @@ func (a *architecture) set(key string, value any) {
 
 func (m *Model) architecture() (*architecture, error) {
 	a := &architecture{Architecture: m.Architecture()}
+	a.Context = m.Context
 	a.design = designOf(a.Type)
 	if err := m.checkDesign(a); err != nil {
 		return nil, err
@@ -100,6 +101,8 @@ func (m *Model) checkDesign(a *architecture) error {
 		return fmt.Errorf("its %s assumes that head_dim is hidden_size / num_attention_heads, which is not so here", a.name)
 	case a.name == "gemma2" && input != head:
 		return errors.New("its gemma2 has no head apart from the embedding; train with tie_word_embeddings: true")
+	case a.name == "gemma2" && a.Layers == 1:
+		return errors.New("its gemma2 needs at least two layers")
 	case a.Layers > maxLayers:
 		return fmt.Errorf("it takes at most %d layers, and this model has %d", maxLayers, a.Layers)
 	}
@@ -112,24 +115,39 @@ func (m *Model) checkDesign(a *architecture) error {
 	return nil
 }
 
-// setWindows limits the context to the window where llama.cpp would not slide: up to there, nothing differs.
+// window returns that of the layers which slide, or 0 if none does.
+func (a *architecture) window() int { return slices.Max(append([]int{0}, a.Windows...)) }
+
+// setWindows limits the context to the window where llama.cpp would not slide: up to there, nothing differs. It slides
+// only in a Gemma, and only if some layer does not.
 func (a *architecture) setWindows(warn func(string)) error {
-	window := slices.Max(append([]int{0}, a.Windows...))
-	if !a.isGemma() {
-		if window > 0 && window < a.Context {
-			warn(fmt.Sprintf("llama.cpp has no sliding window in its %s, so the file limits the context "+
-				"length to the window's %d tokens", a.name, window))
-			a.Context = window
-		}
-		if a.name == "phi3" {
-			a.set("attention.sliding_window", 0) // Ollama needs the key
-		}
-		return nil
+	window, period := a.window(), slices.Index(a.Windows, 0)+1
+	if a.isGemma() && window > 0 && period > 0 {
+		return a.setPeriod(period)
 	}
-	period := slices.Index(a.Windows, 0) + 1
-	if period == 0 {
-		period = max(a.period, a.Layers+1)
+	if window > 0 && window < a.Context {
+		warn(fmt.Sprintf("llama.cpp has no sliding window for a %s like this one, so the file limits the context "+
+			"length to the window's %d tokens", a.name, window))
+		a.Context = window
 	}
+	a.Windows = make([]int, a.Layers)
+	switch a.name {
+	case "phi3":
+		a.set("attention.sliding_window", 0) // Ollama needs the key
+	case "gemma2":
+		a.set("attention.sliding_window", a.Context) // it has no way to say that there is none
+	case "gemma3":
+		a.set("attention.sliding_window", 0)
+		if window > 0 {
+			a.Rope = a.LocalRope
+		}
+		a.LocalRope = &family.Rope{Theta: a.Rope.Theta, Scaling: "default"} // Ollama still gives it to most layers
+	}
+	return nil
+}
+
+// setPeriod describes a Gemma whose layers slide, but for the last of each period.
+func (a *architecture) setPeriod(period int) error {
 	for layer, size := range a.Windows {
 		if (size == 0) != ((layer+1)%period == 0) {
 			return errors.New("it needs the full_attention layers of layer_types to come at even intervals")
@@ -138,7 +156,7 @@ func (a *architecture) setWindows(warn func(string)) error {
 	if period != a.period {
 		a.set("attention.sliding_window_pattern", period)
 	}
-	a.set("attention.sliding_window", cmp.Or(window, a.Context))
+	a.set("attention.sliding_window", a.window())
 	return nil
 }
 
@@ -195,6 +213,11 @@ func (a *architecture) setScores(width int) error {
 		return errors.New("it needs scale_attn_weights on and scale_attn_by_inverse_layer_idx off")
 	case a.name == "gemma2" && (a.ScoreCap == 0 || a.LogitCap == 0):
 		return errors.New("its gemma2 needs both attn_logit_softcapping and final_logit_softcapping to be set")
+	}
+	if a.name == "qwen3" && a.Rope.Scaling == "yarn" {
+		// Ollama leaves out yarn's gain on queries and keys. It goes into the weights, and llama.cpp is told to undo its own.
+		a.queryGain *= a.Rope.Gain * a.Rope.Gain
+		a.set("rope.scaling.attn_factor", 1/a.Rope.Gain)
 	}
 	if a.ScoreCap > 0 {
 		a.set("attn_logit_softcapping", a.ScoreCap)

@@ -2,6 +2,7 @@
 package export
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -17,15 +18,21 @@ import (
 // A Model is all that goes into an export but the weights.
 type Model struct {
 	*family.Model
-	Name      string
-	Tokenizer *tokenizer.Tokenizer
+	Name string
+	// Context is the longest document that it is meant for, and TrainedLength the sequence_len of its run, or 0.
+	Context, TrainedLength int
+	Tokenizer              *tokenizer.Tokenizer
 	// Prompt returns the text that an answer follows. Template is its Jinja, if the model holds conversations.
 	Prompt   func([]chat.Message) (string, error)
 	Template string
+	// Variables are those that Template was given in training, besides the messages.
+	Variables map[string]any
 	// AddsBOS says that prompts start with the BOS token, whether or not their text has it.
 	AddsBOS    bool
-	StopTokens []int32
+	StopTokens []int32 // those that matter most come first
 	StopTexts  []string
+	// Sampling has its defaults for choosing tokens, by their names in generation_config.json.
+	Sampling map[string]float64
 
 	Notice, Warning func(message string)
 }
@@ -62,8 +69,19 @@ func FindQuant(name string) (Quant, error) {
 		name, strings.Join(QuantNames(), ", "), suggest.Hint(name, QuantNames()))
 }
 
-// GGUF checks that llama.cpp can run the model. It returns what makes the file, once the weights are at hand.
-func (m *Model) GGUF(q Quant) (func(context.Context, family.Source) *gguf.File, error) {
+// A Translation is a model in the terms of llama.cpp.
+type Translation struct {
+	// OllamaFault says why Ollama would run the model differently. It is nil if Ollama would not.
+	OllamaFault error
+
+	model        *Model
+	quant        Quant
+	architecture *architecture
+	fields       []gguf.Field
+}
+
+// Translate checks that llama.cpp can run the model, and describes it.
+func (m *Model) Translate(q Quant) (*Translation, error) {
 	a, err := m.architecture()
 	if err != nil {
 		return nil, fmt.Errorf("llama.cpp cannot run this model: %w", err)
@@ -78,13 +96,20 @@ func (m *Model) GGUF(q Quant) (func(context.Context, family.Source) *gguf.File, 
 		return nil, err
 	}
 	const quantizationVersion = 2
-	fields := []gguf.Field{
+	general := []gguf.Field{
 		{Key: "general.architecture", Value: a.name}, {Key: "general.name", Value: m.generalName(described)},
 		{Key: "general.file_type", Value: q.fileType}, {Key: "general.quantization_version", Value: quantizationVersion},
 		{Key: "tokenizer.chat_template", Value: template},
 	}
-	fields = slices.Concat(fields, a.fields, vocabulary)
-	return func(ctx context.Context, weights family.Source) *gguf.File {
-		return &gguf.File{Fields: fields, Tensors: append(a.tensors, m.tensors(ctx, a, q, weights)...)}
+	return &Translation{
+		OllamaFault: cmp.Or(a.checkOllama(), m.checkOllamaTokenizer(a, described)),
+		model:       m, quant: q, architecture: a,
+		fields: slices.Concat(general, m.samplingFields(), a.fields, vocabulary),
 	}, nil
+}
+
+// GGUF returns the file with those weights, which are read as it is written.
+func (t *Translation) GGUF(ctx context.Context, weights family.Source) *gguf.File {
+	tensors := t.model.tensors(ctx, t.architecture, t.quant, weights)
+	return &gguf.File{Fields: t.fields, Tensors: slices.Concat(t.architecture.tensors, tensors)}
 }

@@ -14,8 +14,12 @@ import (
 // ModelfileHeader starts each Modelfile that shoal writes, and so tells it from one of the user's.
 const ModelfileHeader = "# Written by shoal export."
 
+// usualContext is the context length that Ollama takes on most machines. It cuts a longer prompt without an error.
+const usualContext = 4096
+
 // Modelfile returns Ollama's description of the model, for the folder of a GGUF with that name.
-func (m *Model) Modelfile(ggufName string) (string, error) {
+func (t *Translation) Modelfile(ggufName string) (string, error) {
+	m := t.model
 	text, err := m.goTemplate()
 	if err != nil {
 		return "", err
@@ -39,6 +43,10 @@ func (m *Model) Modelfile(ggufName string) (string, error) {
 			m.Warning(fmt.Sprintf("a Modelfile cannot record that %q ends an answer; give it as a request's stop option", stop))
 		}
 	}
+	if length := min(m.TrainedLength, t.architecture.Context); length > usualContext {
+		fmt.Fprintf(&b, "PARAMETER num_ctx %d\n", length)
+	}
+	b.WriteString(m.samplingParameters())
 	return b.String(), nil
 }
 
@@ -48,53 +56,42 @@ func isValue(text string) bool {
 }
 
 var goDialect = dialect{
-	quote:  func(text string) string { return strings.ReplaceAll(strconv.Quote(text), `\"`+`"`, `\x22"`) },
-	system: "$.System", user: "$user", ifSystem: "{{ if $.System }}", otherwise: "{{ else }}", endIf: "{{ end }}",
+	quote: func(text string) string { return strings.ReplaceAll(strconv.Quote(text), `\"`+`"`, `\x22"`) },
+	gather: `{{ $user := "" }}{{ $answer := "" }}{{ $answered := false }}{{ range .Messages }}` +
+		`{{ if eq .Role "user" }}{{ $user = .Content }}{{ $answer = "" }}` +
+		`{{ else if eq .Role "assistant" }}{{ $answer = .Content }}{{ $answered = true }}{{ end }}{{ end }}`,
+	system: "$.System", user: "$user", answer: "$answer", answered: "$answered",
+	loop: "{{ range $i, $m := .Messages }}", endLoop: "{{ end }}",
+	content: ".Content", hasRole: "eq .Role %q", isFromEnd: "eq (len (slice $.Messages $i)) %d",
+	branch: "{{ if %s }}%s{{ else }}%s{{ end }}",
 }
 
-// goTemplate returns the way of prompting in Ollama's language. It leaves out the BOS that Ollama adds.
+// goTemplate returns the way of prompting in Ollama's language.
 func (m *Model) goTemplate() (string, error) {
-	with, without, err := m.firstPrompts()
+	prompts, err := learnPrompts(m.promptWithoutBOS)
 	if err != nil {
 		return "", err
 	}
-	with, without = m.withoutBOS(with), m.withoutBOS(without)
-	text, ok := m.conversationTemplate(with)
-	if !ok {
-		const latest = `{{ $user := "" }}{{ range .Messages }}{{ if eq .Role "user" }}{{ $user = .Content }}{{ end }}{{ end }}`
-		text = latest + goDialect.either(with, without)
-	}
-	for _, messages := range [][]chat.Message{exchange(false, 1), exchange(true, 1), exchange(false, 3), exchange(true, 3)} {
-		if want, err := m.Prompt(messages); err == nil && execute(text, messages) != m.withoutBOS(want) {
-			m.Warning(fmt.Sprintf("the Modelfile's TEMPLATE differs from the chat template on a conversation of %d messages "+
-				"that starts with the %s's; to use such conversations in Ollama, edit it", len(messages), messages[0].Role))
-			break
+	text := goDialect.template(prompts)
+	for _, questions := range []int{1, 2, 4} {
+		for _, messages := range [][]chat.Message{exchange(false, questions), exchange(true, questions)} {
+			if want, err := m.promptWithoutBOS(messages); err == nil && execute(text, messages) != want {
+				m.Warning(fmt.Sprintf("the Modelfile's TEMPLATE differs from the chat template on a conversation of %d messages "+
+					"that starts with the %s's; to use such conversations in Ollama, edit it", len(messages), messages[0].Role))
+				return text, nil
+			}
 		}
 	}
 	return text, nil
 }
 
-func (m *Model) withoutBOS(text string) string {
+// promptWithoutBOS leaves out the BOS that Ollama adds.
+func (m *Model) promptWithoutBOS(messages []chat.Message) (string, error) {
+	text, err := m.Prompt(messages)
 	if bos, ok := m.Tokenizer.BOS(); ok && m.AddsBOS {
-		return strings.TrimPrefix(text, m.Tokenizer.Token(bos))
+		text = strings.TrimPrefix(text, m.Tokenizer.Token(bos))
 	}
-	return text
-}
-
-// conversationTemplate reports false unless the prompt shows each turn once and in order.
-func (m *Model) conversationTemplate(withSystem string) (string, bool) {
-	text, err := m.Prompt(exchange(false, 2))
-	if err != nil || !slices.Equal(marks.FindAllString(text, -1), []string{userMark, assistantMark, userMark}) {
-		return "", false
-	}
-	around, d := marks.Split(m.withoutBOS(text), -1), goDialect
-	opening, _, _ := strings.Cut(withSystem, userMark)
-	return d.either(opening, around[0]) +
-		`{{ range $i, $m := .Messages }}{{ $last := eq (len (slice $.Messages $i)) 1 }}` +
-		`{{ if eq .Role "user" }}{{ .Content }}` +
-		`{{ if $last }}` + d.spell(around[3]) + `{{ else }}` + d.spell(around[1]) + `{{ end }}` +
-		`{{ else if eq .Role "assistant" }}{{ .Content }}` +
-		`{{ if not $last }}` + d.spell(around[2]) + `{{ end }}{{ end }}{{ end }}`, true
+	return text, err
 }
 
 // execute fills in a template as Ollama does. It returns nothing if that fails.

@@ -74,7 +74,7 @@ func (m *Model) vocabulary(d tokenizer.Description) (f tokenizerFields, err erro
 		f.set("model", "llama")
 		f.set("pre", "default")
 		f.set("scores", scores(d, m.Vocabulary))
-		f.set("add_space_prefix", d.Prefix == "always" || d.Prefix == "first" && !m.startsWithAddedToken())
+		f.set("add_space_prefix", m.addsSpace(d))
 	default:
 		return nil, fmt.Errorf("it has only the pre-tokenizers of published models built in, and tokenizer.json has %.200q",
 			d.Splits)
@@ -96,6 +96,11 @@ func scores(d tokenizer.Description, size int) []float32 {
 		scores[merge[2]] = -float32(rank)
 	}
 	return scores
+}
+
+// addsSpace reports whether a SentencePiece tokenizer puts a space before the runs of text in a prompt.
+func (m *Model) addsSpace(d tokenizer.Description) bool {
+	return d.Prefix == "always" || d.Prefix == "first" && !m.startsWithAddedToken()
 }
 
 // startsWithAddedToken reports whether a prompt's text does. Then none of its runs of text is the first.
@@ -129,7 +134,6 @@ func (m *Model) tokens(d tokenizer.Description) (texts []string, types []int32) 
 	return texts, types
 }
 
-// setRoles keeps the tokenizer's own EOS, which templates refer to. llama.cpp has two more places for stop tokens.
 func (m *Model) setRoles(f *tokenizerFields, d tokenizer.Description) {
 	if bos, ok := m.Tokenizer.BOS(); ok {
 		f.set("bos_token_id", int(bos))
@@ -142,26 +146,7 @@ func (m *Model) setRoles(f *tokenizerFields, d tokenizer.Description) {
 	}
 	f.set("add_bos_token", m.AddsBOS)
 	f.set("add_eos_token", false)
-
-	stops := slices.Clone(m.StopTokens)
-	if eos, ok := m.Tokenizer.EOS(); ok {
-		stops = slices.Insert(slices.DeleteFunc(stops, func(id int32) bool { return id == eos }), 0, eos)
-	}
-	unknown, roles := slices.Clone(m.StopTexts), []string{"eos", "eot", "eom"}
-	for i, id := range stops {
-		if i < len(roles) {
-			f.set(roles[i]+"_token_id", int(id))
-		} else {
-			unknown = append(unknown, m.Tokenizer.Token(id))
-		}
-	}
-	if len(stops) > 0 {
-		f.set("eos_token_ids", stops) // for Ollama
-	}
-	for _, text := range unknown {
-		m.Warning(fmt.Sprintf("a GGUF cannot record that %[1]q ends an answer; Ollama learns it from the Modelfile, "+
-			"but llama.cpp needs --reverse-prompt %[1]q", text))
-	}
+	m.setStops(f)
 }
 
 // generalName returns a name from which llama.cpp draws the right conclusion. It takes "phi3" in the name to mean that
