@@ -31,9 +31,8 @@ const (
 const xlaLogLevel = "TF_CPP_MIN_LOG_LEVEL"
 
 // Main runs the command that args spell, and returns its exit status. It takes over the process's signals for good:
-// they stop the command in good order, and only a second Ctrl-C ends the process at once.
+// they stop the command in good order, and a second Ctrl-C ends the process at once.
 func Main(args []string, stdout, stderr io.Writer) int {
-	ctx := untilSignal()
 	if _, set := os.LookupEnv(xlaLogLevel); !set {
 		_ = os.Setenv(xlaLogLevel, "1") // warnings and errors; without it, XLA is only more talkative
 	}
@@ -41,6 +40,7 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	root, args := newRoot(), completeSwitches(args)
 	verb, _, _ := root.Find(args) // a mistake is reported below
 	training := verb.Name() == trainVerb
+	ctx := untilSignal(training)
 	if training {
 		signal.Ignore(syscall.SIGPIPE)
 	}

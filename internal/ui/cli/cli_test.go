@@ -23,9 +23,9 @@ func TestMain(m *testing.M) {
 	})
 }
 
-// saveSlowly takes signals as shoal does, but its save lasts until its input ends.
+// saveSlowly takes signals as the verb in its argument does, but its save lasts until its input ends.
 func saveSlowly() {
-	ctx := untilSignal()
+	ctx := untilSignal(os.Args[1] == trainVerb)
 	fmt.Println("ready")
 	<-ctx.Done()
 	fmt.Println("saving after", signalOf(ctx))

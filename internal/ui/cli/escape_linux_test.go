@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/shoal/shoal/internal/ui/console"
 )
 
 func TestUsersTextStaysText(t *testing.T) {
@@ -34,4 +36,20 @@ func TestUsersTextStaysText(t *testing.T) {
 			t.Errorf("%s: got %q, want %s in it and nothing raw", place, output, shown)
 		}
 	}
+}
+
+// An untrained model draws bytes of every kind.
+func TestAnAnswerIsEscapedOnlyOnATerminal(t *testing.T) {
+	const ask = "shoal init from-scratch >/dev/null && " +
+		"exec shoal inference from-scratch.yml --base --prompt a --temperature 2 --seed 1 --max-tokens 100 2>/dev/null"
+	piped := newChild(t, "sh", "-c", ask).start()
+	piped.wantEnd("exit status 0")
+	answer := strings.ReplaceAll(piped.output.String(), "\r", "")
+	if console.Escape(answer) == answer {
+		t.Fatalf("the piped answer has no control character: %q", answer)
+	}
+	shown := newChild(t, "sh", "-c", ask)
+	shown.onTerminal()
+	shown.start().awaitScreen(strings.ReplaceAll(console.Escape(answer), "\n", "\r\n"))
+	shown.wantEnd("exit status 0")
 }

@@ -21,8 +21,8 @@ func newRun(t *testing.T, flags ...string) *child {
 }
 
 // startSaver returns a saveSlowly that is ready for signals, and the means to end its save.
-func startSaver(t *testing.T) (*child, io.Closer) {
-	c := newChild(t, "slow-saver")
+func startSaver(t *testing.T, verb string) (*child, io.Closer) {
+	c := newChild(t, "slow-saver", verb)
 	save, err := c.StdinPipe()
 	check(t, err)
 	c.start().awaitText("ready")
@@ -39,7 +39,7 @@ func TestEverySignalThatWouldEndAProcessStopsIt(t *testing.T) {
 		if slices.Contains(others, s) || s > 36 && s < 64 {
 			continue
 		}
-		c, save := startSaver(t)
+		c, save := startSaver(t, trainVerb)
 		c.send(s)
 		c.awaitText(fmt.Sprintln("saving after", s))
 		check(t, save.Close())
@@ -63,7 +63,7 @@ func TestASignalSavesTheRun(t *testing.T) {
 
 func TestRepeatedSignalsDoNotCutASaveShort(t *testing.T) {
 	t.Parallel()
-	c, save := startSaver(t)
+	c, save := startSaver(t, trainVerb)
 	c.send(syscall.SIGHUP)
 	for end := time.Now().Add(2 * echoTime); time.Now().Before(end) && !c.hasEnded(); {
 		c.send(syscall.SIGHUP, syscall.SIGTERM, syscall.SIGXCPU)
@@ -76,7 +76,7 @@ func TestRepeatedSignalsDoNotCutASaveShort(t *testing.T) {
 }
 
 func TestCtrlCThroughAWrapperCountsOnce(t *testing.T) {
-	c, save := startSaver(t)
+	c, save := startSaver(t, trainVerb)
 	pressed := time.Now()
 	c.send(syscall.SIGINT)
 	c.awaitText("saving")
@@ -90,7 +90,7 @@ func TestCtrlCThroughAWrapperCountsOnce(t *testing.T) {
 
 func TestASecondKeyPressEndsAtOnce(t *testing.T) {
 	for key, want := range map[syscall.Signal]string{syscall.SIGINT: "signal: interrupt", syscall.SIGQUIT: "exit status 2"} {
-		c, _ := startSaver(t)
+		c, _ := startSaver(t, trainVerb)
 		for !c.hasEnded() {
 			c.send(key)
 			closesWithin(c.ended, echoTime/4)
@@ -185,6 +185,14 @@ func TestOtherVerbsEndWithTheirReader(t *testing.T) {
 	if strings.Contains(c.output.String(), "error") {
 		t.Errorf("it was not quiet:\n%s", &c.output)
 	}
+}
+
+func TestASecondSignalEndsAnotherVerb(t *testing.T) {
+	c, _ := startSaver(t, "export")
+	for !c.hasEnded() {
+		c.send(syscall.SIGTERM)
+	}
+	c.wantEnd("signal: terminated")
 }
 
 func TestASignalSavesARunUnderMPI(t *testing.T) {
