@@ -1,29 +1,37 @@
 package table
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode"
 )
-
-// maxTitleRows is how many rows above the header are passed over.
-const maxTitleRows = 20
 
 // A csvReader makes a record of each row below the header. Every value is text, or null if its cell is empty.
 type csvReader struct {
-	cells  *cellReader
-	title  int      // rows above the header
-	keys   [][]byte // each column's name in JSON, and a colon
-	object []byte
+	cells   *cellReader
+	dialect Dialect
+	guessed bool     // that quotes are text was told from a sample
+	keys    [][]byte // each column's name in JSON, and a colon
+	object  []byte
 }
 
 func newCSVReader(text io.Reader, o Options) *csvReader {
 	lines, sample := newLineReader(text)
 	l := sniff(sample, o)
-	return &csvReader{cells: newCellReader(lines, l.separator), title: l.title}
+	r := &csvReader{cells: newCellReader(lines, l.separator, l.noQuoting), dialect: o.Dialect}
+	r.guessed = l.noQuoting && !o.NoQuoting
+	r.dialect.HeaderRow = cmp.Or(o.HeaderRow, l.title+1)
+	if o.HeaderRow == NoHeader && o.Names == nil {
+		for i := range l.columns {
+			r.dialect.Names = append(r.dialect.Names, strconv.Itoa(i))
+		}
+	}
+	return r
 }
 
 func (r *csvReader) next() ([]byte, int, error) {
@@ -35,6 +43,10 @@ func (r *csvReader) next() ([]byte, int, error) {
 	cells, line, err := r.cells.next()
 	if err != nil {
 		return nil, 0, err
+	}
+	if r.guessed && len(cells) != len(r.keys) {
+		return nil, 0, fmt.Errorf("line %d: the row has %d cells but the header has %d; a cell near the start of the "+
+			"file begins with a quote but is not quoted, so no cell can hold a tab or a line break", line, len(cells), len(r.keys))
 	}
 	if len(trimBlank(cells)) > len(r.keys) {
 		return nil, 0, fmt.Errorf("line %d: the row has %d cells but the header has %d; put a cell that holds %q in "+
@@ -54,16 +66,25 @@ func (r *csvReader) next() ([]byte, int, error) {
 }
 
 func (r *csvReader) readHeader() (err error) {
+	if err := r.cells.lines.skip(r.dialect.SkipLines); err != nil {
+		return err
+	}
 	var names []string
-	var line int
-	for range r.title + 1 {
+	line := 1
+	for range r.dialect.HeaderRow {
 		names, line, err = r.cells.next()
 		if err != nil {
 			return err
 		}
 	}
 	// Trimming would take the tab after an empty cell for a space, and so shift the columns.
-	r.cells.csv.TrimLeadingSpace = isPadded(names) && r.cells.csv.Comma != '\t'
+	r.cells.csv.TrimLeadingSpace = (r.dialect.Padded || isPadded(names)) && !unicode.IsSpace(r.cells.csv.Comma)
+	if r.dialect.Names != nil {
+		names = r.dialect.Names
+	}
+	if len(names) == 0 {
+		return errors.New("the table has no header and its first row is not well formed")
+	}
 	seen := map[string]bool{}
 	for _, name := range names {
 		name = strings.TrimSpace(name)
@@ -87,61 +108,4 @@ func trimBlank(cells []string) []string {
 		cells = cells[:len(cells)-1]
 	}
 	return cells
-}
-
-// A layout is a way to read a table, and how well it suits a sample.
-type layout struct {
-	separator rune
-	title     int
-	named     bool // the header has a wanted column
-	columns   int
-	clean     bool // no row has more cells than the header
-}
-
-func (l layout) better(m layout) bool {
-	switch {
-	case l.named != m.named:
-		return l.named
-	case l.columns != m.columns:
-		return l.columns > m.columns
-	}
-	return l.clean && !m.clean
-}
-
-// sniff finds the separator and the header. Spreadsheets use semicolons where the decimal mark is a comma.
-func sniff(sample []byte, o Options) (best layout) {
-	separators := ",;\t|"
-	if o.Format == TSV {
-		separators = "\t,;|"
-	}
-	for i, separator := range separators {
-		if l := try(sample, separator, o.Columns); i == 0 || l.better(best) {
-			best = l
-		}
-	}
-	return best
-}
-
-func try(sample []byte, separator rune, wanted []string) layout {
-	isWanted := func(cell string) bool {
-		return slices.ContainsFunc(wanted, func(w string) bool { return strings.EqualFold(strings.TrimSpace(cell), w) })
-	}
-	l := layout{separator: separator}
-	lines, _ := newLineReader(bytes.NewReader(sample))
-	r := newCellReader(lines, separator)
-	for i := 0; ; i++ {
-		cells, _, err := r.next()
-		switch n := len(trimBlank(cells)); {
-		case err != nil:
-			// Only the end of the sample may cut a row short.
-			l.clean = l.clean && (errors.Is(err, io.EOF) || errors.Is(err, errUnclosed))
-			return l
-		case !l.named && i <= maxTitleRows && slices.ContainsFunc(cells, isWanted):
-			l = layout{separator: separator, title: i, named: true, columns: n, clean: true}
-		case i == 0:
-			l.columns, l.clean = n, true
-		case n > l.columns:
-			l.clean = false
-		}
-	}
 }

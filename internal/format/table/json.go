@@ -6,6 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+
+	"golang.org/x/text/transform"
 
 	"github.com/shoal/shoal/internal/base/textfile"
 )
@@ -17,27 +20,25 @@ var errNotJSON = errors.New("JSON rows start with { or [, with no comment or tit
 type jsonReader struct {
 	input   meter
 	decoder *jsontext.Decoder
+	dialect Dialect
+	object  []byte
+
+	inField, hadField bool // the decoder is, or has been, in the list of the dialect's field
 }
 
-func newJSONReader(r io.Reader) *jsonReader {
-	j := &jsonReader{input: meter{r: r}}
+func newJSONReader(r io.Reader, d Dialect) *jsonReader {
+	j := &jsonReader{input: meter{r: transform.NewReader(r, new(mender))}, dialect: d}
 	j.decoder = jsontext.NewDecoder(&j.input, jsontext.AllowDuplicateNames(true))
 	return j
 }
 
 // next returns the next object, which is valid until the next call, and the line it starts on. It ends with io.EOF.
 func (j *jsonReader) next() (object []byte, line int, err error) {
-	for {
-		j.input.limit = j.decoder.InputOffset() + maxRecordBytes
-		kind := j.decoder.PeekKind()
-		if kind != ']' && (kind != '[' || j.decoder.StackDepth() > 0) {
-			break
-		}
-		if _, err := j.decoder.ReadToken(); err != nil {
-			return nil, 0, j.explain(err)
-		}
+	advance := j.passBrackets
+	if j.dialect.Field != "" {
+		advance = j.passOtherFields
 	}
-	if err := j.checkStart(); err != nil {
+	if err := advance(); err != nil {
 		return nil, 0, err
 	}
 	value, err := j.decoder.ReadValue()
@@ -45,15 +46,55 @@ func (j *jsonReader) next() (object []byte, line int, err error) {
 		return nil, 0, j.explain(err)
 	}
 	line = j.lineOf(j.decoder.UnreadBuffer()) - bytes.Count(value, []byte{'\n'})
+	if value.Kind() == '"' && j.dialect.Field != "" {
+		j.object = append(append(openRecord(j.object, j.dialect), value...), '}')
+		return j.object, line, nil
+	}
 	if value.Kind() != '{' {
 		return nil, 0, fmt.Errorf(`line %d: a row must be an object such as {"text": "..."}, not %s`, line, Describe(value))
 	}
 	return value, line, nil
 }
 
+// peek returns the kind of the next token, and lets the decoder read as much from there as a record may take.
+func (j *jsonReader) peek() jsontext.Kind {
+	j.input.limit = j.decoder.InputOffset() + maxRecordBytes
+	return j.decoder.PeekKind()
+}
+
+// passBrackets goes on to the next row of a file that has nothing else.
+func (j *jsonReader) passBrackets() error {
+	for {
+		if kind := j.peek(); kind != ']' && (kind != '[' || j.decoder.StackDepth() > 0) {
+			return j.checkStart()
+		}
+		if _, err := j.decoder.ReadToken(); err != nil {
+			return j.explain(err)
+		}
+	}
+}
+
+// passOtherFields goes on to the next row of the list that the dialect's field holds. It goes token by token, since the
+// other fields may be as large as that one.
+func (j *jsonReader) passOtherFields() error {
+	for !j.inField || j.peek() == ']' {
+		j.peek()
+		token, err := j.decoder.ReadToken()
+		if errors.Is(err, io.EOF) && !j.hadField {
+			return fmt.Errorf("the card's field is %q, but the file has no list of that name; correct the card", j.dialect.Field)
+		} else if err != nil {
+			return j.explain(err)
+		}
+		j.inField = token.Kind() == '[' && j.decoder.StackDepth() == 2 &&
+			j.decoder.StackPointer().LastToken() == j.dialect.Field
+		j.hadField = j.hadField || j.inField
+	}
+	return nil
+}
+
 // checkStart tells a file in some other format from one with a bad row.
 func (j *jsonReader) checkStart() error {
-	text := bytes.TrimLeft(j.decoder.UnreadBuffer(), " \t\r\n")
+	text := bytes.TrimLeft(j.decoder.UnreadBuffer(), jsonSpace)
 	if j.decoder.InputOffset() > 0 || len(text) == 0 || text[0] == '{' {
 		return nil
 	}
@@ -83,8 +124,13 @@ func (j *jsonReader) explain(err error) error {
 	if !ok {
 		return err
 	}
-	at := j.lineOf(unread[min(max(syntax.ByteOffset-j.decoder.InputOffset(), 0), int64(len(unread))):])
-	err = fmt.Errorf("%w; look for a stray or missing comma, quote or bracket", syntax.Err)
+	offset := int(min(max(syntax.ByteOffset-j.decoder.InputOffset(), 0), int64(len(unread))))
+	at := j.lineOf(unread[offset:])
+	if j.decoder.StackDepth() == 0 && bytes.HasPrefix(bytes.TrimLeft(unread, jsonSpace), []byte(",")) {
+		return fmt.Errorf("line %d: a comma follows the row; remove the comma after each row, or put [ ] around them all", at)
+	}
+	ahead, _ := io.ReadAll(io.LimitReader(j.input.r, adviceBytes)) // The decoder may have stopped within a word.
+	err = fmt.Errorf("%w; %s", syntax.Err, adviseOn(slices.Concat(unread, ahead), offset))
 	if at > line {
 		return fmt.Errorf("line %d: the row that starts here is not valid JSON: on line %d, %w", line, at, err)
 	}

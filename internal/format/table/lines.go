@@ -11,10 +11,11 @@ import (
 
 // A lineReader splits text at LF, CRLF or, if that is how most of its first lines end, CR.
 type lineReader struct {
-	input        *bufio.Reader
-	end          byte
-	line, object []byte
-	number       int
+	input  *bufio.Reader
+	end    byte
+	line   []byte
+	number int
+	ended  bool // the line had an ending, as all but the last have
 }
 
 // newLineReader also returns the start of the text, which is valid until a line is read.
@@ -39,6 +40,7 @@ func (l *lineReader) next() ([]byte, error) {
 		case len(l.line) > maxRecordBytes:
 			return nil, fmt.Errorf("line %d: %w", l.number, errTooLarge)
 		case err == nil, errors.Is(err, io.EOF) && len(l.line) > 0:
+			l.ended = err == nil
 			return bytes.Trim(l.line, "\r\n"), nil
 		case !errors.Is(err, bufio.ErrBufferFull):
 			return nil, err
@@ -46,18 +48,14 @@ func (l *lineReader) next() ([]byte, error) {
 	}
 }
 
-// nextText returns the next line that is not blank as a record, and its number.
-func (l *lineReader) nextText() ([]byte, int, error) {
-	for {
-		line, err := l.next()
-		if err != nil {
-			return nil, 0, err
-		}
-		if len(bytes.TrimSpace(line)) > 0 {
-			l.object = append(appendString(append(l.object[:0], `{"text":`...), line), '}')
-			return l.object, l.number, nil
+// skip passes over n lines.
+func (l *lineReader) skip(n int) error {
+	for range n {
+		if _, err := l.next(); err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
 // appendString appends text, which is known to be UTF-8, as a JSON string.

@@ -68,7 +68,8 @@ type File interface {
 type Options struct {
 	Size    int64    // in bytes
 	Format  Format   // JSON if unknown. Parquet and compression are known by the content, whatever this says.
-	Columns []string // the header of a CSV or TSV file is its first line that has one of these, if any has
+	Columns []string // the header of a CSV or TSV file may be below titles if it has one of these
+	Dialect
 }
 
 // A Reader streams records.
@@ -102,10 +103,9 @@ func NewReader(file File, o Options) (*Reader, error) {
 	case CSV, TSV:
 		return &Reader{"line", newCSVReader(text, o).next}, nil
 	case Text:
-		lines, _ := newLineReader(text)
-		return &Reader{"line", lines.nextText}, nil
+		return &Reader{"line", newTextReader(text, o.Dialect).next}, nil
 	}
-	return &Reader{"line", newJSONReader(text).next}, nil
+	return &Reader{"line", newJSONReader(text, o.Dialect).next}, nil
 }
 
 func startsWith(r *bufio.Reader, magic string) bool {

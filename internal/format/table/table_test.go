@@ -22,7 +22,7 @@ import (
 
 // read returns each record after its position.
 func read(format Format, file string) (records []string, _ error) {
-	r, err := NewReader(strings.NewReader(file), Options{int64(len(file)), format, []string{"text"}})
+	r, err := NewReader(strings.NewReader(file), Options{Size: int64(len(file)), Format: format, Columns: []string{"text"}})
 	for err == nil {
 		var object []byte
 		var position int
@@ -114,6 +114,9 @@ func TestCSVReadsWhatEncodingCSVWrites(t *testing.T) {
 		w.Comma = rapid.SampledFrom([]rune(",;\t|")).Draw(t, "separator")
 		_ = w.Write([]string{"text", "id"})
 		want := rapid.SliceOfN(cell, 1, 5).Draw(t, "cells")
+		if w.Comma == '\t' { // Without an escaped quote, a few lines may be as good a table that quotes nothing.
+			want = append(want, `"`)
+		}
 		for _, text := range want {
 			_ = w.Write([]string{text, "1"})
 		}
@@ -195,7 +198,7 @@ func FuzzReader(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, file []byte) {
 		for _, format := range []Format{JSON, CSV, TSV, Text} {
-			r, err := NewReader(bytes.NewReader(file), Options{int64(len(file)), format, []string{"text"}})
+			r, err := NewReader(bytes.NewReader(file), Options{Size: int64(len(file)), Format: format, Columns: []string{"text"}})
 			for n := 0; err == nil && n < 1000; n++ {
 				var object jsontext.Value
 				object, _, err = r.Next()
