@@ -1,4 +1,4 @@
-"""Write the golden files of internal/format/parquet with pyarrow: one table in many encodings, and its rows as JSON."""
+"""Write the golden files of internal/format/parquet: one table in many encodings, one with JSON, and their rows."""
 
 import datetime
 import json
@@ -6,6 +6,7 @@ import random
 from pathlib import Path
 from typing import Any
 
+import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -83,6 +84,27 @@ def without_null_fields(value: object) -> object:
     return value
 
 
+def write_json_columns() -> None:
+    """Save a table with JSON at each depth as datasets does, and again with only its types or only its features."""
+    rows = [
+        {
+            "tools": [{"name": "tide/\u00e9", "needs": {"port": None}}, None, "plain"],
+            "extra": {"depth": 1.5},
+            "turns": [{"content": '{"kept": "as text"}', "calls": [{"arguments": {"knots": [1, 2]}}]}],
+        },
+        {"tools": [], "extra": None, "turns": [{"content": "[]", "calls": [{"arguments": [True]}]}]},
+    ]
+    turn = {"content": datasets.Value("string"), "calls": datasets.LargeList({"arguments": datasets.Json()})}
+    features = {"tools": datasets.List(datasets.Json()), "extra": datasets.Json(), "turns": datasets.List(turn)}
+    written = datasets.Dataset.from_list(rows, features=datasets.Features(features))
+    written.to_parquet(TESTDATA / "json.parquet")
+    (TESTDATA / "json.jsonl").write_text("".join(json.dumps(row) + "\n" for row in written), encoding="utf-8")
+    table = pq.read_table(TESTDATA / "json.parquet")
+    pq.write_table(table, TESTDATA / "json_by_type.parquet", store_schema=False)
+    strings = pa.Table.from_pylist(table.to_pylist(), metadata=table.schema.metadata)
+    pq.write_table(strings, TESTDATA / "json_by_features.parquet")
+
+
 def main() -> None:
     """Save each variant, and the rows that all of them hold."""
     TESTDATA.mkdir(parents=True, exist_ok=True)
@@ -97,6 +119,7 @@ def main() -> None:
             print(json.dumps(row, ensure_ascii=False, separators=(",", ":"), default=str), file=out)
     zeros = pa.table({"input_ids": pa.ListArray.from_arrays([0, 1 << 21], pa.repeat(0, 1 << 21))})
     pq.write_table(zeros, TESTDATA / "huge_row.parquet", store_schema=False)
+    write_json_columns()
 
 
 if __name__ == "__main__":

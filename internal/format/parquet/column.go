@@ -10,8 +10,9 @@ import (
 
 // A column reads one leaf of the schema through a row group.
 type column struct {
-	element *format.SchemaElement
-	most    levels
+	element   *format.SchemaElement
+	most      levels
+	holdsJSON bool
 
 	more bool   // there is another value
 	next levels // its place; only at the most definition level is there anything to take from values

@@ -39,9 +39,11 @@ type Reader struct {
 func NewReader(file io.ReaderAt, size int64, limits Limits) (_ *Reader, err error) {
 	defer catch(&err)
 	footer := readFooter(file, size)
+	root := newSchema(footer.Schema)
+	applyFeatures(root, footer.KeyValueMetadata)
 	return &Reader{
 		pages: pageSource{file: file, size: size, budget: limits.PageBytes},
-		root:  newSchema(footer.Schema), groups: footer.RowGroups, row: rowWriter{limit: limits.RowBytes},
+		root:  root, groups: footer.RowGroups, row: rowWriter{limit: limits.RowBytes},
 	}, nil
 }
 
@@ -68,7 +70,8 @@ func readFooter(file io.ReaderAt, size int64) (footer format.FileMetaData) {
 // Next returns the next row, which is valid until the next call. It ends with [io.EOF].
 //
 // Lists are arrays, and structs and maps with text keys are objects. A struct's null fields are left out, since all
-// rows must have the fields of any. Bytes that are not text, and numbers that JSON lacks, are null.
+// rows must have the fields of any. Bytes that are not text, and numbers that JSON lacks, are null. A value of the
+// JSON type is what it encodes.
 func (r *Reader) Next() (row []byte, err error) {
 	defer catch(&err)
 	for r.left == 0 {

@@ -67,6 +67,20 @@ func TestRowsAreThoseThatPyarrowWrote(t *testing.T) {
 	}
 }
 
+func TestColumnsOfJSONAreDecoded(t *testing.T) {
+	want := strings.Split(strings.TrimSpace(string(golden(t, "json.jsonl"))), "\n")
+	for _, name := range []string{"json", "json_by_type", "json_by_features"} {
+		got, err := readRows(t, golden(t, name+".parquet"), limits)
+		same := slices.EqualFunc(got, want, func(a, b string) bool {
+			x, y := jsontext.Value(a), jsontext.Value(b)
+			return x.Canonicalize() == nil && y.Canonicalize() == nil && bytes.Equal(x, y)
+		})
+		if err != nil || !same {
+			t.Errorf("%s: got %s and %v, want %s", name, got, err, want)
+		}
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	withFooter := func(footer string) []byte {
 		return append(binary.LittleEndian.AppendUint32([]byte(Magic+footer), uint32(len(footer))), Magic...)
@@ -139,5 +153,6 @@ func FuzzReader(f *testing.F) {
 	for _, name := range variants {
 		f.Add(golden(f, name+".parquet"))
 	}
+	f.Add(golden(f, "json_by_features.parquet"))
 	f.Fuzz(func(t *testing.T, file []byte) { _ = readWithinBounds(t, file) })
 }

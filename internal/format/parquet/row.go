@@ -107,7 +107,12 @@ func (w *rowWriter) object(n *node, withNulls bool) {
 func (w *rowWriter) value(c *column) {
 	raw := c.value()
 	w.checkRoom(len(raw))
-	w.text = appendValue(w.text, raw, c.element)
+	// What is not valid as JSON can only be the text itself.
+	if c.holdsJSON && jsontext.Value(raw).IsValid(jsontext.AllowDuplicateNames(true)) {
+		w.text = append(w.text, raw...)
+	} else {
+		w.text = appendValue(w.text, raw, c.element)
+	}
 	w.checkRoom(0)
 	c.advance()
 }
@@ -132,7 +137,7 @@ func appendValue(dst, raw []byte, e *format.SchemaElement) []byte {
 	case format.ByteArray:
 		if quoted, err := jsontext.AppendQuote(dst, raw); err == nil {
 			return quoted
-		} else if isText(e) {
+		} else if isText(e) || isJSON(e) {
 			fail(fmt.Errorf("column %q has text that is not valid UTF-8; write the file again", e.Name))
 		}
 	}

@@ -16,6 +16,7 @@ const (
 
 // A node is a field of the schema.
 type node struct {
+	name               string
 	key                []byte // its name in JSON, and a colon
 	optional, repeated bool
 	levels             // that a value has when this field is present, and when it repeats
@@ -66,7 +67,8 @@ func (b *schemaBuilder) next(above levels, depth int) *node {
 	e := &b.rest[0]
 	b.rest = b.rest[1:]
 	repetition := e.RepetitionType.V
-	n := &node{levels: above, optional: repetition == format.Optional, repeated: repetition == format.Repeated}
+	n := &node{name: e.Name, levels: above}
+	n.optional, n.repeated = repetition == format.Optional, repetition == format.Repeated
 	n.key, _ = jsontext.AppendQuote(nil, e.Name) // It replaces what is not UTF-8.
 	n.key = append(n.key, ':')
 	if n.optional || n.repeated {
@@ -77,7 +79,7 @@ func (b *schemaBuilder) next(above levels, depth int) *node {
 	}
 	if e.NumChildren.V < 1 {
 		b.columns++
-		n.columns = []*column{{element: e, most: n.levels}}
+		n.columns = []*column{{element: e, most: n.levels, holdsJSON: isJSON(e)}}
 		return n
 	}
 	b.addChildren(n, e, depth+1)
@@ -114,6 +116,10 @@ func (n *node) settleShape(e *format.SchemaElement) {
 func is[T format.LogicalTypeValue](e *format.SchemaElement, older deprecated.ConvertedType) bool {
 	_, ok := e.LogicalType.Value.(T)
 	return ok || e.ConvertedType.Valid && e.ConvertedType.V == older
+}
+
+func isJSON(e *format.SchemaElement) bool {
+	return e.Type.V == format.ByteArray && is[*format.JsonType](e, deprecated.Json)
 }
 
 func isText(e *format.SchemaElement) bool {
