@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -22,6 +23,9 @@ const (
 	maxConfigTokens = 50_000
 )
 
+// cardKey tells a card's front matter from that of a note, which has a title or a date.
+var cardKey = regexp.MustCompile(`(?m)^(configs|dataset_info|license|language|pretty_name|tags|\w+_categories):`)
+
 // A config is one of the configurations that a data set's card lists.
 type config struct {
 	Name    string              `yaml:"config_name"`
@@ -29,29 +33,44 @@ type config struct {
 	Dir     string              `yaml:"data_dir"`
 	Listed  any                 `yaml:"data_files"`
 	Files   map[string][]string `yaml:"-"` // what Listed comes to: each split's globs, within Dir
+
+	Parameters map[string]any `yaml:"-"` // all its keys, of which the others say how to read the files
 }
 
-func readCard(ctx context.Context, t tree) ([]config, error) {
+// A card is the README.md of a data set.
+type card struct {
+	hasMetadata bool // its front matter is that of a data set
+	configs     []config
+}
+
+// A cardError reports configurations that cannot be read.
+type cardError struct{ cause error }
+
+func (e *cardError) Error() string {
+	return fmt.Sprintf("the configs listed in its %s %v; name the files to read with data_files instead", cardFile, e.cause)
+}
+
+func readCard(ctx context.Context, t tree) (card, error) {
 	if !slices.Contains(t.names, cardFile) {
-		return nil, nil
+		return card{}, nil
 	}
 	f, err := t.file(cardFile)
 	if err != nil {
-		return nil, err
+		return card{}, err
 	}
 	path, err := f.fetch(ctx)
 	if err != nil {
-		return nil, err
+		return card{}, err
 	}
 	text, err := textfile.Read(path, maxCardBytes)
 	if err != nil {
-		return nil, err
+		return card{}, &cardError{fmt.Errorf("cannot be read (%w)", err)}
 	}
 	configs, err := parseCard(string(text))
 	if err != nil {
-		return nil, fmt.Errorf("the configs listed in its %s %w; name the files to read with data_files instead", cardFile, err)
+		return card{}, &cardError{err}
 	}
-	return configs, nil
+	return card{hasMetadata: cardKey.MatchString(frontMatter(string(text))), configs: configs}, nil
 }
 
 // parseCard parses each entry of configs in the front matter by itself, and nothing else. A card may list thousands, and
@@ -73,12 +92,19 @@ func parseCard(text string) (configs []config, _ error) {
 	return configs, nil
 }
 
+// frontMatter returns the YAML that a card starts with, from the line feed before it, or "".
+func frontMatter(text string) string {
+	text, opened := strings.CutPrefix(strings.TrimSpace(strings.ReplaceAll(text, "\r\n", "\n")), "---")
+	if front, _, closed := strings.Cut(text, "\n---"); opened && closed {
+		return front
+	}
+	return ""
+}
+
 // configEntries returns the text of each item of the front matter's configs, as a list of its own.
 func configEntries(text string) (entries []string) {
-	text, ok := strings.CutPrefix(strings.TrimSpace(strings.ReplaceAll(text, "\r\n", "\n")), "---")
-	front, _, closed := strings.Cut(text, "\n---")
-	_, rest, found := strings.Cut(front, "\nconfigs:")
-	if !ok || !closed || !found {
+	_, rest, found := strings.Cut(frontMatter(text), "\nconfigs:")
+	if !found {
 		return nil
 	}
 	start, end, bullet := 0, 0, ""
@@ -107,8 +133,14 @@ func parseEntry(text string) (configs []config, ok bool) {
 		return nil, err == nil
 	}
 	plain := len(ast.Filter(ast.AliasType, body))+len(ast.Filter(ast.TagType, body)) == 0
-	ok = plain && yaml.NodeToValue(body, &configs) == nil
-	return configs, ok
+	var parameters []map[string]any
+	if !plain || yaml.NodeToValue(body, &configs) != nil || yaml.NodeToValue(body, &parameters) != nil {
+		return nil, false
+	}
+	for i := range min(len(configs), len(parameters)) {
+		configs[i].Parameters = parameters[i]
+	}
+	return configs, true
 }
 
 // addFiles takes data_files in any of its forms: a glob, a list of them, a list of splits and paths, or a map of those.

@@ -1,5 +1,6 @@
 // Package corpus finds the files of a data set, on disk or on the Hugging Face Hub, and reads the records of a split.
-// It follows the datasets library in which files make up a configuration and a split.
+// It follows the datasets library in which files make up a configuration and a split, except that the names in a local
+// folder make splits only if they are meant to.
 package corpus
 
 import (
@@ -7,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"iter"
 	"math"
 
@@ -26,7 +26,8 @@ type Spec struct {
 	Skip      int    // records to pass over at the start
 	Lines     []byte // unless nil, the records themselves, a JSON object on each line; Path only names them
 
-	// DefaultSplit is read if Split is empty, and is itself "train" if it is empty.
+	// DefaultSplit is read if Split is empty, and is itself "train" if it is empty. Unlike a split that is asked for, it
+	// may be all of a folder that has no splits.
 	DefaultSplit string
 }
 
@@ -40,6 +41,7 @@ type Corpus struct {
 type part struct {
 	files []*file
 	slice
+	posesAs string // the held-out split that the files stand in for, though the data set has none such
 }
 
 // A Record is a JSON object and where it is from.
@@ -79,7 +81,7 @@ func open(ctx context.Context, spec Spec, options hub.Options) (*Corpus, error) 
 	if spec.Skip < 0 {
 		return nil, fmt.Errorf("skip is %d; it cannot be negative", spec.Skip)
 	}
-	terms, err := parseSplit(cmp.Or(spec.Split, spec.DefaultSplit, "train"))
+	terms, err := parseSplit(cmp.Or(spec.Split, spec.DefaultSplit, trainSplit))
 	if err != nil {
 		return nil, err
 	}
@@ -89,11 +91,15 @@ func open(ctx context.Context, spec Spec, options hub.Options) (*Corpus, error) 
 	}
 	c := &Corpus{skip: spec.Skip}
 	for _, t := range terms {
-		files, err := filesOf(t.split)
+		found, err := filesOf(t.split)
 		if err != nil {
 			return nil, err
 		}
-		c.parts = append(c.parts, part{files, t.slice})
+		p := part{files: found.files, slice: t.slice}
+		if t.split != trainSplit && (found.standsIn || found.named && spec.Split != "" && t.isWhole()) {
+			p.posesAs = t.split
+		}
+		c.parts = append(c.parts, p)
 	}
 	return c, nil
 }
@@ -155,34 +161,12 @@ func (p part) readAll(ctx context.Context, columns []string, visit func(Record) 
 			return err
 		}
 	}
+	if empty && p.files[0].passOver != nil {
+		return fmt.Errorf("%s and the files beside it have no rows with a column %s; check the type and its fields",
+			p.files[0].name, some(columns))
+	}
 	if empty {
 		return fmt.Errorf("%s: the file has no rows", p.files[0].name)
 	}
 	return nil
-}
-
-func (f *file) read(ctx context.Context, columns []string, visit func(Record) bool) error {
-	if f.lines != nil {
-		return f.readLines(ctx, visit)
-	}
-	input, err := f.open(ctx)
-	if err != nil {
-		return err
-	}
-	defer input.close()
-	reader, err := table.NewReader(input, table.Options{Size: input.size, Format: f.format, Columns: columns})
-	for err == nil {
-		r := Record{Place: Place{file: f.name, unit: reader.Unit}}
-		r.JSON, r.Place.position, err = reader.Next()
-		if err == nil && !visit(r) {
-			err = errStopped
-		}
-	}
-	if changed := f.checkUnchanged(); changed != nil {
-		err = changed
-	}
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", f.name, err)
 }

@@ -71,7 +71,7 @@ func TestSlices(t *testing.T) {
 	expect(t, hub.Options{}, append(cases, expectation{Spec{Path: "d", Split: "test+train[:4]", Skip: 2}, "123"}))
 }
 
-const card = `---
+const testCard = `---
 license: mit
 configs:
 - config_name: one
@@ -94,14 +94,15 @@ tags:
 
 func TestLocalPaths(t *testing.T) {
 	inFolder(t, files{
-		"set/README.md": card, "set/x/a.txt": "a", "set/x/notes.md": "n", "set/y/b.txt": "b", "set/y/c.txt": "c",
+		"set/README.md": testCard, "set/x/a.txt": "a", "set/x/notes.md": "n", "set/y/b.txt": "b", "set/y/c.txt": "c",
 		"plain/2.txt": "2", "plain/1.txt": "1", "plain/deep/3.txt": "3", "plain/.hidden/4.txt": "4",
 		"dirs/train/a_test.txt": "a", "dirs/dev/b.txt": "b", "odd[1].dat": "o", "disk/data.arrow": "",
+		"disk/about.md": "d",
 		"mixed/a.jsonl": `{"text":"a"}`, "mixed/b.jsonl": "\n{", "mixed/LICENSE.txt": "l", "mixed/dataset_info.json": "{}",
 	})
 	var notices []string
 	expect(t, hub.Options{Notice: func(message string) { notices = append(notices, message) }}, []expectation{
-		{Spec{Path: "plain", Split: "test"}, "123"},
+		{Spec{Path: "plain", DefaultSplit: "test"}, "123"},
 		{Spec{Path: "plain", Name: "deep"}, "3"},
 		{Spec{Path: "plain/*.txt"}, "12"},
 		{Spec{Path: "**/[!a-c2L].txt"}, "13"},
@@ -123,7 +124,8 @@ func TestLocalPaths(t *testing.T) {
 		{Spec{Path: "plain/1.txt", DataFiles: []string{"2.txt"}}, "data_files cannot apply"},
 		{Spec{Path: "s3://bucket/rows.jsonl"}, "a URL cannot be read"},
 	})
-	if len(notices) != 1 || !strings.Contains(notices[0], `left out ["LICENSE.txt"]`) {
+	if len(notices) != 2 || !strings.Contains(notices[0], `left out ["x/notes.md"]`) ||
+		!strings.Contains(notices[1], `left out ["LICENSE.txt" "dataset_info.json"]`) {
 		t.Errorf("got notices %q", notices)
 	}
 }
@@ -163,14 +165,17 @@ func TestACardMayListThousandsOfConfigs(t *testing.T) {
 }
 
 func FuzzCard(f *testing.F) {
-	f.Add(card)
+	f.Add(testCard)
+	f.Add("---\nconfigs:\n- {sep: ;, header: 1, names: [a], features: [{name: a}], quoting: 3}\n---\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		configs, _ := parseCard(text)
 		for _, c := range configs {
 			if c.Name == "" {
 				t.Error("a configuration has no name")
 			}
-			_, _ = c.filesOf("train", []string{"x/a.txt", "y/b.txt"}, nil)
+			for _, format := range byPreference {
+				_, _ = c.dialect(format)
+			}
 		}
 	})
 }

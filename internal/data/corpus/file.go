@@ -18,9 +18,13 @@ var ErrStream = errors.New("the file can be read only once")
 
 // A file is local, with info, or on the Hub, with a commit, or in memory, with lines.
 type file struct {
-	name   string // for messages
-	format table.Format
-	fetch  func(context.Context) (path string, err error)
+	name    string // for messages
+	format  table.Format
+	dialect table.Dialect
+	fetch   func(context.Context) (path string, err error)
+
+	// passOver, unless nil, lets the file be left out if it has none of the wanted columns, and is told so.
+	passOver func(message string)
 
 	info   fs.FileInfo // as it was when the file was found
 	commit string
@@ -115,11 +119,12 @@ func (c *Corpus) Fingerprint(ctx context.Context, extent int64) (string, error) 
 			if f.lines != nil {
 				return "", ErrStream
 			}
+			note(f.format, fmt.Sprintf("%#v", f.dialect), f.passOver != nil)
 			if f.info == nil {
-				note(f.format, f.commit, f.name)
+				note(f.commit, f.name)
 				continue
 			}
-			note(f.format, f.info.Size())
+			note(f.info.Size())
 			n := min(extent, f.info.Size())
 			if err := f.copyStart(ctx, sum, n); err != nil {
 				return "", err

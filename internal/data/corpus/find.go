@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -22,15 +23,39 @@ type finder struct {
 	Spec
 	hub.Options
 	format table.Format
+	config config // that was chosen from the card, if any
 }
 
 // A catalogue returns the files of a split, of which there is at least one.
-type catalogue func(split string) ([]*file, error)
+type catalogue func(split string) (selection, error)
+
+type selection struct {
+	files []*file
+	// standsIn says that the data set is not divided into splits, so that the same files may answer for another split.
+	standsIn bool
+	named    bool // the files were named, and so answer for any split
+}
 
 // A tree is a folder or a Hub repository.
 type tree struct {
-	names []string // sorted, with slashes
-	file  func(name string) (*file, error)
+	names     []string // sorted, with slashes
+	file      func(name string) (*file, error)
+	published bool // it is on the Hub or its card lists configurations, so it is laid out for the datasets library
+}
+
+// within returns the part of a tree that is in a folder.
+func (t tree) within(dir string) tree {
+	dir = path.Clean(dir)
+	if dir == "." {
+		return t
+	}
+	part := tree{published: t.published, file: func(name string) (*file, error) { return t.file(dir + "/" + name) }}
+	for _, name := range t.names {
+		if rest, ok := strings.CutPrefix(name, dir+"/"); ok {
+			part.names = append(part.names, rest)
+		}
+	}
+	return part
 }
 
 func (f finder) find(ctx context.Context) (catalogue, error) {
@@ -44,15 +69,8 @@ func (f finder) find(ctx context.Context) (catalogue, error) {
 	info, err := os.Stat(path)
 	builder := table.FormatNamed(f.Path) // The datasets library takes a format for the path of local data_files.
 	switch {
-	case err == nil && info.IsDir() && len(f.DataFiles) > 0:
-		return f.local(path, f.DataFiles...)
 	case err == nil && info.IsDir():
-		f.noticeRevision()
-		t, err := localTree(path)
-		if err != nil {
-			return nil, err
-		}
-		return f.layOut(ctx, t)
+		return f.folder(ctx, path)
 	case err == nil && len(f.DataFiles) > 0 && !slices.Equal(f.DataFiles, []string{f.Path}):
 		return nil, errors.New("path is a file, so data_files cannot apply; remove it, or make path a folder")
 	case err == nil, isGlob(path):
@@ -103,7 +121,23 @@ func (f finder) local(dir string, patterns ...string) (catalogue, error) {
 		}
 		files = append(files, more...)
 	}
-	return func(string) ([]*file, error) { return files, nil }, nil
+	return named(files), nil
+}
+
+// named returns the catalogue of files that were named, which are whatever split they are said to be.
+func named(files []*file) catalogue {
+	return func(string) (selection, error) { return selection{files: files, named: true}, nil }
+}
+
+// withCard takes from a tree's card how to read the files that data_files names. Naming files is also the way around a
+// card that cannot be read, or that has no default configuration, so neither is an error.
+func (f finder) withCard(ctx context.Context, t tree) (finder, error) {
+	card, err := readCard(ctx, t)
+	if _, ok := errors.AsType[*cardError](err); ok {
+		return f, nil
+	}
+	f.config, _ = f.choose(card.configs, nil)
+	return f, err
 }
 
 func (f finder) files(names []string, get func(name string) (*file, error)) (files []*file, _ error) {
@@ -112,15 +146,34 @@ func (f finder) files(names []string, get func(name string) (*file, error)) (fil
 		if err != nil {
 			return nil, err
 		}
-		file.format = cmp.Or(f.format, table.FormatOf(name))
+		file.format = cmp.Or(f.format, formatOf(name))
+		file.dialect, err = f.config.dialect(file.format)
+		if err != nil {
+			return nil, err
+		}
 		files = append(files, file)
 	}
 	return files, nil
 }
 
-func localTree(dir string) (tree, error) {
-	names, err := listFiles(dir, maxFolderDepth)
-	return tree{names, func(name string) (*file, error) { return localFile(filepath.Join(dir, name)) }}, err
+func (f finder) folder(ctx context.Context, dir string) (_ catalogue, err error) {
+	t := tree{file: func(name string) (*file, error) { return localFile(filepath.Join(dir, name)) }}
+	if len(f.DataFiles) == 0 {
+		f.noticeRevision()
+		t.names, err = listFiles(dir, maxFolderDepth)
+		if err != nil {
+			return nil, err
+		}
+		return f.layOut(ctx, t)
+	}
+	if _, err := t.file(cardFile); err == nil {
+		t.names = []string{cardFile}
+	}
+	f, err = f.withCard(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	return f.local(dir, f.DataFiles...)
 }
 
 func (f finder) remote(ctx context.Context) (catalogue, error) {
@@ -128,10 +181,11 @@ func (f finder) remote(ctx context.Context) (catalogue, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := tree{set.Files, func(name string) (*file, error) {
+	t := tree{names: set.Files, published: true}
+	t.file = func(name string) (*file, error) {
 		fetch := func(ctx context.Context) (string, error) { return set.Fetch(ctx, name) }
 		return &file{name: f.Path + "/" + name, commit: set.Commit, fetch: fetch}, nil
-	}}
+	}
 	if len(f.DataFiles) == 0 {
 		return f.layOut(ctx, t)
 	}
@@ -139,5 +193,10 @@ func (f finder) remote(ctx context.Context) (catalogue, error) {
 	if err != nil {
 		return nil, fmt.Errorf("data_files: %w", err)
 	}
-	return func(string) ([]*file, error) { return f.files(names, t.file) }, nil
+	f, err = f.withCard(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	files, err := f.files(names, t.file)
+	return named(files), err
 }

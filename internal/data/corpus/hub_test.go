@@ -37,7 +37,7 @@ type fakeHub struct {
 func newFakeHub(t *testing.T) *fakeHub {
 	commits := map[string]files{
 		mainCommit: {
-			"README.md": card, ".gitattributes": "*",
+			"README.md": testCard, ".gitattributes": "*",
 			"x/a.txt": "a\nA", "y/b.txt": "b", "y/c d.txt": "c", "../out.txt": "!",
 		},
 		oldCommit: {

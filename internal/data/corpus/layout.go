@@ -1,85 +1,36 @@
 package corpus
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/shoal/shoal/internal/format/table"
 )
 
-// splits maps each split's name to the names of its files.
-type splits map[string][]string
-
-// anySplit holds the files of a data set that has no splits. They are read whichever split is asked for.
+// anySplit holds the files that a card lists without dividing them into splits.
 const anySplit = ""
 
 // layOut divides a tree's files into splits as its card says, or else by their names.
 func (f finder) layOut(ctx context.Context, t tree) (catalogue, error) {
-	configs, err := readCard(ctx, t)
+	card, err := readCard(ctx, t)
 	if err != nil {
 		return nil, err
 	}
-	c, err := f.choose(configs, t.names)
+	f.config, err = f.choose(card.configs, t.names)
 	if err != nil {
 		return nil, err
 	}
-	names := t.names
-	if dir := path.Clean(c.Dir); dir != "." {
-		names = matching(dir+"/**", names)
+	if card.hasMetadata || t.published {
+		t.names = without(t.names, []string{cardFile})
 	}
-	var all splits
-	if len(c.Files) == 0 {
-		data := slices.DeleteFunc(slices.Clone(names), isNotData)
-		if len(data) == 0 {
-			return nil, noData(names)
-		}
-		all = byName(f.ofOneFormat(data))
-		f.noticeUnused(data, all)
+	t.published = t.published || len(card.configs) > 0
+	if len(f.config.Files) > 0 {
+		return func(split string) (selection, error) { return f.listed(t, split) }, nil
 	}
-	return func(split string) ([]*file, error) {
-		names, err := c.filesOf(split, names, all)
-		if err != nil {
-			return nil, err
-		}
-		return f.files(names, t.file)
-	}, nil
-}
-
-// filesOf returns the names of a split's files. Unless the card lists them, they are among those found.
-func (c config) filesOf(split string, names []string, found splits) ([]string, error) {
-	known := found
-	if len(c.Files) > 0 {
-		known = splits(c.Files)
-	}
-	listed, ok := known[split]
-	if !ok {
-		listed, ok = known[anySplit]
-	}
-	switch {
-	case !ok:
-		return nil, fmt.Errorf("there is no split %q; set split to one of %s", split, some(slices.Sorted(maps.Keys(known))))
-	case len(c.Files) == 0:
-		return listed, nil
-	}
-	var patterns []string
-	for _, pattern := range listed {
-		patterns = append(patterns, path.Join(c.Dir, pattern))
-	}
-	matched, err := matchAll(patterns, names)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", cardFile, err)
-	}
-	if data := slices.DeleteFunc(slices.Clone(matched), isNotData); len(data) > 0 {
-		return data, nil
-	}
-	return nil, noData(matched)
+	return f.byNames(t.within(f.config.Dir))
 }
 
 // choose returns the configuration that Name asks for. Where there is no card, a folder of that name will do.
@@ -106,90 +57,111 @@ func (f finder) choose(configs []config, names []string) (config, error) {
 	return config{}, fmt.Errorf("there is no configuration or folder %q; remove name, or use data_files", f.Name)
 }
 
-func isNotData(name string) bool {
-	metadata := []string{"config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
-	return table.FormatOf(name) == "" || slices.Contains(metadata, path.Base(name)) ||
-		slices.ContainsFunc(strings.Split(name, "/"), isHidden)
-}
-
-func noData(names []string) error {
-	if slices.ContainsFunc(names, func(name string) bool { return path.Ext(name) == ".arrow" }) {
-		return errors.New("its files are Arrow, which is not supported; save it with to_parquet or to_json")
-	}
-	return fmt.Errorf("found no JSON, JSONL, CSV, TSV, Parquet or text file among %s (a loading script is never run); "+
-		"name the files with data_files and ds_type", some(names))
-}
-
-// ofOneFormat keeps the files of one format, since the others tend to be notes or copies: that of ds_type if there are
-// any, or else the most common.
-func (f finder) ofOneFormat(names []string) []string {
-	byFormat := map[table.Format][]string{}
-	for _, name := range names {
-		byFormat[table.FormatOf(name)] = append(byFormat[table.FormatOf(name)], name)
-	}
-	if asked := byFormat[f.format]; len(asked) > 0 {
-		return asked
-	}
-	preferred := []table.Format{table.Parquet, table.JSON, table.CSV, table.TSV, table.Text}
-	return byFormat[slices.MaxFunc(preferred, func(a, b table.Format) int {
-		return cmp.Compare(len(byFormat[a]), len(byFormat[b]))
-	})]
-}
-
-func (f finder) noticeUnused(names []string, all splits) {
-	used := slices.Sorted(slices.Values(slices.Concat(slices.Collect(maps.Values(all))...)))
-	unused := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		_, found := slices.BinarySearch(used, name)
-		return found
-	})
-	if len(unused) > 0 {
-		f.Notice(fmt.Sprintf("%s: left out %s, because their format differs from that of the other files or "+
-			"their names contain no split such as train; to read them, list them under data_files",
-			f.Path, some(unused)))
-	}
-}
-
-var (
-	shardName = regexp.MustCompile(`^data/(\w+(?:\.\w+)*)-\d{5}-of-\d{5}[^/]*$`)
-	wordBreak = regexp.MustCompile(`[-._ 0-9/]+`)
-)
-
-// byName sorts files into splits by the first of these that any has: a shard's name, a word in a folder's name, or a
-// word in the file's own.
-func byName(names []string) splits {
-	for _, splitOf := range []func(name string) string{
-		func(name string) string {
-			if m := shardName.FindStringSubmatch(name); m != nil {
-				return m[1]
-			}
-			return ""
-		},
-		func(name string) string { return splitWord(path.Dir(name)) },
-		func(name string) string { return splitWord(path.Base(name)) },
-	} {
-		found := splits{}
-		for _, name := range names {
-			if split := splitOf(name); split != "" {
-				found[split] = append(found[split], name)
-			}
+// listed selects the files that the card lists for a split.
+func (f finder) listed(t tree, split string) (selection, error) {
+	globs, divided := f.config.Files[split]
+	if !divided {
+		globs = f.config.Files[anySplit]
+		if len(globs) == 0 {
+			return selection{}, noSplit(split, slices.Sorted(maps.Keys(f.config.Files)))
 		}
-		if len(found) > 0 {
-			return found
+		if err := f.checkWhole(split); err != nil {
+			return selection{}, err
 		}
 	}
-	return splits{anySplit: names}
+	var patterns []string
+	for _, glob := range globs {
+		patterns = append(patterns, path.Join(f.config.Dir, glob))
+	}
+	matched, err := matchAll(patterns, t.names)
+	if err != nil {
+		return selection{}, fmt.Errorf("%s: %w", cardFile, err)
+	}
+	data := dropIfOthers(filter(matched, func(name string) bool { return isData(name) && !isReadme(name) }), isMarkup)
+	if len(data) == 0 {
+		return selection{}, noData(matched)
+	}
+	f.noticeLeftOut(without(matched, data))
+	files, err := f.files(data, t.file)
+	return selection{files: files, standsIn: !divided}, err
 }
 
-func splitWord(text string) string {
-	for _, word := range wordBreak.Split(text, -1) {
-		switch word {
-		case "train", "training":
-			return "train"
-		case "validation", "valid", "dev", "val":
-			return "validation"
-		case "test", "testing", "eval", "evaluation":
-			return "test"
+// byNames divides a tree by the names of its files, if they are meant to divide it or a split is asked for.
+func (f finder) byNames(t tree) (catalogue, error) {
+	data := t.data()
+	if len(data) == 0 {
+		return nil, noData(t.names)
+	}
+	core := dropIfOthers(data, isPaperwork)
+	if slices.ContainsFunc(core, isTableFile) {
+		core = dropIfOthers(core, isMarkup)
+	}
+	d, meant := findSplits(core, t.published)
+	return func(split string) (selection, error) {
+		names := d.files(split)
+		switch {
+		case meant && len(names) == 0:
+			return selection{}, noSplit(split, d.splits())
+		case !meant && (len(names) == 0 || f.Split == ""):
+			return f.whole(t, data, d, split)
+		}
+		names = f.ofOneFormat(names)
+		unread := without(t.names, names)
+		if meant && (t.published || d.isPaired()) { // It is plain that the other splits are not read.
+			unread = without(unread, without(d.marked(), d.files(split)))
+		}
+		f.noticeLeftOut(unread)
+		files, err := f.files(names, t.file)
+		return selection{files: files, standsIn: !meant}, err
+	}, nil
+}
+
+// whole selects all the data of a tree that has no splits, whatever the marks in its names.
+func (f finder) whole(t tree, data []string, marks division, split string) (selection, error) {
+	if err := f.checkWhole(split); err != nil {
+		return selection{}, err
+	}
+	hasTables := slices.ContainsFunc(data, isTableFile)
+	if hasTables && f.format != table.Text {
+		data = dropIfOthers(data, isPaperwork)
+	}
+	if t.published || f.format != "" {
+		data = f.ofOneFormat(data)
+	}
+	data = withoutCopies(data)
+	f.noticeLeftOut(without(t.names, data))
+	if tables := filter(marks.marked(), isTableFile); len(tables) > 0 {
+		f.Notice(fmt.Sprintf("%s: the names of its files do not divide it into splits, so %s are read with the others; "+
+			"to choose files, list them under data_files", f.Path, some(tables)))
+	}
+	files, err := f.files(data, t.file)
+	main := mainFormat(data)
+	for i, file := range files {
+		// Only its columns tell whether a file among those of another format is data.
+		if format := formatOf(data[i]); hasTables && f.format == "" && (format != main || !isTable(main)) {
+			file.passOver = f.Notice
 		}
 	}
-	return ""
+	return selection{files: files, standsIn: true}, err
+}
+
+// checkWhole refuses to let data that has no splits stand for one that was asked for, other than the training split.
+func (f finder) checkWhole(split string) error {
+	if f.Split == "" || split == trainSplit || split == "all" {
+		return nil
+	}
+	return fmt.Errorf("there is no split %q, since its files are not divided into splits; name a file of that split as "+
+		"the path, or take a slice such as train[-10%%:], or remove split to read all of it", split)
+}
+
+func noSplit(split string, known []string) error {
+	return fmt.Errorf("there is no split %q; set split to one of %s, or list the files under data_files", split, some(known))
+}
+
+func (f finder) noticeLeftOut(names []string) {
+	names = slices.DeleteFunc(names, isHiddenPath)
+	if len(names) > 0 {
+		f.Notice(fmt.Sprintf("%s: left out %s, which are not data of the same format and split, or are copies; "+
+			"to read them, list them under data_files", f.Path, some(names)))
+	}
 }

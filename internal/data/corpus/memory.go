@@ -11,7 +11,7 @@ func (f finder) inMemory() (catalogue, error) {
 	if len(f.DataFiles) > 0 || f.Name != "" || f.Revision != "" || f.Format != "" {
 		return nil, errors.New("its rows are in memory, so data_files, ds_type, name and revision cannot apply; remove them")
 	}
-	return func(string) ([]*file, error) { return []*file{{name: f.Path, lines: f.Lines}}, nil }, nil
+	return named([]*file{{name: f.Path, lines: f.Lines}}), nil
 }
 
 func (f *file) readLines(ctx context.Context, visit func(Record) bool) error {

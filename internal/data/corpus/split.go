@@ -49,6 +49,8 @@ func parseTerm(word string) (t term, ok bool) {
 	return t, ok
 }
 
+func (s slice) isWhole() bool { return s.from == 0 && s.to == math.MaxInt }
+
 // needsTotal reports whether the records must be counted before they can be sliced.
 func (s slice) needsTotal() bool { return s.percent || s.from < 0 || s.to < 0 }
 

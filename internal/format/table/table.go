@@ -51,11 +51,16 @@ func FormatNamed(name string) Format {
 
 // FormatOf returns the format that a file's name announces, if any.
 func FormatOf(name string) Format {
+	return FormatNamed(strings.TrimPrefix(filepath.Ext(Uncompressed(name)), "."))
+}
+
+// Uncompressed returns a file's name without the extension that announces compression.
+func Uncompressed(name string) string {
 	switch extension := filepath.Ext(name); strings.ToLower(extension) {
 	case ".gz", ".gzip", ".zst", ".zstd":
-		name = strings.TrimSuffix(name, extension)
+		return strings.TrimSuffix(name, extension)
 	}
-	return FormatNamed(strings.TrimPrefix(filepath.Ext(name), "."))
+	return name
 }
 
 // A File is read in order, unless it is Parquet.
