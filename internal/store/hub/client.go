@@ -2,12 +2,12 @@ package hub
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net/url"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,59 +26,44 @@ type client struct {
 	endpoint      *url.URL
 	cacheDir      string
 	token         string
-	offline       bool
-	lookupTimeout time.Duration // for an answer about a file
-	stallTimeout  time.Duration // for the next bytes of a download
-	firstBackoff  time.Duration
+	anonymous     bool   // no token is sent
+	offlineBy     string // the variable that forbids requests, if any
+	noSymlinks    bool
+	lookupTimeout time.Duration                              // for an answer about a file
+	stallTimeout  time.Duration                              // for the next bytes of a download
+	sleep         func(context.Context, time.Duration) error // between attempts
 }
 
 func newClient(options Options) (*client, error) {
 	getenv := options.Getenv
 	c := &client{
-		Options:      options,
-		cacheDir:     cacheDir(getenv),
-		offline:      isTrue(cmp.Or(getenv("HF_HUB_OFFLINE"), getenv("TRANSFORMERS_OFFLINE"))),
-		firstBackoff: 250 * time.Millisecond,
+		Options:    options,
+		cacheDir:   cacheDir(getenv),
+		offlineBy:  firstIfTrue(getenv, "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"),
+		sleep:      sleep,
+		anonymous:  isTrue(getenv("HF_HUB_DISABLE_IMPLICIT_TOKEN")),
+		noSymlinks: isTrue(getenv("HF_HUB_DISABLE_SYMLINKS")),
 	}
 	if c.cacheDir == "" {
 		return nil, errors.New("there is no home folder for the model cache; set HF_HOME")
 	}
 	var errs [4]error
 	c.endpoint, errs[0] = parseEndpoint(cmp.Or(getenv("HF_ENDPOINT"), defaultEndpoint))
-	c.token, errs[1] = findToken(getenv)
+	if !c.anonymous {
+		c.token, errs[1] = findToken(getenv)
+	}
 	c.lookupTimeout, errs[2] = parseTimeout(getenv, "HF_HUB_ETAG_TIMEOUT")
 	c.stallTimeout, errs[3] = parseTimeout(getenv, "HF_HUB_DOWNLOAD_TIMEOUT")
 	return c, errors.Join(errs[:]...)
 }
 
-func cacheDir(getenv func(string) string) string {
-	dir := cmp.Or(getenv("HF_HUB_CACHE"), getenv("HUGGINGFACE_HUB_CACHE"), under(hfHome(getenv), "hub"))
-	return ExpandHome(dir, getenv)
-}
-
-func hfHome(getenv func(string) string) string {
-	userCache := cmp.Or(getenv("XDG_CACHE_HOME"), under(userHome(getenv), ".cache"))
-	return cmp.Or(getenv("HF_HOME"), under(userCache, "huggingface"))
-}
-
-func userHome(getenv func(string) string) string {
-	return cmp.Or(getenv("HOME"), getenv("USERPROFILE"))
-}
-
-// under joins a name to a folder, unless the folder is unknown.
-func under(folder, name string) string {
-	if folder == "" {
+// firstIfTrue returns the first of the variables that is set, if its value is true.
+func firstIfTrue(getenv func(string) string, keys ...string) string {
+	i := slices.IndexFunc(keys, func(key string) bool { return getenv(key) != "" })
+	if i < 0 || !isTrue(getenv(keys[i])) {
 		return ""
 	}
-	return filepath.Join(folder, name)
-}
-
-// ExpandHome replaces a path's leading ~ with the home folder that getenv gives.
-func ExpandHome(path string, getenv func(string) string) string {
-	if rest, ok := strings.CutPrefix(path, "~"); ok && (rest == "" || os.IsPathSeparator(rest[0])) {
-		return cmp.Or(under(userHome(getenv), rest), path)
-	}
-	return path
+	return keys[i]
 }
 
 func isTrue(value string) bool {
@@ -109,7 +94,7 @@ func parseTimeout(getenv func(string) string, key string) (time.Duration, error)
 func findToken(getenv func(string) string) (string, error) {
 	source, token := "HF_TOKEN", strings.TrimSpace(cmp.Or(getenv("HF_TOKEN"), getenv("HUGGING_FACE_HUB_TOKEN")))
 	if token == "" {
-		source = ExpandHome(cmp.Or(getenv("HF_TOKEN_PATH"), under(hfHome(getenv), "token")), getenv)
+		source = tokenPath(getenv)
 		text, err := os.ReadFile(source)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return "", fmt.Errorf("cannot read the Hub token (set HF_TOKEN or HF_TOKEN_PATH instead): %w", err)

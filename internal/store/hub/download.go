@@ -79,7 +79,7 @@ func (d *download) complete(ctx context.Context) (err error) {
 	}
 	for range 2 {
 		d.furthest = d.done
-		if err := d.client.retry(ctx, maxAttempts, func() error { return d.transfer(ctx) }); err != nil {
+		if err := d.client.retry(ctx, patient, func() error { return d.transfer(ctx) }); err != nil {
 			return err
 		}
 		intact, err := d.verify(ctx)

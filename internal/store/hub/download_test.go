@@ -123,19 +123,6 @@ func TestCancelledDownloadResumes(t *testing.T) {
 	}
 }
 
-func TestRetryAfterIsHonouredUpToALimit(t *testing.T) {
-	h := newFakeHub(t, files{weightsFile: weights})
-	model := h.model("")
-	ctx, cancel := context.WithCancelCause(t.Context())
-	model.snapshot.client.Notice = func(message string) { cancel(errors.New(message)) }
-	h.inject(func(w http.ResponseWriter, r *http.Request) bool {
-		w.Header().Set("Retry-After", "99999999999999")
-		return refuse(http.StatusTooManyRequests, "")(w, r)
-	})
-	wantError(t, model.FetchWeights(ctx), "canceled")
-	wantError(t, context.Cause(ctx), "waiting 1m0s")
-}
-
 func TestWaitsForAnotherDownloader(t *testing.T) {
 	h := newFakeHub(t, files{weightsFile: weights})
 	model, etag := h.model(""), etagOf(weightsFile, weights)

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/shoal/shoal/internal/format/safetensors"
 )
@@ -43,17 +42,10 @@ type Model struct {
 	snapshot *snapshot
 }
 
-// TokenizerFiles returns the names of the files that can make up a tokenizer.
-func TokenizerFiles() []string {
-	return []string{
-		"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-		"vocab.json", "merges.txt", "tokenizer.model", "chat_template.jinja",
-	}
-}
-
 // Resolve finds the model that name stands for: a local folder if there is one, and
 // otherwise a Hub id at a branch, tag or commit ("" means main). From the Hub it fetches
-// config.json and, where they exist, generation_config.json and TokenizerFiles, but no weights.
+// config.json and, where they exist, generation_config.json, TokenizerFiles and
+// additional_chat_templates/*.jinja, but no weights.
 func Resolve(ctx context.Context, name, revision string, options Options) (*Model, error) {
 	options = options.WithDefaults()
 	path := ExpandHome(name, options.Getenv)
@@ -94,21 +86,19 @@ func (c *client) model(ctx context.Context, id, revision string) (*Model, error)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.pin(ctx, configFile); err != nil {
+	p := patient
+	if isFile(s.path(configFile)) {
+		p = hasty
+	}
+	known := s.commit
+	if err := s.pin(ctx, configFile, p); err != nil {
 		return nil, err
 	}
-	var uncached []string
-	for _, name := range append(TokenizerFiles(), "generation_config.json") {
-		switch err := s.fetch(ctx, name); {
-		case errors.Is(err, errUncached):
-			uncached = append(uncached, name)
-		case err != nil && !errors.Is(err, errNoFile):
-			return nil, err
-		}
+	if s.commit != known {
+		p = patient
 	}
-	if len(uncached) > 0 {
-		c.Notice(fmt.Sprintf("%s: the Hub cannot be asked for these files, which are not cached, so they are "+
-			"taken not to exist: %s", id, strings.Join(uncached, ", ")))
+	if err := s.fetchSideFiles(ctx, p); err != nil {
+		return nil, err
 	}
 	// Only now, so that an interrupted update leaves the last whole snapshot in use.
 	if err := s.saveRef(); err != nil {
@@ -123,8 +113,9 @@ func (m *Model) FetchWeights(ctx context.Context) error {
 	if m.snapshot == nil {
 		return nil
 	}
-	if err := fetchWeights(ctx, m.snapshot); err != nil {
-		return fmt.Errorf("model %s: %w", m.snapshot.id, err)
+	s := m.snapshot
+	if err := s.insist(func() error { return fetchWeights(ctx, s) }); err != nil {
+		return fmt.Errorf("model %s: %w", s.id, err)
 	}
 	return nil
 }

@@ -28,10 +28,10 @@ func TestFillsTheStandardCache(t *testing.T) {
 		t.Errorf("merges.txt links to %q (error %v)", link, err)
 	}
 
-	before := h.count("/resolve/")
+	before := h.count(" /")
 	must(t, h.model("").FetchWeights(t.Context()))
-	if got := h.count("/resolve/") - before; got != 1 || len(h.notices) > 0 {
-		t.Errorf("a full cache took %d requests and gave notices %q", got, h.notices)
+	if got := h.count(" /") - before; got != 2 || len(h.notices) > 0 {
+		t.Errorf("a full cache took %d requests, with the redirect, and gave notices %q", got, h.notices)
 	}
 }
 
@@ -58,7 +58,7 @@ func TestInterruptedUpdateKeepsTheRef(t *testing.T) {
 	h := newFakeHub(t, nil)
 	h.model("")
 	h.push("main", newCommit, files{"tokenizer.json": "[]"})
-	h.inject(only(maxAttempts, "tokenizer.json", refuse(http.StatusBadGateway, "")))
+	h.inject(only(1000, "tokenizer.json", refuse(http.StatusBadGateway, "")))
 	_, err := h.resolve(t.Context(), "")
 	wantError(t, err, "tokenizer.json: cannot reach")
 	wantFile(t, h.cachePath("refs/main"), oldCommit)
@@ -104,7 +104,7 @@ func TestCacheStandsInForTheHub(t *testing.T) {
 			h.inject(func(_ http.ResponseWriter, r *http.Request) bool { <-r.Context().Done(); return true })
 		},
 	} {
-		h := newFakeHub(t, files{weightsFile: weights, "vocab.json": "[]"})
+		h := newFakeHub(t, files{weightsFile: weights, "vocab.json": "[]", tokenizerFile: "[]"})
 		online := h.model("")
 		must(t, os.Remove(filepath.Join(online.Dir, "vocab.json")))
 		disconnect(h)

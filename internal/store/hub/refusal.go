@@ -22,6 +22,12 @@ func (r *refusal) Error() string {
 	return fmt.Sprintf("the server answered %d %s", r.status, http.StatusText(r.status))
 }
 
+// mayPass reports whether the same request may be served later.
+func (r *refusal) mayPass() bool {
+	return r.status == http.StatusRequestTimeout || r.status == http.StatusTooManyRequests ||
+		r.status >= http.StatusInternalServerError && r.status != http.StatusNotImplemented
+}
+
 // meansNoFile interprets a refusal for a commit that is known to exist.
 func (r *refusal) meansNoFile() bool {
 	return r.status == http.StatusNotFound && (r.code == codeNoFile || r.code == "")
@@ -30,7 +36,9 @@ func (r *refusal) meansNoFile() bool {
 // remedy says what a user can do about the refusal of a file.
 func (s *snapshot) remedy(r *refusal, name string) string {
 	access := "set HF_TOKEN"
-	if s.client.token != "" {
+	if s.client.anonymous {
+		access = "unset HF_HUB_DISABLE_IMPLICIT_TOKEN, which keeps the token from being sent"
+	} else if s.client.token != "" {
 		access = "check that the token (HF_TOKEN or the token file) is valid and may read it"
 	}
 	switch {

@@ -34,17 +34,17 @@ func isRelativeName(name string) bool {
 //	models--ORG--NAME/refs/REVISION           the commit that a branch or tag last named
 //	models--ORG--NAME/snapshots/COMMIT/FILE   a link to a blob
 //	models--ORG--NAME/.no_exist/COMMIT/FILE   marks a file that the commit lacks
+//	models--ORG--NAME/trees/COMMIT.json       the commit's files, with their sizes and ids
+//	models--ORG--NAME/.files/COMMIT.json      their names alone; this is shoal's own
 //	.locks/models--ORG--NAME/ETAG.lock        held while a blob is written
 //
-// A data set's folder starts with datasets-- instead, and also has one thing that is shoal's own:
-//
-//	datasets--ORG--NAME/.files/COMMIT.json    the names of the commit's files
+// A data set's folder starts with datasets-- instead.
 type repo struct {
-	id      string
-	page    string // its path on the Hub
-	url     *url.URL
-	root    string
-	lockDir string
+	id       string
+	page     string // its path on the Hub
+	url, api *url.URL
+	root     string
+	lockDir  string
 }
 
 func (c *client) repo(kind, id, page string) repo {
@@ -53,6 +53,7 @@ func (c *client) repo(kind, id, page string) repo {
 		id:      id,
 		page:    page,
 		url:     c.endpoint.JoinPath(page),
+		api:     c.endpoint.JoinPath("api", kind, id),
 		root:    filepath.Join(c.cacheDir, folder),
 		lockDir: filepath.Join(c.cacheDir, ".locks", folder),
 	}
@@ -98,11 +99,11 @@ func placeText(path, text string) error {
 	return place(path, func(draft string) error { return os.WriteFile(draft, []byte(text), 0o666) })
 }
 
-// placeLink points path at blob, with a hard link where symbolic ones need privileges.
-func placeLink(path, blob string) error {
+// placeLink points path at blob, with a hard link where symbolic ones need privileges or are not wanted.
+func (c *client) placeLink(path, blob string) error {
 	return place(path, func(draft string) error {
 		target, err := filepath.Rel(filepath.Dir(path), blob)
-		if err != nil || os.Symlink(target, draft) != nil {
+		if err != nil || c.noSymlinks || os.Symlink(target, draft) != nil {
 			return os.Link(blob, draft)
 		}
 		return nil

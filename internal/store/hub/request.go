@@ -9,14 +9,9 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
-	"time"
 )
 
-const (
-	maxAttempts    = 5
-	maxRedirects   = 10
-	longestBackoff = time.Minute
-)
+const maxRedirects = 10
 
 // remoteFile is what the Hub says about a file.
 type remoteFile struct {
@@ -25,45 +20,9 @@ type remoteFile struct {
 	size   int64
 }
 
-// transient is a failure that another attempt may get past.
-type transient struct {
-	cause      error
-	retryAfter time.Duration // as the server asked, if it did
-	progressed bool          // whether the attempt got further than all before it
-}
-
-func (t *transient) Error() string { return t.cause.Error() }
-
-// retry runs attempt until it succeeds, fails for good, or has failed that many times in
-// a row without progress, which is ErrUnreachable.
-func (c *client) retry(ctx context.Context, attempts int, attempt func() error) error {
-	for failures := 1; ; failures++ {
-		err := attempt()
-		failure, ok := errors.AsType[*transient](err)
-		switch {
-		case !ok:
-			return err
-		case ctx.Err() != nil:
-			return ctx.Err()
-		case failure.progressed:
-			failures = 1
-		case failures >= attempts:
-			return fmt.Errorf("%w at %s (%w)", ErrUnreachable, c.endpoint.Host, failure)
-		}
-		if failure.retryAfter > c.firstBackoff {
-			c.Notice(fmt.Sprintf("%v; waiting %v as it asks", failure, failure.retryAfter))
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(max(c.firstBackoff<<(failures-1), failure.retryAfter)):
-		}
-	}
-}
-
 // lookup asks about the file at address without downloading it.
-func (c *client) lookup(ctx context.Context, address string, attempts int) (file remoteFile, err error) {
-	err = c.ask(ctx, http.MethodHead, address, attempts, func(response *http.Response) (err error) {
+func (c *client) lookup(ctx context.Context, address string, p patience) (file remoteFile, err error) {
+	err = c.ask(ctx, http.MethodHead, address, p, func(response *http.Response) (err error) {
 		file, err = describe(response)
 		return err
 	})
@@ -71,11 +30,11 @@ func (c *client) lookup(ctx context.Context, address string, attempts int) (file
 }
 
 // ask makes a request whose answer is short, and has read interpret it.
-func (c *client) ask(ctx context.Context, method, address string, attempts int, read func(*http.Response) error) error {
-	if c.offline {
-		return fmt.Errorf("%w (HF_HUB_OFFLINE is set)", ErrUnreachable)
+func (c *client) ask(ctx context.Context, method, address string, p patience, read func(*http.Response) error) error {
+	if c.offlineBy != "" {
+		return fmt.Errorf("%w (%s is set)", ErrUnreachable, c.offlineBy)
 	}
-	return c.retry(ctx, attempts, func() error {
+	return c.retry(ctx, p, func() error {
 		ctx, cancel := context.WithTimeoutCause(ctx, c.lookupTimeout,
 			fmt.Errorf("no answer in %v; HF_HUB_ETAG_TIMEOUT sets how long to wait", c.lookupTimeout))
 		defer cancel()
@@ -131,9 +90,8 @@ func (c *client) send(ctx context.Context, method, address string, offset int64)
 	}
 	_ = response.Body.Close() // never shown: a server could echo the token in it
 	refused := &refusal{status: status, code: response.Header.Get("X-Error-Code")}
-	if status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status >= 500 {
-		seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 32)
-		return nil, &transient{cause: refused, retryAfter: min(time.Duration(seconds)*time.Second, longestBackoff)}
+	if refused.mayPass() {
+		return nil, &transient{cause: refused, busy: true, retryAfter: askedWait(response)}
 	}
 	return nil, refused
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha1"
 	"crypto/sha256"
+	"encoding/json/v2"
 	"fmt"
 	"maps"
 	"net/http"
@@ -41,6 +42,7 @@ type fakeHub struct {
 	hub, storage *httptest.Server
 	env          map[string]string
 	notices      []string
+	waits        []time.Duration // between attempts
 	progress     func(Progress)
 
 	mutex    sync.Mutex
@@ -95,6 +97,14 @@ func (h *fakeHub) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		commit, name, _ := strings.Cut(rest, "/")
 		w.Header().Set("Etag", `"not-a-checksum"`)
 		http.ServeContent(w, r, "", time.Time{}, strings.NewReader(commits[commit][name]))
+		return
+	}
+	if commit, ok := strings.CutPrefix(r.URL.Path, "/api/models/"+testID+"/revision/"); ok {
+		var siblings []map[string]string
+		for name := range commits[commit] {
+			siblings = append(siblings, map[string]string{"rfilename": name})
+		}
+		_ = json.MarshalWrite(w, map[string]any{"sha": commit, "siblings": siblings})
 		return
 	}
 	rest, known := strings.CutPrefix(r.URL.EscapedPath(), "/"+testID+"/resolve/")
@@ -166,7 +176,10 @@ func (h *fakeHub) resolve(ctx context.Context, revision string) (*Model, error) 
 	if err != nil {
 		return nil, err
 	}
-	c.firstBackoff = 0
+	c.sleep = func(ctx context.Context, wait time.Duration) error {
+		h.waits = append(h.waits, wait)
+		return ctx.Err()
+	}
 	return c.model(ctx, testID, revision)
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -20,8 +21,9 @@ type snapshot struct {
 	client      *client
 	revision    string
 	commit      string
-	streamed    bool  // no file is read whole, so any may be large
-	unreachable error // why only the cache can be used; nil when the Hub answers
+	listing     []string // the sorted names of all the commit's files, or nil if they are not known
+	streamed    bool     // no file is read whole, so any may be large
+	unreachable error    // why only the cache can be used; nil when the Hub answers
 }
 
 func (c *client) newSnapshot(r repo, revision string) (*snapshot, error) {
@@ -29,37 +31,37 @@ func (c *client) newSnapshot(r repo, revision string) (*snapshot, error) {
 	if !isRelativeName(revision) {
 		return nil, fmt.Errorf("revision %q is not a branch, tag or commit", revision)
 	}
-	return &snapshot{repo: r, client: c, revision: revision, commit: r.cachedCommit(revision)}, nil
+	s := &snapshot{repo: r, client: c, revision: revision}
+	s.moveTo(r.cachedCommit(revision))
+	return s, nil
+}
+
+func (s *snapshot) moveTo(commit string) {
+	if commit != s.commit {
+		s.commit = commit
+		s.listing = s.cachedListing()
+	}
 }
 
 // pin resolves the revision to a commit by fetching a file that the repository must have.
-func (s *snapshot) pin(ctx context.Context, required string) error {
-	var file remoteFile
-	err := s.resolve(required, isFile(s.path(required)), func(attempts int) (commit string, err error) {
-		file, err = s.client.lookup(ctx, s.fileURL(s.revision, required), attempts)
-		return file.commit, err
-	})
-	if err != nil || s.unreachable != nil {
+func (s *snapshot) pin(ctx context.Context, required string, p patience) error {
+	file, err := s.client.lookup(ctx, s.fileURL(s.revision, required), p)
+	if err := s.settle(required, isFile(s.path(required)), file.commit, err); err != nil || s.unreachable != nil {
 		return err
 	}
 	return s.store(ctx, required, file)
 }
 
-// resolve sets the commit to the one that ask gets from the Hub when it asks about subject. If the Hub is
-// unreachable, it settles for the commit that the cache knows, provided that is usable.
-func (s *snapshot) resolve(subject string, usable bool, ask func(attempts int) (commit string, err error)) error {
+// settle takes the commit that the Hub gave when it was asked about subject, or its error. If the Hub is unreachable,
+// it settles for the commit that the cache knows, provided that is usable.
+func (s *snapshot) settle(subject string, usable bool, commit string, err error) error {
 	cached := s.commit != "" && usable
-	attempts := maxAttempts
-	if cached {
-		attempts = 2 // there is little to gain by waiting
-	}
-	commit, err := ask(attempts)
 	var refused *refusal
 	switch {
 	case err == nil && commitPattern.MatchString(s.revision) && commit != s.revision:
 		return fmt.Errorf("the server offers commit %s in place of %s; check HF_ENDPOINT", commit, s.revision)
 	case err == nil:
-		s.commit = commit
+		s.moveTo(commit)
 	case errors.Is(err, ErrUnreachable) && cached:
 		s.client.Notice(fmt.Sprintf("%v; using the cached copy of %s (commit %.7s)", err, s.id, s.commit))
 		s.unreachable = err
@@ -107,21 +109,32 @@ func (s *snapshot) fetch(ctx context.Context, name string) error {
 	return s.store(ctx, name, file)
 }
 
+// insist fetches what a run cannot do without. If the cache lacks it, and stood in only because the Hub was busy, it
+// waits for the Hub after all.
+func (s *snapshot) insist(fetch func() error) error {
+	err := fetch()
+	if errors.Is(err, errUncached) && isBusy(s.unreachable) {
+		s.unreachable = nil
+		return fetch()
+	}
+	return err
+}
+
 // exists reports whether the commit is known to have a file, without downloading it.
 func (s *snapshot) exists(ctx context.Context, name string) bool {
 	_, err := s.lookup(ctx, name)
-	return err == nil || isFile(s.path(name))
+	return err == nil || isFile(s.path(name)) || slices.Contains(s.listing, name)
 }
 
 func (s *snapshot) lookup(ctx context.Context, name string) (remoteFile, error) {
 	absent := fmt.Errorf("%s: %w in commit %.7s", name, errNoFile, s.commit)
-	if isFile(s.absencePath(name)) {
+	if isFile(s.absencePath(name)) || s.unreachable != nil && s.listing != nil && !slices.Contains(s.listing, name) {
 		return remoteFile{}, absent
 	}
 	if s.unreachable != nil {
 		return remoteFile{}, fmt.Errorf("%s is %w, and %w", name, errUncached, s.unreachable)
 	}
-	file, err := s.client.lookup(ctx, s.fileURL(s.commit, name), maxAttempts)
+	file, err := s.client.lookup(ctx, s.fileURL(s.commit, name), patient)
 	var refused *refusal
 	if errors.As(err, &refused) && refused.meansNoFile() {
 		// A mirror's bare 404 may be passing, so only the Hub's own word is remembered.
@@ -146,7 +159,7 @@ func (s *snapshot) store(ctx context.Context, name string, file remoteFile) erro
 	if err := d.save(ctx, blob, filepath.Join(s.lockDir, file.etag+".lock")); err != nil {
 		return s.explain(name, err)
 	}
-	return placeLink(s.path(name), blob)
+	return s.client.placeLink(s.path(name), blob)
 }
 
 // explain adds the file's name to an error, and the remedy to a refusal.
