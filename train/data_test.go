@@ -57,7 +57,7 @@ func TestPackedEpochsTakeEveryRowOnAnyLayout(t *testing.T) {
 	})
 	one := succeed(t, run)
 	f := one.forecast
-	if f.Steps != 5 || f.Epochs != 2.5 || !f.Packed || f.BatchSize != 11 || f.Tokens != one.summary.Tokens {
+	if f.Steps != 8 || f.Epochs != 4 || !f.Packed || f.BatchSize != 11 || f.Tokens != one.summary.Tokens {
 		t.Errorf("forecast %+v, summary %+v", f, one.summary)
 	}
 	wantSameTraining(t, succeedOn(t, 2, run.with(settings{"gradient_accumulation_steps": 2})).dir, one.dir)

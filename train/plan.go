@@ -21,7 +21,9 @@ type Forecast struct {
 	// Precision is the type of the activations: "float32" or "bfloat16".
 	Precision string `json:"precision"`
 
-	Rows int `json:"rows"`
+	// DataSets says what became of the rows of each data set, and then of each test set.
+	DataSets []DataSet `json:"data_sets"`
+	Rows     int       `json:"rows"`
 	// ValidationRows includes those of the test sets.
 	ValidationRows int `json:"validation_rows"`
 	// BatchSize is the number of rows in a full step, over all ranks. If rows are Packed, it is their mean number.
@@ -141,7 +143,7 @@ func Plan(ctx context.Context, cfg *Config, options Options) (Forecast, error) {
 func forecast(p *plan.Plan, process plan.Footprint) Forecast {
 	f := Forecast{
 		Model: p.Config.BaseModel, Patterns: patterns(p.Model.Matches), Precision: p.Model.Params.Working().String(),
-		Rows: p.Data.Train.Len(), Packed: p.Config.SamplePacking,
+		DataSets: dataSets(p.Data), Rows: p.Data.Train.Len(), Packed: p.Config.SamplePacking,
 		BatchSize: p.Training.RowsIn(p.Layout.Accumulation * p.Layout.DataRanks()),
 		Steps:     p.Steps.Total, Epochs: p.Training.EpochAfter(p.Steps.Total - 1),
 		Tokens: p.Training.Volume().Tokens, FLOPs: p.FLOPs(),

@@ -106,6 +106,14 @@ func TestRefusalForecastsEachRemedy(t *testing.T) {
 	}
 }
 
+func TestRefusalShortensAnOutlierUntilItFits(t *testing.T) {
+	run := large(t).with(settings{"datasets": dataOf(t, row(2048, 2047), row(9, 8), row(8, 7)), "micro_batch_size": 1})
+	needs := func(run settings) int64 { return capped(forecast(planned(t, 1, run), plan.Footprint{}).Memory) }
+	short := needs(run.with(settings{"sequence_len": 512, "excess_length_strategy": "truncate"}))
+	wantError(t, refusal(t, run, 1.001*float64(short)/float64(needs(run))),
+		"sequence_len: 512, excess_length_strategy: truncate -> "+units.Bytes(short)+" (fits)")
+}
+
 func TestRefusalListsOnlyWhatHelps(t *testing.T) {
 	// With so few tokens, the memory is all weights, gradients and optimizer state.
 	short := large(t).with(settings{"datasets": dataOf(t, row(4, 2), row(4, 2)), "micro_batch_size": 2, "bf16": true})

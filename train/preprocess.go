@@ -4,10 +4,8 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"slices"
 
 	"github.com/shoal/shoal/internal/cluster/site"
-	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/data/dataset"
 	"github.com/shoal/shoal/internal/data/feed"
 	"github.com/shoal/shoal/internal/model/assemble"
@@ -21,6 +19,8 @@ const IgnoreLabel = dataset.Ignore
 type Data struct {
 	// Splits has the training rows, then those that val_set_size holds out if there are any, then each test set.
 	Splits []Split
+	// DataSets says what became of the rows of each data set, and then of each test set.
+	DataSets []DataSet
 	// Dropped is the number of rows that were left out of all splits.
 	Dropped int
 	// Decode returns the text of ids. If no data set needs the tokenizer, it spells out the numbers.
@@ -69,8 +69,7 @@ func Preprocess(ctx context.Context, cfg *Config, options Options) (_ *Data, err
 	}
 	rows.Remark(at)
 	d := describeData(rows)
-	isText := func(ds config.Dataset) bool { return ds.Type != config.Pretokenized }
-	if slices.ContainsFunc(c.Datasets, isText) {
+	if rows.FromText {
 		tokenizer, err := m.Vocab.Tokenizer()
 		if err != nil {
 			return nil, err
@@ -81,9 +80,9 @@ func Preprocess(ctx context.Context, cfg *Config, options Options) (_ *Data, err
 }
 
 func describeData(rows feed.Data) *Data {
-	d := &Data{Dropped: rows.Tally.Dropped(), Decode: func(ids []int32) string { return fmt.Sprint(ids) }}
-	for _, t := range rows.Tests {
-		d.Dropped += t.Tally.Dropped()
+	d := &Data{DataSets: dataSets(rows), Decode: func(ids []int32) string { return fmt.Sprint(ids) }}
+	for _, a := range rows.Accounts {
+		d.Dropped += a.Dropped()
 	}
 	for _, s := range rows.Splits() {
 		size := s.Rows.Counts()

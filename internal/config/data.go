@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -16,6 +17,10 @@ const (
 	testsKey       = "test_datasets"
 	pretrainingKey = "pretraining_dataset"
 )
+
+// UsualSequenceLen is a [Config]'s SequenceLen if sequence_len is not set. Then it is no limit on rows: it is the length to
+// which texts are divided, and the least room that a pack has for a row.
+const UsualSequenceLen = 512
 
 // Dataset is one entry of datasets, test_datasets or pretraining_dataset.
 type Dataset struct {
@@ -32,12 +37,15 @@ type Dataset struct {
 	Field  string       // the column of text, for Completion and Pretrain
 	Custom CustomFormat // for Custom
 	Chat   chat.Options // for ChatTemplate, with the top level's chat keys folded in
+
+	IgnoreColumns []string
 }
 
 // CustomFormat holds a type that is a map. An empty field has axolotl's default.
 type CustomFormat struct {
 	SystemPrompt                                           string
 	FieldSystem, FieldInstruction, FieldInput, FieldOutput string
+	FieldHistory                                           string
 	SystemFormat, Format, NoInputFormat                    string
 }
 
@@ -75,10 +83,12 @@ func (d *decoder) dataKeys() table {
 			"The number of rows to hold out for evaluation. A value below 1 is a fraction of the data."),
 		honour("train_on_inputs", &d.TrainOnInputs, boolean, "false",
 			"Compute the loss on the prompts as well as on the answers."),
-		honour("sequence_len", &d.SequenceLen, integer(2, maxSize), "512",
-			"The maximum length of a row, in tokens."),
+		honour("sequence_len", &d.SequenceLen, integer(2, maxSize), "",
+			"The maximum length of a row, in tokens. By default rows may be as long as the model allows, "+
+				"and a text that must be divided is cut into rows of 512."),
 		honour("excess_length_strategy", &d.ExcessLengthStrategy, oneOf(Drop, Truncate, Raise), "drop",
-			"What to do with a row longer than sequence_len: drop, truncate, or raise (stop with an error)."),
+			"What to do with a row longer than sequence_len: drop, truncate, or raise (stop with an error). "+
+				"Unless this is set, it is an error to drop most rows of a data set."),
 		honour("dataset_exact_deduplication", &d.Deduplicate, boolean, "false",
 			"Drop each row that has the same tokens and labels as an earlier one."),
 		honour("dataset_prepared_path", &d.DatasetPreparedPath, orEmpty(path), "",
@@ -90,7 +100,7 @@ func (d *decoder) dataKeys() table {
 		honour("shuffle_merged_datasets", &d.ShuffleMergedDatasets, boolean, "true",
 			"Shuffle the rows of all data sets together once, before val_set_size holds some out."),
 		honour("curriculum_sampling", &d.CurriculumSampling, boolean, "false",
-			"Take rows in order instead of shuffling them every epoch."),
+			"Take the rows in file order instead of shuffling them."),
 		honour("seed", &d.Seed, integer(0, maxExact), "42",
 			"The random seed for shuffling, dropout, random weights and sampling."),
 	}
@@ -159,7 +169,8 @@ func datasetKeys(ds *Dataset) table {
 			split_thinking field_thinking=reasoning_content template_thinking_key=reasoning_content`),
 		group(Unsupported, "data for preference training or reward models", `
 			field_chosen field_rejected step_separator max_completion_length train_on_last_step_only`),
-		group(Unsupported, "generating random rows", "length sequence_length min_input_id max_input_id seed"),
+		group(Unsupported, "generating random rows", `
+			length sequence_length min_input_id max_input_id seed min_turns max_turns min_turn_length input_fraction`),
 		group(Unsupported, "knowledge distillation", "logprobs_field temperature"))
 }
 
@@ -181,6 +192,8 @@ func sourceKeys(ds *Dataset) table {
 		typeKey(ds),
 		honour("field", &ds.Field, text, "text", "The column with the text, for types completion and pretrain.").
 			alias("text_column"),
+		honourList("ignore_columns", &ds.IgnoreColumns, verbatim,
+			"Columns to leave out on purpose. Without this, it is an error to lose one such as context or reasoning."),
 	}
 }
 
@@ -212,6 +225,7 @@ func customFormatKeys(f *CustomFormat) table {
 			honour("field_input", &f.FieldInput, verbatim, "", "The column that fills {input}."),
 			honour("field_output", &f.FieldOutput, verbatim, "", "The column with the answer to train on."),
 			honour("field_system", &f.FieldSystem, verbatim, "", "The column that fills {system}."),
+			honour("field_history", &f.FieldHistory, verbatim, "", "The column with earlier questions and their answers."),
 			honour("system_prompt", &f.SystemPrompt, verbatim, "", "The text for {system} in rows that lack one."),
 			honour("system_format", &f.SystemFormat, verbatim, "", "The text before the prompt, if there is a system prompt."),
 			honour("format", &f.Format, verbatim, "", "The prompt for a row that has an input."),
@@ -227,10 +241,23 @@ func (d *decoder) validateData() {
 	if d.Pretraining && d.MaxSteps == 0 && !d.problems.concern("max_steps", pretrainingKey) {
 		d.fail(pretrainingKey, errors.New("set max_steps too, since that decides how much of this data set is read"))
 	}
+	if !d.IsSet("sequence_len") {
+		d.SequenceLen = UsualSequenceLen
+	}
 	if !d.IsSet("eval_sample_packing") {
 		d.EvalSamplePacking = d.SamplePacking
 	}
 	d.validateChat()
+}
+
+// Truncating returns a copy of c that is as if sequence_len were set to length, and excess_length_strategy to truncate.
+func (c *Config) Truncating(length int) *Config {
+	changed := *c
+	changed.SequenceLen, changed.ExcessLengthStrategy, changed.places = length, Truncate, maps.Clone(c.places)
+	for _, key := range []string{"sequence_len", "excess_length_strategy"} {
+		changed.places[key] = c.placeOf(key)
+	}
+	return &changed
 }
 
 // evaluates reports whether there is any data to evaluate on.

@@ -99,6 +99,20 @@ eot_tokens: [<end>]
 	}
 }
 
+func TestColumnsCanBeNamedAndLeftOut(t *testing.T) {
+	c := mustParse(t, withoutData+"datasets: [{path: a, type: {field_history: past}, ignore_columns: [images, context]}]", nil)
+	wantDatasets(t, c.Datasets,
+		Dataset{Path: "a", Type: Custom, Custom: CustomFormat{FieldHistory: "past"}, IgnoreColumns: []string{"images", "context"}})
+}
+
+func TestTruncatingLeavesTheOriginalUnset(t *testing.T) {
+	c := mustParse(t, withoutData+"datasets: [{path: a}]", nil)
+	short := c.Truncating(9)
+	if c.IsSet("sequence_len") || c.SequenceLen != 512 || !short.IsSet("sequence_len") || !short.IsSet("excess_length_strategy") {
+		t.Errorf("the lengths are %d and %d, set at %v and %v", c.SequenceLen, short.SequenceLen, c.places, short.places)
+	}
+}
+
 func TestEvaluationIsPackedAsTrainingIs(t *testing.T) {
 	for text, want := range map[string]bool{
 		"": false, "sample_packing: true": true, "sample_packing: true\neval_sample_packing: false": false,

@@ -60,32 +60,53 @@ func (f *Format) plain() bool {
 	return f.Template == nil && f.rows.Type != dataset.Alpaca && f.rows.Type != dataset.Custom
 }
 
-// Text returns what the answer to the messages follows. Only a chat template shows earlier turns: any other row held
-// one exchange. Without a template, the tokenizer is still to add its BOS.
+// Converses reports whether a prompt shows the earlier turns.
+func (f *Format) Converses() bool { return !f.plain() }
+
+// Text returns what the answer to the messages follows. Without a template, the tokenizer is still to add its BOS.
 func (f *Format) Text(messages []chat.Message) (string, error) {
-	latest := map[string]string{}
-	for i, m := range messages {
-		if !slices.Contains([]string{systemRole, userRole, assistantRole, inputRole}, m.Role) {
-			return "", fmt.Errorf("message %d has the role %.40q; use system, user, assistant or input", i+1, m.Role)
-		}
-		latest[m.Role] = m.Content
-		if m.Role == userRole {
-			delete(latest, inputRole)
-		}
-	}
-	switch _, asked := latest[userRole]; {
-	case !asked:
-		return "", errors.New("there is no message from the user to answer")
-	case latest[inputRole] != "" && (f.Template != nil || f.plain()):
+	switch q, err := readQuestion(messages); {
+	case err != nil:
+		return "", err
+	case q.Input != "" && (f.Template != nil || f.plain()):
 		return "", errors.New("only a model trained on alpaca or custom rows takes a separate input; put that text in the prompt")
 	case f.Template != nil:
 		return f.Template.Prompt(messages)
-	case latest[systemRole] != "" && f.rows.Type != dataset.Custom:
+	case !f.plain():
+		eos, _ := f.Tokenizer.EOS()
+		return f.rows.Prompt(q, f.Tokenizer.Token(eos)), nil
+	case q.System != "":
 		return "", errors.New("the rows that the model was trained on have no place for a system prompt; leave it out")
-	case f.plain():
-		return latest[userRole], nil
+	default:
+		return q.Instruction, nil
 	}
-	return f.rows.Prompt(latest[systemRole], latest[userRole], latest[inputRole]), nil
+}
+
+// readQuestion returns the user's last question, with the latest system prompt and the questions that have been answered.
+func readQuestion(messages []chat.Message) (q dataset.Question, _ error) {
+	var answer *string
+	asked := false
+	for i, m := range messages {
+		switch m.Role {
+		case systemRole:
+			q.System = m.Content
+		case inputRole:
+			q.Input = m.Content
+		case assistantRole:
+			answer = &m.Content
+		case userRole:
+			if asked && answer != nil {
+				q.History = append(q.History, dataset.Turn{Instruction: q.Instruction, Input: q.Input, Output: *answer})
+			}
+			q.Instruction, q.Input, asked, answer = m.Content, "", true, nil
+		default:
+			return q, fmt.Errorf("message %d has the role %.40q; use system, user, assistant or input", i+1, m.Role)
+		}
+	}
+	if !asked {
+		return q, errors.New("there is no message from the user to answer")
+	}
+	return q, nil
 }
 
 // Encode returns the ids of the Text for the messages, with at most one BOS.
@@ -107,11 +128,7 @@ func (f *Format) Encode(messages []chat.Message) (ids []int32, err error) {
 	if eos, ok := f.Tokenizer.EOS(); ok && f.plain() && len(ids) > 1 && ids[len(ids)-1] == eos {
 		ids = ids[:len(ids)-1] // the text is to go on
 	}
-	if bos, ok := f.Tokenizer.BOS(); ok {
-		for len(ids) > 1 && ids[0] == bos && ids[1] == bos {
-			ids = ids[1:]
-		}
-	}
+	ids = dataset.OneBOS(f.Tokenizer, ids)
 	if err == nil && len(ids) == 0 {
 		err = errors.New("the prompt is empty; give some text to continue")
 	}

@@ -3,27 +3,34 @@ package dataset
 import (
 	"encoding/binary"
 	"fmt"
+	"math/bits"
 )
 
 // A draft is a row on its way into a store, or the record of one that was dropped.
 type draft struct {
 	size
-	bytes     int // of its words
-	length    int // in tokens, before any truncation
-	fate      fate
-	truncated bool
+	bytes   int    // of its words
+	length  int    // in tokens, before any truncation
+	content uint64 // a hash of its ids
+	fate    fate
+	piece   int      // its index among the rows of its record
+	leftOut []string // what its record lost on purpose, if it is the first of them
 }
 
 // A block holds the rows made from one run of records, and their words end to end.
 type block struct {
-	rows  []draft
-	words []byte
+	rows     []draft
+	words    []byte
+	seen     uint // has a bit for each of the source's optional columns that a record had
+	fromText bool // a record of a source with no type needed the tokenizer
 }
 
 // A builder filters rows and adds them to a block.
 type builder struct {
 	spec *Spec
 	*block
+	piece   int      // for the next draft
+	leftOut []string // likewise
 }
 
 // add keeps or drops a row with unshifted labels.
@@ -31,18 +38,18 @@ func (b *builder) add(ids, labels []int32) error {
 	if err := b.checkVocabulary(ids, labels); err != nil {
 		return err
 	}
-	d := draft{length: len(ids)}
+	d := draft{length: len(ids), piece: b.piece, leftOut: b.leftOut}
+	b.piece, b.leftOut = b.piece+1, nil
 	switch limit := b.spec.SequenceLen; {
 	case len(ids) < minTokens:
 		d.fate = tooShort
 	case len(ids) <= limit:
 		b.keep(&d, ids, labels)
 	case b.spec.Excess == Truncate:
-		d.truncated = true
 		b.keep(&d, ids[:limit], labels[:limit])
 	case b.spec.Excess == Raise:
-		return fmt.Errorf("the row has at least %d tokens but sequence_len is %d; "+
-			"raise it, or set excess_length_strategy to drop or truncate", len(ids), limit)
+		return fmt.Errorf("the row has %d tokens, which is more than %s; %s, or set excess_length_strategy to drop or "+
+			"truncate", len(ids), b.spec.limitName(), b.spec.longerLimit())
 	default:
 		d.fate = tooLong
 	}
@@ -67,7 +74,9 @@ func (b *builder) checkVocabulary(ids, labels []int32) error {
 func (b *builder) keep(d *draft, ids, labels []int32) {
 	start := len(b.words)
 	otherLabels := false
+	content := uint64(len(ids))
 	for t, id := range ids {
+		content = stir(content, id)
 		if labels[t] == Ignore {
 			b.put(^id)
 			continue
@@ -87,7 +96,10 @@ func (b *builder) keep(d *draft, ids, labels []int32) {
 			b.put(label)
 		}
 	}
-	d.tokens, d.bytes = int32(len(ids)), len(b.words)-start
+	d.tokens, d.bytes, d.content = int32(len(ids)), len(b.words)-start, content
 }
+
+// stir adds an id to a hash that tells copies of a row from other rows. It is quick, and only the cache holds it.
+func stir(h uint64, id int32) uint64 { return bits.RotateLeft64((h^uint64(id))*0x9e3779b97f4a7c15, 29) }
 
 func (b *builder) put(word int32) { b.words = binary.LittleEndian.AppendUint32(b.words, uint32(word)) }

@@ -11,8 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gofrs/flock"
-
 	"github.com/shoal/shoal/internal/base/durable"
 	"github.com/shoal/shoal/internal/base/mapped"
 )
@@ -52,7 +50,7 @@ func (r *recipe) throughCache(ctx context.Context, path string) (s *store, cache
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return nil, false, cacheError{err}
 	}
-	lock := flock.New(path+".lock", flock.SetPermissions(0o664))
+	lock := newMakingLock(path)
 	defer lock.Close() //nolint:errcheck // It holds no data.
 	if locked, _ := lock.TryLockContext(ctx, lockPollInterval); locked {
 		removeDrafts(path)
@@ -75,8 +73,10 @@ func mapStore(path string) (*store, error) {
 	s, err := openStore(memory)
 	if err != nil {
 		memory.Close() // Windows would not let a new entry take the name.
+		return nil, err
 	}
-	return s, err
+	s.held = hold(path)
+	return s, nil
 }
 
 // removeDrafts clears away what processes that died while making the entry at path left behind.
@@ -84,7 +84,7 @@ func removeDrafts(path string) {
 	dir, entry := filepath.Split(path)
 	files, _ := os.ReadDir(dir)
 	for _, f := range files {
-		if strings.HasPrefix(f.Name(), entry) && strings.HasSuffix(f.Name(), durable.DraftSuffix) {
+		if strings.HasPrefix(f.Name(), entry) && strings.HasSuffix(f.Name(), durable.DraftSuffix) && ownFile.MatchString(f.Name()) {
 			_ = os.Remove(filepath.Join(dir, f.Name()))
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -50,7 +51,7 @@ func replace(t *testing.T, path, text string) {
 }
 
 func TestAnyChangeThatMattersTokenisesAgain(t *testing.T) {
-	const text = `{"text": "abc", "body": "d", "instruction": "i", "output": "o"}`
+	const text = `{"text": "abc", "body": "d", "instruction": "i", "output": "", "note": "n"}`
 	c := newCached(t, text)
 	source, template := &c.Sources[0], write(t, "template.jinja", "a")
 	beside := func(name string) func() { return func() { replace(t, filepath.Join(c.TokenizerDir, name), "1") } }
@@ -64,16 +65,24 @@ func TestAnyChangeThatMattersTokenisesAgain(t *testing.T) {
 		{"the tokenizer", beside("tokenizer.json")},
 		{"its settings", beside("tokenizer_config.json")},
 		{"its template", beside("chat_template.jinja")},
+		{"one of its other templates", func() {
+			if err := os.Mkdir(filepath.Join(c.TokenizerDir, "additional_chat_templates"), 0o777); err != nil {
+				t.Fatal(err)
+			}
+			beside("additional_chat_templates/rag.jinja")()
+		}},
+		{"ignore_columns", func() { source.IgnoreColumns = []string{"note"} }},
 		{"added tokens", func() { c.TokenizerEdits = "<tool>" }},
 		{"the template's path", func() { source.Chat.Jinja = template }},
 		{"the template's text", func() { replace(t, template, "b") }},
 		{"the roles", func() { source.Chat.RolesToTrain = []string{"user"} }},
 		{"the field", func() { source.Field = "body" }},
-		{"the type", func() { source.Type, source.Field = Custom, "" }},
+		{"the type", func() { source.Type, source.Field, source.Custom.FieldOutput = Custom, "", "body" }},
 		{"the prompt", func() { source.Custom.SystemPrompt = "s" }},
 		{"the slice", func() { source.Split = "train[-2:]" }},
 		{"skip", func() { source.Skip = 1 }},
 		{"sequence_len", func() { c.SequenceLen++ }},
+		{"the length of pieces", func() { c.PieceLen = 100 }},
 		{"the vocabulary", func() { c.VocabSize++ }},
 		{"the excess", func() { c.Excess = Truncate }},
 		{"train_on_inputs", func() { c.TrainOnInputs = true }},
@@ -82,7 +91,7 @@ func TestAnyChangeThatMattersTokenisesAgain(t *testing.T) {
 	} {
 		step.change()
 		made, found := c.expect(t, step.name, false), c.expect(t, step.name, true)
-		if !slices.Equal(show(made.Train), show(found.Train)) || made.Tally != found.Tally {
+		if !slices.Equal(show(made.Train), show(found.Train)) || !reflect.DeepEqual(made.Accounts, found.Accounts) {
 			t.Errorf("%s: made %q, but found %q", step.name, show(made.Train), show(found.Train))
 		}
 	}
@@ -126,7 +135,7 @@ func TestDamageAndDraftsAreClearedAway(t *testing.T) {
 	}
 	for _, damaged := range []string{"", string(whole[:len(whole)-1]), "x" + string(whole[1:])} {
 		replace(t, entry, damaged)
-		replace(t, entry+".crashed.partial", "half")
+		replace(t, entry+".CRASHED2.partial", "half")
 		c.notices = nil
 		if got := show(c.expect(t, "after damage", false).Train); !slices.Equal(got, []string{"^abc$|^abc$"}) {
 			t.Errorf("got %q", got)

@@ -49,9 +49,9 @@ func convertAll(ctx context.Context, in input, f format, spec *Spec, collect fun
 	})
 	for range spec.threads() {
 		threads.Go(func() {
-			c := converter{builder: builder{spec: spec}}
+			c := newConverter(&in.Source, spec)
 			for r := range waiting {
-				r.convert(ctx, &c, f)
+				r.convert(ctx, c, f)
 			}
 		})
 	}
@@ -113,5 +113,5 @@ func (r *run) reset() {
 	if len(r.text) > 4*runBytes { // One huge record should not leave its room in every run.
 		*r = run{done: r.done}
 	}
-	r.text, r.records, r.rows, r.words = r.text[:0], r.records[:0], r.rows[:0], r.words[:0]
+	r.text, r.records, r.block = r.text[:0], r.records[:0], block{rows: r.rows[:0], words: r.words[:0]}
 }

@@ -26,6 +26,8 @@ type byteTokenizer struct{}
 func (byteTokenizer) BOS() (int32, bool) { return bos, true }
 func (byteTokenizer) EOS() (int32, bool) { return eos, true }
 
+func (byteTokenizer) Token(id int32) string { return string(id) }
+
 func (byteTokenizer) AppendInput(dst []int32, text string, limit int) ([]int32, bool, error) {
 	dst = append(dst, bos)
 	for i := range min(len(text), limit-1) {
@@ -82,14 +84,38 @@ func show(rows Rows) (shown []string) {
 	return shown
 }
 
-func expect(t *testing.T, spec Spec, tally Tally, rows ...string) {
+// A tally is the numbers of rows in all the accounts of a data set's training rows.
+type tally struct{ Kept, Truncated, TooLong, TooShort, NoLabel, Duplicate, Longest int }
+
+// tallyOf also checks that each token is accounted for.
+func tallyOf(t *testing.T, set *Dataset) (sum tally) {
+	t.Helper()
+	tokens := 0
+	for _, a := range set.Accounts[:len(set.Accounts)-len(set.Tests)] {
+		sum = tally{
+			sum.Kept + a.Kept.Rows, sum.Truncated + a.Truncated.Rows, sum.TooLong + a.TooLong.Rows, sum.TooShort + a.TooShort.Rows,
+			sum.NoLabel + a.NoLabel.Rows, sum.Duplicate + a.Duplicate.Rows, max(sum.Longest, a.Longest),
+		}
+		tokens += a.Kept.Tokens
+		lost := a.Truncated.Tokens + a.TooLong.Tokens + a.TooShort.Tokens + a.NoLabel.Tokens + a.Duplicate.Tokens
+		if a.Read.Tokens != a.Kept.Tokens+lost {
+			t.Errorf("the tokens do not add up in %#v", a)
+		}
+	}
+	if want := set.Train.Counts().Tokens + set.Validation.Counts().Tokens; tokens != want {
+		t.Errorf("the accounts keep %d tokens, but the rows have %d", tokens, want)
+	}
+	return sum
+}
+
+func expect(t *testing.T, spec Spec, want tally, rows ...string) {
 	t.Helper()
 	set := mustLoad(t, spec)
 	if got := show(set.Train); !slices.Equal(got, rows) {
 		t.Errorf("got rows %q\nwant %q", got, rows)
 	}
-	if set.Tally != tally {
-		t.Errorf("got %#v, want %#v", set.Tally, tally)
+	if got := tallyOf(t, set); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
 
@@ -119,15 +145,16 @@ func TestPretokenized(t *testing.T) {
 		{"input_ids": [97, 98, 99, 100]}`)
 	spec.SequenceLen, spec.LoadTokenizer = 3, nil
 	kept := []string{"ab|ab", "abc|__c", "abc|_xc"}
-	expect(t, spec, Tally{Kept: 3, TooLong: 1, TooShort: 2, NoLabel: 1, Longest: 4}, kept...)
-	const summary = "kept 3 of 7 rows; dropped 1 longer than sequence_len, 2 shorter than 2 tokens, 1 with no label"
-	if got := mustLoad(t, spec).Tally.String(); !strings.HasPrefix(got, summary) {
+	expect(t, spec, tally{Kept: 3, TooLong: 1, TooShort: 2, NoLabel: 1, Longest: 4}, kept...)
+	const summary = "rows.jsonl: kept 3 of 7 rows and 8 of 15 tokens; dropped 1 longer than sequence_len 3 (4 tokens), " +
+		"2 shorter than 2 tokens (1 token), 1 with no label to learn from (2 tokens)"
+	if got := mustLoad(t, spec).Accounts[0].String(); !strings.HasSuffix(got, summary) {
 		t.Errorf("got %q", got)
 	}
 	spec.Excess = Truncate
-	expect(t, spec, Tally{Kept: 4, Truncated: 1, TooShort: 2, NoLabel: 1, Longest: 4}, append(kept, "abc|abc")...)
+	expect(t, spec, tally{Kept: 4, Truncated: 1, TooShort: 2, NoLabel: 1, Longest: 4}, append(kept, "abc|abc")...)
 	spec.Excess = Raise
-	expectError(t, spec, "line 7: the row has at least 4 tokens but sequence_len is 3")
+	expectError(t, spec, "line 7: the row has 4 tokens, which is more than sequence_len 3")
 }
 
 func TestAlpaca(t *testing.T) {
@@ -145,31 +172,34 @@ func TestAlpaca(t *testing.T) {
 		return prompt + output + "|" + strings.Repeat("_", len(prompt)) + output
 	}
 	longest := len(withInput) + 3
-	expect(t, spec, Tally{Kept: 2, NoLabel: 1, Longest: longest}, masked(plain, "O$"), masked(withInput, "42$"))
+	expect(t, spec, tally{Kept: 2, NoLabel: 1, Longest: longest}, masked(plain, "O$"), masked(withInput, "42$"))
 
 	spec.TrainOnInputs = true
 	trained := func(text string) string { return text + "|" + text }
-	expect(t, spec, Tally{Kept: 3, Longest: longest}, trained(plain+"O$"), trained(withInput+"42$"), trained(plain))
+	expect(t, spec, tally{Kept: 3, Longest: longest}, trained(plain+"O$"), trained(withInput+"42$"), trained(plain))
 
 	spec.TrainOnInputs, spec.SequenceLen = false, 16
-	expectError(t, spec, "dropped 2 longer than sequence_len, 1 with no label to learn from; raise sequence_len from 16")
+	expectError(t, spec, "3 of its 3 rows would be dropped as longer than sequence_len 16; raise sequence_len")
 	spec.Excess = Truncate
-	expectError(t, spec, "dropped 3 with no label to learn from; raise sequence_len from 16")
+	expectError(t, spec, fmt.Sprintf("tokens); raise sequence_len (the longest row has %d tokens)", longest))
 }
 
 func TestCompletion(t *testing.T) {
 	long := strings.Repeat("x", 300)
 	spec := specOf(t, "completion", `{"body": "abcde"} {"body": "abc"} {"body": ""} {"body": "`+long+`"}`)
 	spec.Sources[0].Field, spec.SequenceLen = "body", 4
-	rows := append([]string{"^abc|^abc", "de$|de$", "^abc|^abc", "^xxx|^xxx"}, slices.Repeat([]string{"xxxx|xxxx"}, 63)...)
-	expect(t, spec, Tally{Kept: 67, Truncated: 1, TooShort: 2, Longest: 4}, rows...)
+	rows := append([]string{"^abc|^abc", "de$|de$", "^abc|^abc", "^xxx|^xxx"}, slices.Repeat([]string{"xxxx|xxxx"}, 74)...)
+	expect(t, spec, tally{Kept: 79, TooShort: 1, Longest: 4}, append(rows, "x$|x$")...)
+	if got := mustLoad(t, spec).Accounts[0].String(); !strings.Contains(got, "made them from 4 rows by dividing 2") {
+		t.Errorf("got %q", got)
+	}
 }
 
 func TestSourcesAreConcatenatedAndShareATokenizer(t *testing.T) {
 	spec, loads := specOf(t, "completion", `{"text": "a"}`), 0
 	spec.Sources = append(spec.Sources, specOf(t, "", `{"input_ids": [98, 99]}`).Sources[0], spec.Sources[0])
 	spec.LoadTokenizer = func() (Tokenizer, error) { loads++; return byteTokenizer{}, nil }
-	expect(t, spec, Tally{Kept: 3, Longest: 3}, "^a$|^a$", "bc|bc", "^a$|^a$")
+	expect(t, spec, tally{Kept: 3, Longest: 3}, "^a$|^a$", "bc|bc", "^a$|^a$")
 	if loads != 1 {
 		t.Errorf("loaded the tokenizer %d times", loads)
 	}
@@ -186,7 +216,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"\r\n" + strings.ReplaceAll(clean, "\n", "\r\n \r\n"),
 		"[\n {\n  \"text\": \"a\\u000ab\"\n },\n {\"id\": [{}], \"te\\u0078t\": \"c\"}\n]\n",
 	} {
-		expect(t, specOf(t, "completion", text), Tally{Kept: 2, Longest: 5}, "^a\nb$|^a\nb$", "^c$|^c$")
+		expect(t, specOf(t, "completion", text), tally{Kept: 2, Longest: 5}, "^a\nb$|^a\nb$", "^c$|^c$")
 	}
 }
 
@@ -284,7 +314,7 @@ func TestThreadsChangeNothingAndBytesAreTrue(t *testing.T) {
 		t.Errorf("Bytes is %d, but the heap grew by %d", one.Bytes, held)
 	}
 	spec.Threads = 7
-	if many := mustLoad(t, spec); many.Tally != one.Tally || many.Train.Digest() != one.Train.Digest() {
+	if many := mustLoad(t, spec); tallyOf(t, many) != tallyOf(t, one) || many.Train.Digest() != one.Train.Digest() {
 		t.Error("1 and 7 threads give different data sets")
 	}
 }
@@ -293,6 +323,10 @@ func FuzzFormats(f *testing.F) {
 	f.Add([]byte(`{"input_ids": [1, 2, 3], "labels": "[-100, 5, 3]", "attention_mask": [1, 1, 0]}`))
 	f.Add([]byte(`{"instruction": "\u00e9", "input": null, "output": 1, "text": "ab", "system": "s"}`))
 	f.Add([]byte(`{"segments": [{"label": false, "text": "a"}, {"label": true, "text": "b"}]}`))
+	f.Add([]byte(`{"input_ids": [1, 2, 3, 4], "completion_mask": [false, true, 1, 1], "seq_lengths": [2, 2], "id": 1}`))
+	f.Add([]byte(`{"input_ids": [1, 2, 3], "position_ids": [0, 1, 0], "attention_mask": [1, 1, 0]}`))
+	f.Add([]byte(`{"instruction": "i", "output": "o", "history": [["a", "b"]], "tools": [{"role": "x"}]}`))
+	f.Add([]byte(`{"prompt": "^p", "completion": "c", "reasoning": "off"}`))
 	spec := &Spec{
 		SequenceLen: 200, VocabSize: 256, Excess: Truncate,
 		LoadTokenizer: func() (Tokenizer, error) { return byteTokenizer{}, nil },
@@ -303,7 +337,8 @@ func FuzzFormats(f *testing.F) {
 		}
 		for _, kind := range []string{"", Alpaca, Completion, Custom, InputOutput, Pretrain} {
 			format, _ := newFormat(Source{Type: kind}, spec)
-			c := converter{builder: builder{spec, new(block)}}
+			c := newConverter(&Source{Type: kind, IgnoreColumns: []string{"id"}}, spec)
+			c.block = new(block)
 			_ = c.convert(object, format)
 			for _, r := range c.rows {
 				if r.fate == kept && (r.labels < 1 || r.labels >= r.tokens || int(r.tokens) > spec.SequenceLen) {
@@ -324,7 +359,7 @@ func FuzzStore(f *testing.F) {
 			file = binary.LittleEndian.AppendUint32(slices.Clone(file[:end+4]), crc32.ChecksumIEEE(file[:end]))
 		}
 		if s, err := openStore(mapped.Of(file)); err == nil {
-			show(Rows{store: s, n: s.Tally.Kept})
+			show(Rows{store: s, n: s.Rows})
 		}
 	})
 }

@@ -8,7 +8,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -21,21 +20,22 @@ import (
 // A Dataset holds the rows that [Load] kept. It is safe for concurrent use, and needs no closing.
 type Dataset struct {
 	Train, Validation Rows
-	Tally             Tally // of Train and Validation together
 	Tests             []TestSet
-	Bytes             int64 // the most memory that all the rows hold at once, mapped pages included
-	Cached            bool  // all the rows were found in the cache
+	Accounts          []Account // one for each of the spec's Sources, and then for each test set
+	Bytes             int64     // the most memory that all the rows hold at once, mapped pages included
+	Cached            bool      // all the rows were found in the cache
+	FromText          bool      // the tokenizer made some of the rows
 }
 
 // A TestSet holds the rows of one entry of test_datasets, in file order.
 type TestSet struct {
 	// Name is made of the last part of the path: letters, digits and underscores, unlike that of any other test set.
-	Name  string
-	Rows  Rows
-	Tally Tally
+	Name string
+	Rows Rows
 }
 
-// Load reads the rows of every source. It fails unless at least one is left to train on, and one in each test set.
+// Load reads the rows of every source. It fails if one of them loses all its rows, or most of them for their length,
+// and no setting asks for that.
 func Load(ctx context.Context, spec Spec) (*Dataset, error) {
 	if err := spec.check(); err != nil {
 		return nil, err
@@ -45,23 +45,40 @@ func Load(ctx context.Context, spec Spec) (*Dataset, error) {
 	if err != nil {
 		return nil, err
 	}
-	set := Dataset{Cached: true}
+	d := &Dataset{Cached: true}
 	for i, r := range recipes {
 		s, cached, err := r.obtain(ctx)
 		if err != nil {
 			return nil, err
 		}
-		set.Bytes, set.Cached = set.Bytes+s.memory.Bytes(), set.Cached && cached
-		if i == 0 {
-			err = set.split(s, &spec)
-		} else {
-			err = set.addTest(s, spec.Tests[i-1], spec.SequenceLen)
+		d.Bytes, d.Cached, d.FromText = d.Bytes+s.memory.Bytes(), d.Cached && cached, d.FromText || s.FromText
+		if err := d.account(r, s, i > 0); err != nil {
+			return nil, err
 		}
-		if err != nil {
+		if i > 0 {
+			d.addTest(s, spec.Tests[i-1])
+		} else if err := d.split(s, &spec); err != nil {
 			return nil, err
 		}
 	}
-	return &set, nil
+	d.Bytes += 4 * int64(len(d.Train.places)+len(d.Validation.places))
+	d.countHeldOut()
+	if !d.Cached && spec.CacheDir != "" {
+		trim(spec.CacheDir, cacheBytes)
+	}
+	return d, nil
+}
+
+// account adds the accounts of a store's sources, and checks them.
+func (d *Dataset) account(r *recipe, s *store, test bool) error {
+	for i, a := range s.Accounts {
+		a.Name, a.Test, a.Limit = r.inputs[i].name(), test, r.spec.limitName()
+		if err := a.check(r.spec, s.Rows == 0); err != nil {
+			return fmt.Errorf("%s: %w", a.Title(), err)
+		}
+		d.Accounts = append(d.Accounts, a)
+	}
+	return nil
 }
 
 // recipes finds the files of every source, so that a mistake shows before any is read. The training rows come first,
@@ -95,48 +112,19 @@ func (s *Spec) locate(ctx context.Context, source Source, defaultSplit string) (
 			source.Path)
 	}
 	records, err := corpus.Open(ctx, corpus.Spec{
-		Path: source.Path, Format: source.Format, Name: source.Name, Split: cmp.Or(source.Split, defaultSplit),
+		Path: source.Path, Format: source.Format, Name: source.Name, Split: source.Split, DefaultSplit: defaultSplit,
 		DataFiles: source.DataFiles, Revision: source.Revision, Skip: source.Skip, Lines: source.Lines,
 	}, s.Hub)
 	return input{source, records}, err
 }
 
-// split divides the stored rows between training and validation.
-func (d *Dataset) split(s *store, spec *Spec) error {
-	d.Tally = s.Tally
-	n := s.Tally.Kept
-	if n == 0 {
-		return fmt.Errorf("no row is left to train on: %w", s.Tally.nothingLeft(spec.SequenceLen))
-	}
-	held := heldOut(spec.ValSetSize, n)
-	if held == n {
-		return fmt.Errorf("val_set_size %v leaves none of the %d usable rows to train on; lower it or add data",
-			spec.ValSetSize, n)
-	}
-	order := newPermutation(n, spec.ShuffleMerged, hash(spec.Seed, mergeStream))
-	d.Train, d.Validation = Rows{s, order, 0, n - held, nil}, Rows{s, order, n - held, held, nil}
-	return nil
-}
-
-// heldOut returns how many of n rows val_set_size holds out. A fraction rounds up, as in the datasets library.
-func heldOut(size float64, n int) int {
-	if size < 1 {
-		size = math.Ceil(size * float64(n))
-	}
-	return int(min(size, float64(n)))
-}
-
-func (d *Dataset) addTest(s *store, source Source, sequenceLen int) error {
-	if s.Tally.Kept == 0 {
-		return fmt.Errorf("no row of test data set %s is left: %w", source.Path, s.Tally.nothingLeft(sequenceLen))
-	}
+func (d *Dataset) addTest(s *store, source Source) {
 	stem := testName(source.Path)
 	name := stem
 	for i := 2; slices.ContainsFunc(d.Tests, func(t TestSet) bool { return t.Name == name }); i++ {
 		name = fmt.Sprintf("%s_%d", stem, i)
 	}
-	d.Tests = append(d.Tests, TestSet{name, Rows{store: s, n: s.Tally.Kept}, s.Tally})
-	return nil
+	d.Tests = append(d.Tests, TestSet{name, Rows{store: s, n: s.Rows}})
 }
 
 func testName(path string) string {

@@ -23,12 +23,12 @@ func (d *Dataset) Find(hashes []uint64) (found Rows, missing int) {
 	}
 	left := len(placeOf)
 	for _, rows := range []Rows{d.Validation, d.Train} { // Unless the data has changed, the first has them all.
-		for i := range rows.Len() {
+		for i, place := range rows.inStore() {
 			if left == 0 {
 				break
 			}
 			if h := rows.Hash(i); placeOf[h] == unseen {
-				placeOf[h] = int32(rows.stored(i))
+				placeOf[h] = int32(place)
 				left--
 			}
 		}

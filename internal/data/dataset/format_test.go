@@ -12,11 +12,14 @@ import (
 
 func TestInputOutput(t *testing.T) {
 	spec := specOf(t, InputOutput, `{"segments": [{"label": false, "text": "ab"}, {"label": true, "text": "c"},
-		{"label": false, "text": null}, {"Label": true, "text": "d"}]} {"segments": null}`)
-	expect(t, spec, Tally{Kept: 1, TooShort: 1, Longest: 4}, "abcd|__cd")
+		{"label": false, "text": ""}, {"Label": true, "text": "d"}]} {"segments": null}`)
+	expect(t, spec, tally{Kept: 1, TooShort: 1, Longest: 4}, "abcd|__cd")
 	spec.TrainOnInputs = true
-	expect(t, spec, Tally{Kept: 1, TooShort: 1, Longest: 4}, "abcd|abcd")
+	expect(t, spec, tally{Kept: 1, TooShort: 1, Longest: 4}, "abcd|abcd")
 	expectError(t, specOf(t, InputOutput, `{"segments": [{"text": "a"}]}`), "line 1: segment 1 has no label")
+	for _, segment := range []string{`{"label": true, "content": "a"}`, `{"label": true, "text": null}`} {
+		expectError(t, specOf(t, InputOutput, `{"segments": [`+segment+`]}`), `line 1: segment 1 has no "text"`)
+	}
 	expectError(t, specOf(t, InputOutput, `{"segments": "ab"}`), "line 1: segments must be a list")
 }
 
@@ -26,10 +29,10 @@ func TestCustom(t *testing.T) {
 	f := &spec.Sources[0].Custom
 	*f = CustomFormat{FieldInstruction: "q", FieldOutput: "a", SystemPrompt: "S"}
 	spec.TrainOnInputs = true
-	expect(t, spec, Tally{Kept: 3, Longest: 14}, "^S{input} X A$|^S{input} X A$", "^TQ A$|^TQ A$", "^Q A$|^Q A$")
-	f.SystemFormat, f.Format, f.NoInputFormat = "{{{system}}}", "{input}{input}", "{instruction}?"
+	expect(t, spec, tally{Kept: 3, Longest: 14}, "^S{input} X A$|^S{input} X A$", "^TQ A$|^TQ A$", "^Q A$|^Q A$")
+	f.SystemFormat, f.Format, f.NoInputFormat = "{{{system}}}", "{input}{instruction}{input}", "{instruction}?"
 	spec.TrainOnInputs = false
-	expect(t, spec, Tally{Kept: 3, Longest: 8}, "^{S}XXA$|______A$", "^{T}Q?A$|______A$", "^Q?A$|___A$")
+	expect(t, spec, tally{Kept: 3, Longest: 15}, "^{S}X{input}XA$|_____________A$", "^{T}Q?A$|______A$", "^Q?A$|___A$")
 	f.Format = "{question}"
 	expectError(t, spec, `format has "{question}", but may use only {instruction} and {input}`)
 }
@@ -38,13 +41,13 @@ func TestPretrainKeepsAllOfALongText(t *testing.T) {
 	spec := specOf(t, Pretrain, `{"text": "`+strings.Repeat("x", 398)+`"}`)
 	spec.SequenceLen = 4
 	rows := slices.Concat([]string{"^xxx|^xxx"}, slices.Repeat([]string{"xxxx|xxxx"}, 98), []string{"xxx$|xxx$"})
-	expect(t, spec, Tally{Kept: 100, Longest: 4}, rows...)
+	expect(t, spec, tally{Kept: 100, Longest: 4}, rows...)
 }
 
 func TestTablesGiveTheRowsOfJSON(t *testing.T) {
 	spec := specOf(t, "", "")
 	spec.Sources[0].Path = write(t, "rows.csv", "Export of May\n Input_IDs ;labels\n[97, 98];\n[97, 98];[-100, 99]\n")
-	expect(t, spec, Tally{Kept: 2, Longest: 2}, "ab|ab", "ab|_c")
+	expect(t, spec, tally{Kept: 2, Longest: 2}, "ab|ab", "ab|_c")
 
 	spec.Sources[0] = Source{Path: "../../format/parquet/testdata/default.parquet", Type: Completion}
 	got := mustLoad(t, spec).Train
@@ -60,7 +63,7 @@ func TestRowsThatTruncationLeavesNoLabelAreCounted(t *testing.T) {
 	long := `{"segments": [{"label": false, "text": "` + strings.Repeat("p", 40) + `"}, {"label": true, "text": "a"}]}`
 	spec := specOf(t, InputOutput, long+`{"segments": [{"label": true, "text": "ab"}]}`)
 	spec.SequenceLen, spec.Excess = 16, Truncate
-	expect(t, spec, Tally{Kept: 1, Truncated: 1, NoLabel: 1, Longest: 41}, "ab|ab")
+	expect(t, spec, tally{Kept: 1, NoLabel: 1, Longest: 41}, "ab|ab")
 
 	s := mustSchedule(t, mustLoad(t, spec).Train, Batching{MicroBatchSize: 1, MicroBatches: 2})
 	var b MicroBatch
@@ -70,7 +73,7 @@ func TestRowsThatTruncationLeavesNoLabelAreCounted(t *testing.T) {
 		t.Errorf("the empty micro-batch is %+v, and the step has %+v", b, s.StepCounts(0))
 	}
 	spec.Sources[0].Path = write(t, "long.jsonl", long)
-	expectError(t, spec, "no row is left to train on: dropped 1 with no label to learn from; raise sequence_len from 16")
+	expectError(t, spec, "no row is left: dropped 1 with no label to learn from (41 tokens); raise sequence_len")
 }
 
 // chatSpec has a real tokenizer, and a template that shows a tool call's arguments.
@@ -122,15 +125,16 @@ func TestDeduplicationAndTestSets(t *testing.T) {
 	spec.Tests = []Source{spec.Sources[0], {Path: write(t, "rows.txt", "x\n"), Type: Completion}}
 	spec.Deduplicate = true
 	rows := []string{"ab|ab", "ab|_b", "ab|ac", "abac|abac"}
-	expect(t, spec, Tally{Kept: 4, Duplicate: 6, Longest: 4}, rows...)
+	expect(t, spec, tally{Kept: 4, Duplicate: 6, Longest: 4}, rows...)
 	spec.ShuffleMerged = true
-	tests := mustLoad(t, spec).Tests
-	if len(tests) != 2 || tests[0].Name != "rows" || tests[1].Name != "rows_2" || tests[0].Tally.Duplicate != 1 ||
+	set := mustLoad(t, spec)
+	tests := set.Tests
+	if len(tests) != 2 || tests[0].Name != "rows" || tests[1].Name != "rows_2" || set.Accounts[2].Duplicate.Rows != 1 ||
 		!slices.Equal(show(tests[0].Rows), rows) || !slices.Equal(show(tests[1].Rows), []string{"^x$|^x$"}) {
 		t.Errorf("got %+v", tests)
 	}
 	spec.Tests[1].Split = "test[5:]"
-	expectError(t, spec, "rows.txt is left: split and skip select none")
+	expectError(t, spec, "rows.txt (test[5:]): no row is left: split and skip select none")
 }
 
 func TestLimitReadsEnoughAndNoMore(t *testing.T) {

@@ -1,6 +1,7 @@
 package dataset
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -21,7 +22,7 @@ import (
 
 const (
 	// storeVersion must change with the store's layout, and with the rows that given files and settings make.
-	storeVersion = 1
+	storeVersion = 2
 
 	// headBytes is how much of a source tells its cache entries apart when it may not be read to its end.
 	headBytes = 64 << 10
@@ -31,7 +32,9 @@ const (
 // that cannot be known beforehand.
 func (r *recipe) key(ctx context.Context) (string, error) {
 	s := r.spec
-	facts := []any{storeVersion, release(), s.SequenceLen, s.VocabSize, s.Excess, s.TrainOnInputs, s.Deduplicate}
+	facts := []any{
+		storeVersion, release(), s.SequenceLen, s.pieceLen(), s.VocabSize, cmp.Or(s.Excess, Drop), s.TrainOnInputs, s.Deduplicate,
+	}
 	extent := int64(math.MaxInt64)
 	if r.limited() {
 		facts, extent = append(facts, r.limit, s.ValSetSize), headBytes // Witnesses vouch for the rest.
@@ -45,12 +48,12 @@ func (r *recipe) key(ctx context.Context) (string, error) {
 		}
 		undated := in.Chat // or a template that shows no date would get a new entry each day
 		undated.Date = time.Time{}
-		facts = append(facts, content, in.Type, in.Field, in.Custom, undated, hashTemplate(in.Chat.Jinja))
+		facts = append(facts, content, in.Type, in.Field, in.Custom, in.IgnoreColumns, undated, hashTemplate(in.Chat.Jinja))
 		if in.Type == ChatTemplate {
 			facts = append(facts, chat.ShownDate(s.TokenizerDir, in.Chat))
 		}
 	}
-	if slices.ContainsFunc(r.inputs, func(in input) bool { return in.Type != "" }) {
+	if s.LoadTokenizer != nil { // Even rows with no type may turn out to need it.
 		if s.TokenizerDir == "" {
 			return "", nil
 		}
@@ -78,8 +81,8 @@ func release() string {
 // hashTokenizer returns the SHA-256 of each file that may bear on the tokenizer in dir or on its chat template.
 func hashTokenizer(dir string) (map[string][]byte, error) {
 	sums := map[string][]byte{}
-	others := []string{"config.json", "generation_config.json", "additional_chat_templates/tool_use.jinja"}
-	for _, name := range append(hub.TokenizerFiles(), others...) {
+	templates, _ := fs.Glob(os.DirFS(dir), "additional_chat_templates/*.jinja") // The pattern is valid.
+	for _, name := range slices.Concat(hub.TokenizerFiles(), []string{"config.json", "generation_config.json"}, templates) {
 		var err error
 		sums[name], err = hashFile(filepath.Join(dir, name))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {

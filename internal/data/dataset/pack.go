@@ -3,6 +3,7 @@ package dataset
 import (
 	"fmt"
 	"math"
+	"slices"
 )
 
 // A packing divides rows into packs.
@@ -18,19 +19,17 @@ func (p *packing) at(i int) []int32 { return p.rows[p.starts[i]:p.starts[i+1]] }
 
 // pack puts each row, in file order or in an order drawn from the seed, into the first pack with room for it.
 func pack(rows Rows, b Batching) (*packing, error) {
-	if b.SequenceLen < 1 || b.SequenceLen > math.MaxInt32/b.MicroBatchSize {
-		return nil, fmt.Errorf("cannot pack rows into %d times %d tokens; check micro_batch_size and sequence_len",
-			b.MicroBatchSize, b.SequenceLen)
-	}
-	bins := newBins(int32(b.MicroBatchSize * b.SequenceLen))
-	order := newPermutation(rows.Len(), b.Shuffle, hash(b.Seed, packStream))
 	packOf := make([]int32, rows.Len()) // holds each row's length until the row is placed
 	for i, size := range rows.sizes() {
-		if size.tokens > bins.capacity {
-			return nil, fmt.Errorf("a row of %d tokens does not fit a pack of %d", size.tokens, bins.capacity)
-		}
 		packOf[i] = size.tokens
 	}
+	length := max(b.SequenceLen, int(slices.Max(packOf)))
+	if length > math.MaxInt32/b.MicroBatchSize {
+		return nil, fmt.Errorf("cannot pack rows into %d times %d tokens; check micro_batch_size and sequence_len",
+			b.MicroBatchSize, length)
+	}
+	bins := newBins(int32(b.MicroBatchSize * length))
+	order := newPermutation(rows.Len(), b.Shuffle, hash(b.Seed, packStream))
 	for k := range packOf {
 		i := order.at(k)
 		packOf[i] = bins.place(packOf[i])

@@ -130,10 +130,18 @@ func TestPackedTokensHaveKeysOfTheirOwn(t *testing.T) {
 
 func TestBadPackings(t *testing.T) {
 	rows := mustLoad(t, specOf(t, "", numbered(30))).Train
-	for length, want := range map[int]string{0: "cannot pack", 1 << 30: "cannot pack", 5: "does not fit a pack of 10"} {
-		_, err := NewSchedule(rows, Batching{MicroBatchSize: 2, MicroBatches: 1, Pack: true, SequenceLen: length})
-		if err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
+	_, err := NewSchedule(rows, Batching{MicroBatchSize: 2, MicroBatches: 1, Pack: true, SequenceLen: 1 << 30})
+	if err == nil || !strings.Contains(err.Error(), "cannot pack") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestPacksGrowToTheLongestRow(t *testing.T) {
+	rows := mustLoad(t, specOf(t, "", numbered(30))).Train
+	packs := func(length int) *packing {
+		return mustSchedule(t, rows, Batching{MicroBatchSize: 2, MicroBatches: 1, Pack: true, SequenceLen: length}).packs
+	}
+	if got, want := packs(5), packs(rows.Counts().Longest); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }

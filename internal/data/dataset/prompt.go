@@ -8,72 +8,52 @@ import (
 	"strings"
 )
 
-// Prompt returns the text before the answer in a row of type [Alpaca] or [Custom]. Alpaca has no system prompt.
-func (s Source) Prompt(system, instruction, input string) string {
-	if s.Type == Alpaca {
-		return alpacaPrompt(instruction, input)
-	}
-	return s.Custom.withDefaults().prompt(cmp.Or(system, s.Custom.SystemPrompt), instruction, input)
+// A Question is all that comes before the answer in a row of type [Alpaca] or [Custom].
+type Question struct {
+	System             string
+	History            []Turn
+	Instruction, Input string
 }
 
-// alpacaPrompt returns the prompt of the Stanford Alpaca format.
-func alpacaPrompt(instruction, input string) string {
+// A Turn is an earlier exchange.
+type Turn struct{ Instruction, Input, Output string }
+
+// Prompt returns the text of a question. eos is the spelling of the token that ends each earlier answer.
+func (s Source) Prompt(q Question, eos string) string {
+	if s.Type == Alpaca {
+		return alpacaPrompt(q, eos)
+	}
+	q.System = cmp.Or(q.System, s.Custom.SystemPrompt)
+	return s.Custom.withDefaults().prompt(q, eos)
+}
+
+// alpacaPrompt returns the prompt of the Stanford Alpaca format. As in axolotl's alpaca_w_system and LLaMA-Factory's
+// alpaca template, a system prompt takes the place of the preamble.
+func alpacaPrompt(q Question, eos string) string {
 	const (
 		task    = "Below is an instruction that describes a task"
-		request = ". Write a response that appropriately completes the request.\n\n### Instruction:\n"
-		respond = "\n\n### Response:\n"
+		request = ". Write a response that appropriately completes the request."
 	)
-	if input == "" {
-		return task + request + instruction + respond
+	preamble := task + request
+	if q.Input != "" {
+		preamble = task + ", paired with an input that provides further context" + request
 	}
-	return task + ", paired with an input that provides further context" + request + instruction +
-		"\n\n### Input:\n" + input + respond
+	ask := func(instruction, input string) string {
+		if input == "" {
+			return "\n\n### Instruction:\n" + instruction + "\n\n### Response:\n"
+		}
+		return "\n\n### Instruction:\n" + instruction + "\n\n### Input:\n" + input + "\n\n### Response:\n"
+	}
+	return q.spell(cmp.Or(q.System, preamble), ask, eos)
 }
 
-// exchange trains on the output of a row of type [Alpaca] or [Custom].
-func exchange(e encoder, spec *Spec, source Source) format {
-	f, prompt := CustomFormat{}.withDefaults(), source.Prompt
-	remedy := "type alpaca needs instruction and output, and reads input if it is there"
-	if source.Type == Custom {
-		f = source.Custom.withDefaults()
-		prompt, remedy = f.prompt, "set field_instruction and field_output to the columns that hold the prompt and the answer"
+// spell returns the opening, each earlier turn with its answer, and the last question.
+func (q Question) spell(opening string, ask func(instruction, input string) string, eos string) string {
+	parts := []string{opening}
+	for _, turn := range q.History {
+		parts = append(parts, ask(turn.Instruction, turn.Input), strings.TrimSuffix(turn.Output, eos), eos)
 	}
-	return func(c *converter) error {
-		if err := c.require(remedy, f.FieldInstruction, f.FieldOutput); err != nil {
-			return err
-		}
-		system := f.SystemPrompt
-		var err1 error
-		if source.Type == Custom && c.has(f.FieldSystem) {
-			system, err1 = c.text(f.FieldSystem)
-		}
-		instruction, err2 := c.text(f.FieldInstruction)
-		input, err3 := c.text(f.FieldInput)
-		output, err4 := c.text(f.FieldOutput)
-		if err := cmp.Or(err1, err2, err3, err4); err != nil {
-			return err
-		}
-		return c.addExchange(e, spec, prompt(system, instruction, input), output)
-	}
-}
-
-// addExchange tokenises a prompt and its output apart, as axolotl does, so that no token spans the two.
-func (c *converter) addExchange(e encoder, spec *Spec, prompt, output string) (err error) {
-	c.ids, _, err = e.AppendInput(c.ids, prompt, spec.SequenceLen)
-	if err != nil {
-		return err
-	}
-	c.label(spec.TrainOnInputs)
-	start := len(c.ids)
-	c.ids, _, err = e.appendEnded(c.ids, output, spec.SequenceLen)
-	if err != nil {
-		return err
-	}
-	if bos, ok := e.BOS(); ok && len(c.ids) > start && c.ids[start] == bos {
-		c.ids = slices.Delete(c.ids, start, start+1)
-	}
-	c.label(true)
-	return c.add(c.ids, c.labels)
+	return strings.Join(append(parts, ask(q.Instruction, q.Input)), "")
 }
 
 func (f CustomFormat) withDefaults() CustomFormat {
@@ -83,6 +63,7 @@ func (f CustomFormat) withDefaults() CustomFormat {
 		FieldInstruction: cmp.Or(f.FieldInstruction, "instruction"),
 		FieldInput:       cmp.Or(f.FieldInput, "input"),
 		FieldOutput:      cmp.Or(f.FieldOutput, "output"),
+		FieldHistory:     cmp.Or(f.FieldHistory, "history"),
 		SystemFormat:     cmp.Or(f.SystemFormat, "{system}"),
 		Format:           cmp.Or(f.Format, "{instruction} {input} "),
 		NoInputFormat:    cmp.Or(f.NoInputFormat, "{instruction} "),
@@ -108,17 +89,19 @@ func (f CustomFormat) check() error {
 		check("no_input_format", f.NoInputFormat, "{instruction}"))
 }
 
-func (f CustomFormat) prompt(system, instruction, input string) string {
-	text := f.Format
-	if input == "" {
-		text = f.NoInputFormat
-	}
-	values := map[string]string{"{{": "{", "}}": "}", "{system}": system, "{instruction}": instruction, "{input}": input}
-	fill := func(text string) string {
+func (f CustomFormat) prompt(q Question, eos string) string {
+	fill := func(text, instruction, input string) string {
+		values := map[string]string{"{{": "{", "}}": "}", "{system}": q.System, "{instruction}": instruction, "{input}": input}
 		return braces.ReplaceAllStringFunc(text, func(found string) string { return values[found] })
 	}
-	if system == "" {
-		return fill(text)
+	ask := func(instruction, input string) string {
+		if input == "" {
+			return fill(f.NoInputFormat, instruction, "")
+		}
+		return fill(f.Format, instruction, input)
 	}
-	return fill(f.SystemFormat) + fill(text)
+	if q.System == "" {
+		return q.spell("", ask, eos)
+	}
+	return q.spell(fill(f.SystemFormat, "", ""), ask, eos)
 }

@@ -50,12 +50,20 @@ func (r *recipe) write(ctx context.Context, w *storeWriter) (err error) {
 			return fmt.Errorf("data set %s: %w", in.Path, err)
 		}
 	}
-	c := collector{recipe: r, storeWriter: w, seen: map[rowHash]struct{}{}}
+	w.Accounts = make([]Account, len(r.inputs))
+	c := collector{recipe: r, storeWriter: w, earlier: map[rowHash]struct{}{}}
 	for i, in := range r.inputs {
-		if err := convertAll(ctx, in, formats[i], r.spec, c.collect); errors.Is(err, errEnough) {
-			break
-		} else if err != nil {
+		c.account, c.seen = &w.Accounts[i], 0
+		err := convertAll(ctx, in, formats[i], r.spec, c.collect)
+		if err != nil && !errors.Is(err, errEnough) {
 			return err
+		}
+		if err := in.checkSeen(c.seen); err != nil && c.account.Read.Rows > 0 {
+			return fmt.Errorf("data set %s: %w", in.Path, err)
+		}
+		w.FromText = w.FromText || in.Type != ""
+		if err != nil {
+			break
 		}
 	}
 	w.Witnesses, err = r.witnesses(ctx)
@@ -69,13 +77,17 @@ func (r *recipe) write(ctx context.Context, w *storeWriter) (err error) {
 type collector struct {
 	*recipe
 	*storeWriter
-	seen   map[rowHash]struct{}
-	tokens int
+	account *Account // of the source that is being read
+	seen    uint     // as in a block, but for all of that source
+	earlier map[rowHash]struct{}
+	tokens  int // in the kept rows
+	longest int // no kept row has more tokens
 }
 
 type rowHash [16]byte
 
 func (c *collector) collect(b *block) error {
+	c.seen, c.FromText = c.seen|b.seen, c.FromText || b.fromText
 	rest := b.words
 	for _, d := range b.rows {
 		words := rest[:d.bytes]
@@ -83,14 +95,15 @@ func (c *collector) collect(b *block) error {
 		if d.fate == kept && c.spec.Deduplicate && c.repeats(d.size, words) {
 			d.fate = duplicate
 		}
-		c.Tally.add(d)
+		c.account.add(d)
+		c.longest = max(c.longest, min(d.length, c.spec.SequenceLen))
 		if d.fate != kept {
 			continue
 		}
-		if c.Tally.Kept > maxRows-1 {
+		if c.Rows >= maxRows-1 {
 			return fmt.Errorf("there are more than the limit of %d rows; take a slice with split", maxRows-1)
 		}
-		if err := c.add(d.size, words); err != nil {
+		if err := c.add(d, words); err != nil {
 			return err
 		}
 		c.tokens += int(d.tokens)
@@ -106,8 +119,8 @@ func (c *collector) repeats(size size, words []byte) bool {
 	sum := sha256.Sum256(words)
 	key := rowHash(sum[:])
 	key[0] ^= byte(len(words) / int(size.tokens)) // Ids with a run of labels are not a row of twice the length.
-	_, seen := c.seen[key]
-	c.seen[key] = struct{}{}
+	_, seen := c.earlier[key]
+	c.earlier[key] = struct{}{}
 	return seen
 }
 
@@ -116,7 +129,9 @@ func (c *collector) enough() bool {
 	if !c.limited() {
 		return false
 	}
-	held := heldOut(c.spec.ValSetSize, c.Tally.Kept)
-	longest := min(c.Tally.Longest, c.spec.SequenceLen)
-	return c.Tally.Kept-held >= max(c.limit.Rows, 1) && max(c.tokens-held*longest, 0) >= c.limit.Tokens
+	held := heldOut(c.spec.ValSetSize, c.Rows)
+	if c.limit.PackedLen == 0 {
+		return c.Rows-held >= c.limit.Rows
+	}
+	return c.Rows > held && (c.tokens-held*c.longest)/max(c.limit.PackedLen, c.longest) >= c.limit.Rows
 }

@@ -11,9 +11,6 @@ import (
 	"github.com/shoal/shoal/internal/format/table"
 )
 
-// maxListedColumns keeps the error for a missing column to a line or two.
-const maxListedColumns = 12
-
 // A record is one object of a data set, split into columns. Its buffers are reused from one object to the next.
 type record struct {
 	object   []byte
@@ -26,6 +23,11 @@ type record struct {
 type column struct {
 	name  []byte
 	value jsontext.Value
+}
+
+// is reports whether the column has that name, but for case and outer spaces.
+func (c column) is(name string) bool {
+	return string(c.name) == name || bytes.EqualFold(bytes.TrimSpace(c.name), []byte(name))
 }
 
 // parse splits a JSON object. The record refers to object until the next call.
@@ -68,7 +70,7 @@ func (r *record) find(name string) jsontext.Value {
 		if string(c.name) == name {
 			return c.value
 		}
-		if bytes.EqualFold(bytes.TrimSpace(c.name), []byte(name)) {
+		if c.is(name) {
 			similar = c.value
 		}
 	}
@@ -94,22 +96,28 @@ func (r *record) has(name string) bool {
 	return v != nil && v.Kind() != 'n'
 }
 
-// require fails, with the remedy, unless the record has the named columns.
-func (r *record) require(remedy string, names ...string) error {
-	for _, name := range names {
-		if r.find(name) != nil {
-			continue
-		}
-		var found []string
-		for _, c := range r.columns[:min(len(r.columns), maxListedColumns)] {
-			found = append(found, fmt.Sprintf("%.40q", c.name))
-		}
-		if len(r.columns) > maxListedColumns {
-			found = append(found, "...")
-		}
-		return fmt.Errorf("no column %q among [%s]; %s", name, strings.Join(found, ", "), remedy)
+func (r *record) hasAny(names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return r.find(name) != nil })
+}
+
+// remove takes the named columns out of the record, and describes those that held something.
+func (r *record) remove(names []string) (removed []string) {
+	if !r.hasAny(names) {
+		return nil
 	}
-	return nil
+	for _, name := range names {
+		if !isBlank(r.find(name)) {
+			removed = append(removed, fmt.Sprintf("column %.40q", name))
+		}
+		r.columns = slices.DeleteFunc(r.columns, func(c column) bool { return c.is(name) })
+	}
+	members := make([][]byte, len(r.columns))
+	for i, c := range r.columns {
+		key, _ := jsontext.AppendQuote(nil, c.name) // The decoder has checked it.
+		members[i] = slices.Concat(key, []byte{':'}, c.value)
+	}
+	r.object = slices.Concat([]byte{'{'}, bytes.Join(members, []byte{','}), []byte{'}'})
+	return removed
 }
 
 // text returns a column of text. An absent or null one is empty, and a number reads as it is written.
@@ -141,7 +149,7 @@ func (r *record) list(name string) jsontext.Value {
 	return v
 }
 
-// appendInts appends a column that lists whole numbers. An absent or null one is empty.
+// appendInts appends a column that lists whole numbers. An absent or null one is empty. A mask may list booleans.
 func (r *record) appendInts(dst []int32, name string) ([]int32, error) {
 	if !r.has(name) {
 		return dst, nil
@@ -157,7 +165,13 @@ func (r *record) appendInts(dst []int32, name string) ([]int32, error) {
 		item, items, _ = bytes.Cut(items, []byte{','})
 		item = bytes.TrimSpace(item)
 		x, err := strconv.ParseInt(string(bytes.TrimSuffix(item, []byte(".0"))), 10, 32) // Data frames write 7 as 7.0.
-		if err != nil {
+		switch {
+		case err == nil:
+		case strings.Contains(name, "mask") && string(item) == "true":
+			x = 1
+		case strings.Contains(name, "mask") && string(item) == "false":
+			x = 0
+		default:
 			return nil, fmt.Errorf("column %q must list whole numbers that fit 32 bits, but has %s",
 				name, table.Describe(item))
 		}

@@ -11,20 +11,28 @@ const (
 	// Ignore is the label of a token that bears no loss.
 	Ignore = -100
 
-	minTokens      = 2 // one token to read and one to predict
-	maxSequenceLen = 1 << 24
+	// MaxSequenceLen is the most tokens that any row may have.
+	MaxSequenceLen = 1 << 24
+
+	minTokens = 2 // one token to read and one to predict
 )
 
 // Rows is a read-only list of tokenised rows. The zero value is empty.
 type Rows struct {
 	store    *store
+	places   []int32     // unless nil, the only places in the store that count, as if they were all of it
 	order    permutation // from a row's place in the store to its place after shuffling
 	first, n int         // the part of that order
-	places   []int32     // unless nil, each row's place in the store, and then order and first are unused
 }
 
 // listed returns the rows that have those places in the store.
 func (s *store) listed(places []int32) Rows { return Rows{store: s, n: len(places), places: places} }
+
+// slice returns rows [start, end).
+func (r Rows) slice(start, end int) Rows {
+	r.first, r.n = r.first+start, end-start
+	return r
+}
 
 // Len returns the number of rows.
 func (r Rows) Len() int { return r.n }
@@ -76,31 +84,39 @@ func (r Rows) stored(i int) int {
 	if i < 0 || i >= r.n {
 		panic(fmt.Sprintf("dataset: row %d of %d", i, r.n))
 	}
+	return r.place(r.order.inverse(r.first + i))
+}
+
+// place returns the k-th place in the store that counts.
+func (r Rows) place(k int) int {
 	if r.places != nil {
-		return int(r.places[i])
+		return int(r.places[k])
 	}
-	return r.order.inverse(r.first + i)
+	return k
 }
 
 func (r Rows) size(i int) size { return r.store.size(r.stored(i)) }
 
-// sizes yields each row's index and size. It goes by the store's order, in which a large index is far faster to read.
-func (r Rows) sizes() iter.Seq2[int, size] {
-	return func(yield func(int, size) bool) {
-		if r.places != nil {
-			for i := range r.n {
-				if !yield(i, r.size(i)) {
+// inStore yields each row's index and place. It goes by the store's order, in which a large index is far faster to read.
+func (r Rows) inStore() iter.Seq2[int, int] {
+	return func(yield func(int, int) bool) {
+		for k, left := 0, r.n; left > 0; k++ {
+			if i := r.order.at(k) - r.first; i >= 0 && i < r.n {
+				left--
+				if !yield(i, r.place(k)) {
 					return
 				}
 			}
-			return
 		}
-		for place, left := 0, r.n; left > 0; place++ {
-			if i := r.order.at(place) - r.first; i >= 0 && i < r.n {
-				left--
-				if !yield(i, r.store.size(place)) {
-					return
-				}
+	}
+}
+
+// sizes yields each row's index and size, in the store's order.
+func (r Rows) sizes() iter.Seq2[int, size] {
+	return func(yield func(int, size) bool) {
+		for i, place := range r.inStore() {
+			if !yield(i, r.store.size(place)) {
+				return
 			}
 		}
 	}

@@ -21,17 +21,18 @@ type Batching struct {
 	// Pack is sample_packing: a micro-batch is as many whole rows as fit MicroBatchSize times SequenceLen tokens. The
 	// rows are packed once, whatever MicroBatches is, and Shuffle reorders the packs; so every epoch has the same steps.
 	Pack        bool
-	SequenceLen int // needed only to pack
+	SequenceLen int // needed only to pack; the longest row takes its place if that is longer
 }
 
 // Limit returns how much data is enough for that many steps to pass within the first epoch.
 func (b Batching) Limit(steps int) Limit {
 	const most = 1 << 62
 	rows := float64(steps) * float64(b.MicroBatches) * float64(b.MicroBatchSize)
+	limit := Limit{Rows: int(min(rows, most))}
 	if b.Pack {
-		return Limit{Tokens: int(min(rows*float64(b.SequenceLen), most))}
+		limit.PackedLen = b.SequenceLen
 	}
-	return Limit{Rows: int(min(rows, most))}
+	return limit
 }
 
 // A Schedule maps a step and a micro-batch in it, both counted from 0, to rows. Step k takes the k-th global batch of

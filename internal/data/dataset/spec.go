@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 	"runtime"
+	"slices"
+	"strings"
 
 	"github.com/shoal/shoal/internal/store/hub"
 	"github.com/shoal/shoal/internal/text/chat"
@@ -15,22 +17,25 @@ import (
 type Spec struct {
 	Sources       []Source // datasets or pretraining_dataset, concatenated in order
 	Tests         []Source // test_datasets, each kept apart
-	SequenceLen   int
-	VocabSize     int // the model's; every id and label must be below it
+	SequenceLen   int      // the most tokens in a row
+	ModelLimit    bool     // SequenceLen is the model's limit, as the user has set none
+	PieceLen      int      // the length to which a text is divided, if that is less than SequenceLen
+	VocabSize     int      // the model's; every id and label must be below it
 	Excess        Excess
 	TrainOnInputs bool
 	Deduplicate   bool    // drop a row with the ids and labels of an earlier one in Sources, or in the same test set
 	Limit         Limit   // where to stop reading Sources; see [Batching.Limit]
 	ShuffleMerged bool    // shuffle all rows before the split
+	InOrder       bool    // put the training rows back in file order after it
 	ValSetSize    float64 // a fraction of the rows if below 1, else their number
 	Seed          int64
 	Threads       int // 0 means all cores
 
-	// LoadTokenizer is called at most once, and only if a source that has a type is not in the cache. For a chat
+	// LoadTokenizer is called at most once, and only if rows of text are not in the cache. For a chat
 	// template it must return a *tokenizer.Tokenizer.
 	LoadTokenizer func() (Tokenizer, error)
 	// TokenizerDir is the folder of the tokenizer's files and chat template, whose content is part of the cache's key.
-	// Without it, rows that need a tokenizer are not cached.
+	// It may be empty only if LoadTokenizer is nil, or else nothing is cached.
 	TokenizerDir string
 	// TokenizerEdits spells out, in any fixed way, whatever LoadTokenizer changes after reading those files, such as
 	// added tokens. It is part of the key too.
@@ -58,6 +63,8 @@ type Source struct {
 	Field  string       // the text column of types completion and pretrain; empty means "text"
 	Custom CustomFormat // for type [Custom]
 	Chat   chat.Options // for type [ChatTemplate]; Spec.TrainOnInputs sets its TrainOnInputs too
+
+	IgnoreColumns []string // left out on purpose: rows are read as if they lacked these
 }
 
 // The values of [Source.Type].
@@ -77,15 +84,22 @@ type CustomFormat struct {
 	FieldInstruction string // "instruction"
 	FieldInput       string // "input"
 	FieldOutput      string // "output"
+	FieldHistory     string // "history"
 	SystemFormat     string // "{system}"
 	Format           string // "{instruction} {input} "
 	NoInputFormat    string // "{instruction} "
 }
 
-// A Limit ends reading as soon as there are this many rows and tokens to train on. The zero value reads everything.
-type Limit struct{ Rows, Tokens int }
+// A Limit ends reading as soon as there is enough to train on. The zero value reads everything.
+type Limit struct {
+	Rows int
+	// PackedLen, unless it is 0, asks for the tokens that would fill that many Rows instead: each with PackedLen tokens, or
+	// with as many as the longest row has if that is more.
+	PackedLen int
+}
 
-// Excess says what becomes of a row longer than the sequence length. The zero value is [Drop].
+// Excess says what becomes of a row longer than the sequence length. The zero value is [Drop], but refuses a data set that
+// would lose most of its rows.
 type Excess string
 
 // The values of excess_length_strategy.
@@ -95,25 +109,12 @@ const (
 	Raise    Excess = "raise"
 )
 
-// A Tokenizer turns text into ids. It must be safe for concurrent use.
-type Tokenizer interface {
-	// Append appends the ids of text alone to dst.
-	Append(dst []int32, text string) ([]int32, error)
-	// AppendInput appends the ids of text to dst, with the special tokens that the tokenizer puts around a model's
-	// input. It cuts the text short to append at most limit ids, and reports whether it had to.
-	AppendInput(dst []int32, text string, limit int) (ids []int32, cut bool, err error)
-	// BOS returns the token that begins a sequence, if there is one.
-	BOS() (int32, bool)
-	// EOS returns the token that ends a sequence, if there is one.
-	EOS() (int32, bool)
-}
-
 func (s *Spec) check() error {
 	switch size := s.ValSetSize; {
 	case len(s.Sources) == 0:
 		return errors.New("datasets is empty; list at least one file")
-	case s.SequenceLen < minTokens || s.SequenceLen > maxSequenceLen:
-		return fmt.Errorf("sequence_len is %d; it must be from %d to %d", s.SequenceLen, minTokens, maxSequenceLen)
+	case s.SequenceLen < minTokens || s.SequenceLen > MaxSequenceLen:
+		return fmt.Errorf("sequence_len is %d; it must be from %d to %d", s.SequenceLen, minTokens, MaxSequenceLen)
 	case s.Excess != "" && s.Excess != Drop && s.Excess != Truncate && s.Excess != Raise:
 		return fmt.Errorf("excess_length_strategy is %q; use drop, truncate or raise", s.Excess)
 	case !(size >= 0) || size > 1 && size != math.Trunc(size):
@@ -122,12 +123,39 @@ func (s *Spec) check() error {
 	return nil
 }
 
+func (s *Spec) pieceLen() int { return min(cmp.Or(s.PieceLen, s.SequenceLen), s.SequenceLen) }
+
+// limitName names the most tokens in a row, and where that comes from.
+func (s *Spec) limitName() string {
+	if s.ModelLimit {
+		return fmt.Sprintf("the model's limit of %d", s.SequenceLen)
+	}
+	return fmt.Sprintf("sequence_len %d", s.SequenceLen)
+}
+
+// longerLimit says how to allow longer rows.
+func (s *Spec) longerLimit() string {
+	if s.ModelLimit {
+		return "use a model with a longer context or set sequence_len"
+	}
+	return "raise sequence_len"
+}
+
 func (s *Spec) threads() int { return cmp.Or(max(s.Threads, 0), runtime.GOMAXPROCS(0)) }
 
 func (s *Spec) notice(format string, args ...any) {
 	if s.Hub.Notice != nil {
 		s.Hub.Notice(fmt.Sprintf(format, args...))
 	}
+}
+
+// name tells the source from others that have its path.
+func (s Source) name() string {
+	details := slices.DeleteFunc(append([]string{s.Name, s.Split}, s.DataFiles...), func(d string) bool { return d == "" })
+	if len(details) == 0 {
+		return s.Path
+	}
+	return fmt.Sprintf("%s (%s)", s.Path, strings.Join(details, ", "))
 }
 
 func (s Source) check() error {

@@ -12,13 +12,16 @@ import (
 	"io"
 	"slices"
 
+	"github.com/gofrs/flock"
+
 	"github.com/shoal/shoal/internal/base/mapped"
 )
 
 const (
-	entryBytes     = 16
+	entryBytes     = 24
+	summedBytes    = 16 // of an entry, that the store's Sum covers
 	trailerBytes   = 8
-	maxFooterBytes = 1 << 20
+	maxFooterBytes = 16 << 20
 )
 
 var errDamaged = errors.New("its checksum or layout is wrong")
@@ -26,18 +29,22 @@ var errDamaged = errors.New("its checksum or layout is wrong")
 // A store holds tokenised rows, in the same little-endian form in a file and in memory:
 //
 //	words    of each row in turn
-//	index    for each row, its words' offset (8 bytes), its tokens and its labels (4 each); then the words' end, padded
+//	index    for each row, its words' offset (8 bytes), its tokens and its labels (4 each) and a hash of its ids (8);
+//	         then the words' end, padded
 //	footer   in JSON
 //	trailer  the footer's length and the CRC-32 of everything before that (4 bytes each)
 type store struct {
 	footer
 	memory *mapped.Region
+	held   *flock.Flock // keeps a cache entry from being deleted
 }
 
 type footer struct {
-	Tally     Tally
+	Rows      int
+	Accounts  []Account // one for each source, with only what its records decide
+	FromText  bool      // some rows needed the tokenizer
 	WordBytes int64
-	Sum       string    // the SHA-256 of the rows
+	Sum       string    // the SHA-256 of the rows, which checkpoints depend on
 	Witnesses []witness // one for each source, if reading may have stopped early
 }
 
@@ -74,11 +81,18 @@ func checksum(memory *mapped.Region, end int64) (sum uint32) {
 
 // indexFits reports whether the index stops at end, and each entry describes a row within the words.
 func (s *store) indexFits(end int64) bool {
-	n := int64(s.Tally.Kept)
+	n := int64(s.Rows)
 	if n < 0 || n > end || s.WordBytes < 0 || s.WordBytes != end-(n+1)*entryBytes {
 		return false
 	}
-	for i := range s.Tally.Kept {
+	counted := 0
+	for _, a := range s.Accounts {
+		counted += a.Kept.Rows
+	}
+	if counted != s.Rows {
+		return false
+	}
+	for i := range s.Rows {
 		start, stop, size := s.entry(i)
 		one := int64(size.tokens) * wordBytes
 		if start < 0 || stop < start || stop > s.WordBytes || stop-start != one && stop-start != 2*one ||
@@ -99,6 +113,13 @@ func (s *store) entry(i int) (start, end int64, _ size) {
 func (s *store) size(i int) size {
 	_, _, size := s.entry(i)
 	return size
+}
+
+// content returns the hash of row i's ids.
+func (s *store) content(i int) uint64 {
+	var b [8]byte
+	s.memory.Copy(b[:], s.WordBytes+int64(i)*entryBytes+summedBytes)
+	return binary.LittleEndian.Uint64(b[:])
 }
 
 // read overwrites r with row i, reusing r's buffer.
@@ -125,24 +146,26 @@ func newStoreWriter(out, index io.Writer, spool io.Reader) *storeWriter {
 	return w
 }
 
-func (w *storeWriter) add(size size, words []byte) error {
+func (w *storeWriter) add(d draft, words []byte) error {
 	_, err := w.out.Write(words)
-	w.addEntry(size)
-	w.sum.Write(w.entry)
+	w.addEntry(d)
+	w.Rows++
+	w.sum.Write(w.entry[:summedBytes])
 	w.sum.Write(words)
 	w.WordBytes += int64(len(words))
 	return asCacheError(err)
 }
 
-func (w *storeWriter) addEntry(size size) {
+func (w *storeWriter) addEntry(d draft) {
 	le := binary.LittleEndian
 	w.entry = le.AppendUint64(w.entry[:0], uint64(w.WordBytes))
-	w.entry = le.AppendUint32(le.AppendUint32(w.entry, uint32(size.tokens)), uint32(size.labels))
+	w.entry = le.AppendUint32(le.AppendUint32(w.entry, uint32(d.tokens)), uint32(d.labels))
+	w.entry = le.AppendUint64(w.entry, d.content)
 	_, _ = w.index.Write(w.entry)
 }
 
 func (w *storeWriter) finish() error {
-	w.addEntry(size{})
+	w.addEntry(draft{})
 	w.Sum = hex.EncodeToString(w.sum.Sum(nil))
 	text, err := json.Marshal(w.footer)
 	if err := errors.Join(err, w.index.Flush()); err != nil {

@@ -29,12 +29,18 @@ type Split struct {
 func Load(ctx context.Context, at site.Site, c *config.Config, m *assemble.Model, dataRanks int) (d Data, err error) {
 	spec := dataset.Spec{
 		Sources: Sources(c.Datasets), Tests: Sources(c.TestDatasets),
-		SequenceLen: c.SequenceLen, VocabSize: m.Vocabulary, Excess: dataset.Excess(c.ExcessLengthStrategy),
+		SequenceLen: c.SequenceLen, PieceLen: c.SequenceLen, VocabSize: m.Vocabulary, InOrder: inOrder(c),
 		TrainOnInputs: c.TrainOnInputs, Deduplicate: c.Deduplicate, ShuffleMerged: c.ShuffleMergedDatasets,
 		ValSetSize: c.ValSetSize, Seed: int64(c.Seed), Threads: at.ProcessThreads(),
 		LoadTokenizer: func() (dataset.Tokenizer, error) { return m.Vocab.Tokenizer() },
 		TokenizerDir:  m.TokenizerDir, TokenizerEdits: fmt.Sprintf("%q %q", m.Spec.Tokens, m.Spec.SpecialTokens),
 		CacheDir: cmp.Or(c.DatasetPreparedPath, host.CacheDir(os.Getenv, "data")), Hub: hub.At(at),
+	}
+	if !c.IsSet("sequence_len") {
+		spec.SequenceLen, spec.ModelLimit = min(m.Architecture().Context, dataset.MaxSequenceLen), true
+	}
+	if c.IsSet("excess_length_strategy") {
+		spec.Excess = dataset.Excess(c.ExcessLengthStrategy)
 	}
 	if c.Pretraining {
 		spec.Limit = trainingBatches(c, dataRanks).Limit(c.MaxSteps)
@@ -46,6 +52,13 @@ func Load(ctx context.Context, at site.Site, c *config.Config, m *assemble.Model
 	return d, err
 }
 
+// inOrder reports whether the rows are trained in file order. As in axolotl, a curriculum of several data sets can be
+// shuffled once; but here only a config that says so gets that.
+func inOrder(c *config.Config) bool {
+	mixed := len(c.Datasets) > 1 && c.ShuffleMergedDatasets && c.IsSet("shuffle_merged_datasets")
+	return c.CurriculumSampling && !mixed
+}
+
 // Sources describes a config's data sets to package dataset.
 func Sources(datasets []config.Dataset) (list []dataset.Source) {
 	for _, ds := range datasets {
@@ -53,6 +66,7 @@ func Sources(datasets []config.Dataset) (list []dataset.Source) {
 			Path: ds.Path, Format: ds.DSType, Name: ds.Name, Split: ds.Split, DataFiles: ds.DataFiles,
 			Revision: ds.Revision, Skip: ds.Skip, Lines: ds.Rows,
 			Type: string(ds.Type), Field: ds.Field, Custom: dataset.CustomFormat(ds.Custom), Chat: ds.Chat,
+			IgnoreColumns: ds.IgnoreColumns,
 		})
 	}
 	return list
@@ -70,16 +84,21 @@ func (d Data) Splits() []Split {
 	return splits
 }
 
-// Remark tells of rows that were dropped or cut short.
+// Remark tells of each data set that lost something, and warns of test rows that are trained on.
 func (d Data) Remark(at site.Site) {
-	remark := func(prefix string, tally dataset.Tally) {
-		if tally.Dropped()+tally.Truncated > 0 {
-			at.Notice(prefix + tally.String())
+	for _, a := range d.Accounts {
+		if !a.Whole() {
+			at.Notice(a.String())
 		}
-	}
-	remark("", d.Tally)
-	for _, t := range d.Tests {
-		remark("test set "+t.Name+": ", t.Tally)
+		if !a.Test || a.Overlap == 0 {
+			continue
+		}
+		remedy := "remove them from one side"
+		if a.Overlap == a.Kept.Rows {
+			remedy = "check its path and split"
+		}
+		at.Warning(fmt.Sprintf("%s: the training data has %d of its %d rows too, so its loss will look better than it is; %s",
+			a.Title(), a.Overlap, a.Kept.Rows, remedy))
 	}
 }
 

@@ -31,6 +31,8 @@ type Run struct {
 	Runtime              time.Duration
 	Updated              time.Time
 
+	Data []DataSet
+
 	Loss, GradNorm, LearningRate, TokensPerSecond Series
 	evaluations                                   []*Series
 
@@ -38,6 +40,14 @@ type Run struct {
 	Memory   []Share
 	Resident int64
 	Settings []config.Setting
+}
+
+// A DataSet says what became of the rows of one.
+type DataSet struct {
+	Name  string
+	Facts []string
+	// Suspect marks a test set that has rows which are trained on.
+	Suspect bool
 }
 
 // A Share is the memory for one purpose.

@@ -64,9 +64,10 @@ func TestAnyValuesStayInsideThePlot(t *testing.T) {
 func TestTextStaysText(t *testing.T) {
 	const text = `</title></script><img src=x>"`
 	r := &Run{Model: text, Setup: text, Settings: []config.Setting{{Key: text, Value: text, Source: text}}}
+	r.Data = []DataSet{{Name: text, Facts: []string{text}}}
 	r.Evaluation(text).Add(0, 1)
-	if got := render(t, r); strings.Contains(got, "<img") || strings.Count(got, "&lt;img") != 7 {
-		t.Errorf("the text is not escaped in all seven places:\n%s", got)
+	if got := render(t, r); strings.Contains(got, "<img") || strings.Count(got, "&lt;img") != 9 {
+		t.Errorf("the text is not escaped in all nine places:\n%s", got)
 	}
 }
 

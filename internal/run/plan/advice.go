@@ -68,7 +68,7 @@ func (p *Plan) remedies() []remedy {
 		halving = []remedy{use8BitAdamW}
 	}
 	return slices.Concat([]remedy{shardAll(p.Layout), recompute, splitBatch}, halving,
-		[]remedy{useAdapter, shortenRows(p.Data.Longest()), useSGD})
+		[]remedy{useAdapter, shortenRows(p.Data.Longest(), p.Config.IsSet("sequence_len")), useSGD})
 }
 
 // shardAll splits weights, gradients and optimizer state between all the data ranks.
@@ -159,14 +159,21 @@ func useAdapter(c *config.Config) string {
 	return change
 }
 
-// shortenRows halves the longest row, and only once, since data is lost.
-func shortenRows(longest int) remedy {
+// shortenRows halves the longest row, and only once, since data is lost. If no sequence_len is set, a few rows may be far
+// longer than a machine can train, so it goes on in larger strides down to the usual length.
+func shortenRows(longest int, set bool) remedy {
 	return func(c *config.Config) string {
 		limit := longest / 2
-		if limit < 2 || c.SequenceLen <= limit {
+		if c.IsSet("sequence_len") && c.SequenceLen <= limit {
+			if set || c.SequenceLen <= config.UsualSequenceLen {
+				return ""
+			}
+			limit = max(c.SequenceLen/4, config.UsualSequenceLen)
+		}
+		if limit < 2 {
 			return ""
 		}
-		c.SequenceLen, c.ExcessLengthStrategy = limit, config.Truncate
+		*c = *c.Truncating(limit)
 		return fmt.Sprintf("sequence_len: %d, excess_length_strategy: truncate", limit)
 	}
 }

@@ -111,7 +111,7 @@ func (p *Plan) with(ctx context.Context, c *config.Config) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.SequenceLen != p.Config.SequenceLen {
+	if c.SequenceLen != p.Config.SequenceLen || c.IsSet("sequence_len") != p.Config.IsSet("sequence_len") {
 		alone := p.Site
 		alone.Processes = comm.Alone() // the other processes take no part
 		v.Data, err = feed.Load(ctx, alone, v.Config, v.Model, layout.DataRanks())

@@ -55,6 +55,15 @@ func newCharts(p *plan.Plan, m plan.Memory) *charts {
 			{Name: "Tokenized data", Bytes: m.Data}, {Name: "Code and buffers", Bytes: m.Process},
 		},
 	}}
+	for i, s := range c.run.Settings {
+		if s.Key == "sequence_len" && s.Source == "" {
+			c.run.Settings[i].Value = "as long as the rows"
+		}
+	}
+	for _, a := range p.Data.Accounts {
+		set := page.DataSet{Name: config.Redact(a.Title()), Facts: a.Facts(), Suspect: a.Test && a.Overlap > 0}
+		c.run.Data = append(c.run.Data, set)
+	}
 	if p.Config.UseTensorBoard {
 		c.checkEvents(c.openEvents())
 	}

@@ -22,10 +22,13 @@ const (
 	shownTokens = 100
 )
 
-// Data writes the counts of tokenised rows, a histogram of their lengths and the first few of them.
+// Data writes what became of each data set, the counts of tokenised rows, a histogram of their lengths and the first few of them.
 func Data(w io.Writer, d *train.Data, samples int) error {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%-14s%10s%14s%14s\n", "", "rows", "tokens", "trained")
+	for _, set := range d.DataSets {
+		fmt.Fprintln(&b, escapeName(set.String()))
+	}
+	fmt.Fprintf(&b, "\n%-14s%10s%14s%14s\n", "", "rows", "tokens", "trained")
 	for _, s := range d.Splits {
 		fmt.Fprintf(&b, "%-14s%10d%14d%14d\n", s.Name, s.Rows, s.Tokens, s.Labels)
 	}

@@ -24,6 +24,9 @@ func Plan(f train.Forecast) string {
 		share := 100 * float64(f.TrainableParameters) / float64(f.Parameters)
 		fact("Trainable", "%s (%.3g%%)", units.Count(f.TrainableParameters), share)
 	}
+	for _, set := range f.DataSets {
+		fact("Data", "%s", escapeName(set.String()))
+	}
 	fact("Rows", "%d to train on, %d to evaluate on", f.Rows, f.ValidationRows)
 	fact("Steps", "%d of %s (%.2f epochs)", f.Steps, describeBatch(f), f.Epochs)
 	fact("Tokens", "%s", units.Count(f.Tokens))

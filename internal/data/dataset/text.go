@@ -1,0 +1,135 @@
+package dataset
+
+import (
+	"cmp"
+	"encoding/json/v2"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// The columns in which TRL has a question and its answer.
+const (
+	promptColumn     = "prompt"
+	completionColumn = "completion"
+)
+
+// completion trains on all of a text. A row that has a prompt and a completion in its place trains on the latter.
+func completion(e encoder, field string) format {
+	return func(c *converter) error {
+		if (field == completionColumn || field == "text" && !c.has(field)) && c.isPair() {
+			return c.addPair(e)
+		}
+		if c.find(field) == nil {
+			return c.missing(field, c.hint())
+		}
+		text, err := c.text(field)
+		if err != nil && c.holdsMessages(field) {
+			return fmt.Errorf("%w; %s", err, c.hint())
+		} else if err != nil {
+			return err
+		}
+		if err := c.checkUnread(besideText(field), text, "", field); err != nil {
+			return err
+		}
+		c.ids, err = e.appendEnded(c.ids, text)
+		if err != nil {
+			return err
+		}
+		return c.addPieces(c.ids)
+	}
+}
+
+// addPieces divides a text that ends with EOS into rows, unless it can be one.
+func (c *converter) addPieces(ids []int32) error {
+	if len(ids) == 0 {
+		return c.add(nil, nil)
+	}
+	length := c.spec.SequenceLen
+	if c.source.Type == Pretrain || len(ids)-1 > length {
+		length = c.spec.pieceLen()
+	}
+	if len(ids) > length && len(ids)%length == 1 {
+		ids = ids[:len(ids)-1] // EOS alone is no row.
+	}
+	for piece := range slices.Chunk(ids, length) {
+		if err := c.add(piece, piece); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// isPair reports whether the record has TRL's prompt and completion, and not as messages.
+func (r *record) isPair() bool {
+	return r.find(promptColumn) != nil && r.find(completionColumn) != nil &&
+		!r.holdsMessages(promptColumn) && !r.holdsMessages(completionColumn)
+}
+
+// addPair tokenises a prompt and its completion as one text, as TRL does. The loss starts at the first token that the
+// prompt alone does not give.
+func (c *converter) addPair(e encoder) error {
+	prompt, err1 := c.text(promptColumn)
+	answer, err2 := c.text(completionColumn)
+	if err := cmp.Or(err1, err2, c.checkVerdict("label")); err != nil {
+		return err
+	}
+	text := prompt + answer
+	if err := c.checkUnread(besideExchange, text, prompt, promptColumn, completionColumn); err != nil {
+		return err
+	}
+	c.mask, err1 = e.appendWhole(c.mask, prompt)
+	if answer == "" {
+		c.ids = append(c.ids, c.mask...)
+	} else {
+		c.ids, err2 = e.appendEnded(c.ids, text)
+	}
+	if err := cmp.Or(err1, err2); err != nil {
+		return err
+	}
+	c.label(true)
+	for t := range min(len(c.mask), len(c.ids)) {
+		if c.spec.TrainOnInputs || c.mask[t] != c.ids[t] {
+			break
+		}
+		c.labels[t] = Ignore
+	}
+	return c.add(c.ids, c.labels)
+}
+
+// inputOutput joins segments of text that are tokenised apart, and adds no token of its own.
+func inputOutput(t Tokenizer) format {
+	const shape = `[{"label": false, "text": "..."}, {"label": true, "text": "..."}]`
+	return func(c *converter) error {
+		if c.find("segments") == nil {
+			return c.missing("segments", c.hint())
+		}
+		var segments []struct {
+			Label *bool   `json:"label"`
+			Text  *string `json:"text"`
+		}
+		err := json.Unmarshal(c.list("segments"), &segments, json.MatchCaseInsensitiveNames(true))
+		if err != nil {
+			return fmt.Errorf("segments must be a list such as %s", shape)
+		}
+		var whole strings.Builder
+		for i, segment := range segments {
+			switch {
+			case segment.Label == nil:
+				return fmt.Errorf("segment %d has no label; give true to train on its text, or false", i+1)
+			case segment.Text == nil:
+				return fmt.Errorf(`segment %d has no "text"; segments must be a list such as %s`, i+1, shape)
+			}
+			whole.WriteString(*segment.Text)
+			c.ids, err = t.Append(c.ids, *segment.Text)
+			if err != nil {
+				return err
+			}
+			c.label(*segment.Label || c.spec.TrainOnInputs)
+		}
+		if err := c.checkUnread(besideExchange&^question, whole.String(), ""); err != nil {
+			return err
+		}
+		return c.add(c.ids, c.labels)
+	}
+}
