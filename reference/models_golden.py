@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub.errors import StrictDataclassError
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
@@ -236,7 +235,7 @@ def edited_loss(name: str, fields: dict[str, Any], documents: list[torch.Tensor]
         shutil.copy(TESTDATA / name / "model.safetensors", folder)
         Path(folder, "config.json").write_text(json.dumps(config | fields))
         model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager", trust_remote_code=False)
-    return label_losses(model.eval(), documents).mean().item()
+    return float(label_losses(model.eval(), documents).mean().item())
 
 
 def field_cases(documents: list[torch.Tensor]) -> list[dict[str, Any]]:
@@ -244,7 +243,7 @@ def field_cases(documents: list[torch.Tensor]) -> list[dict[str, Any]]:
     for name, fields in REFUSED:
         try:
             harmless = edited_loss(name, fields, documents) == edited_loss(name, {}, documents)
-        except (KeyError, OSError, RuntimeError, StrictDataclassError):
+        except Exception:  # each kind of bad field fails in its own way
             harmless = False
         if harmless:
             raise ValueError(f"{fields} changes nothing in {name}")
