@@ -4,15 +4,19 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/shoal/shoal/internal/run/provenance"
 	"github.com/shoal/shoal/internal/run/record"
 	"github.com/shoal/shoal/internal/store/checkpoint"
 	"github.com/shoal/shoal/tensor"
 )
 
-// checkpointIsDue reports whether the schedule has a checkpoint after the latest step.
+// checkpointIsDue reports whether the schedule has a checkpoint after the latest step. One is put off while steps are
+// being skipped, since the weights may be to blame.
 func (w *worker) checkpointIsDue() bool {
 	done, interval := w.progress.Step, w.plan.Steps.Save
-	return interval > 0 && (done%interval == 0 || w.atEnd()) || done == 1 && w.plan.Config.SaveFirstStep
+	due := w.overdue || interval > 0 && (done%interval == 0 || w.atEnd()) || done == 1 && w.plan.Config.SaveFirstStep
+	w.overdue = due && w.progress.SkippedInARow > 0 && !w.atEnd()
+	return due && !w.overdue
 }
 
 // A savePoint is a state of the run that is on the disk.
@@ -38,30 +42,45 @@ func (w *worker) checkpointIfDue() error {
 		State: state, Files: w.checkpointFiles,
 		Variables: w.plan.Graphs.Saved(state.WeightsOnly), Storage: w.runner, Mesh: w.plan.Mesh, Layouts: w.plan.Graphs.Layouts,
 	})
-	w.saved = point
-	if err != nil || w.rank.ID() != 0 {
+	w.saved, w.spare = point, true
+	if err != nil {
 		return err
 	}
-	if limit := w.plan.Config.SaveTotalLimit; limit > 0 {
-		if err := folder.Prune(limit); err != nil {
-			w.plan.Site.Warning(fmt.Sprint("an old checkpoint could not be removed: ", err))
-		}
+	// Only the next step shows whether these weights still work, so the checkpoint before them stays until then.
+	if !w.failing() {
+		w.prune(2)
 	}
 	tell(w.options.Checkpoint, Checkpoint{Step: done, Dir: folder.Path(done)})
 	return nil
 }
 
-// checkpointFiles returns the files that make a checkpoint a model or an adapter, and the log so far.
+// prune removes the checkpoints beyond save_total_limit, but keeps at least that many.
+func (w *worker) prune(least int) {
+	limit := w.plan.Config.SaveTotalLimit
+	if w.rank.ID() != 0 || limit <= 0 {
+		return
+	}
+	if err := w.out.Prune(max(limit, least)); err != nil {
+		w.plan.Site.Warning(fmt.Sprint("an old checkpoint could not be removed: ", err))
+	}
+}
+
+// checkpointFiles returns the files that make a checkpoint a model or an adapter, its record, and the log so far.
 func (w *worker) checkpointFiles() (map[string][]byte, error) {
 	files, err := w.initial.Output().Files(tensor.Float32)
-	if err == nil {
-		files[record.StateFile], err = w.log.State()
+	if err != nil {
+		return nil, err
 	}
+	files[provenance.File], err = w.made.Encode(w.out.Path(w.progress.Step))
+	if err != nil {
+		return nil, err
+	}
+	files[record.StateFile], err = w.log.State()
 	return files, err
 }
 
 // restore replaces the rank's part of all that trains, and its progress, with those of a checkpoint.
 func (w *worker) restore(ctx context.Context, from *checkpoint.Checkpoint) error {
-	w.progress, w.saved = from.Progress, savePoint{step: from.Progress.Step}
+	w.progress, w.saved, w.spare = from.Progress, savePoint{step: from.Progress.Step}, true
 	return w.initial.Restore(ctx, w.runner, from, w.plan.Graphs.Saved(false))
 }

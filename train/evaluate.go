@@ -8,7 +8,6 @@ import (
 	"math"
 	"slices"
 
-	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/data/dataset"
 	"github.com/shoal/shoal/internal/data/feed"
 	"github.com/shoal/shoal/internal/infer"
@@ -46,22 +45,25 @@ type Score struct {
 	Accuracy float64 `json:"accuracy"`
 }
 
-// Evaluate measures the base and the tuned model on the validation rows and each of test_datasets, tokenised and masked
-// as for training. One model is in memory at a time, and nothing is written to output_dir.
+// Evaluate measures the base and the tuned model on the rows that its run held out and on each of test_datasets,
+// tokenised and masked as for training. One model is in memory at a time, and nothing is written to output_dir.
 func Evaluate(ctx context.Context, cfg *Config, options Options, which EvaluateOptions) ([]Comparison, error) {
-	r, err := newForwardRun(cfg, options)
+	r, err := newForwardRun(cfg, options, which.Model)
 	if err != nil {
 		return nil, err
 	}
-	choices := slices.Compact([]ModelChoice{{Base: true}, which.Model})
-	models := make([]*assemble.Model, len(choices))
-	for i, choice := range slices.Backward(choices) { // so that a missing result is reported before any download
-		models[i], err = r.open(ctx, choice)
+	base, err := r.open(ctx, true)
+	if err != nil {
+		return nil, err
+	}
+	chosen := base
+	if !which.Model.Base {
+		chosen, err = r.open(ctx, false)
 		if err != nil {
 			return nil, err
 		}
 	}
-	base, chosen := models[0], models[len(models)-1]
+	models := slices.Compact([]*assemble.Model{base, chosen})
 	if chosen.Vocabulary != base.Vocabulary {
 		return nil, fmt.Errorf("%s has %d tokens, but the config gives base_model %d; use the config that trained it",
 			cmp.Or(chosen.Spec.LoRA.ModelDir, chosen.Spec.BaseModel), chosen.Vocabulary, base.Vocabulary)
@@ -76,8 +78,8 @@ func Evaluate(ctx context.Context, cfg *Config, options Options, which EvaluateO
 		comparisons[i] = Comparison{Name: set.Name, Rows: counts.Rows, Labels: counts.Labels}
 		e.total += int64(len(models)) * int64(counts.Tokens)
 	}
-	for i, m := range models {
-		scores, err := e.score(ctx, choices[i], m)
+	for _, m := range models {
+		scores, err := e.score(ctx, m)
 		if err != nil {
 			return nil, err
 		}
@@ -105,19 +107,19 @@ type evaluator struct {
 
 // load reads the rows, and makes a set of each split that is to be measured.
 func (e *evaluator) load(ctx context.Context, m *assemble.Model, training bool) error {
-	single := *e.config
-	single.Sharding = config.Sharding{} // however many ranks trained it
-	layout, err := single.Layout(1)
+	c, err := e.Record.RowsConfig(e.config)
 	if err != nil {
 		return err
 	}
-	c := single.WithLayout(layout)
 	e.data, err = feed.Load(ctx, e.at, c, m, 1)
 	if err != nil {
 		return err
 	}
 	e.data.Remark(e.at)
-	splits := e.data.Splits()
+	splits, err := e.Record.Splits(e.at, c, e.data)
+	if err != nil {
+		return err
+	}
 	if !training && len(splits) > 1 {
 		splits = splits[1:]
 	} else if !training {
@@ -127,13 +129,13 @@ func (e *evaluator) load(ctx context.Context, m *assemble.Model, training bool) 
 	return err
 }
 
-// score loads the chosen model m, and measures it on each set.
-func (e *evaluator) score(ctx context.Context, choice ModelChoice, m *assemble.Model) (scores []Score, err error) {
+// score loads a model, and measures it on each set.
+func (e *evaluator) score(ctx context.Context, m *assemble.Model) (scores []Score, err error) {
 	if err := e.data.CheckPositions(m); err != nil {
 		return nil, err
 	}
 	scorer := infer.NewScorer(m.Model, e.largest)
-	runner, err := e.start(ctx, choice, m, scorer.Graphs(), "lower eval_batch_size")
+	runner, err := e.start(ctx, m, scorer.Graphs(), "lower eval_batch_size")
 	if err != nil {
 		return nil, err
 	}

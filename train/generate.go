@@ -81,11 +81,11 @@ type Generator struct {
 // NewGenerator loads a model that cfg leads to, with the config's precision and quantization. It reads no data set,
 // and writes nothing to output_dir. The caller closes it.
 func NewGenerator(ctx context.Context, cfg *Config, options Options, which GeneratorOptions) (*Generator, error) {
-	r, err := newForwardRun(cfg, options)
+	r, err := newForwardRun(cfg, options, which.Model)
 	if err != nil {
 		return nil, err
 	}
-	m, err := r.open(ctx, which.Model)
+	m, err := r.open(ctx, which.Model.Base)
 	if err != nil {
 		return nil, err
 	}
@@ -94,12 +94,12 @@ func NewGenerator(ctx context.Context, cfg *Config, options Options, which Gener
 	if length < 2 || length > limit {
 		return nil, fmt.Errorf("the context length is %d; with this model, choose one from 2 to %d", length, limit)
 	}
-	g := &Generator{decoder: infer.NewDecoder(m.Model, length), random: newRandom(int64(r.config.Seed))}
+	g := &Generator{decoder: infer.NewDecoder(m.Model, length), random: newRandom(int64(cfg.settings.Seed))}
 	g.format, err = infer.NewFormat(r.config, m)
 	if err != nil {
 		return nil, err
 	}
-	g.runner, err = r.start(ctx, which.Model, m, g.decoder.Graphs(), fmt.Sprint("choose a context length below ", length))
+	g.runner, err = r.start(ctx, m, g.decoder.Graphs(), fmt.Sprint("choose a context length below ", length))
 	if err != nil {
 		return nil, err
 	}

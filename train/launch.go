@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/shoal/shoal/internal/model/weights"
 	"github.com/shoal/shoal/internal/run/outdir"
 	"github.com/shoal/shoal/internal/run/plan"
+	"github.com/shoal/shoal/internal/run/provenance"
 )
 
 // maxRanksInProcess is far more than a machine has use for. The ranks' exchanges grow with its square.
@@ -31,6 +33,7 @@ type process struct {
 	out       outdir.Dir
 	weights   []*weights.Initial // for each of the objective's models, of which the first trains
 	start     outdir.Start
+	made      provenance.Record // only the leading process has it
 	closers   []func() error
 }
 
@@ -133,11 +136,28 @@ func (p *process) admit(ctx context.Context) error {
 	}
 	switch {
 	case at.Leads():
-		return cmp.Or(p.out.CheckReplaceable(p.start), p.out.CheckRoom(p.weights[0].Output().Bytes(), checkpointBytes))
+		return p.admitOutput(checkpointBytes)
 	case checkpointBytes > 0:
 		return p.out.CheckShared()
 	}
 	return nil
+}
+
+// admitOutput checks that the results can go to output_dir, and makes the record that goes with them.
+func (p *process) admitOutput(checkpointBytes int64) (err error) {
+	output := p.weights[0].Output()
+	if err := p.out.CheckReplaceable(p.start, output.HasBase()); err != nil {
+		return err
+	}
+	if err := p.out.CheckRoom(output.Bytes(), checkpointBytes); err != nil {
+		return err
+	}
+	if output.HasBase() {
+		p.plan.Site.Notice("the adapter's base model differs from what is in base_model, so it will be saved in " +
+			filepath.Join(p.out.Dir, weights.BaseFolder) + " for PEFT to load")
+	}
+	p.made, err = provenance.New(p.plan, p.start.Identity, p.start.From)
+	return err
 }
 
 func (p *process) openWeights(ctx context.Context, m *assemble.Model) error {

@@ -13,14 +13,10 @@ import (
 	"github.com/shoal/shoal/internal/model/weights"
 	"github.com/shoal/shoal/internal/run/outdir"
 	"github.com/shoal/shoal/internal/run/plan"
+	"github.com/shoal/shoal/internal/run/provenance"
 	"github.com/shoal/shoal/internal/run/record"
-	"github.com/shoal/shoal/internal/run/step"
 	"github.com/shoal/shoal/internal/store/checkpoint"
 )
-
-// maxSkippedInARow is how many steps in a row may be skipped before a run gives up. A skipped step changes nothing,
-// so when that many different batches fail, the weights are to blame.
-const maxSkippedInARow = 10
 
 // A worker runs the loop on one rank.
 type worker struct {
@@ -29,6 +25,7 @@ type worker struct {
 	out     outdir.Dir
 	initial *weights.Initial
 	start   outdir.Start
+	made    provenance.Record
 
 	rank     *comm.Rank
 	runner   *engine.Runner
@@ -40,6 +37,8 @@ type worker struct {
 	// These are the same on every rank, so all of them take each decision alike.
 	progress  checkpoint.Progress // without the totals that the log adds
 	saved     savePoint           // what the run started from, or last saved
+	overdue   bool                // a checkpoint was put off, because its step was skipped
+	spare     bool                // one checkpoint more than save_total_limit may be left
 	validated bool                // this run has evaluated the latest step
 	requests  requests
 }
@@ -52,6 +51,9 @@ func (w *worker) train(ctx context.Context) error {
 		if err == nil {
 			err = w.betweenSteps(ctx)
 		}
+	}
+	if err == nil && w.finished() {
+		err = w.checkFinalWeights(ctx)
 	}
 	if err != nil {
 		return fmt.Errorf("stopped after step %d, and saved no model: %w", w.progress.Step, err)
@@ -110,27 +112,4 @@ func (w *worker) step(ctx context.Context, done int) (record.Step, error) {
 	}
 	result, err := w.plan.Graphs.Run(ctx, w.runner, rows, rate)
 	return record.Step{Result: result, Number: done + 1, Rate: rate, Size: rows.Size, Took: time.Since(start)}, err
-}
-
-func (w *worker) checkDivergence(r step.Result) error {
-	p, c := &w.progress, w.plan.Config
-	p.SkippedInARow = streak(p.SkippedInARow, r.Skipped())
-	p.HighLossesInARow = streak(p.HighLossesInARow, c.LossWatchdogThreshold != 0 && !(r.Loss <= c.LossWatchdogThreshold))
-	switch {
-	case p.SkippedInARow >= min(maxSkippedInARow, w.plan.Steps.Total):
-		return fmt.Errorf("the loss or its gradient was not finite %d times in a row; "+
-			"lower learning_rate, or check the model's weights", p.SkippedInARow)
-	case p.HighLossesInARow >= c.LossWatchdogPatience:
-		return fmt.Errorf("the loss, now %.4g, was above loss_watchdog_threshold (%v) %d times in a row; "+
-			"lower learning_rate, or raise the threshold", r.Loss, c.LossWatchdogThreshold, p.HighLossesInARow)
-	}
-	return nil
-}
-
-// streak returns how many times in a row something has happened.
-func streak(before int, again bool) int {
-	if again {
-		return before + 1
-	}
-	return 0
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/shoal/shoal/internal/base/durable"
 	"github.com/shoal/shoal/internal/model/peft"
+	"github.com/shoal/shoal/internal/run/outdir"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -160,5 +161,5 @@ func TestInterruptedMergeLeavesNoModel(t *testing.T) {
 	if _, err := MergeLoRA(ctx, cfg, Options{}); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
-	wantNoModel(t, filepath.Join(cfg.settings.OutputDir, mergedDir))
+	wantNoModel(t, filepath.Join(cfg.settings.OutputDir, outdir.MergedFolder))
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/shoal/shoal/internal/base/host"
 	"github.com/shoal/shoal/internal/cluster/site"
+	"github.com/shoal/shoal/internal/run/outdir"
 	"github.com/shoal/shoal/internal/run/plan"
 )
 
@@ -20,8 +21,12 @@ func prepare(ctx context.Context, cfg *Config, options Options, at site.Site) (*
 	if err != nil {
 		return nil, plan.Footprint{}, err
 	}
+	date, err := outdir.New(at, c).Date()
+	if err != nil {
+		return nil, plan.Footprint{}, err
+	}
 	earlier, _ := host.ResidentMemory()
-	p, err := plan.New(ctx, at, c, options.Target)
+	p, err := plan.New(ctx, at, c.WithDate(date), options.Target)
 	if err != nil {
 		return nil, plan.Footprint{}, err
 	}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/shoal/shoal/internal/backend/cpu/kernel"
-	"github.com/shoal/shoal/internal/base/durable"
 	"github.com/shoal/shoal/internal/base/pool"
 	"github.com/shoal/shoal/internal/base/profile"
 	"github.com/shoal/shoal/internal/cluster/site"
@@ -37,7 +36,7 @@ func (w *worker) trainProfiled(ctx context.Context) (table string, err error) {
 	var trace bytes.Buffer
 	err = profile.WriteTrace(&trace, ranks)
 	if err == nil {
-		err = durable.Replace(at.Disk, path, &trace)
+		err = w.out.WriteLog(traceFile, trace.Bytes())
 	}
 	if err != nil { // the model matters more
 		at.Warning("cannot write the trace: " + err.Error())

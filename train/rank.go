@@ -43,7 +43,7 @@ func (p *process) newWorker(ctx context.Context, rank *comm.Rank) (*worker, erro
 		return nil, err
 	}
 	w := &worker{
-		plan: p.plan, options: p.options, out: p.out, initial: p.weights[0], start: p.start,
+		plan: p.plan, options: p.options, out: p.out, initial: p.weights[0], start: p.start, made: p.made,
 		rank: rank, runner: runner,
 	}
 	if rank.ID() != 0 {
@@ -77,6 +77,7 @@ func (p *process) lead(ctx context.Context, w *worker) (end ending, err error) {
 	if err := p.out.TakeOver(p.start); err != nil {
 		return end, err
 	}
+	p.made.Remark(p.plan, p.start.From)
 	tell(p.options.Start, forecast(p.plan, p.footprint))
 	w.log, err = record.New(p.plan, p.plan.Memory(p.footprint), p.start.From)
 	if err != nil {
@@ -92,14 +93,17 @@ func (p *process) lead(ctx context.Context, w *worker) (end ending, err error) {
 	end.summary.Profile = table
 	if err != nil || !w.finished() {
 		end.stopped = w.errStopped()
-		return end, cmp.Or(err, logErr)
+		return end, cmp.Or(err, logErr, p.out.CloseLogs())
 	}
 	// A trained model is saved even if its logs failed, or the context is cancelled this late.
-	err = w.initial.Output().Save(context.WithoutCancel(ctx), p.out.Dir, w.runner)
+	err = p.out.SaveModel(context.WithoutCancel(ctx), w.initial.Output(), p.made, w.runner)
 	if err := cmp.Or(err, logErr); err != nil {
 		return end, err
 	}
-	return end, p.out.SetRun(checkpoint.Run{Identity: p.start.Identity, Finished: &progress})
+	if err := p.out.SetRun(checkpoint.Run{Identity: p.start.Identity, Finished: &progress}); err != nil {
+		return end, err
+	}
+	return end, p.out.CloseLogs()
 }
 
 func (p *process) summary(done checkpoint.Progress) Summary {

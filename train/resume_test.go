@@ -15,6 +15,7 @@ import (
 	"github.com/shoal/shoal/internal/base/durable/durabletest"
 	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/model/peft"
+	"github.com/shoal/shoal/internal/run/outdir"
 	"github.com/shoal/shoal/internal/run/record"
 	"github.com/shoal/shoal/internal/store/checkpoint"
 	"github.com/shoal/shoal/tensor"
@@ -176,7 +177,7 @@ func TestDamagedCheckpointsAreNamedAndPassedOver(t *testing.T) {
 		for _, step := range damaged {
 			damage(t, dir, step)
 		}
-		wantWords(t, succeed(t, run).remarks, "checkpoint-4 is damaged: part-00000.safetensors", want, checkpoint.AsideFolder)
+		wantWords(t, succeed(t, run).remarks, "checkpoint-4 is damaged: part-00000.safetensors", want, outdir.AsideFolder)
 		wantSameBits(t, dir, calm)
 	}
 }
@@ -190,7 +191,7 @@ func TestResumeFromANamedCheckpoint(t *testing.T) {
 
 	succeed(t, from(checkpointIn(branch, 4)).with(settings{"output_dir": branch}))
 	wantSameBits(t, branch, calm)
-	if got := checkpoints(filepath.Join(branch, checkpoint.AsideFolder)); !slices.Equal(got, []int{6}) {
+	if got := checkpoints(filepath.Join(branch, outdir.AsideFolder)); !slices.Equal(got, []int{6}) {
 		t.Errorf("%v were set aside", got)
 	}
 

@@ -82,6 +82,7 @@ type Config struct {
 	SaveOnlyModel         bool
 	ResumeFromCheckpoint  string // a checkpoint, or a folder of them
 	AutoResume            bool
+	ResumeWithChangedRows bool
 	OverwriteOutputDir    bool
 	LossWatchdogThreshold float64 // 0 switches the watchdog off
 	LossWatchdogPatience  int
@@ -165,6 +166,9 @@ func (c *Config) IsSet(key string) bool {
 	_, set := c.places[key]
 	return set
 }
+
+// IsFlag reports whether a flag, and not a file, gave key its value.
+func (c *Config) IsFlag(key string) bool { return c.places[key].flag }
 
 // Errorf returns an error about key that starts with the file and line, or the flag, that set it.
 // The format may use %w.

@@ -53,6 +53,11 @@ func decode(file string, text []byte, overrides map[string]string, readFile file
 	d.decodeEntries("", keys, d.override(keys, root.entries, overrides))
 	d.applyDeepSpeed()
 	d.checkRequired("", keys)
+	return d.finish()
+}
+
+// finish checks the keys against one another, and returns the config unless there is any problem.
+func (d *decoder) finish() (*Config, error) {
 	d.validate()
 	if err := d.problems.err(); err != nil {
 		return nil, err

@@ -122,6 +122,14 @@ func Write(disk Disk, path string, write func(io.Writer) error) error {
 	return cmp.Or(err, file.Close())
 }
 
+// Bytes returns a function for Write that writes content.
+func Bytes(content []byte) func(io.Writer) error {
+	return func(w io.Writer) error {
+		_, err := w.Write(content)
+		return err
+	}
+}
+
 // WriteUnder is Write for a name in dir that may have a slash. It makes the subfolder, and syncs it.
 func WriteUnder(disk Disk, dir, name string, write func(io.Writer) error) error {
 	path := filepath.Join(dir, name)

@@ -4,8 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"maps"
 	"path/filepath"
+	"slices"
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/internal/base/durable"
@@ -22,13 +23,18 @@ type Output struct {
 	adapter *peft.Adapter // nil if the whole model is saved
 	source  family.Source
 	disk    durable.Disk
+	random  bool // the base model's weights are in no file
 }
 
 // Output is the model's adapter if it has one, and otherwise the model.
-func (w *Initial) Output() Output { return Output{w.model, w.model.Adapter, w.Source, w.at.Disk} }
+func (w *Initial) Output() Output {
+	return Output{model: w.model, adapter: w.model.Adapter, source: w.Source, disk: w.at.Disk, random: w.Random()}
+}
 
 // MergedOutput is the model with its adapter added to it.
-func (w *Initial) MergedOutput() Output { return Output{w.model, nil, w.Merged(), w.at.Disk} }
+func (w *Initial) MergedOutput() Output {
+	return Output{model: w.model, source: w.Merged(), disk: w.at.Disk}
+}
 
 // dtype returns the narrowest type that holds both the source's weights and those that the model computes with. It does
 // not apply to LoRAs, which are float32.
@@ -71,33 +77,49 @@ func (o Output) Bytes() (total int64) {
 	for _, info := range o.headers() {
 		total += int64(info.Shape.Len()) * int64(info.DType.Size())
 	}
+	if o.HasBase() {
+		total += o.base().Bytes()
+	}
 	return total
 }
 
-// Save writes the folder. The rows that train come from the runner, unless that is nil. Its other ranks must call
-// [Output.Send] meanwhile.
-func (o Output) Save(ctx context.Context, dir string, runner *engine.Runner) error {
+// Write fills an empty folder, which is to be moved to home. The rows that train come from the runner, unless that is
+// nil. Its other ranks must call [Output.Send] meanwhile.
+func (o Output) Write(ctx context.Context, dir, home string, runner *engine.Runner) error {
 	files, err := o.Files(o.dtype())
 	if err != nil {
-		return fmt.Errorf("saving the model: %w", err)
+		return err
 	}
-	return publish(o.disk, dir, files, func(dir string) (err error) {
-		var out *safetensors.Writer
-		if o.adapter != nil {
-			out, err = safetensors.Create(o.disk, filepath.Join(dir, peft.WeightsFile), o.headers())
-		} else {
-			out, err = safetensors.CreateModel(o.disk, dir, o.headers(), 0)
-		}
+	if o.HasBase() {
+		files[peft.ConfigFile], err = o.writeBase(ctx, dir, home)
 		if err != nil {
 			return err
 		}
-		defer func() { err = errors.Join(err, out.Close()) }()
-		write := func(name string, rows []byte) error { return cmp.Or(ctx.Err(), out.Write(name, tensor.Float32, rows)) }
-		if err := o.stream(&rowReader{source: o.source, runner: runner}, write); err != nil {
+	}
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if err := durable.WriteUnder(o.disk, dir, name, durable.Bytes(files[name])); err != nil {
 			return err
 		}
-		return out.Commit()
-	})
+	}
+	return o.writeTensors(ctx, dir, runner)
+}
+
+func (o Output) writeTensors(ctx context.Context, dir string, runner *engine.Runner) (err error) {
+	var out *safetensors.Writer
+	if o.adapter != nil {
+		out, err = safetensors.Create(o.disk, filepath.Join(dir, peft.WeightsFile), o.headers())
+	} else {
+		out, err = safetensors.CreateModel(o.disk, dir, o.headers(), 0)
+	}
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, out.Close()) }()
+	write := func(name string, rows []byte) error { return cmp.Or(ctx.Err(), out.Write(name, tensor.Float32, rows)) }
+	if err := o.stream(&rowReader{source: o.source, runner: runner}, write); err != nil {
+		return err
+	}
+	return out.Commit()
 }
 
 // Send gives a rank's parts to the one that saves.

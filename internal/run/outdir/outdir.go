@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/shoal/shoal/internal/base/durable"
 	"github.com/shoal/shoal/internal/base/host"
@@ -39,19 +40,22 @@ func (d Dir) errorf(format string, args ...any) error {
 
 // Claim makes and locks the folder. It finds out now, not after hours of training, whether the model can go there.
 func (d Dir) Claim(m *assemble.Model) (release func() error, err error) {
-	dir, adapter := d.Dir, m.Spec.LoRA.ModelDir
-	if sameFile(dir, m.Base.Dir) {
-		return nil, d.errorf("%s is the folder of base_model, which would be lost; choose another", dir)
+	switch {
+	case sameFile(d.Dir, m.Base.Dir):
+		return nil, d.errorf("%s is the folder of base_model, which would be lost; choose another", d.Dir)
+	case sameFile(d.Dir, m.Spec.LoRA.ModelDir):
+		return nil, d.errorf("%s is lora_model_dir, whose adapter would be lost; choose another", d.Dir)
 	}
-	if sameFile(dir, adapter) {
-		return nil, d.errorf("%s is lora_model_dir, whose adapter would be lost; choose another", dir)
-	}
-	for _, start := range []string{m.Base.Dir, adapter} {
+	for _, start := range []string{m.Base.Dir, m.Spec.LoRA.ModelDir} {
 		if _, numbered := checkpoint.StepOf(start); numbered && d.holds(start) {
 			return nil, d.errorf("%s holds %s, which would be lost; choose another folder, or give the checkpoint as %s",
-				dir, start, resumeKey)
+				d.Dir, start, resumeKey)
 		}
 	}
+	return d.lock(d.Dir)
+}
+
+func (d Dir) lock(dir string) (release func() error, err error) {
 	if err := checkWritable(d.Disk, dir); err != nil {
 		return nil, d.errorf("cannot write to %s: %w", dir, err)
 	}
@@ -88,13 +92,26 @@ func (d Dir) CheckShared() error {
 		"choose a folder that all hosts share, or save no checkpoints (save_strategy: no)", d.Dir)
 }
 
-// CheckReplaceable refuses to resume into a folder whose model is another run's.
-func (d Dir) CheckReplaceable(s Start) error {
-	if !assemble.IsModel(d.Dir) || d.config.OverwriteOutputDir || d.belongsTo(s) {
+// CheckReplaceable refuses a run that would replace one of its inputs, or results that are not its own. hasBase says
+// that its model comes with a base folder.
+func (d Dir) CheckReplaceable(s Start, hasBase bool) error {
+	l := d.ledger()
+	logs, model := d.logs(), l.modelFiles(d.Dir, hasBase)
+	doomed := slices.Concat(logs, model, d.checkpoints())
+	if d.config.OverwriteOutputDir {
+		doomed = append(doomed, l.ownFiles(mergeKind, exportKind)...)
+	}
+	if err := d.checkInputs(doomed...); err != nil {
+		return d.errorf("%w; choose another folder", err)
+	}
+	if d.config.OverwriteOutputDir || d.belongsTo(s) {
 		return nil
 	}
-	return d.errorf("%s already holds the model of another run, and no checkpoint of it to resume; "+
-		"choose another folder, or replace the model with --overwrite-output-dir", d.Dir)
+	if assemble.IsModel(d.Dir) {
+		return d.errorf("%s already holds the model of another run, and no checkpoint of it to resume; "+
+			"choose another folder, or replace the model with --overwrite-output-dir", d.Dir)
+	}
+	return d.refuse(slices.Concat(l.strangers(logKind, logs), l.strangers(modelKind, model)))
 }
 
 // CheckRoom returns an error unless the disk has room for a model and a checkpoint of those sizes. It does not count on
@@ -128,30 +145,6 @@ func (d Dir) TakeOver(s Start) error {
 	if err := d.clearCheckpoints(s); err != nil {
 		return err
 	}
-	d.WarnOfReplacing()
-	return d.SetRun(checkpoint.Run{Identity: s.Identity})
-}
-
-// clearCheckpoints removes the checkpoints that a new run replaces. A resumed run moves away those that do not lead up to
-// its start, or it would prune its own before them.
-func (d Dir) clearCheckpoints(s Start) error {
-	if !d.resumes() {
-		return d.Prune(0)
-	}
-	after := -1
-	if s.From != nil && d.belongsTo(s) {
-		after = s.From.Progress.Step
-	}
-	moved, err := d.SetAside(after)
-	if moved > 0 {
-		d.at.Notice(fmt.Sprintf("checkpoints that this run will not resume from were moved to %s, "+
-			"and you may delete them", filepath.Join(d.Dir, checkpoint.AsideFolder)))
-	}
-	return err
-}
-
-// WarnOfReplacing tells of results in the folder that are about to be replaced.
-func (d Dir) WarnOfReplacing() {
 	switch {
 	case d.config.OverwriteOutputDir:
 	case assemble.IsModel(d.Dir):
@@ -159,6 +152,22 @@ func (d Dir) WarnOfReplacing() {
 	case !d.resumes() && durable.Exists(d.Dir, record.MetricsFile):
 		d.at.Warning(d.Dir + " holds the logs of a run that saved nothing, and this run replaces them")
 	}
+	if err := d.openLogs(); err != nil {
+		return err
+	}
+	return d.SetRun(checkpoint.Run{Identity: s.Identity})
+}
+
+// clearCheckpoints removes the checkpoints that a new run replaces. A resumed run moves away those that do not lead up to
+// its start, or it would prune its own before them.
+func (d Dir) clearCheckpoints(s Start) error {
+	switch {
+	case !d.resumes():
+		return d.Prune(0)
+	case s.From != nil && d.belongsTo(s):
+		return d.Disown(s.From.Progress.Step + 1)
+	}
+	return d.Disown(0)
 }
 
 // holds reports whether another folder lies directly in this one.
@@ -173,10 +182,4 @@ func checkWritable(disk durable.Disk, dir string) error {
 		return err
 	}
 	return errors.Join(probe.Close(), os.Remove(probe.Name()))
-}
-
-func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }

@@ -4,12 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
+	"github.com/shoal/shoal/internal/base/durable"
 	"github.com/shoal/shoal/internal/cluster/site"
 	"github.com/shoal/shoal/internal/model/assemble"
+	"github.com/shoal/shoal/internal/run/plan"
+	"github.com/shoal/shoal/internal/run/provenance"
 	"github.com/shoal/shoal/internal/store/checkpoint"
 )
 
@@ -20,6 +25,11 @@ type Start struct {
 	Identity checkpoint.Identity
 	From     *checkpoint.Checkpoint // nil for step 0; the caller closes it
 	Finished *checkpoint.Progress   // set if the folder has the run's final model, so that nothing is left to do
+}
+
+// rowsChanged reports whether the run goes on with other training rows than it has had.
+func (s Start) rowsChanged() bool {
+	return s.From != nil && s.From.Identity[plan.RowsFact] != s.Identity[plan.RowsFact]
 }
 
 func (d Dir) resumes() bool { return d.config.AutoResume || d.config.ResumeFromCheckpoint != "" }
@@ -33,7 +43,7 @@ func (d Dir) resumesNewest() bool {
 // A survey is what the leading process finds on the disk.
 type survey struct {
 	Finished   *checkpoint.Progress
-	Candidates []string // checkpoints, in the order in which to try them
+	Candidates []string
 }
 
 // FindStart settles where a run of that many steps starts. It changes no file. Every process must call it.
@@ -62,32 +72,58 @@ func (d Dir) FindStart(ctx context.Context, id checkpoint.Identity, steps int) (
 }
 
 func (d Dir) survey(id checkpoint.Identity, total int) (s survey, err error) {
+	run := d.Run()
+	if done := run.Finished; d.resumesNewest() && done != nil && done.Step == total && run.Identity.Changes(id) == "" &&
+		assemble.IsModel(d.Dir) {
+		return survey{Finished: done}, nil
+	}
+	s.Candidates, err = d.candidates()
+	return s, err
+}
+
+// candidates returns the checkpoints to resume from, in the order in which to try them.
+func (d Dir) candidates() (dirs []string, err error) {
 	folder, named := d.Folder, filepath.Clean(d.config.ResumeFromCheckpoint)
 	below, numbered := checkpoint.StepOf(named)
 	switch _, missing := os.Stat(named); {
 	case d.resumesNewest():
-		run := folder.Run()
-		if done := run.Finished; done != nil && done.Step == total && run.Identity.Changes(id) == "" &&
-			assemble.IsModel(folder.Dir) {
-			return survey{Finished: done}, nil
-		}
 		numbered = false
 	case missing != nil:
-		return s, d.config.Errorf(resumeKey, "%w; name a checkpoint-N folder", missing)
+		return nil, d.config.Errorf(resumeKey, "%w; name a checkpoint-N folder", missing)
 	case numbered:
-		s.Candidates, folder.Dir = []string{named}, filepath.Dir(named)
+		dirs, folder.Dir = []string{named}, filepath.Dir(named)
 	case checkpoint.Is(named):
-		return survey{Candidates: []string{named}}, nil
+		return []string{named}, nil
 	default:
 		folder.Dir = named
 	}
 	steps, err := folder.Steps()
 	for _, step := range slices.Backward(steps) {
 		if !numbered || step < below {
-			s.Candidates = append(s.Candidates, folder.Path(step))
+			dirs = append(dirs, folder.Path(step))
 		}
 	}
-	return s, err
+	return dirs, err
+}
+
+// Date returns the day that the run's chat template takes for today: the one on which the run first started. Every
+// process must call it.
+func (d Dir) Date() (time.Time, error) {
+	return site.FromLeader(d.at, func() (time.Time, error) {
+		if !d.resumes() {
+			return time.Now(), nil
+		}
+		dirs, _ := d.candidates() // FindStart reports what is wrong with them
+		if d.resumesNewest() {
+			dirs = append(dirs, d.Dir)
+		}
+		for _, dir := range dirs {
+			if made, err := provenance.Read(dir); err == nil && made.IsWhole() {
+				return made.Date, nil
+			}
+		}
+		return time.Now(), nil
+	})
 }
 
 // openFirstWhole returns the first checkpoint that can be resumed, if any, and names those that it passes over.
@@ -110,13 +146,24 @@ func (d Dir) openFirstWhole(ctx context.Context, candidates []string) (*checkpoi
 }
 
 func (d Dir) checkResumable(s Start, steps int) error {
-	if changes := s.From.Identity.Changes(s.Identity); changes != "" {
+	others := maps.Clone(s.Identity)
+	others[plan.RowsFact] = s.From.Identity[plan.RowsFact]
+	if changes := s.From.Identity.Changes(others); changes != "" {
 		key := "base_model"
 		if d.config.Adapter != "" {
 			key = "lora_model_dir"
 		}
 		return fmt.Errorf("cannot resume %s: %s\nundo that, or start a new run in another output_dir, "+
 			"which may take the checkpoint as its %s", s.From.Dir, changes, key)
+	}
+	if s.rowsChanged() && !d.config.ResumeWithChangedRows {
+		cause := "the data, the tokenizer or a setting about rows has changed"
+		if !durable.Exists(s.From.Dir, provenance.File) {
+			cause = "it was saved by an earlier release, and this one corrects the tokens, labels or order of some rows " +
+				"(see the changelog); or else " + cause
+		}
+		return fmt.Errorf("cannot resume %s: %s\n%s\nto go on from step %d with the rows as they are now, "+
+			"pass --resume-with-changed-rows", s.From.Dir, s.From.Identity.Changes(s.Identity), cause, s.From.Progress.Step)
 	}
 	if s.From.Progress.Step > steps {
 		return fmt.Errorf("cannot resume %s: the run has only %d steps; raise max_steps or num_epochs, "+

@@ -10,10 +10,18 @@ import (
 
 	"github.com/shoal/shoal/internal/cluster/site"
 	"github.com/shoal/shoal/internal/data/dataset"
+	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/model/weights"
 	"github.com/shoal/shoal/internal/store/checkpoint"
 	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/tensor"
+)
+
+// The facts of an identity that others look up.
+const (
+	RowsFact  = "the training data"
+	BatchFact = "the global batch"
+	SeedFact  = "seed"
 )
 
 // Identity returns what must stay the same for a checkpoint of the run to be resumed, given the content of its base
@@ -21,11 +29,11 @@ import (
 func (p *Plan) Identity(baseContent string) (checkpoint.Identity, error) {
 	c := p.Config
 	id := checkpoint.Identity{
-		"the training data":        describeRows(p.Data.Train),
-		"the global batch":         fmt.Sprint(c.BatchSize*p.Layout.DataRanks(), " rows"),
+		RowsFact:                   DescribeRows(p.Data.Train),
+		BatchFact:                  fmt.Sprint(c.BatchSize*p.Layout.DataRanks(), " rows"),
 		"the trainable parameters": describeTrainable(p.Model.Params),
 		"the optimizer's state":    strings.Join(p.Graphs.Slots(), " "),
-		"seed":                     fmt.Sprint(c.Seed),
+		SeedFact:                   fmt.Sprint(c.Seed),
 		"curriculum_sampling":      fmt.Sprint(c.CurriculumSampling),
 		weights.ContentFact:        baseContent,
 	}
@@ -38,14 +46,25 @@ func (p *Plan) Identity(baseContent string) (checkpoint.Identity, error) {
 		id["peft_use_rslora"] = fmt.Sprint(c.LoRA.RankStabilized)
 		id["load_in_4bit"], id["load_in_8bit"] = fmt.Sprint(c.LoadIn4Bit), fmt.Sprint(c.LoadIn8Bit)
 	}
+	facts, err := ModelFacts(p.Model)
+	maps.Copy(id, facts)
+	return id, err
+}
+
+// ModelFactPrefix starts the name of each of the ModelFacts.
+const ModelFactPrefix = "the model's "
+
+// ModelFacts returns the part of an identity that a model's config.json decides.
+func ModelFacts(m *assemble.Model) (checkpoint.Identity, error) {
+	id := checkpoint.Identity{}
 	var fields map[string]jsontext.Value
-	if err := json.Unmarshal(p.Model.Config(tensor.Float32), &fields); err != nil {
+	if err := json.Unmarshal(m.Config(tensor.Float32), &fields); err != nil {
 		return nil, err
 	}
 	incidental := []string{"_name_or_path", "dtype", "torch_dtype", "transformers_version", "use_cache"}
 	for name, value := range fields {
 		if value.Compact() == nil && !slices.Contains(incidental, name) {
-			id["the model's "+name] = string(value)
+			id[ModelFactPrefix+name] = string(value)
 		}
 	}
 	return id, nil
@@ -66,16 +85,16 @@ func describeTrainable(params *nn.Params) string {
 func (p *Plan) Facts() []site.Fact {
 	facts := []site.Fact{
 		{Name: "the model's config.json", Value: checkpoint.Checksum(p.Model.Config(tensor.Float32))},
-		{Name: "the training data", Value: describeRows(p.Data.Train)},
-		{Name: "the validation data", Value: describeRows(p.Data.Validation)},
+		{Name: "the training data", Value: DescribeRows(p.Data.Train)},
+		{Name: "the validation data", Value: DescribeRows(p.Data.Validation)},
 	}
 	for _, t := range p.Data.Tests {
-		facts = append(facts, site.Fact{Name: "the test set " + t.Name, Value: describeRows(t.Rows)})
+		facts = append(facts, site.Fact{Name: "the test set " + t.Name, Value: DescribeRows(t.Rows)})
 	}
 	return facts
 }
 
-// describeRows goes by the tokens, and so covers the tokenizer too.
-func describeRows(rows dataset.Rows) string {
+// DescribeRows goes by the tokens, and so covers the tokenizer too.
+func DescribeRows(rows dataset.Rows) string {
 	return fmt.Sprintf("%d rows with checksum %.16s", rows.Len(), rows.Digest())
 }

@@ -2,7 +2,6 @@
 package record
 
 import (
-	"encoding/json/v2"
 	"fmt"
 	"time"
 
@@ -54,12 +53,9 @@ func New(p *plan.Plan, memory plan.Memory, from *checkpoint.Checkpoint) (r *Reco
 	if from != nil {
 		r.sinceLog, r.whole = from.Progress.SinceLog, from.Progress.Whole
 		r.start = r.start.Add(-Runtime(from.Progress))
-		text, err := from.ReadFile(StateFile)
-		if err == nil {
-			err = json.Unmarshal(text, &earlier)
-		}
+		earlier, err = readState(from)
 		if err != nil {
-			return nil, fmt.Errorf("reading the log of %s: %w", from.Dir, err)
+			return nil, err
 		}
 	}
 	r.files, err = createLogFiles(p.Site.Disk, p.Config.OutputDir, earlier.LogHistory)

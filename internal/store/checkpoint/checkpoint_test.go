@@ -212,7 +212,7 @@ func TestAFaultAtAnyOperationLeavesOnlyWholeCheckpoints(t *testing.T) {
 			must(t, err)
 			failure := j.save(Folder{disk, f.Dir}, 2)
 			if failure == nil {
-				failure = Folder{disk, f.Dir}.Prune(1)
+				failure = Folder{disk, f.Dir}.Remove(1)
 			}
 			must(t, errors.Join(disk.Reboot(), Folder{durable.OS{}, f.Dir}.Sweep()))
 			steps, err := f.Steps()
@@ -228,16 +228,16 @@ func TestAFaultAtAnyOperationLeavesOnlyWholeCheckpoints(t *testing.T) {
 	}
 }
 
-func TestSetAsideKeepsLaterCheckpointsOutOfSight(t *testing.T) {
+func TestUnlistedFindsWhatWasAddedToACheckpoint(t *testing.T) {
 	f, j := fastFolder(t), job{variables: variables()}
 	must(t, j.save(f, 9))
-	for range 2 {
-		must(t, j.save(f, 10))
-		moved, err := f.SetAside(9)
-		steps, _ := f.Steps()
-		if err != nil || moved != 1 || !slices.Equal(steps, []int{9}) {
-			t.Fatalf("moved %d, left %v, %v", moved, steps, err)
+	notes := filepath.Join(f.Path(9), "notes", "scores.txt")
+	must(t, os.Mkdir(filepath.Dir(notes), 0o777))
+	must(t, os.WriteFile(notes, nil, 0o666))
+	must(t, os.Mkdir(f.Path(10), 0o777))
+	for step, want := range map[int]string{9: notes, 10: f.Path(10)} {
+		if got, err := f.Unlisted(step); err != nil || !slices.Equal(got, []string{want}) {
+			t.Errorf("got %q, %v; want %s", got, err, want)
 		}
 	}
-	j.requireRestores(t, open(t, filepath.Join(f.Dir, AsideFolder, "checkpoint-10")))
 }

@@ -14,9 +14,6 @@ import (
 
 const namePrefix = "checkpoint-"
 
-// AsideFolder is where SetAside moves checkpoints, inside their Folder.
-const AsideFolder = "set-aside"
-
 // A Folder holds the checkpoints of one run.
 type Folder struct {
 	Disk durable.Disk
@@ -60,21 +57,25 @@ func (f Folder) Steps() ([]int, error) {
 	return steps, nil
 }
 
-// Prune removes all but the newest keep checkpoints. Each loses its name first, so none is ever seen half removed.
-func (f Folder) Prune(keep int) error {
-	steps, err := f.Steps()
-	if err != nil {
-		return err
+// Unlisted returns the paths in the checkpoint of a step that were not saved as part of it. Without a manifest that can
+// be read, that is the whole checkpoint.
+func (f Folder) Unlisted(step int) (paths []string, err error) {
+	dir := f.Path(step)
+	m, unreadable := readManifest(dir)
+	if info, err := os.Lstat(dir); err != nil || unreadable != nil || !info.IsDir() {
+		return []string{dir}, err
 	}
-	for _, step := range steps[:max(0, len(steps)-keep)] {
-		if err := f.remove(step); err != nil {
-			return err
+	err = fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if _, listed := m.Files[name]; err == nil && !listed && name != ManifestFile && !entry.IsDir() {
+			paths = append(paths, filepath.Join(dir, name))
 		}
-	}
-	return nil
+		return err
+	})
+	return paths, err
 }
 
-func (f Folder) remove(step int) error {
+// Remove deletes the checkpoint of a step, if there is one. It loses its name first, so it is never seen half removed.
+func (f Folder) Remove(step int) error {
 	if _, err := os.Lstat(f.Path(step)); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -88,29 +89,6 @@ func (f Folder) remove(step int) error {
 		return err
 	}
 	return f.Disk.Remove(f.draft(step))
-}
-
-// SetAside moves the checkpoints after a step to AsideFolder, where they replace any of the same name, and returns how
-// many there were. A run that goes on from that step then never takes them for its own.
-func (f Folder) SetAside(after int) (int, error) {
-	steps, err := f.Steps()
-	steps = slices.DeleteFunc(steps, func(step int) bool { return step <= after })
-	if err != nil || len(steps) == 0 {
-		return 0, err
-	}
-	aside := Folder{f.Disk, filepath.Join(f.Dir, AsideFolder)}
-	if err := durable.MkdirAll(f.Disk, aside.Dir); err != nil {
-		return 0, err
-	}
-	for _, step := range steps {
-		if err := aside.remove(step); err != nil {
-			return 0, err
-		}
-		if err := f.Disk.Rename(f.Path(step), aside.Path(step)); err != nil {
-			return 0, err
-		}
-	}
-	return len(steps), errors.Join(f.Disk.SyncDir(aside.Dir), f.Disk.SyncDir(f.Dir))
 }
 
 // Sweep removes the drafts of checkpoints that a killed process left. The caller must hold the folder's lock.

@@ -56,6 +56,15 @@ func Open(ctx context.Context, dir string, process *comm.Rank) (*Checkpoint, err
 	return c, nil
 }
 
+// ReadState returns what the manifest in dir says, without verifying the other files.
+func ReadState(dir string) (State, error) {
+	m, err := readManifest(dir)
+	if err != nil {
+		return State{}, err
+	}
+	return m.State, nil
+}
+
 // verify checks a process's share of the files.
 func verify(ctx context.Context, dir string, files map[string]fileSum, process *comm.Rank) error {
 	names := slices.Sorted(maps.Keys(files))

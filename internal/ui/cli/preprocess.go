@@ -1,13 +1,7 @@
 package cli
 
 import (
-	"bufio"
-	"context"
-	"encoding/json/jsontext"
-	"encoding/json/v2"
-	"errors"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -32,38 +26,10 @@ func newPreprocess() *cobra.Command {
 			return err
 		}
 		if *dump != "" {
-			if err := dumpRows(cmd.Context(), *dump, data); err != nil {
+			if err := train.Dump(cmd.Context(), cfg, options, data, *dump); err != nil {
 				return fmt.Errorf("--dump: %w", err)
 			}
 		}
 		return console.Data(cmd.OutOrStdout(), data, int(*samples))
 	})
-}
-
-// dumpRows writes the training rows, and then the others with the name of their split.
-func dumpRows(ctx context.Context, path string, data *train.Data) (err error) {
-	file, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	w := bufio.NewWriter(file)
-	defer func() { err = errors.Join(err, w.Flush(), file.Close()) }()
-	var row struct {
-		IDs    []int32 `json:"input_ids"`
-		Labels []int32 `json:"labels"`
-		Split  string  `json:"split,omitempty"`
-	}
-	encoder := jsontext.NewEncoder(w, jsontext.AllowInvalidUTF8(true), jsontext.EscapeForHTML(true))
-	for i, split := range data.Splits {
-		if i > 0 {
-			row.Split = split.Name
-		}
-		for r := range split.Rows {
-			row.IDs, row.Labels = split.Row(r)
-			if err := errors.Join(ctx.Err(), json.MarshalEncode(encoder, row)); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }

@@ -53,7 +53,7 @@ func newMergeLoRA() *cobra.Command {
 		Use:   "merge-lora CONFIG.yml",
 		Short: "Merge an adapter into its base model, and write the result to output_dir/merged",
 		Long: "Merge an adapter into its base model, and write the result to output_dir/merged.\n" +
-			"The adapter is the one in lora_model_dir if that is set, and otherwise in output_dir.",
+			"The adapter is the one in output_dir. lora_model_dir selects another, unless training went on from it.",
 		Example: `  shoal merge-lora lora.yml
   shoal merge-lora lora.yml --lora-model-dir other/adapter`,
 	}
@@ -80,7 +80,7 @@ func newExport() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&which.Quant, "quant", "f16",
 		"The format of the weight matrices: "+strings.Join(export.QuantNames(), ", ")+".")
-	flags.StringVar(&which.Path, "out", "", "The file to write; by default model-QUANT.gguf in output_dir.")
+	flags.StringVar(&which.Path, "out", "", "The file to write; by default model-QUANT.gguf in output_dir, or CHECKPOINT-QUANT.gguf.")
 	flags.BoolVar(&which.Model.Base, "base", false, "Export the base model instead of the tuned one.")
 	flags.StringVar(&which.Model.Checkpoint, "checkpoint", "", checkpointHelp)
 	complete(cmd, "quant", export.QuantNames())
@@ -88,6 +88,9 @@ func newExport() *cobra.Command {
 		e, err := train.Export(cmd.Context(), cfg, options, which)
 		if err != nil {
 			return err
+		}
+		if e.Modelfile == "" {
+			return say(cmd, "Wrote %s (%s). Try it:\n  llama-cli -m %s", e.GGUF, units.Bytes(e.Bytes), shellWord(e.GGUF))
 		}
 		return say(cmd, "Wrote %s (%s) and %s. Try either of:\n  llama-cli -m %s\n  ollama create tuned -f %s && ollama run tuned",
 			e.GGUF, units.Bytes(e.Bytes), e.Modelfile, shellWord(e.GGUF), shellWord(e.Modelfile))

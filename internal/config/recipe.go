@@ -1,0 +1,137 @@
+package config
+
+import (
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A Recipe holds the settings of a run that decide which model it trains, and on which rows. It is saved with the result,
+// so it has no credentials.
+type Recipe struct {
+	// Keys has the value of each such key that was set, as a flag would spell it.
+	Keys map[string]string `json:"keys"`
+	// Masked lists the keys from whose values something like a credential was removed.
+	Masked []string `json:"masked,omitempty"`
+	// Paths says where each local path in Keys led.
+	Paths map[string]string `json:"paths,omitempty"`
+	// Template is the text of the chat template that the model was saved with.
+	Template string `json:"template,omitempty"`
+}
+
+// recipeKeys returns the keys that belong in a recipe.
+func (d *decoder) recipeKeys() table {
+	keys := slices.Concat(d.modelKeys(), d.partialKeys(), d.adapterKeys(), d.loraKeys(), d.dataKeys(), d.chatKeys())
+	steps, _ := d.batchKeys().find("max_steps") // which decides how much of a pretraining_dataset is read
+	return slices.DeleteFunc(append(keys, steps), func(k Key) bool {
+		return k.Class != Honoured || k.Name == "lora_model_dir" || slices.Contains(laterKeys, k.Name)
+	})
+}
+
+// laterKeys are those that a later verb takes from the config of the day, beside the device and the precision.
+var laterKeys = []string{"output_dir", "overwrite_output_dir", testsKey, "dataset_prepared_path", "eval_sample_packing"}
+
+// Recipe returns the recipe of a run that trains with that chat template.
+func (c *Config) Recipe(template string) Recipe {
+	r := Recipe{Keys: map[string]string{}, Paths: map[string]string{}, Template: template}
+	keys := new(decoder).recipeKeys()
+	for _, g := range c.given {
+		if k, kept := keys.find(g.key); kept {
+			r.Keys[g.key] = g.value.spell(k.inner, true)
+			if r.Keys[g.key] != g.value.spell(k.inner, false) {
+				r.Masked = append(r.Masked, g.key)
+			}
+		}
+	}
+	for _, p := range c.paths() {
+		if absolute, err := filepath.Abs(*p.value); err == nil && len(matches(*p.value)) > 0 && *p.value == Redact(*p.value) {
+			r.Paths[*p.value] = absolute
+		}
+	}
+	return r
+}
+
+// Locate returns where a path of the recipe leads now, or else the first of the others that exists. Anything that was
+// not a local path, such as a Hub id, is returned as it is.
+func (r Recipe) Locate(given string, others ...string) string {
+	saved, local := r.Paths[given]
+	if !local {
+		return given
+	}
+	candidates := []string{saved, given}
+	if filepath.IsAbs(given) {
+		slices.Reverse(candidates)
+	}
+	for _, path := range append(candidates, others...) {
+		if len(matches(path)) > 0 {
+			return path
+		}
+	}
+	return given
+}
+
+// A pathField is a field of a Config that may hold a local path.
+type pathField struct {
+	key   string // at the top level
+	name  string // unlike that of any other field
+	value *string
+}
+
+func (c *Config) paths() []pathField {
+	fields := []pathField{
+		{"base_model", "base", &c.BaseModel}, {"tokenizer_config", "tokenizer", &c.TokenizerConfig},
+		{"lora_model_dir", "adapter", &c.LoRA.ModelDir},
+	}
+	key := datasetsKey
+	if c.Pretraining {
+		key = pretrainingKey
+	}
+	for i := range c.Datasets {
+		ds, name := &c.Datasets[i], indexed(key, i)
+		fields = append(fields, pathField{key, name, &ds.Path}, pathField{key, name + ".template", &ds.Chat.Jinja})
+		for j := range ds.DataFiles {
+			fields = append(fields, pathField{key, indexed(name, j), &ds.DataFiles[j]})
+		}
+	}
+	return fields
+}
+
+// plainWord matches text that means the same in YAML with no quotes around it.
+var plainWord = regexp.MustCompile(`^[-+]?[\w./][\w./+-]*$`)
+
+// spell writes n as YAML on one line that is read back as the same value. Of a map it keeps only what keys honours,
+// unless that is nil.
+func (n *node) spell(keys table, masked bool) string {
+	var parts []string
+	switch n.shape {
+	case null:
+		return "null"
+	case scalar:
+		text := n.text
+		if masked {
+			text = Redact(text)
+		}
+		if n.quoted || !plainWord.MatchString(text) || strings.EqualFold(text, "null") {
+			return strconv.Quote(text)
+		}
+		return text
+	case list:
+		for _, item := range n.items {
+			parts = append(parts, item.spell(keys, masked))
+		}
+		return "[" + strings.Join(parts, ", ") + "]"
+	}
+	for _, e := range n.entries {
+		k, _ := keys.find(e.name)
+		value := e.value.spell(k.inner, masked)
+		if masked && secretName.MatchString(e.name) {
+			value = strconv.Quote(mask)
+		}
+		if keys == nil || k.Name != "" && k.Class == Honoured {
+			parts = append(parts, literal(e.name).spell(nil, masked)+": "+value)
+		}
+	}
+	return "{" + strings.Join(parts, ", ") + "}"
+}

@@ -1,0 +1,45 @@
+package outdir
+
+import (
+	"bytes"
+	"path/filepath"
+
+	"github.com/shoal/shoal/internal/base/durable"
+	"github.com/shoal/shoal/internal/run/record"
+	"github.com/shoal/shoal/internal/store/checkpoint"
+)
+
+// logs returns the paths of the files that a run rewrites as it goes.
+func (d Dir) logs() (paths []string) {
+	for _, name := range []string{checkpoint.RunFile, record.MetricsFile, record.StateFile, record.ReportFile} {
+		paths = append(paths, filepath.Join(d.Dir, name))
+	}
+	return paths
+}
+
+// openLogs makes the logs shoal's, whatever they come to hold.
+func (d Dir) openLogs() error {
+	l := d.ledger()
+	if err := d.evict(l.strangers(logKind, d.logs())); err != nil {
+		return err
+	}
+	return l.save(logKind, d.logs(), func(string) string { return anyContent })
+}
+
+// CloseLogs notes what the logs hold once the run is over, so that a later change to them is noticed.
+func (d Dir) CloseLogs() error { return d.ledger().record(logKind, d.logs()...) }
+
+// WriteLog writes a further log at once.
+func (d Dir) WriteLog(name string, content []byte) error {
+	l, path := d.ledger(), filepath.Join(d.Dir, name)
+	if err := d.checkInputs(path); err != nil {
+		return err
+	}
+	if err := d.evict(l.strangers(logKind, []string{path})); err != nil {
+		return err
+	}
+	if err := durable.Replace(d.Disk, path, bytes.NewReader(content)); err != nil {
+		return err
+	}
+	return l.record(logKind, path)
+}

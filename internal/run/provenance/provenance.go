@@ -1,0 +1,143 @@
+// Package provenance says what made a saved model or checkpoint. The verbs that follow training start from that record,
+// and not from the config of the day.
+package provenance
+
+import (
+	"cmp"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"time"
+
+	"github.com/shoal/shoal/internal/base/textfile"
+	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/model/assemble"
+	"github.com/shoal/shoal/internal/run/plan"
+	"github.com/shoal/shoal/internal/store/checkpoint"
+	"github.com/shoal/shoal/internal/text/chat"
+)
+
+const (
+	// File is the record's name in the folder of a model, an adapter or a checkpoint.
+	File = "shoal.json"
+
+	version  = 1
+	maxBytes = 1 << 30 // room for 100 million held-out rows
+)
+
+// A Record is the content of File. The zero value is that of a model that shoal did not train.
+type Record struct {
+	Version int `json:"version"`
+	// Settings is the resolved config, without credentials.
+	Settings map[string]string `json:"settings,omitempty"`
+	Recipe   config.Recipe     `json:"recipe,omitzero"`
+	// Date is the day that the chat template took for today.
+	Date time.Time `json:"date,omitzero"`
+	// Commit is that of a base model from the Hub, and Tokenizer the checksum of the tokenizer before any new tokens.
+	Commit    string `json:"base_commit,omitempty"`
+	Tokenizer string `json:"tokenizer,omitempty"`
+	// Identity has the checksums of the base model's weights and of the training rows.
+	Identity checkpoint.Identity `json:"identity"`
+	// HeldOut has a hash of eight bytes for each validation row.
+	HeldOut []byte `json:"held_out,omitempty"`
+
+	dir string // where it was read
+}
+
+// IsWhole reports whether the record has more than an Identity, which is all that the first release saved.
+func (r Record) IsWhole() bool { return r.Settings != nil }
+
+// New returns the record of a planned run, which goes on from a checkpoint unless that is nil.
+func New(p *plan.Plan, id checkpoint.Identity, from *checkpoint.Checkpoint) (r Record, err error) {
+	template, err := templateOf(p.Model)
+	if err != nil {
+		return r, err
+	}
+	year, month, day := cmp.Or(p.Config.Date(), time.Now()).Date()
+	r = Record{
+		Settings: map[string]string{}, Recipe: p.Config.Recipe(template), Date: time.Date(year, month, day, 0, 0, 0, 0, time.UTC),
+		Commit: p.Model.Base.Commit, Tokenizer: describeTokenizer(p.Model), Identity: id,
+	}
+	for _, s := range p.Config.Resolved() {
+		r.Settings[s.Key] = s.Value
+	}
+	r.HeldOut, err = heldOut(p, id, from)
+	return r, err
+}
+
+// templateOf returns the chat template that a model is trained with, if there is one.
+func templateOf(m *assemble.Model) (string, error) {
+	if m.Spec.Chat == nil {
+		return "", nil
+	}
+	tokenizer, err := m.Vocab.Tokenizer()
+	if err != nil {
+		return "", err
+	}
+	encoder, err := chat.New(tokenizer, m.TokenizerDir, *m.Spec.Chat)
+	if err != nil {
+		return "", err
+	}
+	return encoder.Template(), nil
+}
+
+// Encode returns the File for a folder. Its paths are relative to that folder, so they survive moving a whole project.
+func (r Record) Encode(folder string) ([]byte, error) {
+	folder, err := filepath.Abs(folder)
+	if err != nil {
+		return nil, err
+	}
+	r.Version, r.Recipe.Paths = version, maps.Clone(r.Recipe.Paths)
+	for given, path := range r.Recipe.Paths {
+		if relative, err := filepath.Rel(folder, path); err == nil {
+			r.Recipe.Paths[given] = filepath.ToSlash(relative)
+		}
+	}
+	text, err := json.Marshal(r, json.Deterministic(true), jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true))
+	return append(text, '\n'), err
+}
+
+// Read returns the record of the model, the adapter or the checkpoint in dir.
+func Read(dir string) (r Record, err error) {
+	r.dir = dir
+	text, err := textfile.Read(r.path(), maxBytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		r.Identity = identityIn(dir)
+		return r, nil
+	} else if err != nil {
+		return r, err
+	}
+	err = json.Unmarshal(text, &r)
+	switch {
+	case r.Version > version:
+		return r, fmt.Errorf("%s has format version %d, and this shoal reads up to %d; use a later release",
+			r.path(), r.Version, version)
+	case err != nil || r.Version < 1 || r.Identity == nil || len(r.HeldOut)%hashBytes != 0:
+		return r, fmt.Errorf("%s is not the record that shoal saves with a model; restore it, or remove it to go by "+
+			"the config alone", r.path())
+	}
+	folder, err := filepath.Abs(dir)
+	for given, path := range r.Recipe.Paths {
+		if !filepath.IsAbs(path) {
+			r.Recipe.Paths[given] = filepath.Join(folder, path)
+		}
+	}
+	return r, err
+}
+
+func (r Record) path() string { return filepath.Join(r.dir, File) }
+
+// identityIn returns what a folder without a File says of the run that made its model, if anything.
+func identityIn(dir string) checkpoint.Identity {
+	if state, err := checkpoint.ReadState(dir); err == nil {
+		return state.Identity
+	}
+	if run := (checkpoint.Folder{Dir: dir}).Run(); run.Finished != nil {
+		return run.Identity
+	}
+	return nil
+}

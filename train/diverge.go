@@ -1,0 +1,100 @@
+package train
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/shoal/shoal/internal/data/dataset"
+	"github.com/shoal/shoal/internal/data/feed"
+	"github.com/shoal/shoal/internal/run/step"
+)
+
+// maxSkippedInARow is how many steps in a row may be skipped before a run gives up. A skipped step changes nothing,
+// so when that many different batches fail, the weights are to blame.
+const maxSkippedInARow = 10
+
+// failing reports whether the latest step was a bad one. Old checkpoints then stay, since they may be the only good ones.
+func (w *worker) failing() bool { return w.progress.SkippedInARow+w.progress.HighLossesInARow > 0 }
+
+// checkDivergence judges the step that has just been made.
+func (w *worker) checkDivergence(r step.Result) error {
+	p, c := &w.progress, w.plan.Config
+	p.SkippedInARow = streak(p.SkippedInARow, r.Skipped())
+	p.HighLossesInARow = streak(p.HighLossesInARow, c.LossWatchdogThreshold != 0 && !(r.Loss <= c.LossWatchdogThreshold))
+	switch {
+	case p.SkippedInARow >= min(maxSkippedInARow, w.plan.Steps.Total):
+		return w.diverged(fmt.Sprintf("%d times in a row", p.SkippedInARow))
+	case p.HighLossesInARow >= c.LossWatchdogPatience:
+		return fmt.Errorf("the loss, now %.4g, was above loss_watchdog_threshold (%v) %d times in a row; "+
+			"lower learning_rate, or raise the threshold", r.Loss, c.LossWatchdogThreshold, p.HighLossesInARow)
+	case w.spare && !w.failing():
+		w.spare = false
+		w.prune(1)
+	}
+	return nil
+}
+
+// streak returns how many times in a row something has happened.
+func streak(before int, again bool) int {
+	if again {
+		return before + 1
+	}
+	return 0
+}
+
+// checkFinalWeights refuses weights that no step has shown to work. It tries them on rows that gave a finite loss before
+// the last update. That leaves the weights as they are, but not the optimizer's state, so no checkpoint may follow.
+func (w *worker) checkFinalWeights(ctx context.Context) error {
+	skipped := w.progress.SkippedInARow
+	updated := w.progress.Step - skipped
+	switch {
+	case skipped > 1 || skipped == 1 && updated == 0:
+		return w.diverged(fmt.Sprintf("in the last %d steps", skipped))
+	case updated == 0:
+		return nil
+	}
+	rows, err := w.rows(ctx, updated-1)
+	if err != nil {
+		return err
+	}
+	result, err := w.plan.Graphs.Run(ctx, w.runner, firstOf(rows), 0)
+	switch {
+	case err != nil:
+		return err
+	case result.Skipped():
+		return w.diverged("after the last update")
+	case w.progress.HighLossesInARow == 0:
+		w.prune(1)
+	}
+	return nil
+}
+
+// firstOf returns a step with only its first micro-batch.
+func firstOf(s feed.Step) feed.Step {
+	return feed.Step{Size: s.Size, Batches: func(yield func(*dataset.MicroBatch) bool) {
+		for batch := range s.Batches {
+			yield(batch)
+			return
+		}
+	}}
+}
+
+// diverged sets aside the checkpoints that have the failing weights, so that a resumed run starts before them, and
+// returns the error that ends the run.
+func (w *worker) diverged(when string) error {
+	remedy := "lower learning_rate, or check the model's weights"
+	var moving error
+	if updated := w.progress.Step - w.progress.SkippedInARow; w.rank.ID() == 0 && updated > 0 {
+		moving = w.out.Disown(updated)
+		if steps, _ := w.out.Steps(); len(steps) > 0 {
+			remedy = "the last checkpoint before that is " + w.out.Path(steps[len(steps)-1]) +
+				"; resume with a lower learning_rate"
+		}
+	}
+	// The first rank to fail may end the job, so the others wait.
+	if err := cmp.Or(moving, w.rank.Barrier()); err != nil {
+		return err
+	}
+	return fmt.Errorf("the run has diverged: the loss or its gradient was not finite %s; %s", when, remedy)
+}
