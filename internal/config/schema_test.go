@@ -101,7 +101,7 @@ func TestSchemaFollowsTheTable(t *testing.T) {
 		t.Fatal(err)
 	}
 	keys := root.Properties
-	if keys["sequence_len"].Default != 512.0 || !slices.Contains(keys["lr_scheduler"].Enum, "cosine") ||
+	if keys["seed"].Default != 42.0 || !slices.Contains(keys["lr_scheduler"].Enum, "cosine") ||
 		keys["deepspeed"].Properties["zero_optimization"] == nil {
 		t.Errorf("got %+v", keys)
 	}

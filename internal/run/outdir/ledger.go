@@ -162,10 +162,12 @@ func stamp(path string) string {
 	if err != nil {
 		return ""
 	}
+	var sections []io.Reader
 	sum, stride := crc32.New(crc32.MakeTable(crc32.Castagnoli)), max(partBytes, info.Size()/parts)
-	for offset := int64(0); offset < info.Size() && err == nil; offset += stride {
-		_, err = io.Copy(sum, io.NewSectionReader(file, offset, partBytes))
+	for offset := int64(0); offset < info.Size(); offset += stride {
+		sections = append(sections, io.NewSectionReader(file, offset, partBytes))
 	}
+	_, err = io.Copy(sum, io.MultiReader(sections...))
 	if errors.Join(err, file.Close()) != nil {
 		return ""
 	}

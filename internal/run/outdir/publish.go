@@ -152,13 +152,22 @@ func (d Dir) remove(paths []string) error {
 		return err
 	}
 	for _, path := range paths {
-		for dir := filepath.Dir(path); dir != filepath.Clean(d.Dir) && isEmpty(dir); dir = filepath.Dir(dir) {
-			if err := d.Disk.Remove(dir); err != nil {
-				return err
-			}
+		if err := d.removeEmpty(filepath.Dir(path)); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// removeEmpty deletes a subfolder if it holds nothing, and then likewise the one that it was in.
+func (d Dir) removeEmpty(dir string) error {
+	if dir == filepath.Clean(d.Dir) || !isEmpty(dir) {
+		return nil
+	}
+	if err := d.Disk.Remove(dir); err != nil {
+		return err
+	}
+	return d.removeEmpty(filepath.Dir(dir))
 }
 
 // isEmpty reports whether dir is a folder, and not a link to one, that holds nothing.
