@@ -47,7 +47,8 @@ type card struct {
 type cardError struct{ cause error }
 
 func (e *cardError) Error() string {
-	return fmt.Sprintf("the configs listed in its %s %v; name the files to read with data_files instead", cardFile, e.cause)
+	return fmt.Sprintf("the configs listed in its %s %v; name the files to read with data_files instead",
+		cardFile, e.cause)
 }
 
 func readCard(ctx context.Context, t tree) (card, error) {

@@ -113,7 +113,8 @@ func (f finder) local(dir string, patterns ...string) (catalogue, error) {
 			return nil, err
 		}
 		if len(paths) == 0 {
-			return nil, fmt.Errorf("no file matches %q; check the pattern (a relative one starts at the working folder)", pattern)
+			return nil, fmt.Errorf("no file matches %q; check the pattern (a relative one starts at the working folder)",
+				pattern)
 		}
 		more, err := f.files(paths, localFile)
 		if err != nil {

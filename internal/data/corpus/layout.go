@@ -155,13 +155,14 @@ func (f finder) checkWhole(split string) error {
 }
 
 func noSplit(split string, known []string) error {
-	return fmt.Errorf("there is no split %q; set split to one of %s, or list the files under data_files", split, some(known))
+	return fmt.Errorf("there is no split %q; set split to one of %s, or list the files under data_files",
+		split, some(known))
 }
 
 func (f finder) noticeLeftOut(names []string) {
 	names = slices.DeleteFunc(names, isHiddenPath)
 	if len(names) > 0 {
-		f.Notice(fmt.Sprintf("%s: left out %s, which are not data of the same format and split, or are copies; "+
-			"to read them, list them under data_files", f.Path, some(names)))
+		f.Notice(fmt.Sprintf("%s: left out %s because of their names or formats; to read them, list them under data_files",
+			f.Path, some(names)))
 	}
 }

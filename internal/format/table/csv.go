@@ -46,7 +46,8 @@ func (r *csvReader) next() ([]byte, int, error) {
 	}
 	if r.guessed && len(cells) != len(r.keys) {
 		return nil, 0, fmt.Errorf("line %d: the row has %d cells but the header has %d; a cell near the start of the "+
-			"file begins with a quote but is not quoted, so no cell can hold a tab or a line break", line, len(cells), len(r.keys))
+			"file begins with a quote but is not quoted, so no cell can hold a tab or a line break",
+			line, len(cells), len(r.keys))
 	}
 	if len(trimBlank(cells)) > len(r.keys) {
 		return nil, 0, fmt.Errorf("line %d: the row has %d cells but the header has %d; put a cell that holds %q in "+

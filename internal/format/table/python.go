@@ -20,59 +20,58 @@ const (
 	mendedBytes = 2 * escapeBytes
 )
 
-var (
-	notFinite = [][]byte{[]byte("NaN"), []byte("Infinity"), []byte("-Infinity")}
-	// The bytes at which a mender takes a closer look.
-	stopsInString = [256]bool{'"': true, '\\': true}
-	stopsOutside  = [256]bool{'"': true, 'N': true, 'I': true, '-': true}
-)
+var notFinite = [][]byte{[]byte("NaN"), []byte("Infinity"), []byte("-Infinity")}
 
 func (m *mender) Reset() { m.inString = false }
 
+// Transform jumps from one escape or word to the next, since looking at each byte would slow reading by a third.
 func (m *mender) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, _ error) {
-	for {
-		n := copy(dst[nDst:], m.ordinary(src[nSrc:]))
-		nDst, nSrc = nDst+n, nSrc+n
-		switch {
-		case nSrc == len(src):
-			return nDst, nSrc, nil
-		case len(dst)-nDst < mendedBytes:
+	end := len(src) // No escape or word that starts before it is cut short.
+	if !atEOF {
+		end = max(len(src)-mendedBytes, bytes.LastIndexByte(src, '\n')+1)
+	}
+	word := -1
+	for nSrc < end {
+		if len(dst)-nDst < mendedBytes {
 			return nDst, nSrc, transform.ErrShortDst
-		case src[nSrc] != '"' && len(src)-nSrc < mendedBytes && !atEOF && bytes.IndexByte(src[nSrc:], '\n') < 0:
-			return nDst, nSrc, transform.ErrShortSrc
 		}
-		mended, taken := m.mend(src[nSrc:])
-		nDst += copy(dst[nDst:], mended)
+		if word < nSrc {
+			word = nSrc + nextWord(src[nSrc:])
+		}
+		text, _, _ := bytes.Cut(src[nSrc:min(word, end, nSrc+len(dst)-nDst)], []byte{'\\'})
+		taken := len(text)
+		if taken == 0 {
+			text, taken = m.mend(src[nSrc:])
+		} else if bytes.Count(text, []byte{'"'})%2 == 1 {
+			m.inString = !m.inString
+		}
+		nDst += copy(dst[nDst:], text)
 		nSrc += taken
 	}
+	if nSrc < len(src) {
+		return nDst, nSrc, transform.ErrShortSrc
+	}
+	return nDst, nSrc, nil
 }
 
-// ordinary returns the start of text, up to where a closer look is needed.
-func (m *mender) ordinary(text []byte) []byte {
-	stops := &stopsOutside
-	if m.inString {
-		stops = &stopsInString
+// nextWord returns where the first word for a number that is not finite starts, or else the length of text.
+func nextWord(text []byte) int {
+	text, _, _ = bytes.Cut(text, []byte("NaN"))
+	before, _, found := bytes.Cut(text, []byte("Infinity"))
+	if found {
+		before = bytes.TrimSuffix(before, []byte("-"))
 	}
-	for i, c := range text {
-		if stops[c] {
-			return text[:i]
-		}
-	}
-	return text
+	return len(before)
 }
 
-// mend returns what takes the place of the first few bytes of text, and how many they are.
+// mend returns what takes the place of the escape or word that text starts with, and the length of that.
 func (m *mender) mend(text []byte) (mended []byte, taken int) {
-	switch {
-	case text[0] == '"':
-		m.inString = !m.inString
-	case m.inString:
+	if text[0] == '\\' {
 		return mendEscape(text)
-	case !bytes.HasPrefix(text, []byte("-1")): // Labels are full of -100.
-		for _, word := range notFinite {
-			if bytes.HasPrefix(text, word) {
-				return []byte("null"), len(word)
-			}
+	}
+	for _, word := range notFinite {
+		if !m.inString && bytes.HasPrefix(text, word) {
+			return []byte("null"), len(word)
 		}
 	}
 	return text[:1], 1

@@ -21,13 +21,16 @@ var mistakes = []struct {
 	pattern  *regexp.Regexp
 	advice   string
 }{
-	{true, regexp.MustCompile(`^[\r\n]`), `a string runs past the end of its line; close it, or write the line break as \n`},
-	{true, regexp.MustCompile(`^[\x00-\x1f]`), `a string holds a raw tab or other control character; write a tab as \t`},
+	{true, regexp.MustCompile(`^[\r\n]`),
+		`a string runs past the end of its line; close it, or write the line break as \n`},
+	{true, regexp.MustCompile(`^[\x00-\x1f]`),
+		`a string holds a raw tab or other control character; write a tab as \t`},
 	{true, regexp.MustCompile(`^\\`), `a string has a backslash that starts no JSON escape; write a backslash as \\`},
 	{false, regexp.MustCompile(`^(?:[bu]?'|True|False|None|nan\b|-?inf\b|array\()`),
 		"single quotes, True, False, None and nan are how Python prints a value; write the rows with json.dumps"},
 	{false, regexp.MustCompile(`^(?://|/\*|#)`), "JSON has no comments; remove this one"},
-	{false, regexp.MustCompile(`^[“”„‘’]`), `a curly quote stands where JSON needs a straight one; replace it with "`},
+	{false, regexp.MustCompile(`^[“”„‘’]`),
+		`a curly quote stands where JSON needs a straight one; replace it with "`},
 	{false, regexp.MustCompile("^```"), "a Markdown code fence is not JSON; remove it"},
 	{false, regexp.MustCompile(`^,\s*[\]}]`), "a comma follows the last item; remove the trailing comma"},
 	{false, regexp.MustCompile(`^\w+\s*:`), "a name has no quotes; put it in double quotes"},

@@ -31,7 +31,8 @@ func (s *snapshot) list(ctx context.Context, revision string, p patience) (commi
 			Name string `json:"rfilename"`
 		} `json:"siblings"`
 	}
-	if err := s.client.getJSON(ctx, s.api.JoinPath("revision", url.PathEscape(revision)).String(), p, &listing); err != nil {
+	address := s.api.JoinPath("revision", url.PathEscape(revision)).String()
+	if err := s.client.getJSON(ctx, address, p, &listing); err != nil {
 		return "", nil, err
 	}
 	if !commitPattern.MatchString(listing.Commit) {

@@ -109,7 +109,8 @@ func FuzzAskedWait(f *testing.F) {
 	f.Add("Mon, 01 Jun 9999 10:01:30 GMT", "")
 	f.Fuzz(func(t *testing.T, retryAfter, rateLimit string) {
 		header := http.Header{"Retry-After": {retryAfter}, "Ratelimit": {rateLimit}}
-		if wait := askedWait(&http.Response{StatusCode: http.StatusTooManyRequests, Header: header}); wait+askedLimit < askedLimit {
+		wait := askedWait(&http.Response{StatusCode: http.StatusTooManyRequests, Header: header})
+		if wait+askedLimit < askedLimit { // It is negative, or a sum of waits would overflow.
 			t.Errorf("got %v", wait)
 		}
 	})

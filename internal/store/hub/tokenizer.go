@@ -16,6 +16,9 @@ const (
 	maxTemplates   = 100
 )
 
+// olderForms only repeat what tokenizer.json says, so Python is often told not to download them.
+var olderForms = []string{"vocab.json", "merges.txt", "tokenizer.model"}
+
 // TokenizerFiles returns the names of the files that can make up a tokenizer, but for its additional chat templates.
 func TokenizerFiles() []string {
 	return []string{
@@ -32,8 +35,7 @@ func (s *snapshot) fetchSideFiles(ctx context.Context, p patience) error {
 	}
 	var uncached []string
 	for _, name := range slices.Concat(TokenizerFiles(), []string{"generation_config.json"}, templates) {
-		// These only repeat what tokenizer.json says, so Python is often told to leave them out.
-		spare := slices.Contains([]string{"vocab.json", "merges.txt", "tokenizer.model"}, name) && isFile(s.path(tokenizerFile))
+		spare := slices.Contains(olderForms, name) && isFile(s.path(tokenizerFile))
 		needed := slices.Contains(s.listing, name) && !spare
 		err := s.fetch(ctx, name)
 		if errors.Is(err, errUncached) && (needed || name == tokenizerFile) {
