@@ -309,3 +309,29 @@ func TestAnswersStopWhereTheyShould(t *testing.T) {
 		}
 	}
 }
+
+func TestEnginesPromptAsTheRowsDid(t *testing.T) {
+	needLlama(t)
+	ollama := serveOllama(t)
+	talk := []Message{
+		{"system", "Be brief."}, {"user", "A?"}, {"assistant", "ay"}, {"user", "B?"}, {"assistant", "bee"}, {"user", "C?"},
+	}
+	for name, rowType := range map[string]any{
+		"alpaca": "alpaca", "custom": settings{"system_prompt": "Be kind.", "no_input_format": "Q {instruction} A"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			base, rows := ModelChoice{Base: true}, writeJSON(t, "rows.jsonl", settings{"instruction": "A?", "output": "ay"})
+			cfg := configure(t, settings{"base_model": baseWith(t, nil, nil), "datasets": []settings{{"path": rows, "type": rowType}}})
+			e := must(Export(t.Context(), cfg, Options{}, ExportOptions{Model: base}))
+			llama, ours := serveLlama(t, e.GGUF), generator(t, cfg, GeneratorOptions{Model: base})
+			for _, messages := range [][]Message{talk, talk[1:], talk[:2], talk[1:2], talk[:4]} {
+				var got struct{ Prompt string }
+				llama.ask("/apply-template", settings{"messages": asJSON(messages)}, &got)
+				if want := must(ours.format.Text(turns(messages))); got.Prompt != want {
+					t.Errorf("llama.cpp prompts with %q, not %q", got.Prompt, want)
+				}
+			}
+			ollama.create(t, name, e).compareChat(ours, name, talk)
+		})
+	}
+}

@@ -71,7 +71,8 @@ func describeForExport(at site.Site, c *config.Config, m *assemble.Model) (*expo
 		Notice: at.Notice, Warning: at.Warning,
 	}
 	if f.Template != nil {
-		described.Template, described.Variables = f.Template.Template(), m.Spec.Chat.Kwargs
+		options, _ := c.ChatTemplate()
+		described.Template, described.Variables = f.Template.Template(), options.Kwargs
 	}
 	return described, nil
 }
