@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"path/filepath"
 	"strings"
 
@@ -63,10 +64,10 @@ func describeForExport(at site.Site, c *config.Config, m *assemble.Model) (*expo
 	if err != nil {
 		return nil, err
 	}
-	bos, hasBOS := f.Tokenizer.BOS()
+	bos := firstToken(f)
 	described := &export.Model{
 		Model: m.Model, Name: filepath.Base(c.BaseModel), Tokenizer: f.Tokenizer, Prompt: f.Text,
-		AddsBOS: hasBOS && ids[0] == bos, StopTokens: f.StopTokens, StopTexts: f.StopTexts,
+		BOS: bos, AddsBOS: ids[0] == bos, StopTokens: f.StopTokens, StopTexts: f.StopTexts,
 		Context: m.Context(), TrainedLength: m.Spec.SequenceLen, Sampling: m.Sampling(),
 		Notice: at.Notice, Warning: at.Warning,
 	}
@@ -75,4 +76,19 @@ func describeForExport(at site.Site, c *config.Config, m *assemble.Model) (*expo
 		described.Template, described.Variables = f.Template.Template(), options.Kwargs
 	}
 	return described, nil
+}
+
+// firstToken returns the BOS, or -1. Without a chat template, that is whichever token the tokenizer puts before a text,
+// even if its settings name another.
+func firstToken(f *infer.Format) int32 {
+	const text = "?"
+	bare, _ := f.Tokenizer.Append(nil, text) // a prompt with it has been encoded
+	whole, _, _ := f.Tokenizer.AppendInput(nil, text, math.MaxInt32)
+	if f.Template == nil && len(bare) > 0 && len(whole) > 0 && whole[0] != bare[0] {
+		return whole[0]
+	}
+	if bos, ok := f.Tokenizer.BOS(); ok {
+		return bos
+	}
+	return -1
 }

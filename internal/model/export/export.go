@@ -27,7 +27,8 @@ type Model struct {
 	Template string
 	// Variables are those that Template was given in training, besides the messages.
 	Variables map[string]any
-	// AddsBOS says that prompts start with the BOS token, whether or not their text has it.
+	// BOS is the token that begins a text, or -1. AddsBOS says that prompts start with it, whether or not their text does.
+	BOS        int32
 	AddsBOS    bool
 	StopTokens []int32 // those that matter most come first
 	StopTexts  []string

@@ -88,8 +88,8 @@ func (m *Model) goTemplate() (string, error) {
 // promptWithoutBOS leaves out the BOS that Ollama adds.
 func (m *Model) promptWithoutBOS(messages []chat.Message) (string, error) {
 	text, err := m.Prompt(messages)
-	if bos, ok := m.Tokenizer.BOS(); ok && m.AddsBOS {
-		text = strings.TrimPrefix(text, m.Tokenizer.Token(bos))
+	if m.AddsBOS {
+		text = strings.TrimPrefix(text, m.Tokenizer.Token(m.BOS))
 	}
 	return text, err
 }

@@ -135,8 +135,8 @@ func (m *Model) tokens(d tokenizer.Description) (texts []string, types []int32) 
 }
 
 func (m *Model) setRoles(f *tokenizerFields, d tokenizer.Description) {
-	if bos, ok := m.Tokenizer.BOS(); ok {
-		f.set("bos_token_id", int(bos))
+	if m.BOS >= 0 {
+		f.set("bos_token_id", int(m.BOS))
 	}
 	if pad, ok := m.Tokenizer.Pad(); ok {
 		f.set("padding_token_id", int(pad))
