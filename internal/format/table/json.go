@@ -127,7 +127,8 @@ func (j *jsonReader) explain(err error) error {
 	offset := int(min(max(syntax.ByteOffset-j.decoder.InputOffset(), 0), int64(len(unread))))
 	at := j.lineOf(unread[offset:])
 	if j.decoder.StackDepth() == 0 && bytes.HasPrefix(bytes.TrimLeft(unread, jsonSpace), []byte(",")) {
-		return fmt.Errorf("line %d: a comma follows the row; remove the comma after each row, or put [ ] around them all", at)
+		return fmt.Errorf("line %d: not valid JSON: a comma follows the row; "+
+			"remove the comma after each row, or put [ ] around them all", at)
 	}
 	ahead, _ := io.ReadAll(io.LimitReader(j.input.r, adviceBytes)) // The decoder may have stopped within a word.
 	err = fmt.Errorf("%w; %s", syntax.Err, adviseOn(slices.Concat(unread, ahead), offset))
