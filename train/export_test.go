@@ -119,7 +119,7 @@ func TestExportLosesNoFile(t *testing.T) {
 	own := filepath.Join(dir, "Modelfile")
 	check(t, os.WriteFile(own, []byte("FROM mine"), 0o666))
 	_, err := to(t.Context(), "Modelfile")
-	wantError(t, err, "is not a GGUF file")
+	wantError(t, err, "is not an earlier export")
 	must(to(t.Context(), "a.gguf"))
 	e := must(to(t.Context(), "a.gguf"))
 	if e.Modelfile != e.GGUF+".Modelfile" || string(must(os.ReadFile(own))) != "FROM mine" {
