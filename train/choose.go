@@ -69,7 +69,9 @@ func (s subject) open(ctx context.Context, spec assemble.Spec, base bool) (m *as
 
 // openWeights returns a model's weights, in which an adapter is still apart. The caller closes them.
 func (s subject) openWeights(ctx context.Context, m *assemble.Model) (*weights.Initial, error) {
-	w, err := ModelChoice{}.openWeights(ctx, s.at, m)
+	quiet := s.at
+	quiet.Notice = func(string) {} // they speak of training
+	w, err := weights.Open(ctx, quiet, m)
 	if err != nil {
 		return nil, err
 	}
@@ -90,9 +92,4 @@ func (s subject) checkWeights(ctx context.Context, m *assemble.Model, w *weights
 		s.at.Notice("the base model is the random weights that training starts from")
 	}
 	return s.Record.CheckBase(ctx, s.config, m, w)
-}
-
-func (ModelChoice) openWeights(ctx context.Context, at site.Site, m *assemble.Model) (*weights.Initial, error) {
-	at.Notice = func(string) {} // they speak of training
-	return weights.Open(ctx, at, m)
 }

@@ -61,10 +61,7 @@ func Export(ctx context.Context, cfg *Config, options Options, which ExportOptio
 		return e, err
 	}
 	e = Exported{GGUF: gguf.Path, Modelfile: modelfile.Path}
-	if w, err := s.openWeights(ctx, m); err != nil || w.Close() != nil {
-		return e, err
-	}
-	if err := writeGGUF(ctx, s.at, s.config, which.Model, m, quant, &e); err != nil {
+	if err := s.writeGGUF(ctx, m, quant, &e); err != nil {
 		return e, err
 	}
 	gguf.Record()

@@ -19,10 +19,9 @@ import (
 
 // writeGGUF writes the chosen model m to the files that e names, and fills in the rest of e. If Ollama would run the
 // model differently, it warns why, writes no Modelfile, and leaves that name empty.
-func writeGGUF(
-	ctx context.Context, at site.Site, c *config.Config, choice ModelChoice, m *assemble.Model, quant export.Quant, e *Exported,
-) (err error) {
-	described, err := describeForExport(at, c, m)
+func (s subject) writeGGUF(ctx context.Context, m *assemble.Model, quant export.Quant, e *Exported) (err error) {
+	at := s.at
+	described, err := describeForExport(at, s.config, m)
 	if err != nil {
 		return err
 	}
@@ -37,7 +36,7 @@ func writeGGUF(
 	if err != nil {
 		return err
 	}
-	w, err := choice.openWeights(ctx, at, m)
+	w, err := s.openWeights(ctx, m)
 	if err != nil {
 		return err
 	}
