@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/bits"
+	"slices"
 )
 
 // A draft is a row on its way into a store, or the record of one that was dropped.
@@ -75,13 +76,15 @@ func (b *builder) keep(d *draft, ids, labels []int32) {
 	start := len(b.words)
 	otherLabels := false
 	content := uint64(len(ids))
+	b.words = slices.Grow(b.words, len(ids)*wordBytes)[:start+len(ids)*wordBytes]
+	words := b.words[start:]
 	for t, id := range ids {
 		content = stir(content, id)
 		if labels[t] == Ignore {
-			b.put(^id)
+			binary.LittleEndian.PutUint32(words[t*wordBytes:], uint32(^id))
 			continue
 		}
-		b.put(id)
+		binary.LittleEndian.PutUint32(words[t*wordBytes:], uint32(id))
 		otherLabels = otherLabels || labels[t] != id
 		if t > 0 {
 			d.labels++
@@ -93,7 +96,7 @@ func (b *builder) keep(d *draft, ids, labels []int32) {
 	}
 	if otherLabels {
 		for _, label := range labels {
-			b.put(label)
+			b.words = binary.LittleEndian.AppendUint32(b.words, uint32(label))
 		}
 	}
 	d.tokens, d.bytes, d.content = int32(len(ids)), len(b.words)-start, content
@@ -101,5 +104,3 @@ func (b *builder) keep(d *draft, ids, labels []int32) {
 
 // stir adds an id to a hash that tells copies of a row from other rows. It is quick, and only the cache holds it.
 func stir(h uint64, id int32) uint64 { return bits.RotateLeft64((h^uint64(id))*0x9e3779b97f4a7c15, 29) }
-
-func (b *builder) put(word int32) { b.words = binary.LittleEndian.AppendUint32(b.words, uint32(word)) }

@@ -27,8 +27,8 @@ func exchange(e encoder, source Source) format {
 			prompt = f.prompt(q, eos)
 			err = c.checkPlaces(f, q, prompt)
 		}
-		unread := c.checkUnread(besideExchange, prompt+output, q.Instruction,
-			f.FieldSystem, f.FieldHistory, f.FieldInstruction, f.FieldInput, f.FieldOutput)
+		unread := c.checkUnread(besideExchange, reading{prompt, output, q.Instruction},
+			f.FieldInstruction, f.FieldInput, f.FieldOutput, f.FieldSystem, f.FieldHistory)
 		if err := cmp.Or(err, unread, c.checkVerdict("kto_tag")); err != nil {
 			return err
 		}

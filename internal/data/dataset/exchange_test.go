@@ -59,7 +59,7 @@ func TestAKeyThatNamesNoColumnIsRefused(t *testing.T) {
 	const rows = `{"instruction": "a", "output": "b"} {"instruction": "c", "note": "n", "output": "d"}`
 	for want, f := range map[string]CustomFormat{
 		`field_input is "notes", but no row has`:  {FieldInput: "notes"},
-		`field_system is "sytem", but no row has`: {FieldSystem: "sytem"},
+		`field_system is "sys", but no row has`:   {FieldSystem: "sys"},
 		`field_history is "past", but no row has`: {FieldHistory: "past"},
 		`no column "reply" among`:                 {FieldOutput: "reply"},
 		`set field_instruction to one of them`:    {FieldInstruction: "ask"},

@@ -38,22 +38,23 @@ func alpacaPrompt(q Question, eos string) string {
 	if q.Input != "" {
 		preamble = task + ", paired with an input that provides further context" + request
 	}
-	ask := func(instruction, input string) string {
-		if input == "" {
-			return "\n\n### Instruction:\n" + instruction + "\n\n### Response:\n"
+	ask := func(parts []string, instruction, input string) []string {
+		parts = append(parts, "\n\n### Instruction:\n", instruction)
+		if input != "" {
+			parts = append(parts, "\n\n### Input:\n", input)
 		}
-		return "\n\n### Instruction:\n" + instruction + "\n\n### Input:\n" + input + "\n\n### Response:\n"
+		return append(parts, "\n\n### Response:\n")
 	}
 	return q.spell(cmp.Or(q.System, preamble), ask, eos)
 }
 
-// spell returns the opening, each earlier turn with its answer, and the last question.
-func (q Question) spell(opening string, ask func(instruction, input string) string, eos string) string {
-	parts := []string{opening}
+// spell returns the opening, each earlier turn with its answer, and the last question. ask appends a question's parts.
+func (q Question) spell(opening string, ask func(parts []string, instruction, input string) []string, eos string) string {
+	parts := append(make([]string, 0, 6), opening)
 	for _, turn := range q.History {
-		parts = append(parts, ask(turn.Instruction, turn.Input), strings.TrimSuffix(turn.Output, eos), eos)
+		parts = append(ask(parts, turn.Instruction, turn.Input), strings.TrimSuffix(turn.Output, eos), eos)
 	}
-	return strings.Join(append(parts, ask(q.Instruction, q.Input)), "")
+	return strings.Join(ask(parts, q.Instruction, q.Input), "")
 }
 
 func (f CustomFormat) withDefaults() CustomFormat {
@@ -94,11 +95,11 @@ func (f CustomFormat) prompt(q Question, eos string) string {
 		values := map[string]string{"{{": "{", "}}": "}", "{system}": q.System, "{instruction}": instruction, "{input}": input}
 		return braces.ReplaceAllStringFunc(text, func(found string) string { return values[found] })
 	}
-	ask := func(instruction, input string) string {
+	ask := func(parts []string, instruction, input string) []string {
 		if input == "" {
-			return fill(f.NoInputFormat, instruction, "")
+			return append(parts, fill(f.NoInputFormat, instruction, ""))
 		}
-		return fill(f.Format, instruction, input)
+		return append(parts, fill(f.Format, instruction, input))
 	}
 	if q.System == "" {
 		return q.spell("", ask, eos)

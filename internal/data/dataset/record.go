@@ -27,7 +27,7 @@ type column struct {
 
 // is reports whether the column has that name, but for case and outer spaces.
 func (c column) is(name string) bool {
-	return string(c.name) == name || bytes.EqualFold(bytes.TrimSpace(c.name), []byte(name))
+	return len(c.name) >= len(name) && bytes.EqualFold(bytes.TrimSpace(c.name), []byte(name))
 }
 
 // parse splits a JSON object. The record refers to object until the next call.
@@ -66,7 +66,8 @@ func (r *record) parse(object []byte) error {
 // optional column headed "Input" is not silently left out.
 func (r *record) find(name string) jsontext.Value {
 	var similar jsontext.Value
-	for _, c := range slices.Backward(r.columns) { // The last of two equal names wins, as in Python.
+	for i := len(r.columns) - 1; i >= 0; i-- { // The last of two equal names wins, as in Python.
+		c := &r.columns[i]
 		if string(c.name) == name {
 			return c.value
 		}
@@ -122,11 +123,13 @@ func (r *record) remove(names []string) (removed []string) {
 
 // text returns a column of text. An absent or null one is empty, and a number reads as it is written.
 func (r *record) text(name string) (string, error) {
-	if !r.has(name) {
-		return "", nil
-	}
 	switch v := r.find(name); v.Kind() {
+	case 0, 'n':
+		return "", nil
 	case '"':
+		if bytes.IndexByte(v, '\\') < 0 {
+			return string(v[1 : len(v)-1]), nil // The decoder has checked it.
+		}
 		var err error
 		r.unquoted, err = jsontext.AppendUnquote(r.unquoted[:0], v)
 		return string(r.unquoted), err

@@ -73,8 +73,8 @@ func (r Rows) Row(i int) (ids, labels []int32) {
 func (r Rows) Digest() string {
 	sum := sha256.New()
 	if r.n > 0 {
-		fmt.Fprintln(sum, r.store.Sum, r.order.n, r.order.key, r.first, r.n)
-		_ = binary.Write(sum, binary.LittleEndian, r.places) // A hash takes all that it is given.
+		_, _ = fmt.Fprintln(sum, r.store.Sum, r.order.n, r.order.key, r.first, r.n) // A hash takes all that it is given.
+		_ = binary.Write(sum, binary.LittleEndian, r.places)
 	}
 	return fmt.Sprintf("%x", sum.Sum(nil))
 }

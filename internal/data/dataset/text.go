@@ -16,6 +16,7 @@ const (
 
 // completion trains on all of a text. A row that has a prompt and a completion in its place trains on the latter.
 func completion(e encoder, field string) format {
+	beside := besideText(field)
 	return func(c *converter) error {
 		if (field == completionColumn || field == "text" && !c.has(field)) && c.isPair() {
 			return c.addPair(e)
@@ -29,7 +30,7 @@ func completion(e encoder, field string) format {
 		} else if err != nil {
 			return err
 		}
-		if err := c.checkUnread(besideText(field), text, "", field); err != nil {
+		if err := c.checkUnread(beside, reading{answer: text}, field); err != nil {
 			return err
 		}
 		c.ids, err = e.appendEnded(c.ids, text)
@@ -52,6 +53,7 @@ func (c *converter) addPieces(ids []int32) error {
 	if len(ids) > length && len(ids)%length == 1 {
 		ids = ids[:len(ids)-1] // EOS alone is no row.
 	}
+	c.words = slices.Grow(c.words, len(ids)*wordBytes) // Growing piece by piece would leave copies of a book behind.
 	for piece := range slices.Chunk(ids, length) {
 		if err := c.add(piece, piece); err != nil {
 			return err
@@ -75,7 +77,7 @@ func (c *converter) addPair(e encoder) error {
 		return err
 	}
 	text := prompt + answer
-	if err := c.checkUnread(besideExchange, text, prompt, promptColumn, completionColumn); err != nil {
+	if err := c.checkUnread(besideExchange, reading{answer: text, asked: prompt}, promptColumn, completionColumn); err != nil {
 		return err
 	}
 	c.mask, err1 = e.appendWhole(c.mask, prompt)
@@ -127,7 +129,7 @@ func inputOutput(t Tokenizer) format {
 			}
 			c.label(*segment.Label || c.spec.TrainOnInputs)
 		}
-		if err := c.checkUnread(besideExchange&^question, whole.String(), ""); err != nil {
+		if err := c.checkUnread(besideExchange&^question, reading{answer: whole.String()}); err != nil {
 			return err
 		}
 		return c.add(c.ids, c.labels)

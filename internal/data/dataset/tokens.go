@@ -64,7 +64,7 @@ func (c *converter) addTokens() (err error) {
 	if !labelled && !masked {
 		err = c.refuseAny(otherLabels, "which tokens bear loss", "labels or completion_mask")
 	}
-	if err := cmp.Or(err, c.checkUnread(media, "", "")); err != nil {
+	if err := cmp.Or(err, c.checkUnread(media, reading{})); err != nil {
 		return err
 	}
 	positions, err := c.readPositions()

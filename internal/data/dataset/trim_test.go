@@ -12,13 +12,12 @@ import (
 )
 
 // plant makes a file in the cache that was last used that many hours ago.
-func (c *cached) plant(t *testing.T, name string, hours int) string {
+func (c *cached) plant(t *testing.T, name string, hours int) {
 	t.Helper()
 	path, used := filepath.Join(c.CacheDir, name), time.Now().Add(-time.Duration(hours)*time.Hour)
 	if err := errors.Join(os.MkdirAll(c.CacheDir, 0o777), os.WriteFile(path, nil, 0o666), os.Chtimes(path, used, used)); err != nil {
 		t.Fatal(err)
 	}
-	return path
 }
 
 func entryName(digit string) string { return strings.Repeat(digit, 64) + ".rows" }

@@ -68,12 +68,25 @@ func besideText(field string) meaning {
 	return answer | reasoning | media
 }
 
+// A reading is what a format made of a record.
+type reading struct {
+	prompt, answer string // the row's text
+	asked          string // its question: a column that has this was made from the row, and adds nothing
+}
+
+func (r reading) lacks(text string) bool {
+	return !strings.Contains(r.prompt, text) && !strings.Contains(r.answer, text)
+}
+
 // checkUnread refuses a record with a column, other than those that were read, which has one of the meanings and is not
-// in the row's text. asked is the row's question: a prompt that has it was made from the row, and adds nothing.
-func (c *converter) checkUnread(which meaning, text, asked string, read ...string) error {
+// in the row's text.
+func (c *converter) checkUnread(which meaning, r reading, read ...string) error {
 	for _, column := range c.columns {
+		if slices.ContainsFunc(read, column.is) {
+			continue
+		}
 		m := meaningOf(column.name) & which
-		if m == 0 || slices.ContainsFunc(read, column.is) || isBlank(column.value) {
+		if m == 0 || isBlank(column.value) {
 			continue
 		}
 		parts := textsIn(column.value)
@@ -83,10 +96,10 @@ func (c *converter) checkUnread(which meaning, text, asked string, read ...strin
 		if m == reasoning && len(parts) == 1 && slices.Contains(switches, strings.ToLower(parts[0])) {
 			continue
 		}
-		if m == question && asked != "" && strings.Contains(strings.Join(parts, ""), strings.TrimSpace(asked)) {
+		if m == question && r.asked != "" && strings.Contains(strings.Join(parts, ""), strings.TrimSpace(r.asked)) {
 			continue
 		}
-		if m == media || slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) }) {
+		if m == media || slices.ContainsFunc(parts, r.lacks) {
 			return c.refuseUnread(string(column.name), m)
 		}
 	}
