@@ -3,7 +3,6 @@ package chat
 import (
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -14,12 +13,11 @@ const maxTagWords = 4096
 var (
 	// tagOpener matches the start of a tag with its white space control.
 	tagOpener = regexp.MustCompile(`\{[{%#][-+]?`)
-	rawEnd    = regexp.MustCompile(`\{%[-+]?\s*endraw\s*[-+]?%\}`)
-	// tagWord matches a string, a name or any one character, with the white space before it.
-	tagWord = regexp.MustCompile(`^(?s)\s*(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[\pL\pN_]+|.)`)
+	// rawEnd takes for white space all that the engine does.
+	rawEnd = regexp.MustCompile(strings.ReplaceAll(`\{% [-+]* endraw [-+]* %\}`, " ", `[\s\v\pZ\x85]*`))
 )
 
-// instrument rewrites a template so that it reports to a meter, with no change to its output or its line numbers.
+// instrument rewrites a template so that it reports to a meter, with no change to its output.
 func instrument(text string) (string, error) {
 	var w rewriter
 	for {
@@ -35,26 +33,16 @@ func instrument(text string) (string, error) {
 			continue
 		}
 		t, rest, closed := readTag(text, kind)
-		switch {
-		case !closed:
+		if !closed {
 			return "", fmt.Errorf("the tag with %.40q is not closed", text)
-		case len(t) == 0 || t.word(len(t)-1) == "=":
-			return "", fmt.Errorf("the tag with %.40q lacks an expression", text)
-		case len(t) > maxTagWords:
-			return "", fmt.Errorf("a tag is longer than the limit of %d words", maxTagWords)
 		}
-		if err := t.guardNames(); err != nil {
+		if err := w.rewrite(t, kind); err != nil {
 			return "", err
 		}
 		text = rest
-		if kind == '{' {
-			w.parts = append(w.parts, " ("+t.String()+")|"+meterValue)
-			continue
-		}
-		w.statement(t, len(rest))
-		if t.word(0) == "raw" {
-			if end := rawEnd.FindStringIndex(text); end != nil {
-				text = w.copy(text, end[1])
+		if kind == '%' && t.word(0) == "raw" {
+			if at := rawEnd.FindStringIndex(text); at != nil {
+				text = w.copy(text, at[0])
 			}
 		}
 	}
@@ -64,120 +52,95 @@ func instrument(text string) (string, error) {
 // A rewriter collects an instrumented template.
 type rewriter struct {
 	parts []string
+	cost  int // the bytes that running each part once may take, apart from those that the parts report
 	open  []body
 }
 
 // A body is that of a loop or macro whose end has not been read.
 type body struct {
-	length int // the index of the part that is to state its length
-	rest   int // the bytes from its start to the end of the template
+	part  int // the index of the part that is to state its cost
+	start int // the rewriter's cost where it starts
 }
 
 // copy takes the first n bytes of text as they are and returns the others.
 func (w *rewriter) copy(text string, n int) string {
 	w.parts = append(w.parts, text[:n])
+	w.cost += n
 	return text[n:]
 }
 
-// statement makes a statement report the value that it sets or the body that it enters. rest bytes follow it.
-func (w *rewriter) statement(t tag, rest int) {
-	switch keyword, equals := t.word(0), t.index("="); {
-	case keyword == "set" && equals > 0:
-		owner := ""
-		if t.word(2) == "." {
-			owner = t.word(1)
-		}
-		w.parts = append(w.parts, fmt.Sprintf("%s (%s)|%s(%s)", t[:equals+1], t[equals+1:], meterValue, owner))
-	case keyword == "for" || keyword == "macro" || keyword == "call":
-		// The tag's own closer ends the endif, so it trims the same white space.
-		w.parts = append(w.parts, t.String()+" %}{% if "+meterStep+"(", "0", t.boundNames()+") %}{% endif")
-		w.open = append(w.open, body{len(w.parts) - 2, rest})
-	case len(w.open) > 0 && (keyword == "endfor" || keyword == "endmacro" || keyword == "endcall"):
-		last := w.open[len(w.open)-1]
-		w.parts[last.length], w.open = strconv.Itoa(last.rest-rest), w.open[:len(w.open)-1]
-		fallthrough
-	default:
-		w.parts = append(w.parts, t.String())
+// rewrite adds a tag of the kind that opens with "{" and that byte.
+func (w *rewriter) rewrite(t tag, kind byte) error {
+	if len(t) > maxTagWords {
+		return fmt.Errorf("a tag is longer than the limit of %d words", maxTagWords)
 	}
-}
-
-// A tag is the words inside {{ }} or {% %}, each with the white space before it.
-type tag []string
-
-// readTag returns a tag's words and the text from its closer on.
-func readTag(text string, kind byte) (t tag, rest string, closed bool) {
-	closer := "%}"
-	if kind == '{' {
-		closer = "}}"
-	}
-	for depth := 0; text != ""; {
-		word := tagWord.FindString(text)
-		next := strings.TrimSpace(word)
-		ahead := text[len(word)-len(next):]
-		if next == "-" || next == "+" {
-			ahead = ahead[1:]
-		}
-		switch {
-		case depth == 0 && strings.HasPrefix(ahead, closer):
-			return t, text, true
-		case next == "(" || next == "[" || next == "{":
-			depth++
-		case next == ")" || next == "]" || next == "}":
-			depth--
-		}
-		t, text = append(t, word), text[len(word):]
-	}
-	return nil, "", false
-}
-
-func (t tag) String() string { return strings.Join(t, "") }
-
-// word returns the word at an index, or "".
-func (t tag) word(i int) string {
-	if i < 0 || i >= len(t) {
-		return ""
-	}
-	return strings.TrimSpace(t[i])
-}
-
-func (t tag) index(word string) int {
-	return slices.IndexFunc(t, func(w string) bool { return strings.TrimSpace(w) == word })
-}
-
-// guardNames sends growing filters through the meter, and hides the methods that transformers' sandbox forbids.
-func (t tag) guardNames() error {
 	for i := range t {
-		switch name, before := t.word(i), t.word(i-1); {
-		case strings.HasPrefix(name, reserved):
-			return fmt.Errorf("the name %.40s is reserved", name)
-		case before == "." && name == "replace" && t.word(i+1) == "(":
-			t[i-1], t[i] = "|", reserved+name
-		case (before == "|" || before == "filter" && i == 1) && slices.Contains(growingFilters(), name),
-			before == "." && slices.Contains([]string{"append", "insert", "pop", "update"}, name):
-			t[i] = strings.Replace(t[i], name, reserved+name, 1)
+		if strings.HasPrefix(t.word(i), reserved) {
+			return fmt.Errorf("the name %.40s is reserved", t.word(i))
 		}
+	}
+	p := parser{rest: t}
+	if kind == '{' {
+		w.parts = append(w.parts, " "+p.expression().counted())
+	} else {
+		w.statement(&p)
+	}
+	w.cost += len(t.String()) + t.bytes()
+	if p.failed || len(p.rest) > 0 {
+		return fmt.Errorf("the tag with %.60q is not understood", strings.TrimSpace(t.String()))
 	}
 	return nil
 }
 
-// boundNames returns the variables of a loop or the parameters of a macro, each after a comma.
-func (t tag) boundNames() (list string) {
-	depth, wanted := 0, 1
-	if t.word(0) == "for" {
-		t, wanted = t[:max(t.index("in"), 0)], 0
+// statement adds a statement. A loop or macro reports each time that its body is entered.
+func (w *rewriter) statement(p *parser) {
+	keyword := p.rest.word(0)
+	text := p.take()
+	switch keyword {
+	case "if", "elif":
+		text += " " + p.expression().text
+	case "set":
+		text += p.names("=")
+		if p.at("=") {
+			text += p.take() + p.items("")
+		}
+	case "filter":
+		// The engine puts the block's text before the filters. This way the text is also their first argument.
+		p.rest = append(tag{"|"}, p.rest...)
+		text += " safe is string and " + p.postfix(operand{text: filterBody}, true).text
+	case "for":
+		text += p.names("in") + p.expect("in") + " " + wrap(meterLoop, p.condition().text) + " "
+		if p.at("if") {
+			text += p.take() + " " + p.expression().text
+		}
+		if p.at("recursive") {
+			text += " " + p.take()
+		}
+	case "macro":
+		text += p.names("(") + p.expect("(") + p.items(")")
+	case "call":
+		if p.at("(") {
+			text += p.take() + p.names(")") + p.expect(")")
+		}
+		text += " " + p.expression().text
+	case "block", "endblock", "endmacro":
+		text += p.names("")
 	}
-	for i := range t {
-		switch word, before := t.word(i), t.word(i-1); {
-		case word == "(" || word == "[" || word == "{":
-			depth++
-		case word == ")" || word == "]" || word == "}":
-			depth--
-			if depth < wanted {
-				return list
-			}
-		case depth == wanted && (before == "for" || before == "(" || before == ",") && word != "*":
-			list += ", " + word
+	w.parts = append(w.parts, text)
+	w.track(keyword)
+}
+
+// track makes the body that a keyword opens report its cost, which is known once another keyword closes it.
+func (w *rewriter) track(keyword string) {
+	switch keyword {
+	case "for", "macro", "call":
+		// The tag's own closer ends the endif, so it trims the same white space.
+		w.parts = append(w.parts, " %}{% if "+meterStep+"(", "0", ") %}{% endif")
+		w.open = append(w.open, body{len(w.parts) - 2, w.cost})
+	case "endfor", "endmacro", "endcall":
+		if last := len(w.open) - 1; last >= 0 {
+			w.parts[w.open[last].part] = strconv.Itoa(w.cost - w.open[last].start)
+			w.open = w.open[:last]
 		}
 	}
-	return list
 }
