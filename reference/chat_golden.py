@@ -26,7 +26,7 @@ CORNERS = {
         "{% raw %} {{ __kept }} {% for %}{% endraw %}\n\n"
     ),
     "loop controls and generation": (
-        "{% for m in messages %}{% if m.role == 'system' %}{% continue %}{% endif %}"
+        "{% for m in messages %}{% if m.role == 'system' %}{{ m.content }}{% continue %}{% endif %}"
         "{% if loop.index > 50 %}{% break %}{% endif %}{{ m.role | upper }}\n"
         "{% generation %}\n{{ m.content.replace('e', '}}').strip() }}{{ eos_token }}{% endgeneration %}\n{% endfor %}"
     ),

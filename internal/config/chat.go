@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/shoal/shoal/internal/text/chat"
 )
@@ -27,8 +28,8 @@ func conversationKeys(o *chat.Options) table {
 	ends := oneOf("turn", "all", "last", "none")
 	return append(templateKeys(o),
 		honour("field_messages", &o.FieldMessages, text, "",
-			"The column with the messages. The default is messages or conversations."),
-		honour("field_tools", &o.FieldTools, text, "", "The column with the tool definitions. The default is tools."),
+			"The column with the messages. The default is messages, conversations, or prompt with completion."),
+		honour("field_tools", &o.FieldTools, text, "", "The column with the tool definitions. The default is tools or functions."),
 		Key{Name: "message_property_mappings", Type: "map",
 			Doc: "What your data calls each field of a message, as in `role: from`.",
 			read: func(d *decoder, key string, n *node) error {
@@ -36,7 +37,7 @@ func conversationKeys(o *chat.Options) table {
 			}},
 		propertyKey(o, "role"), propertyKey(o, "content"),
 		honour("message_field_training", &o.FieldTraining, text, "",
-			"The field of a message that says whether to train on it. The default is weight."),
+			"The field of a message that says whether to train on it. The default is weight, loss_weight, loss or train."),
 		Key{Name: "roles", Type: "map", Doc: "What your data calls each role, as in `user: [human]`.",
 			read: func(d *decoder, key string, n *node) error {
 				o.Roles = map[string][]string{}
@@ -51,7 +52,9 @@ func conversationKeys(o *chat.Options) table {
 		honour("train_on_eot", &o.TrainOnEOT, ends, "",
 			"The same choice for the other tokens that end a turn. The default is train_on_eos."),
 		honour("drop_system_message", &o.DropSystemMessage, boolean, "false",
-			"Drop the system message that starts a conversation."))
+			"Drop the system message that starts a conversation."),
+		honourList("leave_out", &o.LeaveOut, oneOf(chat.Kinds()...),
+			"The kinds of content to remove from every conversation: "+either(chat.Kinds())+"."))
 }
 
 // propertyKey returns the older key that says what one entry of message_property_mappings does.
@@ -101,7 +104,7 @@ func (d *decoder) validateChat() {
 				continue
 			}
 			o := &list[i].Chat
-			if o.Jinja == "" && (o.ChatTemplate == "" || o.ChatTemplate == "jinja" && top.Jinja != "") {
+			if inherits(*o, top) {
 				o.ChatTemplate, o.Jinja = top.ChatTemplate, top.Jinja
 			}
 			o.Kwargs, o.EOTTokens = top.Kwargs, top.EOTTokens
@@ -113,6 +116,26 @@ func (d *decoder) validateChat() {
 	}
 }
 
+// inherits reports whether an entry uses the top level's template. axolotl gives the tokenizer that template, so it is
+// also the tokenizer's default.
+func inherits(entry, top chat.Options) bool {
+	switch name := entry.ChatTemplate; {
+	case entry.Jinja != "":
+		return false
+	case name == "jinja":
+		return top.Jinja != ""
+	default:
+		return name == "" || strings.HasPrefix(name, tokenizerDefault) && replacesTemplate(top)
+	}
+}
+
+const tokenizerDefault = "tokenizer_default"
+
+// replacesTemplate reports whether some options name a template other than the model's own.
+func replacesTemplate(o chat.Options) bool {
+	return o.Jinja != "" || o.ChatTemplate != "" && o.ChatTemplate != tokenizerDefault
+}
+
 // ChatTemplate returns the options that choose the template to save the model with: those of the first conversations
 // that it trains on, or else the top level's. It reports false if the run leaves the model's template as it is.
 func (c *Config) ChatTemplate() (chat.Options, bool) {
@@ -122,5 +145,5 @@ func (c *Config) ChatTemplate() (chat.Options, bool) {
 		}
 	}
 	top := chat.Options{ChatTemplate: c.chat.ChatTemplate, Jinja: c.chat.Jinja, Date: c.chat.Date}
-	return top, top.Jinja != "" || top.ChatTemplate != "" && top.ChatTemplate != "tokenizer_default"
+	return top, replacesTemplate(top)
 }

@@ -1,7 +1,8 @@
 // Package chat turns conversations into token ids through a Jinja chat template, and says which ids bear loss.
 //
-// A conversation is rendered and tokenised once, whole, so its ids are those that the model sees when it is served.
-// A turn's place in the text is found by rendering again with a marker for that turn and seeing what changed.
+// A row is read into one form, whichever it was written in, and given to the template in the form that probes show it
+// to read. It is rendered and tokenised once, whole, so its ids are those that the model sees when it is served. A second
+// rendering has marks around each piece of the row. They show that every piece reached the text, and where.
 package chat
 
 import (
@@ -23,12 +24,13 @@ type Options struct {
 	Kwargs       map[string]any // chat_template_kwargs: more variables for the template
 	Date         time.Time      // the day that the template takes for today; by default the real one
 
-	FieldMessages     string              // the column of messages; by default messages or conversations
+	FieldMessages     string              // the column of messages; by default messages, conversations or prompt
 	FieldTools        string              // the column of tools; by default tools
 	FieldTraining     string              // message_field_training: the key of a message's own flag; by default weight
 	PropertyMappings  map[string]string   // message_property_mappings: from the template's key to the data's
 	Roles             map[string][]string // from the template's role to its names in the data
 	DropSystemMessage bool
+	LeaveOut          []string // the [Kinds] of content to remove from every row; not one of axolotl's keys
 
 	RolesToTrain  []string // by default assistant
 	TrainOnInputs bool     // every role is trained
@@ -41,8 +43,13 @@ type Options struct {
 type Encoder struct {
 	tokenizer *tokenizer.Tokenizer
 	template  *template
+	style     *style
 	reader    *reader
 	eos, eot  ending
+	endings   []string        // the texts of both
+	closing   string          // what follows the arguments of a turn's last call
+	openings  map[gap]opening // those of ordinary rows
+	usual     opening         // that of an answer to a question
 }
 
 // New returns an encoder for the tokenizer that was loaded from tokenizerDir, where the model's template also is.
@@ -51,7 +58,11 @@ func New(tok *tokenizer.Tokenizer, tokenizerDir string, options Options) (*Encod
 	if err != nil {
 		return nil, err
 	}
-	e := &Encoder{tokenizer: tok, template: t, reader: newReader(&options, t.abilities())}
+	e := &Encoder{tokenizer: tok, template: t, style: probeStyle(t)}
+	e.reader, err = newReader(&options, t, e.style)
+	if err != nil {
+		return nil, err
+	}
 	e.eos.policy, err = parsePolicy("train_on_eos", options.TrainOnEOS)
 	if err != nil {
 		return nil, err
@@ -68,7 +79,10 @@ func New(tok *tokenizer.Tokenizer, tokenizerDir string, options Options) (*Encod
 			return nil, fmt.Errorf("eot_tokens: %.40q is not one token; check its spelling, or add it under tokens", text)
 		}
 	}
+	e.closing = e.after(toolExchange(callTurn()))
 	e.eot.texts = slices.Concat(options.EOTTokens, e.findEndings())
+	e.endings = slices.Concat(e.eot.texts, e.eos.texts)
+	e.learnOpenings()
 	return e, nil
 }
 
@@ -85,28 +99,32 @@ type Encoding struct {
 
 // Encode encodes the conversation in row, a JSON object.
 func (e *Encoder) Encode(row []byte) (Encoding, error) {
-	c, err := e.reader.read(row)
+	c, leftOut, err := e.reader.read(row)
 	if err != nil {
 		return Encoding{}, err
 	}
-	text, err := e.template.render(c)
+	text, err := e.template.render(e.style.dress(c, nil))
+	if err != nil {
+		return Encoding{}, e.explain(c, err)
+	}
+	l := locator{Encoder: e, conversation: c, text: text}
+	stretches, err := l.locate()
 	if err != nil {
 		return Encoding{}, err
 	}
-	spans, err := e.trainedSpans(c, text)
-	if err != nil {
-		return Encoding{}, err
+	if l.forgetful {
+		leftOut = append(leftOut, earlierReasoning)
 	}
 	ids, ends, err := e.tokenizer.Locate(text)
 	if err != nil {
 		return Encoding{}, err
 	}
-	trained := overlapping(ends, spans)
+	trained := overlapping(ends, e.trainedSpans(text, stretches))
 	bos, _ := e.tokenizer.BOS() // If there is none, no id equals it.
 	for len(ids) > 1 && ids[0] == bos && ids[1] == bos {
 		ids, trained = ids[1:], trained[1:]
 	}
-	return Encoding{IDs: ids, Trained: trained}, nil
+	return Encoding{IDs: ids, Trained: trained, LeftOut: leftOut}, nil
 }
 
 // overlapping reports, for tokens that end at the given offsets, which have a byte in one of the spans.

@@ -121,10 +121,10 @@ func TestTrainedText(t *testing.T) {
 		"a last turn that begins differently": {Options{ChatTemplate: "qwen3"},
 			talk("a", "<think>\nx\n</think>\n\nb", "c", "d"),
 			"<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n«b<|im_end|>»\n<|im_start|>user\nc<|im_end|>\n" +
-				"<|im_start|>assistant\n<think>\n\n</think>\n\n«d<|im_end|>»\n"},
+				"<|im_start|>assistant\n«<think>\n\n</think>\n\nd<|im_end|>»\n"},
 		"reasoning": {Options{ChatTemplate: "qwen3"},
 			`{"messages":[{"role":"user","content":"a"},{"role":"assistant","reasoning_content":"x","content":"b"}]}`,
-			"<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n<think>\n«x\n</think>\n\nb<|im_end|>»\n"},
+			"<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n«<think>\nx\n</think>\n\nb<|im_end|>»\n"},
 		"EOS after the ending": {Options{Jinja: withEOS}, talk("a", "b"), "u:a<|end|>a:«b<|end|></s>»"},
 		"no EOS": {Options{Jinja: withEOS, TrainOnEOS: "none", TrainOnEOT: "turn"}, talk("a", "b"),
 			"u:a<|end|>a:«b<|end|>»</s>"},
@@ -200,13 +200,14 @@ func TestToolCalls(t *testing.T) {
 		{"role":"tool","tool_call_id":"c00040000","content":"r"},{"role":"assistant","content":"b"}],
 		"tools":[{"type":"function","function":{"name":"f"}}]}`
 	// This one refuses a result that follows no call, wants null content with a call, and ends a call in its own way.
-	const strict = `{% for m in messages %}{{ m.role[0] }}:
+	const strict = `{{ tools[0].function.name if tools }}{% for m in messages %}{{ m.role[0] }}:
 		{%- if m.role == 'tool' and not loop.previtem.tool_calls %}{{ raise_exception('stray result') }}{% endif %}
-		{%- if m.content is none %}({{ m.tool_calls[0].function.arguments | tojson }})<|im_end|>
+		{%- if m.content is none %}{% set f = m.tool_calls[0].function %}{{ f.name }}({{ f.arguments | tojson }})<|im_end|>
 		{%- else %}{{ m.content }}<|end|>{% endif %}{% endfor %}`
 	// This one shows calls only when there are tools, and their results within the assistant's turn.
-	const inline = `{% for m in messages %}{% if m.role == 'tool' %}={{ m.content }};
-		{%- elif m.tool_calls %}{% if tools %}({{ m.tool_calls[0].function.arguments.values() | join }}){% endif %}
+	const inline = `{{ tools[0].function.name if tools }}{% for m in messages %}{% if m.role == 'tool' %}={{ m.content }};
+		{%- elif m.tool_calls %}{% set f = m.tool_calls[0].function %}
+		{%- if tools %}{{ f.name }}({{ f.arguments.values() | join(',') }}){% endif %}
 		{%- else %}{{ m.content }}<|end|>{% endif %}{% endfor %}`
 	first, second := `{"name": "f", "arguments": {"t": "noon", "a": 1.0}`, `{"name": "f", "arguments": {"t": 12}`
 	qwen := func(call string) string { return "<tool_call>\n" + call + "}\n</tool_call><|im_end|>" }
@@ -215,12 +216,12 @@ func TestToolCalls(t *testing.T) {
 		want []string
 	}{
 		{Options{ChatTemplate: "qwen_25"}, []string{qwen(first), qwen(second), "b<|im_end|>"}},
-		{Options{ChatTemplate: "qwen3"}, []string{qwen(first), qwen(second), "b<|im_end|>"}},
+		{Options{ChatTemplate: "qwen3"}, []string{qwen(first), qwen(second), "<think>\n\n</think>\n\nb<|im_end|>"}},
 		{Options{ChatTemplate: "mistral_v2v3"}, []string{
 			"[TOOL_CALLS] [" + first + `, "id": "c00020000"}]</s>`,
-			"[TOOL_CALLS] [" + second + `, "id": "c00040000"}]</s>`, "b</s>"}},
-		{Options{Jinja: inline}, []string{"(noon1.0)", "(12)", "b<|end|>"}},
-		{Options{Jinja: strict}, []string{`({"t": "noon", "a": 1.0})<|im_end|>`, `({"t": 12})<|im_end|>`, "b<|end|>"}},
+			"[TOOL_CALLS] [" + second + `, "id": "c00040000"}]</s>`, " b</s>"}},
+		{Options{Jinja: inline}, []string{"f(noon,1.0)", "f(12)", "b<|end|>"}},
+		{Options{Jinja: strict}, []string{`f({"t": "noon", "a": 1.0})<|im_end|>`, `f({"t": 12})<|im_end|>`, "b<|end|>"}},
 	} {
 		e := mustNew(t, "testdata", c.Options)
 		got := show(e, shareGPT)
@@ -260,28 +261,6 @@ func TestOnlyAnswersAreTrainedOnEveryTemplate(t *testing.T) {
 		}
 	}
 	threads.Wait()
-}
-
-func TestMarkingAllTurnsAgreesWithMarkingEach(t *testing.T) {
-	for _, name := range builtInNames() {
-		e := mustNew(t, "testdata", Options{ChatTemplate: name})
-		c, err := e.reader.read([]byte(talk("Say yes\n", " yes ", "", "", "yes", "yes\n")))
-		if err != nil {
-			t.Fatal(err)
-		}
-		text, err := e.template.render(c)
-		if err != nil {
-			t.Fatal(err)
-		}
-		l := newLocator(e.template, c, text, e.eot.texts)
-		atOnce := l.verbatim
-		l.verbatim = nil
-		for i := range c.turns {
-			if alone, err := l.locate(i); err != nil || alone != atOnce[i] {
-				t.Errorf("%s, turn %d: %v, %v alone but %v at once", name, i, alone, err, atOnce[i])
-			}
-		}
-	}
 }
 
 func TestTemplateSources(t *testing.T) {
@@ -365,14 +344,14 @@ func TestBadRows(t *testing.T) {
 		`"tools" is not a list`:               `{"tools":"3",` + talk("a")[1:],
 	})
 	check(Options{ChatTemplate: "gemma"}, map[string]string{
-		"which the chat template would leave out": call(`{"name":"f"}`),
-		"every other turn":                        one(`{"role":"user","content":"b"}`),
+		"leave_out: [tool_calls]": call(`{"name":"f"}`),
+		"every other turn":        one(`{"role":"user","content":"b"}`),
 	})
 	check(Options{Jinja: strings.Replace(brief, "messages", "messages[:2]", 1)}, map[string]string{
-		"message 4: the chat template leaves it out": talk("a", "b", "c", "d"),
+		"message 3: the chat template leaves it out": talk("a", "b", "c", "d"),
 	})
 	check(Options{Jinja: "{{ messages[-1].content | length }}" + brief}, map[string]string{
-		"message 2: the chat template shows other turns differently": talk("a", "b"),
+		"the chat template shows other turns differently": talk("a", "b"),
 	})
 }
 

@@ -20,6 +20,7 @@ type operand struct {
 	text    string
 	literal bool // it is one string or number, which the template's length pays for
 	paid    bool // it is a text or a number that the meter has counted
+	isCall  bool
 }
 
 func wrap(function, text string) string { return function + "(" + text + ")" }
@@ -197,7 +198,7 @@ func (p *parser) postfix(o operand, filters bool) operand {
 		case p.at("["):
 			o = p.subscript(o)
 		case p.at("("):
-			o = operand{text: wrap(meterCall, o.text) + p.take() + p.items(")")}
+			o = operand{text: wrap(meterCall, o.text) + p.take() + p.items(")"), isCall: true}
 		case filters && p.at("|"):
 			o = p.filter(o)
 		case filters && p.at("is"):

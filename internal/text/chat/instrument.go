@@ -122,7 +122,8 @@ func (w *rewriter) statement(p *parser) {
 		if p.at("(") {
 			text += p.take() + p.names(")") + p.expect(")")
 		}
-		text += " " + p.expression().text
+		call := p.expression()
+		text, p.failed = text+" "+call.text, p.failed || !call.isCall
 	case "block", "endblock", "endmacro":
 		text += p.names("")
 	}

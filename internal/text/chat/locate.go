@@ -4,200 +4,179 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
-
-	"github.com/ardanlabs/jinja"
 )
 
-// unusedMarker returns a marker that text does not contain.
-func unusedMarker(text string) string {
-	m := marker
-	for strings.Contains(text, m) {
-		m += m
-	}
-	return m
-}
-
-var errNotShown = errors.New("the chat template leaves it out, so it cannot be trained on; use another chat_template")
-
-// A locator finds the turns of a conversation in its text.
+// A locator accounts for the pieces of a conversation in its text, and finds its turns there.
 type locator struct {
-	template *template
+	*Encoder
 	conversation
-	text, marker string
-	endings      []string
-	verbatim     map[int]span // the turns that findVerbatim placed
+	text, nonce string
+	forgetful   bool               // the template left out the reasoning of earlier turns
+	rowOpenings map[string]opening // by the role of the turn before
+	passed      map[gap]opening    // if it is not nil, each opening that is found is added
 }
 
-func newLocator(t *template, c conversation, text string, endings []string) *locator {
-	l := &locator{template: t, conversation: c, text: text, marker: unusedMarker(text), endings: endings}
-	l.verbatim = l.findVerbatim()
-	return l
+// A stretch is text that one speaker wrote: all but the header before it and the ending after it. A turn has two if the
+// template puts the results of its calls within it.
+type stretch struct {
+	turn *turn // nil for tools and documents
+	span
+	open  bool // the template's text after its last piece is the speaker's too, as that which closes a call is
+	empty bool // it has no piece
 }
 
-// reasoningKeys returns the keys under which templates look for a message's reasoning.
-func reasoningKeys() []string { return []string{"reasoning_content", "reasoning", "thinking"} }
+var errUnsteady = errors.New("the chat template shows other turns differently when one changes, " +
+	"so the turns cannot be located in the text; use another chat_template")
 
-// findVerbatim spares most conversations a rendering for each turn. It marks all plain turns at once, and returns their
-// places if putting their contents back, whole or trimmed, gives exactly the text.
-func (l *locator) findVerbatim() map[int]span {
-	marked := conversation{slices.Clone(l.turns), l.tools}
-	contents := map[int]string{}
-	for i, t := range l.turns {
-		content := get(t.message, "content")
-		if content.IsString() && len(t.calls()) == 0 && !slices.ContainsFunc(reasoningKeys(), t.message.AsDict().Has) {
-			contents[i] = content.AsString()
-			marked.turns[i].message = with(t.message, "content", jinja.NewString(fmt.Sprintf("%s%d;", l.marker, i)))
+// locate returns the stretches of the turns, in the order of the text.
+func (l *locator) locate() ([]stretch, error) {
+	l.nonce = unusedNonce(l.text)
+	var surveyed []bool // which pieces the template showed when all were marked
+	for least := needless; least <= needed; least++ {
+		m := &marking{nonce: l.nonce, least: least, allTurns: l.eot.policy == onAll || l.eos.policy == onAll}
+		m.pieces = make([]piece, 0, len(l.turns))
+		marked, err := l.template.render(l.style.dress(l.conversation, m))
+		before, showings := m.cut(marked)
+		if err == nil && m.align(l.text, before, showings) {
+			if err := l.check(m.pieces, l.shown(m, showings, surveyed)); err != nil {
+				return nil, err
+			}
+			return l.stretches(m.pieces, showings)
+		}
+		if err == nil && least == needless {
+			surveyed = make([]bool, len(m.pieces))
+			for _, s := range showings {
+				surveyed[s.piece] = true
+			}
+		}
+		if least == needed && surveyed != nil { // A loss says more about the row than the error below does.
+			if err := l.check(m.pieces, surveyed); err != nil {
+				return nil, err
+			}
 		}
 	}
-	skeleton, err := l.template.render(marked)
-	pieces := strings.Split(skeleton, l.marker)
-	if err != nil || !strings.HasPrefix(l.text, pieces[0]) {
-		return nil
-	}
-	places, at := map[int]span{}, len(pieces[0])
-	for _, piece := range pieces[1:] {
-		number, fixed, _ := strings.Cut(piece, ";")
-		i, err := strconv.Atoi(number)
-		content := contents[i]
-		if !strings.HasPrefix(l.text[at:], content+fixed) {
-			content = strings.TrimSpace(content)
-		}
-		if _, twice := places[i]; err != nil || twice || !strings.HasPrefix(l.text[at:], content+fixed) {
-			return nil
-		}
-		places[i] = span{at, at + len(content)}
-		at += len(content) + len(fixed)
-	}
-	if at != len(l.text) {
-		return nil
-	}
-	return places
+	return nil, errUnsteady
 }
 
-// locate returns what the speaker of a turn wrote: all but the header before it and the ending after it.
-func (l *locator) locate(i int) (span, error) {
-	if place, ok := l.verbatim[i]; ok {
-		return place, nil
+// shown returns which pieces the text has. One without marks must have been shown with them, and have its words there.
+func (l *locator) shown(m *marking, showings []showing, surveyed []bool) []bool {
+	shown := make([]bool, len(m.pieces))
+	for _, s := range showings {
+		shown[s.piece] = shown[s.piece] || l.template.holds(m.pieces[s.piece].text, s.inside, l.text[s.start:s.end])
 	}
-	plain := l.turns[i]
-	plain.message = without(plain.message, append(reasoningKeys(), "tool_calls")...)
-	plain.message.AsDict().Set("content", jinja.NewString(l.marker))
-	if len(l.turns[i].calls()) == 0 {
-		return l.compare(i, plain)
+	if m.least == needless {
+		return shown
 	}
-
-	start, err := l.callStart(i, plain)
-	if err != nil {
-		return span{}, err
-	}
-	marked := l.withMarkedArguments(l.turns[i])
-	arguments, err := l.compare(i, marked)
-	if err != nil {
-		return span{}, err
-	}
-	end, err := l.callEnd(i, marked, arguments.end)
-	return span{min(start, arguments.start), end}, err
-}
-
-// callEnd returns where a turn with tool calls ends, given where its last arguments do. It runs on to the ending, but
-// not into what later turns add: some templates put the results within the assistant's turn.
-func (l *locator) callEnd(i int, marked turn, arguments int) (int, error) {
-	_, after, err := l.around(i, i+1, marked)
-	if err != nil {
-		return 0, err
-	}
-	_, alone, err := l.around(i, len(l.turns), marked)
-	if err != nil {
-		return 0, err
-	}
-	limit := max(len(l.text)-len(after)+commonPrefix(after, alone), arguments)
-	closing, _ := firstOf(l.text[arguments:limit], l.endings)
-	return arguments + closing, nil
-}
-
-// callStart returns where a turn with tool calls begins, which is where the plain answer would.
-func (l *locator) callStart(i int, plain turn) (int, error) {
-	before, _, err := l.around(i, i+1, plain)
-	if err != nil { // A template may refuse results that answer no call. The answer then stands for them too.
-		next := i + 1
-		for next < len(l.turns) && l.turns[next].role() != user {
-			next++
-		}
-		before, _, err = l.around(i, next, plain)
-		if err != nil {
-			return 0, err
+	all := wordSet(l.text)
+	for i, p := range m.pieces {
+		if p.need < m.least {
+			shown[i] = (surveyed == nil || surveyed[i]) && l.template.hasWords(all, p.text)
 		}
 	}
-	return l.start(before)
+	return shown
 }
 
-// withMarkedArguments returns t with the marker for the arguments of its last call, and for any content.
-func (l *locator) withMarkedArguments(t turn) turn {
-	calls, mark := slices.Clone(t.calls()), jinja.NewString(l.marker)
-	last := &calls[len(calls)-1]
-	function := with(functionOf(*last), "arguments", objectOf("a", mark))
-	if get(*last, "function").IsDict() {
-		function = with(*last, "function", function)
-	}
-	*last = function
-	t.message = with(t.message, "tool_calls", listOf(calls...))
-	if get(t.message, "content").IsTruthy() {
-		t.message.AsDict().Set("content", mark)
-	}
-	return t
-}
-
-var errUnsteady = errors.New("the chat template shows other turns differently when this one changes, " +
-	"so it cannot be located in the text; use another chat_template")
-
-// compare returns the part of the text that changes when a marked turn replaces turn i.
-func (l *locator) compare(i int, marked turn) (span, error) {
-	before, after, err := l.around(i, i+1, marked)
+// stretches returns those of the turns, given where their pieces are.
+func (l *locator) stretches(pieces []piece, showings []showing) ([]stretch, error) {
+	rough, err := l.gather(pieces, showings)
 	if err != nil {
-		return span{}, err
+		return nil, err
 	}
-	start, err := l.start(before)
-	if err != nil {
-		return span{}, err
+	index := make(map[*turn]int, len(l.turns))
+	for i := range l.turns {
+		index[&l.turns[i]] = i
 	}
-	same := 0
-	for same < len(after) && same < len(l.text)-start && after[len(after)-1-same] == l.text[len(l.text)-1-same] {
-		same++
+	rough = l.addEmptyAnswers(rough, index)
+	found := make([]stretch, 0, len(rough))
+	previous, floor := stretch{}, 0 // The stretch before ends with its last piece, and what its speaker wrote at floor.
+	for i, s := range rough {
+		if s.turn != nil && s.turn.role == assistant {
+			// The turns before an answer include any results of its own calls that come before its text.
+			before := index[s.turn]
+			if previous.turn != nil {
+				before = max(before, index[previous.turn]+1)
+			}
+			s.start = min(max(l.answerStart(span{previous.end, s.start}, previous.turn, before), floor), s.end)
+		}
+		if s.empty {
+			s.end = s.start
+		}
+		previous = s
+		if s.open {
+			limit := len(l.text)
+			if i+1 < len(rough) {
+				limit = rough[i+1].start
+			}
+			if err := l.close(&s, limit); err != nil {
+				return nil, err
+			}
+		}
+		floor = s.end
+		if s.turn != nil {
+			found = append(found, s)
+		}
 	}
-	if _, crosses := firstOf(after[:len(after)-same], l.endings); crosses {
-		return span{}, errUnsteady
-	}
-	return span{start, len(l.text) - same}, nil
+	return found, nil
 }
 
-// start returns where the text parts from the one before a marker, which must be within the marked turn.
-func (l *locator) start(before string) (int, error) {
-	same := commonPrefix(before, l.text)
-	if _, crosses := firstOf(before[same:], l.endings); crosses {
-		return 0, errUnsteady
+// gather returns stretches that run from the first to the last of the pieces that a speaker wrote one after another.
+func (l *locator) gather(pieces []piece, showings []showing) (rough []stretch, err error) {
+	seen := make([]bool, len(pieces))
+	rough = make([]stretch, 0, len(l.turns))
+	for _, s := range showings {
+		p, last := &pieces[s.piece], len(rough)-1
+		t, again := p.owner(), seen[s.piece]
+		seen[s.piece] = true
+		continues := last >= 0 && rough[last].turn == t
+		if again && (!p.isText || t.role != assistant || !t.trained) {
+			continue // A call's name may head its result too.
+		}
+		if again {
+			if _, ended := firstOf(l.text[rough[last].end:s.start], l.endings); ended || !continues {
+				return nil, fmt.Errorf("%s: the chat template shows it twice; use another chat_template", t.place())
+			}
+		}
+		if open := t != nil && !p.isText; continues {
+			rough[last].end, rough[last].open = s.end, open
+		} else {
+			rough = append(rough, stretch{turn: t, span: s.span, open: open})
+		}
 	}
-	return same, nil
+	return rough, nil
 }
 
-// around returns the text before the first marker and after the last when a marked turn replaces turns[from:to].
-func (l *locator) around(from, to int, marked turn) (before, after string, err error) {
-	text, err := l.template.render(conversation{slices.Concat(l.turns[:from], []turn{marked}, l.turns[to:]), l.tools})
-	if err != nil {
-		return "", "", err
+// addEmptyAnswers adds a stretch for each answer that has no marked piece, just before that of the next turn.
+func (l *locator) addEmptyAnswers(rough []stretch, index map[*turn]int) []stretch {
+	placed := make([]bool, len(l.turns))
+	for _, s := range rough {
+		if s.turn != nil {
+			placed[index[s.turn]] = true
+		}
 	}
-	before, _, found := strings.Cut(text, l.marker)
-	if !found {
-		return "", "", errNotShown
+	for i := len(l.turns) - 1; i >= 0; i-- {
+		if t := &l.turns[i]; !placed[i] && t.role == assistant {
+			at, start := len(rough), len(l.text)
+			if next := slices.IndexFunc(rough, func(s stretch) bool { return index[s.turn] > i }); next >= 0 {
+				at, start = next, rough[next].start
+			}
+			rough = slices.Insert(rough, at, stretch{turn: t, span: span{start, start}, open: true, empty: true})
+		}
 	}
-	_, after, _ = strings.CutLast(text, l.marker)
-	return before, after, nil
+	return rough
 }
 
-func commonPrefix(a, b string) (n int) {
-	for n < len(a) && n < len(b) && a[n] == b[n] {
-		n++
+// close makes a stretch run on to the ending of its turn, which is before a limit.
+func (l *locator) close(s *stretch, limit int) error {
+	rest := l.text[s.end:limit]
+	switch length, ended := firstOf(rest, l.endings); {
+	case ended:
+		s.end += length
+	case !s.empty: // Some templates do not end a turn of calls, and put the results within it.
+		closing := longestSuffixIn(rest, l.closing)
+		s.end += strings.Index(rest, closing) + len(closing)
+	case s.turn.trained && len(l.eot.texts) > 0:
+		return l.lost(&piece{turn: s.turn})
 	}
-	return n
+	return nil
 }

@@ -52,6 +52,7 @@ type meter struct {
 	isLarge   bool // it holds that lock
 
 	work, checkAt int
+	depth         int // of the calls that have not returned
 	deadline      time.Time
 	held          []jinja.Value // the left operands of operators whose right ones are being computed
 }
@@ -79,7 +80,7 @@ func (m *meter) stop() {
 	if m.isLarge {
 		m.large.Unlock()
 	}
-	m.isLarge, m.held = false, nil
+	m.isLarge, m.depth, m.held = false, 0, nil
 }
 
 // reserve makes room for something that may take that many bytes while it runs.
@@ -105,7 +106,7 @@ func (m *meter) spend(bytes int) error {
 	switch {
 	case m.work > maxWork || time.Now().After(m.deadline):
 		return errTooLong
-	case runtime.Callers(maxFrames, frame[:]) > 0:
+	case m.depth > 1 && runtime.Callers(maxFrames, frame[:]) > 0: // Only calls can recurse.
 		return errTooDeep
 	}
 	return m.reserve(0)
@@ -263,7 +264,9 @@ func (m *meter) apply(f *jinja.Callable, args arguments, kw keywords, bytes floa
 	if err := m.spend(itemBytes); err != nil { // A macro's default argument can recurse before any body is entered.
 		return jinja.None(), err
 	}
+	m.depth++
 	result, err := f.Fn(args, kw)
+	m.depth--
 	if err != nil || strings.HasSuffix(f.Name, ".get") {
 		return result, err
 	}

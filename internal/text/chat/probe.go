@@ -3,7 +3,6 @@ package chat
 import (
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/ardanlabs/jinja"
 )
@@ -13,109 +12,183 @@ const marker = "7305918264073159"
 
 // exchange returns a conversation of a question and what follows it.
 func exchange(rest ...turn) conversation {
-	return conversation{turns: append([]turn{newTurn(user, "?")}, rest...), tools: jinja.None()}
+	return conversation{turns: append([]turn{newTurn(user, "?")}, rest...)}
 }
 
 // toolExchange is an exchange with a tool on offer, without which some templates show no calls.
 func toolExchange(rest ...turn) conversation {
 	c := exchange(rest...)
-	c.tools, _ = parseJSON([]byte(probeTools)) // The constant is valid.
+	c.tools = []jinja.Value{probeTool("f")}
 	return c
 }
 
-const probeTools = `[{"type": "function", "function": {"name": "f", "description": "f", "parameters":
-	{"type": "object", "properties": {"a": {"type": "string", "description": "a"}}, "required": ["a"]}}}]`
+func probeTool(name string) jinja.Value {
+	tool, _ := parseJSON([]byte(`{"type": "function", "function": {"name": "` + name + `", "description": "f", "parameters":
+	{"type": "object", "properties": {"a": {"type": "string", "description": "a"}}, "required": ["a"]}}}`)) // It is valid.
+	return tool
+}
 
 // callTurn returns a turn that calls a tool with the marker.
-func callTurn(content jinja.Value) turn {
-	arguments := objectOf("a", jinja.NewString(marker))
-	call := newCall(with(objectOf("name", jinja.NewString("f")), "arguments", arguments), 0, 0)
-	return turn{message: with(with(newTurn(assistant, "").message, "content", content), "tool_calls", listOf(call))}
+func callTurn() turn {
+	t := newTurn(assistant, "")
+	function := with(objectOf("name", jinja.NewString("f")), "arguments", objectOf("a", jinja.NewString(marker)))
+	t.calls = []jinja.Value{with(wrapFunction(function), "id", callID(0, 0))}
+	return t
 }
 
-// after returns what the template puts after the last marker in c, and whether it shows one.
-func (t *template) after(c conversation) (string, bool) {
-	text, err := t.render(c)
-	_, tail, found := strings.CutLast(text, marker)
-	return tail, err == nil && found
-}
-
-// abilities are what a template is seen to show beyond plain messages.
-type abilities struct {
-	parts       bool        // content as a list of parts
-	toolCalls   bool        // tool_calls
-	callContent jinja.Value // the content that it wants of a message with only calls
-	toolRole    bool        // a message from a tool
-}
-
-func (t *template) abilities() abilities {
-	var can abilities
-	answer := newTurn(assistant, marker)
-	plain, _ := t.render(exchange(answer))
-	c := exchange(answer)
-	for i, turn := range c.turns {
-		part := with(objectOf("type", jinja.NewString("text")), "text", get(turn.message, "content"))
-		c.turns[i].message = with(turn.message, "content", listOf(part))
+// settled returns a copy of a probe in the form that the template reads.
+func (s *style) settled(c conversation) conversation {
+	c.turns, c.tools = slices.Clone(c.turns), slices.Clone(c.tools)
+	for i := range c.turns {
+		t := &c.turns[i]
+		t.calls = slices.Clone(t.calls)
+		if t.role == tool && s.resultRole != "" {
+			t.label = s.resultRole
+		}
+		s.settleThought(t)
 	}
-	inParts, _ := t.render(c)
-	can.parts = inParts == plain
+	for i, tool := range c.tools {
+		c.tools[i] = s.toolShape.of(tool, false)
+	}
+	s.settleCalls(c.turns)
+	return c
+}
 
+// A prober learns a template's style by trying it.
+type prober struct {
+	template *template
+	style
+}
+
+// try returns the text of a conversation in the style so far, or "" if the template refuses it.
+func (p prober) try(c conversation) string {
+	text, _ := p.template.render(p.dress(p.settled(c), nil))
+	return text
+}
+
+func (p prober) shows(c conversation) bool { return strings.Contains(p.try(c), marker) }
+
+func probeStyle(t *template) *style {
+	p := &prober{template: t}
+	p.probeParts()
+	p.probeTools()
+	p.probeCalls()
+	p.probeResults()
+	p.probeReasoning()
+	instructed := conversation{turns: []turn{{speaker: speaker{system, developer}, text: marker}, newTurn(user, "?")}}
+	p.developer = t.quotes(developer) && p.shows(instructed)
+	return &p.style
+}
+
+func (p *prober) probeParts() {
+	c := exchange(newTurn(assistant, marker))
+	plain := p.try(c)
+	c.turns[0].parts, c.turns[1].parts, p.parts = []string{"?"}, []string{marker}, true
+	same := p.try(c) == plain
+	c.turns[1].parts = []string{"!", marker}
+	p.parts = same && p.shows(c)
+}
+
+// onlyShape returns the shape that a template needs, given whether it shows something in each.
+func onlyShape(shows func(shape) bool) shape {
+	switch inWrapper, without := shows(wrapped), shows(bare); {
+	case inWrapper == without:
+		return eitherShape
+	case inWrapper:
+		return wrapped
+	}
+	return bare
+}
+
+func (p *prober) probeTools() {
+	c := exchange(newTurn(assistant, "!"))
+	c.tools = []jinja.Value{probeTool(marker)}
+	p.toolShape = onlyShape(func(s shape) bool {
+		p.toolShape = s
+		return p.shows(c)
+	})
+}
+
+func (p *prober) probeCalls() {
+	c := toolExchange(callTurn())
+	best, bestRank := p.style, 0
+	for form := range 8 {
+		p.textArguments, p.nullBesideCalls, p.callShape = form&1 != 0, form&2 != 0, wrapped
+		if form&4 != 0 {
+			p.callShape = bare
+		}
+		rank := 0
+		switch text := p.try(c); {
+		case !strings.Contains(text, marker) || p.textArguments && strings.Contains(text, `\"a\"`):
+		case strings.Contains(text, `{'a': '`): // Python's notation serves only if no form gives JSON.
+			rank = 1
+		default:
+			rank = 2
+		}
+		if rank > bestRank {
+			best, bestRank = p.style, rank
+		}
+	}
+	p.style = best
+	p.calls = bestRank > 0
+	p.callShape = onlyShape(func(s shape) bool {
+		p.callShape = s
+		return p.shows(c)
+	})
+	// A template that writes out a whole call needs no key in particular.
+	whole, call := p.try(c), c.turns[1].calls[0]
+	differs := func(other jinja.Value) bool {
+		c.turns[1].calls[0] = other
+		return p.try(c) != whole
+	}
+	if !differs(with(call, "other", jinja.NewInt(1))) {
+		p.needsID, p.needsType = differs(without(call, "id")), differs(without(call, "type"))
+	}
+}
+
+func (p *prober) probeResults() {
+	const result = marker + "4826"
 	caller := newTurn(assistant, "!")
-	for _, content := range []jinja.Value{jinja.NewString(""), jinja.None()} {
-		_, can.toolCalls = t.after(toolExchange(callTurn(content)))
-		if can.toolCalls {
-			can.callContent, caller = content, callTurn(content)
-			break
-		}
+	if p.calls {
+		caller = callTurn()
 	}
-	const result = "4826"
-	c = toolExchange(caller, newTurn(tool, marker+result))
-	linkResults(c.turns)
-	tail, _ := t.after(c)
-	can.toolRole = strings.HasPrefix(tail, result)
-	return can
+	c := toolExchange(caller, newTurn(tool, result))
+	at := slices.IndexFunc(resultRoles, func(role string) bool {
+		c.turns[2].label = role
+		return (role == tool || p.template.quotes(role)) && strings.Contains(p.try(c), result)
+	})
+	if at >= 0 {
+		p.resultRole, p.resultValues = resultRoles[at], true
+		c.turns[2].text, c.turns[2].value = "", objectOf("a", jinja.NewString(result))
+		p.resultValues = strings.Contains(p.try(c), result)
+	}
 }
 
-// findEndings returns the texts with which the template ends an assistant's turn.
-func (e *Encoder) findEndings() (endings []string) {
-	add := func(text string) {
-		if text != "" && !slices.Contains(endings, text) {
-			endings = append(endings, text)
-		}
-	}
-	ending := func(c conversation) string {
-		tail, _ := e.template.after(c)
-		tail, _, _ = strings.Cut(strings.TrimLeftFunc(tail, unicode.IsSpace), "\n")
-		if added := e.addedTokens(tail); len(added) > 0 {
-			before, _, _ := strings.Cut(tail, added[0])
-			tail = before + added[0]
-		}
-		return strings.TrimSpace(tail)
-	}
-	answer := newTurn(assistant, marker)
-	add(ending(exchange(answer)))
-	// Before the last turn there may be another ending. It is told from the next header by its ending a question too.
-	question := conversation{turns: []turn{newTurn(user, marker)}, tools: jinja.None()}
-	if early := ending(exchange(answer, newTurn(user, "?"))); early == ending(question) {
-		add(early)
-	}
-	if can := e.reader.can; can.toolCalls {
-		tail, _ := e.template.after(toolExchange(callTurn(can.callContent)))
-		_, found := firstOf(tail, slices.Concat(endings, e.eos.texts))
-		if added := e.addedTokens(tail); !found && len(added) > 0 {
-			add(added[len(added)-1])
-		}
-	}
-	return endings
-}
+func (p *prober) probeReasoning() {
+	const idea = marker + "4826"
+	answer, call := newTurn(assistant, "!"), callTurn()
+	answer.thought.text, call.thought.text = idea, idea
+	// Some templates show reasoning only before a call.
+	for _, c := range []conversation{exchange(answer), toolExchange(call)} {
+		for _, key := range append(slices.Clone(reasoningKeys), "") {
+			p.reasoningKey, p.reasoningPart = key, key == ""
+			apart := p.try(c)
+			// A template that does not read parts writes out the whole list.
+			listed := strings.Contains(apart, "'thinking'") || strings.Contains(apart, `"thinking"`)
+			if !strings.Contains(apart, idea) || p.reasoningPart && (!p.parts || listed) {
+				continue
+			}
+			p.reasoningNeedsCall = len(c.tools) > 0
+			beside := callTurn()
+			beside.text = idea
+			text := p.try(toolExchange(beside))
+			p.textIsReasoning = strings.Contains(text, idea) && text == p.try(toolExchange(call))
 
-// addedTokens returns the added tokens in a template's own text, apart from those that are white space.
-func (e *Encoder) addedTokens(text string) (tokens []string) {
-	ids, _ := e.tokenizer.Append(nil, text) // If it fails here, it will again on the first row.
-	for _, id := range ids {
-		if token := e.tokenizer.Token(id); e.tokenizer.IsAdded(id) && strings.TrimSpace(token) != "" {
-			tokens = append(tokens, token)
+			c.turns[1].thought, p.readsInline = thought{idea, thinkOpen, thinkClose}, true
+			inline := p.try(c)
+			p.readsInline = strings.Contains(inline, idea) && strings.Count(inline, thinkClose) == strings.Count(apart, thinkClose)
+			return
 		}
 	}
-	return tokens
+	p.reasoningPart = false
 }

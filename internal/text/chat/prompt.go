@@ -3,8 +3,6 @@ package chat
 import (
 	"slices"
 	"strings"
-
-	"github.com/ardanlabs/jinja"
 )
 
 // A Message is a turn of plain text.
@@ -12,22 +10,27 @@ type Message struct{ Role, Content string }
 
 // Prompt returns the text that the assistant's next turn follows.
 func (e *Encoder) Prompt(messages []Message) (string, error) {
-	c := conversation{tools: jinja.None()}
+	var in input
 	for _, m := range messages {
-		c.turns = append(c.turns, newTurn(m.Role, m.Content))
+		in = in.then(m.Role, m.Content)
 	}
-	closed, err := e.template.render(c)
+	return e.template.prompt(in)
+}
+
+func (t *template) prompt(in input) (string, error) {
+	closed, err := t.render(in)
 	if err != nil {
 		return "", err
 	}
-	if open, err := e.template.renderWith(c, true); err != nil || open != closed {
+	prompted := in
+	prompted.prompted = true
+	if open, err := t.render(prompted); err != nil || open != closed {
 		return open, err
 	}
 	// The template ignores add_generation_prompt, yet may put a header before an answer. A space that ends the header
 	// was part of the answer's first token in training.
-	mark := unusedMarker(closed)
-	c.turns = append(c.turns, newTurn(assistant, mark))
-	answered, err := e.template.render(c)
+	mark := unusedNonce(closed)
+	answered, err := t.render(in.then(assistant, mark))
 	if header, _, found := strings.Cut(answered, mark); err == nil && found && strings.HasPrefix(header, closed) {
 		return closed + strings.TrimRight(header[len(closed):], " "), nil
 	}

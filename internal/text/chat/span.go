@@ -1,9 +1,7 @@
 package chat
 
 import (
-	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"unicode"
 )
@@ -59,21 +57,12 @@ func firstOf(s string, texts []string) (at int, found bool) {
 	return at, found
 }
 
-// trainedSpans returns the parts of text, which is c rendered, that bear loss.
-func (e *Encoder) trainedSpans(c conversation, text string) ([]span, error) {
-	l := newLocator(e.template, c, text, slices.Concat(e.eot.texts, e.eos.texts))
+// trainedSpans returns the parts of text that bear loss, given the stretches that its speakers wrote.
+func (e *Encoder) trainedSpans(text string, stretches []stretch) []span {
 	var spans []span
 	var last [2]span
-	for i, t := range c.turns {
-		if !t.trained && e.eot.policy != onAll && e.eos.policy != onAll {
-			continue
-		}
-		body, err := l.locate(i)
-		if errors.Is(err, errNotShown) && (!t.trained || t.role() != assistant) {
-			continue // Some templates drop a system message.
-		} else if err != nil {
-			return nil, fmt.Errorf("message %d: %w", t.number, err)
-		}
+	for _, s := range stretches {
+		t, body := s.turn, s.span
 		if t.trained {
 			spans = append(spans, body)
 		}
@@ -89,7 +78,7 @@ func (e *Encoder) trainedSpans(c conversation, text string) ([]span, error) {
 			}
 		}
 	}
-	return append(spans, last[:]...), nil
+	return append(spans, last[:]...)
 }
 
 // endingsAt returns the endings of a turn whose text stops at offset. They may be the same token, or empty. The model

@@ -4,6 +4,7 @@ import (
 	"encoding/json/v2"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 type template struct {
 	source, origin string
 	program        *program
+	words          map[string]bool        // those of the source
 	tokens         map[string]jinja.Value // bos_token and the like
 	kwargs         []byte                 // a JSON object, parsed for each rendering since a template may change it
 	date           time.Time
@@ -40,7 +42,7 @@ func loadTemplate(tok *tokenizer.Tokenizer, dir string, options *Options) (*temp
 	if err := t.compile(s.text); err != nil {
 		return nil, err
 	}
-	text, err := t.render(exchange(newTurn(assistant, marker)))
+	text, err := t.render(input{}.then(user, "?").then(assistant, marker))
 	if err != nil {
 		return nil, fmt.Errorf("%s cannot show a question and its answer: %w", t.origin, err)
 	}
@@ -89,15 +91,36 @@ func (t *template) compile(text string) (err error) {
 	if err != nil {
 		return fmt.Errorf("%s is not a valid template: %.200s", t.origin, err.Error())
 	}
-	t.source = text
+	t.source, t.words = text, wordSet(text)
 	return nil
 }
 
-func (t *template) render(c conversation) (string, error) { return t.renderWith(c, false) }
+// mentions reports whether the template's text has a name in it, as a word of its own.
+func (t *template) mentions(name string) bool { return t.words[strings.ToLower(name)] }
 
-func (t *template) renderWith(c conversation, generationPrompt bool) (string, error) {
-	variables := maps.Clone(t.tokens)
-	variables["documents"], variables[clockName] = jinja.None(), clock(t.date)
+// quotes reports whether the template's text has a name in quotes.
+func (t *template) quotes(name string) bool {
+	return strings.Contains(t.source, `"`+name+`"`) || strings.Contains(t.source, "'"+name+"'")
+}
+
+// An input is a conversation as a template is given it.
+type input struct {
+	messages, tools, documents []jinja.Value
+	variables                  keywords
+	prompted                   bool // add_generation_prompt
+}
+
+// then returns the input with one more message.
+func (in input) then(role, content string) input {
+	message := with(objectOf("role", jinja.NewString(role)), "content", jinja.NewString(content))
+	in.messages = append(slices.Clip(in.messages), message)
+	return in
+}
+
+func (t *template) render(in input) (string, error) {
+	variables := make(keywords, len(t.tokens)+20) // There is room for the meter's too.
+	maps.Copy(variables, t.tokens)
+	variables["tools"], variables["documents"], variables[clockName] = jinja.None(), jinja.None(), clock(t.date)
 	if t.kwargs != nil {
 		kwargs, err := parseJSON(t.kwargs)
 		if err != nil {
@@ -105,13 +128,13 @@ func (t *template) renderWith(c conversation, generationPrompt bool) (string, er
 		}
 		maps.Copy(variables, kwargs.AsDict().Data)
 	}
-	messages := make([]jinja.Value, len(c.turns))
-	for i, turn := range c.turns {
-		messages[i] = turn.message
+	maps.Copy(variables, in.variables)
+	variables["messages"], variables["add_generation_prompt"] = jinja.NewList(in.messages), jinja.NewBool(in.prompted)
+	if len(in.tools) > 0 {
+		variables["tools"] = jinja.NewList(in.tools)
 	}
-	variables["messages"], variables["add_generation_prompt"] = jinja.NewList(messages), jinja.NewBool(generationPrompt)
-	if _, given := variables["tools"]; !given || !c.tools.IsNone() {
-		variables["tools"] = c.tools
+	if len(in.documents) > 0 {
+		variables["documents"] = jinja.NewList(in.documents)
 	}
 	text, err := t.program.run(variables)
 	if err != nil {

@@ -3,103 +3,118 @@ package chat
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/ardanlabs/jinja"
 )
 
-// readTools returns a list of tools, or null if there are none. ShareGPT's bare functions are wrapped as OpenAI's are.
-func readTools(column jinja.Value, wrap bool) (jinja.Value, error) {
+// addTools adds the tools in a column. If wrap is set, bare functions are wrapped as OpenAI's tools are.
+func (r *reader) addTools(c *conversation, column jinja.Value, wrap bool) error {
 	tools, err := unquoted(column)
-	if err != nil || !tools.IsTruthy() {
-		return jinja.None(), err
+	switch {
+	case err != nil || !tools.IsTruthy():
+		return err
+	case tools.IsDict():
+		tools = listOf(tools)
+	case !tools.IsList():
+		return errors.New("not a list of tools")
 	}
-	if !tools.IsList() {
-		return tools, errors.New("not a list of tools")
-	}
-	items := tools.AsList().Items
-	for i := range items {
-		items[i], err = unquoted(items[i])
-		if err != nil || !items[i].IsDict() {
-			return tools, fmt.Errorf("a list whose item %d is not a JSON object", i+1)
+	earlier := c.tools
+	for i, item := range tools.AsList().Items {
+		item, err = unquoted(item)
+		if err != nil || !item.IsDict() {
+			return fmt.Errorf("a list whose item %d is not a JSON object", i+1)
 		}
-		if wrap && get(items[i], "function").IsNone() {
-			items[i] = wrapFunction(items[i])
+		item = r.style.toolShape.of(item, wrap)
+		if !slices.ContainsFunc(earlier, func(other jinja.Value) bool { return functionOf(other).Equals(functionOf(item)) }) {
+			c.tools = append(c.tools, item)
 		}
 	}
-	return tools, nil
+	return nil
+}
+
+// A shape says whether a template wants the name of a tool or a call under the key function, as OpenAI has it.
+type shape int
+
+const (
+	eitherShape shape = iota
+	wrapped
+	bare
+)
+
+// of returns a tool or a call in the shape. wrap says what to do if either will do.
+func (s shape) of(object jinja.Value, wrap bool) jinja.Value {
+	isWrapped, id := get(object, "function").IsDict(), get(object, "id")
+	switch {
+	case isWrapped && s == bare:
+		object = functionOf(object)
+	case !isWrapped && (s == wrapped || s == eitherShape && wrap):
+		object = wrapFunction(without(object, "id"))
+	default:
+		return object
+	}
+	if id.IsNone() {
+		return object
+	}
+	return with(object, "id", id)
 }
 
 func wrapFunction(function jinja.Value) jinja.Value {
 	return with(objectOf("type", jinja.NewString("function")), "function", function)
 }
 
-// functionOf returns the object with a call's name and arguments: the call itself, or in OpenAI's form its function.
-func functionOf(call jinja.Value) jinja.Value {
-	if function := get(call, "function"); function.IsDict() {
+// functionOf returns the object with the name of a tool or a call: that itself, or in OpenAI's form its function.
+func functionOf(object jinja.Value) jinja.Value {
+	if function := get(object, "function"); function.IsDict() {
 		return function
 	}
-	return call
+	return object
 }
 
-// readCalls checks tool calls and parses arguments that are strings of JSON, which a template would quote again.
-func readCalls(field jinja.Value) (jinja.Value, error) {
-	calls, err := unquoted(field)
-	if err == nil && !calls.IsTruthy() {
-		return jinja.None(), nil
+// withFunction returns a copy of a tool or a call with another function.
+func withFunction(object, function jinja.Value) jinja.Value {
+	if get(object, "function").IsDict() {
+		return with(object, "function", function)
 	}
-	if err != nil || !calls.IsList() {
-		return calls, errors.New("its tool_calls is not a list")
-	}
-	for i, call := range calls.AsList().Items {
-		function := functionOf(call)
-		if !get(function, "name").IsString() {
-			return calls, fmt.Errorf("tool call %d has no name", i+1)
-		}
-		arguments, err := unquoted(get(function, "arguments"))
-		if err != nil {
-			return calls, fmt.Errorf("the arguments of tool call %d are %w", i+1, err)
-		}
-		if arguments.IsNone() {
-			arguments = jinja.NewDict()
-		}
-		function.AsDict().Set("arguments", arguments)
-	}
-	return calls, nil
+	return function
 }
 
-// shareGPTCalls returns the one or more calls in the text of a function_call turn.
-func shareGPTCalls(text jinja.Value, message int) (jinja.Value, error) {
-	calls, err := unquoted(text)
-	switch {
-	case err != nil:
-		return calls, err
-	case !calls.IsTruthy():
-		return calls, errors.New("empty")
-	case !calls.IsList():
-		calls = listOf(calls)
-	}
-	for i, function := range calls.AsList().Items {
-		calls.AsList().Items[i] = newCall(function, message, i)
-	}
-	return calls, nil
-}
-
-// newCall gives a call an id of nine letters and digits, as Mistral's templates demand.
-func newCall(function jinja.Value, message, index int) jinja.Value {
-	return with(wrapFunction(function), "id", jinja.NewString(fmt.Sprintf("c%04d%04d", message, index)))
-}
-
-// linkResults gives each tool result that has no id that of the call it answers, in order.
-func linkResults(turns []turn) {
+// settleCalls gives calls the form that the template reads, and each result without an id that of the call it answers.
+func (s *style) settleCalls(turns []turn) {
 	var open []jinja.Value
-	for _, t := range turns {
-		if t.role() != tool {
-			open = t.calls()
+	for i := range turns {
+		t := &turns[i]
+		for k, call := range t.calls {
+			t.calls[k] = s.settleCall(call, callID(i+1, k))
+		}
+		if t.role != tool {
+			open = t.calls
 		} else if len(open) > 0 {
-			if id := get(open[0], "id"); !id.IsNone() && get(t.message, "tool_call_id").IsNone() {
-				t.message.AsDict().Set("tool_call_id", id)
+			if id := get(open[0], "id"); !id.IsNone() && t.field("tool_call_id").IsNone() {
+				t.fields = append(t.fields, field{key: "tool_call_id", value: id})
 			}
 			open = open[1:]
 		}
+		if !t.value.IsUndefined() && !s.resultValues {
+			t.text, t.value = toJSON(t.value), jinja.Undefined()
+		}
 	}
+}
+
+func (s *style) settleCall(call, id jinja.Value) jinja.Value {
+	function := functionOf(call)
+	arguments := get(function, "arguments")
+	if !s.textArguments {
+		arguments, _ = unquoted(arguments) // The reader has checked it.
+	} else if !arguments.IsString() {
+		arguments = jinja.NewString(toJSON(arguments))
+	}
+	call = s.callShape.of(withFunction(call, with(function, "arguments", arguments)), false)
+	if s.needsType && get(call, "type").IsNone() {
+		call = with(call, "type", jinja.NewString("function"))
+	}
+	if s.needsID && get(call, "id").IsNone() {
+		call = with(call, "id", id)
+	}
+	return call
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/ardanlabs/jinja"
 )
@@ -28,10 +29,26 @@ func parseJSON(text []byte) (jinja.Value, error) {
 		}
 		err = errors.New("more follows the first value")
 	}
+	return v, invalidJSON(err)
+}
+
+func invalidJSON(err error) error {
 	if e, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		err = e.Err
 	}
-	return v, fmt.Errorf("not valid JSON (%w)", err)
+	return fmt.Errorf("not valid JSON (%w)", err)
+}
+
+// jsonFilter is the engine's tojson, which writes JSON as Python does.
+var jsonFilter = sync.OnceValue(func() *jinja.Callable {
+	filter, _ := evaluate(reserved+"filter_tojson", keywords{}) // The expression is valid.
+	return filter.AsCallable()
+})
+
+// toJSON returns the JSON of a value from a row.
+func toJSON(v jinja.Value) string {
+	text, _ := jsonFilter().Fn(arguments{v}, nil) // Only a value that contains itself has none.
+	return text.AsString()
 }
 
 func parseValue(d *jsontext.Decoder) (jinja.Value, error) {

@@ -1,0 +1,71 @@
+package chat
+
+import (
+	"strings"
+	"unicode"
+)
+
+const (
+	thinkOpen  = "<think>"
+	thinkClose = "</think>"
+)
+
+// reasoningKeys are those under which rows keep a message's reasoning, and templates look for it.
+var reasoningKeys = []string{"reasoning_content", "reasoning", "thinking", "thought", "tool_plan"}
+
+// A thought is a turn's reasoning.
+type thought struct {
+	text          string
+	before, after string // its tags, if the row has it at the start of the turn's text
+}
+
+func (t thought) isInline() bool { return t.after != "" }
+
+// cutThought returns the reasoning that opens a text, and the rest. The opening tag may be absent, as it is from the
+// answers of a model whose prompt ends with it.
+func cutThought(text string) (t thought, rest string) {
+	inside, rest, closed := strings.Cut(text, thinkClose)
+	before, after, opened := strings.Cut(inside, thinkOpen)
+	switch {
+	case !closed || opened && !isBlank(before):
+		return t, text
+	case opened:
+		return thought{after, before + thinkOpen, thinkClose}, rest
+	}
+	return thought{inside, "", thinkClose}, rest
+}
+
+// findThought takes an answer's reasoning out of its text, unless the turn has other reasoning.
+func (t *turn) findThought() {
+	if t.role != assistant {
+		return
+	}
+	inline, rest := cutThought(t.text)
+	if inline.isInline() && (isBlank(t.thought.text) || strings.TrimSpace(inline.text) == strings.TrimSpace(t.thought.text)) {
+		t.thought, t.text, t.parts = inline, rest, nil
+	}
+}
+
+// untagged returns reasoning that has a place of its own without any tags around it.
+func untagged(text string) string {
+	if t, rest := cutThought(text); t.isInline() && isBlank(rest) {
+		return strings.TrimSpace(t.text)
+	}
+	return text
+}
+
+// settleThought gives a turn's reasoning the form that the template reads.
+func (s *style) settleThought(t *turn) {
+	hasPlace := (s.reasoningKey != "" || s.reasoningPart) && (len(t.calls) > 0 || !s.reasoningNeedsCall)
+	switch {
+	case t.thought == thought{}:
+	case t.thought.isInline() && hasPlace && !s.readsInline:
+		t.thought, t.text = thought{text: strings.TrimSpace(t.thought.text)}, strings.TrimLeftFunc(t.text, unicode.IsSpace)
+	case !t.thought.isInline() && !hasPlace:
+		t.thought = thought{strings.TrimSpace(t.thought.text), thinkOpen + "\n", "\n" + thinkClose}
+		t.parts = nil
+		if t.text != "" {
+			t.text = "\n\n" + strings.TrimLeft(t.text, "\n")
+		}
+	}
+}
