@@ -95,6 +95,8 @@ type Encoding struct {
 	Trained []bool // whether each id bears loss
 	// LeftOut names each kind of content that the row has and the tokens rightly lack, in words that follow "left out".
 	LeftOut []string
+	// Named has a bit for each field that the options name and a message has; see [Options.CheckNamed].
+	Named uint
 }
 
 // Encode encodes the conversation in row, a JSON object.
@@ -124,7 +126,7 @@ func (e *Encoder) Encode(row []byte) (Encoding, error) {
 	for len(ids) > 1 && ids[0] == bos && ids[1] == bos {
 		ids, trained = ids[1:], trained[1:]
 	}
-	return Encoding{IDs: ids, Trained: trained, LeftOut: leftOut}, nil
+	return Encoding{IDs: ids, Trained: trained, LeftOut: leftOut, Named: c.named}, nil
 }
 
 // overlapping reports, for tokens that end at the given offsets, which have a byte in one of the spans.

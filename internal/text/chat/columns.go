@@ -2,6 +2,7 @@ package chat
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -39,7 +40,7 @@ func (r *reader) readColumns(c *conversation, row jinja.Value, read []string) (e
 		switch {
 		case slices.Contains(read, name):
 		case name == verdictColumn && paired && value.IsBool() && !value.AsBool():
-			c.refuse(otherFields, "column %q is false, which marks an answer to avoid, but the answer would be trained", name)
+			err = errors.New("false, which marks an answer to avoid, but it would be trained; remove such rows" + orIgnore(name))
 		case !filled(value):
 		case name == cmp.Or(r.FieldTools, "tools"):
 			err = r.addTools(c, value, c.shareGPT)
@@ -53,15 +54,20 @@ func (r *reader) readColumns(c *conversation, row jinja.Value, read []string) (e
 			err = r.addSystemTurn(c, name, value)
 		}
 		if err != nil {
-			return fmt.Errorf("%q is %w", name, err)
+			return fmt.Errorf("column %q is %w", name, err)
 		}
 	}
 	for _, name := range row.AsDict().Keys {
 		if value := get(row, name); filled(value) && !slices.Contains(read, name) {
-			r.checkUnread(c, row, name)
+			err = cmp.Or(err, r.checkUnread(c, row, name))
 		}
 	}
-	return nil
+	return err
+}
+
+// orIgnore is the end of an error that says how to do without a column.
+func orIgnore(name string) string {
+	return fmt.Sprintf(", or leave it out on purpose with ignore_columns: [%.40s]", name)
 }
 
 // refuse notes content that is not read. The row is refused unless its kind is to be left out.
@@ -93,7 +99,8 @@ func (r *reader) addSystemTurn(c *conversation, name string, value jinja.Value) 
 	case opening.isEmpty():
 		*opening = t
 	case !r.DropSystemMessage && !r.leaves(systemMessages) && !says(c.turns[:1], jinja.NewString(t.text)):
-		c.refuse(otherFields, "column %q would be lost, as the conversation opens with another system message", name)
+		return errors.New("not the system message that opens the conversation, so it would be lost; join the two" +
+			orIgnore(name))
 	}
 	return nil
 }
@@ -126,28 +133,36 @@ func (r *reader) readVariables(c *conversation, column jinja.Value) error {
 	return err
 }
 
-// checkUnread notes a column whose name says that the answers depend on it, unless the messages hold its text.
-func (r *reader) checkUnread(c *conversation, row jinja.Value, name string) {
+// checkUnread refuses a column whose name says that it is part of the conversation, unless the messages hold its text.
+func (r *reader) checkUnread(c *conversation, row jinja.Value, name string) error {
 	value := get(row, name)
+	needed := false
 	switch folded := fold(name); folded {
 	case "history", "chat_history", "conversation_history", "context", "contexts", "document", "passage", "passages":
-		if !says(c.turns, listOf(listIn(value)...)) {
-			c.refuse(otherFields, "column %.40q would be lost, as the messages do not have its text; add it to them", name)
-		}
+		needed = true
+	case "answer", "output", "response", "solution": // Beside another answer it is a variant, or a grader's key.
+		needed = c.turns[len(c.turns)-1].role == user
+	case "reasoning", "reasoning_content", "thinking": // One word is a switch, such as "off".
+		needed = value.IsString() && strings.Contains(strings.TrimSpace(value.AsString()), " ")
 	case "messages", "conversations", "conversation", "dialog", "dialogue", "chat", promptColumn, completionColumn:
 		list := listOf(listIn(value)...)
 		if r.FieldMessages == "" && r.isMessageList(list) && !says(c.turns, r.contents(list)) {
-			c.refuse(otherFields, "column %.40q holds a second conversation; choose one with field_messages", name)
+			return fmt.Errorf("column %.40q holds a second conversation; choose one with field_messages%s", name, orIgnore(name))
 		}
 	case "tools", "functions":
-		if r.FieldTools != "" && !row.AsDict().Has(r.FieldTools) && filled(listOf(listIn(value)...)) {
-			c.refuse(toolList, "field_tools is %.40q, which the row lacks, so column %.40q would be lost", r.FieldTools, name)
+		if r.FieldTools != "" && !row.AsDict().Has(r.FieldTools) && len(listIn(value)) > 0 {
+			return fmt.Errorf("field_tools is %.40q, which the row lacks, so column %.40q would be lost; correct field_tools%s",
+				r.FieldTools, name, orIgnore(name))
 		}
 	default:
 		if isMedia(folded) && holdsMedia(value) {
 			c.refuse(media, "column %.40q would be lost, as images and audio are not supported", name)
 		}
 	}
+	if needed && !says(c.turns, listOf(listIn(value)...)) {
+		return fmt.Errorf("column %.40q would be lost, as the messages lack its text; add it to them%s", name, orIgnore(name))
+	}
+	return nil
 }
 
 // contents returns what some messages say, without the notes about them.

@@ -15,7 +15,8 @@ type conversation struct {
 	documents []jinja.Value
 	variables keywords // the row's own chat_template_kwargs
 	unread    []unread
-	shareGPT  bool
+	shareGPT  bool // the row is in that form
+	named     uint // as in [Encoding]
 }
 
 // A turn is one message.
@@ -207,7 +208,7 @@ func textsIn(v jinja.Value) (texts []string) {
 		}
 	case v.IsDict():
 		for _, key := range v.AsDict().Keys {
-			if key != "role" && key != "from" && !isNote(key) {
+			if key == "name" || key != "role" && key != "from" && !isNote(key) {
 				texts = append(texts, textsIn(get(v, key))...)
 			}
 		}

@@ -2,38 +2,64 @@ package chat
 
 import (
 	"fmt"
+	"maps"
 	"slices"
-	"sync/atomic"
 
 	"github.com/ardanlabs/jinja"
 
 	"github.com/shoal/shoal/internal/base/suggest"
 )
 
-// A namedField is a field of messages that the config names. A message may lack it, but if all do it is mistyped.
+// maxNamedFields is how many bits of [Encoding.Named] are used.
+const maxNamedFields = 32
+
+// A namedField is a field or a role that the config names. A message may lack it, but if all do it is mistyped.
 type namedField struct {
 	setting, key string
-	seen         atomic.Bool
+	isRole       bool
 }
 
 // namedFields returns those of the options. A usual name is no mistake, since configs often spell out the defaults.
-func namedFields(o *Options) (named []*namedField) {
+func (o Options) namedFields() (named []namedField) {
 	if o.FieldTraining != "" && !slices.Contains(flagKeys, o.FieldTraining) {
-		named = append(named, &namedField{setting: "message_field_training", key: o.FieldTraining})
+		named = append(named, namedField{setting: "message_field_training", key: o.FieldTraining})
 	}
 	for _, target := range sortedKeys(o.PropertyMappings) {
 		if source := o.PropertyMappings[target]; source != target && target != "role" && target != "content" {
-			named = append(named, &namedField{setting: fmt.Sprintf("%.40s in message_property_mappings", target), key: source})
+			named = append(named, namedField{setting: fmt.Sprintf("%.40s in message_property_mappings", target), key: source})
 		}
 	}
-	return named
+	mapped := slices.Concat(slices.Collect(maps.Values(o.Roles))...)
+	for _, role := range o.RolesToTrain {
+		if usualRole(role) == "" && o.Roles[role] == nil && !slices.Contains(mapped, role) {
+			named = append(named, namedField{"a role in roles_to_train", role, true})
+		}
+	}
+	return named[:min(len(named), maxNamedFields)]
 }
 
-// noteNames records which named fields some messages have. It fails if they have nearly such a name in its place.
-func (r *reader) noteNames(messages []jinja.Value) error {
-	for _, n := range r.named {
-		if slices.ContainsFunc(messages, func(m jinja.Value) bool { return m.AsDict().Has(n.key) }) {
-			n.seen.Store(true)
+// CheckNamed fails if the options name a field that no message of a data set has. seen is the union of its rows' Named.
+func (o Options) CheckNamed(seen uint) error {
+	for i, n := range o.namedFields() {
+		if seen&(1<<i) == 0 {
+			return fmt.Errorf("%s is %.40q, but no message has that; correct the name, or remove it", n.setting, n.key)
+		}
+	}
+	return nil
+}
+
+// findNamed notes which named fields some messages have. It fails if they have nearly such a name in its place.
+func (r *reader) findNamed(c *conversation, messages []jinja.Value) error {
+	for i, n := range r.named {
+		has := func(m jinja.Value) bool { return m.AsDict().Has(n.key) }
+		if n.isRole {
+			has = func(m jinja.Value) bool { return fold(get(m, r.roleKey(m)).AsString()) == fold(n.key) }
+		}
+		found := slices.ContainsFunc(messages, has)
+		if found {
+			c.named |= 1 << i
+		}
+		if found || n.isRole {
 			continue
 		}
 		for _, m := range messages {
@@ -44,16 +70,6 @@ func (r *reader) noteNames(messages []jinja.Value) error {
 			if hint := suggest.Hint(n.key, others); hint != "" {
 				return fmt.Errorf("%s is %.40q, which no message of the row has%s", n.setting, n.key, hint)
 			}
-		}
-	}
-	return nil
-}
-
-// CheckNames fails if the options name a field that no message so far has had. Call it after a data set's last row.
-func (e *Encoder) CheckNames() error {
-	for _, n := range e.reader.named {
-		if !n.seen.Load() {
-			return fmt.Errorf("%s is %.40q, but no message has that field; correct the name, or remove it", n.setting, n.key)
 		}
 	}
 	return nil

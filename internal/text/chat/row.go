@@ -19,11 +19,11 @@ type reader struct {
 	style    *style
 	roles    map[string]string   // the config's, by their names in the data
 	targets  map[string][]string // the names that the config gives a message's field, by its name in the data
-	named    []*namedField
+	named    []namedField
 }
 
 func newReader(options *Options, t *template, s *style) (*reader, error) {
-	r := &reader{Options: options, template: t, style: s, named: namedFields(options)}
+	r := &reader{Options: options, template: t, style: s, named: options.namedFields()}
 	r.roles, r.targets = map[string]string{}, map[string][]string{}
 	for _, target := range sortedKeys(options.PropertyMappings) {
 		if source := options.PropertyMappings[target]; target != "role" && target != "content" {
@@ -155,7 +155,7 @@ func (r *reader) turnsIn(c *conversation, row jinja.Value, name, role string) ([
 		}
 	}
 	c.shareGPT = c.shareGPT || !get(messages[0], "from").IsNone()
-	return turns, r.noteNames(messages)
+	return turns, r.findNamed(c, messages)
 }
 
 func (r *reader) isMessageList(v jinja.Value) bool {

@@ -1,0 +1,73 @@
+package chat
+
+import (
+	"iter"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// holds reports whether a template kept a piece's text, given what it made of that with marks and without. It may
+// escape the text, change its case, and remove white space and its own keywords.
+func (t *template) holds(text, marked, shown string) bool {
+	text = strings.TrimSpace(text)
+	if len(marked) >= len(text) && marked != "" && strings.Contains(shown, marked) || strings.TrimSpace(shown) == text {
+		return true
+	}
+	if isBlank(shown) && !isBlank(marked) {
+		return false
+	}
+	return t.hasWords(wordSet(shown), text)
+}
+
+// hasWords reports whether the words of a text are all among some others, or the template's.
+func (t *template) hasWords(others map[string]bool, text string) bool {
+	for word := range words(text) {
+		isEscaped := others[escaped] && word[0] >= utf8.RuneSelf
+		if !others[word] && !t.words[word] && !isEscaped && word != escaped {
+			return false
+		}
+	}
+	return true
+}
+
+// escaped is the word that stands for any letter written as its number.
+const escaped = `\u`
+
+func wordSet(text string) map[string]bool {
+	set := map[string]bool{}
+	for word := range words(text) {
+		set[word] = true
+	}
+	return set
+}
+
+// words yields the words of a text in lower case, the same whether or not it has been escaped. A letter beyond ASCII is
+// a word by itself.
+func words(text string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for rest := strings.ToLower(text); rest != ""; {
+			r, n := utf8.DecodeRuneInString(rest)
+			word := ""
+			switch {
+			case strings.HasPrefix(rest, escaped):
+				word, n = escaped, min(len(`\u0000`), len(rest))
+			case strings.HasPrefix(rest, `\x`):
+				n = min(len(`\x00`), len(rest))
+			case r == '\\' && len(rest) > 1 && strings.IndexByte("bfnrt", rest[1]) >= 0:
+				n = 2
+			case isWordByte(rest[0]):
+				for n < len(rest) && isWordByte(rest[n]) {
+					n++
+				}
+				word = rest[:n]
+			case unicode.IsLetter(r):
+				word = rest[:n]
+			}
+			if word != "" && !yield(word) {
+				return
+			}
+			rest = rest[n:]
+		}
+	}
+}
