@@ -360,6 +360,8 @@ func FuzzEncode(f *testing.F) {
 		f.Add([]byte(row))
 	}
 	f.Add([]byte(`{"conversations":[{"from":"function_call","value":"[{\"name\":\"f\"}]"}],"tools":["{}"]}`))
+	f.Add([]byte(`{"prompt":"q","completion":[{"role":"gpt","content":[{"type":"reasoning","value":"r"}],"loss":true}]}`))
+	f.Add([]byte(asked(`{"from":"function_call","value":"<think>r</think><tool_call>{\"name\":\"f\"}</tool_call>"}`)))
 	e := mustNew(f, "testdata", Options{ChatTemplate: "qwen3", TrainOnInputs: true})
 	f.Fuzz(func(t *testing.T, row []byte) {
 		if got, _ := e.Encode(row); len(got.IDs) != len(got.Trained) {

@@ -56,10 +56,11 @@ type rewriter struct {
 	open  []body
 }
 
-// A body is that of a loop or macro whose end has not been read.
+// A body is that of a loop, a macro or a branch whose end has not been read.
 type body struct {
-	part  int // the index of the part that is to state its cost
-	start int // the rewriter's cost where it starts
+	part    int // the index of the part that is to state its cost
+	start   int // the rewriter's cost where it starts
+	repeats bool
 }
 
 // copy takes the first n bytes of text as they are and returns the others.
@@ -92,7 +93,7 @@ func (w *rewriter) rewrite(t tag, kind byte) error {
 	return nil
 }
 
-// statement adds a statement. A loop or macro reports each time that its body is entered.
+// statement adds a statement. A body that it opens reports each time that it is entered.
 func (w *rewriter) statement(p *parser) {
 	keyword := p.rest.word(0)
 	text := p.take()
@@ -133,15 +134,23 @@ func (w *rewriter) statement(p *parser) {
 
 // track makes the body that a keyword opens report its cost, which is known once another keyword closes it.
 func (w *rewriter) track(keyword string) {
-	switch keyword {
-	case "for", "macro", "call":
-		// The tag's own closer ends the endif, so it trims the same white space.
-		w.parts = append(w.parts, " %}{% if "+meterStep+"(", "0", ") %}{% endif")
-		w.open = append(w.open, body{len(w.parts) - 2, w.cost})
-	case "endfor", "endmacro", "endcall":
-		if last := len(w.open) - 1; last >= 0 {
-			w.parts[w.open[last].part] = strconv.Itoa(w.cost - w.open[last].start)
-			w.open = w.open[:last]
+	// A short branch is paid for by the body around it, taken or not, which is quicker than reporting.
+	const longBranch = 512
+	switch last := len(w.open) - 1; keyword {
+	case "elif", "else", "endif", "endfor", "endmacro", "endcall":
+		if last < 0 {
+			break
 		}
+		b := w.open[last]
+		w.open = w.open[:last]
+		if cost := w.cost - b.start; b.repeats || cost >= longBranch {
+			// The tag's own closer ends the endif, so it trims the same white space.
+			w.parts[b.part], w.cost = " %}{% if "+wrap(meterStep, strconv.Itoa(cost))+" %}{% endif", b.start
+		}
+	}
+	switch keyword {
+	case "if", "elif", "else", "for", "macro", "call":
+		w.parts = append(w.parts, "")
+		w.open = append(w.open, body{len(w.parts) - 1, w.cost, keyword == "for" || keyword == "macro" || keyword == "call"})
 	}
 }

@@ -17,7 +17,7 @@ const (
 	sharedBytes  = 4 << 20   // the work beyond which renderings take turns, so that threads do not multiply the limit
 	maxFrames    = 4096      // of the goroutine's stack, which cannot overflow without ending the process
 	maxRendering = 20 * time.Second
-	stepBytes    = 256 // the least that entering a body costs
+	stepBytes    = 128 // the least that entering a body costs
 )
 
 // The names through which an instrumented template reaches its meter.
@@ -120,7 +120,7 @@ func (m *meter) claim(bytes float64) error {
 	return m.spend(int(bytes))
 }
 
-// step counts entering the body of a loop or macro, given its cost.
+// step counts entering the body of a loop, a macro or a branch, given its cost.
 func (m *meter) step(cost jinja.Value) (jinja.Value, error) {
 	return jinja.None(), m.spend(stepBytes + int(cost.AsInt()))
 }

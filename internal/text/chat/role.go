@@ -31,7 +31,8 @@ var resultRoles = []string{
 
 // usualRole returns the role that a name usually stands for, or "".
 func usualRole(name string) string {
-	switch name = fold(name); name {
+	name = fold(name)
+	switch name {
 	case user, "human", "prompter":
 		return user
 	case assistant, "gpt", "model", "bot", "ai", "chatbot", "chatgpt":

@@ -59,7 +59,7 @@ func (t tag) bytes() (n int) {
 		switch t.word(i) {
 		case ",", "[", "=":
 			n += 2 * itemBytes
-		case "{", "macro":
+		case "{", "macro", "call":
 			n += 2 * dictBytes
 		}
 	}
