@@ -113,8 +113,8 @@ func TestRoles(t *testing.T) {
 	wantShown(t, Options{Jinja: full}, map[string]string{
 		by(" Assistant"): trained, by("GPT"): trained, by("model"): trained, by("bot"): trained,
 		by("Human"): "u:q<|end|>u:b<|end|>", by("developer"): "u:q<|end|>s:b<|end|>", by("Tool Result"): "u:q<|end|>t:b<|end|>",
-		by("assitant"): `error: message 2: its role "assitant" is unknown; did you mean assistant?`,
-		by("critic"):   `error: its role "critic" is unknown; map it`,
+		by("assistnat"): `error: message 2: its role "assistnat" is unknown; did you mean assistant?`,
+		by("critic"):    `error: its role "critic" is unknown; map it`,
 	})
 	wantShown(t, Options{Jinja: full, RolesToTrain: []string{"critic"}},
 		map[string]string{by("critic"): "u:q<|end|>c:«b<|end|>»"})

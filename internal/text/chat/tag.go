@@ -2,7 +2,6 @@ package chat
 
 import (
 	"regexp"
-	"slices"
 	"strings"
 )
 
@@ -47,10 +46,6 @@ func (t tag) word(i int) string {
 		return ""
 	}
 	return strings.TrimSpace(t[i])
-}
-
-func (t tag) index(word string) int {
-	return slices.IndexFunc(t, func(w string) bool { return strings.TrimSpace(w) == word })
 }
 
 // bytes returns about how much memory the lists, dicts and variables that a tag spells out take.
