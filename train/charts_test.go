@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/shoal/shoal/internal/base/durable"
 )
 
 func TestTheViewsOfAResumedRunShowAllOfIt(t *testing.T) {
@@ -50,7 +52,7 @@ func TestTheViewsOfAResumedRunShowAllOfIt(t *testing.T) {
 func TestAChartThatFailsOnlyWarns(t *testing.T) {
 	dir := t.TempDir()
 	check(t, os.WriteFile(filepath.Join(dir, "runs"), nil, 0o666))
-	check(t, os.MkdirAll(filepath.Join(dir, "report.html", "in the way"), 0o777))
+	check(t, os.MkdirAll(filepath.Join(dir, "report.html"+durable.DraftSuffix, "in the way"), 0o777))
 	o := attempt(t, 1, settings{"output_dir": dir, "max_steps": 2, "use_tensorboard": true})
 	if o.err != nil || strings.Count(o.remarks, "cannot write the report") != 1 || !strings.Contains(o.remarks, "cannot write TensorBoard") {
 		t.Errorf("got %v, with the remarks %q", o.err, o.remarks)

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal/internal/cluster/site"
+	"github.com/shoal/shoal/internal/data/dataset"
 	"github.com/shoal/shoal/internal/infer"
 	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/text/chat"
@@ -66,7 +67,7 @@ func TestPromptsAreThoseOfTraining(t *testing.T) {
 			want := ids[:slices.IndexFunc(labels, func(label int32) bool { return label != IgnoreLabel })]
 
 			m := must(assemble.Open(t.Context(), site.Alone(1), assemble.SpecOf(cfg.settings)))
-			f := must(infer.NewFormat(cfg.settings, m))
+			f := must(infer.NewFormat(cfg.settings, m, dataset.Parts{}))
 			if got := must(f.Encode(c.messages)); !slices.Equal(got, want) {
 				t.Errorf("the prompt is %q, want %q", f.Tokenizer.Decode(got, false), f.Tokenizer.Decode(want, false))
 			}

@@ -8,9 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/cluster/site"
-	"github.com/shoal/shoal/internal/infer"
-	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/text/chat"
 )
 
@@ -134,10 +131,23 @@ func TestPromptsShowTheSystemPromptAndHistoryAsTrainingDid(t *testing.T) {
 		cfg := configure(t, withText(settings{"datasets": []settings{{"path": rows, "type": rowType}}}))
 		ids, labels := must(Preprocess(t.Context(), cfg, Options{})).Splits[0].Row(0)
 		want := ids[:slices.IndexFunc(labels, func(label int32) bool { return label != IgnoreLabel })]
-		f := must(infer.NewFormat(cfg.settings, must(assemble.Open(t.Context(), site.Alone(1), assemble.SpecOf(cfg.settings)))))
+		must(Run(t.Context(), cfg, Options{}))
+		f := generator(t, cfg, GeneratorOptions{}).format
 		if got := must(f.Encode(messages)); !slices.Equal(got, want) {
 			t.Errorf("the prompt is %q, want %q", f.Decode(got), f.Decode(want))
 		}
 		wantWords(t, f.Decode(want), "Be brief.", "A?", "b<|endoftext|>")
 	}
+}
+
+func TestAModelThatSawNoHistoryOrSystemPromptIsShownNone(t *testing.T) {
+	rows := writeJSON(t, "rows.jsonl", settings{"instruction": "A?", "output": "a"})
+	cfg := configure(t, withText(settings{"datasets": []settings{{"path": rows, "type": "alpaca"}}}))
+	must(Run(t.Context(), cfg, Options{}))
+	g, talk := generator(t, cfg, GeneratorOptions{}), []Message{{"user", "A?"}, {"assistant", "a"}, {"user", "B?"}}
+	if got, want := must(g.Prompt(talk)), must(g.Prompt(talk[2:])); got != want || g.Converses() {
+		t.Errorf("the prompt is %q, want %q", got, want)
+	}
+	_, err := g.Prompt([]Message{{"system", "Be brief."}, talk[0]})
+	wantError(t, err, "no system prompt")
 }

@@ -116,10 +116,10 @@ func (e *evaluator) load(ctx context.Context, m *assemble.Model, training bool) 
 		return err
 	}
 	e.data.Remark(e.at)
-	splits, err := e.Record.Splits(e.at, c, e.data)
-	if err != nil {
+	if err := e.Record.HoldOut(e.at, c, e.data); err != nil {
 		return err
 	}
+	splits := e.data.Splits()
 	if !training && len(splits) > 1 {
 		splits = splits[1:]
 	} else if !training {

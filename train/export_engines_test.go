@@ -320,8 +320,11 @@ func TestEnginesPromptAsTheRowsDid(t *testing.T) {
 		"alpaca": "alpaca", "custom": settings{"system_prompt": "Be kind.", "no_input_format": "Q {instruction} A"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			base, rows := ModelChoice{Base: true}, writeJSON(t, "rows.jsonl", settings{"instruction": "A?", "output": "ay"})
+			base, rows := ModelChoice{Base: true}, writeJSON(t, "rows.jsonl", settings{
+				"system": "S", "history": [][]string{{"A?", "ay"}}, "instruction": "B?", "output": "bee",
+			})
 			cfg := configure(t, settings{"base_model": baseWith(t, nil, nil), "datasets": []settings{{"path": rows, "type": rowType}}})
+			must(Run(t.Context(), cfg, Options{}))
 			e := must(Export(t.Context(), cfg, Options{}, ExportOptions{Model: base}))
 			llama, ours := serveLlama(t, e.GGUF), generator(t, cfg, GeneratorOptions{Model: base})
 			for _, messages := range [][]Message{talk, talk[1:], talk[:2], talk[1:2], talk[:4]} {

@@ -95,7 +95,7 @@ func NewGenerator(ctx context.Context, cfg *Config, options Options, which Gener
 		return nil, fmt.Errorf("the context length is %d; with this model, choose one from 2 to %d", length, limit)
 	}
 	g := &Generator{decoder: infer.NewDecoder(m.Model, length), random: newRandom(int64(cfg.settings.Seed))}
-	g.format, err = infer.NewFormat(r.config, m)
+	g.format, err = infer.NewFormat(r.config, m, r.Record.Parts)
 	if err != nil {
 		return nil, err
 	}
@@ -111,8 +111,8 @@ func newRandom(seed int64) *rand.Rand { return rand.New(rand.NewPCG(uint64(seed)
 // Close frees the model's memory and stops its threads. Closing twice is harmless.
 func (g *Generator) Close() error { return g.runner.Close() }
 
-// Converses reports whether the model was trained on conversations, and so sees a request's earlier turns.
-func (g *Generator) Converses() bool { return g.format.Template != nil }
+// Converses reports whether the model sees a request's earlier turns, as it does if its training rows had any.
+func (g *Generator) Converses() bool { return g.format.Converses() }
 
 // Prompt returns the text that the model reads for those messages, special tokens included.
 func (g *Generator) Prompt(messages []Message) (string, error) {

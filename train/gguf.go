@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	"github.com/shoal/shoal/internal/base/durable"
-	"github.com/shoal/shoal/internal/cluster/site"
-	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/infer"
 	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/model/export"
@@ -21,7 +19,7 @@ import (
 // model differently, it warns why, writes no Modelfile, and leaves that name empty.
 func (s subject) writeGGUF(ctx context.Context, m *assemble.Model, quant export.Quant, e *Exported) (err error) {
 	at := s.at
-	described, err := describeForExport(at, s.config, m)
+	described, err := s.describeForExport(m)
 	if err != nil {
 		return err
 	}
@@ -54,8 +52,9 @@ func (s subject) writeGGUF(ctx context.Context, m *assemble.Model, quant export.
 	return durable.Replace(at.Disk, e.Modelfile, strings.NewReader(modelfile))
 }
 
-func describeForExport(at site.Site, c *config.Config, m *assemble.Model) (*export.Model, error) {
-	f, err := infer.NewFormat(c, m)
+func (s subject) describeForExport(m *assemble.Model) (*export.Model, error) {
+	at, c := s.at, s.config
+	f, err := infer.NewFormat(c, m, s.Record.Parts)
 	if err != nil {
 		return nil, err
 	}

@@ -141,7 +141,7 @@ func TestSameBitsAtAnyThreadCount(t *testing.T) {
 
 func TestDropoutActsInTrainingOnly(t *testing.T) {
 	run := settings{
-		"base_model": "testdata/gpt2/base", "datasets": dataOf(t, row(9, 8), row(9, 8)),
+		"base_model": "testdata/gpt2/base", "datasets": dataOf(t, row(9, 8), row(8, 7)),
 		"val_set_size": 1, "max_steps": 1,
 	}
 	plain := succeed(t, run)

@@ -67,7 +67,7 @@ func TestEvaluateScoresOnlyTheRowsThatTheRunHeldOut(t *testing.T) {
 	rewrite(append(rows, row(30, 2))...)
 	wantValidationLoss(t, want, run, nil)
 
-	rewrite(rows[:3]...)
+	rewrite(append(rows[:3], row(31, 2), row(32, 2))...)
 	_, _, err := scored(t, run, nil)
 	wantError(t, err, "the data has changed", "of the 4 rows that training held out", "--val-set-size 0")
 	if sets, _, err := scored(t, run, map[string]string{"val_set_size": "0"}); err != nil || sets[0].Name != "train" {
@@ -82,7 +82,7 @@ func TestTrainedRowsAreNeverCalledValidation(t *testing.T) {
 	run := settings{"max_steps": 1, "output_dir": t.TempDir()}
 	succeed(t, run)
 	sets, remarks, err := scored(t, run, map[string]string{"val_set_size": "2"})
-	wantWords(t, remarks, "held out no rows")
+	wantWords(t, remarks, "no row is known to have been held out")
 	if err != nil || len(sets) != 1 || sets[0].Name != "train" || sets[0].Rows != 14+3 {
 		t.Errorf("got %+v, %v", sets, err)
 	}

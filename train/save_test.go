@@ -114,7 +114,7 @@ func TestRefusesBeforeTraining(t *testing.T) {
 		{settings{"tokenizer_config": "./absent"}, []string{"tokenizer_config", "no such folder"}},
 		{settings{"overrides_of_model_config": settings{"vocab_size": 40}}, []string{"embed_tokens", "reinit_weights"}},
 		{
-			settings{"base_model": "testdata/gpt2/base", "datasets": dataOf(t, row(9, 2), row(17, 2))},
+			settings{"base_model": "testdata/gpt2/base", "datasets": dataOf(t, row(9, 2), row(17, 2)), "sequence_len": 32},
 			[]string{"17 tokens", "set sequence_len to 16"},
 		},
 	} {

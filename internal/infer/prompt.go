@@ -30,15 +30,17 @@ type Format struct {
 	// alpaca and custom rows have a prompt, and all others are plain text that the model continues.
 	Template *chat.Encoder
 	rows     dataset.Source
+	parts    dataset.Parts
 
 	StopTokens []int32  // those that ended a turn in training come first, then the model's own
 	StopTexts  []string // endings that are not one token
 }
 
 // NewFormat goes by the config's first data set of conversations, as the saved template does, or else by its first of all.
-func NewFormat(c *config.Config, m *assemble.Model) (f *Format, err error) {
+// parts is what its alpaca or custom rows had.
+func NewFormat(c *config.Config, m *assemble.Model, parts dataset.Parts) (f *Format, err error) {
 	sources := feed.Sources(c.Datasets)
-	f = &Format{rows: sources[0]}
+	f = &Format{rows: sources[0], parts: parts}
 	f.Tokenizer, err = m.Vocab.Tokenizer()
 	if err != nil {
 		return nil, err
@@ -61,7 +63,7 @@ func (f *Format) plain() bool {
 }
 
 // Converses reports whether a prompt shows the earlier turns.
-func (f *Format) Converses() bool { return !f.plain() }
+func (f *Format) Converses() bool { return f.Template != nil || !f.plain() && f.parts.History }
 
 // Text returns what the answer to the messages follows. Without a template, the tokenizer is still to add its BOS.
 func (f *Format) Text(messages []chat.Message) (string, error) {
@@ -72,13 +74,16 @@ func (f *Format) Text(messages []chat.Message) (string, error) {
 		return "", errors.New("only a model trained on alpaca or custom rows takes a separate input; put that text in the prompt")
 	case f.Template != nil:
 		return f.Template.Prompt(messages)
-	case !f.plain():
+	case q.System != "" && f.rows.Type != dataset.Custom && (f.plain() || !f.parts.System):
+		return "", errors.New("the rows that the model was trained on have no system prompt; leave it out")
+	case f.plain():
+		return q.Instruction, nil
+	default:
+		if !f.Converses() {
+			q.History = nil
+		}
 		eos, _ := f.Tokenizer.EOS()
 		return f.rows.Prompt(q, f.Tokenizer.Token(eos)), nil
-	case q.System != "":
-		return "", errors.New("the rows that the model was trained on have no place for a system prompt; leave it out")
-	default:
-		return q.Instruction, nil
 	}
 }
 

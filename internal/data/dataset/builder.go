@@ -23,6 +23,7 @@ type block struct {
 	rows     []draft
 	words    []byte
 	seen     uint // has a bit for each of the source's optional columns that a record had
+	parts    Parts
 	fromText bool // a record of a source with no type needed the tokenizer
 }
 

@@ -25,6 +25,10 @@ type Dataset struct {
 	Bytes             int64     // the most memory that all the rows hold at once, mapped pages included
 	Cached            bool      // all the rows were found in the cache
 	FromText          bool      // the tokenizer made some of the rows
+	Parts             Parts     // of the training and validation rows
+
+	shuffled Rows // Train and Validation together, in the order that decides the split
+	held     int  // rows that val_set_size asks for
 }
 
 // A TestSet holds the rows of one entry of test_datasets, in file order.
@@ -97,6 +101,11 @@ func (s *Spec) recipes(ctx context.Context) ([]*recipe, error) {
 		in, err := s.locate(ctx, source, "test")
 		if err != nil {
 			return nil, err
+		}
+		for _, trained := range training.inputs {
+			if err := in.records.CheckApart(trained.records); err != nil {
+				return nil, fmt.Errorf("test set %s: %w", source.Path, err)
+			}
 		}
 		recipes = append(recipes, &recipe{spec: s, inputs: []input{in}})
 	}

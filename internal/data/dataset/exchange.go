@@ -20,6 +20,7 @@ func exchange(e encoder, source Source) format {
 		if err != nil {
 			return err
 		}
+		c.parts = c.parts.with(Parts{System: q.System != "", History: len(q.History) > 0})
 		var prompt string
 		if source.Type == Alpaca {
 			prompt = alpacaPrompt(q, eos)

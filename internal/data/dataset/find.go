@@ -14,8 +14,31 @@ func (r Rows) Hash(i int) uint64 {
 	return binary.BigEndian.Uint64(sum[:])
 }
 
-// Find returns a row of Train or Validation for each of the hashes, in their order, and how many of them no row has.
-func (d *Dataset) Find(hashes []uint64) (found Rows, missing int) {
+// HoldOut splits the rows again, with those that have the hashes as Validation. It returns how many of them no row has.
+func (d *Dataset) HoldOut(hashes []uint64) (missing int) {
+	found, missing := d.find(hashes)
+	s, held := d.Train.store, newContents(found)
+	d.Train, _ = s.partition(func(place int) bool { return held.has(s.content(place)) })
+	d.Validation = found
+	return missing
+}
+
+// ByPosition returns the training rows of a split that neither keeps copies together nor follows a curriculum, and the
+// hashes of the rows that such a run never sees. A run that left no hashes of its own was split in that way.
+func (d *Dataset) ByPosition() (train Rows, unseen []uint64) {
+	n := d.shuffled.n
+	train, held := d.shuffled.slice(0, n-d.held), d.shuffled.slice(n-d.held, n)
+	trained := newContents(train)
+	for i := range held.Len() {
+		if !trained.has(held.store.content(held.stored(i))) {
+			unseen = append(unseen, held.Hash(i))
+		}
+	}
+	return train, unseen
+}
+
+// find returns a row of Train or Validation for each of the hashes, in their order, and how many of them no row has.
+func (d *Dataset) find(hashes []uint64) (found Rows, missing int) {
 	const unseen = -1
 	placeOf := make(map[uint64]int32, len(hashes))
 	for _, h := range hashes {

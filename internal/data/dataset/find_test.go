@@ -23,7 +23,7 @@ func TestHashIsFixed(t *testing.T) {
 	}
 }
 
-func TestFindGivesTheHeldOutRowsUnderAnotherSeed(t *testing.T) {
+func TestHoldOutFindsTheHeldOutRowsUnderAnotherSeed(t *testing.T) {
 	var lines []byte
 	for i := range 30 {
 		lines = fmt.Appendf(lines, "{\"input_ids\": [%d, 1, 2]}\n", i)
@@ -33,8 +33,10 @@ func TestFindGivesTheHeldOutRowsUnderAnotherSeed(t *testing.T) {
 	for i := range held.Len() {
 		hashes = append(hashes, held.Hash(i))
 	}
-	found, missing := loadLines(t, Spec{ShuffleMerged: true, ValSetSize: 6, Seed: 2}, lines).Find(hashes)
-	if missing != 1 || found.Counts() != (Counts{7, 21, 14, 3}) {
+	d := loadLines(t, Spec{ShuffleMerged: true, ValSetSize: 9, Seed: 2}, lines)
+	missing := d.HoldOut(hashes)
+	found := d.Validation
+	if missing != 1 || d.Train.Len() != 24 || found.Counts() != (Counts{7, 21, 14, 3}) {
 		t.Fatalf("found %+v, with %d missing", found.Counts(), missing)
 	}
 	for i := range found.Len() {
@@ -42,5 +44,17 @@ func TestFindGivesTheHeldOutRowsUnderAnotherSeed(t *testing.T) {
 		if want, _ := held.Row(max(i-1, 0)); !slices.Equal(got, want) {
 			t.Errorf("row %d is %v, want %v", i, got, want)
 		}
+	}
+}
+
+func TestASplitByPositionCountsNoCopyOfATrainedRowAsUnseen(t *testing.T) {
+	var lines []byte
+	for _, id := range []int{1, 2, 3, 1, 4} {
+		lines = fmt.Appendf(lines, "{\"input_ids\": [%d, 7]}\n", id)
+	}
+	all := loadLines(t, Spec{}, lines).Train
+	train, unseen := loadLines(t, Spec{ValSetSize: 2}, lines).ByPosition()
+	if train.Len() != 3 || !slices.Equal(unseen, []uint64{all.Hash(4)}) {
+		t.Errorf("got %d training rows, and the hashes %x", train.Len(), unseen)
 	}
 }

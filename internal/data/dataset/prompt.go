@@ -15,6 +15,14 @@ type Question struct {
 	Instruction, Input string
 }
 
+// Parts says which of the optional parts of a [Question] some rows have. A model is prompted only with those it knows.
+type Parts struct {
+	System  bool `json:"system"`
+	History bool `json:"history"`
+}
+
+func (p Parts) with(q Parts) Parts { return Parts{p.System || q.System, p.History || q.History} }
+
 // A Turn is an earlier exchange.
 type Turn struct{ Instruction, Input, Output string }
 

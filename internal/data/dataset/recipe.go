@@ -88,6 +88,7 @@ type rowHash [16]byte
 
 func (c *collector) collect(b *block) error {
 	c.seen, c.FromText = c.seen|b.seen, c.FromText || b.fromText
+	c.Parts = c.Parts.with(b.parts)
 	rest := b.words
 	for _, d := range b.rows {
 		words := rest[:d.bytes]

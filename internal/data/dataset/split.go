@@ -20,6 +20,7 @@ func (d *Dataset) split(s *store, spec *Spec) error {
 	}
 	key := hash(spec.Seed, mergeStream)
 	all := Rows{store: s, order: newPermutation(n, spec.ShuffleMerged, key), n: n}
+	d.Parts, d.shuffled, d.held = s.Parts, all, held
 	d.Train, d.Validation = all.slice(0, n-held), all.slice(n-held, n)
 	reordered := spec.ShuffleMerged && spec.InOrder
 	switch {

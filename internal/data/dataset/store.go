@@ -42,7 +42,8 @@ type store struct {
 type footer struct {
 	Rows      int
 	Accounts  []Account // one for each source, with only what its records decide
-	FromText  bool      // some rows needed the tokenizer
+	Parts     Parts
+	FromText  bool // some rows needed the tokenizer
 	WordBytes int64
 	Sum       string    // the SHA-256 of the rows, which checkpoints depend on
 	Witnesses []witness // one for each source, if reading may have stopped early

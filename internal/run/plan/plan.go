@@ -78,6 +78,7 @@ func newOn(ctx context.Context, at site.Site, c *config.Config, layout config.La
 	if err != nil {
 		return nil, err
 	}
+	p.Model.ObserveRows(p.Data.Train.Len(), p.Data.Train.Row)
 	if err := p.compile(nil); err != nil {
 		return nil, err
 	}

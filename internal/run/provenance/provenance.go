@@ -15,6 +15,7 @@ import (
 
 	"github.com/shoal/shoal/internal/base/textfile"
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/data/dataset"
 	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/run/plan"
 	"github.com/shoal/shoal/internal/store/checkpoint"
@@ -42,6 +43,8 @@ type Record struct {
 	Tokenizer string `json:"tokenizer,omitempty"`
 	// Identity has the checksums of the base model's weights and of the training rows.
 	Identity checkpoint.Identity `json:"identity"`
+	// Parts says what the prompts of alpaca and custom rows had.
+	Parts dataset.Parts `json:"prompt_parts,omitzero"`
 	// HeldOut has a hash of eight bytes for each validation row.
 	HeldOut []byte `json:"held_out,omitempty"`
 
@@ -60,12 +63,12 @@ func New(p *plan.Plan, id checkpoint.Identity, from *checkpoint.Checkpoint) (r R
 	year, month, day := cmp.Or(p.Config.Date(), time.Now()).Date()
 	r = Record{
 		Settings: map[string]string{}, Recipe: p.Config.Recipe(template), Date: time.Date(year, month, day, 0, 0, 0, 0, time.UTC),
-		Commit: p.Model.Base.Commit, Tokenizer: describeTokenizer(p.Model), Identity: id,
+		Commit: p.Model.Base.Commit, Tokenizer: describeTokenizer(p.Model), Identity: id, Parts: p.Data.Parts,
 	}
 	for _, s := range p.Config.Resolved() {
 		r.Settings[s.Key] = s.Value
 	}
-	r.HeldOut, err = heldOut(p, id, from)
+	r.HeldOut, err = heldOut(p, from)
 	return r, err
 }
 

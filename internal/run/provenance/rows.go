@@ -9,7 +9,6 @@ import (
 
 	"github.com/shoal/shoal/internal/cluster/site"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/data/dataset"
 	"github.com/shoal/shoal/internal/data/feed"
 	"github.com/shoal/shoal/internal/run/plan"
 	"github.com/shoal/shoal/internal/run/record"
@@ -19,35 +18,34 @@ import (
 const hashBytes = 8
 
 // heldOut returns the hashes of the validation rows that no step of the run has seen, or will.
-func heldOut(p *plan.Plan, id checkpoint.Identity, from *checkpoint.Checkpoint) (hashes []byte, err error) {
-	unseen := func(uint64) bool { return true }
+func heldOut(p *plan.Plan, from *checkpoint.Checkpoint) (hashes []byte, err error) {
+	var before []uint64
 	if from != nil {
-		unseen, err = unseenBefore(from, id)
+		before, err = unseenUpTo(from, p.Data)
 		if err != nil {
 			return nil, err
 		}
+		slices.Sort(before)
 	}
 	for i := range p.Data.Validation.Len() {
-		if hash := p.Data.Validation.Hash(i); unseen(hash) {
+		hash := p.Data.Validation.Hash(i)
+		if _, unseen := slices.BinarySearch(before, hash); unseen || from == nil {
 			hashes = binary.BigEndian.AppendUint64(hashes, hash)
 		}
 	}
 	return hashes, nil
 }
 
-// unseenBefore returns a test of whether a row that is held out now was also held out up to a checkpoint.
-func unseenBefore(from *checkpoint.Checkpoint, id checkpoint.Identity) (func(hash uint64) bool, error) {
+// unseenUpTo returns the hashes of the rows that a run held out as far as a checkpoint.
+func unseenUpTo(from *checkpoint.Checkpoint, data feed.Data) ([]uint64, error) {
 	earlier, err := Read(from.Dir)
-	if !earlier.IsWhole() { // equally many rows are split alike
-		alike := rowsIn(from.Identity) == rowsIn(id)
-		return func(uint64) bool { return alike }, err
+	if err != nil || earlier.IsWhole() {
+		return earlier.hashes(), err
 	}
-	hashes := earlier.hashes()
-	slices.Sort(hashes)
-	return func(hash uint64) bool {
-		_, found := slices.BinarySearch(hashes, hash)
-		return found
-	}, err
+	if train, unseen := data.ByPosition(); train.Len() == earlier.trainingRows() { // equally many rows are split alike
+		return unseen, nil
+	}
+	return nil, nil
 }
 
 func (r Record) hashes() (hashes []uint64) {
@@ -57,7 +55,7 @@ func (r Record) hashes() (hashes []uint64) {
 	return hashes
 }
 
-func rowsIn(id checkpoint.Identity) int { return leadingNumber(id[plan.RowsFact]) }
+func (r Record) trainingRows() int { return leadingNumber(r.Identity[plan.RowsFact]) }
 
 func leadingNumber(fact string) (n int) {
 	_, _ = fmt.Sscan(fact, &n) // a fact that is missing counts as 0
@@ -86,7 +84,7 @@ func (r Record) RowsConfig(c *config.Config) (*config.Config, error) {
 	return c, nil
 }
 
-// asFirstRelease spells out the defaults by which a run without a whole record kept and split its rows.
+// asFirstRelease spells out the defaults by which a run without a whole record kept its rows.
 func asFirstRelease(c *config.Config) (*config.Config, error) {
 	recipe := c.Recipe("")
 	for key, value := range map[string]string{"sequence_len": "512", "excess_length_strategy": "drop"} {
@@ -98,75 +96,48 @@ func asFirstRelease(c *config.Config) (*config.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	released.Seed, released.CurriculumSampling = c.Seed, false
+	released.Seed = c.Seed
 	return released, nil
 }
 
-// Splits returns those of the data, with the rows that the recorded run held out as its validation rows.
-func (r Record) Splits(at site.Site, c *config.Config, data feed.Data) ([]feed.Split, error) {
-	if r.Identity == nil {
-		return data.Splits(), nil
+// HoldOut makes the validation rows of the data those that the recorded run held out. c is from [Record.RowsConfig].
+func (r Record) HoldOut(at site.Site, c *config.Config, data feed.Data) (err error) {
+	if r.Identity == nil || c.ValSetSize == 0 {
+		return nil
 	}
-	find := r.findHeldOut
+	hashes := r.hashes()
 	if !r.IsWhole() {
-		find = r.inferHeldOut
-	}
-	rows := *data.Dataset
-	rows.Validation = dataset.Rows{}
-	if c.ValSetSize > 0 {
-		found, err := find(at, c, data)
+		hashes, err = r.inferHeldOut(c, data)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		rows.Validation = found
 	}
-	data.Dataset = &rows
-	return data.Splits(), nil
+	if len(hashes) == 0 {
+		at.Warning("no row is known to have been held out while " + r.dir + " was trained, so there are no validation rows")
+	}
+	if missing := data.HoldOut(hashes); missing > 0 {
+		return r.errDataChanged(fmt.Sprintf("%d of the %d rows that training held out are gone or different", missing, len(hashes)))
+	}
+	return nil
 }
 
-const changedRemedy = "restore the data, or leave out the validation rows with --val-set-size 0"
-
-func (r Record) findHeldOut(at site.Site, _ *config.Config, data feed.Data) (dataset.Rows, error) {
-	hashes := r.hashes()
-	if len(hashes) == 0 {
-		at.Warning("the run that trained " + r.dir + " held out no rows throughout, so there are no validation rows to score")
-		return dataset.Rows{}, nil
-	}
-	rows, missing := data.Find(hashes)
-	if missing > 0 {
-		return rows, fmt.Errorf("the data has changed since %s was trained: %d of the %d rows that training held out "+
-			"are gone or different; %s", r.dir, missing, len(hashes), changedRemedy)
-	}
-	return rows, nil
+func (r Record) errDataChanged(effect string) error {
+	return fmt.Errorf("the data has changed since %s was trained, and %s; restore the data, or leave out the validation "+
+		"rows with --val-set-size 0", r.dir, effect)
 }
 
 // inferHeldOut does without the hashes. The split is the run's if it leaves the same training rows, or equally many from
 // files that have not changed, whose tokens this release has corrected.
-func (r Record) inferHeldOut(at site.Site, c *config.Config, data feed.Data) (dataset.Rows, error) {
-	switch {
-	case plan.DescribeRows(data.Train) == r.Identity[plan.RowsFact]:
-		return data.Validation, nil
+func (r Record) inferHeldOut(c *config.Config, data feed.Data) ([]uint64, error) {
+	switch train, unseen := data.ByPosition(); {
+	case plan.DescribeRows(train) == r.Identity[plan.RowsFact]:
+		return unseen, nil
 	case r.dataIsNewer(c):
-		return dataset.Rows{}, fmt.Errorf("the data has changed since %s was trained, so the rows that training held out "+
-			"cannot be told from the others; %s", r.dir, changedRemedy)
-	case data.Train.Len() == rowsIn(r.Identity) && !hasCopies(data):
-		return data.Validation, nil
+		return nil, r.errDataChanged("the rows that training held out cannot be told from the others")
+	case train.Len() == r.trainingRows():
+		return unseen, nil
 	}
-	at.Warning("the rows are split differently than when " + r.dir + " was trained, and it has no record of those that " +
-		"were held out, so there are no validation rows to score")
-	return dataset.Rows{}, nil
-}
-
-// hasCopies reports whether any row occurs twice. The first release split such rows differently.
-func hasCopies(data feed.Data) bool {
-	var hashes []uint64
-	for _, rows := range []dataset.Rows{data.Train, data.Validation} {
-		for i := range rows.Len() {
-			hashes = append(hashes, rows.Hash(i))
-		}
-	}
-	slices.Sort(hashes)
-	return len(slices.Compact(hashes)) < len(hashes)
+	return nil, nil
 }
 
 // dataIsNewer reports whether a data set's files were written after the model.

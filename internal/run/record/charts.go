@@ -25,7 +25,6 @@ import (
 )
 
 const (
-	reportFile = "report.html"
 	// reportInterval keeps rewriting the report from slowing a run of short steps.
 	reportInterval = 2 * time.Second
 
@@ -172,7 +171,7 @@ func (c *charts) writeReport() error {
 	if err := c.run.Write(&text); err != nil {
 		return err
 	}
-	path := filepath.Join(c.dir, reportFile)
+	path := filepath.Join(c.dir, ReportFile)
 	draft := path + durable.DraftSuffix
 	err := os.WriteFile(draft, text.Bytes(), 0o666)
 	if err == nil {

@@ -16,7 +16,7 @@ import (
 const (
 	MetricsFile = "metrics.jsonl"
 	StateFile   = "trainer_state.json"
-	ReportFile  = reportFile
+	ReportFile  = "report.html"
 )
 
 // number is a float that is written as null when it is not finite, since JSON has no way to spell that.

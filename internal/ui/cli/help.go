@@ -20,7 +20,7 @@ const (
 		"gpu_memory_fraction tf32 compile "
 	// The size of a run says how much of a pretraining_dataset is read.
 	dataFlags = promptFlags + `threads test_datasets val_set_size train_on_inputs sequence_len excess_length_strategy
-		dataset_exact_deduplication dataset_prepared_path shuffle_merged_datasets
+		dataset_exact_deduplication dataset_prepared_path shuffle_merged_datasets curriculum_sampling
 		max_steps micro_batch_size gradient_accumulation_steps batch_size sample_packing `
 )
 

@@ -148,6 +148,9 @@ func (c *Console) start(f train.Forecast) {
 	if f.TrainableParameters < f.Parameters {
 		parameters = units.Count(f.TrainableParameters) + " of " + parameters
 	}
+	for _, set := range f.DataSets {
+		c.printf(c.results, "%s", escapeName(set.String()))
+	}
 	c.printf(c.results, "Training %s (%s parameters, %s) for %s of %s, on %s", f.Model, parameters,
 		f.Precision, plural(f.Steps, "step"), describeBatch(f), where)
 	if f.DeviceBytes > 0 && f.Attention != "" {
