@@ -67,7 +67,7 @@ func TestEvaluateScoresOnlyTheRowsThatTheRunHeldOut(t *testing.T) {
 	rewrite(append(rows, row(30, 2))...)
 	wantValidationLoss(t, want, run, nil)
 
-	rewrite(append(rows[:3], row(31, 2), row(32, 2))...)
+	rewrite(append(rows[:3:3], row(31, 2), row(32, 2))...)
 	_, _, err := scored(t, run, nil)
 	wantError(t, err, "the data has changed", "of the 4 rows that training held out", "--val-set-size 0")
 	if sets, _, err := scored(t, run, map[string]string{"val_set_size": "0"}); err != nil || sets[0].Name != "train" {

@@ -8,6 +8,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/shoal/shoal/internal/text/chat"
@@ -111,6 +112,7 @@ type Config struct {
 	file   string
 	places map[string]place // where each key that is set was written
 	given  []given
+	flags  []string
 }
 
 // AutoDevice is the Device that stands for the best one.
@@ -167,8 +169,8 @@ func (c *Config) IsSet(key string) bool {
 	return set
 }
 
-// IsFlag reports whether a flag, and not a file, gave key its value.
-func (c *Config) IsFlag(key string) bool { return c.places[key].flag }
+// IsFlag reports whether a flag set or unset a top-level key.
+func (c *Config) IsFlag(key string) bool { return slices.Contains(c.flags, key) }
 
 // Errorf returns an error about key that starts with the file and line, or the flag, that set it.
 // The format may use %w.

@@ -166,7 +166,7 @@ func datasetKeys(ds *Dataset) table {
 		group(Unsupported, "transforming rows with Python", "input_format input_transform"),
 		group(Unsupported, "training on only parts of a message", "message_field_training_detail"),
 		group(Unsupported, "splitting off or renaming a message's reasoning", `
-			split_thinking field_thinking=reasoning_content template_thinking_key=reasoning_content`),
+			split_thinking template_thinking_key=reasoning_content`),
 		group(Unsupported, "data for preference training or reward models", `
 			field_chosen field_rejected step_separator max_completion_length train_on_last_step_only`),
 		group(Unsupported, "generating random rows", `

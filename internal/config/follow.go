@@ -10,7 +10,7 @@ import (
 // the run's recipe, except where a flag says otherwise, and all else is as in c. It also returns the keys of c that it
 // passes over. Messages name the recipe as source.
 func (c *Config) Following(r Recipe, source string) (_ *Config, passedOver []string, err error) {
-	d := &decoder{Config: Config{file: c.file, places: map[string]place{}}}
+	d := &decoder{Config: Config{file: c.file, places: map[string]place{}, flags: c.flags}}
 	entries, passedOver := d.merge(c, r, place{source: source})
 	d.decodeEntries("", d.keys(), entries)
 	d.checkRequired("", d.recipeKeys())
@@ -51,7 +51,7 @@ func (d *decoder) merge(c *Config, r Recipe, at place) (entries []entry, passedO
 		case set && (e.at.flag || e.value.spell(k.inner, true) == then || slices.Contains(r.Masked, k.Name)):
 			entries = append(entries, e)
 			continue
-		case c.IsFlag(k.rival) || c.IsFlag(overruledBy[k.Name]):
+		case c.IsFlag(k.Name) || c.IsFlag(k.rival) || c.IsFlag(overruledBy[k.Name]):
 			continue
 		case wasSet:
 			value, err := d.readYAML(at, then)

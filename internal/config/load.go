@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -87,7 +88,7 @@ func (d *decoder) override(keys table, entries []entry, overrides map[string]str
 			other, ok := keys.find(e.name)
 			return known && ok && !e.at.flag && (other.Name == key.Name || other.Name == key.rival && value.shape != null)
 		})
-		entries = append(entries, entry{name, at, value})
+		entries, d.flags = append(entries, entry{name, at, value}), append(d.flags, cmp.Or(key.Name, name))
 	}
 	return entries
 }

@@ -113,6 +113,7 @@ func conversation(t Tokenizer, spec *Spec, options chat.Options) (format, error)
 			c.label(encoded.Trained[t])
 		}
 		c.leftOut = append(c.leftOut, encoded.LeftOut...)
+		c.seen |= encoded.Named << len(c.named)
 		return c.add(c.ids, c.labels)
 	}, err
 }

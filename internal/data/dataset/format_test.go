@@ -86,7 +86,7 @@ func chatSpec(t *testing.T, text string) (Spec, *tokenizer.Tokenizer) {
 	spec := specOf(t, ChatTemplate, text)
 	spec.VocabSize, spec.TokenizerDir, spec.LoadTokenizer = tok.Size(), dir, func() (Tokenizer, error) { return tok, nil }
 	spec.Sources[0].Chat = chat.Options{Jinja: "{% for m in messages %}{{ m.role }}:\n{{ m.content or '' }}" +
-		"{% for c in m.tool_calls or [] %}{{ c.function.arguments | tojson }}{% endfor %}{{ eos_token }}{% endfor %}"}
+		"{% for c in m.tool_calls or [] %}{{ c.function.name }}{{ c.function.arguments | tojson }}{% endfor %}{{ eos_token }}{% endfor %}"}
 	return spec, tok
 }
 
@@ -99,12 +99,21 @@ func TestToolArgumentsKeepTheirTypesAndOrder(t *testing.T) {
 	rows := mustLoad(t, spec).Train
 	for i, want := range arguments {
 		_, labels := rows.Row(i)
-		if got := tok.Decode(slices.DeleteFunc(labels, func(l int32) bool { return l == Ignore }), true); got != want {
+		if got := tok.Decode(slices.DeleteFunc(labels, func(l int32) bool { return l == Ignore }), true); got != "f"+want {
 			t.Errorf("row %d trains on %q, want %q", i, got, want)
 		}
 	}
 	spec.Sources[0].Path = write(t, "bad.jsonl", text+`{"messages": 7}`)
 	expectError(t, spec, "bad.jsonl: line 3: ")
+}
+
+func TestAMappedFieldMustBeInSomeRow(t *testing.T) {
+	const row = `{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"%s}]}` + "\n"
+	spec, _ := chatSpec(t, fmt.Sprintf(row+row, "", `, "plan": "Greet."`))
+	spec.Sources[0].Chat.PropertyMappings = map[string]string{"reasoning": "plan"}
+	mustLoad(t, spec)
+	spec.Sources[0].Chat.PropertyMappings = map[string]string{"reasoning": "scratchpad"}
+	expectError(t, spec, `"scratchpad", but no message has that`)
 }
 
 func TestConversationsInATable(t *testing.T) {

@@ -212,12 +212,13 @@ func (s Source) optionalColumns() (named []namedColumn) {
 	return named
 }
 
-// checkSeen fails unless seen has a bit set for each of the source's optional columns.
+// checkSeen fails unless seen has a bit set for each of the source's optional columns, and above those for each
+// field of a message that the config names.
 func (s Source) checkSeen(seen uint) error {
 	for i, n := range s.optionalColumns() {
 		if seen&(1<<i) == 0 {
 			return fmt.Errorf("%s is %.40q, but no row has that column; correct the name, or remove the key", n.key, n.column)
 		}
 	}
-	return nil
+	return s.Chat.CheckNamed(seen >> len(s.optionalColumns()))
 }
