@@ -152,11 +152,12 @@ func areTitles(above, table []sampleRow) bool {
 	}
 	// Where blank rows come between all rows, one above the header means nothing.
 	apart := header.apart && len(table) > 1 && !table[1].apart
-	if header.width == 1 && isPhrase(above[0].cells[0]) { // In a single column, every title has the table's shape.
+	titled := isPhrase(strings.Join(above[0].cells, ""))
+	if header.width == 1 && titled { // In a single column, every title has the table's shape.
 		return apart || fitting == 1
 	}
-	return apart && fitting == 1
+	return apart && fitting == 1 && (titled || header.width == 1)
 }
 
-// isPhrase tells a title, a Markdown code fence or Excel's "sep=" from what could be the name of a column.
-func isPhrase(cell string) bool { return strings.ContainsAny(strings.TrimSpace(cell), " `=:") }
+// isPhrase tells a title, a Markdown code fence or Excel's "sep=" from what could be the names of columns.
+func isPhrase(text string) bool { return strings.ContainsAny(strings.TrimSpace(text), " `=:") }

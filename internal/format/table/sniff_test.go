@@ -15,6 +15,7 @@ func TestACellThatLooksLikeTheHeaderIsACell(t *testing.T) {
 		",kind\n0,text\n1,b\n":                       `2 {"":"0","kind":"text"}`,
 		"note,kind\n\na,text\n\nb,c\n":               `3 {"note":"a","kind":"text"}`,
 		"note,kind\na,b\n\nc,text\nd,e\n":            `2 {"note":"a","kind":"b"}`,
+		"note,kind\n\na,text\nb,c\n":                 `3 {"note":"a","kind":"text"}`,
 		"word\ntext\nb\n":                            `2 {"word":"text"}`,
 		"Key word\nan a\ntext\nb\n":                  `2 {"Key word":"an a"}`,
 		"id,tags\n1,a|text|b\n2,c|d|e\n":             `2 {"id":"1","tags":"a|text|b"}`,
