@@ -5,6 +5,8 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"strings"
+
+	"github.com/shoal/shoal/internal/format/pyjson"
 )
 
 // A jsonReader turns valid JSON text into nodes, each of which knows its line and its path.
@@ -21,11 +23,10 @@ func readJSON(origin place, text string) (*node, error) {
 	if strings.TrimSpace(text) == "" {
 		return nil, origin.errorf("", "the file is empty; write {} for no settings")
 	}
-	// Half of a character passes, as in Python. A repeated name is reported later, with both its lines.
-	lenient := json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-	r := &jsonReader{Decoder: jsontext.NewDecoder(strings.NewReader(text), lenient), text: text, origin: origin}
+	// A repeated name is reported later, with both its lines.
+	r := &jsonReader{Decoder: jsontext.NewDecoder(strings.NewReader(text), pyjson.Lenient), text: text, origin: origin}
 	// Unlike the stream of tokens, a whole pass notices text after the value.
-	syntax, ok := errors.AsType[*jsontext.SyntacticError](json.Unmarshal([]byte(text), new(jsontext.Value), lenient))
+	syntax, ok := errors.AsType[*jsontext.SyntacticError](json.Unmarshal([]byte(text), new(jsontext.Value), pyjson.Lenient))
 	if !ok {
 		return r.value("")
 	}

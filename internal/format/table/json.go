@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"io"
 	"slices"
-
-	"golang.org/x/text/transform"
+	"strings"
 
 	"github.com/shoal/shoal/internal/base/textfile"
+	"github.com/shoal/shoal/internal/format/pyjson"
 )
 
 var errNotJSON = errors.New("JSON rows start with { or [, with no comment or title above them; " +
@@ -22,14 +22,36 @@ type jsonReader struct {
 	decoder *jsontext.Decoder
 	dialect Dialect
 	object  []byte
+	mending bool // the text passes through pyjson
 
 	inField, hadField bool // the decoder is, or has been, in the list of the dialect's field
 }
 
 func newJSONReader(r io.Reader, d Dialect) *jsonReader {
-	j := &jsonReader{input: meter{r: transform.NewReader(r, new(mender))}, dialect: d}
+	j := &jsonReader{input: meter{r: r}, dialect: d}
+	if d.Field != "" { // startMending could not find its way back into the other fields.
+		j.input.r, j.mending = pyjson.MendRows(r), true
+	}
 	j.decoder = jsontext.NewDecoder(&j.input, jsontext.AllowDuplicateNames(true))
 	return j
+}
+
+// startMending goes back to the start of a row that is not standard JSON, and reads on from there as Python would. Files
+// without such a row are spared the cost of that.
+func (j *jsonReader) startMending() {
+	// The new decoder is led to the same place by tokens of one character each.
+	lead := "{}"
+	if j.decoder.StackDepth() > 0 {
+		_, rows := j.decoder.StackIndex(1)
+		lead = "[" + strings.Repeat("{}", int(min(rows, 1)))
+	}
+	unread := j.decoder.UnreadBuffer()
+	rest := io.MultiReader(strings.NewReader(lead), bytes.NewReader(unread), j.input.r)
+	j.input, j.mending = meter{r: pyjson.MendRows(rest), limit: maxRecordBytes, newlines: j.lineOf(unread) - 1}, true
+	j.decoder = jsontext.NewDecoder(&j.input, jsontext.AllowDuplicateNames(true))
+	for range lead {
+		_, _ = j.decoder.ReadToken() // They are valid.
+	}
 }
 
 // next returns the next object, which is valid until the next call, and the line it starts on. It ends with io.EOF.
@@ -42,6 +64,10 @@ func (j *jsonReader) next() (object []byte, line int, err error) {
 		return nil, 0, err
 	}
 	value, err := j.decoder.ReadValue()
+	if _, ok := errors.AsType[*jsontext.SyntacticError](err); ok && !j.mending {
+		j.startMending()
+		return j.next()
+	}
 	if err != nil {
 		return nil, 0, j.explain(err)
 	}
@@ -81,7 +107,8 @@ func (j *jsonReader) passOtherFields() error {
 		j.peek()
 		token, err := j.decoder.ReadToken()
 		if errors.Is(err, io.EOF) && !j.hadField {
-			return fmt.Errorf("the card's field is %q, but the file has no list of that name; correct the card", j.dialect.Field)
+			return fmt.Errorf("the card's field is %q, but the file has no list of rows by that name; correct the card, "+
+				"or load the file with the datasets library and save it with to_json", j.dialect.Field)
 		} else if err != nil {
 			return j.explain(err)
 		}

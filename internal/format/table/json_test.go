@@ -1,15 +1,9 @@
 package table
 
 import (
-	"bytes"
-	"encoding/json/jsontext"
-	"io"
 	"slices"
 	"strings"
 	"testing"
-	"testing/iotest"
-
-	"golang.org/x/text/transform"
 )
 
 func TestWhatPythonWritesIsRead(t *testing.T) {
@@ -25,6 +19,18 @@ func TestWhatPythonWritesIsRead(t *testing.T) {
 			got, err := read(JSON, strings.Repeat(" ", padding)+"\n"+file)
 			if err != nil || !slices.Equal(got, []string{"2 " + want}) {
 				t.Fatalf("%s after %d spaces: got %q and %v, want %s", file, padding, got, err, want)
+			}
+		}
+	}
+}
+
+func TestMendingMayStartAtAnyRow(t *testing.T) {
+	for at := range 3 {
+		rows, want := []string{`{"n":1}`, `{"n":1}`, `{"n":1}`}, []string{`1 {"n":1}`, `3 {"n":1}`, `5 {"n":1}`}
+		rows[at], want[at] = `{"n":NaN}`, strings.Replace(want[at], ":1", ":null", 1)
+		for _, file := range []string{strings.Join(rows, "\n\n"), "[" + strings.Join(rows, "\n,\n") + "]"} {
+			if got, err := read(JSON, file); err != nil || !slices.Equal(got, want) {
+				t.Errorf("%q: got %q and %v, want %q", file, got, err, want)
 			}
 		}
 	}
@@ -60,19 +66,4 @@ func TestWhatIsNotJSONIsNamed(t *testing.T) {
 			t.Errorf("%s: got %v, want %q", row, err, want)
 		}
 	}
-}
-
-func FuzzMender(f *testing.F) {
-	f.Add([]byte(`{"a\"": [NaN, -Infinity, -1], "b": "\ud83d\udc1f \ud83d \\"}` + "\n"))
-	f.Fuzz(func(t *testing.T, text []byte) {
-		whole, _, err := transform.Bytes(new(mender), text)
-		trickled, _ := io.ReadAll(transform.NewReader(iotest.OneByteReader(bytes.NewReader(text)), new(mender)))
-		lineFeed := []byte("\n")
-		if err != nil || !bytes.Equal(whole, trickled) || bytes.Count(whole, lineFeed) != bytes.Count(text, lineFeed) {
-			t.Errorf("got %q at once (%v), and %q byte by byte", whole, err, trickled)
-		}
-		if jsontext.Value(text).IsValid() && !bytes.Equal(whole, text) {
-			t.Errorf("valid JSON became %q", whole)
-		}
-	})
 }

@@ -2,10 +2,7 @@ package table
 
 import (
 	"bytes"
-	"io"
 	"regexp"
-
-	"golang.org/x/text/transform"
 )
 
 const (
@@ -38,17 +35,28 @@ var mistakes = []struct {
 
 // adviseOn says what is wrong with a row's text, in which the decoder stopped at offset.
 func adviseOn(row []byte, offset int) string {
-	var state mender
-	_, _ = io.Copy(io.Discard, transform.NewReader(bytes.NewReader(row[:offset]), &state)) // Only its state is wanted.
-	if !state.inString {
+	inString := endsInString(row[:offset])
+	if !inString {
 		offset = startOfToken(row, offset)
 	}
 	for _, m := range mistakes {
-		if m.inString == state.inString && m.pattern.Match(row[offset:]) {
+		if m.inString == inString && m.pattern.Match(row[offset:]) {
 			return m.advice
 		}
 	}
 	return "look for a stray or missing comma, quote or bracket"
+}
+
+func endsInString(text []byte) (inString bool) {
+	for i := 0; i < len(text); i++ {
+		switch text[i] {
+		case '"':
+			inString = !inString
+		case '\\':
+			i++
+		}
+	}
+	return inString
 }
 
 // startOfToken goes back from offset to the start of a word, or to the comma before a closing bracket.

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal/internal/cluster/site"
+	"github.com/shoal/shoal/internal/format/pyjson"
 	"github.com/shoal/shoal/internal/model/family"
-	"github.com/shoal/shoal/internal/model/vocab/jsonfile"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -38,7 +38,7 @@ func (m *Model) remarkOnContext(at site.Site) {
 
 // SavedConfig returns the config.json to save beside weights of the given type.
 func (m *Model) SavedConfig(dtype tensor.DType) []byte {
-	config, _ := jsonfile.Parse(m.Config(dtype)) // it has just been encoded
+	config, _ := pyjson.Parse(m.Config(dtype)) // it has just been encoded
 	m.Vocab.SetRoles(config)
 	if m.raisesContext() {
 		pinRopes(config, m.Architecture().Context)
@@ -48,17 +48,17 @@ func (m *Model) SavedConfig(dtype tensor.DType) []byte {
 }
 
 // pinRopes writes down the settings that the ropes in an object would otherwise derive from max_position_embeddings.
-func pinRopes(o jsonfile.Object, context int) {
+func pinRopes(o pyjson.Object, context int) {
 	const originalField = "original_max_position_embeddings"
 	for _, field := range []string{"rope_scaling", "rope_parameters", "full_attention", "sliding_attention"} {
-		rope := jsonfile.Get[jsonfile.Object](o, field)
+		rope := pyjson.Get[pyjson.Object](o, field)
 		if rope == nil {
 			continue
 		}
 		pinRopes(rope, context) // there may be a rope for each type of layer
-		kind := cmp.Or(jsonfile.Get[string](rope, "rope_type"), jsonfile.Get[string](rope, "type"))
+		kind := cmp.Or(pyjson.Get[string](rope, "rope_type"), pyjson.Get[string](rope, "type"))
 		derives := kind == "yarn" || kind == "llama3"
-		original := cmp.Or(jsonfile.Get[int](o, originalField), jsonfile.Get[int](rope, originalField), context)
+		original := cmp.Or(pyjson.Get[int](o, originalField), pyjson.Get[int](rope, originalField), context)
 		if derives && !rope.Has(originalField) {
 			rope.Set(originalField, original)
 		}

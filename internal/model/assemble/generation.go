@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/shoal/shoal/internal/model/vocab/jsonfile"
+	"github.com/shoal/shoal/internal/format/pyjson"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -17,7 +17,7 @@ const eosField = "eos_token_id"
 
 // generation is what a model's files say about generating, before it is trained.
 type generation struct {
-	fields jsonfile.Object
+	fields pyjson.Object
 	// baseEnds are the tokens at which transformers stops the base model, even under an adapter.
 	baseEnds []int32
 	// context is the length to which training raised the model of lora_model_dir, or 0.
@@ -41,16 +41,16 @@ func (f *Files) readGeneration(s Spec) (err error) {
 		return nil
 	}
 	saved, err := g.read(s.LoRA.ModelDir)
-	g.context = jsonfile.Get[int](saved, contextField)
+	g.context = pyjson.Get[int](saved, contextField)
 	maps.Copy(g.fields, saved)
 	delete(g.fields, contextField)
 	return err
 }
 
 // read returns nil if dir has no file that transformers would use.
-func (g *generation) read(dir string) (jsonfile.Object, error) {
-	fields, err := jsonfile.Read(filepath.Join(dir, GenerationFile))
-	if errors.Is(err, jsonfile.ErrNotObject) {
+func (g *generation) read(dir string) (pyjson.Object, error) {
+	fields, err := pyjson.Read(filepath.Join(dir, GenerationFile))
+	if errors.Is(err, pyjson.ErrNotObject) {
 		g.unread = append(g.unread, err)
 		return nil, nil
 	}
@@ -58,9 +58,9 @@ func (g *generation) read(dir string) (jsonfile.Object, error) {
 }
 
 // generationFromConfig returns the defaults that transformers takes from config.json if they have no file of their own.
-func (f *Files) generationFromConfig() jsonfile.Object {
-	config, _ := jsonfile.Parse(f.Published.Config(tensor.Float32)) // it has just been encoded
-	fields := jsonfile.Object{}
+func (f *Files) generationFromConfig() pyjson.Object {
+	config, _ := pyjson.Parse(f.Published.Config(tensor.Float32)) // it has just been encoded
+	fields := pyjson.Object{}
 	for _, name := range []string{"pad_token_id", "do_sample", "temperature", "top_k", "top_p", "repetition_penalty"} {
 		if config.Has(name) {
 			fields[name] = config[name]
@@ -76,11 +76,11 @@ func (f *Files) generationFromConfig() jsonfile.Object {
 }
 
 // endsIn returns the eos_token_id of a file, which is an id or a list of them.
-func endsIn(fields jsonfile.Object) []int32 {
-	if id := jsonfile.Get[*int32](fields, eosField); id != nil {
+func endsIn(fields pyjson.Object) []int32 {
+	if id := pyjson.Get[*int32](fields, eosField); id != nil {
 		return []int32{*id}
 	}
-	return jsonfile.Get[[]int32](fields, eosField)
+	return pyjson.Get[[]int32](fields, eosField)
 }
 
 // Generation returns the generation_config.json to save with the model, or with its adapter. It makes transformers stop
@@ -109,7 +109,7 @@ func sorted(ids []int32) []int32 { return slices.Sorted(slices.Values(ids)) }
 // those that transformers would apply, and a temperature of 0 if the file says not to sample.
 func (f *Files) Sampling() map[string]float64 {
 	defaults, names := map[string]float64{}, []string{"repetition_penalty"}
-	switch samples := jsonfile.Get[*bool](f.generation.fields, "do_sample"); {
+	switch samples := pyjson.Get[*bool](f.generation.fields, "do_sample"); {
 	case samples == nil:
 	case *samples:
 		names = append(names, "temperature", "top_k", "top_p", "min_p")
@@ -117,7 +117,7 @@ func (f *Files) Sampling() map[string]float64 {
 		defaults["temperature"] = 0
 	}
 	for _, name := range names {
-		if value := jsonfile.Get[*float64](f.generation.fields, name); value != nil && *value >= 0 {
+		if value := pyjson.Get[*float64](f.generation.fields, name); value != nil && *value >= 0 {
 			defaults[name] = *value
 		}
 	}

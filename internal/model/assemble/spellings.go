@@ -8,20 +8,20 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/shoal/shoal/internal/model/vocab/jsonfile"
+	"github.com/shoal/shoal/internal/format/pyjson"
 	"github.com/shoal/shoal/internal/text/chat"
 	"github.com/shoal/shoal/internal/text/tokenizer"
 )
 
 // forceEnds makes transformers stop at the endings that are text, by a sequence_bias that has a stop token follow each
 // of their spellings. Its stop_strings would not do: generate and pipeline fail on them unless they get a tokenizer.
-func (s Stops) forceEnds(generation jsonfile.Object) {
+func (s Stops) forceEnds(generation pyjson.Object) {
 	const field = "sequence_bias"
 	if len(s.Tokens) == 0 {
 		return
 	}
 	end := slices.Max(s.Tokens) // any would do, but transformers 4 refuses the id 0 here
-	entries := jsonfile.Get[[][2]jsontext.Value](generation, field)
+	entries := pyjson.Get[[][2]jsontext.Value](generation, field)
 	for _, text := range s.Texts {
 		for _, spelling := range s.spellings[text] {
 			ids, _ := json.Marshal(append(slices.Clip(spelling), end)) // numbers always encode

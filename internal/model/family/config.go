@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+
+	"github.com/shoal/shoal/internal/format/pyjson"
 )
 
 // Limits on a config, all far above those of published models. They keep every count of elements within an int64,
@@ -34,7 +36,7 @@ func parseConfig(path string, text []byte, overrides map[string]any) (*fields, e
 	}
 	if overrides != nil {
 		// A trip through JSON gives the values the same Go types as those of the file.
-		text, err = json.Marshal(overrides, lenient, json.FormatNilSliceAsNull(true), json.FormatNilMapAsNull(true))
+		text, err = json.Marshal(overrides, pyjson.Lenient, json.FormatNilSliceAsNull(true), json.FormatNilMapAsNull(true))
 		if err == nil {
 			overrides, err = decodeObject(text)
 		}
@@ -45,14 +47,12 @@ func parseConfig(path string, text []byte, overrides map[string]any) (*fields, e
 	return newFields(&reading{path: path, faulty: map[string]bool{}}, "", stored, overrides), nil
 }
 
-// lenient accepts what Python's json does.
-var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-
 var errNesting = fmt.Errorf("nested deeper than the limit of %d levels", maxNesting)
 
 func decodeObject(text []byte) (map[string]any, error) {
+	text = pyjson.Mend(text)
 	var value any
-	err := json.Unmarshal(text, &value, lenient, json.WithUnmarshalers(json.UnmarshalFromFunc(decodeValue)))
+	err := json.Unmarshal(text, &value, pyjson.Lenient, json.WithUnmarshalers(json.UnmarshalFromFunc(decodeValue)))
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		line := 1 + bytes.Count(text[:min(int(syntax.ByteOffset), len(text))], []byte("\n"))
 		return nil, fmt.Errorf("line %d: not valid JSON: %w", line, syntax.Err)
@@ -103,7 +103,7 @@ func formatConfig(values map[string]any) []byte {
 }
 
 func encode(value any, options ...json.Options) []byte {
-	options = append(options, lenient, json.Deterministic(true), jsontext.EscapeForJS(true))
+	options = append(options, pyjson.Lenient, json.Deterministic(true), jsontext.EscapeForJS(true))
 	text, _ := json.Marshal(value, options...) // decoded JSON always encodes
 	return text
 }

@@ -103,7 +103,7 @@ func TestRefusals(t *testing.T) {
 	const plain, file, override = `{"model_type": "llama"}`, "config.json: ", "overrides_of_model_config: "
 	for _, c := range []struct{ config, overrides, want string }{
 		{``, ``, file + "line 1: not valid JSON"},
-		{"{\n\"a\": 1,\n\"b\": NaN}", ``, file + "line 3: not valid JSON"},
+		{"{\n\"a\": 1,\n\"b\": None}", ``, file + "line 3: not valid JSON"},
 		{plain + "{}", ``, "not valid JSON"},
 		{`[1]`, ``, "expected a JSON object, found [1]"},
 		{llamaWith(`"id2label": ` + strings.Repeat("[", 40) + strings.Repeat("]", 40)), ``, "limit of 32 levels"},

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/shoal/shoal/internal/format/pyjson"
 )
 
 // Limits on a stored adapter, far above those in use.
@@ -70,13 +72,12 @@ type storedConfig struct {
 func parseConfig(text []byte) (storedConfig, error) {
 	c := storedConfig{settings: settings{Rank: 8, Alpha: 8}}
 	var fields map[string]any
-	asPython := jsontext.AllowDuplicateNames(true)
-	err := json.Unmarshal(text, &fields, asPython)
+	err := pyjson.Unmarshal(text, &fields)
 	if err == nil {
 		if err := refuseVariants(fields); err != nil {
 			return c, err
 		}
-		err = json.Unmarshal(text, &c, asPython)
+		err = pyjson.Unmarshal(text, &c)
 	}
 	if wrong, ok := errors.AsType[*json.SemanticError](err); ok && wrong.JSONPointer != "" {
 		return c, fmt.Errorf("%.80s has a value of the wrong kind; restore the file", wrong.JSONPointer[1:])

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/shoal/shoal/internal/model/vocab/jsonfile"
+	"github.com/shoal/shoal/internal/format/pyjson"
 	"github.com/shoal/shoal/internal/text/tokenizer"
 )
 
@@ -27,7 +27,7 @@ type addedToken struct {
 
 // An editor holds a tokenizer's files while they change.
 type editor struct {
-	files map[string]jsonfile.Object
+	files map[string]pyjson.Object
 	added []addedToken
 	ids   map[string]int
 	size  int
@@ -38,9 +38,9 @@ func newEditor(dir string) (*editor, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &editor{files: map[string]jsonfile.Object{settingsFile: {}}, ids: map[string]int{}}
+	e := &editor{files: map[string]pyjson.Object{settingsFile: {}}, ids: map[string]int{}}
 	for _, name := range []string{tokenizerFile, settingsFile, rolesFile, addedFile} {
-		file, err := jsonfile.Read(filepath.Join(dir, name))
+		file, err := pyjson.Read(filepath.Join(dir, name))
 		if err != nil {
 			return nil, err
 		}
@@ -48,14 +48,14 @@ func newEditor(dir string) (*editor, error) {
 			e.files[name] = file
 		}
 	}
-	for content, id := range jsonfile.Get[map[string]int](jsonfile.Get[jsonfile.Object](e.files[tokenizerFile], "model"), "vocab") {
+	for content, id := range pyjson.Get[map[string]int](pyjson.Get[pyjson.Object](e.files[tokenizerFile], "model"), "vocab") {
 		e.ids[content], e.size = id, max(e.size, id+1)
 	}
-	for _, token := range jsonfile.Get[[]addedToken](e.files[tokenizerFile], "added_tokens") {
+	for _, token := range pyjson.Get[[]addedToken](e.files[tokenizerFile], "added_tokens") {
 		e.append(token.options)
 	}
 	// Tokens that only the settings name come last, so they must be written down before any other takes their ids.
-	described := jsonfile.Get[map[int]options](e.files[settingsFile], "added_tokens_decoder")
+	described := pyjson.Get[map[int]options](e.files[settingsFile], "added_tokens_decoder")
 	for id := e.size; id < before.Size(); id++ {
 		token := described[id]
 		if content := before.Decode([]int32{int32(id)}, false); token.Content != content {
@@ -83,8 +83,8 @@ func (e *editor) add(content string, special bool) int {
 }
 
 // roleFiles returns the files that name the special tokens.
-func (e *editor) roleFiles() []jsonfile.Object {
-	return slices.DeleteFunc([]jsonfile.Object{e.files[settingsFile], e.files[rolesFile]}, func(o jsonfile.Object) bool { return o == nil })
+func (e *editor) roleFiles() []pyjson.Object {
+	return slices.DeleteFunc([]pyjson.Object{e.files[settingsFile], e.files[rolesFile]}, func(o pyjson.Object) bool { return o == nil })
 }
 
 // assign gives a token its role, and returns its id.
@@ -93,7 +93,7 @@ func (e *editor) assign(r role) int {
 	for _, file := range e.roleFiles() {
 		file.Set(r.field, r.content)
 	}
-	if processor := jsonfile.Get[jsonfile.Object](e.files[tokenizerFile], "post_processor"); processor != nil && r.field == "bos_token" {
+	if processor := pyjson.Get[pyjson.Object](e.files[tokenizerFile], "post_processor"); processor != nil && r.field == "bos_token" {
 		replaceBOS(processor, r.content, id)
 		e.files[tokenizerFile].Set("post_processor", processor)
 	}
@@ -101,18 +101,18 @@ func (e *editor) assign(r role) int {
 }
 
 // replaceBOS changes the token that a post-processor puts before a text, if it puts one there.
-func replaceBOS(processor jsonfile.Object, content string, id int) {
-	if members := jsonfile.Get[[]jsonfile.Object](processor, "processors"); members != nil {
+func replaceBOS(processor pyjson.Object, content string, id int) {
+	if members := pyjson.Get[[]pyjson.Object](processor, "processors"); members != nil {
 		for _, member := range members {
 			replaceBOS(member, content, id)
 		}
 		processor.Set("processors", members)
 	}
-	pieces, specials := jsonfile.Get[[]jsonfile.Object](processor, "single"), jsonfile.Get[jsonfile.Object](processor, "special_tokens")
+	pieces, specials := pyjson.Get[[]pyjson.Object](processor, "single"), pyjson.Get[pyjson.Object](processor, "special_tokens")
 	if len(pieces) == 0 {
 		return
 	}
-	if label := jsonfile.Get[string](jsonfile.Get[jsonfile.Object](pieces[0], "SpecialToken"), "id"); specials[label] != nil {
+	if label := pyjson.Get[string](pyjson.Get[pyjson.Object](pieces[0], "SpecialToken"), "id"); specials[label] != nil {
 		specials.Set(label, map[string]any{"id": label, "ids": []int{id}, "tokens": []string{content}})
 		processor.Set("special_tokens", specials)
 	}
@@ -124,10 +124,10 @@ func (e *editor) addSpecial(contents []string) {
 		e.add(content, true)
 		for _, file := range e.roleFiles() {
 			field := "additional_special_tokens"
-			if jsonfile.Get[[]any](file, "extra_special_tokens") != nil { // its name since transformers 5
+			if pyjson.Get[[]any](file, "extra_special_tokens") != nil { // its name since transformers 5
 				field = "extra_special_tokens"
 			}
-			if list := jsonfile.Get[[]any](file, field); !slices.Contains(list, any(content)) {
+			if list := pyjson.Get[[]any](file, field); !slices.Contains(list, any(content)) {
 				file.Set(field, append(list, content))
 			}
 		}
@@ -137,7 +137,7 @@ func (e *editor) addSpecial(contents []string) {
 // recordAdded writes the added tokens into each file that lists them.
 func (e *editor) recordAdded() {
 	e.files[tokenizerFile].Set("added_tokens", append([]addedToken{}, e.added...))
-	described := jsonfile.Get[jsonfile.Object](e.files[settingsFile], "added_tokens_decoder")
+	described := pyjson.Get[pyjson.Object](e.files[settingsFile], "added_tokens_decoder")
 	for _, token := range e.added {
 		if id := strconv.Itoa(token.ID); described != nil && described[id] == nil {
 			described.Set(id, token.options)

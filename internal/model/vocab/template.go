@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/shoal/shoal/internal/model/vocab/jsonfile"
+	"github.com/shoal/shoal/internal/format/pyjson"
 )
 
 // A tokenizer's usual chat template has a file of its own. Others, which a caller asks for by name, lie in a folder.
@@ -24,13 +24,13 @@ func namedTemplate(name string) string { return path.Join(templateDir, name+".ji
 // and replaces another in tokenizer_config.json, where other readers look first.
 func (v *Vocabulary) SetChatTemplate(text string) (err error) {
 	v.files[templateFile] = []byte(text)
-	var settings jsonfile.Object
+	var settings pyjson.Object
 	if edited, changed := v.files[settingsFile]; changed {
-		settings, err = jsonfile.Parse(edited)
+		settings, err = pyjson.Parse(edited)
 	} else {
-		settings, err = jsonfile.Read(filepath.Join(v.dir, settingsFile))
+		settings, err = pyjson.Read(filepath.Join(v.dir, settingsFile))
 	}
-	if settings[templateField] != nil && jsonfile.Get[string](settings, templateField) != text {
+	if settings[templateField] != nil && pyjson.Get[string](settings, templateField) != text {
 		v.keepListedTemplates(settings)
 		settings.Set(templateField, text)
 		v.files[settingsFile] = settings.Text()
@@ -40,14 +40,14 @@ func (v *Vocabulary) SetChatTemplate(text string) (err error) {
 
 // keepListedTemplates gives a file to each template that the settings list by name. transformers reads that list only
 // if there are no such files.
-func (v *Vocabulary) keepListedTemplates(settings jsonfile.Object) {
+func (v *Vocabulary) keepListedTemplates(settings pyjson.Object) {
 	if _, err := os.Stat(filepath.Join(v.dir, templateFile)); err == nil {
 		return
 	}
-	for _, entry := range jsonfile.Get[[]jsonfile.Object](settings, templateField) {
-		name := jsonfile.Get[string](entry, "name")
+	for _, entry := range pyjson.Get[[]pyjson.Object](settings, templateField) {
+		name := pyjson.Get[string](entry, "name")
 		if filepath.IsLocal(name) && !strings.ContainsAny(name, `/\:`) {
-			v.files[namedTemplate(name)] = []byte(jsonfile.Get[string](entry, "template"))
+			v.files[namedTemplate(name)] = []byte(pyjson.Get[string](entry, "template"))
 		}
 	}
 }

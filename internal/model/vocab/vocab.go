@@ -11,8 +11,8 @@ import (
 
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/format/pyjson"
 	"github.com/shoal/shoal/internal/model/family"
-	"github.com/shoal/shoal/internal/model/vocab/jsonfile"
 	"github.com/shoal/shoal/internal/store/hub"
 	"github.com/shoal/shoal/internal/text/tokenizer"
 )
@@ -119,9 +119,9 @@ func (v *Vocabulary) Tokenizer() (t *tokenizer.Tokenizer, err error) {
 
 // SetRoles gives a config.json or generation_config.json the ids of the tokens that were given roles. A list of ids
 // keeps those that it has.
-func (v *Vocabulary) SetRoles(file jsonfile.Object) {
+func (v *Vocabulary) SetRoles(file pyjson.Object) {
 	for field, id := range v.roleIDs {
-		switch ids := jsonfile.Get[[]int](file, field); {
+		switch ids := pyjson.Get[[]int](file, field); {
 		case len(ids) == 0:
 			file.Set(field, id)
 		case !slices.Contains(ids, id):

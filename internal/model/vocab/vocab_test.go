@@ -10,7 +10,7 @@ import (
 
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/model/vocab/jsonfile"
+	"github.com/shoal/shoal/internal/format/pyjson"
 )
 
 // reference/lora_check.py compares the ids with those of transformers.
@@ -69,7 +69,7 @@ func TestKnownTokensAddNothingButTakeTheirRoles(t *testing.T) {
 		`{"eos_token_id": [1, 2]}`: `{"eos_token_id":[3,1,2],"pad_token_id":2}`,
 		`{"eos_token_id": [1, 3]}`: `{"eos_token_id":[1,3],"pad_token_id":2}`,
 	} {
-		file := must(jsonfile.Parse([]byte(text)))
+		file := must(pyjson.Parse([]byte(text)))
 		v.SetRoles(file)
 		got := jsontext.Value(file.Text())
 		if err := got.Compact(); err != nil || string(got) != want {

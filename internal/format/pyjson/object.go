@@ -1,5 +1,4 @@
-// Package jsonfile edits the JSON files that lie beside a model, and leaves each field that it does not set as it is.
-package jsonfile
+package pyjson
 
 import (
 	"encoding/json/jsontext"
@@ -16,11 +15,8 @@ const maxFileBytes = 128 << 20
 // ErrNotObject is matched by the error for a text that is not a JSON object.
 var ErrNotObject = errors.New("not a JSON object")
 
-// An Object is JSON whose fields keep their text until they are set.
+// An Object is a file of settings, whose fields keep their text until they are set.
 type Object map[string]jsontext.Value
-
-// lenient accepts what Python's json does.
-var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
 // Read returns nil for a file that does not exist.
 func Read(path string) (Object, error) {
@@ -40,7 +36,7 @@ func Read(path string) (Object, error) {
 // Parse returns the object that text holds.
 func Parse(text []byte) (Object, error) {
 	var file Object
-	if err := json.Unmarshal(text, &file, lenient); err != nil {
+	if err := Unmarshal(text, &file); err != nil {
 		return nil, fmt.Errorf("%w (%w)", ErrNotObject, err)
 	}
 	return file, nil
@@ -48,7 +44,7 @@ func Parse(text []byte) (Object, error) {
 
 // Get returns a field, or the zero value if it is missing or of another type.
 func Get[T any](o Object, field string) (value T) {
-	if json.Unmarshal(o[field], &value, lenient) != nil {
+	if json.Unmarshal(o[field], &value, Lenient) != nil {
 		return *new(T)
 	}
 	return value
@@ -64,7 +60,7 @@ func (o Object) Set(field string, value any) { o[field] = encode(value) }
 func (o Object) Text() []byte { return append(encode(o), '\n') }
 
 func encode(value any) []byte {
-	text, _ := json.Marshal(value, lenient, json.Deterministic(true), jsontext.PreserveRawStrings(true),
+	text, _ := json.Marshal(value, Lenient, json.Deterministic(true), jsontext.PreserveRawStrings(true),
 		jsontext.WithIndent("  ")) // such values always encode
 	return text
 }
