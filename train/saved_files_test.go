@@ -242,6 +242,9 @@ func TestSequenceLenRaisesTheContextButNoAngle(t *testing.T) {
 		"a rope for each type of layer": {settings{
 			"model_type": "gemma3_text", "head_dim": 16, "rope_parameters": settings{"full_attention": yarn},
 		}, 90000, 90000},
+		"an original length that Gemma 3 ignores": {settings{
+			"model_type": "gemma3_text", "head_dim": 16, "rope_scaling": yarn, "original_max_position_embeddings": 32,
+		}, 90000, 90000},
 		"longrope": {settings{
 			"model_type": "phi3", "original_max_position_embeddings": 128,
 			"rope_scaling": settings{"type": "longrope", "short_factor": slices.Repeat([]int{1}, 8)},

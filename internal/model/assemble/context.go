@@ -41,30 +41,27 @@ func (m *Model) SavedConfig(dtype tensor.DType) []byte {
 	config, _ := pyjson.Parse(m.Config(dtype)) // it has just been encoded
 	m.Vocab.SetRoles(config)
 	if m.raisesContext() {
-		pinRopes(config, m.Architecture().Context)
+		pinRopes(config, m.Architecture())
 		config.Set(contextField, m.Context())
 	}
 	return config.Text()
 }
 
 // pinRopes writes down the settings that the ropes in an object would otherwise derive from max_position_embeddings.
-func pinRopes(o pyjson.Object, context int) {
-	const originalField = "original_max_position_embeddings"
-	for _, field := range []string{"rope_scaling", "rope_parameters", "full_attention", "sliding_attention"} {
-		rope := pyjson.Get[pyjson.Object](o, field)
-		if rope == nil {
+func pinRopes(o pyjson.Object, a family.Architecture) {
+	for field, rope := range map[string]*family.Rope{
+		"rope_scaling": a.Rope, "rope_parameters": a.Rope, "full_attention": a.Rope, "sliding_attention": a.LocalRope,
+	} {
+		settings := pyjson.Get[pyjson.Object](o, field)
+		if settings == nil || rope == nil {
 			continue
 		}
-		pinRopes(rope, context) // there may be a rope for each type of layer
-		kind := cmp.Or(pyjson.Get[string](rope, "rope_type"), pyjson.Get[string](rope, "type"))
-		derives := kind == "yarn" || kind == "llama3"
-		original := cmp.Or(pyjson.Get[int](o, originalField), pyjson.Get[int](rope, originalField), context)
-		if derives && !rope.Has(originalField) {
-			rope.Set(originalField, original)
+		pinRopes(settings, a) // there may be a rope for each type of layer
+		kind := cmp.Or(pyjson.Get[string](settings, "rope_type"), pyjson.Get[string](settings, "type"))
+		if kind == rope.Scaling && rope.Original > 0 {
+			settings.Set("original_max_position_embeddings", rope.Original)
+			settings.Set("factor", rope.Factor)
 		}
-		if derives && !rope.Has("factor") {
-			rope.Set("factor", float64(context)/float64(original))
-		}
-		o.Set(field, rope)
+		o.Set(field, settings)
 	}
 }

@@ -188,7 +188,7 @@ func (a *architecture) setRope() error {
 		a.addVector("rope_factors_short.weight", r.Slowdowns)
 		a.addVector("rope_factors_long.weight", r.LongSlowdowns)
 	}
-	if r.Original > 0 {
+	if r.Scaling == "yarn" || r.Scaling == "longrope" {
 		a.set("rope.scaling.original_context_length", r.Original)
 	}
 	return nil

@@ -34,7 +34,7 @@ func scaleAsLlama3(r *rope, f *fields, c ropeConfig) {
 		f.conflictf("high_freq_factor", "(%v) must be above low_freq_factor (%v)", many, few)
 	}
 	original := float64(c.readOriginal(f))
-	r.origin.Scaling = "llama3"
+	r.origin.Scaling, r.origin.Original = "llama3", int(original)
 	r.slow(factor, func(pair int) float64 {
 		turns := original * float64(r.angles[pair]) / (2 * math.Pi)
 		return (turns - few) / (many - few)
