@@ -5,6 +5,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -124,8 +125,8 @@ func TestLocalPaths(t *testing.T) {
 		{Spec{Path: "plain/1.txt", DataFiles: []string{"2.txt"}}, "data_files cannot apply"},
 		{Spec{Path: "s3://bucket/rows.jsonl"}, "a URL cannot be read"},
 	})
-	if len(notices) != 2 || !strings.Contains(notices[0], `left out ["x/notes.md"]`) ||
-		!strings.Contains(notices[1], `left out ["LICENSE.txt" "dataset_info.json"]`) {
+	leftOut := []string{`["dev/b.txt"]`, `["train/a_test.txt"]`, `["x/notes.md"]`, `["LICENSE.txt" "dataset_info.json"]`}
+	if !slices.EqualFunc(notices, leftOut, strings.Contains) {
 		t.Errorf("got notices %q", notices)
 	}
 }

@@ -96,23 +96,25 @@ func (f finder) byNames(t tree) (catalogue, error) {
 	if slices.ContainsFunc(core, isTableFile) {
 		core = dropIfOthers(core, isMarkup)
 	}
-	d, meant := findSplits(core, t.published)
+	d, intent := findSplits(core, t.published)
 	return func(split string) (selection, error) {
 		names := d.files(split)
+		// Many configs say "split: train" out of habit, so that alone does not divide a folder of notes.
+		asked := f.Split != "" && len(names) > 0 && (split != trainSplit || intent == ifAsked)
 		switch {
-		case meant && len(names) == 0:
-			return selection{}, noSplit(split, d.splits())
-		case !meant && (len(names) == 0 || f.Split == ""):
+		case intent != meant && !asked:
 			return f.whole(t, data, d, split)
+		case len(names) == 0:
+			return selection{}, noSplit(split, d.splits())
 		}
-		names = f.ofOneFormat(names)
-		unread := without(t.names, names)
-		if meant && (t.published || d.isPaired()) { // It is plain that the other splits are not read.
-			unread = without(unread, without(d.marked(), d.files(split)))
+		read := f.ofOneFormat(names)
+		unread := without(t.names, read)
+		if t.published || d.isPaired() && isTableFile(read[0]) { // It is plain that the other splits are not read.
+			unread = without(unread, without(d.marked(), names))
 		}
 		f.noticeLeftOut(unread)
-		files, err := f.files(names, t.file)
-		return selection{files: files, standsIn: !meant}, err
+		files, err := f.files(read, t.file)
+		return selection{files: files, standsIn: intent != meant}, err
 	}, nil
 }
 
@@ -130,9 +132,9 @@ func (f finder) whole(t tree, data []string, marks division, split string) (sele
 	}
 	data = withoutCopies(data)
 	f.noticeLeftOut(without(t.names, data))
-	if tables := filter(marks.marked(), isTableFile); len(tables) > 0 {
+	if marked := marks.firm().marked(); len(marked) > 0 {
 		f.Notice(fmt.Sprintf("%s: the names of its files do not divide it into splits, so %s are read with the others; "+
-			"to choose files, list them under data_files", f.Path, some(tables)))
+			"to choose files, list them under data_files", f.Path, some(marked)))
 	}
 	files, err := f.files(data, t.file)
 	main := mainFormat(data)

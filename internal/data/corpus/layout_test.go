@@ -96,7 +96,7 @@ func inLayout(t *testing.T, names string) {
 }
 
 func TestEachFileOfAFolderIsReadOrNamed(t *testing.T) {
-	for _, c := range []struct{ read, leftOut string }{
+	for _, c := range []struct{ split, read, leftOut string }{
 		{read: "dev-diary.txt strength-training.txt test-drive.txt"},
 		{read: "a.md b.MARKDOWN c.rst test.txt training.txt"},
 		{read: "README.md eval.md install.md train.md"},
@@ -109,15 +109,22 @@ func TestEachFileOfAFolderIsReadOrNamed(t *testing.T) {
 		{read: "rows.jsonl", leftOut: "LICENSE.txt README.md rows.csv"},
 		{read: "train.jsonl", leftOut: "eval_logs/1.txt training-notes.md"},
 		{read: "sft_train.jsonl", leftOut: "eval_set.jsonl raw.jsonl"},
-		{read: "train/a.md train/b.txt", leftOut: "other/c.md"},
+		{read: "train/a.md train/b.txt", leftOut: "other/c.md test/d.md"},
+		{read: "dev/setup.txt faq.txt test/plan.txt"},
+		{read: "dev-guide.txt faq.txt guide.txt"},
+		{read: "train.txt", leftOut: "test.txt"},
+		{split: "train", read: "dev-guide.txt training-tips.txt unit-testing.txt"},
+		{split: "train", read: "faq.md test-plan.txt train-times.txt"},
+		{split: "train", read: "hr/leave.txt training/week1.txt"},
+		{split: "train", read: "train.txt", leftOut: "holdout.txt"},
+		{split: "train", read: "plays_train.txt", leftOut: "poems_test.txt"},
+		{split: "train", read: "training_rows.jsonl", leftOut: "raw.jsonl"},
+		{split: "test", read: "my_test.txt", leftOut: "a.txt"},
 	} {
 		names := c.read + " " + c.leftOut
-		if strings.HasPrefix(c.read, "train/") {
-			names += " test/d.md"
-		}
 		inLayout(t, names)
 		var notices string
-		got, err := rowsOf(t, Spec{Path: "."}, hub.Options{Notice: func(message string) { notices += message }})
+		got, err := rowsOf(t, Spec{Path: ".", Split: c.split}, hub.Options{Notice: func(message string) { notices += message }})
 		if err != nil || strings.Join(got, " ") != c.read {
 			t.Errorf("%s: got %q and %v", names, got, err)
 		}
@@ -157,6 +164,7 @@ func TestNotesBesideATableOfOtherColumnsAreLeftOut(t *testing.T) {
 func TestSplitsAreToldApartInAnyCase(t *testing.T) {
 	for _, names := range []string{
 		"Train.jsonl Test.jsonl", "train.csv TEST.csv", "TrainData.txt TestData.txt", "Train/a.txt Test/b.txt",
+		"trainset.jsonl testset.jsonl",
 	} {
 		inLayout(t, names)
 		for i, split := range []string{"train", "test"} {

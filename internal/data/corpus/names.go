@@ -20,13 +20,14 @@ var (
 	shardName = regexp.MustCompile(`^data/(\w+(?:\.\w+)*)-\d{5}-of-\d{5}[^/]*$`)
 	wordBreak = regexp.MustCompile(`[-._ 0-9]+`)
 	camelHump = regexp.MustCompile(`([a-z])([A-Z])`)
+	gluedNoun = regexp.MustCompile(`set|data`)
 )
 
 // A mark is a sign in a file's path that the file belongs to a split.
 type mark struct {
 	file, split string
 	rest        string // the other words of the name that has it
-	everyday    bool   // it is as likely to be the subject of a note
+	weak        bool   // it is as likely to be the subject of a note
 }
 
 // A division is what the names of some files say about their splits.
@@ -38,9 +39,10 @@ type reading func(name string) []string
 // exactly reads a name as the datasets library does.
 func exactly(name string) []string { return wordBreak.Split(name, -1) }
 
-// loosely also finds the words of Test and TestData.
+// loosely also finds the words of Test, TestRows and testset.
 func loosely(name string) []string {
-	return exactly(strings.ToLower(camelHump.ReplaceAllString(name, "$1 $2")))
+	name = strings.ToLower(camelHump.ReplaceAllString(name, "$1 $2"))
+	return exactly(gluedNoun.ReplaceAllString(name, " $0"))
 }
 
 // divide marks files by the first of these that any has: a shard's name, a word in a folder's name, or a word in the
@@ -68,14 +70,20 @@ func divide(files []string, read reading) (d division) {
 	return d
 }
 
-func (d division) add(file string, words []string, everyday bool) division {
+func (d division) add(file string, words []string, weak bool) division {
 	for i, word := range words {
 		if split, ok := splitWords[word]; ok {
 			rest := strings.Join(slices.Concat(words[:i], words[i+1:]), "")
-			d = append(d, mark{file, split, rest, everyday || word == "training" || word == "testing" || word == "evaluation"})
+			isEveryday := word == "training" || word == "testing" || word == "evaluation"
+			d = append(d, mark{file, split, rest, weak || isEveryday && !isTableFile(file)})
 		}
 	}
 	return d
+}
+
+// firm leaves out the weak marks.
+func (d division) firm() division {
+	return slices.DeleteFunc(slices.Clone(d), func(m mark) bool { return m.weak })
 }
 
 // files returns the files of a split, in order.
@@ -121,45 +129,62 @@ func (d division) isBare() bool {
 	return slices.ContainsFunc(d, func(m mark) bool { return m.rest == "" })
 }
 
-// hasTwin reports whether some name is that of an unmarked file with a split added, as corpus_test is beside corpus.
-func (d division) hasTwin(files []string, read reading) bool {
-	unmarked := map[string]bool{}
-	for _, file := range without(files, d.marked()) {
-		unmarked[strings.Join(read(path.Base(stem(file))), "")] = true
+// twins returns the unmarked files whose names a marked one has with a split added, as corpus_test has that of corpus.
+func (d division) twins(files []string, read reading) []string {
+	rests := map[string]bool{}
+	for _, m := range d {
+		rests[m.rest] = m.rest != ""
 	}
-	return slices.ContainsFunc(d, func(m mark) bool { return m.rest != "" && unmarked[m.rest] })
+	isTwin := func(file string) bool { return rests[strings.Join(read(path.Base(stem(file))), "")] }
+	return filter(without(files, d.marked()), isTwin)
 }
 
-// isMeant reports whether the marks are there to divide the files, and not by chance. Tables are seldom named after
-// their subjects, and training on a test set does much harm, so they need less evidence than notes do.
-func (d division) isMeant(files []string, read reading) bool {
-	if len(d) == 0 {
-		return false
+// An intent says whether the marks in some names are there to divide the files.
+type intent int
+
+const (
+	byChance intent = iota
+	ifAsked         // they are if the config asks for the training split
+	meant
+)
+
+// intent weighs two signs of a layout: names that are about their splits alone, and splits that shape the whole folder.
+// Tables are seldom named after their subjects, and training on a test set does much harm, so either sign is enough for
+// them. Notes need both.
+func (d division) intent(files []string, read reading) intent {
+	firm := d.firm()
+	twins := firm.twins(files, read)
+	all := len(without(files, slices.Concat(d.marked(), twins))) == 0
+	plain := firm.isBare() || firm.isPaired() || len(twins) > 0 || all && d.isPaired()
+	trains := len(firm.files(trainSplit)) > 0
+	holdsOut := trains && len(firm.splits()) > 1
+	tables := len(d) > 0 && isTable(mainFormat(d.marked()))
+	switch {
+	case plain && (all || holdsOut), tables && (plain || holdsOut):
+		return meant
+	case trains && (tables || plain || all):
+		return ifAsked
 	}
-	holdsOut := func(d division) bool { return len(d.splits()) > 1 && len(d.files(trainSplit)) > 0 }
-	if isTable(mainFormat(d.marked())) {
-		return holdsOut(d) || d.isPaired() || d.isBare() || d.hasTwin(files, read)
-	}
-	firm := slices.DeleteFunc(slices.Clone(d), func(m mark) bool { return m.everyday })
-	if len(d.marked()) == len(files) {
-		return d.isPaired() || firm.isBare()
-	}
-	return holdsOut(firm) && (firm.isPaired() || firm.isBare()) || firm.hasTwin(files, read)
+	return byChance
 }
 
-// findSplits divides files by their names, and reports whether that is how they are meant to be divided. The names in
-// a published data set always are, since its authors see what the datasets library makes of them.
-func findSplits(files []string, published bool) (_ division, meant bool) {
-	if tables := filter(files, isTableFile); len(tables) > 0 && len(tables) < len(files) {
+// findSplits divides files by their names. Those in a published data set are always meant to, since its authors see
+// what the datasets library makes of them.
+func findSplits(files []string, published bool) (division, intent) {
+	tables := filter(files, isTableFile)
+	if len(tables) > 0 && len(tables) < len(files) {
 		// The names of the logs and notes beside some tables say nothing about those.
-		if d, meant := findSplits(tables, false); meant && len(d.files(trainSplit)) > 0 {
-			return d, true
+		if d, intent := findSplits(tables, false); intent == meant && len(d.files(trainSplit)) > 0 {
+			return d, meant
 		}
 	}
 	exact, loose := divide(files, exactly), divide(files, loosely)
-	if len(loose.splits()) > len(exact.splits()) && (len(exact) == 0 || !published) && loose.isMeant(files, loosely) {
-		return loose, true
+	findsMore := len(loose.splits()) > len(exact.splits()) && (len(exact) == 0 || !published)
+	switch {
+	case findsMore && loose.intent(files, loosely) == meant:
+		return loose, meant
+	case len(exact) > 0 && published, len(tables) == len(files) && len(exact.marked()) == len(files):
+		return exact, meant
 	}
-	allTables := len(filter(exact.marked(), isTableFile)) == len(files)
-	return exact, len(exact) > 0 && (published || allTables || exact.isMeant(files, exactly))
+	return exact, exact.intent(files, exactly)
 }
