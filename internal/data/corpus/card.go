@@ -14,6 +14,7 @@ import (
 
 	"github.com/shoal/shoal/internal/base/textfile"
 	"github.com/shoal/shoal/internal/format/yamlparse"
+	"github.com/shoal/shoal/internal/store/hub"
 )
 
 const (
@@ -60,7 +61,9 @@ func readCard(ctx context.Context, t tree) (card, error) {
 		return card{}, err
 	}
 	path, err := f.fetch(ctx)
-	if err != nil {
+	if errors.Is(err, hub.ErrUnreachable) {
+		return card{}, &cardError{fmt.Errorf("are not known (%w)", err)}
+	} else if err != nil {
 		return card{}, err
 	}
 	text, err := textfile.Read(path, maxCardBytes)

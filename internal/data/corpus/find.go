@@ -134,7 +134,9 @@ func named(files []*file) catalogue {
 // card that cannot be read, or that has no default configuration, so neither is an error.
 func (f finder) withCard(ctx context.Context, t tree) (finder, error) {
 	card, err := readCard(ctx, t)
-	if _, ok := errors.AsType[*cardError](err); ok {
+	if unread, ok := errors.AsType[*cardError](err); ok {
+		f.Notice(fmt.Sprintf("%s: the configs listed in its %s %v, so its files are read in the usual way",
+			f.Path, cardFile, unread.cause))
 		return f, nil
 	}
 	f.config, _ = f.choose(card.configs, nil)

@@ -158,3 +158,15 @@ func TestTheSharedCacheServesOffline(t *testing.T) {
 		t.Errorf("got notice %q", last)
 	}
 }
+
+func TestNamedFilesNeedNoCardOffline(t *testing.T) {
+	h := newFakeHub(t)
+	named := expectation{Spec{Path: testID, DataFiles: []string{"x/a.txt"}}, "aA"}
+	expect(t, h.options(), []expectation{named})
+	card := filepath.Join(h.env["HF_HUB_CACHE"], "datasets--org--set", "snapshots", mainCommit, cardFile)
+	if err := os.Remove(card); err != nil {
+		t.Fatal(err)
+	}
+	h.env["HF_HUB_OFFLINE"] = "1"
+	expect(t, h.options(), []expectation{named, {Spec{Path: testID}, "name the files to read with data_files"}})
+}

@@ -53,7 +53,7 @@ func (f *file) lacks(ctx context.Context, columns []string) error {
 func (f *file) readRows(ctx context.Context, columns []string, visit func(Record) bool) error {
 	input, err := f.open(ctx)
 	if err != nil {
-		return err
+		return fmt.Errorf("%s: %w", f.name, err)
 	}
 	defer input.close()
 	options := table.Options{Size: input.size, Format: f.format, Columns: columns, Dialect: f.dialect}

@@ -60,10 +60,7 @@ func ResolveDataset(ctx context.Context, id, revision string, options Options) (
 // Fetch returns the path of one of the files, which it downloads unless it is in the cache.
 func (d *Dataset) Fetch(ctx context.Context, name string) (string, error) {
 	s := d.snapshot
-	if err := s.insist(func() error { return s.fetch(ctx, name) }); err != nil {
-		return "", fmt.Errorf("data set %s: %w", s.id, err)
-	}
-	return s.path(name), nil
+	return s.path(name), s.insist(func() error { return s.fetch(ctx, name) })
 }
 
 // saveListing records the commit and its files for use without a network. A read-only cache does without.
