@@ -57,6 +57,7 @@ func TestFieldsThatLeaveAPlainLoRAAreIgnored(t *testing.T) {
 	for _, fields := range []string{
 		`"use_novelty": true, "unsloth_training_method": "qlora", "peft_version": "9.0"`,
 		`"init_lora_weights": "Gaussian"`, `"init_lora_weights": false`, `"init_lora_weights": "nora"`,
+		`"use_qalora": true, "qalora_group_size": 16`,
 		`"task_type": null, "megatron_config": {"a": 1}, "rank_pattern": {}, "kasa_config": null`,
 	} {
 		if c, err := parseConfig(lora(`"r": 4, "lora_alpha": 6, ` + fields)); err != nil || c.scale() != 1.5 {

@@ -24,7 +24,7 @@ type variant struct {
 }
 
 // variants returns those of PEFT 0.22. VeLoRA, MonteCLoRA, MiCA and trained biases are not among them, since they
-// change only how an adapter is trained.
+// change only how an adapter is trained. Nor is QA-LoRA, which acts only on GPTQ layers, and there changes A's shape.
 func variants() []variant {
 	isSet := func(value any) bool { return value != nil && value != false } // PEFT fills an empty object with defaults
 	return []variant{
@@ -32,7 +32,6 @@ func variants() []variant {
 		{"kasa_config", "KaSA", mergeIt, isSet},
 		{"use_bdlora", "BD-LoRA", mergeIt, isSet},
 		{"arrow_config", "Arrow's routing between adapters", cannotMerge, isSet},
-		{"use_qalora", "QA-LoRA", "if the adapter's base was not a GPTQ model, the field did nothing, so set it to false", isSet},
 		{"lora_bias", "a bias in the adapter", "if the adapted layers have biases of their own, " + mergeIt, isSet},
 		{"alora_invocation_tokens", "aLoRA", cannotMerge, hasItems},
 		{"layer_replication", "repeated layers", cannotMerge, hasItems},
