@@ -53,7 +53,11 @@ func launch(ctx context.Context, cfg *Config, options Options, disk durable.Disk
 	}
 	p := &process{options: options, ready: make(chan struct{}), err: errors.New("the run could not be set up")}
 	endings := make(chan ending, 1) // a failed job may leave its rank running
-	how := comm.Options{Ranks: options.Ranks, Timeout: time.Duration(cfg.settings.DDPTimeout) * time.Second}
+	wanted, cancel := options.Control.untilStopped(ctx)
+	defer cancel()
+	how := comm.Options{
+		Ranks: options.Ranks, Timeout: time.Duration(cfg.settings.DDPTimeout) * time.Second, GiveUp: wanted.Done(),
+	}
 	err := comm.Launch(ctx, how, func(ctx context.Context, rank *comm.Rank) (err error) {
 		first := rank.ID() == 0 || !rank.InProcess()
 		if first {

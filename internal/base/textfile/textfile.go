@@ -1,5 +1,5 @@
 // Package textfile reads text as people save it (UTF-8, or UTF-16 with a byte order mark) as plain UTF-8.
-// Line endings are left as they are.
+// Line endings are left as they are. It also makes such text safe to show.
 package textfile
 
 import (

@@ -17,6 +17,8 @@ type Options struct {
 	Ranks int
 	// Timeout is how long a rank in another process may be silent before the job ends. Zero means 30 minutes.
 	Timeout time.Duration
+	// GiveUp, once closed, ends the wait for MPI to start. Launch then returns an error that wraps context.Canceled.
+	GiveUp <-chan struct{}
 	// Getenv reads the launcher's variables and SHOAL_MPI_LIBRARY. Nil means os.Getenv.
 	Getenv func(string) string
 }

@@ -5,14 +5,16 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"strings"
 	"time"
-	"unicode"
+
+	"github.com/shoal/shoal/internal/base/textfile"
 )
 
 const (
 	// patience is how long a failed job may take to wind down before each process gives up on the others.
 	patience = 5 * time.Second
+	// joinPatience is how long MPI may still take to start once the process is told to give up.
+	joinPatience = 2 * time.Second
 	// printTime is allowed for one process to print an error: a launcher may kill it as soon as another exits.
 	printTime = 500 * time.Millisecond
 	// finalizeTime bounds MPI_Finalize, which would wait for ever for a rank that froze after its last message.
@@ -42,14 +44,8 @@ func launchMPI(ctx context.Context, l *launcher, options Options, function func(
 			p.serve()
 		}
 	}()
-	select {
-	case err := <-joined:
-		if err != nil {
-			return l.refuse(err)
-		}
-	case <-time.After(options.Timeout):
-		return l.refuse(fmt.Errorf("MPI did not start within %v: a rank is missing, or the hosts cannot reach each other",
-			options.Timeout))
+	if err := awaitJoining(l, options, joined); err != nil {
+		return err
 	}
 
 	w := p.world
@@ -65,19 +61,34 @@ func launchMPI(ctx context.Context, l *launcher, options Options, function func(
 	}
 	// Some rank is stuck. Exiting would not make every launcher remove it, and MPI_Abort does not return.
 	if err := p.brokenVerdict(returned); err != nil {
-		fmt.Fprintln(os.Stderr, "shoal:", strings.Map(printable, err.Error()))
+		fmt.Fprintln(os.Stderr, "shoal:", textfile.Escape(err.Error()))
 	}
 	time.Sleep(printTime)
 	close(p.abort)
 	return reportedElsewhere(patience)
 }
 
-// printable keeps a file's name in an error from sending commands to the terminal.
-func printable(r rune) rune {
-	if unicode.IsGraphic(r) || r == '\n' || r == '\t' {
-		return r
+// awaitJoining waits for MPI to start. When told to give up, it still allows a little time, since the ranks of a job
+// that has started can stop in good order.
+func awaitJoining(l *launcher, options Options, joined <-chan error) error {
+	var lastCall <-chan time.Time
+	timeout := time.After(options.Timeout)
+	for {
+		select {
+		case err := <-joined:
+			if err != nil {
+				return l.refuse(err)
+			}
+			return nil
+		case <-timeout:
+			return l.refuse(fmt.Errorf("MPI did not start within %v: a rank is missing, or the hosts cannot reach each other",
+				options.Timeout))
+		case <-options.GiveUp:
+			options.GiveUp, lastCall = nil, time.After(joinPatience)
+		case <-lastCall:
+			return fmt.Errorf("%w while MPI was waiting for the other ranks", context.Canceled)
+		}
 	}
-	return unicode.ReplacementChar
 }
 
 // orderlyVerdict is Launch's result once every rank has heard every rank's outcome.

@@ -88,7 +88,7 @@ func (e jobError) Unwrap() error { return e.error }
 // failTogether joins the job of mpirun or srun, if there is one, only to end it with an error met on the way there.
 // So a mistake in the flags or the config is printed once, and ranks that did not meet it do not wait for this one.
 func failTogether(ctx context.Context, err error) error {
-	return comm.Launch(ctx, comm.Options{}, func(context.Context, *comm.Rank) error { return err })
+	return comm.Launch(ctx, comm.Options{GiveUp: ctx.Done()}, func(context.Context, *comm.Rank) error { return err })
 }
 
 // explain returns an error's text in the terms of the command line, and the exit status that goes with it.

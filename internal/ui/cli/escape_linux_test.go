@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shoal/shoal/internal/ui/console"
+	"github.com/shoal/shoal/internal/base/textfile"
 )
 
 func TestUsersTextStaysText(t *testing.T) {
@@ -45,11 +45,11 @@ func TestAnAnswerIsEscapedOnlyOnATerminal(t *testing.T) {
 	piped := newChild(t, "sh", "-c", ask).start()
 	piped.wantEnd("exit status 0")
 	answer := strings.ReplaceAll(piped.output.String(), "\r", "")
-	if console.Escape(answer) == answer {
+	if textfile.Escape(answer) == answer {
 		t.Fatalf("the piped answer has no control character: %q", answer)
 	}
 	shown := newChild(t, "sh", "-c", ask)
 	shown.onTerminal()
-	shown.start().awaitScreen(strings.ReplaceAll(console.Escape(answer), "\n", "\r\n"))
+	shown.start().awaitScreen(strings.ReplaceAll(textfile.Escape(answer), "\n", "\r\n"))
 	shown.wantEnd("exit status 0")
 }

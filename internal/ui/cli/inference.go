@@ -148,7 +148,7 @@ func (in *inference) answer(ctx context.Context, earlier []train.Message, questi
 	terminal := isTerminal(out)
 	r.Stream = func(text string) error {
 		if terminal { // in a pipe or a file, the answer is data
-			text = console.Escape(strings.ReplaceAll(text, "\r", ""))
+			text = textfile.Escape(strings.ReplaceAll(text, "\r", ""))
 		}
 		_, err := io.WriteString(out, text)
 		return err

@@ -1,47 +1,24 @@
 package console
 
 import (
-	"fmt"
 	"io"
-	"strconv"
 	"strings"
-	"unicode"
-	"unicode/utf8"
+
+	"github.com/shoal/shoal/internal/base/textfile"
 )
 
-// Escape spells out, as in \x1b, whatever in text could drive a terminal or reorder what it shows. It keeps line feeds
-// and tabs. JSON keeps its meaning, since the characters that its strings may hold raw get JSON's own escapes.
-func Escape(text string) string {
-	var b strings.Builder
-	for text != "" {
-		r, size := utf8.DecodeRuneInString(text)
-		switch {
-		case r == utf8.RuneError && size == 1:
-			fmt.Fprintf(&b, `\x%02x`, text[0])
-		case r == '\n' || r == '\t' || !unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp):
-			b.WriteString(text[:size])
-		case r < ' ':
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		default:
-			fmt.Fprintf(&b, `\u%04x`, r)
-		}
-		text = text[size:]
-	}
-	return b.String()
-}
-
-// escapeName is Escape for text that has to stay within its line, or its cell of a table.
+// escapeName is [textfile.Escape] for text that has to stay within its line, or its cell of a table.
 func escapeName(name string) string {
-	return strings.NewReplacer("\n", `\n`, "\t", `\t`).Replace(Escape(name))
+	return strings.NewReplacer("\n", `\n`, "\t", `\t`).Replace(textfile.Escape(name))
 }
 
-// Escaping returns a writer that passes each write through [Escape]. No write may end within a character.
+// Escaping returns a writer that passes each write through [textfile.Escape]. No write may end within a character.
 func Escaping(w io.Writer) io.Writer { return escaping{w} }
 
 type escaping struct{ to io.Writer }
 
 func (e escaping) Write(text []byte) (int, error) {
-	if _, err := io.WriteString(e.to, Escape(string(text))); err != nil {
+	if _, err := io.WriteString(e.to, textfile.Escape(string(text))); err != nil {
 		return 0, err
 	}
 	return len(text), nil

@@ -7,30 +7,16 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/shoal/shoal/internal/base/textfile"
 	"github.com/shoal/shoal/train"
 )
-
-func TestEscape(t *testing.T) {
-	const ordinary = "C:\\notes\t\"é\" 中文 שלום 👩\u200d🔬 \ufffd\n"
-	for text, want := range map[string]string{
-		ordinary:                 ordinary,
-		"\x1b[2J\x00\a\b\r\n":    `\x1b[2J\x00\a\b\r` + "\n",
-		"\x7f\u0085\u009b31m":    `\u007f\u0085\u009b31m`,
-		"\u202egnp.\u2066\u2028": `\u202egnp.\u2066\u2028`,
-		"caf\xe9 \x9b \xe4\xb8":  `caf\xe9 \x9b \xe4\xb8`,
-	} {
-		if got := Escape(text); got != want {
-			t.Errorf("%q became %q, want %q", text, got, want)
-		}
-	}
-}
 
 func FuzzEscape(f *testing.F) {
 	f.Add("a\x1b[0m\\\x7f\u009b\u202e\u2029\"\n")
 	f.Add("\xc2\x1b\x9b")
 	f.Fuzz(func(t *testing.T, text string) {
 		shown := escapeName(text)
-		if !utf8.ValidString(shown) || strings.ContainsFunc(shown, unicode.IsControl) || Escape(shown) != shown {
+		if !utf8.ValidString(shown) || strings.ContainsFunc(shown, unicode.IsControl) || textfile.Escape(shown) != shown {
 			t.Errorf("%q became %q", text, shown)
 		}
 		encoded, err := json.Marshal(text)
@@ -38,7 +24,7 @@ func FuzzEscape(f *testing.F) {
 			return // it is not UTF-8
 		}
 		var decoded string
-		if err := json.Unmarshal([]byte(Escape(string(encoded))), &decoded); err != nil || decoded != text {
+		if err := json.Unmarshal([]byte(textfile.Escape(string(encoded))), &decoded); err != nil || decoded != text {
 			t.Errorf("as JSON, %q became %q, %v", text, decoded, err)
 		}
 	})
@@ -57,7 +43,7 @@ func TestEveryReportIsEscaped(t *testing.T) {
 		run.Evaluate(train.Evaluation{Tests: []train.TestLoss{{Name: name}}})
 		run.Checkpoint(train.Checkpoint{Dir: name})
 		run.Finish(train.Summary{OutputDir: name})
-		if text := screen.String(); strings.ContainsAny(text, "\x1b\a\u202e") || strings.Count(text, Escape(name)) < 6 {
+		if text := screen.String(); strings.ContainsAny(text, "\x1b\a\u202e") || strings.Count(text, textfile.Escape(name)) < 6 {
 			t.Errorf("terminal %t: got %q", terminal, text)
 		}
 	}
