@@ -11,11 +11,11 @@ import (
 )
 
 // checkpointIsDue reports whether the schedule has a checkpoint after the latest step. One is put off while steps are
-// being skipped, since the weights may be to blame.
+// failing, since the weights may be to blame.
 func (w *worker) checkpointIsDue() bool {
 	done, interval := w.progress.Step, w.plan.Steps.Save
 	due := w.overdue || interval > 0 && (done%interval == 0 || w.atEnd()) || done == 1 && w.plan.Config.SaveFirstStep
-	w.overdue = due && w.progress.SkippedInARow > 0 && !w.atEnd()
+	w.overdue = due && w.progress.FailedInARow > 0 && !w.atEnd()
 	return due && !w.overdue
 }
 

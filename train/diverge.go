@@ -10,21 +10,30 @@ import (
 	"github.com/shoal/shoal/internal/run/step"
 )
 
-// maxSkippedInARow is how many steps in a row may be skipped before a run gives up. A skipped step changes nothing,
-// so when that many different batches fail, the weights are to blame.
-const maxSkippedInARow = 10
+const (
+	// maxFailedInARow is how many steps in a row may fail before a run gives up. When that many different batches fail,
+	// the weights are to blame.
+	maxFailedInARow = 10
+	// maxLoss is where the perplexity overflows a float64. Guessing among a million tokens has a loss of only 14.
+	maxLoss = 709
+)
+
+// fails reports whether a step was skipped, or has a loss that only wrecked weights give.
+func (w *worker) fails(r step.Result) bool {
+	return r.Skipped() || r.Loss > max(maxLoss, w.plan.Config.LossWatchdogThreshold)
+}
 
 // failing reports whether the latest step was a bad one. Old checkpoints then stay, since they may be the only good ones.
-func (w *worker) failing() bool { return w.progress.SkippedInARow+w.progress.HighLossesInARow > 0 }
+func (w *worker) failing() bool { return w.progress.FailedInARow+w.progress.HighLossesInARow > 0 }
 
 // checkDivergence judges the step that has just been made.
 func (w *worker) checkDivergence(r step.Result) error {
 	p, c := &w.progress, w.plan.Config
-	p.SkippedInARow = streak(p.SkippedInARow, r.Skipped())
+	p.FailedInARow = streak(p.FailedInARow, w.fails(r))
 	p.HighLossesInARow = streak(p.HighLossesInARow, c.LossWatchdogThreshold != 0 && !(r.Loss <= c.LossWatchdogThreshold))
 	switch {
-	case p.SkippedInARow >= min(maxSkippedInARow, w.plan.Steps.Total):
-		return w.diverged(fmt.Sprintf("%d times in a row", p.SkippedInARow))
+	case p.FailedInARow >= min(maxFailedInARow, w.plan.Steps.Total):
+		return w.diverged(fmt.Sprintf("%d times in a row", p.FailedInARow))
 	case p.HighLossesInARow >= c.LossWatchdogPatience:
 		return fmt.Errorf("the loss, now %.4g, was above loss_watchdog_threshold (%v) %d times in a row; "+
 			"lower learning_rate, or raise the threshold", r.Loss, c.LossWatchdogThreshold, p.HighLossesInARow)
@@ -43,14 +52,14 @@ func streak(before int, again bool) int {
 	return 0
 }
 
-// checkFinalWeights refuses weights that no step has shown to work. It tries them on rows that gave a finite loss before
+// checkFinalWeights refuses weights that no step has shown to work. It tries them on rows that gave a sound loss before
 // the last update. That leaves the weights as they are, but not the optimizer's state, so no checkpoint may follow.
 func (w *worker) checkFinalWeights(ctx context.Context) error {
-	skipped := w.progress.SkippedInARow
-	updated := w.progress.Step - skipped
+	failed := w.progress.FailedInARow
+	updated := w.progress.Step - failed
 	switch {
-	case skipped > 1 || skipped == 1 && updated == 0:
-		return w.diverged(fmt.Sprintf("in the last %d steps", skipped))
+	case failed > 1 || failed == 1 && updated == 0:
+		return w.diverged(fmt.Sprintf("in the last %d steps", failed))
 	case updated == 0:
 		return nil
 	}
@@ -62,7 +71,7 @@ func (w *worker) checkFinalWeights(ctx context.Context) error {
 	switch {
 	case err != nil:
 		return err
-	case result.Skipped():
+	case w.fails(result):
 		return w.diverged("after the last update")
 	case w.progress.HighLossesInARow == 0:
 		w.prune(1)
@@ -85,7 +94,7 @@ func firstOf(s feed.Step) feed.Step {
 func (w *worker) diverged(when string) error {
 	remedy := "lower learning_rate, or check the model's weights"
 	var moving error
-	if updated := w.progress.Step - w.progress.SkippedInARow; w.rank.ID() == 0 && updated > 0 {
+	if updated := w.progress.Step - w.progress.FailedInARow; w.rank.ID() == 0 && updated > 0 {
 		moving = w.out.Disown(updated)
 		if steps, _ := w.out.Steps(); len(steps) > 0 {
 			remedy = "the last checkpoint before that is " + w.out.Path(steps[len(steps)-1]) +
@@ -96,5 +105,5 @@ func (w *worker) diverged(when string) error {
 	if err := cmp.Or(moving, w.rank.Barrier()); err != nil {
 		return err
 	}
-	return fmt.Errorf("the run has diverged: the loss or its gradient was not finite %s; %s", when, remedy)
+	return fmt.Errorf("the run has diverged: the loss or its gradient was huge or not finite %s; %s", when, remedy)
 }

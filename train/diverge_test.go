@@ -34,3 +34,18 @@ func TestOneBadBatchIsNoDivergence(t *testing.T) {
 		t.Errorf("the checkpoints are %v, and %d steps were skipped", got, o.summary.SkippedSteps)
 	}
 }
+
+// A typo such as 2e4 for 2e-4 wrecks the weights, although every number stays finite.
+func TestAnExplodedLossIsDivergenceToo(t *testing.T) {
+	for _, steps := range []int{2, 5, 30} {
+		o := attempt(t, 1, settings{
+			"max_steps": steps, "save_steps": 1, "save_total_limit": 1,
+			"learning_rate": 200, "lr_scheduler": "constant_with_warmup", "warmup_steps": 1,
+		})
+		wantError(t, o.err, "diverged", checkpointIn(o.dir, 1))
+		wantNoModel(t, o.dir)
+		if o.summary.SkippedSteps != 0 {
+			t.Errorf("%d steps were not finite, so this tests nothing new", o.summary.SkippedSteps)
+		}
+	}
+}

@@ -37,7 +37,7 @@ type worker struct {
 	// These are the same on every rank, so all of them take each decision alike.
 	progress  checkpoint.Progress // without the totals that the log adds
 	saved     savePoint           // what the run started from, or last saved
-	overdue   bool                // a checkpoint was put off, because its step was skipped
+	overdue   bool                // a checkpoint was put off, because its step failed
 	spare     bool                // one checkpoint more than save_total_limit may be left
 	validated bool                // this run has evaluated the latest step
 	requests  requests

@@ -186,7 +186,7 @@ func TestInfiniteNormKeepsJSONValidAndEndsTheRun(t *testing.T) {
 	steep := alterModel(t, tensor.Float32, func(weights map[string]*tensor.Tensor) {
 		weights["model.norm.weight"].Float32s()[0] = 1e25
 	})
-	for steps, wantSteps := range map[int]int{3: 3, 50: maxSkippedInARow} {
+	for steps, wantSteps := range map[int]int{3: 3, 50: maxFailedInARow} {
 		o := attempt(t, 1, settings{"base_model": steep, "max_steps": steps})
 		wantError(t, o.err, "not finite", "learning_rate", "saved no model")
 		wantNoModel(t, o.dir)

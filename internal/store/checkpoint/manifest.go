@@ -73,7 +73,7 @@ type Progress struct {
 	Step int `json:"step"`
 	// Evaluated says that the evaluation due at Step, if any, is in the log.
 	Evaluated        bool    `json:"evaluated"`
-	SkippedInARow    int     `json:"skipped_in_a_row"`
+	FailedInARow     int     `json:"skipped_in_a_row"`
 	HighLossesInARow int     `json:"high_losses_in_a_row"`
 	Whole            Totals  `json:"whole"`
 	SinceLog         Totals  `json:"since_log"`
