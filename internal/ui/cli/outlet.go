@@ -44,6 +44,14 @@ func (o *outlet) Fd() uintptr {
 	return file.Fd() // that of a nil file is invalid
 }
 
+// isFile reports whether the outlet writes to the file at path.
+func (o *outlet) isFile(path string) bool {
+	file, _ := o.to.(*os.File)
+	own, errOwn := file.Stat() // that of a nil file fails
+	other, errOther := os.Stat(path)
+	return errOwn == nil && errOther == nil && os.SameFile(own, other)
+}
+
 func (o *outlet) Write(text []byte) (int, error) {
 	written, behind := o.add(text)
 	switch {

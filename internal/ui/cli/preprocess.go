@@ -30,6 +30,10 @@ func newPreprocess() *cobra.Command {
 				return fmt.Errorf("--dump: %w", err)
 			}
 		}
-		return console.Data(cmd.OutOrStdout(), data, int(*samples))
+		summary := cmd.OutOrStdout()
+		if o, ok := summary.(*outlet); ok && o.isFile(*dump) { // it would be mixed with the rows, or written over them
+			summary = cmd.ErrOrStderr()
+		}
+		return console.Data(summary, data, int(*samples))
 	})
 }
