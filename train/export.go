@@ -43,7 +43,7 @@ func Export(ctx context.Context, cfg *Config, options Options, which ExportOptio
 	if err != nil {
 		return e, err
 	}
-	out := outdir.New(s.at, s.config)
+	out := outdir.New(s.at, cfg.settings)
 	name := out.NameOf(s.Result, which.Model.Base)
 	gguf := out.Export(cmp.Or(which.Path, filepath.Join(out.Dir, name+"-"+quant.Name+".gguf")))
 	if err := gguf.Check(); err != nil {

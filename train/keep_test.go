@@ -83,7 +83,7 @@ func TestAFileThatAppearsDuringTheRunCostsNeitherItNorTheModel(t *testing.T) {
 func TestAnInputIsNeverReplaced(t *testing.T) {
 	run := withLoRA(settings{"max_steps": 1, "output_dir": t.TempDir(), "overwrite_output_dir": true})
 	dir, merged := succeed(t, run).dir, merge(t, run)
-	rows, link := filepath.Join(checkpointIn(dir, 1), "rows.jsonl"), filepath.Join(t.TempDir(), "link.jsonl")
+	rows, linked := filepath.Join(checkpointIn(dir, 1), "rows.jsonl"), filepath.Join(t.TempDir(), "link.jsonl")
 	check(t, copyFile(filepath.Dir(rows), "testdata", "rows.jsonl"))
 	check(t, os.Rename(writeJSON(t, "rows.jsonl", row(5, 2)), filepath.Join(dir, "metrics.jsonl")))
 	inputs := []settings{
@@ -91,8 +91,8 @@ func TestAnInputIsNeverReplaced(t *testing.T) {
 		{"test_datasets": []settings{{"path": filepath.Join(dir, "m*.jsonl")}}},
 		{"base_model": merged},
 	}
-	if os.Symlink(rows, link) == nil {
-		inputs = append(inputs, settings{"datasets": []settings{{"path": link}}})
+	if os.Symlink(rows, linked) == nil {
+		inputs = append(inputs, settings{"datasets": []settings{{"path": linked}}})
 	}
 	for _, input := range inputs {
 		wantError(t, attempt(t, 1, run.with(input)).err, "would be lost, but it is read as", "another folder")
@@ -117,6 +117,11 @@ func TestADumpReplacesOnlyAnEarlierDump(t *testing.T) {
 	wantError(t, dump(configure(t, settings{"datasets": []settings{{"path": path}}}), path), "read as a data set")
 	wantError(t, dump(cfg, plant(t, path)), "not an earlier dump")
 	wantPlanted(t, filepath.Dir(path), "dump.jsonl")
+
+	target := filepath.Join(t.TempDir(), "target.jsonl")
+	for _, path := range []string{link(t, target, target+".link"), target + ".link", target} {
+		check(t, dump(cfg, path))
+	}
 }
 
 func TestAMergeReplacesOnlyAnEarlierMerge(t *testing.T) {
@@ -176,10 +181,19 @@ func TestExportsKeepApartAndGoWithTheirModel(t *testing.T) {
 	longer := succeed(t, run.with(settings{"max_steps": 3, "auto_resume_from_checkpoints": true}))
 	wantWords(t, longer.remarks, "is newer than", "export it again")
 	succeed(t, run.with(settings{"overwrite_output_dir": true}))
-	for _, name := range append(files, filepath.Join(outdir.MergedFolder, "config.json")) {
+	for _, name := range append(files, outdir.MergedFolder) {
 		if name != "early.gguf" && durable.Exists(dir, name) {
 			t.Errorf("%s outlived its model", name)
 		}
 	}
 	wantPlanted(t, dir, "early.gguf")
+}
+
+func TestAnExportIsKnownThroughALink(t *testing.T) {
+	run := adapterOnText(t)
+	dir := succeed(t, run).dir
+	for _, folder := range []string{link(t, dir, filepath.Join(t.TempDir(), "link")), dir} {
+		_, err := Export(t.Context(), configure(t, run), Options{}, ExportOptions{Path: filepath.Join(folder, "tide.gguf")})
+		check(t, err)
+	}
 }

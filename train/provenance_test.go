@@ -16,6 +16,7 @@ import (
 	"github.com/shoal/shoal/internal/run/outdir"
 	"github.com/shoal/shoal/internal/run/plan"
 	"github.com/shoal/shoal/internal/run/provenance"
+	"github.com/shoal/shoal/internal/store/checkpoint"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -100,7 +101,7 @@ func TestEvaluateReadsAsMuchOfACorpusAsTheRunDid(t *testing.T) {
 }
 
 func TestLaterVerbsUseTheAdapterThatWasJustTrained(t *testing.T) {
-	run := withLoRA(settings{"max_steps": 2, "val_set_size": 2})
+	run := withLoRA(settings{"max_steps": 2, "val_set_size": 2, "save_steps": 1, "eval_steps": 1})
 	first := succeed(t, run)
 	run["output_dir"] = t.TempDir()
 	second := succeed(t, run.with(settings{"lora_model_dir": first.dir}))
@@ -108,6 +109,12 @@ func TestLaterVerbsUseTheAdapterThatWasJustTrained(t *testing.T) {
 	wantValidationLoss(t, second.lastEvaluation(), run, map[string]string{"lora_model_dir": first.dir})
 	merged := merge(t, run.with(settings{"lora_model_dir": first.dir}))
 	wantValidationLoss(t, second.lastEvaluation(), run.with(settings{"output_dir": merged}), nil)
+
+	// The key is left over even if the first adapter has moved, but one of the run's checkpoints is meant.
+	moved := filepath.Join(t.TempDir(), "moved")
+	check(t, os.CopyFS(moved, os.DirFS(first.dir)))
+	wantWords(t, wantValidationLoss(t, second.lastEvaluation(), run.with(settings{"lora_model_dir": moved}), nil), "and not "+moved)
+	wantValidationLoss(t, second.evaluations[1].Loss, run.with(settings{"lora_model_dir": checkpointIn(second.dir, 1)}), nil)
 
 	// An adapter that the run did not start from is one that the user asks for.
 	run["output_dir"] = first.dir
@@ -147,6 +154,37 @@ func TestAProjectMayMoveAndBeUsedFromAnyFolder(t *testing.T) {
 	t.Chdir(t.TempDir())
 	check(t, os.Rename(project, moved))
 	wantValidationLoss(t, want, run.with(settings{"output_dir": filepath.Join(moved, "out")}), nil)
+}
+
+// link makes a symbolic link, where the system allows it.
+func link(t *testing.T, target, name string) string {
+	t.Helper()
+	if err := os.Symlink(target, name); err != nil {
+		t.Skip(err)
+	}
+	return name
+}
+
+func TestAFolderIsTheSameThroughALink(t *testing.T) {
+	project, far := t.TempDir(), filepath.Join(t.TempDir(), "far", "away")
+	check(t, os.MkdirAll(far, 0o777))
+	check(t, os.CopyFS(filepath.Join(project, "base"), os.DirFS(tinyLlama)))
+	check(t, copyFile(project, "testdata", "rows.jsonl"))
+	t.Chdir(project)
+	run := withLoRA(settings{
+		"base_model": "base", "datasets": []settings{{"path": "rows.jsonl"}}, "max_steps": 1, "val_set_size": 2,
+		"output_dir": link(t, far, "out"),
+	})
+	want := succeed(t, run).lastEvaluation()
+	t.Chdir(t.TempDir())
+	run["output_dir"] = far
+	wantValidationLoss(t, want, run, nil)
+
+	// A folder that has gone is not looked for on the Hub.
+	t.Setenv("HF_HUB_OFFLINE", "1")
+	check(t, os.RemoveAll(filepath.Join(project, "base")))
+	_, _, err := scored(t, run, nil)
+	wantError(t, err, filepath.Join(filepath.Base(project), "base"))
 }
 
 // datedRun returns the settings of a run whose template, in a file, shows the date.
@@ -202,7 +240,13 @@ func TestTheRecordHasNoSecrets(t *testing.T) {
 			t.Errorf("the secret is in %s", text)
 		}
 	}
-	wantValidationLoss(t, o.lastEvaluation(), run, nil)
+	wantValidationLoss(t, o.lastEvaluation(), run.with(settings{"output_dir": o.dir}), nil)
+
+	// Neither the masked value nor another one is the run's.
+	for _, kwargs := range []any{nil, settings{"note": "other"}} {
+		_, _, err := scored(t, run.with(settings{"output_dir": o.dir, "chat_template_kwargs": kwargs}), nil)
+		wantError(t, err, "looked like a credential", "--chat-template-kwargs")
+	}
 }
 
 func TestAnAdapterIsSavedWithABaseThatExistsNowhereElse(t *testing.T) {
@@ -289,4 +333,26 @@ func TestAFolderOfTheFirstReleaseResumesAndMerges(t *testing.T) {
 	o := succeed(t, run.with(settings{"resume_with_changed_rows": true}))
 	wantWords(t, o.remarks, "after step 2", "was 2 steps long and is now 4", "was 0.01 and would now be 0.02")
 	wantValidationLoss(t, o.lastEvaluation(), run, nil)
+}
+
+func TestAFolderOfTheFirstReleaseKeepsItsTemplateAndDate(t *testing.T) {
+	run := datedRun(t)
+	dir := succeed(t, run).dir
+	check(t, os.Remove(filepath.Join(dir, provenance.File)))
+	check(t, os.Chtimes(filepath.Join(dir, checkpoint.RunFile), time.Time{}, time.Date(2021, time.March, 4, 9, 0, 0, 0, time.Local)))
+
+	today := run.with(settings{"chat_template_jinja": nil, "chat_template": "chatml"})
+	g := must(NewGenerator(t.Context(), configure(t, today), Options{}, GeneratorOptions{ContextLength: 8}))
+	wantWords(t, must(g.Prompt([]Message{{"user", "Tide?"}})), "04 Mar 2021[user]Tide?")
+	check(t, g.Close())
+}
+
+func TestOverwritingAFolderOfTheFirstReleaseSetsItsMergeAndExportAside(t *testing.T) {
+	run := firstReleaseRun(t).with(settings{"overwrite_output_dir": true})
+	dir := run["output_dir"].(string)
+	for _, name := range []string{"merged/config.json", "mine.gguf", "model-q8_0.gguf"} {
+		plant(t, dir, name)
+	}
+	succeed(t, run)
+	wantPlanted(t, dir, "mine.gguf", "set-aside/merged/config.json", "set-aside/model-q8_0.gguf")
 }

@@ -2,8 +2,10 @@ package config
 
 import (
 	"cmp"
-	"path/filepath"
+	"fmt"
 	"slices"
+
+	"github.com/shoal/shoal/internal/base/host"
 )
 
 // Following returns the config for a verb that uses what a run has left. The model and the rows are those of
@@ -48,10 +50,14 @@ func (d *decoder) merge(c *Config, r Recipe, at place) (entries []entry, passedO
 		e, set := today[k.Name]
 		then, wasSet := r.Keys[k.Name]
 		switch {
-		case set && (e.at.flag || e.value.spell(k.inner, true) == then || slices.Contains(r.Masked, k.Name)):
+		case set && (e.at.flag || e.value.spell(k.inner, true) == then):
 			entries = append(entries, e)
 			continue
 		case c.IsFlag(k.Name) || c.IsFlag(k.rival) || c.IsFlag(overruledBy[k.Name]):
+			continue
+		case slices.Contains(r.Masked, k.Name):
+			d.failAt(at, k.Name, fmt.Errorf("part of its value looked like a credential and was not recorded; "+
+				"set it in the config as it was in training, or pass --%s", flagName(k.Name)))
 			continue
 		case wasSet:
 			value, err := d.readYAML(at, then)
@@ -94,7 +100,8 @@ func (c *Config) useTemplate(text string) {
 	}
 }
 
-// locate makes the recipe's paths lead where they did. If an input has gone, today's config may say where to.
+// locate makes the recipe's paths lead where they did. If an input has gone, today's config may say where to, and that
+// may be the Hub.
 func (c *Config) locate(r Recipe, today *Config) {
 	moved := map[string]string{}
 	for _, p := range today.paths() {
@@ -104,14 +111,12 @@ func (c *Config) locate(r Recipe, today *Config) {
 		if c.IsFlag(p.key) {
 			continue
 		}
-		if found := r.Locate(*p.value, moved[p.name]); !samePath(found, *p.value) {
+		found, exists := r.Locate(*p.value)
+		if other := moved[p.name]; !exists && other != *p.value {
+			found = cmp.Or(other, found)
+		}
+		if !exists || host.RealPath(found) != host.RealPath(*p.value) { // otherwise messages keep the user's spelling
 			*p.value = found
 		}
 	}
-}
-
-func samePath(a, b string) bool {
-	absoluteA, _ := filepath.Abs(a) // failing that, they are compared as they are
-	absoluteB, _ := filepath.Abs(b)
-	return cmp.Or(absoluteA, a) == cmp.Or(absoluteB, b)
 }

@@ -2,10 +2,9 @@ package config
 
 import (
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
+
+	"github.com/shoal/shoal/internal/base/host"
 )
 
 // A Recipe holds the settings of a run that decide which model it trains, and on which rows. It is saved with the result,
@@ -46,30 +45,30 @@ func (c *Config) Recipe(template string) Recipe {
 		}
 	}
 	for _, p := range c.paths() {
-		if absolute, err := filepath.Abs(*p.value); err == nil && len(matches(*p.value)) > 0 && *p.value == Redact(*p.value) {
-			r.Paths[*p.value] = absolute
+		if path := *p.value; len(matches(path)) > 0 && path == Redact(path) {
+			r.Paths[path] = host.RealPlace(path)
 		}
 	}
 	return r
 }
 
-// Locate returns where a path of the recipe leads now, or else the first of the others that exists. Anything that was
-// not a local path, such as a Hub id, is returned as it is.
-func (r Recipe) Locate(given string, others ...string) string {
+// Locate returns where a path of the recipe leads now. If it leads nowhere, that is where the file should have been, in
+// a spelling that cannot be taken for a Hub id. Anything that was not a local path is returned as it is.
+func (r Recipe) Locate(given string) (path string, exists bool) {
 	saved, local := r.Paths[given]
 	if !local {
-		return given
+		return given, true
 	}
 	candidates := []string{saved, given}
 	if filepath.IsAbs(given) {
 		slices.Reverse(candidates)
 	}
-	for _, path := range append(candidates, others...) {
+	for _, path := range candidates {
 		if len(matches(path)) > 0 {
-			return path
+			return path, true
 		}
 	}
-	return given
+	return candidates[0], false
 }
 
 // A pathField is a field of a Config that may hold a local path.
@@ -96,42 +95,4 @@ func (c *Config) paths() []pathField {
 		}
 	}
 	return fields
-}
-
-// plainWord matches text that means the same in YAML with no quotes around it.
-var plainWord = regexp.MustCompile(`^[-+]?[\w./][\w./+-]*$`)
-
-// spell writes n as YAML on one line that is read back as the same value. Of a map it keeps only what keys honours,
-// unless that is nil.
-func (n *node) spell(keys table, masked bool) string {
-	var parts []string
-	switch n.shape {
-	case null:
-		return "null"
-	case scalar:
-		text := n.text
-		if masked {
-			text = Redact(text)
-		}
-		if n.quoted || !plainWord.MatchString(text) || strings.EqualFold(text, "null") {
-			return strconv.Quote(text)
-		}
-		return text
-	case list:
-		for _, item := range n.items {
-			parts = append(parts, item.spell(keys, masked))
-		}
-		return "[" + strings.Join(parts, ", ") + "]"
-	}
-	for _, e := range n.entries {
-		k, _ := keys.find(e.name)
-		value := e.value.spell(k.inner, masked)
-		if masked && secretName.MatchString(e.name) {
-			value = strconv.Quote(mask)
-		}
-		if keys == nil || k.Name != "" && k.Class == Honoured {
-			parts = append(parts, literal(e.name).spell(nil, masked)+": "+value)
-		}
-	}
-	return "{" + strings.Join(parts, ", ") + "}"
 }

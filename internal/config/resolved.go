@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"reflect"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -48,49 +47,9 @@ func (c *Config) Resolved() (settings []Setting) {
 		}
 		for _, g := range c.given {
 			if !g.block && g.key[:strings.IndexAny(g.key+".", ".[")] == k.Name {
-				add(g.key, cmp.Or(g.value.text, g.value.flow()))
+				add(g.key, cmp.Or(g.value.text, g.value.spell(nil, true)))
 			}
 		}
 	}
 	return settings
-}
-
-const mask = "***"
-
-var (
-	secretName = regexp.MustCompile(`(?i)secret|password|credential|api_?key|^(.*(auth|access|hub|hf)_?)?token$`)
-	secretText = regexp.MustCompile(`(hf_)[A-Za-z0-9]{20,}|(://)[^/\s]+(@)`)
-	urlQuery   = regexp.MustCompile(`(://[^\s?]+\?)[^\s"]+`)
-)
-
-// Redact masks Hub tokens, and the user and the query of a URL.
-func Redact(text string) string {
-	return urlQuery.ReplaceAllString(secretText.ReplaceAllString(text, "$1$2"+mask+"$3"), "$1"+mask)
-}
-
-// flow writes n as YAML on one line.
-func (n *node) flow() string {
-	var parts []string
-	switch n.shape {
-	case null:
-		return "null"
-	case scalar:
-		if n.quoted || strings.ContainsAny(n.text, ",[]{}\n") {
-			return strconv.Quote(n.text)
-		}
-		return n.text
-	case list:
-		for _, item := range n.items {
-			parts = append(parts, item.flow())
-		}
-		return "[" + strings.Join(parts, ", ") + "]"
-	}
-	for _, e := range n.entries {
-		value := mask
-		if !secretName.MatchString(e.name) {
-			value = e.value.flow()
-		}
-		parts = append(parts, e.name+": "+value)
-	}
-	return "{" + strings.Join(parts, ", ") + "}"
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"github.com/shoal/shoal/internal/base/host"
 )
 
 // checkInputs returns an error if replacing the files or folders at the paths would lose something that the config reads.
@@ -44,8 +46,7 @@ func withEntries(path string) []string {
 
 // liesIn reports whether path is one of the files, or is somewhere inside one of them.
 func liesIn(path string, files []os.FileInfo) bool {
-	path, _ = filepath.Abs(path) // a path that cannot be resolved is found in nothing
-	path, _ = filepath.EvalSymlinks(path)
+	path = host.RealPath(path)
 	for previous := ""; path != previous; path, previous = filepath.Dir(path), path {
 		info, err := os.Stat(path)
 		for _, file := range files {

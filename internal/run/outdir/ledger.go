@@ -80,11 +80,10 @@ func (l *ledger) read() bool {
 }
 
 func (l *ledger) name(path string) string {
-	name, _ := filepath.Abs(path) // without a working folder, nothing is found to be shoal's
 	if l.root != "" {
-		name, _ = filepath.Rel(l.root, path) // it was made by joining
+		path, _ = filepath.Rel(l.root, path) // it was made by joining
 	}
-	return filepath.ToSlash(name)
+	return filepath.ToSlash(path)
 }
 
 func (l *ledger) pathOf(e entry) string { return filepath.Join(l.root, e.Name) }

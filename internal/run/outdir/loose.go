@@ -5,40 +5,34 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/shoal/shoal/internal/base/host"
 )
 
 // A Loose file is one whose place the user may choose.
 type Loose struct {
 	Path string
 
-	dir    Dir
-	kind   kind
-	inside bool // the folder's ledger has it, and not the user's
+	dir  Dir
+	kind kind
 }
 
 // Export returns the file of an export.
-func (d Dir) Export(path string) Loose {
-	f := Loose{Path: path, dir: d, kind: exportKind}
-	f.inside = filepath.IsLocal(f.nameInside())
-	return f
-}
+func (d Dir) Export(path string) Loose { return Loose{Path: path, dir: d, kind: exportKind} }
 
 // Dump returns the file of a dump of rows. It is no part of the output folder, wherever it lies.
 func (d Dir) Dump(path string) Loose { return Loose{Path: path, dir: d, kind: dumpKind} }
 
-func (f Loose) nameInside() string {
-	dir, _ := filepath.Abs(f.dir.Dir) // failing that, the file counts as outside
-	path, _ := filepath.Abs(f.Path)
-	name, _ := filepath.Rel(dir, path)
-	return name
-}
-
 // place returns the file's ledger, and its path as that ledger spells it.
 func (f Loose) place() (*ledger, string) {
-	if f.inside {
-		return f.dir.ledger(), filepath.Join(f.dir.Dir, f.nameInside())
+	if f.kind == dumpKind { // which is written through a link, whereas an export replaces it
+		return userLedger(f.dir.Disk), host.RealPath(f.Path)
 	}
-	return userLedger(f.dir.Disk), f.Path
+	path := host.RealPlace(f.Path)
+	if name, err := filepath.Rel(host.RealPath(f.dir.Dir), path); err == nil && filepath.IsLocal(name) {
+		return f.dir.ledger(), filepath.Join(f.dir.Dir, name)
+	}
+	return userLedger(f.dir.Disk), path
 }
 
 // Check returns an error unless the file can be written without losing anything.

@@ -17,7 +17,6 @@ import (
 	"github.com/shoal/shoal/internal/model/peft"
 	"github.com/shoal/shoal/internal/model/weights"
 	"github.com/shoal/shoal/internal/run/provenance"
-	"github.com/shoal/shoal/internal/store/checkpoint"
 	"github.com/shoal/shoal/internal/store/hub"
 )
 
@@ -141,45 +140,6 @@ func (d Dir) removeModel(l *ledger, k kind, dir string, paths []string) error {
 	return d.remove(others)
 }
 
-// remove deletes files of shoal's, and the subfolders that this leaves empty.
-func (d Dir) remove(paths []string) error {
-	for _, path := range paths {
-		if err := d.Disk.Remove(path); err != nil {
-			return err
-		}
-	}
-	if err := d.syncFolders(paths...); err != nil {
-		return err
-	}
-	for _, path := range paths {
-		if err := d.removeEmpty(filepath.Dir(path)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// removeEmpty deletes a subfolder if it holds nothing, and then likewise the one that it was in.
-func (d Dir) removeEmpty(dir string) error {
-	if dir == filepath.Clean(d.Dir) || !isEmpty(dir) {
-		return nil
-	}
-	if err := d.Disk.Remove(dir); err != nil {
-		return err
-	}
-	return d.removeEmpty(filepath.Dir(dir))
-}
-
-// isEmpty reports whether dir is a folder, and not a link to one, that holds nothing.
-func isEmpty(dir string) bool {
-	info, err := os.Lstat(dir)
-	if err != nil || !info.IsDir() {
-		return false
-	}
-	entries, err := os.ReadDir(dir)
-	return err == nil && len(entries) == 0
-}
-
 // splitMarks tells the files that make dir a model or an adapter from the others.
 func splitMarks(dir string, paths []string) (marks, others []string) {
 	for _, path := range paths {
@@ -217,34 +177,4 @@ func filesOfModel(dir string) (paths []string) {
 	}
 	slices.Sort(paths)
 	return paths
-}
-
-// clearDerived deals with the merges and exports of the model that has just been replaced.
-func (d Dir) clearDerived() error {
-	if d.config.OverwriteOutputDir {
-		stale := slices.DeleteFunc(d.ledger().ownFiles(mergeKind, exportKind), d.isOfThisRun)
-		if err := d.remove(stale); err != nil {
-			return err
-		}
-	}
-	var left []string
-	entries, err := os.ReadDir(d.Dir)
-	for _, e := range entries {
-		path := filepath.Join(d.Dir, e.Name())
-		isDerived := filepath.Ext(path) == ".gguf" || e.Name() == MergedFolder && assemble.IsModel(path)
-		if isDerived && !d.isOfThisRun(path) {
-			left = append(left, path)
-		}
-	}
-	if len(left) > 0 {
-		d.at.Warning("the model that was just saved is newer than " + listOf(left) + "; merge or export it again")
-	}
-	return err
-}
-
-// isOfThisRun reports whether a file was written while the run went on, as the export of one of its checkpoints is.
-func (d Dir) isOfThisRun(path string) bool {
-	file, errFile := os.Stat(path)
-	start, errStart := os.Stat(filepath.Join(d.Dir, checkpoint.RunFile))
-	return errFile == nil && errStart == nil && file.ModTime().After(start.ModTime())
 }

@@ -84,27 +84,25 @@ func (d Dir) latest() string {
 // or, as in axolotl, one that is to be used in its place.
 func (d Dir) resultDir() string {
 	named, own := d.config.LoRA.ModelDir, d.latest()
+	_, numbered := checkpoint.StepOf(named)
 	switch {
-	case named == "":
+	case named == "" || sameFile(named, d.Dir):
 		return d.Dir
-	case !assemble.IsAdapter(own):
+	case !assemble.IsAdapter(own) || numbered && d.holds(named):
 		return named
-	case sameFile(named, d.Dir) || d.wentOnFrom(own, named):
-		return d.Dir
 	}
-	d.at.Warning(d.config.Errorf(adapterKey, "using %s, and not the adapter that was trained in %s; "+
-		"remove the key to use that one", named, d.Dir).Error())
-	return named
-}
-
-// wentOnFrom reports whether lora_model_dir is set because the run that left own started from an adapter.
-func (d Dir) wentOnFrom(own, named string) bool {
 	made, err := provenance.Read(own)
+	start, _ := made.Recipe.Locate(made.Settings[adapterKey])
 	switch {
-	case err != nil:
-		return true // so that the error is reported
-	case d.config.IsFlag(adapterKey):
-		return sameFile(made.Recipe.Locate(made.Settings[adapterKey]), named)
+	case err != nil, sameFile(start, named): // an error is reported when the record is read again
+		return d.Dir
+	case d.config.IsFlag(adapterKey) || made.IsWhole() && start == "":
+		d.at.Warning(d.config.Errorf(adapterKey, "using %s, and not the adapter that was trained in %s; "+
+			"remove the key to use that one", named, d.Dir).Error())
+		return named
 	}
-	return !made.IsWhole() || made.Settings[adapterKey] != ""
+	// The run started from some adapter, or may have, so the key is more likely left over than meant.
+	d.at.Notice(d.config.Errorf(adapterKey, "using the adapter that was trained in %s, and not %s; "+
+		"to use that one, give it with --lora-model-dir", d.Dir, named).Error())
+	return d.Dir
 }

@@ -118,7 +118,7 @@ func (d Dir) Date() (time.Time, error) {
 			dirs = append(dirs, d.Dir)
 		}
 		for _, dir := range dirs {
-			if made, err := provenance.Read(dir); err == nil && made.IsWhole() {
+			if made, err := provenance.Read(dir); err == nil && !made.Date.IsZero() {
 				return made.Date, nil
 			}
 		}

@@ -18,20 +18,24 @@ import (
 )
 
 // Config returns the settings for using the recorded model, given the config of the day.
-func (r Record) Config(at site.Site, today *config.Config) (c *config.Config, err error) {
-	if r.IsWhole() {
-		c, err = r.follow(at, today)
-		if err != nil {
-			return nil, err
-		}
-	} else {
-		c = new(*today)
+func (r Record) Config(at site.Site, today *config.Config) (*config.Config, error) {
+	switch {
+	case r.IsWhole():
+		return r.follow(at, today)
+	case r.Identity != nil:
+		return r.completing(today, nil)
 	}
-	// The seed decides random weights and new tokens' rows, so even a flag only sets it for sampling.
+	return today, nil
+}
+
+// pin returns c with the run's date and seed. The seed decides random weights and new tokens' rows, so even a flag only
+// sets it for sampling.
+func (r Record) pin(c *config.Config) *config.Config {
+	c = c.WithDate(r.Date)
 	if seed, err := strconv.Atoi(r.Identity[plan.SeedFact]); err == nil {
 		c.Seed = seed
 	}
-	return c, nil
+	return c
 }
 
 func (r Record) follow(at site.Site, today *config.Config) (*config.Config, error) {
@@ -46,7 +50,7 @@ func (r Record) follow(at site.Site, today *config.Config) (*config.Config, erro
 	if r.Commit != "" && !c.IsFlag("base_model") && !c.IsFlag("revision_of_model") {
 		c.Revision = r.Commit
 	}
-	return c.WithDate(r.Date), nil
+	return r.pin(c), nil
 }
 
 // CheckBase returns an error unless m, whose weights are w, has the base model that the recorded run had.

@@ -10,21 +10,24 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"time"
 
+	"github.com/shoal/shoal/internal/base/host"
 	"github.com/shoal/shoal/internal/base/textfile"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/data/dataset"
 	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/run/plan"
 	"github.com/shoal/shoal/internal/store/checkpoint"
-	"github.com/shoal/shoal/internal/text/chat"
 )
 
 const (
 	// File is the record's name in the folder of a model, an adapter or a checkpoint.
 	File = "shoal.json"
+
+	templateFile = "chat_template.jinja"
 
 	version  = 1
 	maxBytes = 1 << 30 // room for 100 million held-out rows
@@ -51,7 +54,7 @@ type Record struct {
 	dir string // where it was read
 }
 
-// IsWhole reports whether the record has more than an Identity, which is all that the first release saved.
+// IsWhole reports whether the record was saved as one, and not pieced together from what the first release left.
 func (r Record) IsWhole() bool { return r.Settings != nil }
 
 // New returns the record of a planned run, which goes on from a checkpoint unless that is nil.
@@ -77,23 +80,13 @@ func templateOf(m *assemble.Model) (string, error) {
 	if m.Spec.Chat == nil {
 		return "", nil
 	}
-	tokenizer, err := m.Vocab.Tokenizer()
-	if err != nil {
-		return "", err
-	}
-	encoder, err := chat.New(tokenizer, m.TokenizerDir, *m.Spec.Chat)
-	if err != nil {
-		return "", err
-	}
-	return encoder.Template(), nil
+	files, err := m.Vocab.Files()
+	return string(files[templateFile]), err
 }
 
 // Encode returns the File for a folder. Its paths are relative to that folder, so they survive moving a whole project.
 func (r Record) Encode(folder string) ([]byte, error) {
-	folder, err := filepath.Abs(folder)
-	if err != nil {
-		return nil, err
-	}
+	folder = host.RealPath(folder)
 	r.Version, r.Recipe.Paths = version, maps.Clone(r.Recipe.Paths)
 	for given, path := range r.Recipe.Paths {
 		if relative, err := filepath.Rel(folder, path); err == nil {
@@ -107,10 +100,9 @@ func (r Record) Encode(folder string) ([]byte, error) {
 // Read returns the record of the model, the adapter or the checkpoint in dir.
 func Read(dir string) (r Record, err error) {
 	r.dir = dir
-	text, err := textfile.Read(r.path(), maxBytes)
+	text, err := readRegular(r.path(), maxBytes)
 	if errors.Is(err, fs.ErrNotExist) {
-		r.Identity = identityIn(dir)
-		return r, nil
+		return firstRelease(dir), nil
 	} else if err != nil {
 		return r, err
 	}
@@ -123,24 +115,21 @@ func Read(dir string) (r Record, err error) {
 		return r, fmt.Errorf("%s is not the record that shoal saves with a model; restore it, or remove it to go by "+
 			"the config alone", r.path())
 	}
-	folder, err := filepath.Abs(dir)
+	folder := host.RealPath(dir)
 	for given, path := range r.Recipe.Paths {
 		if !filepath.IsAbs(path) {
 			r.Recipe.Paths[given] = filepath.Join(folder, path)
 		}
 	}
-	return r, err
+	return r, nil
+}
+
+// readRegular refuses a device or a pipe, to which a downloaded folder may link, and which may never end.
+func readRegular(path string, limit int64) ([]byte, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file; remove it", path)
+	}
+	return textfile.Read(path, limit)
 }
 
 func (r Record) path() string { return filepath.Join(r.dir, File) }
-
-// identityIn returns what a folder without a File says of the run that made its model, if anything.
-func identityIn(dir string) checkpoint.Identity {
-	if state, err := checkpoint.ReadState(dir); err == nil {
-		return state.Identity
-	}
-	if run := (checkpoint.Folder{Dir: dir}).Run(); run.Finished != nil {
-		return run.Identity
-	}
-	return nil
-}

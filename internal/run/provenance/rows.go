@@ -3,15 +3,12 @@ package provenance
 import (
 	"encoding/binary"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/shoal/shoal/internal/cluster/site"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/data/feed"
 	"github.com/shoal/shoal/internal/run/plan"
-	"github.com/shoal/shoal/internal/run/record"
 	"github.com/shoal/shoal/internal/store/checkpoint"
 )
 
@@ -63,13 +60,12 @@ func leadingNumber(fact string) (n int) {
 }
 
 // RowsConfig returns the settings with which one rank reads the rows that the recorded run read. c is from [Record.Config].
-func (r Record) RowsConfig(c *config.Config) (*config.Config, error) {
+func (r Record) RowsConfig(c *config.Config) (_ *config.Config, err error) {
 	if r.Identity != nil && !r.IsWhole() {
-		released, err := asFirstRelease(c)
+		c, err = r.completing(c, firstReleaseDefaults)
 		if err != nil {
 			return nil, err
 		}
-		c = released
 	}
 	single := *c
 	single.Sharding = config.Sharding{} // however many ranks trained it
@@ -84,22 +80,6 @@ func (r Record) RowsConfig(c *config.Config) (*config.Config, error) {
 	return c, nil
 }
 
-// asFirstRelease spells out the defaults by which a run without a whole record kept its rows.
-func asFirstRelease(c *config.Config) (*config.Config, error) {
-	recipe := c.Recipe("")
-	for key, value := range map[string]string{"sequence_len": "512", "excess_length_strategy": "drop"} {
-		if !c.IsSet(key) {
-			recipe.Keys[key] = value
-		}
-	}
-	released, _, err := c.Following(recipe, "the config")
-	if err != nil {
-		return nil, err
-	}
-	released.Seed = c.Seed
-	return released, nil
-}
-
 // HoldOut makes the validation rows of the data those that the recorded run held out. c is from [Record.RowsConfig].
 func (r Record) HoldOut(at site.Site, c *config.Config, data feed.Data) (err error) {
 	if r.Identity == nil || c.ValSetSize == 0 {
@@ -107,7 +87,7 @@ func (r Record) HoldOut(at site.Site, c *config.Config, data feed.Data) (err err
 	}
 	hashes := r.hashes()
 	if !r.IsWhole() {
-		hashes, err = r.inferHeldOut(c, data)
+		hashes, err = r.inferHeldOut(at, c, data)
 		if err != nil {
 			return err
 		}
@@ -124,34 +104,4 @@ func (r Record) HoldOut(at site.Site, c *config.Config, data feed.Data) (err err
 func (r Record) errDataChanged(effect string) error {
 	return fmt.Errorf("the data has changed since %s was trained, and %s; restore the data, or leave out the validation "+
 		"rows with --val-set-size 0", r.dir, effect)
-}
-
-// inferHeldOut does without the hashes. The split is the run's if it leaves the same training rows, or equally many from
-// files that have not changed, whose tokens this release has corrected.
-func (r Record) inferHeldOut(c *config.Config, data feed.Data) ([]uint64, error) {
-	switch train, unseen := data.ByPosition(); {
-	case plan.DescribeRows(train) == r.Identity[plan.RowsFact]:
-		return unseen, nil
-	case r.dataIsNewer(c):
-		return nil, r.errDataChanged("the rows that training held out cannot be told from the others")
-	case train.Len() == r.trainingRows():
-		return unseen, nil
-	}
-	return nil, nil
-}
-
-// dataIsNewer reports whether a data set's files were written after the model.
-func (r Record) dataIsNewer(c *config.Config) bool {
-	model, err := os.Stat(filepath.Join(r.dir, record.StateFile))
-	if err != nil {
-		return true
-	}
-	training := *c
-	training.TestDatasets = nil
-	for _, in := range training.Inputs() {
-		if info, err := os.Stat(in.Path); in.Role == config.DataRole && err == nil && info.ModTime().After(model.ModTime()) {
-			return true
-		}
-	}
-	return false
 }
