@@ -133,7 +133,7 @@ func (f *Format) Encode(messages []chat.Message) (ids []int32, err error) {
 	if eos, ok := f.Tokenizer.EOS(); ok && f.plain() && len(ids) > 1 && ids[len(ids)-1] == eos {
 		ids = ids[:len(ids)-1] // the text is to go on
 	}
-	ids = dataset.OneBOS(f.Tokenizer, ids)
+	ids = ids[tokenizer.SpareBOS(f.Tokenizer, ids):]
 	if err == nil && len(ids) == 0 {
 		err = errors.New("the prompt is empty; give some text to continue")
 	}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"math"
 	"slices"
+
+	"github.com/shoal/shoal/internal/text/tokenizer"
 )
 
 // A Tokenizer turns text into ids. It must be safe for concurrent use.
@@ -19,17 +21,6 @@ type Tokenizer interface {
 	EOS() (int32, bool)
 	// Token returns the spelling of an id.
 	Token(id int32) string
-}
-
-// OneBOS removes all but one of the BOS tokens that ids begins with, in place. A text that spells its own BOS gets a
-// second from most tokenizers.
-func OneBOS(t Tokenizer, ids []int32) []int32 {
-	bos, ok := t.BOS()
-	extra := 0
-	for ok && extra+1 < len(ids) && ids[extra] == bos && ids[extra+1] == bos {
-		extra++
-	}
-	return slices.Delete(ids, 0, extra)
 }
 
 // An encoder is a tokenizer that is known to have an end-of-sequence token.
@@ -52,7 +43,7 @@ func (e encoder) appendWhole(dst []int32, text string) ([]int32, error) {
 	if err != nil {
 		return nil, err
 	}
-	return ids[:len(dst)+len(OneBOS(e, ids[len(dst):]))], nil
+	return slices.Delete(ids, len(dst), len(dst)+tokenizer.SpareBOS(e, ids[len(dst):])), nil
 }
 
 // appendEnded is appendWhole, but ends the text with EOS. Empty text gives no tokens at all.

@@ -28,8 +28,8 @@ func exchange(e encoder, source Source) format {
 			prompt = f.prompt(q, eos)
 			err = c.checkPlaces(f, q, prompt)
 		}
-		unread := c.checkUnread(besideExchange, reading{prompt, output, q.Instruction},
-			f.FieldInstruction, f.FieldInput, f.FieldOutput, f.FieldSystem, f.FieldHistory)
+		read := []string{f.FieldInstruction, f.FieldInput, f.FieldOutput, f.FieldSystem, f.FieldHistory}
+		unread := c.checkUnread(besideExchange, reading{read, holding(prompt, output), q.Instruction})
 		if err := cmp.Or(err, unread, c.checkVerdict("kto_tag")); err != nil {
 			return err
 		}

@@ -108,6 +108,15 @@ func conversation(t Tokenizer, spec *Spec, options chat.Options) (format, error)
 		if err != nil {
 			return err
 		}
+		r := reading{columns: encoded.Columns, has: encoded.Has}
+		if err := cmp.Or(c.checkVerdict("label", "kto_tag"), c.checkUnread(encoded.Missed, r)); err != nil {
+			return err
+		}
+		for _, column := range c.columns {
+			if encoded.Waived != 0 && c.isLost(column, encoded.Waived, r) {
+				c.leftOut = append(c.leftOut, fmt.Sprintf("column %.40q", column.name))
+			}
+		}
 		for t, id := range encoded.IDs {
 			c.ids = append(c.ids, id)
 			c.label(encoded.Trained[t])

@@ -50,6 +50,7 @@ func TestTablesGiveTheRowsOfJSON(t *testing.T) {
 	expect(t, spec, tally{Kept: 2, Longest: 2}, "ab|ab", "ab|_c")
 
 	spec.Sources[0] = Source{Path: "../../format/parquet/testdata/default.parquet", Type: Completion}
+	spec.Sources[0].IgnoreColumns = []string{"messages"} // One row has these and no text.
 	got := mustLoad(t, spec).Train
 	spec.Sources[0].Path = "../../format/parquet/testdata/rows.jsonl"
 	if want := mustLoad(t, spec).Train; got.Digest() != want.Digest() {

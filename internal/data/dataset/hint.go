@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/shoal/shoal/internal/text/chat"
 )
 
 // maxListedColumns keeps the error for a missing column to a line or two.
@@ -25,7 +27,7 @@ func (r *record) missing(name, remedy string) error {
 
 // hint returns the settings that would read the record. They never take an answer without its question.
 func (c *converter) hint() string {
-	asked, answered, given := c.meaning(question), c.meaning(answer), c.meaning(background)
+	asked, answered, given := c.meaning(chat.Question), c.meaning(chat.Answer), c.meaning(chat.Background)
 	if asked == "" {
 		asked, given = given, ""
 	}
@@ -42,14 +44,12 @@ func (c *converter) hint() string {
 		return c.setType(Completion) + ", which joins prompt and completion"
 	case c.find("instruction") != nil && c.find("output") != nil:
 		return c.setType(Alpaca)
-	case asked != "" && answered != "" && given != "":
-		return fmt.Sprintf("set type: {field_instruction: %s, field_input: %s, field_output: %s}", asked, given, answered)
 	case asked != "" && answered != "":
-		return fmt.Sprintf("set type: {field_instruction: %s, field_output: %s}", asked, answered)
+		return c.customType(asked, given, answered)
 	case talk >= 0 && answered == "":
 		return "set type: chat_template and field_messages: " + inYAML(string(c.columns[talk].name))
 	case c.has("text") && answered != "":
-		return fmt.Sprintf("set type: {field_instruction: text, field_output: %s}", answered)
+		return c.customType("text", "", answered)
 	case c.has("text"):
 		return c.setType(Completion)
 	case len(c.columns) == 1 && c.columns[0].value.Kind() == '"':
@@ -60,6 +60,19 @@ func (c *converter) hint() string {
 		return exchange
 	}
 	return exchange + "; for a text that is whole in one column, set type: completion and field: COLUMN"
+}
+
+// customType advises a custom format for the named columns, of which given may be empty, and for any system prompt.
+func (c *converter) customType(asked, given, answered string) string {
+	keys := []string{"field_instruction: " + asked}
+	if given != "" {
+		keys = append(keys, "field_input: "+given)
+	}
+	keys = append(keys, "field_output: "+answered)
+	if system := c.meaning(chat.SystemPrompt); system != "" {
+		keys = append(keys, "field_system: "+system, `system_format: "{system}\n\n"`)
+	}
+	return "set type: {" + strings.Join(keys, ", ") + "}"
 }
 
 // setType advises a type that reads its usual columns.
@@ -74,14 +87,16 @@ func (c *converter) setType(name string) string {
 	}
 }
 
-// meaning names the first column of text that has the meaning, if any does.
-func (r *record) meaning(m meaning) string {
+// meaning names the column of text that has the meaning, if any does. Of several it takes the longest, as a solution is
+// beside its final answer.
+func (r *record) meaning(m chat.Meaning) (name string) {
+	longest := 0
 	for _, c := range r.columns {
-		if meaningOf(c.name) == m && c.value.Kind() != '[' && c.value.Kind() != '{' {
-			return inYAML(string(c.name))
+		if r.meaningOf(c) == m && c.value.Kind() != '[' && c.value.Kind() != '{' && len(c.value) > longest {
+			name, longest = inYAML(string(c.name)), len(c.value)
 		}
 	}
-	return ""
+	return name
 }
 
 func (r *record) holdsMessages(name string) bool {

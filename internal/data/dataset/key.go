@@ -22,7 +22,7 @@ import (
 
 const (
 	// storeVersion must change with the store's layout, and with the rows that given files and settings make.
-	storeVersion = 2
+	storeVersion = 3
 
 	// headBytes is how much of a source tells its cache entries apart when it may not be read to its end.
 	headBytes = 64 << 10

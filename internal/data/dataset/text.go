@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/shoal/shoal/internal/text/chat"
 )
 
 // The columns in which TRL has a question and its answer.
@@ -30,7 +32,11 @@ func completion(e encoder, field string) format {
 		} else if err != nil {
 			return err
 		}
-		if err := c.checkUnread(beside, reading{answer: text}, field); err != nil {
+		missed := beside
+		if text == "" { // In a table of several kinds of rows, this one may be a conversation.
+			missed |= chat.Messages
+		}
+		if err := c.checkUnread(missed, reading{columns: []string{field}, has: holding(text)}); err != nil {
 			return err
 		}
 		c.ids, err = e.appendEnded(c.ids, text)
@@ -51,7 +57,7 @@ func (c *converter) addPieces(ids []int32) error {
 		length = c.spec.pieceLen()
 	}
 	if len(ids) > length && len(ids)%length == 1 {
-		ids = ids[:len(ids)-1] // EOS alone is no row.
+		ids = ids[:len(ids)-1] // That is EOS, which could bear no loss as the first token of a row.
 	}
 	c.words = slices.Grow(c.words, len(ids)*wordBytes) // Growing piece by piece would leave copies of a book behind.
 	for piece := range slices.Chunk(ids, length) {
@@ -73,11 +79,11 @@ func (r *record) isPair() bool {
 func (c *converter) addPair(e encoder) error {
 	prompt, err1 := c.text(promptColumn)
 	answer, err2 := c.text(completionColumn)
-	if err := cmp.Or(err1, err2, c.checkVerdict("label")); err != nil {
+	if err := cmp.Or(err1, err2, c.checkVerdict("label", "kto_tag")); err != nil {
 		return err
 	}
 	text := prompt + answer
-	if err := c.checkUnread(besideExchange, reading{answer: text, asked: prompt}, promptColumn, completionColumn); err != nil {
+	if err := c.checkUnread(besideExchange, reading{[]string{promptColumn, completionColumn}, holding(text), prompt}); err != nil {
 		return err
 	}
 	c.mask, err1 = e.appendWhole(c.mask, prompt)
@@ -129,7 +135,7 @@ func inputOutput(t Tokenizer) format {
 			}
 			c.label(*segment.Label || c.spec.TrainOnInputs)
 		}
-		if err := c.checkUnread(besideExchange&^question, reading{answer: whole.String()}); err != nil {
+		if err := c.checkUnread(besideExchange&^(chat.Question|chat.Messages), reading{has: holding(whole.String())}); err != nil {
 			return err
 		}
 		return c.add(c.ids, c.labels)

@@ -50,18 +50,20 @@ func TestPlainTextKeepsItsQuestionAndItsAnswer(t *testing.T) {
 func TestHintsFitTheColumns(t *testing.T) {
 	const turn = `[{"role": "user", "content": "a"}]`
 	for row, want := range map[string]string{
-		`"messages": ` + turn:                           "set type: chat_template",
-		`"conversations": [{"from": "human"}]`:          "set type: chat_template",
-		`"prompt": ` + turn + `, "completion": ` + turn: "set type: chat_template",
-		`"id": 1, "dialog": ` + turn:                    "set type: chat_template and field_messages: dialog",
-		`"instruction": "a", "output": "b", "text": ""`: "set type: alpaca",
-		`"Question": "a", "answer": "b"`:                "set type: {field_instruction: Question, field_output: answer}",
-		`"input": "a", "output": "b"`:                   "set type: {field_instruction: input, field_output: output}",
-		`"query": "a", "context": "", "response": "b"`:  "set type: {field_instruction: query, field_input: context, field_output: response}",
-		`"segments": []`:                                "set type: input_output",
-		`"text": "a", "url": "b"`:                       "set type: completion",
-		`"my body": "a"`:                                `set type: completion and field: "my body"`,
-		`"q": "a", "answer": "b"`:                       "set type: {field_instruction: COLUMN, field_output: COLUMN}",
+		`"messages": ` + turn:                                   "set type: chat_template",
+		`"conversations": [{"from": "human"}]`:                  "set type: chat_template",
+		`"prompt": ` + turn + `, "completion": ` + turn:         "set type: chat_template",
+		`"id": 1, "dialog": ` + turn:                            "set type: chat_template and field_messages: dialog",
+		`"instruction": "a", "output": "b", "text": ""`:         "set type: alpaca",
+		`"Question": "a", "answer": "b"`:                        "set type: {field_instruction: Question, field_output: answer}",
+		`"input": "a", "output": "b"`:                           "set type: {field_instruction: input, field_output: output}",
+		`"query": "a", "context": "", "response": "b"`:          "set type: {field_instruction: query, field_input: context, field_output: response}",
+		`"problem": "a", "answer": "4", "solution": "2+2"`:      "set type: {field_instruction: problem, field_output: solution}",
+		`"system_prompt": "", "question": "a", "response": "b"`: `response, field_system: system_prompt, system_format: "{system}\n\n"}`,
+		`"segments": []`:                                        "set type: input_output",
+		`"text": "a", "url": "b"`:                               "set type: completion",
+		`"my body": "a"`:                                        `set type: completion and field: "my body"`,
+		`"q": "a", "answer": "b"`:                               "set type: {field_instruction: COLUMN, field_output: COLUMN}",
 	} {
 		if _, err := Load(t.Context(), specOf(t, "", "{"+row+"}")); err == nil || !strings.HasSuffix(err.Error(), want) {
 			t.Errorf("%s: got %v\nwant %q", row, err, want)

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+
+	"github.com/shoal/shoal/internal/text/chat"
 )
 
 var (
@@ -31,7 +33,7 @@ func untyped(spec *Spec) format {
 		case c.has("input_ids"), c.find("input_ids") != nil && !c.isPair():
 			return c.addTokens()
 		case !c.isPair():
-			return c.missing("input_ids", "rows with no type must be pretokenized, so "+c.hint())
+			return c.missing("input_ids", "the data set has no type, so "+c.hint())
 		}
 		e, err := load()
 		if err != nil {
@@ -64,7 +66,7 @@ func (c *converter) addTokens() (err error) {
 	if !labelled && !masked {
 		err = c.refuseAny(otherLabels, "which tokens bear loss", "labels or completion_mask")
 	}
-	if err := cmp.Or(err, c.checkUnread(media, reading{})); err != nil {
+	if err := cmp.Or(err, c.checkUnread(chat.Media, reading{})); err != nil {
 		return err
 	}
 	positions, err := c.readPositions()

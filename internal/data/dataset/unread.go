@@ -6,121 +6,106 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/shoal/shoal/internal/text/chat"
 )
 
-// A meaning is what the name of a column says that it holds, or a set of those. Ids, sources and scores have none.
-type meaning uint8
-
-const (
-	question meaning = 1 << iota
-	answer
-	background
-	systemPrompt
-	history
-	reasoning
-	tools
-	media
-
-	// besideExchange is what a question and its answer must not lack. Another answer is a variant or a grader's key.
-	besideExchange = ^answer
-)
-
-var meanings = byName(map[meaning]string{
-	question:     "instruction question prompt query problem",
-	answer:       "output answer completion response solution",
-	background:   "input context contexts passage passages documents choices options",
-	systemPrompt: "system system_prompt system_message system_instruction",
-	history:      "history chat_history conversation_history",
-	reasoning: "reasoning reasoning_content reasoning_trace thinking think thought thoughts cot complex_cot " +
-		"chain_of_thought rationale",
-	tools: "tools functions tool_calls",
-	media: "image images audio audios video videos pixel_values",
-})
-
-func byName(names map[meaning]string) map[string]meaning {
-	meanings := map[string]meaning{}
-	for m, list := range names {
-		for name := range strings.FieldsSeq(list) {
-			meanings[name] = m
-		}
-	}
-	return meanings
-}
-
-// meaningOf disregards case and outer spaces, as [record.find] does.
-func meaningOf(name []byte) meaning {
-	var buffer [32]byte
-	lower := buffer[:copy(buffer[:], bytes.TrimSpace(name))]
-	for i, b := range lower {
-		if 'A' <= b && b <= 'Z' {
-			lower[i] += 'a' - 'A'
-		}
-	}
-	return meanings[string(lower)]
-}
+// besideExchange is what a question and its answer must not lack. Another answer is a variant or a grader's key.
+const besideExchange = ^chat.Answer
 
 // besideText returns what a plain text in that column must not lack. A document stands without the prompt that a model
 // wrote it from, but an answer does not stand without its question.
-func besideText(field string) meaning {
-	if meaningOf([]byte(field)) == answer {
+func besideText(field string) chat.Meaning {
+	if chat.MeaningOf(field) == chat.Answer {
 		return besideExchange
 	}
-	return answer | reasoning | media
+	return chat.Answer | chat.Reasoning | chat.Media
 }
 
 // A reading is what a format made of a record.
 type reading struct {
-	prompt, answer string // the row's text
-	asked          string // its question: a column that has this was made from the row, and adds nothing
+	columns []string               // those that it read
+	has     func(text string) bool // reports whether the row has a text
+	asked   string                 // the row's question: a column that has this was made from the row, and adds nothing
 }
 
-func (r reading) lacks(text string) bool {
-	return !strings.Contains(r.prompt, text) && !strings.Contains(r.answer, text)
+// holding returns the has of a reading whose row is made of some texts.
+func holding(texts ...string) func(string) bool {
+	return func(part string) bool {
+		return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, part) })
+	}
 }
 
-// checkUnread refuses a record with a column, other than those that were read, which has one of the meanings and is not
-// in the row's text.
-func (c *converter) checkUnread(which meaning, r reading, read ...string) error {
+// checkUnread refuses a record with a column that has one of the meanings, and that the row lacks.
+func (c *converter) checkUnread(which chat.Meaning, r reading) error {
 	for _, column := range c.columns {
-		if slices.ContainsFunc(read, column.is) {
-			continue
-		}
-		m := meaningOf(column.name) & which
-		if m == 0 || isBlank(column.value) {
-			continue
-		}
-		parts := textsIn(column.value)
-		if m == answer && column.value.Kind() == '0' { // Elsewhere a number is a count or an id.
-			parts = []string{string(column.value)}
-		}
-		if m == reasoning && len(parts) == 1 && slices.Contains(switches, strings.ToLower(parts[0])) {
-			continue
-		}
-		if m == question && r.asked != "" && strings.Contains(strings.Join(parts, ""), strings.TrimSpace(r.asked)) {
-			continue
-		}
-		if m == media || slices.ContainsFunc(parts, r.lacks) {
-			return c.refuseUnread(string(column.name), m)
+		if c.isLost(column, which, r) {
+			return c.refuseUnread(string(column.name), c.meaningOf(column))
 		}
 	}
 	return nil
 }
 
-func (c *converter) refuseUnread(name string, m meaning) error {
-	remedy := "join it to the text"
-	key := map[meaning]string{background: "field_input", systemPrompt: "field_system", history: "field_history"}[m]
+// meaningOf goes by a column's name. Only a list of messages is a conversation, and TRL's columns may be one.
+func (r *record) meaningOf(c column) chat.Meaning {
+	m := chat.MeaningOf(string(c.name))
+	if (m == chat.Messages || c.is(promptColumn) || c.is(completionColumn)) && r.holdsMessages(string(c.name)) {
+		return chat.Messages
+	}
+	return m &^ chat.Messages
+}
+
+// isLost reports whether a column has one of the meanings, and content that a reading lacks.
+func (c *converter) isLost(column column, which chat.Meaning, r reading) bool {
+	if slices.ContainsFunc(r.columns, column.is) {
+		return false
+	}
+	m, kind := c.meaningOf(column)&which, column.value.Kind()
 	switch {
-	case m == media:
+	case m == chat.Media && kind == '{': // It may be empty, as the bytes in a Parquet file are not read.
+		return true
+	case m == 0 || isBlank(column.value):
+		return false
+	case kind == '0': // Unless it is an answer, a number is a count or an id.
+		return m == chat.Answer && !r.has(string(column.value))
+	case m == chat.Media:
+		return true
+	}
+	texts := chat.TextsIn(c.list(string(column.name)))
+	switch {
+	case m == chat.Reasoning && len(texts) == 1 && slices.Contains(switches, strings.ToLower(texts[0])):
+		return false
+	case m&(chat.Question|chat.Messages) != 0 && r.asked != "" && holding(texts...)(strings.TrimSpace(r.asked)):
+		return false
+	}
+	return slices.ContainsFunc(texts, func(text string) bool { return !r.has(text) })
+}
+
+// customKeys are the keys of a custom format that name its optional columns.
+var customKeys = map[chat.Meaning]string{
+	chat.Background: "field_input", chat.SystemPrompt: "field_system", chat.History: "field_history",
+}
+
+func (c *converter) refuseUnread(name string, m chat.Meaning) error {
+	remedy := "join it to the text"
+	switch isChat := c.source.Type == ChatTemplate; {
+	case m == chat.Media || m == chat.MediaLink:
 		remedy = "shoal trains on text alone, so use other data"
-	case m == tools:
+	case m == chat.Messages && isChat:
+		remedy = "choose one conversation with field_messages"
+	case m == chat.Messages:
+		remedy = "give the conversations a data set of type: chat_template"
+	case isChat:
+		remedy = "add it to the messages"
+	case m == chat.Tools:
 		remedy = "write the row as messages for type: chat_template"
-	case m == reasoning:
+	case m == chat.Reasoning:
 		remedy = "put it at the start of the answer"
-	case c.source.Type == Custom && key != "":
-		remedy = fmt.Sprintf("set %s to it", key)
-	case m == answer:
+	case c.source.Type == Custom && customKeys[m] != "":
+		remedy = fmt.Sprintf("set %s to it", customKeys[m])
+	case m == chat.Answer:
 		remedy = c.hint()
-	case meaningOf([]byte(c.source.Field)) == answer && !c.isPair():
+	case chat.MeaningOf(c.source.Field) == chat.Answer && !c.isPair():
 		return fmt.Errorf("column %.40q would be lost, and the answers trained without it; %s", name, c.hint())
 	}
 	for _, n := range c.named {
@@ -145,7 +130,7 @@ func inYAML(name string) string {
 }
 
 // switches are the words with which a column such as reasoning tells how a row was made, and holds none of it.
-var switches = strings.Fields("on off true false yes no low medium high")
+var switches = strings.Fields("on off enabled disabled auto true false yes no minimal low medium high")
 
 // nothings are the ways in which a table's cell says that it is empty.
 var nothings = []string{"", "[]", "{}", "null", "none", "nan", "n/a"}
@@ -166,59 +151,13 @@ func isBlank(v jsontext.Value) bool {
 	return v.Kind() != '0'
 }
 
-// textsIn returns the strings in a value, without their outer spaces. It leaves out objects' keys and messages' roles.
-func textsIn(v jsontext.Value) (texts []string) {
-	d := jsontext.NewDecoder(bytes.NewBuffer(v), jsontext.AllowDuplicateNames(true))
-	var key string
-	for {
-		token, err := d.ReadToken()
-		if err != nil {
-			return texts
-		}
-		switch within, length := d.StackIndex(d.StackDepth()); {
-		case token.Kind() != '"':
-		case within == '{' && length%2 == 1:
-			key = token.String()
-		case within != '{' || key != "role" && key != "from":
-			texts = append(texts, strings.TrimSpace(token.String()))
+// checkVerdict refuses a row of preference data whose answer one of the named columns marks as bad.
+func (c *converter) checkVerdict(names ...string) error {
+	for _, name := range names {
+		if c.find(name).Kind() == 'f' {
+			return fmt.Errorf("column %q is false, which marks an answer to avoid, but it would be trained; "+
+				"remove such rows, or %s", name, leaveOut(name))
 		}
 	}
-}
-
-// checkVerdict refuses a row of preference data whose answer the named column marks as bad.
-func (c *converter) checkVerdict(name string) error {
-	if c.find(name).Kind() != 'f' {
-		return nil
-	}
-	return fmt.Errorf("column %q is false, which marks an answer to avoid, but it would be trained; "+
-		"remove such rows, or %s", name, leaveOut(name))
-}
-
-// A namedColumn is one that a key of the config names.
-type namedColumn struct{ key, column string }
-
-// optionalColumns returns the columns that the config names and that a row may lack. Some row must have each, or its name
-// is mistyped. The usual name is no mistake: configs often spell out the defaults.
-func (s Source) optionalColumns() (named []namedColumn) {
-	add := func(key, column, usual string) {
-		if column != "" && column != usual {
-			named = append(named, namedColumn{key, column})
-		}
-	}
-	add("field_input", s.Custom.FieldInput, "input")
-	add("field_system", s.Custom.FieldSystem, "system")
-	add("field_history", s.Custom.FieldHistory, "history")
-	add("field_tools", s.Chat.FieldTools, "tools")
-	return named
-}
-
-// checkSeen fails unless seen has a bit set for each of the source's optional columns, and above those for each
-// field of a message that the config names.
-func (s Source) checkSeen(seen uint) error {
-	for i, n := range s.optionalColumns() {
-		if seen&(1<<i) == 0 {
-			return fmt.Errorf("%s is %.40q, but no row has that column; correct the name, or remove the key", n.key, n.column)
-		}
-	}
-	return s.Chat.CheckNamed(seen >> len(s.optionalColumns()))
+	return nil
 }

@@ -76,7 +76,7 @@ func (t *turn) addFunction(function jinja.Value) error {
 
 // callID returns nine letters and digits, as Mistral's templates demand.
 func callID(message, index int) jinja.Value {
-	return jinja.NewString(fmt.Sprintf("c%04d%04d", message, index))
+	return jinja.NewString(fmt.Sprintf("%c%04d%04d", 'c'+message/10000, message%10000, index))
 }
 
 // readOldCall adds the call in a message's function_call, which is OpenAI's older form.

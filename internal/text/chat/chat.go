@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/shoal/shoal/internal/text/tokenizer"
@@ -97,6 +98,19 @@ type Encoding struct {
 	LeftOut []string
 	// Named has a bit for each field that the options name and a message has; see [Options.CheckNamed].
 	Named uint
+
+	// Columns are those of the row that were read. It is for the caller to refuse any other that has a meaning in Missed,
+	// unless the encoding [Encoding.Has] its text. Columns with a meaning in Waived are left out on purpose.
+	Columns        []string
+	Missed, Waived Meaning
+
+	text  string
+	turns []turn
+}
+
+// Has reports whether the conversation has a text, or had it until a setting or the template removed it.
+func (e *Encoding) Has(text string) bool {
+	return strings.Contains(e.text, text) || anySays(e.turns, text)
 }
 
 // Encode encodes the conversation in row, a JSON object.
@@ -121,12 +135,12 @@ func (e *Encoder) Encode(row []byte) (Encoding, error) {
 	if err != nil {
 		return Encoding{}, err
 	}
-	trained := overlapping(ends, e.trainedSpans(text, stretches))
-	bos, _ := e.tokenizer.BOS() // If there is none, no id equals it.
-	for len(ids) > 1 && ids[0] == bos && ids[1] == bos {
-		ids, trained = ids[1:], trained[1:]
-	}
-	return Encoding{IDs: ids, Trained: trained, LeftOut: leftOut, Named: c.named}, nil
+	spare := tokenizer.SpareBOS(e.tokenizer, ids)
+	missed, waived := e.reader.missed(&c)
+	return Encoding{
+		IDs: ids[spare:], Trained: overlapping(ends, e.trainedSpans(text, stretches))[spare:], LeftOut: leftOut,
+		Named: c.named, Columns: c.columns, Missed: missed, Waived: waived, text: text, turns: c.original,
+	}, nil
 }
 
 // overlapping reports, for tokens that end at the given offsets, which have a byte in one of the spans.

@@ -330,7 +330,7 @@ func TestBadRows(t *testing.T) {
 		"not a JSON object":                   `[]`,
 		`field_messages to one of ["dialog"]`: `{"dialog":[]}`,
 		"one or more messages":                `{"messages":[]}`,
-		"limit of 2048 messages":              talk(make([]string, maxMessages+1)...),
+		"limit of 32768 messages":             talk(make([]string, maxMessages+1)...),
 		"nested deeper":                       strings.Repeat("[", 1000),
 		"does not fit in 64 bits":             call(`{"name":"f","arguments":{"n":99999999999999999999}}`),
 		"message 2: it is not an object":      one(`"b"`),

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,12 +15,27 @@ func (l *locator) check(pieces []piece, shown []bool) error {
 	for i := range pieces {
 		p := &pieces[i]
 		switch {
+		case shown[i] && p.kind == toolList:
+			if err := l.checkTool(p); err != nil {
+				return err
+			}
 		case shown[i] || isBlank(p.text):
 		case (p.kind == reasoning || p.kind == textBesideCalls && l.style.textIsReasoning) && l.isEarlier(p.turn):
 			l.forgetful = true
 		case p.kind == documents && says(l.turns, p.whole), p.kind == toolList && l.describes(p):
 		default:
 			return l.lost(p)
+		}
+	}
+	return nil
+}
+
+// checkTool fails if a tool whose name is shown has a detail that the template hides.
+func (l *locator) checkTool(p *piece) error {
+	for _, detail := range l.style.hiddenDetails {
+		if detail.isIn(p.whole) && !l.describes(p) {
+			return fmt.Errorf("the chat template leaves out the %s of the tool %.40q; set chat_template to one that does not, "+
+				"such as qwen_25, or, to train without tools, %s", detail.name, p.text, leaveOutAdvice(toolList))
 		}
 	}
 	return nil
@@ -91,6 +107,9 @@ func (c *conversation) advice(kinds ...kind) string {
 
 // explain adds to a template's refusal of a conversation which of its content is the cause, if one kind is.
 func (e *Encoder) explain(c conversation, refusal error) error {
+	if errors.Is(refusal, errTooLong) { // Any shorter conversation might pass.
+		return refusal
+	}
 	trials := [][]kind{
 		{systemMessages}, {toolList}, {documents}, {textBesideCalls}, {reasoning}, {otherRoles}, {toolResults}, {toolCalls},
 		{toolCalls, toolResults},

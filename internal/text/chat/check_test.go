@@ -219,3 +219,53 @@ func TestAnyLossIsRefusedAndAllElseIsLabelledRightly(t *testing.T) {
 		}
 	}
 }
+
+func TestALossOfWordsThatRecurIsRefused(t *testing.T) {
+	shorten := strings.Replace(brief, "m.content", "m.content.split('```')[0] ~ (m.content.split('```')[-1] if '`' in m.content)", 1)
+	wantShown(t, Options{Jinja: shorten}, map[string]string{
+		talk("Why does ```x y``` print x and y?", "b"): "error: message 1: the chat template leaves it out",
+	})
+}
+
+func TestAToolMustBeShownWhole(t *testing.T) {
+	const described = `{"name":"sum","description":"Adds."`
+	const bare, noted = `{"properties":{"n":{"type":"integer"}}}`, `{"properties":{"n":{"description":"How many."}}}`
+	offering := func(tool string) string { return beside(asked(answer), `"tools":[`+tool+`]`) }
+	showing := func(expression string) Options {
+		return Options{Jinja: strings.Replace(full, "tool.function.name", "tool.function.name ~ "+expression, 1)}
+	}
+	wantShown(t, showing("''"), map[string]string{offering(described + "}"): `error: the description of the tool "sum"`})
+	wantShown(t, showing("tool.function.description"), map[string]string{
+		offering(described + `,"parameters":{"properties":{}}}`): "+sumAdds.;u:q<|end|>a:«b<|end|>»",
+		offering(described + `,"parameters":` + bare + "}"):      "error: the parameters of the tool",
+	})
+	wantShown(t, showing("tool.function.description ~ (tool.function.parameters.properties | join)"), map[string]string{
+		offering(described + `,"input_schema":` + bare + "}"): "+sumAdds.n;u:q<|end|>a:«b<|end|>»",
+		offering(described + `,"parameters":` + noted + "}"):  "error: the parameters' descriptions of the tool",
+	})
+}
+
+func TestAnEmptyAnswerMayLackAPartOfItsHeader(t *testing.T) {
+	const thinking = `{% for m in messages %}{{ m.role[0] }}:{{ '[think]' if m.role == 'assistant' and m.content }}` +
+		`{{ m.content }}<|end|>{% endfor %}{{ 'a:[think]' if add_generation_prompt }}`
+	wantShown(t, Options{Jinja: thinking}, map[string]string{
+		talk("q", "", "", "b"): "u:q<|end|>a:«<|end|>»u:<|end|>a:[think]«b<|end|>»",
+	})
+}
+
+func TestATrainedResultStartsAtItsBrace(t *testing.T) {
+	row := asked(`{"role":"tool","content":{"a":[1,"c"]}}`)
+	for expression, want := range map[string]string{
+		"m.content": `{'a': [1, 'c']}`, "m.content if m.content is string else m.content | tojson": `{"a": [1, "c"]}`,
+	} {
+		wantShown(t, Options{Jinja: strings.Replace(brief, "m.content", expression, 1), TrainOnInputs: true},
+			map[string]string{row: "u:«q<|end|>»t:«" + want + "<|end|>»"})
+	}
+}
+
+func TestACallGetsAnIDIfItsResultNeedsOne(t *testing.T) {
+	matching := strings.Replace(full, "m.content", "raise_exception('no') if m.role == 'tool' and not m.tool_call_id else m.content", 1)
+	wantShown(t, Options{Jinja: matching}, map[string]string{
+		asked(`{"role":"assistant","tool_calls":[`+sumCall+`]}`, `{"role":"tool","content":"4"}`): `u:q<|end|>a:«sum{"n": 2}<|end|>»t:4<|end|>`,
+	})
+}

@@ -2,6 +2,7 @@ package chat
 
 import (
 	"cmp"
+	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,33 +16,50 @@ const (
 	promptColumn     = "prompt"
 	completionColumn = "completion"
 	variablesColumn  = "chat_template_kwargs"
-	verdictColumn    = "label"
 )
 
-var systemColumns = []string{system, "system_prompt", "system_message"}
-
-// Columns returns the columns of which a row must have one, and every column that is read.
+// Columns returns the columns of which a row must have one, and all that are read under one exact name.
 func (o Options) Columns() (key, all []string) {
 	key = []string{"messages", "conversations", promptColumn}
 	if o.FieldMessages != "" {
 		key = []string{o.FieldMessages}
 	}
-	all = slices.Concat(key, systemColumns, []string{promptColumn, completionColumn, variablesColumn, verdictColumn,
-		cmp.Or(o.FieldTools, "tools"), "functions", string(documents)})
-	slices.Sort(all)
-	return key, slices.Compact(all)
+	return key, slices.Concat(key, []string{
+		promptColumn, completionColumn, variablesColumn, cmp.Or(o.FieldTools, "tools"), "functions", string(documents),
+	})
 }
 
-// readColumns reads all of a row but its messages, which came from the columns in read.
-func (r *reader) readColumns(c *conversation, row jinja.Value, read []string) (err error) {
-	paired := len(read) > 1
+// parseRow makes null of each column that cannot be part of a conversation, so it costs little and meets no limit.
+func (r *reader) parseRow(d *jsontext.Decoder) (jinja.Value, error) {
+	if d.PeekKind() != '{' {
+		return parseValue(d)
+	}
+	row := jinja.NewDict()
+	_, _ = d.ReadToken() // It is the brace.
+	for {
+		key, err := d.ReadToken()
+		if err != nil || key.Kind() == '}' {
+			return row, err
+		}
+		name, value := key.String(), jinja.None()
+		if slices.Contains(r.columns, name) || MeaningOf(name) == SystemPrompt {
+			value, err = parseValue(d)
+		} else {
+			err = d.SkipValue()
+		}
+		if err != nil {
+			return row, err
+		}
+		row.AsDict().Set(name, value)
+	}
+}
+
+// readColumns reads all of a row but its messages.
+func (r *reader) readColumns(c *conversation, row jinja.Value) (err error) {
 	for _, name := range row.AsDict().Keys {
-		value := get(row, name)
-		switch {
-		case slices.Contains(read, name):
-		case name == verdictColumn && paired && value.IsBool() && !value.AsBool():
-			err = errors.New("false, which marks an answer to avoid, but it would be trained; remove such rows" + orIgnore(name))
-		case !filled(value):
+		switch value := get(row, name); {
+		case !filled(value) || slices.Contains(c.columns, name):
+			continue
 		case name == cmp.Or(r.FieldTools, "tools"):
 			err = r.addTools(c, value, c.shareGPT)
 		case name == "functions" && r.FieldTools == "":
@@ -50,25 +68,41 @@ func (r *reader) readColumns(c *conversation, row jinja.Value, read []string) (e
 			err = r.readVariables(c, value)
 		case name == string(documents):
 			c.documents = listIn(value)
-		case slices.Contains(systemColumns, name):
+		case MeaningOf(name) == SystemPrompt:
 			err = r.addSystemTurn(c, name, value)
+		default:
+			continue
 		}
 		if err != nil {
-			return fmt.Errorf("column %q is %w", name, err)
+			return fmt.Errorf("column %q is %w; correct it, or leave it out on purpose with ignore_columns: [%.40s]",
+				name, err, name)
 		}
+		c.columns = append(c.columns, name)
 	}
-	for _, name := range row.AsDict().Keys {
-		if value := get(row, name); filled(value) && !slices.Contains(read, name) {
-			err = cmp.Or(err, r.checkUnread(c, row, name))
-		}
-	}
-	return err
+	return nil
 }
 
-// orIgnore is the end of an error that says how to do without a column.
-func orIgnore(name string) string {
-	return fmt.Sprintf(", or leave it out on purpose with ignore_columns: [%.40s]", name)
+// missed returns the meanings of the other columns that would be part of a conversation, and those of them that
+// leave_out removes.
+func (r *reader) missed(c *conversation) (missed, leftOut Meaning) {
+	missed = Background | SystemPrompt | History | Reasoning | Tools | Media | MediaLink
+	if r.FieldMessages == "" {
+		missed |= Messages
+	}
+	// Beside a question and its answer, others are variants, or a grader's key.
+	if !slices.ContainsFunc(c.original, func(t turn) bool { return t.role != assistant && t.role != system }) {
+		missed |= Question
+	}
+	if c.original[len(c.original)-1].role == user {
+		missed |= Answer
+	}
+	for _, name := range r.LeaveOut {
+		leftOut |= kindMeanings[kind(name)]
+	}
+	return missed &^ leftOut, leftOut
 }
+
+var kindMeanings = map[kind]Meaning{toolList: Tools, reasoning: Reasoning, media: Media | MediaLink}
 
 // refuse notes content that is not read. The row is refused unless its kind is to be left out.
 func (c *conversation) refuse(k kind, format string, args ...any) {
@@ -94,13 +128,14 @@ func (r *reader) addSystemTurn(c *conversation, name string, value jinja.Value) 
 		return fmt.Errorf("not a system prompt: %w", err)
 	}
 	switch opening := &c.turns[0]; {
+	case opening.role == user && strings.HasPrefix(opening.text, strings.TrimSpace(t.text)+"\n"):
+		// The row was made for a model that has no system role.
 	case opening.role != system:
 		c.turns = slices.Insert(c.turns, 0, t)
 	case opening.isEmpty():
 		*opening = t
 	case !r.DropSystemMessage && !r.leaves(systemMessages) && !says(c.turns[:1], jinja.NewString(t.text)):
-		return errors.New("not the system message that opens the conversation, so it would be lost; join the two" +
-			orIgnore(name))
+		return errors.New("not the system message that opens the conversation, so it would be lost")
 	}
 	return nil
 }
@@ -131,59 +166,4 @@ func (r *reader) readVariables(c *conversation, column jinja.Value) error {
 		}
 	}
 	return err
-}
-
-// checkUnread refuses a column whose name says that it is part of the conversation, unless the messages hold its text.
-func (r *reader) checkUnread(c *conversation, row jinja.Value, name string) error {
-	value := get(row, name)
-	needed := false
-	switch folded := fold(name); folded {
-	case "history", "chat_history", "conversation_history", "context", "contexts", "document", "passage", "passages":
-		needed = true
-	case "answer", "output", "response", "solution": // Beside another answer it is a variant, or a grader's key.
-		needed = c.turns[len(c.turns)-1].role == user
-	case "reasoning", "reasoning_content", "thinking": // One word is a switch, such as "off".
-		needed = value.IsString() && strings.Contains(strings.TrimSpace(value.AsString()), " ")
-	case "messages", "conversations", "conversation", "dialog", "dialogue", "chat", promptColumn, completionColumn:
-		list := listOf(listIn(value)...)
-		if r.FieldMessages == "" && r.isMessageList(list) && !says(c.turns, r.contents(list)) {
-			return fmt.Errorf("column %.40q holds a second conversation; choose one with field_messages%s", name, orIgnore(name))
-		}
-	case "tools", "functions":
-		if r.FieldTools != "" && !row.AsDict().Has(r.FieldTools) && len(listIn(value)) > 0 {
-			return fmt.Errorf("field_tools is %.40q, which the row lacks, so column %.40q would be lost; correct field_tools%s",
-				r.FieldTools, name, orIgnore(name))
-		}
-	default:
-		if isMedia(folded) && holdsMedia(value) {
-			c.refuse(media, "column %.40q would be lost, as images and audio are not supported", name)
-		}
-	}
-	if needed && !says(c.turns, listOf(listIn(value)...)) {
-		return fmt.Errorf("column %.40q would be lost, as the messages lack its text; add it to them%s", name, orIgnore(name))
-	}
-	return nil
-}
-
-// contents returns what some messages say, without the notes about them.
-func (r *reader) contents(messages jinja.Value) jinja.Value {
-	var contents []jinja.Value
-	for _, message := range messages.AsList().Items {
-		contents = append(contents, get(message, r.contentKey(message)))
-	}
-	return listOf(contents...)
-}
-
-// isMedia reports whether the folded name of a column, a field or a type of part is that of a picture or a sound.
-func isMedia(name string) bool {
-	name = strings.TrimSuffix(strings.TrimPrefix(name, "input_"), "s")
-	for _, suffix := range []string{"_url", "_path", "_file", "_base64"} {
-		name = strings.TrimSuffix(name, suffix)
-	}
-	return name == "image" || name == "img" || name == "audio" || name == "video" || name == "pixel_value"
-}
-
-// holdsMedia reports whether such a column or field has any, and is not a count, a flag or an empty list in a CSV file.
-func holdsMedia(v jinja.Value) bool {
-	return !v.IsNumber() && !v.IsBool() && slices.ContainsFunc(listIn(v), filled)
 }

@@ -23,6 +23,8 @@ func (r *reader) readContent(c *conversation, t *turn, content jinja.Value) erro
 		return nil
 	case content.IsDict() && get(content, "type").IsString():
 		content = listOf(content)
+	case get(content, "parts").IsList(): // Gemini's system prompt.
+		content = get(content, "parts")
 	case !content.IsList():
 		return errors.New("its content is neither text nor a list of parts; make it a string")
 	}
@@ -42,7 +44,9 @@ func isPartList(v jinja.Value) bool {
 		if name := partType(part); name != "" {
 			return !isMedia(name) && (!isText || !strings.HasSuffix(name, "text"))
 		}
-		return !get(part, "text").IsString() || part.AsDict().Len() > 1
+		return !get(part, "text").IsString() || slices.ContainsFunc(part.AsDict().Keys, func(key string) bool {
+			return key != "text" && !get(part, key).IsNone()
+		})
 	})
 }
 
@@ -86,20 +90,39 @@ func (r *reader) readPart(c *conversation, t *turn, part jinja.Value) error {
 			"remove its flag"))
 	}
 	text, isText := partText(part)
-	switch name := partType(part); {
+	switch name := cmp.Or(mediaKey(part), partType(part)); {
 	case isMedia(name) || name == "file" || name == "input_file" || name == "document":
 		c.refuse(media, "%s: its %.40q part would be lost, as images and audio are not supported", t.place(), name)
+		if isText && partType(part) == "" {
+			t.parts = append(t.parts, text)
+		}
+	case name == "redacted_thinking": // It is encrypted, and so no text to learn.
 	case name == "tool_call" || name == "tool_use" || name == functionCall:
 		if err := t.readCallPart(part, text); err != nil {
 			return fmt.Errorf("the call is %w", err)
 		}
-	case isText && (name == "reasoning" || name == "thinking") && t.role == assistant:
+	case isText && (MeaningOf(name) == Reasoning || isTrue(get(part, "thought"))) && t.role == assistant:
 		t.thought.text = paragraphs(t.thought.text, untagged(text))
 	case isText && slices.Contains([]string{"", "text", "input_text", "output_text", "refusal"}, name):
 		t.parts = append(t.parts, text)
 	default:
-		return fmt.Errorf("it has the type %.40q, but no text, reasoning or tool call under \"text\" or \"value\"; "+
-			"images and audio are not supported", name)
+		return fmt.Errorf("it has the type %.40q, which shoal cannot read here; make it a part of type text, reasoning or "+
+			"tool_call, with its text under \"text\"", name)
 	}
 	return nil
 }
+
+// mediaKey returns the key under which a part with no type has a picture or a sound, or "".
+func mediaKey(part jinja.Value) string {
+	if !part.IsDict() || partType(part) != "" {
+		return ""
+	}
+	for _, key := range part.AsDict().Keys {
+		if isMedia(key) && holdsMedia(get(part, key)) {
+			return key
+		}
+	}
+	return ""
+}
+
+func isTrue(v jinja.Value) bool { return v.IsBool() && v.AsBool() }

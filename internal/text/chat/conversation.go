@@ -15,8 +15,10 @@ type conversation struct {
 	documents []jinja.Value
 	variables keywords // the row's own chat_template_kwargs
 	unread    []unread
-	shareGPT  bool // the row is in that form
-	named     uint // as in [Encoding]
+	shareGPT  bool     // the row is in that form
+	named     uint     // as in [Encoding]
+	columns   []string // those of the row that were read
+	original  []turn   // the turns before any setting left something out
 }
 
 // A turn is one message.
@@ -189,29 +191,11 @@ func (t *turn) isEmpty() bool {
 
 // says reports whether the turns already hold every text in a value.
 func says(turns []turn, v jinja.Value) bool {
-	var all strings.Builder
-	for _, t := range turns {
-		all.WriteString(t.thought.before + t.thought.text + t.thought.after + t.text + "\n")
-	}
-	texts := textsIn(v)
-	return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(all.String(), text) })
+	return !slices.ContainsFunc(textsIn(v), func(text string) bool { return !anySays(turns, text) })
 }
 
-// textsIn returns the texts in a value without their outer white space, apart from those that only label others.
-func textsIn(v jinja.Value) (texts []string) {
-	switch {
-	case v.IsString() && !isBlank(v.AsString()):
-		return []string{strings.TrimSpace(v.AsString())}
-	case v.IsList():
-		for _, item := range v.AsList().Items {
-			texts = append(texts, textsIn(item)...)
-		}
-	case v.IsDict():
-		for _, key := range v.AsDict().Keys {
-			if key == "name" || key != "role" && key != "from" && !isNote(key) {
-				texts = append(texts, textsIn(get(v, key))...)
-			}
-		}
-	}
-	return texts
+func anySays(turns []turn, text string) bool {
+	return slices.ContainsFunc(turns, func(t turn) bool {
+		return strings.Contains(t.thought.before+t.thought.text+t.thought.after+t.text, text)
+	})
 }

@@ -3,7 +3,6 @@ package chat
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -68,7 +67,7 @@ func (l *locator) shown(m *marking, showings []showing, surveyed []bool) []bool 
 	if m.least == needless {
 		return shown
 	}
-	all := wordSet(l.text)
+	all := countWords(l.text)
 	for i, p := range m.pieces {
 		if p.need < m.least {
 			shown[i] = (surveyed == nil || surveyed[i]) && l.template.hasWords(all, p.text)
@@ -97,17 +96,20 @@ func (l *locator) stretches(pieces []piece, showings []showing) ([]stretch, erro
 			if previous.turn != nil {
 				before = max(before, index[previous.turn]+1)
 			}
-			s.start = min(max(l.answerStart(span{previous.end, s.start}, previous.turn, before), floor), s.end)
+			s.start = min(max(l.answerStart(span{previous.end, s.start}, previous.turn, before, s.empty), floor), s.end)
+		}
+		limit := len(l.text)
+		if i+1 < len(rough) {
+			limit = rough[i+1].start
+		}
+		if s.turn != nil && s.turn.trained && floor <= limit && !s.turn.value.IsUndefined() {
+			l.widen(&s, span{floor, limit})
 		}
 		if s.empty {
 			s.end = s.start
 		}
 		previous = s
 		if s.open {
-			limit := len(l.text)
-			if i+1 < len(rough) {
-				limit = rough[i+1].start
-			}
 			if err := l.close(&s, limit); err != nil {
 				return nil, err
 			}
@@ -118,6 +120,18 @@ func (l *locator) stretches(pieces []piece, showings []showing) ([]stretch, erro
 		}
 	}
 	return found, nil
+}
+
+// widen makes the stretch of a result that is not text cover its brackets and keys, if the template writes it as JSON or
+// as Python would. Only its texts and numbers have marks.
+func (l *locator) widen(s *stretch, within span) {
+	for _, written := range []string{toJSON(s.turn.value), s.turn.value.String()} {
+		if at := strings.Index(l.text[within.start:within.end], written); at >= 0 {
+			start := within.start + at
+			s.span, s.open = span{min(s.start, start), max(s.end, start+len(written))}, false
+			return
+		}
+	}
 }
 
 // gather returns stretches that run from the first to the last of the pieces that a speaker wrote one after another.
@@ -154,16 +168,20 @@ func (l *locator) addEmptyAnswers(rough []stretch, index map[*turn]int) []stretc
 			placed[index[s.turn]] = true
 		}
 	}
-	for i := len(l.turns) - 1; i >= 0; i-- {
-		if t := &l.turns[i]; !placed[i] && t.role == assistant {
-			at, start := len(rough), len(l.text)
-			if next := slices.IndexFunc(rough, func(s stretch) bool { return index[s.turn] > i }); next >= 0 {
-				at, start = next, rough[next].start
+	all, next := make([]stretch, 0, len(l.turns)), 0
+	addUpTo := func(end, at int) {
+		for ; next < end; next++ {
+			if t := &l.turns[next]; !placed[next] && t.role == assistant {
+				all = append(all, stretch{turn: t, span: span{at, at}, open: true, empty: true})
 			}
-			rough = slices.Insert(rough, at, stretch{turn: t, span: span{start, start}, open: true, empty: true})
 		}
 	}
-	return rough
+	for _, s := range rough {
+		addUpTo(index[s.turn], s.start)
+		all = append(all, s)
+	}
+	addUpTo(len(l.turns), len(l.text))
+	return all
 }
 
 // close makes a stretch run on to the ending of its turn, which is before a limit.

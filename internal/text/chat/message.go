@@ -10,7 +10,12 @@ import (
 )
 
 // flagKeys are those with which a message, or a part of one, says whether it is trained.
-var flagKeys = []string{"weight", "loss_weight", "loss", "train", "training"}
+var flagKeys = []string{
+	"weight", "loss_weight", "loss", "loss_mask", "step_loss_mask", "train", "training", "trainable", maskedKey,
+}
+
+// maskedKey is torchtune's flag, which is true for a message that is not trained.
+const maskedKey = "masked"
 
 func (r *reader) roleKey(message jinja.Value) string {
 	if key := r.PropertyMappings["role"]; key != "" {
@@ -23,7 +28,7 @@ func (r *reader) contentKey(message jinja.Value) string {
 	if key := r.PropertyMappings["content"]; key != "" {
 		return key
 	}
-	return firstFilled(message, "content", "value")
+	return firstFilled(message, "content", "value", "parts")
 }
 
 // readMessage fills in a turn of a conversation.
@@ -85,11 +90,15 @@ func (r *reader) flag(object jinja.Value, usual bool) (trained bool, err error) 
 		switch flag := get(object, key); {
 		case flag.IsNone():
 		case flag.Equals(jinja.NewInt(0)) || flag.Equals(jinja.NewInt(1)):
-			trained, said = trained && flag.IsTruthy(), true
+			trained, said = trained && flag.IsTruthy() == (key != maskedKey), true
 		default:
 			return false, fmt.Errorf("%q is %.40s, but it says whether the message is trained, "+
 				"and must be true, false, 1 or 0", key, flag.String())
 		}
+	}
+	if mask := get(object, "mask"); !said && (mask.IsBool() || mask.IsNumber()) {
+		return false, errors.New(`"mask" may mean that it is trained or that it is not; ` +
+			`set message_field_training: mask for the first, or rename it "masked" for the second`)
 	}
 	return said && trained || !said && usual, nil
 }
@@ -115,10 +124,10 @@ func (r *reader) fields(message jinja.Value, roleKey, contentKey string) (fields
 
 // readField reads a field of a message, or else keeps it for the template.
 func (r *reader) readField(c *conversation, t *turn, f field) error {
-	switch key := fold(f.key); {
-	case key == "tool_calls":
+	switch key := squashed(f.key); {
+	case key == "toolcalls":
 		return t.readCalls(f.value)
-	case key == functionCall && filled(f.value):
+	case key == "functioncall" && filled(f.value):
 		return t.readOldCall(f.value)
 	case key == "refusal" && f.value.IsString() && filled(f.value):
 		if !strings.Contains(t.text, f.value.AsString()) {
@@ -128,10 +137,11 @@ func (r *reader) readField(c *conversation, t *turn, f field) error {
 	case isMedia(key) && holdsMedia(f.value):
 		c.refuse(media, "%s: its %.40q would be lost, as images and audio are not supported", t.place(), f.key)
 		return nil
-	case slices.Contains(reasoningKeys, key):
+	case MeaningOf(key) == Reasoning:
 		text, ok := plainText(f.value)
 		text = untagged(text)
-		if ok && !isBlank(text) && t.role == assistant {
+		// A rationale may as well be a grader's, so it is not taken for the assistant's own unless the config says so.
+		if ok && !isBlank(text) && t.role == assistant && key != "rationale" {
 			if isBlank(t.thought.text) {
 				t.thought.text = text
 			}
@@ -165,12 +175,12 @@ func (t *turn) findMeantFields() {
 		if len(textsIn(f.value)) == 0 {
 			continue
 		}
-		switch strings.ReplaceAll(fold(f.key), "_", "") {
-		case "toolcall", "toolcalls", "functioncall", "functioncalls", "tooluse", "toolresponses", "toolresults":
+		switch key := squashed(f.key); {
+		case key == "tools" || key == "functions" || MeaningOf(key) == Background:
+			f.meant = !says([]turn{*t}, listOf(listIn(f.value)...))
+		case MeaningOf(key) == Tools: // Beside calls, it is a copy of them.
 			f.meant = len(t.calls) == 0 || f.key == inlineResults
-		case "tools", "functions", "documents", "attachments":
-			f.meant = slices.ContainsFunc(listIn(f.value), filled)
-		case "content", "text", "value", "message", "parts":
+		case slices.Contains([]string{"content", "text", "value", "message", "parts"}, key):
 			f.meant = isBlank(t.text)
 		default:
 			f.meant = f.meant || t.role == assistant && t.isEmpty() && !isNote(f.key)
@@ -180,15 +190,3 @@ func (t *turn) findMeantFields() {
 
 // inlineResults is the field of an assistant's message in which Gemma's templates look for the results of its calls.
 const inlineResults = "tool_responses"
-
-// isNote reports whether a key is one of those that say something about a message, and are not what it says.
-func isNote(key string) bool {
-	key = fold(key)
-	switch key[strings.LastIndex(key, "_")+1:] {
-	case "id", "uuid", "identifier", "name", "type", "model", "source", "author", "speaker", "language", "lang", "country",
-		"timestamp", "time", "date", "at", "created", "status", "reason", "meta", "metadata", "usage", "label", "labels",
-		"tags", "category", "score", "rating", "channel", "url":
-		return true
-	}
-	return false
-}

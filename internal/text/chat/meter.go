@@ -39,8 +39,9 @@ const (
 
 var (
 	errTooLarge = fmt.Errorf("it makes a text or list beyond the limit of %d MiB", maxValue>>20)
-	errTooLong  = errors.New("it does too much work for one conversation; look for a loop that never ends")
-	errTooDeep  = errors.New("it nests too deeply; " +
+	errTooLong  = errors.New("it does too much work for one conversation; " +
+		"split a long conversation, or look for a loop that never ends")
+	errTooDeep = errors.New("it nests too deeply; " +
 		"look for a macro that calls itself without end, or a value that contains itself")
 )
 

@@ -53,7 +53,10 @@ func (r *reader) findNamed(c *conversation, messages []jinja.Value) error {
 	for i, n := range r.named {
 		has := func(m jinja.Value) bool { return m.AsDict().Has(n.key) }
 		if n.isRole {
-			has = func(m jinja.Value) bool { return fold(get(m, r.roleKey(m)).AsString()) == fold(n.key) }
+			has = func(m jinja.Value) bool {
+				role, _ := plainText(get(m, r.roleKey(m)))
+				return fold(role) == fold(n.key)
+			}
 		}
 		found := slices.ContainsFunc(messages, has)
 		if found {

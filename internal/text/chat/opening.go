@@ -17,13 +17,18 @@ type gap struct{ role, text string }
 
 // answerStart returns where the model starts to write an answer. between runs from the last piece of the previous turn
 // in the text to the answer's first piece. The answer follows the turns up to an index.
-func (l *locator) answerStart(between span, previous *turn, before int) int {
+func (l *locator) answerStart(between span, previous *turn, before int, empty bool) int {
 	g := gap{text: l.text[between.start:between.end]}
 	if before > 0 {
 		g.role = l.turns[before-1].role
 	}
 	o := l.openingOf(g, before)
-	at := between.start + o.headerEnd(g.text, before > 0 && previous == &l.turns[before-1])
+	adjacent := before > 0 && previous == &l.turns[before-1]
+	shared := sharedStart(g.text, o.header)
+	if _, ends := l.eot.at(g.text, shared); empty && adjacent && shared > 0 && ends {
+		return between.start + shared // Some templates give an empty answer only the start of the header.
+	}
+	at := between.start + o.headerEnd(g.text, adjacent)
 	if strings.HasPrefix(l.text[at:], o.prompt) {
 		return at + len(o.prompt)
 	}

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -18,14 +19,20 @@ func exchange(rest ...turn) conversation {
 // toolExchange is an exchange with a tool on offer, without which some templates show no calls.
 func toolExchange(rest ...turn) conversation {
 	c := exchange(rest...)
-	c.tools = []jinja.Value{probeTool("f")}
+	c.tools = []jinja.Value{probeTool(probeFunction("f", "f", "a", "a"))}
 	return c
 }
 
-func probeTool(name string) jinja.Value {
-	tool, _ := parseJSON([]byte(`{"type": "function", "function": {"name": "` + name + `", "description": "f", "parameters":
-	{"type": "object", "properties": {"a": {"type": "string", "description": "a"}}, "required": ["a"]}}}`)) // It is valid.
-	return tool
+// probeFunction returns the JSON of a function with one parameter.
+func probeFunction(name, description, parameter, parameterDescription string) string {
+	return fmt.Sprintf(`{"name": %q, "description": %q, "parameters": {"type": "object",
+		"properties": {%q: {"type": "string", "description": %q}}, "required": [%[3]q]}}`,
+		name, description, parameter, parameterDescription)
+}
+
+func probeTool(function string) jinja.Value {
+	parsed, _ := parseJSON([]byte(function)) // It is valid.
+	return wrapFunction(parsed)
 }
 
 // callTurn returns a turn that calls a tool with the marker.
@@ -101,12 +108,17 @@ func onlyShape(shows func(shape) bool) shape {
 }
 
 func (p *prober) probeTools() {
-	c := exchange(newTurn(assistant, "!"))
-	c.tools = []jinja.Value{probeTool(marker)}
+	shows := func(function string) bool {
+		c := exchange(newTurn(assistant, "!"))
+		c.tools = []jinja.Value{probeTool(function)}
+		return p.shows(c)
+	}
 	p.toolShape = onlyShape(func(s shape) bool {
 		p.toolShape = s
-		return p.shows(c)
+		return shows(probeFunction(marker, "f", "a", "a"))
 	})
+	p.hiddenDetails = slices.DeleteFunc(slices.Clone(toolDetails), func(d toolDetail) bool { return shows(d.probe) })
+	p.inputSchema = shows(strings.Replace(probeFunction("f", "f", marker, "a"), "parameters", schemaKey, 1))
 }
 
 func (p *prober) probeCalls() {
@@ -161,6 +173,10 @@ func (p *prober) probeResults() {
 		p.resultRole, p.resultValues = resultRoles[at], true
 		c.turns[2].text, c.turns[2].value = "", objectOf("a", jinja.NewString(result))
 		p.resultValues = strings.Contains(p.try(c), result)
+	}
+	if at >= 0 && p.calls { // A template may need a call's id only to match the result with it.
+		c.turns[1].calls[0] = without(c.turns[1].calls[0], "id")
+		p.needsID = p.needsID || p.try(c) == ""
 	}
 }
 

@@ -10,9 +10,9 @@ import (
 )
 
 // maxMessages bounds a conversation.
-const maxMessages = 2048
+const maxMessages = 1 << 15
 
-// A reader reads rows in the forms of OpenAI, TRL, ShareGPT and LLaMA-Factory.
+// A reader reads rows in the forms of OpenAI, Anthropic, TRL, ShareGPT and LLaMA-Factory.
 type reader struct {
 	*Options
 	template *template
@@ -20,10 +20,12 @@ type reader struct {
 	roles    map[string]string   // the config's, by their names in the data
 	targets  map[string][]string // the names that the config gives a message's field, by its name in the data
 	named    []namedField
+	columns  []string // those that it may read, besides system prompts
 }
 
 func newReader(options *Options, t *template, s *style) (*reader, error) {
 	r := &reader{Options: options, template: t, style: s, named: options.namedFields()}
+	_, r.columns = options.Columns()
 	r.roles, r.targets = map[string]string{}, map[string][]string{}
 	for _, target := range sortedKeys(options.PropertyMappings) {
 		if source := options.PropertyMappings[target]; target != "role" && target != "content" {
@@ -47,20 +49,21 @@ func (r *reader) leaves(k kind) bool { return slices.Contains(r.LeaveOut, string
 
 // read returns the conversation in a row, and names what the settings left out of it.
 func (r *reader) read(text []byte) (c conversation, leftOut []string, err error) {
-	row, err := parseJSON(text)
+	row, err := parseWhole(text, r.parseRow)
 	if err != nil {
 		return c, nil, fmt.Errorf("the row is %w", err)
 	}
 	if !row.IsDict() {
 		return c, nil, errors.New("the row is not a JSON object")
 	}
-	read, err := r.readTurns(&c, row)
+	c.columns, err = r.readTurns(&c, row)
 	if err != nil {
 		return c, nil, err
 	}
-	if err := r.readColumns(&c, row, read); err != nil {
+	if err := r.readColumns(&c, row); err != nil {
 		return c, nil, err
 	}
+	c.original = c.turns
 	r.style.settleCalls(c.turns)
 	dropped := r.DropSystemMessage && c.turns[0].role == system
 	if dropped {
@@ -143,16 +146,12 @@ func (r *reader) turnsIn(c *conversation, row jinja.Value, name, role string) ([
 		return nil, fmt.Errorf("%q has more than the limit of %d messages; split the row", name, maxMessages)
 	}
 	messages := list.AsList().Items
-	turns := make([]turn, len(messages))
-	for i, message := range messages {
-		t := &turns[i]
-		t.number = i + 1
-		if role != "" { // The row may have another column of messages.
-			t.column = name
-		}
-		if err := r.readMessage(c, t, message); err != nil {
-			return nil, fmt.Errorf("%s: %w", t.place(), err)
-		}
+	if role == "" { // The row has no other column of messages.
+		name = ""
+	}
+	turns, err := r.readMessages(c, messages, name)
+	if err != nil {
+		return nil, err
 	}
 	c.shareGPT = c.shareGPT || !get(messages[0], "from").IsNone()
 	return turns, r.findNamed(c, messages)

@@ -50,6 +50,8 @@ func TestReasoningReachesThePlaceThatTheTemplateReads(t *testing.T) {
 		`"content":"<think>\nr\n</think>\n\nb"`, `"content":"<think>\nr\n</think>\n\nb","reasoning_content":""`,
 		`"content":[{"type":"thinking","thinking":"r"},{"type":"text","text":"b"}]`,
 		`"content":[{"type":"reasoning","value":"r"},{"type":"text","value":"b"}]`,
+		`"content":"b","reasoningContent":"r"`, `"content":"b","reasoning_details":[{"type":"reasoning.text","text":"r"}]`,
+		`"parts":[{"text":"r","thought":true},{"text":"b"}]`,
 	}
 	const inParts = `{% for m in messages %}{% if m.content is string %}{{ m.content }}{% else %}{% for p in m.content %}
 		{{- p.text if p.type == 'text' else '[' ~ p.thinking ~ ']' }}{% endfor %}{% endif %}<|end|>{% endfor %}`
@@ -138,7 +140,20 @@ func TestFlagsAndParts(t *testing.T) {
 		saying(`"content":"b","name":"helper","comment":"good"`):             trained,
 		saying(`"content":"","language":"English","created_at":"yesterday"`): "u:q<|end|>a:«<|end|>»",
 		saying(`"content":null,"reply":"b"`):                                 `error: message 2: its "reply" is read by neither`,
-		saying(`"content":"b","toolCalls":[` + sumCall + `]`):                `error: its "toolCalls" is read by neither`,
+		saying(`"content":"b","toolCalls":[` + sumCall + `]`):                `u:q<|end|>a:«bsum{"n": 2}<|end|>»`,
+		saying(`"content":"b","tool_use":[` + sumCall + `]`):                 `error: its "tool_use" is read by neither`,
+		saying(`"content":"b","masked":true`):                                masked,
+		saying(`"content":"b","masked":false`):                               trained,
+		saying(`"content":"b","loss_mask":0`):                                masked,
+		saying(`"content":"b","mask":1`):                                     "error: set message_field_training: mask",
+		saying(`"content":"b","context":"A passage."`):                       `error: its "context" is read by neither`,
+		saying(`"content":"b","context":"b"`):                                trained,
+		saying(`"content":"b","rationale":"It is short."`):                   `error: its "rationale" is read by neither`,
+		saying(`"content":[{"text":"b","image":"a.png"}]`):                   "error: leave_out: [media]",
+		saying(`"content":[{"text":"b","image":null,"type":null}]`):          trained,
+		saying(`"content":"","system_fingerprint":"fp_1"`):                   "u:q<|end|>a:«<|end|>»",
+		saying(`"content":"End with </think> here."`):                        "u:q<|end|>a:«End with </think> here.<|end|>»",
+		saying(`"content":"r</think>b"`):                                     "u:q<|end|>a:«(r)b<|end|>»",
 	})
 	// A field that the template shows is part of the answer.
 	wantShown(t, Options{Jinja: strings.Replace(brief, "<|end|>", "{{ '[%s]' % m.action if m.action }}<|end|>", 1)},
@@ -154,8 +169,6 @@ func TestPromptAndCompletion(t *testing.T) {
 		`{"prompt":[` + question + "," + answer + "," + question + `],"completion":[` + answer + `]}`: "u:q<|end|>a:b<|end|>" +
 			joined,
 		beside(asked(answer), `"prompt":"Write a chat.","completion":"A chat."`): joined,
-		beside(lists, `"label":true`):                                            joined,
-		beside(lists, `"label":false`):                                           `error: column "label" is false`,
 		`{"prompt":"q","response":"b"}`:                                          `error: has a "prompt" but no "completion"`,
 		`{"prompt":"q","completion":[1]}`:                                        `error: message 1 of "completion"`,
 	})
@@ -172,17 +185,13 @@ func TestOtherColumns(t *testing.T) {
 	const plain = "u:q<|end|>a:«b<|end|>»"
 	row, instructed := asked(answer), `{"messages":[{"role":"system","content":"s"},`+question+","+answer+`]}`
 	wantShown(t, Options{Jinja: full}, map[string]string{
-		beside(row, `"id":7,"source":"web","score":0.5,"images":[],"audio":null,"context":"q"`):  plain,
-		beside(row, `"conversations":[{"from":"human","value":"q"},{"from":"gpt","value":"b"}]`): plain,
+		beside(row, `"id":7,"source":"web","score":0.5,"images":[],"audio":null,"context":"q"`): plain,
 		beside(row, `"system_prompt":"s"`):                             "s:s<|end|>" + plain,
+		beside(row, `"systemInstruction":{"parts":[{"text":"s"}]}`):    "s:s<|end|>" + plain,
+		beside(talk("s\n\nq", "b"), `"system":"s"`):                    "u:s\n\nq<|end|>a:«b<|end|>»",
+		beside(row, `"simhash":18446744073709551615`):                  plain,
 		beside(instructed, `"system":"s"`):                             "s:s<|end|>" + plain,
 		beside(instructed, `"system":"other"`):                         "error: ignore_columns: [system]",
-		beside(row, `"reasoning":"off","answer":"4"`):                  plain,
-		beside(row, `"reasoning":"Add them."`):                         "error: ignore_columns: [reasoning]",
-		`{"messages":[` + question + `],"response":"b"}`:               "error: ignore_columns: [response]",
-		beside(row, `"Images":["a.png"]`):                              `error: column "Images" would be lost`,
-		beside(row, `"history":[["hello","hi"]]`):                      "error: ignore_columns: [history]",
-		beside(row, `"conversations":[{"from":"gpt","value":"zz"}]`):   "error: holds a second conversation",
 		beside(row, `"documents":[{"title":"t","text":"long"}]`):       "error: leaves out the row's documents",
 		beside(row, `"chat_template_kwargs":{"xml_tools":["<f/>"]}`):   `error: does not read "xml_tools"`,
 		beside(row, `"chat_template_kwargs":{"enable_thinking":true}`): plain,
@@ -196,12 +205,11 @@ func TestOtherColumns(t *testing.T) {
 }
 
 func TestNamesThatNameNothing(t *testing.T) {
-	options := Options{Jinja: full, FieldTools: "tolls", PropertyMappings: map[string]string{"reasoning": "scratchpad"}}
+	options := Options{Jinja: full, PropertyMappings: map[string]string{"reasoning": "scratchpad"}}
 	thinking := asked(`{"role":"assistant","content":"b","scratchpad":"r"}`)
 	wantShown(t, options, map[string]string{
 		thinking: "u:q<|end|>a:«(r)b<|end|>»",
 		strings.Replace(thinking, "scratchpad", "scratch_pad", 1): "error: did you mean scratch_pad?",
-		beside(asked(answer), `"tools":[{"name":"sum"}]`):         `error: field_tools is "tolls"`,
 	})
 	e := mustNew(t, "testdata", options)
 	without, _ := e.Encode([]byte(asked(answer)))

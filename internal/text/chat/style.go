@@ -23,6 +23,9 @@ type style struct {
 	needsID, needsType   bool
 	callShape, toolShape shape
 
+	hiddenDetails []toolDetail // what it does not show of a tool
+	inputSchema   bool         // it shows parameters under Anthropic's name for them
+
 	resultRole   string // the role of a tool's result, if it shows one
 	resultValues bool   // it shows a result that is not text
 }

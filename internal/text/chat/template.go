@@ -2,6 +2,7 @@ package chat
 
 import (
 	"encoding/json/v2"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -17,7 +18,7 @@ import (
 type template struct {
 	source, origin string
 	program        *program
-	words          map[string]bool        // those of the source
+	words          map[string]int         // those of the source
 	tokens         map[string]jinja.Value // bos_token and the like
 	kwargs         []byte                 // a JSON object, parsed for each rendering since a template may change it
 	date           time.Time
@@ -91,12 +92,12 @@ func (t *template) compile(text string) (err error) {
 	if err != nil {
 		return fmt.Errorf("%s is not a valid template: %.200s", t.origin, err.Error())
 	}
-	t.source, t.words = text, wordSet(text)
+	t.source, t.words = text, countWords(text)
 	return nil
 }
 
 // mentions reports whether the template's text has a name in it, as a word of its own.
-func (t *template) mentions(name string) bool { return t.words[strings.ToLower(name)] }
+func (t *template) mentions(name string) bool { return t.words[strings.ToLower(name)] > 0 }
 
 // quotes reports whether the template's text has a name in quotes.
 func (t *template) quotes(name string) bool {
@@ -137,7 +138,9 @@ func (t *template) render(in input) (string, error) {
 		variables["documents"] = jinja.NewList(in.documents)
 	}
 	text, err := t.program.run(variables)
-	if err != nil {
+	if errors.Is(err, errTooLong) {
+		return "", fmt.Errorf("the chat template stopped: %w", errTooLong)
+	} else if err != nil {
 		return "", fmt.Errorf("the chat template stopped: %.300s", err.Error())
 	}
 	return text, nil

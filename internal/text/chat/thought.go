@@ -10,7 +10,7 @@ const (
 	thinkClose = "</think>"
 )
 
-// reasoningKeys are those under which rows keep a message's reasoning, and templates look for it.
+// reasoningKeys are those under which templates look for a message's reasoning.
 var reasoningKeys = []string{"reasoning_content", "reasoning", "thinking", "thought", "tool_plan"}
 
 // A thought is a turn's reasoning.
@@ -26,8 +26,10 @@ func (t thought) isInline() bool { return t.after != "" }
 func cutThought(text string) (t thought, rest string) {
 	inside, rest, closed := strings.Cut(text, thinkClose)
 	before, after, opened := strings.Cut(inside, thinkOpen)
+	// A sentence may speak of the closing tag.
+	mentioned := strings.TrimRight(inside, " `") != inside && !strings.HasPrefix(rest, "\n")
 	switch {
-	case !closed || opened && !isBlank(before):
+	case !closed || opened && !isBlank(before) || !opened && mentioned:
 		return t, text
 	case opened:
 		return thought{after, before + thinkOpen, thinkClose}, rest

@@ -3,10 +3,39 @@ package chat
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/ardanlabs/jinja"
 )
+
+// schemaKey is Anthropic's name for a tool's parameters.
+const schemaKey = "input_schema"
+
+// A toolDetail is something that a template should show of a tool besides its name.
+type toolDetail struct {
+	name  string
+	probe string // the JSON of a function that has the marker there
+	isIn  func(function jinja.Value) bool
+}
+
+var toolDetails = []toolDetail{
+	{"description", probeFunction("f", marker, "a", "a"), isDescribed},
+	{"parameters", probeFunction("f", "f", marker, "a"), func(f jinja.Value) bool { return len(parametersOf(f)) > 0 }},
+	{"parameters' descriptions", probeFunction("f", "f", "a", marker), func(f jinja.Value) bool {
+		return slices.ContainsFunc(parametersOf(f), isDescribed)
+	}},
+}
+
+func isDescribed(object jinja.Value) bool { return filled(get(object, "description")) }
+
+func parametersOf(function jinja.Value) []jinja.Value {
+	properties := get(get(function, "parameters"), "properties")
+	if !properties.IsDict() {
+		return nil
+	}
+	return slices.Collect(maps.Values(properties.AsDict().Data))
+}
 
 // addTools adds the tools in a column. If wrap is set, bare functions are wrapped as OpenAI's tools are.
 func (r *reader) addTools(c *conversation, column jinja.Value, wrap bool) error {
@@ -24,6 +53,9 @@ func (r *reader) addTools(c *conversation, column jinja.Value, wrap bool) error 
 		item, err = unquoted(item)
 		if err != nil || !item.IsDict() {
 			return fmt.Errorf("a list whose item %d is not a JSON object", i+1)
+		}
+		if schema := get(item, schemaKey); !schema.IsNone() && !r.style.inputSchema {
+			item = with(without(item, schemaKey), "parameters", schema)
 		}
 		item = r.style.toolShape.of(item, wrap)
 		if !slices.ContainsFunc(earlier, func(other jinja.Value) bool { return functionOf(other).Equals(functionOf(item)) }) {

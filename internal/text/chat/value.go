@@ -19,9 +19,12 @@ import (
 const maxNesting = 128
 
 // parseJSON reads a value as Python would: keys keep their order, and 1 is not 1.0.
-func parseJSON(text []byte) (jinja.Value, error) {
+func parseJSON(text []byte) (jinja.Value, error) { return parseWhole(text, parseValue) }
+
+// parseWhole reads a text that must hold one value and nothing more.
+func parseWhole(text []byte, parse func(*jsontext.Decoder) (jinja.Value, error)) (jinja.Value, error) {
 	d := jsontext.NewDecoder(bytes.NewBuffer(text), jsontext.AllowDuplicateNames(true))
-	v, err := parseValue(d)
+	v, err := parse(d)
 	if err == nil {
 		_, err = d.ReadToken()
 		if errors.Is(err, io.EOF) {

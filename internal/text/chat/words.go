@@ -17,14 +17,14 @@ func (t *template) holds(text, marked, shown string) bool {
 	if isBlank(shown) && !isBlank(marked) {
 		return false
 	}
-	return t.hasWords(wordSet(shown), text)
+	return t.hasWords(countWords(shown), text)
 }
 
-// hasWords reports whether the words of a text are all among some others, or the template's.
-func (t *template) hasWords(others map[string]bool, text string) bool {
-	for word := range words(text) {
-		isEscaped := others[escaped] && word[0] >= utf8.RuneSelf
-		if !others[word] && !t.words[word] && !isEscaped && word != escaped {
+// hasWords reports whether each word of a text is among some others at least as often, or is one of the template's.
+func (t *template) hasWords(others map[string]int, text string) bool {
+	for word, n := range countWords(text) {
+		isEscaped := others[escaped] > 0 && word[0] >= utf8.RuneSelf
+		if others[word] < n && t.words[word] == 0 && !isEscaped && word != escaped {
 			return false
 		}
 	}
@@ -34,12 +34,12 @@ func (t *template) hasWords(others map[string]bool, text string) bool {
 // escaped is the word that stands for any letter written as its number.
 const escaped = `\u`
 
-func wordSet(text string) map[string]bool {
-	set := map[string]bool{}
+func countWords(text string) map[string]int {
+	counts := map[string]int{}
 	for word := range words(text) {
-		set[word] = true
+		counts[word]++
 	}
-	return set
+	return counts
 }
 
 // words yields the words of a text in lower case, the same whether or not it has been escaped. A letter beyond ASCII is
