@@ -54,7 +54,9 @@ func NewFormat(c *config.Config, m *assemble.Model, parts dataset.Parts) (f *For
 			return nil, c.Errorf("chat_template", "%w", err)
 		}
 	}
-	return f, f.findStops(m)
+	stops, err := m.Stops() // Answers end where those of the saved model do.
+	f.StopTokens, f.StopTexts = stops.Tokens, stops.Texts
+	return f, err
 }
 
 // plain reports whether the model continues text, and does not answer it.

@@ -90,7 +90,8 @@ func (r *reader) flag(object jinja.Value, usual bool) (trained bool, err error) 
 		switch flag := get(object, key); {
 		case flag.IsNone():
 		case flag.Equals(jinja.NewInt(0)) || flag.Equals(jinja.NewInt(1)):
-			trained, said = trained && flag.IsTruthy() == (key != maskedKey), true
+			inverted := key == maskedKey && key != r.FieldTraining
+			trained, said = trained && flag.IsTruthy() != inverted, true
 		default:
 			return false, fmt.Errorf("%q is %.40s, but it says whether the message is trained, "+
 				"and must be true, false, 1 or 0", key, flag.String())
