@@ -222,6 +222,23 @@ func TestNamedTemplatesAreSavedUnlessTheyWouldReplaceTheTrainedOne(t *testing.T)
 	}
 }
 
+func TestAModelsFilesMayHoldPythonsInfinity(t *testing.T) {
+	base := baseWith(t, nil, map[string]string{"generation_config.json": `{"top_k": 7}`})
+	for _, name := range []string{"config.json", "tokenizer_config.json", "generation_config.json"} {
+		path := filepath.Join(base, name)
+		text := strings.Replace(string(must(os.ReadFile(path))), "{", `{"longest": Infinity, `, 1)
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	o := succeed(t, settings{"base_model": base, "max_steps": 1, "datasets": []settings{chatData(t, endingWith("</s>"))}})
+	for _, name := range []string{"config.json", "generation_config.json"} {
+		if text := string(must(os.ReadFile(filepath.Join(o.dir, name)))); !strings.Contains(text, `"longest": 1e999`) {
+			t.Errorf("%s is saved as %s", name, text)
+		}
+	}
+}
+
 func TestSequenceLenRaisesTheContextButNoAngle(t *testing.T) {
 	yarn := settings{"rope_type": "yarn", "factor": 2}
 	for name, c := range map[string]struct {

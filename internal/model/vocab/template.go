@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/shoal/shoal/internal/format/pyjson"
+	"github.com/shoal/shoal/internal/text/chat"
 )
 
 // A tokenizer's usual chat template has a file of its own. Others, which a caller asks for by name, lie in a folder.
@@ -71,17 +72,9 @@ func (v *Vocabulary) namedTemplates() (names []string, err error) {
 func followTemplate(files map[string][]byte) {
 	delete(files, namedTemplate("default"))
 	forTools := namedTemplate("tool_use")
-	own, exists := files[forTools]
-	if !exists {
-		return
-	}
-	// If the model's own templates were trained on, the one for tools is a branch of the saved one, perhaps after a BOS.
-	branch := "{% if tools is not none %}\n" + strings.TrimSuffix(lineEnds.Replace(string(own)), "\n") + "{%+ else %}"
-	if before, _, trained := strings.Cut(string(files[templateFile]), branch); trained {
-		files[forTools] = append([]byte(before), own...)
+	if text, trained := chat.ForTools(string(files[templateFile]), string(files[forTools])); trained {
+		files[forTools] = []byte(text)
 	} else {
 		delete(files, forTools)
 	}
 }
-
-var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/shoal/shoal/internal/base/durable"
+	"github.com/shoal/shoal/internal/format/pyjson"
 	"github.com/shoal/shoal/internal/model/family"
 )
 
@@ -24,7 +25,7 @@ func (o Output) HasBase() bool { return o.adapter != nil && (o.random || o.overr
 func (o Output) overridden() bool {
 	var stored map[string]jsontext.Value
 	text, _ := os.ReadFile(filepath.Join(o.model.Base.Dir, family.ConfigFile)) // failing that, every override counts
-	_ = json.Unmarshal(text, &stored, jsontext.AllowDuplicateNames(true))
+	_ = pyjson.Unmarshal(text, &stored)
 	for name, value := range o.model.Spec.Overrides {
 		idle := name == "use_cache" || strings.HasSuffix(name, "dropout") || strings.HasSuffix(name, "_pdrop")
 		wanted, _ := json.Marshal(value) // it was read as a JSON value

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"embed"
 	"encoding/json/jsontext"
-	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +13,7 @@ import (
 	"github.com/ardanlabs/jinja"
 
 	"github.com/shoal/shoal/internal/base/textfile"
+	"github.com/shoal/shoal/internal/format/pyjson"
 )
 
 // Limits on files, far above those in use.
@@ -130,8 +130,18 @@ func either(withTools, usual string) string {
 	if withTools == "" {
 		return usual
 	}
-	return "{% if tools is not none %}\n" + asJinjaReads(withTools) +
-		"{%+ else %}\n" + asJinjaReads(usual) + "{%+ endif %}"
+	return toolBranch(withTools) + asJinjaReads(usual) + "{%+ endif %}"
+}
+
+func toolBranch(withTools string) string {
+	return "{% if tools is not none %}\n" + asJinjaReads(withTools) + "{%+ else %}\n"
+}
+
+// ForTools returns a model's template for rows with tools as it was trained on, which may be after a BOS. It reports
+// false if the trained template, that of an [Encoder], was not made from it.
+func ForTools(trained, withTools string) (string, bool) {
+	before, _, found := strings.Cut(trained, toolBranch(withTools))
+	return before + withTools, found && withTools != ""
 }
 
 // asJinjaReads makes every line end a line feed and drops the last one, as Jinja does before all else.
@@ -150,7 +160,7 @@ func readConfig(dir string) (jinja.Value, error) {
 	}
 	// Only what templates need is parsed: the rest may hold numbers of any size, as model_max_length does.
 	var fields map[string]jsontext.Value
-	if err := json.Unmarshal(text, &fields, jsontext.AllowDuplicateNames(true)); err != nil {
+	if err := pyjson.Unmarshal(text, &fields); err != nil {
 		return jinja.None(), fmt.Errorf("%s is not a JSON object; restore the file", path)
 	}
 	config := jinja.NewDict()

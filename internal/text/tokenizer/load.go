@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal/internal/base/textfile"
+	"github.com/shoal/shoal/internal/format/pyjson"
 )
 
 // Load reads the tokenizer in a model's folder.
@@ -172,7 +173,7 @@ func readJSON(path string, v any) error {
 	if bytes.HasPrefix(text, []byte("version https://git-lfs")) {
 		return fmt.Errorf("%s is a Git LFS pointer; run git lfs pull to fetch the file", path)
 	}
-	err = unmarshal(text, v)
+	err = pyjson.Unmarshal(text, v)
 	line := func(offset int64) int { return 1 + bytes.Count(text[:min(offset, int64(len(text)))], []byte{'\n'}) }
 	if e, ok := errors.AsType[*json.SemanticError](err); ok {
 		return fmt.Errorf("%s: line %d: the value at %.80q is of the wrong kind; restore the file",
