@@ -52,7 +52,8 @@ func mustParse(t *testing.T, text string, overrides map[string]string) *Config {
 // settings strips c of what depends on how it was written.
 func settings(c *Config) Config {
 	s := *c
-	s.file, s.places, s.given, s.Notices, s.Warnings, s.OffloadNotices = "", nil, nil, nil, nil, nil
+	s.file, s.places, s.given, s.flags = "", nil, nil, nil
+	s.Notices, s.Warnings, s.OffloadNotices = nil, nil, nil
 	return s
 }
 
