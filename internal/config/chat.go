@@ -39,7 +39,7 @@ func conversationKeys(o *chat.Options) table {
 		Key{Name: "field_thinking", Type: textType, Doc: "The same as reasoning_content in message_property_mappings.",
 			read: func(_ *decoder, _ string, n *node) error { return mapProperty(o, "reasoning_content", n) }},
 		honour("message_field_training", &o.FieldTraining, text, "",
-			"The field of a message that says whether to train on it. The default is weight, loss_weight, loss or train."),
+			"The field of a message that says whether to train on it. The default is weight, loss_weight and the like."),
 		Key{Name: "roles", Type: "map", Doc: "What your data calls each role, as in `user: [human]`.",
 			read: func(d *decoder, key string, n *node) error {
 				o.Roles = map[string][]string{}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"math/rand/v2"
 	"reflect"
 	"strconv"
@@ -49,5 +50,18 @@ datasets:
 		if !reflect.DeepEqual(got.Datasets, then.Datasets) || !reflect.DeepEqual(got.Tokens, then.Tokens) || got.IsSet("sequence_len") {
 			t.Fatalf("%q: got %+v, want %+v", text, got, then)
 		}
+	}
+}
+
+func TestAMaskedValueIsTakenFromAConfigThatHasItInAnyOrder(t *testing.T) {
+	const common = "base_model: model\nlearning_rate: 1\ndatasets: [{path: rows, type: chat_template}]\nchat_template_kwargs: "
+	then, errThen := Parse(common+"{api_key: abc, style: terse}", nil)
+	now, errNow := Parse(common+"{style: terse, api_key: abc}", nil)
+	if err := errors.Join(errThen, errNow); err != nil {
+		t.Fatal(err)
+	}
+	got, passedOver, err := now.Following(then.Recipe(""), "recipe")
+	if err != nil || len(passedOver) > 0 || got.Datasets[0].Chat.Kwargs["api_key"] != "abc" {
+		t.Errorf("got %+v, %v, %v", got, passedOver, err)
 	}
 }

@@ -2,6 +2,7 @@ package config
 
 import (
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -54,5 +55,6 @@ func (n *node) spell(keys table, masked bool) string {
 			parts = append(parts, literal(e.name).spell(nil, masked)+": "+value)
 		}
 	}
+	slices.Sort(parts) // a map in another order is the same value
 	return "{" + strings.Join(parts, ", ") + "}"
 }
