@@ -58,9 +58,23 @@ func (m MPI) launcher(t testing.TB) []string {
 	case MPICH:
 		return []string{need(t, "mpirun.mpich", "mpich"), "-bind-to", "none"}
 	case OpenMPI:
-		return []string{need(t, "mpirun.openmpi", "openmpi-bin"), "--allow-run-as-root", "--bind-to", "none"}
+		return []string{
+			need(t, "mpirun.openmpi", "openmpi-bin"), "--allow-run-as-root", "--bind-to", "none",
+			"--mca", "orte_tmpdir_base", scratch(t), // jobs that start together race to make the usual folder
+		}
 	}
 	return []string{standardFile(t, "bin/mpiexec"), "-bind-to", "none", "-genv", "SHOAL_MPI_LIBRARY", m.Library(t)}
+}
+
+// scratch is t.TempDir with a name that is short enough for the paths of sockets.
+func scratch(t testing.TB) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "mpi")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) }) // a killed job may still be leaving
+	return dir
 }
 
 func standardFile(t testing.TB, name string) string {
