@@ -81,8 +81,8 @@ func release() string {
 // hashTokenizer returns the SHA-256 of each file that may bear on the tokenizer in dir or on its chat template.
 func hashTokenizer(dir string) (map[string][]byte, error) {
 	sums := map[string][]byte{}
-	templates, _ := fs.Glob(os.DirFS(dir), "additional_chat_templates/*.jinja") // The pattern is valid.
-	for _, name := range slices.Concat(hub.TokenizerFiles(), []string{"config.json", "generation_config.json"}, templates) {
+	configs := []string{"config.json", "generation_config.json"}
+	for _, name := range slices.Concat(hub.TokenizerFiles(), configs, hub.TemplateFiles(dir)) {
 		var err error
 		sums[name], err = hashFile(filepath.Join(dir, name))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -9,17 +9,17 @@ import (
 	"strings"
 
 	"github.com/shoal/shoal/internal/format/pyjson"
+	"github.com/shoal/shoal/internal/store/hub"
 	"github.com/shoal/shoal/internal/text/chat"
 )
 
 // A tokenizer's usual chat template has a file of its own. Others, which a caller asks for by name, lie in a folder.
 const (
 	templateFile  = "chat_template.jinja"
-	templateDir   = "additional_chat_templates"
 	templateField = "chat_template"
 )
 
-func namedTemplate(name string) string { return path.Join(templateDir, name+".jinja") }
+func namedTemplate(name string) string { return path.Join(hub.TemplateFolder, name+".jinja") }
 
 // SetChatTemplate makes text the template of the saved tokenizer. It goes into a file of its own, as in transformers,
 // and replaces another in tokenizer_config.json, where other readers look first.
@@ -55,7 +55,7 @@ func (v *Vocabulary) keepListedTemplates(settings pyjson.Object) {
 
 // namedTemplates lists the files of the templates that the tokenizer has besides its usual one.
 func (v *Vocabulary) namedTemplates() (names []string, err error) {
-	entries, err := os.ReadDir(filepath.Join(v.dir, templateDir))
+	entries, err := os.ReadDir(filepath.Join(v.dir, hub.TemplateFolder))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}

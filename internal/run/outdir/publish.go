@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/internal/base/durable"
@@ -24,8 +23,7 @@ const (
 	// MergedFolder is the folder within output_dir that gets a merged model.
 	MergedFolder = "merged"
 	// modelDraft is the folder in which a model is written, inside the one that it is for.
-	modelDraft     = ".model" + durable.DraftSuffix
-	templateFolder = "additional_chat_templates"
+	modelDraft = ".model" + durable.DraftSuffix
 )
 
 // SaveModel puts the run's result into the folder, with the record of what made it. See [weights.Output.Write] for
@@ -163,17 +161,14 @@ func (l *ledger) modelFiles(dir string, hasBase bool) []string {
 func filesOfModel(dir string) (paths []string) {
 	names := append(hub.TokenizerFiles(),
 		family.ConfigFile, assemble.GenerationFile, peft.ConfigFile, peft.WeightsFile, provenance.File)
-	for folder, belongs := range map[string]func(name string) bool{
-		dir: func(name string) bool { return safetensors.IsModelFile(name) || slices.Contains(names, name) },
-
-		filepath.Join(dir, templateFolder): func(name string) bool { return strings.HasSuffix(name, ".jinja") },
-	} {
-		entries, _ := os.ReadDir(folder) // it need not exist
-		for _, e := range entries {
-			if belongs(e.Name()) {
-				paths = append(paths, filepath.Join(folder, e.Name()))
-			}
+	entries, _ := os.ReadDir(dir) // it need not exist
+	for _, e := range entries {
+		if safetensors.IsModelFile(e.Name()) || slices.Contains(names, e.Name()) {
+			paths = append(paths, filepath.Join(dir, e.Name()))
 		}
+	}
+	for _, name := range hub.TemplateFiles(dir) {
+		paths = append(paths, filepath.Join(dir, name))
 	}
 	slices.Sort(paths)
 	return paths

@@ -45,7 +45,7 @@ func TestADataSetIsNotTakenInPart(t *testing.T) {
 
 func TestAModelIsNotTakenInPart(t *testing.T) {
 	for listed, needed := range map[string]bool{
-		"chat_template.jinja": true, templateFolder + "rag.jinja": true, "generation_config.json": true,
+		"chat_template.jinja": true, TemplateFolder + "rag.jinja": true, "generation_config.json": true,
 		"README.md": false, "merges.txt": false,
 	} {
 		h := newFakeHub(t, nil)
@@ -89,7 +89,7 @@ func TestADataSetsTreeIsSavedForPythonOnlyIfWhole(t *testing.T) {
 func TestAdditionalChatTemplatesAreFetched(t *testing.T) {
 	content := files{}
 	for _, name := range []string{"rag.jinja", "tool_use.jinja", "notes.txt", "deep/a.jinja", "../up.jinja", `..\up.jinja`} {
-		content[templateFolder+name] = name
+		content[TemplateFolder+name] = name
 	}
 	for want, f := range map[string]fault{
 		"rag.jinja tool_use.jinja": nil,
@@ -98,11 +98,11 @@ func TestAdditionalChatTemplatesAreFetched(t *testing.T) {
 		h := newFakeHub(t, content)
 		h.inject(f)
 		dir := h.model("").Dir
-		entries, err := os.ReadDir(filepath.Join(dir, templateFolder))
+		entries, err := os.ReadDir(filepath.Join(dir, TemplateFolder))
 		var got []string
 		for _, entry := range entries {
 			got = append(got, entry.Name())
-			wantFile(t, filepath.Join(dir, templateFolder, entry.Name()), entry.Name())
+			wantFile(t, filepath.Join(dir, TemplateFolder, entry.Name()), entry.Name())
 		}
 		if err != nil || strings.Join(got, " ") != want || h.count("up.jinja") > 0 {
 			t.Errorf("got %q and %v after %q, want %s", got, err, h.requests, want)

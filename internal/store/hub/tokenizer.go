@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -11,8 +13,8 @@ import (
 
 const (
 	tokenizerFile = "tokenizer.json"
-	// templateFolder holds a model's chat templates other than the default one.
-	templateFolder = "additional_chat_templates/"
+	// TemplateFolder holds a model's chat templates other than the default one.
+	TemplateFolder = "additional_chat_templates/"
 	maxTemplates   = 100
 )
 
@@ -25,6 +27,12 @@ func TokenizerFiles() []string {
 		tokenizerFile, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
 		"vocab.json", "merges.txt", "tokenizer.model", "chat_template.jinja",
 	}
+}
+
+// TemplateFiles returns the names, with slashes, of the additional chat templates in the model folder dir.
+func TemplateFiles(dir string) []string {
+	names, _ := fs.Glob(os.DirFS(dir), TemplateFolder+"*.jinja") // The pattern is valid.
+	return names
 }
 
 // fetchSideFiles fetches those of a model's tokenizer files, chat templates and generation config that exist.
@@ -61,7 +69,7 @@ func (s *snapshot) templates(ctx context.Context, p patience) ([]string, error) 
 		commit, names, err := s.list(ctx, s.commit, p)
 		if err != nil || commit != s.commit || !slices.Contains(names, configFile) {
 			// A mirror need not list a model's files. This is the one such template that training uses.
-			return []string{templateFolder + "tool_use.jinja"}, ctx.Err()
+			return []string{TemplateFolder + "tool_use.jinja"}, ctx.Err()
 		}
 		s.listing = names
 		// It is not saved as a tree. That would make huggingface_hub refuse, offline, a snapshot that lacks only such
@@ -70,10 +78,10 @@ func (s *snapshot) templates(ctx context.Context, p patience) ([]string, error) 
 	}
 	templates := slices.DeleteFunc(slices.Clone(s.listing), func(name string) bool {
 		folder, file := path.Split(name)
-		return folder != templateFolder || path.Ext(file) != ".jinja" || !isRelativeName(name)
+		return folder != TemplateFolder || path.Ext(file) != ".jinja" || !isRelativeName(name)
 	})
 	if len(templates) > maxTemplates {
-		return nil, fmt.Errorf("it has more than the limit of %d files in %s", maxTemplates, templateFolder)
+		return nil, fmt.Errorf("it has more than the limit of %d files in %s", maxTemplates, TemplateFolder)
 	}
 	return templates, nil
 }
