@@ -39,6 +39,9 @@ func (v *Vocabulary) SetChatTemplate(text string) (err error) {
 	return err
 }
 
+// ChatTemplate returns what [Vocabulary.SetChatTemplate] was given, if anything.
+func (v *Vocabulary) ChatTemplate() string { return string(v.files[templateFile]) }
+
 // keepListedTemplates gives a file to each template that the settings list by name. transformers reads that list only
 // if there are no such files.
 func (v *Vocabulary) keepListedTemplates(settings pyjson.Object) {

@@ -14,7 +14,10 @@ import (
 
 // The first release saved no record. This file pieces one together from what it did save.
 
-const maxTemplateBytes = 16 << 20
+const (
+	templateFile     = "chat_template.jinja"
+	maxTemplateBytes = 16 << 20
+)
 
 // firstReleaseDefaults is the defaults that have changed, and by which that release kept its rows.
 var firstReleaseDefaults = map[string]string{"sequence_len": "512", "excess_length_strategy": "drop"}

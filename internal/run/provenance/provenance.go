@@ -3,7 +3,6 @@
 package provenance
 
 import (
-	"cmp"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
@@ -18,16 +17,14 @@ import (
 	"github.com/shoal/shoal/internal/base/textfile"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/data/dataset"
-	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/run/plan"
 	"github.com/shoal/shoal/internal/store/checkpoint"
+	"github.com/shoal/shoal/internal/text/chat"
 )
 
 const (
 	// File is the record's name in the folder of a model, an adapter or a checkpoint.
 	File = "shoal.json"
-
-	templateFile = "chat_template.jinja"
 
 	version  = 1
 	maxBytes = 1 << 30 // room for 100 million held-out rows
@@ -59,13 +56,8 @@ func (r Record) IsWhole() bool { return r.Settings != nil }
 
 // New returns the record of a planned run, which goes on from a checkpoint unless that is nil.
 func New(p *plan.Plan, id checkpoint.Identity, from *checkpoint.Checkpoint) (r Record, err error) {
-	template, err := templateOf(p.Model)
-	if err != nil {
-		return r, err
-	}
-	year, month, day := cmp.Or(p.Config.Date(), time.Now()).Date()
 	r = Record{
-		Settings: map[string]string{}, Recipe: p.Config.Recipe(template), Date: time.Date(year, month, day, 0, 0, 0, 0, time.UTC),
+		Settings: map[string]string{}, Recipe: p.Config.Recipe(p.Model.Vocab.ChatTemplate()), Date: chat.Day(p.Config.Date()),
 		Commit: p.Model.Base.Commit, Tokenizer: describeTokenizer(p.Model), Identity: id, Parts: p.Data.Parts,
 	}
 	for _, s := range p.Config.Resolved() {
@@ -73,15 +65,6 @@ func New(p *plan.Plan, id checkpoint.Identity, from *checkpoint.Checkpoint) (r R
 	}
 	r.HeldOut, err = heldOut(p, from)
 	return r, err
-}
-
-// templateOf returns the chat template that a model is trained with, if there is one.
-func templateOf(m *assemble.Model) (string, error) {
-	if m.Spec.Chat == nil {
-		return "", nil
-	}
-	files, err := m.Vocab.Files()
-	return string(files[templateFile]), err
 }
 
 // Encode returns the File for a folder. Its paths are relative to that folder, so they survive moving a whole project.

@@ -13,9 +13,10 @@ import (
 // clockName is the function by which a template learns the date.
 const clockName = "strftime_now"
 
-// day returns the start of the template's day. The time of day is hidden, or no two renderings would agree.
-func (o *Options) day() time.Time {
-	year, month, day := cmp.Or(o.Date, time.Now()).Date()
+// Day returns the start of a template's date, which is today if that is zero. The time of day is hidden, or no two
+// renderings would agree.
+func Day(date time.Time) time.Time {
+	year, month, day := cmp.Or(date, time.Now()).Date()
 	return time.Date(year, month, day, 0, 0, 0, 0, time.UTC)
 }
 
@@ -37,5 +38,5 @@ func ShownDate(tokenizerDir string, options Options) string {
 	if !strings.Contains(s.text, clockName) {
 		return ""
 	}
-	return options.day().Format(time.DateOnly)
+	return Day(options.Date).Format(time.DateOnly)
 }

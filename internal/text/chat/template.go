@@ -33,7 +33,7 @@ func loadTemplate(tok *tokenizer.Tokenizer, dir string, options *Options) (*temp
 	if err != nil {
 		return nil, err
 	}
-	t := &template{origin: s.origin, tokens: namedTokens(tok, config), date: options.day()}
+	t := &template{origin: s.origin, tokens: namedTokens(tok, config), date: Day(options.Date)}
 	if len(options.Kwargs) > 0 {
 		t.kwargs, err = json.Marshal(options.Kwargs, json.Deterministic(true))
 		if err != nil {
