@@ -36,27 +36,26 @@ func (d Dir) clearDerived() error {
 
 // removeDerived deletes those that are shoal's, and sets aside those that may be.
 func (d Dir) removeDerived() error {
-	stale := slices.DeleteFunc(d.derived(), d.isOfThisRun)
-	own := slices.DeleteFunc(d.ledger().ownFiles(mergeKind, exportKind), d.isOfThisRun)
-	isOwn := func(path string) bool { return slices.Contains(own, path) }
-	if err := d.evict(slices.DeleteFunc(slices.Clone(stale), isOwn)); err != nil {
+	own, doubtful := d.derived(d.ledger())
+	own = slices.DeleteFunc(own, d.isOfThisRun)
+	doubtful = slices.DeleteFunc(doubtful, d.isOfThisRun)
+	if err := d.evict(doubtful); err != nil {
 		return err
 	}
 	merged := filepath.Join(d.Dir, MergedFolder)
 	lock := filepath.Join(merged, durable.LockFile)
-	if slices.Contains(stale, filepath.Join(merged, family.ConfigFile)) && exists(lock) {
+	if slices.Contains(slices.Concat(own, doubtful), filepath.Join(merged, family.ConfigFile)) && exists(lock) {
 		own = append(own, lock) // or the folder would stay
 	}
 	return d.remove(own)
 }
 
-// derived returns the files of the folder's merges and exports. Where the ledger is incomplete, they include those that
-// have the names that shoal gives by default.
-func (d Dir) derived() []string {
-	l := d.ledger()
-	paths := l.ownFiles(mergeKind, exportKind)
+// derived returns the files of the folder's merges and exports. Where the ledger is incomplete, other files with the
+// names that shoal gives by default are doubtful.
+func (d Dir) derived(l *ledger) (own, doubtful []string) {
+	own = l.ownFiles(mergeKind, exportKind)
 	if !l.Incomplete {
-		return paths
+		return own, nil
 	}
 	names := []string{"Modelfile"}
 	for _, quant := range export.QuantNames() {
@@ -64,12 +63,12 @@ func (d Dir) derived() []string {
 	}
 	for _, name := range names {
 		if path := filepath.Join(d.Dir, name); exists(path) {
-			paths = append(paths, path)
+			doubtful = append(doubtful, path)
 		}
 	}
-	paths = append(paths, filesOfModel(filepath.Join(d.Dir, MergedFolder))...)
-	slices.Sort(paths)
-	return slices.Compact(paths)
+	doubtful = append(doubtful, filesOfModel(filepath.Join(d.Dir, MergedFolder))...)
+	slices.Sort(doubtful)
+	return own, slices.DeleteFunc(doubtful, func(path string) bool { return slices.Contains(own, path) })
 }
 
 // isOfThisRun reports whether a file was written while the run went on, as the export of one of its checkpoints is.

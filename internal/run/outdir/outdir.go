@@ -99,7 +99,7 @@ func (d Dir) CheckReplaceable(s Start, hasBase bool) error {
 	logs, model := d.logs(), l.modelFiles(d.Dir, hasBase)
 	doomed := slices.Concat(logs, model, d.checkpoints())
 	if d.config.OverwriteOutputDir {
-		doomed = append(doomed, d.derived()...)
+		doomed = append(doomed, slices.Concat(d.derived(l))...)
 	}
 	if err := d.checkInputs(doomed...); err != nil {
 		return d.errorf("%w; choose another folder", err)
