@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -23,9 +22,10 @@ func (o Output) HasBase() bool { return o.adapter != nil && (o.random || o.overr
 
 // overridden reports whether overrides_of_model_config changes what the trained model computes.
 func (o Output) overridden() bool {
-	var stored map[string]jsontext.Value
-	text, _ := os.ReadFile(filepath.Join(o.model.Base.Dir, family.ConfigFile)) // failing that, every override counts
-	_ = pyjson.Unmarshal(text, &stored)
+	if len(o.model.Spec.Overrides) == 0 {
+		return false
+	}
+	stored, _ := pyjson.Read(filepath.Join(o.model.Base.Dir, family.ConfigFile)) // failing that, every override counts
 	for name, value := range o.model.Spec.Overrides {
 		idle := name == "use_cache" || strings.HasSuffix(name, "dropout") || strings.HasSuffix(name, "_pdrop")
 		wanted, _ := json.Marshal(value) // it was read as a JSON value
