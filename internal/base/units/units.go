@@ -15,6 +15,14 @@ func Bytes(n int64) string {
 // Count returns a number such as "980" or "135M".
 func Count(n int64) string { return scaled(float64(n), 1000, "", "K", "M", "B", "T") }
 
+// Plural returns an exact number of things, such as "1 row" or "980 rows".
+func Plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
 // FLOPs returns an amount of arithmetic such as "880 GFLOP".
 func FLOPs(n float64) string {
 	return scaled(n, 1000, " FLOP", " kFLOP", " MFLOP", " GFLOP", " TFLOP", " PFLOP", " EFLOP", " ZFLOP")

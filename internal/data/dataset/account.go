@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/shoal/shoal/internal/base/units"
 )
 
 // An Amount is some rows and their tokens. It has no name of its own, so that package train can convert an [Account].
@@ -88,23 +90,23 @@ func (a Account) String() string { return a.Title() + ": " + strings.Join(a.Fact
 func (a Account) Facts() []string {
 	rows := a.Kept.Rows + a.Dropped()
 	facts := []string{fmt.Sprintf("kept %d of %s and %d of %s",
-		a.Kept.Rows, count(rows, "row"), a.Kept.Tokens, count(a.Read.Tokens, "token"))}
+		a.Kept.Rows, units.Plural(rows, "row"), a.Kept.Tokens, units.Plural(a.Read.Tokens, "token"))}
 	note := func(n int, format string, args ...any) {
 		if n > 0 {
 			facts = append(facts, fmt.Sprintf(format, args...))
 		}
 	}
-	note(a.Divided, "made them from %s by dividing %d", count(a.Read.Rows, "row"), a.Divided)
+	note(a.Divided, "made them from %s by dividing %d", units.Plural(a.Read.Rows, "row"), a.Divided)
 	note(a.Dropped(), "dropped %s", a.causes())
-	note(a.Truncated.Rows, "truncated %d to %s, losing %s", a.Truncated.Rows, a.Limit, count(a.Truncated.Tokens, "token"))
+	note(a.Truncated.Rows, "truncated %d to %s, losing %s", a.Truncated.Rows, a.Limit, units.Plural(a.Truncated.Tokens, "token"))
 	for _, what := range slices.Sorted(maps.Keys(a.LeftOut)) {
-		note(a.LeftOut[what], "left out %s (%s)", what, count(a.LeftOut[what], "row"))
+		note(a.LeftOut[what], "left out %s (%s)", what, units.Plural(a.LeftOut[what], "row"))
 	}
 	note(a.HeldOut, "held out %d for validation", a.HeldOut)
 	if a.Test {
-		note(a.Overlap, "shares %s with the training data", count(a.Overlap, "row"))
+		note(a.Overlap, "shares %s with the training data", units.Plural(a.Overlap, "row"))
 	} else {
-		note(a.Overlap, "shares %s with a test set", count(a.Overlap, "training row"))
+		note(a.Overlap, "shares %s with a test set", units.Plural(a.Overlap, "training row"))
 	}
 	return facts
 }
@@ -113,7 +115,7 @@ func (a Account) causes() string {
 	var causes []string
 	note := func(dropped Amount, cause string) {
 		if dropped.Rows > 0 {
-			causes = append(causes, fmt.Sprintf("%d %s (%s)", dropped.Rows, cause, count(dropped.Tokens, "token")))
+			causes = append(causes, fmt.Sprintf("%d %s (%s)", dropped.Rows, cause, units.Plural(dropped.Tokens, "token")))
 		}
 	}
 	note(a.TooLong, "longer than "+a.Limit)
@@ -121,13 +123,6 @@ func (a Account) causes() string {
 	note(a.NoLabel, "with no label to learn from")
 	note(a.Duplicate, "equal to an earlier row")
 	return strings.Join(causes, ", ")
-}
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }
 
 // check refuses a loss of rows that no setting asked for: most of them for their length, or all of them for any cause.
@@ -138,7 +133,7 @@ func (a Account) check(spec *Spec, needed bool) error {
 	switch {
 	case spec.Excess == "" && 2*a.TooLong.Rows > rows:
 		return fmt.Errorf("%d of its %s would be dropped as longer than %s; %s, or set excess_length_strategy to "+
-			"truncate or drop", a.TooLong.Rows, count(rows, "row"), a.Limit, a.longerLimit(spec))
+			"truncate or drop", a.TooLong.Rows, units.Plural(rows, "row"), a.Limit, a.longerLimit(spec))
 	case a.Kept.Rows > 0, !needed && (rows == 0 || a.Duplicate.Rows > 0 || tooLong && spec.Excess != ""):
 		return nil
 	case rows == 0:

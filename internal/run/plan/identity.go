@@ -85,7 +85,7 @@ func describeTrainable(params *nn.Params) string {
 func (p *Plan) Facts() []site.Fact {
 	facts := []site.Fact{
 		{Name: "the model's config.json", Value: checkpoint.Checksum(p.Model.Config(tensor.Float32))},
-		{Name: "the training data", Value: DescribeRows(p.Data.Train)},
+		{Name: RowsFact, Value: DescribeRows(p.Data.Train)},
 		{Name: "the validation data", Value: DescribeRows(p.Data.Validation)},
 	}
 	for _, t := range p.Data.Tests {

@@ -20,7 +20,7 @@ import (
 const quietDownloadBytes = 1 << 20
 
 // Console writes results to one stream, and notices, warnings and downloads to another. A failed write never stops
-// a run, whose record is in its log files. Every line goes through [Escape].
+// a run, whose record is in its log files. Every line goes through [textfile.Escape].
 type Console struct {
 	results, remarks io.Writer
 	terminal         bool
@@ -152,7 +152,7 @@ func (c *Console) start(f train.Forecast) {
 		c.printf(c.results, "%s", escapeName(set.String()))
 	}
 	c.printf(c.results, "Training %s (%s parameters, %s) for %s of %s, on %s", f.Model, parameters,
-		f.Precision, plural(f.Steps, "step"), describeBatch(f), where)
+		f.Precision, units.Plural(f.Steps, "step"), describeBatch(f), where)
 	if f.DeviceBytes > 0 && f.Attention != "" {
 		c.printf(c.results, "Attention: %s", f.Attention)
 	}

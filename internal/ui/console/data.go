@@ -12,6 +12,7 @@ import (
 	"unicode"
 
 	"github.com/shoal/shoal/internal/base/arith"
+	"github.com/shoal/shoal/internal/base/units"
 	"github.com/shoal/shoal/train"
 )
 
@@ -40,7 +41,7 @@ func Data(w io.Writer, d *train.Data, samples int) error {
 	for i := range min(samples, training.Rows) {
 		ids, labels := training.Row(i)
 		fmt.Fprintf(&b, "\nRow %d has %s, and those that are trained on are shown %s\n%s\n",
-			i+1, plural(len(ids), "token"), mark.legend, mark.row(ids, labels, d.Decode))
+			i+1, units.Plural(len(ids), "token"), mark.legend, mark.row(ids, labels, d.Decode))
 	}
 	_, err := io.WriteString(w, b.String())
 	return err

@@ -76,14 +76,14 @@ func describeProcessor(f train.Forecast, each string) string {
 	if f.Kernels == f.Device {
 		return fmt.Sprintf("1 device%s (%s)", each, cmp.Or(f.Target, f.Device))
 	}
-	return fmt.Sprintf("%s%s (%s)", plural(f.Threads, "thread"), each, f.Kernels)
+	return fmt.Sprintf("%s%s (%s)", units.Plural(f.Threads, "thread"), each, f.Kernels)
 }
 
 func describeBatch(f train.Forecast) string {
 	if f.Packed {
-		return "about " + plural(f.BatchSize, "packed row")
+		return "about " + units.Plural(f.BatchSize, "packed row")
 	}
-	return plural(f.BatchSize, "row")
+	return units.Plural(f.BatchSize, "row")
 }
 
 // describePattern lists the first tensors that a pattern matches, and the last.
@@ -102,7 +102,7 @@ func describePattern(p train.Pattern) string {
 		lines = append(lines[:most-2], fmt.Sprintf("... and %d more; --json lists them all", n-most+1), lines[n-1])
 	}
 	return fmt.Sprintf("\n%s matches %s parameters in %s\n  %s\n",
-		p.Text, units.Count(elements), plural(len(p.Matches), "tensor"), strings.Join(lines, "\n  "))
+		p.Text, units.Count(elements), units.Plural(len(p.Matches), "tensor"), strings.Join(lines, "\n  "))
 }
 
 // describe names a layout's stage and the axes that have several ranks.
@@ -119,16 +119,9 @@ func describe(l train.Layout) string {
 	return fmt.Sprintf("ZeRO-%d, %s", l.Stage, strings.Join(axes, " x "))
 }
 
-func plural(count int, noun string) string {
-	if count != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", count, noun)
-}
-
 // Choices returns the layouts of some ranks that fit in that many bytes a rank, each with the keys to write.
 func Choices(choices []train.LayoutChoice, ranks int, bytes int64) string {
-	limit := fmt.Sprintf("%s with %s each", plural(ranks, "rank"), units.Bytes(bytes))
+	limit := fmt.Sprintf("%s with %s each", units.Plural(ranks, "rank"), units.Bytes(bytes))
 	if len(choices) == 0 {
 		return "No layout fits " + limit + "; use more ranks or memory, or lower micro_batch_size or sequence_len."
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/shoal/shoal/internal/base/units"
 	"github.com/shoal/shoal/train"
 )
 
@@ -41,8 +42,8 @@ func (c *Console) Evaluating(done, total int64) {
 
 // Speed describes how fast an answer came.
 func Speed(a train.Answer) string {
-	text := fmt.Sprintf("%s in %.3f s, then %s", plural(a.PromptTokens, "prompt token"), a.FirstToken.Seconds(),
-		plural(len(a.Tokens), "token"))
+	text := fmt.Sprintf("%s in %.3f s, then %s", units.Plural(a.PromptTokens, "prompt token"), a.FirstToken.Seconds(),
+		units.Plural(len(a.Tokens), "token"))
 	if rest := a.Runtime - a.FirstToken; rest > 0 {
 		text += fmt.Sprintf(" at %.1f tokens/s", float64(len(a.Tokens)-1)/rest.Seconds())
 	}
