@@ -29,21 +29,28 @@ func evaluate(t *testing.T, run settings) float64 {
 	return succeed(t, run.with(settings{"val_set_size": 3, "max_steps": 1})).evaluations[0].Loss
 }
 
-// The golden files come from reference/lora_golden.py.
+// peftGolden returns a run that evaluates the adapter in dir without changing it, and the loss that PEFT gets. The files
+// come from reference/lora_golden.py.
+func peftGolden(t *testing.T, dir string) (run settings, loss float64) {
+	t.Helper()
+	golden := readJSON[struct {
+		Family string
+		Loss   float64
+	}](t, dir, "golden.json")
+	return settings{
+		"base_model": filepath.Join("testdata", golden.Family, "base"), "adapter": "lora", "lora_model_dir": dir,
+		"learning_rate": 0, "val_set_size": 3, "max_steps": 1,
+	}, golden.Loss
+}
+
 func TestLoadsSavesAndMergesAsPEFT(t *testing.T) {
 	for name, tied := range map[string]bool{"rslora": false, "grown": true, "untied": false} {
 		t.Run(name, func(t *testing.T) {
 			dir := filepath.Join("testdata/lora", name)
-			golden := readJSON[struct {
-				Family string
-				Loss   float64
-			}](t, dir, "golden.json")
-			run := settings{
-				"base_model": filepath.Join("testdata", golden.Family, "base"), "tokenizer_config": t.TempDir(),
-				"adapter": "lora", "lora_model_dir": dir, "learning_rate": 0, "val_set_size": 3, "max_steps": 1,
-			}
+			run, loss := peftGolden(t, dir)
+			run["tokenizer_config"] = t.TempDir()
 			o := succeed(t, run)
-			wantNear(t, "the loss", o.evaluations[0].Loss, golden.Loss, 1e-5)
+			wantNear(t, "the loss", o.evaluations[0].Loss, loss, 1e-5)
 			theirs := readWeights(t, dir)
 			maps.DeleteFunc(theirs, func(name string, _ *tensor.Tensor) bool { return strings.Contains(name, "module") })
 			if !sameBits(readWeights(t, o.dir), theirs) {
@@ -60,7 +67,7 @@ func TestLoadsSavesAndMergesAsPEFT(t *testing.T) {
 			if flag := readJSON[settings](t, merged, "config.json")["tie_word_embeddings"]; flag != tied {
 				t.Errorf("tie_word_embeddings is %v", flag)
 			}
-			wantNear(t, "the merged model's loss", evaluate(t, settings{"base_model": merged}), golden.Loss, 1e-5)
+			wantNear(t, "the merged model's loss", evaluate(t, settings{"base_model": merged}), loss, 1e-5)
 		})
 	}
 }

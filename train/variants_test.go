@@ -8,23 +8,15 @@ import (
 	"github.com/shoal/shoal/internal/model/peft"
 )
 
-// The golden files come from reference/lora_golden.py.
 func TestAdaptersThatOnlyTrainDifferentlyLoadAsInPEFT(t *testing.T) {
 	for _, name := range []string{"velora", "monteclora", "mica", "biases", "tied"} {
 		t.Run(name, func(t *testing.T) {
 			dir := filepath.Join("testdata/lora", name)
-			golden := readJSON[struct {
-				Family string
-				Loss   float64
-			}](t, dir, "golden.json")
-			run := settings{
-				"base_model": filepath.Join("testdata", golden.Family, "base"), "adapter": "lora", "lora_model_dir": dir,
-				"learning_rate": 0, "val_set_size": 3, "max_steps": 1,
-			}
+			run, loss := peftGolden(t, dir)
 			o := succeed(t, run)
-			wantNear(t, "the loss", o.evaluations[0].Loss, golden.Loss, 1e-5)
+			wantNear(t, "the loss", o.evaluations[0].Loss, loss, 1e-5)
 			merged := merge(t, run.with(settings{"lora_model_dir": o.dir}))
-			wantNear(t, "the merged model's loss", evaluate(t, settings{"base_model": merged}), golden.Loss, 1e-5)
+			wantNear(t, "the merged model's loss", evaluate(t, settings{"base_model": merged}), loss, 1e-5)
 			if ties := readJSON[settings](t, o.dir, peft.ConfigFile)["ensure_weight_tying"] == true; ties != (name == "tied") {
 				t.Errorf("ensure_weight_tying is %v", ties)
 			}
