@@ -100,14 +100,17 @@ func newProductCase(t *testing.T, rng *rand.Rand, m, n int, depths []int, halves
 
 // expect adds a·bᵀ to what the product should give.
 func (c *productCase) expect(a, b []float32, k int) {
-	for step := range k {
-		for i := range c.M {
-			for j := range c.N {
-				x, y, at := a[i*k+step], b[j*k+step], i*c.N+j
-				c.exact[at] += float64(x) * float64(y)
-				c.magnitude[at] += math.Abs(float64(x) * float64(y))
-				c.chained[at] = fusedMultiplyAdd(x, y, c.chained[at])
+	for i := range c.M {
+		for j := range c.N {
+			at := i*c.N + j
+			exact, magnitude, chained := c.exact[at], c.magnitude[at], c.chained[at]
+			for step := range k {
+				x, y := a[i*k+step], b[j*k+step]
+				exact += float64(x) * float64(y)
+				magnitude += math.Abs(float64(x) * float64(y))
+				chained = fusedMultiplyAdd(x, y, chained)
 			}
+			c.exact[at], c.magnitude[at], c.chained[at] = exact, magnitude, chained
 		}
 	}
 }
