@@ -78,6 +78,9 @@ func init() {
 		ir.LinearSoftmax:     {several: (*lowering).linearSoftmax, scratch: softmaxScratch},
 		ir.LinearSoftmaxGrad: {several: (*lowering).linearSoftmax, scratch: softmaxScratch},
 	}
+	addRoutedForms()
+	addRecurrentForms()
+	addDispatchForms()
 }
 
 // by is the form of an op that needs only its arguments.

@@ -98,9 +98,11 @@ const (
 	LinearSoftmaxGrad // x, weight, labels, logSumExp?, dLogSumExp, dPicked, addend? {Softmax}:
 	//                   dx?, dWeight?, and LinearSoftmax's results if logSumExp is absent
 
-	// OpCount is the number of ops.
-	OpCount
+	coreOpsEnd
 )
+
+// OpCount is the number of ops.
+const OpCount = dispatchOpsEnd
 
 // Trait is a set of properties that passes ask about, so that they need not list ops.
 type Trait uint16

@@ -142,6 +142,9 @@ func init() {
 			addend: &Addend{Arg: 6, Result: 1, InPieces: true, Everywhere: true},
 		},
 	}
+	describeRouted()
+	describeRecurrent()
+	describeDispatch()
 }
 
 // primitive describes an op that has only the three rules which most need.

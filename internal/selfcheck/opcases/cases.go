@@ -27,7 +27,8 @@ type Group struct {
 }
 
 // Groups holds every case.
-var Groups = []Group{{"binary", binary}, {"unary", unary}, {"shapes", shapes}, {"layers", layers}}
+var Groups = []Group{{"binary", binary}, {"unary", unary}, {"shapes", shapes}, {"layers", layers},
+	{"routed", routed}, {"recurrent", recurrent}}
 
 func unaryCase(name string, f func(graph.Value) graph.Value) Case {
 	return Case{name, [][]int{{5, 7}}, func(x values) graph.Value { return f(x[0]) }}

@@ -1,0 +1,5 @@
+package cpu
+
+func init() {
+	// routines[ir.X] = routine{...}
+}

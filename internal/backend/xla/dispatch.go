@@ -1,0 +1,3 @@
+package xla
+
+func addDispatchForms() {}

@@ -1,0 +1,7 @@
+package ir
+
+const (
+	dispatchOpsEnd = recurrentOpsEnd + iota
+)
+
+func describeDispatch() {}

@@ -1,0 +1,7 @@
+package ir
+
+const (
+	recurrentOpsEnd = routedOpsEnd + iota
+)
+
+func describeRecurrent() {}

@@ -1,0 +1,7 @@
+package ir
+
+const (
+	routedOpsEnd = coreOpsEnd + iota
+)
+
+func describeRouted() {}

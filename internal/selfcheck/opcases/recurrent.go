@@ -1,0 +1,3 @@
+package opcases
+
+var recurrent = []Case{}
