@@ -33,13 +33,6 @@ type description struct {
 	build func(m *Model, f *fields)
 }
 
-func families() []description {
-	return []description{
-		gemma2Family(), gemma3Family(), gemma3TextFamily(), gpt2Family(), llamaFamily(), ministralFamily(),
-		mistralFamily(), phi3Family(), qwen2Family(), qwen3Family(),
-	}
-}
-
 func findFamily(f *fields) description {
 	modelType := f.text("model_type", "")
 	var supported []string
