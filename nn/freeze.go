@@ -16,9 +16,23 @@ func (p *Param) Freeze() {
 	p.trains = nil
 }
 
+// Fix freezes the parameter for good, and keeps it from being quantized. It is for what a model stores beside its
+// weights, such as a router's balancing bias, which is loaded and saved but has no gradient.
+func (p *Param) Fix() {
+	p.Freeze()
+	p.NeverQuantize()
+	p.fixed = true
+}
+
+// IsFixed reports whether Fix was called.
+func (p *Param) IsFixed() bool { return p.fixed }
+
 // Unfreeze lets rows train, beside those that already do. With no range, it is all of them.
 func (p *Param) Unfreeze(rows ...graph.Range) error {
 	p.unsettled()
+	if p.fixed {
+		return fmt.Errorf("cannot unfreeze %s, which is fixed", p.name)
+	}
 	if len(rows) == 0 {
 		rows = []graph.Range{{End: p.rows()}}
 	}
@@ -48,7 +62,19 @@ func (p *Param) Training() []graph.Range { return slices.Clone(p.trains) }
 // even in a Transposed one: along the outputs, a few large features would coarsen them all.
 func (ps *Params) Quantize(format tensor.Quantization) {
 	for _, l := range ps.linears {
-		l.Weight.unsettled()
-		l.Weight.quantization, l.Weight.inputsFirst = format, l.transposed
+		l.Weight.quantizeAs(format, l.transposed)
+	}
+}
+
+// NeverQuantize exempts the parameter from Quantize. A router needs that: a small error changes which experts it picks.
+func (p *Param) NeverQuantize() {
+	p.unsettled()
+	p.exact, p.quantization = true, 0
+}
+
+func (p *Param) quantizeAs(format tensor.Quantization, inputsFirst bool) {
+	p.unsettled()
+	if !p.exact {
+		p.quantization, p.inputsFirst = format, inputsFirst
 	}
 }

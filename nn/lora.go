@@ -43,7 +43,7 @@ func (a *adapter) projection(x graph.Value, multiply func(x, weight graph.Value)
 ) {
 	g, path := x.Graph(), a.a.owner.adapterPath
 	wide := graph.Cast(x, path)
-	thin := graph.Scale(graph.MatMulT(a.dropout.Forward(wide), a.a.valueAs(g, path)), a.scale)
+	thin := graph.Scale(graph.MatMulT(a.dropout.Forward(wide), a.a.ValueAs(g, path)), a.scale)
 	bs := a.b.sectionValues(g, path)
 	return func(section int, weight graph.Value) graph.Value {
 		base := multiply(wide, graph.Cast(weight, path))

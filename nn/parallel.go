@@ -15,7 +15,7 @@ type Style int
 
 // The styles of tensor parallelism.
 const (
-	// Columnwise splits the outputs of a Linear, and its bias with them.
+	// Columnwise splits the outputs of a Linear, and its bias with them. Of a parameter, it splits the first dimension.
 	Columnwise Style = iota + 1
 	// Rowwise splits the inputs of a Linear. The ranks' products are summed, and then the
 	// bias is added once.
@@ -25,9 +25,12 @@ const (
 	// SequenceParallel gives each rank a share of the tokens of a Norm. If a plan has it,
 	// the sums of Rowwise and VocabParallel layers end up split in the same way.
 	SequenceParallel
+	// ExpertParallel gives each rank a share of the experts of a Mixture. Each computes what its own experts add to every
+	// token, and the ranks' results are summed.
+	ExpertParallel
 )
 
-// Plan gives styles to layers. A key is a layer's name, or the end of it after a dot.
+// Plan gives styles to layers and parameters. A key is the name of one, or the end of that name after a dot.
 type Plan map[string]Style
 
 // layer is what Params knows of every layer.
@@ -61,21 +64,45 @@ func (ps *Params) Parallelize(axis string, plan Plan) error {
 		s.between = mesh.Shard(0)
 	}
 	for _, key := range slices.Sorted(maps.Keys(plan)) {
-		matched := false
-		for name, l := range ps.layers {
-			if !strings.HasSuffix("."+name, "."+key) {
-				continue
-			}
-			matched = true
+		named := ps.named(key)
+		if len(named) == 0 {
+			return fmt.Errorf("the plan has a style for %q, but no layer is named that", key)
+		}
+		for _, l := range named {
 			if !l.parallelize(plan[key], s) {
 				return fmt.Errorf("the plan gives %q a style that does not apply to its kind of layer, %T", key, l)
 			}
 		}
-		if !matched {
-			return fmt.Errorf("the plan has a style for %q, but no layer is named that", key)
-		}
 	}
 	return nil
+}
+
+// Has reports whether a key of a Plan would name any layer or parameter.
+func (ps *Params) Has(key string) bool { return len(ps.named(key)) > 0 }
+
+// named returns what a key of a Plan names. Experts and adapters follow their layer, so their parameters are left out.
+func (ps *Params) named(key string) []layer {
+	var found []layer
+	ends := func(name string) bool { return name == key || strings.HasSuffix(name, "."+key) }
+	for name, l := range ps.layers {
+		if ends(name) {
+			found = append(found, l)
+		}
+	}
+	for _, p := range ps.all {
+		if p.experts == 0 && !p.adapter && ends(p.name) {
+			found = append(found, p)
+		}
+	}
+	return found
+}
+
+func (p *Param) parallelize(style Style, s split) bool {
+	if style != Columnwise || len(p.shape) == 0 {
+		return false
+	}
+	p.layout = s.at(mesh.Shard(0))
+	return true
 }
 
 func (l *Linear) parallelize(style Style, s split) bool {

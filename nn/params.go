@@ -74,11 +74,18 @@ func (ps *Params) All() []*Param { return slices.Clone(ps.all) }
 func (ps *Params) Linears() []*Linear { return slices.Clone(ps.linears) }
 
 // New adds a parameter, named as in the model's checkpoint. Weight decay applies to it if
-// it has two or more dimensions, which leaves out biases and the gains of norms.
+// it has two or more dimensions, which leaves out biases and the gains of norms; see [Param.SetDecays].
 func (ps *Params) New(name string, init Init, shape ...int) *Param {
-	p := &Param{owner: ps, name: name, shape: slices.Clone(shape), init: init}
+	p := &Param{owner: ps, name: name, shape: slices.Clone(shape), init: init, decays: len(shape) > 1}
 	p.trains = []graph.Range{{End: p.rows()}}
 	ps.all = append(ps.all, p)
+	return p
+}
+
+// Buffer adds a fixed parameter; see [Param.Fix].
+func (ps *Params) Buffer(name string, init Init, shape ...int) *Param {
+	p := ps.New(name, init, shape...)
+	p.Fix()
 	return p
 }
 
@@ -96,6 +103,10 @@ type Param struct {
 	inputsFirst  bool // the shape is [in out], so a quantized copy is of the transpose
 	layout       mesh.Layout
 	adapter      bool
+	decays       bool
+	fixed        bool
+	exact        bool // it is never quantized
+	experts      int  // how many are stacked along dimension 0, or 0
 
 	stored []*section // nil until the storage is settled
 }
@@ -107,7 +118,28 @@ func (p *Param) Name() string { return p.name }
 func (p *Param) Shape() tensor.Shape { return slices.Clone(p.shape) }
 
 // Decays reports whether weight decay applies.
-func (p *Param) Decays() bool { return len(p.shape) > 1 }
+func (p *Param) Decays() bool { return p.decays }
+
+// SetDecays decides whether weight decay applies, where the number of dimensions would decide wrongly.
+func (p *Param) SetDecays(decays bool) { p.decays = decays }
+
+// Experts returns the number of experts that the parameter stacks along its first dimension, each with an equal share
+// of the rows. It is 0 for all but the parameters of a [Mixture] and their adapters.
+func (p *Param) Experts() int { return p.experts }
+
+// SetSections divides the first dimension into parts that are each stored on their own, so that a layout can split each
+// without regard to the others. It panics if the sizes do not add up to that dimension.
+func (p *Param) SetSections(sizes ...int) {
+	p.unsettled()
+	rest := p.rows()
+	for _, size := range sizes {
+		rest -= size
+	}
+	if rest != 0 {
+		panic("nn: the sections of " + p.name + " do not add up to its rows")
+	}
+	p.sections, p.sectionDim = slices.Clone(sizes), 0
+}
 
 // IsAdapter reports whether AddLoRA made the parameter.
 func (p *Param) IsAdapter() bool { return p.adapter }
@@ -123,20 +155,29 @@ func (p *Param) unsettled() {
 
 // Value returns the parameter in the working type. On the CPU the rounding happens as a
 // kernel reads the master, so no rounded copy is kept.
-func (p *Param) Value(g *graph.Graph) graph.Value { return p.valueAs(g, p.owner.working) }
+func (p *Param) Value(g *graph.Graph) graph.Value { return p.ValueAs(g, p.owner.working) }
 
-func (p *Param) valueAs(g *graph.Graph, dtype tensor.DType) graph.Value {
+// ValueAs returns the parameter in a float type.
+func (p *Param) ValueAs(g *graph.Graph, dtype tensor.DType) graph.Value {
+	sections := p.SectionValues(g, dtype)
+	if len(sections) == 1 {
+		return sections[0]
+	}
+	return graph.Concat(p.sectionDim, sections...)
+}
+
+// SectionValues returns each section of the parameter on its own, in a float type.
+func (p *Param) SectionValues(g *graph.Graph, dtype tensor.DType) []graph.Value {
 	sections := p.sectionValues(g, dtype)
 	if p.flipped() {
 		for i, section := range sections {
 			sections[i] = graph.Transpose(section, 1, 0)
 		}
 	}
-	if len(sections) == 1 {
-		return sections[0]
-	}
-	return graph.Concat(p.sectionDim, sections...)
+	return sections
 }
+
+func (p *Param) valueAs(g *graph.Graph, dtype tensor.DType) graph.Value { return p.ValueAs(g, dtype) }
 
 func (p *Param) quantized() bool { return p.quantization != 0 && len(p.trains) == 0 }
 

@@ -22,6 +22,8 @@ func (m *Model) Parallelize(axis string, ranks int) error {
 	if m.head != m.tokens.Embedding {
 		plan[headLayer] = nn.VocabParallel
 	}
+	// A family's table covers every layer that some config has.
+	maps.DeleteFunc(plan, func(key string, _ nn.Style) bool { return !m.Params.Has(key) })
 	return m.Params.Parallelize(axis, plan)
 }
 

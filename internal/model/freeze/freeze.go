@@ -64,7 +64,7 @@ func unfreezeOnly(m *family.Model, matches []Match, whole []*nn.Param) (notices 
 	for _, p := range m.Params.All() {
 		p.Freeze()
 		chosen := slices.Contains(whole, p)
-		if !p.IsAdapter() && !chosen && ranges[p] == nil {
+		if p.IsFixed() || !p.IsAdapter() && !chosen && ranges[p] == nil {
 			continue
 		}
 		if err := p.Unfreeze(ranges[p]...); err != nil {
@@ -84,6 +84,7 @@ func resolve(m *family.Model, text string, added graph.Range) (Match, error) {
 		return Match{}, err
 	}
 	match, byName := Match{Pattern: text, ranged: pat.ranged()}, m.ByName()
+	var fixed *nn.Param
 	for _, p := range m.Params.All() {
 		found, err := pat.regex.Select(namesOf(m, p, byName, pat.prefixed))
 		if err != nil {
@@ -92,16 +93,24 @@ func resolve(m *family.Model, text string, added graph.Range) (Match, error) {
 		if len(found) == 0 || p.IsAdapter() && pat.ranged() { // an adapter always trains whole
 			continue
 		}
+		if p.IsFixed() {
+			fixed = p
+			continue
+		}
 		rows, err := pat.rowsOf(m, p, added)
 		if err != nil {
 			return Match{}, err
 		}
 		match.Selected = append(match.Selected, Selection{p, rows})
 	}
-	if len(match.Selected) == 0 {
-		return Match{}, fmt.Errorf("it matches no parameter; %s", advise(m, text))
+	switch {
+	case len(match.Selected) > 0:
+		return match, nil
+	case fixed != nil:
+		return Match{}, fmt.Errorf("it matches only tensors such as %s, which the model stores but never trains; remove it",
+			fixed.Name())
 	}
-	return match, nil
+	return Match{}, fmt.Errorf("it matches no parameter; %s", advise(m, text))
 }
 
 // namesOf adds to a parameter's names the one that PEFT gives it inside an adapted layer, and perhaps each with
@@ -134,14 +143,18 @@ func (p pattern) rowsOf(m *family.Model, param *nn.Param, added graph.Range) (gr
 	case p.rows == nil:
 		return all, nil
 	}
-	rows := *p.rows
-	if rows.End == toEnd {
-		rows.End = all.End
+	count, unit := all.End, "rows"
+	if param.Experts() > 0 { // the first dimension of transformers' tensor
+		count, unit = param.Experts(), "experts"
 	}
-	if rows.Start >= all.End || rows.End > all.End {
-		return all, fmt.Errorf("the range goes past the end of %s, which has %d rows", param.Name(), all.End)
+	span, rowsEach := *p.rows, all.End/count
+	if span.End == toEnd {
+		span.End = count
 	}
-	return rows, nil
+	if span.Start >= count || span.End > count {
+		return all, fmt.Errorf("the range goes past the end of %s, which has %d %s", param.Name(), count, unit)
+	}
+	return graph.Range{Start: span.Start * rowsEach, End: span.End * rowsEach}, nil
 }
 
 // advise names what a pattern that matches nothing may have meant.
