@@ -24,6 +24,7 @@ type Config struct {
 	ModelOverrides  map[string]any // JSON values, each number as it is spelt, that replace fields of config.json
 	ReinitWeights   bool
 	OutputDir       string
+	Quantization    Quantization
 
 	UnfrozenParameters     []string // empty if the whole model trains, or only an adapter
 	Tokens                 []string
@@ -31,6 +32,7 @@ type Config struct {
 	Adapter                Adapter
 	LoRA                   LoRAOptions
 	LoadIn4Bit, LoadIn8Bit bool
+	QuantizeExperts        bool // only with one of the two above
 
 	Datasets              []Dataset // from datasets, or from pretraining_dataset if Pretraining
 	Pretraining           bool

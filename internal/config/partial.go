@@ -25,7 +25,8 @@ type LoRAOptions struct {
 	RankStabilized bool
 	Targets        Targets
 	TargetLinear   bool
-	Layers         []int // empty for all
+	Parameters     []string // endings of the names of stacked experts' parameters
+	Layers         []int    // empty for all
 	ModulesToSave  []string
 	FanInFanOut    bool
 	ModelDir       string // the folder of an adapter to start from
@@ -63,6 +64,8 @@ func (d *decoder) adapterKeys() table {
 			"Quantize the frozen linear layers to 4 bits (NF4). It needs an adapter, and adapter: qlora turns it on."),
 		honour("load_in_8bit", &d.LoadIn8Bit, boolean, "false",
 			"Quantize the frozen linear layers to 8-bit integers. It needs adapter: lora."),
+		honour("quantize_moe_experts", &d.QuantizeExperts, boolean, "false",
+			"Quantize the routed experts of a mixture too. It needs load_in_4bit or load_in_8bit."),
 	}
 }
 
@@ -77,6 +80,8 @@ func (d *decoder) loraKeys() table {
 		{Name: "lora_target_modules", Type: "list or string", read: (*decoder).readTargets,
 			Doc: "The layers to adapt: a list of name endings such as q_proj, one regex that matches whole names, or all-linear."},
 		honour("lora_target_linear", &l.TargetLinear, boolean, "false", "Adapt every linear layer except the output head."),
+		honourList("lora_target_parameters", &l.Parameters, text,
+			"The stacked experts to adapt, by name endings such as experts.down_proj. Each expert gets its own pair of matrices."),
 		honourList("peft_layers_to_transform", &l.Layers, integer(0, maxSize),
 			"Adapt only the transformer blocks with these indices, counted from 0."),
 		honourList("lora_modules_to_save", &l.ModulesToSave, text,
@@ -123,6 +128,9 @@ func (d *decoder) validateAdapter() {
 	if d.LoRA.Targets.Regex != "" && len(d.LoRA.Layers) > 0 {
 		d.fail("peft_layers_to_transform", errors.New(
 			"cannot be combined with a regex in lora_target_modules; remove it, and name the layers in the regex"))
+	}
+	if len(d.LoRA.Parameters) > 0 && d.LoRA.Dropout > 0 {
+		d.fail("lora_dropout", errors.New("cannot be combined with lora_target_parameters, as in PEFT; set it to 0"))
 	}
 	switch {
 	case d.Adapter == QLoRA && d.IsSet("load_in_4bit") && !d.LoadIn4Bit:

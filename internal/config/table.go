@@ -21,7 +21,7 @@ func (d *decoder) keys() table {
 }
 
 func (d *decoder) modelKeys() table {
-	return table{
+	return append(table{
 		honour("base_model", &d.BaseModel, path, "",
 			"The model to start from: a folder or a Hugging Face Hub id.").require(),
 		honour("revision_of_model", &d.Revision, text, "",
@@ -34,7 +34,7 @@ func (d *decoder) modelKeys() table {
 			"Start from random weights instead of the model's own."),
 		honour("output_dir", &d.OutputDir, path, "./model-out",
 			"The folder for the trained model, the checkpoints and the logs."),
-	}
+	}, d.quantizationKeys()...)
 }
 
 func (d *decoder) batchKeys() table {

@@ -64,6 +64,9 @@ func noEffectKeys() table {
 		group(NoEffect, "it configures PyTorch's DDP or FSDP, or accelerate, and shoal uses none of them", `
 			ddp ddp_bucket_cap_mb ddp_broadcast_buffers ddp_find_unused_parameters ddp_backend local_rank
 			world_size accelerator_config fsdp_final_state_dict_type`),
+		group(NoEffect, "it tunes DeepEP, and shoal moves tokens between ranks itself and never drops one", `
+			expert_parallel_backend expert_parallel_num_nvl_bytes expert_parallel_num_rdma_bytes expert_parallel_token_capacity
+			expert_parallel_fallback_on_unsupported expert_parallel_dispatch_chunks expert_parallel_save_dispatch`),
 		group(NoEffect, "axolotl fills it in for its own use", `
 			axolotl_config_path is_preprocess total_num_tokens total_supervised_tokens capabilities env_capabilities`),
 		group(NoEffect, "`shoal preprocess` shows sample rows without it", "debug"),
@@ -125,7 +128,6 @@ func missingMethodKeys() table {
 		missing("ReLoRA", "relora relora_steps", "relora_warmup_steps relora_cpu_offload relora_prune_ratio relora_prune_method"),
 		missing("LoftQ, PiSSA or other ways to initialize an adapter", "peft peft_init_lora_weights=true"),
 		missing("repeating layers under an adapter", "peft_layer_replication"),
-		missing("LoRA on parameters instead of linear layers", "lora_target_parameters"),
 		missing("a different LoRA rank or alpha for some layers", "lora_rank_pattern lora_alpha_pattern"),
 		missing("PEFT's trainable tokens (a row range in unfrozen_parameters trains the same rows)",
 			"peft_trainable_token_indices"),
@@ -136,13 +138,10 @@ func missingMethodKeys() table {
 		missing("quantization-aware training", "qat use_onebitllms nvfp4_merge_aware", "nvfp4_merge_aware_start_step"),
 		missing("FP8 training", "fp8", "fp8_config fp8_enable_fsdp_float8_all_gather"),
 		missing("quantizing a model in any way but load_in_4bit or load_in_8bit", `
-			quantization model_quantization_config model_quantization_config_kwargs`),
+			quantization nonexpert_quantization gemma4_fp8_nonexpert gemma4_nf4_nonexpert`),
 		missing("LLM Compressor", "llmcompressor"),
-		missing("mixture-of-experts models", `dense_mixer quantize_moe_experts nonexpert_quantization
-			dsv4_fp8_nonexpert_mode dsv4_fp4_grouped_mode gemma4_fp8_nonexpert gemma4_nf4_nonexpert`),
-		missing("expert parallelism", "expert_parallel_size=1", `expert_parallel_backend expert_parallel_num_nvl_bytes
-			expert_parallel_num_rdma_bytes expert_parallel_token_capacity expert_parallel_fallback_on_unsupported
-			expert_parallel_dispatch_chunks expert_parallel_save_dispatch`),
+		missing("DenseMixer's gradient for the router", "dense_mixer"),
+		missing("DeepSeek-V4", "", "dsv4_fp8_nonexpert_mode dsv4_fp4_grouped_mode"),
 		table{{Name: "context_parallel", Class: Unsupported, read: (*decoder).readContextParallel, Doc: contextParallelism}},
 		missing(contextParallelism, "context_parallel_size=1 sequence_parallel_degree=1", "heads_k_stride ring_attn_func"),
 		missing("preference training or reinforcement learning", `
@@ -220,6 +219,7 @@ func pluginKeys() table {
 	return slices.Concat(
 		group(NoEffect, ownKernels, "LigerPlugin CutCrossEntropyPlugin KernelsPlugin FlaSm120ShimPlugin"),
 		group(NoEffect, "it does nothing with a context_parallel_size of 1, and any other is refused", "ContextParallelPlugin"),
+		group(NoEffect, "expert_parallel_size works without it", "ExpertParallelPlugin"),
 		group(Skipped, noCoreWeave, "CoreWeavePlugin"),
 		group(Skipped, noLogger, "SwanLabPlugin"),
 		group(Skipped, noBenchmarks, "LMEvalPlugin"))

@@ -23,6 +23,7 @@ func (d *decoder) validate() {
 	d.validateSaving()
 	d.validatePrecision()
 	d.validateAdapter()
+	d.validateQuantization()
 	d.GradientCheckpointing = d.checkpointing != "false" || d.fsdp.checkpointing
 	if d.checkpointing != "false" && d.checkpointing != "true" {
 		d.notice("gradient_checkpointing", d.checkpointing+" is treated as true, so activations are recomputed and not offloaded")
