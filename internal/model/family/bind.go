@@ -2,12 +2,10 @@ package family
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/shoal/shoal/internal/format/safetensors"
 	"github.com/shoal/shoal/nn"
@@ -15,13 +13,13 @@ import (
 )
 
 // Bind matches the parameters with the tensors of r, from their headers alone. The source reads from r, which must
-// stay open while it is used. The notices are for the user: they tell of stored weights and settings that are left
-// out.
-func (m *Model) Bind(r *safetensors.Reader) (source Source, notices []string, err error) {
-	s := &stored{reader: r, folder: filepath.Dir(m.config.path), copies: map[*nn.Param][]safetensors.Info{}}
+// stay open while it is used. The notices are for the user: they tell of stored weights and settings that do not train.
+func (m *Model) Bind(r Tensors) (source *Stored, notices []string, err error) {
+	s := &Stored{layout: m.NewLayout(), folder: filepath.Dir(m.config.path), params: map[*nn.Param]storedParam{}}
+	s.layout.From = r
 	unused, err := s.match(m)
 	if err == nil {
-		notices, err = m.explainUnused(unused)
+		s.layout.Carried, notices, err = m.explainUnused(unused)
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", s.folder, err)
@@ -29,18 +27,32 @@ func (m *Model) Bind(r *safetensors.Reader) (source Source, notices []string, er
 	return s, slices.Concat(m.config.notices, notices), nil
 }
 
-// stored is a Source that reads a checkpoint.
-type stored struct {
-	reader *safetensors.Reader
+// Stored is a Source that reads a model's files.
+type Stored struct {
+	layout *Layout
 	folder string
-	// copies has one tensor for each parameter, or two for a tied embedding that is stored as the head as well.
-	copies map[*nn.Param][]safetensors.Info
+	params map[*nn.Param]storedParam
 }
 
-// match finds each parameter's tensors, and returns the others under their full names.
-func (s *stored) match(m *Model) (map[string]safetensors.Info, error) {
-	unused := map[string]safetensors.Info{}
-	for _, info := range s.reader.Tensors() {
+type storedParam struct {
+	slabs []Slab
+	dtype tensor.DType
+	twin  string // the head, if a tied embedding is stored as that as well
+}
+
+// Layout returns how a model is saved as these files have it.
+func (s *Stored) Layout() *Layout { return s.layout }
+
+// Slabs returns the tensors that p is read from, in the order of its rows.
+func (s *Stored) Slabs(p *nn.Param) []Slab { return slices.Clone(s.params[p].slabs) }
+
+// byFullName is stored tensors, under the names that they have in memory.
+type byFullName map[string]safetensors.Info
+
+// match finds each parameter's tensors, and returns the others.
+func (s *Stored) match(m *Model) (byFullName, error) {
+	unused := byFullName{}
+	for _, info := range s.layout.From.Tensors() {
 		name := m.family.fullName(info.Name)
 		if other, taken := unused[name]; taken {
 			return nil, fmt.Errorf("the weights have both %s and %s, which name the same parameter; keep one",
@@ -49,97 +61,97 @@ func (s *stored) match(m *Model) (map[string]safetensors.Info, error) {
 		unused[name] = info
 	}
 	for _, p := range m.Params.All() {
-		for _, name := range m.Names(p) {
-			if info, ok := unused[name]; ok {
-				s.copies[p] = append(s.copies[p], info)
-				delete(unused, name)
-			}
-		}
-		if err := checkCopies(p, s.copies[p]); err != nil {
+		found, err := s.take(m, p, unused)
+		if err != nil {
 			return nil, err
 		}
+		s.params[p] = found
 	}
 	return unused, nil
+}
+
+// take removes the tensors of p from unused.
+func (s *Stored) take(m *Model, p *nn.Param, unused byFullName) (found storedParam, err error) {
+	has := func(name string) bool { return unused[name].Name != "" }
+	found.slabs = m.family.slabs(p, false)
+	if p.Experts() > 0 {
+		split := m.family.slabs(p, true)
+		isSplit := !has(p.Name()) && (m.family.split != nil || has(split[0].Name))
+		if s.layout.split[p.Name()] = isSplit; isSplit {
+			found.slabs = split
+		}
+	}
+	if tied := len(m.Names(p)) > 1; tied && has(headName) {
+		if !has(p.Name()) {
+			found.slabs[0].Name = headName
+		} else if found.twin, _, err = s.takeTensor(NewSlab(headName, p, "", false), unused); err != nil {
+			return found, err
+		}
+	}
+	for i, slab := range found.slabs {
+		var dtype tensor.DType
+		found.slabs[i].Name, dtype, err = s.takeTensor(slab, unused)
+		if err != nil {
+			return found, err
+		}
+		found.dtype = tensor.Wider(cmp.Or(found.dtype, dtype), dtype)
+	}
+	return found, nil
 }
 
 const mismatchRemedy = "make " + ConfigFile + " and " + overridesKey + " agree with the weights, " +
 	"or set reinit_weights: true to train from scratch"
 
-func checkCopies(p *nn.Param, copies []safetensors.Info) error {
-	if len(copies) == 0 {
-		return fmt.Errorf("the weights lack %s; %s", p.Name(), mismatchRemedy)
+// takeTensor removes the tensor with a slab's full name from unused, and returns its own name and its type.
+func (s *Stored) takeTensor(slab Slab, unused byFullName) (string, tensor.DType, error) {
+	l := s.layout
+	info, ok := unused[slab.Name]
+	switch {
+	case !ok:
+		return "", 0, fmt.Errorf("the weights lack %s; %s", l.family.storedName(slab.Name, l.prefix), mismatchRemedy)
+	case !slices.Equal(info.Shape, slab.Shape):
+		return "", 0, fmt.Errorf("%s has shape %v, but the model needs %v; %s",
+			info.Name, info.Shape, slab.Shape, mismatchRemedy)
+	case !info.DType.IsFloat():
+		return "", 0, fmt.Errorf("%s is not float32, bfloat16 or float16; use a model saved in one of those", info.Name)
 	}
-	for _, info := range copies {
-		if !slices.Equal(info.Shape, p.Shape()) {
-			return fmt.Errorf("%s has shape %v, but the model needs %v; %s",
-				info.Name, info.Shape, p.Shape(), mismatchRemedy)
-		}
-		if !info.DType.IsFloat() {
-			return fmt.Errorf("%s is not float32, bfloat16 or float16; use a model saved in one of those", info.Name)
-		}
+	delete(unused, slab.Name)
+	// A name that lacks its prefix gains it, since a head could not be saved beside it.
+	if prefix, _ := l.family.cutPrefix(info.Name); slices.Contains(l.family.loadablePrefixes(), prefix) {
+		l.prefix, l.spellings[slab.Name] = prefix, info.Name
 	}
-	return nil
-}
-
-// explainUnused accepts buffers, a vision tower, and the layers that an override has cut off.
-func (m *Model) explainUnused(unused map[string]safetensors.Info) (notices []string, err error) {
-	layers := len(m.decoder.layers)
-	depth, vision := layers, 0
-	for _, name := range slices.Sorted(maps.Keys(unused)) {
-		layer := m.family.layerOf(name)
-		switch {
-		case slices.ContainsFunc(m.family.buffers, func(end string) bool { return strings.HasSuffix(name, end) }):
-		case m.family.isVision(name):
-			vision++
-		case layer >= layers && (m.config.overridden(m.family.depthField) || m.config.overridden("num_hidden_layers")):
-			depth = max(depth, layer+1)
-		default:
-			return nil, fmt.Errorf("the model has no place for the stored tensor %s; %s",
-				printable(unused[name].Name), mismatchRemedy)
-		}
-	}
-	if vision > 0 {
-		notices = append(notices, fmt.Sprintf("only the text part of the model is trained and saved; "+
-			"the %d tensors that read images are left out", vision))
-	}
-	if depth > layers {
-		notices = append(notices, fmt.Sprintf("%s sets %s, so only the first %d of the %d stored layers are used",
-			overridesKey, m.family.depthField, layers, depth))
-	}
-	return notices, nil
-}
-
-// layerOf returns the index of the layer that a tensor belongs to, or -1.
-func (d description) layerOf(name string) int {
-	rest, inStack := strings.CutPrefix(name, d.prefix+d.stack)
-	digits, _, _ := strings.Cut(rest, ".")
-	if index, err := strconv.Atoi(digits); inStack && err == nil && index < maxLayers {
-		return index
-	}
-	return -1
+	return info.Name, info.DType, nil
 }
 
 // DType implements Source.
-func (s *stored) DType(p *nn.Param) tensor.DType { return s.copies[p][0].DType }
+func (s *Stored) DType(p *nn.Param) tensor.DType { return s.params[p].dtype }
 
 // Fill implements Source.
-func (s *stored) Fill(p *nn.Param, offset []int, part *tensor.Tensor) error {
-	copies := s.copies[p]
-	box := safetensors.Box{Offset: offset, Size: part.Shape()}
-	if err := s.reader.Read(part.Bytes(), copies[0].Name, part.DType(), box); err != nil || len(copies) == 1 {
-		return err
+func (s *Stored) Fill(p *nn.Param, offset []int, part *tensor.Tensor) error {
+	found := s.params[p]
+	rows := found.slabs[0].Rows.End // each has as many
+	for _, slab := range found.slabs[offset[0]/rows : (offset[0]+part.Shape()[0]+rows-1)/rows] {
+		read := func(offset []int, dst *tensor.Tensor) error {
+			return s.layout.From.Read(dst.Bytes(), slab.Name, dst.DType(), safetensors.Box{Offset: offset, Size: dst.Shape()})
+		}
+		if err := slab.Fill(read, offset, part); err != nil {
+			return err
+		}
 	}
-	same, err := s.holds(copies[1].Name, offset, part)
+	if found.twin == "" {
+		return nil
+	}
+	same, err := s.holds(found.twin, offset, part)
 	if err == nil && !same {
 		// Tying them would throw a trained head away.
 		err = fmt.Errorf("%s: the config ties %s to %s, but they differ; set tie_word_embeddings: false in %s",
-			s.folder, copies[1].Name, copies[0].Name, overridesKey)
+			s.folder, found.twin, found.slabs[0].Name, overridesKey)
 	}
 	return err
 }
 
 // holds reports whether the named matrix has part at offset. It reads a few rows at a time.
-func (s *stored) holds(name string, offset []int, part *tensor.Tensor) (bool, error) {
+func (s *Stored) holds(name string, offset []int, part *tensor.Tensor) (bool, error) {
 	const step = 64
 	rows, width := part.Shape()[0], part.Shape()[1]
 	rowBytes := width * part.DType().Size()
@@ -148,7 +160,7 @@ func (s *stored) holds(name string, offset []int, part *tensor.Tensor) (bool, er
 		count := min(step, rows-first)
 		box := safetensors.Box{Offset: []int{offset[0] + first, offset[1]}, Size: tensor.Shape{count, width}}
 		read := buffer[:count*rowBytes]
-		if err := s.reader.Read(read, name, part.DType(), box); err != nil {
+		if err := s.layout.From.Read(read, name, part.DType(), box); err != nil {
 			return false, err
 		}
 		if !bytes.HasPrefix(part.Bytes()[first*rowBytes:], read) {

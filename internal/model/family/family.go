@@ -2,7 +2,6 @@ package family
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/shoal/shoal/nn"
@@ -14,10 +13,11 @@ type description struct {
 	class     string // the name of the causal language model in transformers
 	// prefix starts the name of every parameter but the head. A model saved without its head lacks it.
 	prefix string
-	// otherPrefixes may stand in its place in a checkpoint; the first that fits counts. savedPrefix, if there is one,
-	// does in those that shoal saves.
+	// otherPrefixes may stand in its place in files that transformers would not load. savedPrefix, if there is one, does
+	// in a model of text alone.
 	otherPrefixes []string
 	savedPrefix   string
+	naming
 	// stack follows the prefix in the names of the layers' parameters, and depthField counts those layers.
 	stack, depthField string
 	// buffers end the names of tensors that some checkpoints store, though they follow from the config.
@@ -39,6 +39,9 @@ func findFamily(f *fields) description {
 	for _, candidate := range families() {
 		if candidate.modelType == modelType {
 			checkClass(f, candidate.class)
+			if candidate.vision == nil {
+				candidate.naming = namingOf(modelType)
+			}
 			return candidate
 		}
 		supported = append(supported, candidate.modelType)
@@ -46,20 +49,9 @@ func findFamily(f *fields) description {
 	problem := fmt.Sprintf("%s is not supported", show(modelType))
 	if modelType == "" {
 		problem = "is missing"
-	} else if hasExperts(f.values) {
-		problem = fmt.Sprintf("%s is a mixture of experts, which is not supported", show(modelType))
 	}
 	f.failf("model_type", "%s; the supported architectures are %s", problem, strings.Join(supported, ", "))
 	return description{}
-}
-
-// hasExperts recognises a mixture of experts by its type, or by the field that counts them.
-func hasExperts(config map[string]any) bool {
-	modelType, _ := config["model_type"].(string)
-	text, nested := config["text_config"].(map[string]any)
-	counts := func(name string) bool { n, _ := asInteger(config[name]); return n > 1 }
-	return modelType == "mixtral" || strings.Contains(modelType, "moe") || nested && hasExperts(text) ||
-		slices.ContainsFunc([]string{"num_local_experts", "num_experts", "n_routed_experts"}, counts)
 }
 
 // checkClass refuses a model with the head of another task, such as a classifier. transformers goes by model_type
@@ -74,23 +66,4 @@ func checkClass(f *fields, class string) {
 			f.values[field] = []any{class}
 		}
 	}
-}
-
-// fullName returns the name that a stored tensor would have as a parameter.
-func (d description) fullName(stored string) string {
-	for _, prefix := range slices.Concat([]string{d.prefix}, d.otherPrefixes) {
-		if rest, ok := strings.CutPrefix(stored, prefix); ok {
-			stored = rest
-			break
-		}
-	}
-	if stored == headName {
-		return stored
-	}
-	return d.prefix + stored
-}
-
-// isVision reports whether the tensor with that full name only serves to read images.
-func (d description) isVision(name string) bool {
-	return slices.ContainsFunc(d.vision, func(part string) bool { return strings.HasPrefix(name, d.prefix+part+".") })
 }

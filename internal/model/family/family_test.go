@@ -192,7 +192,7 @@ func TestTextPartLoadsUnderEachNaming(t *testing.T) {
 	for _, c := range []checkpoint{published, inMemory} {
 		source, notices, err := m.Bind(c.open(t))
 		check(t, err)
-		if len(notices) != 1 || !strings.Contains(notices[0], "tensors that read images are left out") {
+		if len(notices) != 1 || !strings.Contains(notices[0], "a saved model keeps the rest unchanged") {
 			t.Errorf("got notices %q", notices)
 		}
 		for _, p := range m.Params.All() {

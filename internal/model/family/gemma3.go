@@ -42,6 +42,7 @@ func gemma3Family() description {
 	gemma.prefix, gemma.savedPrefix = "model.language_model.", "model."
 	gemma.otherPrefixes = []string{"language_model.model.", "language_model.", gemma.savedPrefix}
 	gemma.vision = []string{"vision_tower", "multi_modal_projector"}
+	gemma.naming = naming{prefixes: []string{gemma.savedPrefix}, carried: gemma.vision}
 	return gemma
 }
 

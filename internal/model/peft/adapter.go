@@ -99,15 +99,9 @@ func (a *Adapter) Whole() []*nn.Param { return within(a.model, a.ModulesToSave) 
 // Transposed reports whether the adapted weights are stored as [in out], which PEFT calls fan_in_fan_out.
 func (a *Adapter) Transposed() bool { return a.layers[0].Transposed() }
 
-// Tensor is a parameter with the name that it is stored under.
-type Tensor struct {
-	Name  string
-	Param *nn.Param
-}
-
 // Tensors lists what WeightsFile must hold: the LoRAs, and every parameter that may differ from the base model's.
 // Those are the ones that train, those that the adapter came with, and changed. A tied one is listed under both names.
-func (a *Adapter) Tensors(changed []*nn.Param) (tensors []Tensor) {
+func (a *Adapter) Tensors(changed []*nn.Param) (tensors []family.Slab) {
 	adapted := layerNames(a.layers)
 	for _, p := range a.model.Params.All() {
 		names := a.model.Names(p)
@@ -118,7 +112,7 @@ func (a *Adapter) Tensors(changed []*nn.Param) (tensors []Tensor) {
 			if module, leaf, _ := strings.CutLast(name, "."); slices.Contains(adapted, module) {
 				name = module + baseLayer + "." + leaf
 			}
-			tensors = append(tensors, Tensor{prefix + name, p})
+			tensors = append(tensors, family.NewSlab(prefix+name, p, "", false))
 		}
 	}
 	return tensors

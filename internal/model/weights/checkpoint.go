@@ -65,7 +65,7 @@ func (w *Initial) openCheckpoint(ctx context.Context, dir string, m *family.Mode
 		}
 	}
 	content := func(context.Context) (string, error) { return "a checkpoint with checksum " + c.Checksum(), nil }
-	return baseWeights{Source: source, content: content}, nil
+	return baseWeights{Source: source, layout: m.NewLayout(), content: content}, nil
 }
 
 // openFrozen returns the weights that the run of a checkpoint started from, for m, the model that it trained.

@@ -91,15 +91,9 @@ func sumTensor(reader *safetensors.Reader, t safetensors.Info, buffer *[]byte) (
 	if !t.DType.IsFloat() || len(t.Shape) == 0 || t.Shape.Len() == 0 {
 		return 0, nil
 	}
-	stride := t.Shape[1:].Len() * t.DType.Size()
-	box := safetensors.Box{Offset: make([]int, len(t.Shape)), Size: slices.Clone(t.Shape)}
-	for rows := range chunks(t.Shape[0], stride) {
-		box.Offset[0], box.Size[0] = rows.Start, length(rows)
-		*buffer = resize(*buffer, length(rows)*stride)
-		if err := reader.Read(*buffer, t.Name, t.DType, box); err != nil {
-			return 0, err
-		}
-		sum = crc32.Update(sum, crc32.MakeTable(crc32.Castagnoli), *buffer)
-	}
-	return sum, nil
+	err = readChunks(reader, t, buffer, func(data []byte) error {
+		sum = crc32.Update(sum, crc32.MakeTable(crc32.Castagnoli), data)
+		return nil
+	})
+	return sum, err
 }

@@ -35,6 +35,7 @@ type Initial struct {
 type baseWeights struct {
 	family.Source
 	random bool
+	layout *family.Layout
 	// content describes their every byte, which may mean reading them. All processes call it together.
 	content func(context.Context) (string, error)
 }
@@ -97,16 +98,19 @@ func (w *Initial) openBase(ctx context.Context, from *hub.Model, m *family.Model
 	}
 	w.files = append(w.files, reader)
 	source, notices, err := m.Bind(reader)
+	if err != nil {
+		return baseWeights{}, err
+	}
 	for _, message := range notices {
 		w.at.Notice(message)
 	}
 	content := func(ctx context.Context) (string, error) { return describeContent(ctx, w.at, reader) }
-	return baseWeights{Source: source, content: content}, err
+	return baseWeights{Source: source, layout: source.Layout(), content: content}, nil
 }
 
 func (w *Initial) random(m *family.Model, seed int) baseWeights {
 	content := func(context.Context) (string, error) { return "random weights", nil }
-	return baseWeights{m.Random(uint64(seed), w.at.Threads), true, content}
+	return baseWeights{m.Random(uint64(seed), w.at.Threads), true, m.NewLayout(), content}
 }
 
 // Close closes the files.

@@ -2,9 +2,11 @@ package weights
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/format/safetensors"
 	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/model/family"
 	"github.com/shoal/shoal/nn"
@@ -24,6 +26,28 @@ func chunks(rows, bytes int) iter.Seq[graph.Range] {
 			}
 		}
 	}
+}
+
+// readChunks passes the bytes of a stored tensor to use, a few rows at a time.
+func readChunks(from family.Tensors, t safetensors.Info, buffer *[]byte, use func(data []byte) error) error {
+	read := func(box safetensors.Box) error {
+		*buffer = resize(*buffer, box.Size.Len()*t.DType.Size())
+		if err := from.Read(*buffer, t.Name, t.DType, box); err != nil {
+			return err
+		}
+		return use(*buffer)
+	}
+	box := safetensors.Box{Offset: make([]int, len(t.Shape)), Size: slices.Clone(t.Shape)}
+	if len(t.Shape) == 0 || t.Shape.Len() == 0 {
+		return read(box)
+	}
+	for rows := range chunks(t.Shape[0], t.Shape[1:].Len()*t.DType.Size()) {
+		box.Offset[0], box.Size[0] = rows.Start, length(rows)
+		if err := read(box); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // A rowReader joins whole rows from where their values are exact: frozen ones from the source, since the runner's may
