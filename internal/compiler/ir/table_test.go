@@ -15,6 +15,7 @@ var withoutGradient = map[Op]string{
 	Write:      "it has no result",
 	Quantize:   "its codes are integers",
 	Dequantize: "quantized weights are frozen",
+	ScanGrad:   "no op can express its loop, so it has no decomposition to differentiate",
 }
 
 // placedByHand lists the ops that the place pass deals with itself, since they say where a value lies.

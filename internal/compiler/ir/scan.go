@@ -1,0 +1,78 @@
+package ir
+
+import (
+	"slices"
+	"strings"
+)
+
+// Scan is the gated delta rule, or without beta Mamba-2's scan. It is a primitive, because no other op can express a loop
+// over tokens. graph.DeltaRule defines it.
+
+func inferScan(n *Node) []Type {
+	q, v := n.Args[0], n.Args[2]
+	n.require(q.Rank() == 3 && v.Rank() == 3, "%v and %v are not [tokens heads size]", q.Shape, v.Shape)
+	tokens, keyHeads, heads := q.Shape[0], q.Shape[1], v.Shape[1]
+	n.requireShape("k", n.Args[1], q.Shape...)
+	n.requireShape("v", v, tokens, heads, v.Shape[2])
+	for _, size := range []Dim{q.Shape[2], v.Shape[2]} {
+		n.require(size.Extent == nil && size.Size > 0, "the size of a head (%v) must be a fixed number, at least 1", size)
+	}
+	n.require(heads.Extent == nil && keyHeads.Extent == nil && keyHeads.Size > 0 && heads.Size%keyHeads.Size == 0,
+		"the value heads (%v) must be a fixed multiple of the key heads (%v)", heads, keyHeads)
+	n.requireFloat32("logDecay", n.Args[3], tokens, heads)
+	n.requireShape("positions", n.Args[4], tokens)
+	n.requireFloat32("beta", n.Args[5], tokens, heads)
+	return []Type{v.Type, n.requireFloat32("the state", n.Args[6], heads, q.Shape[2], v.Shape[2])}
+}
+
+func inferScanGrad(n *Node) []Type {
+	forward, logDecay := inferScan(n), n.Args[3]
+	n.requireShape("the output's gradient", n.Args[7], forward[0].Shape...)
+	n.requireFloat32("the new state's gradient", n.Args[8], forward[1].Shape...)
+	beta := n.requireFloat32("beta", n.Args[5], logDecay.Shape...)
+	return []Type{n.Args[0].Type, n.Args[1].Type, n.Args[2].Type, logDecay.Type, beta, forward[1]}
+}
+
+// byScanHeads is labelled for a scan, whose key heads k split along with the heads h. A lone key head, as Mamba-2 often
+// has, stays whole on every rank instead, and its gradients are partial sums.
+func byScanHeads(text string) func(*Node) Signature {
+	return func(n *Node) Signature {
+		if n.Args[1].Shape[1].Size > 1 {
+			return byKeyHeads(strings.ReplaceAll(text, "k", "h"))(n)
+		}
+		sig := labelled(strings.ReplaceAll(text, "k", "_"))(n)
+		sig.Multiples['h'] = n.Args[2].Shape[1].Size
+		return sig
+	}
+}
+
+func scanGrad(p *pullback) []*Value {
+	grads := p.EmitAll(ScanGrad, nil, slices.Concat(p.node.Args, []*Value{p.dy(0), p.dys[1]})...)
+	return slices.Insert(slices.Clone(grads), 4, nil) // positions have none
+}
+
+// scanFLOPs counts, that many times, the products of each token with the state: one to write it, one to read it, and one
+// for the delta rule's correction. The products within a chunk are left out, since each back end chooses its own chunks.
+func scanFLOPs(times float64) func(*Node, counter) float64 {
+	return func(n *Node, count counter) float64 {
+		products := 2.0
+		if n.Args[5] != nil {
+			products++
+		}
+		return 2 * times * products * count(n.Args[2].Shape...) * count(n.Args[0].Shape[2])
+	}
+}
+
+// Softplus returns log(1 + exp(x)) as max(x, 0) + log(1 + e), where e = exp(-|x|). Adding 1 would round a small e away, so
+// the logarithm is the series of 2 atanh(e / (2 + e)), whose argument is at most 1/3.
+func (b *Builder) Softplus(x *Value) *Value {
+	const lastPower = 15 // the next term is below float32's precision
+	negative := b.Apply(Less, x, b.Scalar(0))
+	e := b.Apply(Exp, b.Apply(Select, negative, x, b.Apply(Neg, x)))
+	z := b.Apply(Div, e, b.Apply(Add, e, b.Scalar(2)))
+	square, series := b.Apply(Mul, z, z), b.Scalar(2.0/lastPower)
+	for power := lastPower - 2; power > 0; power -= 2 {
+		series = b.Apply(Add, b.Apply(Mul, series, square), b.Scalar(2/float64(power)))
+	}
+	return b.Apply(Add, b.Apply(Select, negative, b.Scalar(0), x), b.Apply(Mul, z, series))
+}
