@@ -7,27 +7,65 @@ import (
 
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/backend/sample"
 	"github.com/shoal/shoal/internal/selfcheck/opcases"
+	"github.com/shoal/shoal/tensor"
 )
 
-// Windows end inside, at the edge of and beyond the kernel's tiles, and threads change how it splits the work.
-func TestSlidingWindowsMatchTheDecompositionOverManyTiles(t *testing.T) {
-	var positions []int32
-	for _, length := range []int32{230, 1, 70} {
-		for position := range length {
-			positions = append(positions, position)
+// attentionForm is a choice of options and sizes.
+type attentionForm struct {
+	window, chunk, blockSize int
+	keySize, valueSize       int
+	sinks                    bool
+}
+
+// graph has the output and all the gradients, for documents of those lengths.
+func (f attentionForm) graph(documents ...int) *graph.Graph {
+	g, rng, positions := graph.New("attention"), rand.New(rand.NewPCG(1, 2)), sample.Positions(documents...)
+	heads := func(count, size int) graph.Value { return g.Constant(random(rng, len(positions), count, size)) }
+	xs := values{heads(2, f.keySize), heads(1, f.keySize), heads(1, f.valueSize)}
+	options := graph.AttentionOptions{Window: f.window, Chunk: f.chunk, BlockSize: f.blockSize, SoftCap: float64(f.window % 2 * 3)}
+	if f.sinks {
+		options.Sinks = g.Constant(random(rng, 2))
+		xs = append(xs, options.Sinks)
+	}
+	if f.blockSize > 0 {
+		var picks []int32
+		for _, position := range positions {
+			finished := (position + 1) / int32(f.blockSize)
+			picks = append(picks, rng.Int32N(max(1, finished)), rng.Int32N(finished+3)-1, rng.Int32N(finished+3)-1)
 		}
+		options.Blocks = g.Constant(tensor.FromInt32s(picks, len(positions), 3))
+	}
+	opcases.AddOutputs("", graph.Attention(xs[0], xs[1], xs[2], g.Constant(ints(positions...)), options), xs)
+	return g
+}
+
+// Windows, chunks and blocks end inside, at the edge of and beyond the kernel's tiles, and threads change how it splits the work.
+func TestAttentionMatchesTheDecompositionOverManyTiles(t *testing.T) {
+	forms := []attentionForm{
+		{chunk: 100, window: 70, keySize: 24, valueSize: 8, sinks: true},
+		{chunk: 64, keySize: 8, valueSize: 40},
+		{blockSize: 4, keySize: 8, valueSize: 8},
+		{blockSize: 7, keySize: 8, valueSize: 8, sinks: true},
+		{keySize: 512, valueSize: 512},
 	}
 	for _, window := range []int{1, 20, 64, 65, 129, 1000} {
-		t.Run(fmt.Sprint(window), func(t *testing.T) {
-			tokens, options := len(positions), graph.AttentionOptions{Window: window, SoftCap: float64(window % 2 * 3)}
-			g, rng := graph.New("attention"), rand.New(rand.NewPCG(1, 2))
-			xs := values{g.Constant(random(rng, tokens, 2, 8)), g.Constant(random(rng, tokens, 1, 8))}
-			xs = append(xs, g.Constant(random(rng, tokens, 1, 8)))
-			opcases.AddOutputs("", graph.Attention(xs[0], xs[1], xs[2], g.Constant(ints(positions...)), options), xs)
+		forms = append(forms, attentionForm{window: window, keySize: 8, valueSize: 8})
+	}
+	for _, form := range forms {
+		t.Run(fmt.Sprint(form), func(t *testing.T) {
+			g := form.graph(230, 1, 70)
 			got := run(t, engine.Options{Threads: 1}, g, nil)
 			requireAllClose(t, got, run(t, engine.Options{Unfused: true}, g, nil), 1e-5)
 			requireAllClose(t, run(t, engine.Options{Threads: 8}, g, nil), got, 0)
 		})
 	}
+}
+
+// The documents start anywhere in the device's blocks, and so do their picked blocks.
+func TestDeviceAttendsToPickedBlocksInChunks(t *testing.T) {
+	d, _ := openDevice(t)
+	g := attentionForm{chunk: 45, blockSize: 5, keySize: 8, valueSize: 4, sinks: true}.graph(3, 70, 1, 29)
+	requireAllClose(t, run(t, engine.Options{Device: d.WithBlocks(16)}, g, nil), run(t, engine.Options{}, g, nil), 1e-5)
 }

@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"fmt"
-
 	"github.com/shoal/shoal/internal/backend/cpu/kernel"
 	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/internal/compiler/passes"
@@ -34,73 +32,6 @@ func normArgs(c *call) *kernel.NormArgs {
 		args.DX, args.DWeight, args.DBias = c.results[0].Buf, c.results[1].Buf, c.results[2].Buf
 	}
 	return args
-}
-
-func ropeArgs(c *call) *kernel.RopeArgs {
-	x := &c.args[0]
-	return &kernel.RopeArgs{
-		Tokens: x.shape[0], Heads: x.shape[1], HeadDim: x.shape[2], Inverse: c.Attr.(bool),
-		X: x.Buf, Out: c.results[0].Buf, Cos: c.args[1].Float32s(), Sin: c.args[2].Float32s(),
-	}
-}
-
-func attentionArgs(c *call) *kernel.AttentionArgs {
-	attr, q, k, forward := c.Attr.(ir.Attending), &c.args[0], &c.args[1], c.results
-	args := &kernel.AttentionArgs{
-		Tokens: q.shape[0], Heads: q.shape[1], KVHeads: k.shape[1], HeadDim: q.shape[2],
-		Scale: attr.Scale, Dropout: attr.Dropout, Window: attr.Window, SoftCap: attr.SoftCap,
-		Q: q.Buf, K: k.Buf, V: c.args[2].Buf, Positions: c.args[3].Int32s(), Keys: c.args[4].Int32s(),
-	}
-	if c.Op == ir.AttentionGrad {
-		forward, args.DOut = c.args[5:], c.args[7].Buf
-		args.DQ, args.DK, args.DV = c.results[0].Buf, c.results[1].Buf, c.results[2].Buf
-	}
-	args.Out, args.LogSumExp = forward[0].Buf, forward[1].Float32s()
-	return args
-}
-
-func attentionScratch(c *call) int { return c.kernels.AttentionScratch(attentionArgs(c), c.threads) }
-
-func runAttention(c *call) error {
-	args := attentionArgs(c)
-	for t, position := range args.Positions {
-		if position != 0 && (t == 0 || position != args.Positions[t-1]+1) {
-			return fmt.Errorf("token %d has position %d; positions count up from 0 in each document", t, position)
-		}
-	}
-	c.kernels.Attention(c.pool, c.scratch, args)
-	return nil
-}
-
-func cachedAttentionArgs(c *call) *kernel.CachedAttentionArgs {
-	attr, q, cache := c.Attr.(ir.Attending), &c.args[0], &c.results[1]
-	return &kernel.CachedAttentionArgs{
-		Tokens: q.shape[0], Heads: q.shape[1], HeadDim: q.shape[2], KVHeads: cache.shape[0], Capacity: cache.shape[1],
-		Scale: attr.Scale, Window: attr.Window, SoftCap: attr.SoftCap,
-		Q: q.Buf, K: c.args[1].Buf, V: c.args[2].Buf, Out: c.results[0].Buf, Keys: cache.Buf, Values: c.results[2].Buf,
-	}
-}
-
-func cachedAttentionScratch(c *call) int {
-	return c.kernels.CachedAttentionScratch(cachedAttentionArgs(c), c.threads)
-}
-
-func runCachedAttention(c *call) error {
-	args, positions := cachedAttentionArgs(c), c.args[3].Int32s()
-	if err := checkIndices("position", positions, args.Capacity); err != nil {
-		return err
-	}
-	for t, position := range positions {
-		if t == 0 {
-			args.Past = int(position)
-		} else if int(position) != args.Past+t {
-			return fmt.Errorf("token %d has position %d; positions count up by one", t, position)
-		}
-	}
-	c.copyUnlessSame(args.Keys.Data, c.args[4].Data)
-	c.copyUnlessSame(args.Values.Data, c.args[5].Data)
-	c.kernels.CachedAttention(c.pool, c.scratch, args)
-	return nil
 }
 
 func lossArgs(c *call) *kernel.LossArgs {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shoal/shoal/internal/backend/cpu/kernel"
 	"github.com/shoal/shoal/internal/base/profile"
 	"github.com/shoal/shoal/internal/compiler/ir"
 )
@@ -108,10 +109,7 @@ func (c *call) flops() float64 {
 	}
 	args, pairs := attentionArgs(c), 0
 	for _, position := range args.Positions {
-		pairs += int(position) + 1
-		if args.Window > 0 {
-			pairs -= max(0, int(position)+1-args.Window)
-		}
+		pairs += kernel.KeysInReach(int(position), args.Window, args.Chunk)
 	}
 	return flops * float64(2*pairs) / float64(args.Tokens*(args.Tokens+1))
 }

@@ -10,14 +10,9 @@ import (
 
 // The arguments of Attention, and those that AttentionGrad adds.
 const (
-	qArg = iota
-	kArg
-	vArg
-	positionsArg
-	seedsArg
-	outArg
-	logSumsArg
-	dOutArg
+	qArg, kArg, vArg, positionsArg = ir.QArg, ir.KArg, ir.VArg, ir.PositionsArg
+	sinksArg, picksArg, seedsArg   = ir.SinksArg, ir.PicksArg, ir.SeedsArg
+	outArg, logSumsArg, dOutArg    = ir.OutArg, ir.LogSumsArg, ir.DOutArg
 )
 
 // attention is an Attention or its gradient. Each of its forms takes zeros in the padding, and leaves zeros there.
@@ -26,7 +21,7 @@ type attention struct {
 	ir.Attending
 	node   *ir.Node
 	tokens int // with the padding
-	// These bound the documents that are not padding.
+	// These bound the documents that are not padding. Each chunk of one counts as a document.
 	most, longest int
 }
 
@@ -42,6 +37,14 @@ func (l *lowering) attend(n *ir.Node, _ []hlo.Value) []hlo.Value {
 	}
 	a.most = min(a.tokens, cmp.Or(promised.Most, a.tokens))
 	a.longest = min(a.tokens, cmp.Or(promised.Longest, a.tokens))
+	if n.Op == ir.Attention {
+		a.verifyPositions()
+	}
+	if a.Chunk >= a.longest {
+		a.Chunk = 0
+	} else if a.Chunk > 0 {
+		a.most, a.longest = min(a.tokens, a.most+a.tokens/a.Chunk), a.Chunk
+	}
 	if a.Window >= a.longest {
 		a.Window = 0
 	}
@@ -59,11 +62,20 @@ func (l *lowering) attend(n *ir.Node, _ []hlo.Value) []hlo.Value {
 	if n.Op == ir.AttentionGrad {
 		return form.backward()
 	}
-	a.verifyPositions()
 	return form.forward()
 }
 
 func (a *attention) arg(i int) hlo.Value { return a.clean(a.node.Args[i]) }
+
+func (a *attention) has(arg int) bool { return a.node.Args[arg] != nil }
+
+// inChunks turns positions in documents into positions in their chunks.
+func (a *attention) inChunks(positions hlo.Value) hlo.Value {
+	if a.Chunk == 0 {
+		return positions
+	}
+	return positions.Apply("remainder", a.Chunk)
+}
 
 func (a *attention) verifyPositions() {
 	positions := a.arg(positionsArg)

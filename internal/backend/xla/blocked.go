@@ -18,6 +18,7 @@ type blocked struct {
 	q, k, v, seeds hlo.Value
 	positions      hlo.Value
 	earliest       hlo.Value // for each query, the first key that it sees
+	picks          hlo.Value // if queries pick blocks of their document, the first token of each, or -BlockSize for none
 }
 
 // The places of the tokens in those layouts.
@@ -32,11 +33,35 @@ func (a *attention) newBlocked() *blocked {
 	}
 	b.positions = a.arg(positionsArg).Fit(0, b.blocks*b.block) // so each token of padding sees only itself
 	index := a.Iota(b.blocks * b.block)
-	b.earliest = index.Sub(b.positions)
+	b.earliest = index.Sub(a.inChunks(b.positions))
 	if a.Window > 0 {
 		b.earliest = b.earliest.Max(index.Sub(a.Window - 1))
 	}
+	if a.has(picksArg) {
+		b.picks = b.pickedTokens(index.Sub(b.positions))
+	}
 	return b
+}
+
+// pickedTokens returns the picks, given where each token's document starts. It adds the block that a query has not finished.
+func (a *blocked) pickedTokens(starts hlo.Value) hlo.Value {
+	own := a.positions.Div(a.BlockSize)
+	unfinished := own.Where(a.positions.Add(1).Div(a.BlockSize).Equal(own), -1)
+	picks := hlo.Concat(1, a.arg(picksArg).Fit(0, a.blocks*a.block), unfinished.Reshape(a.blocks*a.block, 1))
+	exists := picks.Within(0, own.Add(1).Spread(picks.Dims, 0))
+	return picks.Mul(a.BlockSize).Add(starts.Spread(picks.Dims, 0)).Where(exists, -a.BlockSize)
+}
+
+// picked reports, for a pair of blocks, where a query has picked a key, if both are in one document. Each query marks a slot
+// for each of its picks that overlaps these keys, and each key looks at the slot of the pick that it belongs to.
+func (a *blocked) picked(query, key hlo.Value) hlo.Value {
+	slots, picks := a.block/a.BlockSize+2, a.picks.Block(0, query, a.block)
+	slotOf := func(first hlo.Value) hlo.Value { return first.Sub(key).Add(a.BlockSize).Div(a.BlockSize) }
+	overlaps := picks.Within(key.Sub(a.BlockSize-1), key.Add(a.block))
+	at := slotOf(picks).Add(a.Iota(a.block).Mul(slots).Spread(picks.Dims, 0)).Where(overlaps, a.block*slots)
+	marks := a.Full(hlo.Type{Element: hlo.I32, Dims: []int{a.block * slots}}, 0).AddRows(at, a.Full(at.Type, 1))
+	firsts := a.Iota(a.block).Add(key).Sub(a.positions.Block(0, key, a.block).Apply("remainder", a.BlockSize))
+	return marks.Reshape(a.block, slots).Take(1, slotOf(firsts)).AtLeast(1)
 }
 
 // byQuery rearranges an argument [tokens heads ...].
@@ -99,6 +124,9 @@ func (a *blocked) scores(query, key hlo.Value) (scores, slope hlo.Value) {
 	pair := scores.Dims[2:]
 	earliest, end := a.earliest.Block(0, query, a.block).Spread(pair, 0), a.Iota(a.block).Add(query).Add(1).Spread(pair, 0)
 	seen := a.Iota(a.block).Add(key).Spread(pair, 1).Within(earliest, end)
+	if a.picks.Exists() {
+		seen = seen.And(a.picked(query, key))
+	}
 	return scores.Where(seen.Spread(scores.Dims, 2, 3), math.Inf(-1)), slope
 }
 
@@ -118,7 +146,10 @@ func (a *blocked) zeros(dims []int) hlo.Value {
 func (a *blocked) forward() []hlo.Value {
 	perHead := a.q.Dims[:3]
 	// The maxima start finite, since a query may see nothing of a block.
-	state := []hlo.Value{a.zeros(perHead).Sub(math.MaxFloat32), a.zeros(perHead), a.zeros(a.q.Dims)}
+	state := []hlo.Value{a.zeros(perHead).Sub(math.MaxFloat32), a.zeros(perHead), a.zeros(a.q.Resized(3, a.v.Dims[2]).Dims)}
+	if a.has(sinksArg) {
+		state[0], state[1] = state[0].Max(a.byQuery(sinksArg)), state[1].Add(1)
+	}
 	state = a.overPairs(state, func(query, key hlo.Value, state []hlo.Value) []hlo.Value {
 		own := func(x hlo.Value) hlo.Value { return x.Block(queryDim, query, a.block) }
 		scores, _ := a.scores(query, key)
@@ -154,5 +185,9 @@ func (a *blocked) backward() []hlo.Value {
 			add(grads[2], keyDim, key, overQueriesSum(a.drop(weights, query, key), own(dOut))),
 		}
 	})
-	return []hlo.Value{a.fromQueries(grads[0]), a.fromKeys(grads[1]), a.fromKeys(grads[2])}
+	grads = []hlo.Value{a.fromQueries(grads[0]), a.fromKeys(grads[1]), a.fromKeys(grads[2])}
+	if a.has(sinksArg) {
+		grads = append(grads, a.fromQueries(a.byQuery(sinksArg).Sub(logSums).Exp().Mul(expected).Apply("negate")))
+	}
+	return grads
 }

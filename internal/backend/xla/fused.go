@@ -54,9 +54,14 @@ type attentionKind struct {
 }
 
 func (a *attention) kind() attentionKind {
-	q, k := a.node.Args[qArg], a.sizes(a.node.Args[kArg].Shape)
-	return attentionKind{q.DType, a.size(q.Shape[1]), k[1], k[2], a.Window > 0}
+	q := a.node.Args[qArg]
+	return attentionKind{q.DType, a.size(q.Shape[1]), a.size(a.node.Args[kArg].Shape[1]), a.headSize(), a.Window > 0}
 }
+
+// headSize is the one size that the kernel takes. Zeros bring the narrower of the keys and the values up to it.
+func (a *attention) headSize() int { return max(a.sizeOf(kArg), a.sizeOf(vArg)) }
+
+func (a *attention) sizeOf(arg int) int { return a.size(a.node.Args[arg].Shape[2]) }
 
 // fuse returns the fused form, or else why there is none.
 func (a *attention) fuse() (_ *fused, lack string) {
@@ -71,6 +76,10 @@ func (a *attention) fuse() (_ *fused, lack string) {
 		return nil, "cuDNN's would drop other weights"
 	case a.SoftCap > 0:
 		return nil, "cuDNN's has no soft cap"
+	case a.has(sinksArg):
+		return nil, "cuDNN's has no sinks"
+	case a.has(picksArg):
+		return nil, "cuDNN's cannot leave out blocks of keys"
 	case kind.headSize%8 != 0 || kind.headSize > fusion.headSize:
 		return nil, fmt.Sprintf("cuDNN's needs a head size that is a multiple of 8, up to %d", fusion.headSize)
 	case a.longest < 2:
@@ -122,17 +131,18 @@ func (f *fused) classes() []class {
 
 type documentsKey struct {
 	positions *ir.Value
+	chunk     int
 	inPlace   bool
 }
 
 // findDocuments serves all the layers that share their positions. In place, the padding becomes documents, so that the kernel
 // writes zeros there and its results need no mask.
 func (f *fused) findDocuments(classes []class) []documentClass {
-	key := documentsKey{f.node.Args[positionsArg], f.inPlace}
+	key := documentsKey{f.node.Args[positionsArg], f.Chunk, f.inPlace}
 	if f.found[key] != nil {
 		return f.found[key]
 	}
-	positions, index := f.arg(positionsArg).Fit(0, f.size), f.Iota(f.size)
+	positions, index := f.inChunks(f.arg(positionsArg)).Fit(0, f.size), f.Iota(f.size)
 	count := f.length(f.node.Args[qArg].Shape[0])
 	positions = positions.Where(index.Less(count), index.Sub(count).Apply("remainder", classes[0].length))
 	isLast := positions.Shift(-1).Equal(0)
@@ -147,7 +157,7 @@ func (f *fused) findDocuments(classes []class) []documentClass {
 
 // asRows turns an argument [tokens heads size] into the kernel's [rows length heads size].
 func (f *fused) asRows(arg int, d documentClass) hlo.Value {
-	x := f.arg(arg)
+	x := f.arg(arg).Fit(2, f.headSize())
 	if f.inPlace {
 		return x.Fit(0, f.size).Reshape(x.Resized(0, f.size/d.length, d.length).Dims...)
 	}
@@ -206,7 +216,7 @@ func (f *fused) forward() []hlo.Value {
 	out, statistics := f.attendAll()
 	logSums := f.node.Results[1]
 	f.statistics[logSums] = statistics
-	return []hlo.Value{out, f.Full(f.typeOf(logSums.Type), math.NaN())}
+	return []hlo.Value{out.Fit(2, f.sizeOf(vArg)), f.Full(f.typeOf(logSums.Type), math.NaN())}
 }
 
 func (f *fused) backward() []hlo.Value {
@@ -221,6 +231,9 @@ func (f *fused) backward() []hlo.Value {
 		for j, rows := range f.fusion.kernel(f.Module, c) {
 			grads[j] = f.merge(grads[j], rows, d)
 		}
+	}
+	for arg := range grads {
+		grads[arg] = grads[arg].Fit(2, f.sizeOf(arg))
 	}
 	return grads
 }

@@ -125,7 +125,14 @@ func attentionModel(tokens graph.Dim, dtype tensor.DType, size int, options grap
 	for range 2 {
 		g.Block(func() {
 			h := graph.Reshape(graph.MatMul(x, w), tokens, graph.Fixed(2), graph.Fixed(size))
-			x = graph.Add(x, graph.Reshape(graph.Attention(h, h, h, positions, options), x.Dims()...))
+			var out graph.Value
+			if options.Chunk > 0 { // this case also has values that are narrower than the keys
+				half := graph.Attention(h, h, graph.Slice(h, 2, 0, size/2), positions, options)
+				out = graph.Concat(2, half, half)
+			} else {
+				out = graph.Attention(h, h, h, positions, options)
+			}
+			x = graph.Add(x, graph.Reshape(out, x.Dims()...))
 		})
 	}
 	loss := graph.SumSquares(x)
@@ -144,8 +151,9 @@ func attentionBatch(dtype tensor.DType, size int, documents ...int) (tokens int,
 }
 
 func TestAModelTrainsAlikeWithFusedAttention(t *testing.T) {
+	var options graph.AttentionOptions
 	gradient := func(d *Device, recompute, pause bool, form string) *tensor.Tensor {
-		g := attentionModel(graph.Packed("tokens", 256, 20, 200), tensor.BFloat16, 8, graph.AttentionOptions{}, pause)
+		g := attentionModel(graph.Packed("tokens", 256, 20, 200), tensor.BFloat16, 8, options, pause)
 		s := startGraphs(t, d, recompute, g)
 		if !strings.Contains(s.Attention(), form) {
 			t.Errorf("attention is %s, want %s", s.Attention(), form)
@@ -158,6 +166,11 @@ func TestAModelTrainsAlikeWithFusedAttention(t *testing.T) {
 		if err := compareTokens(gradient(d.Device, c.recompute, c.pause, fusedAttention), want); err != nil {
 			t.Errorf("%+v: the gradient %v", c, err)
 		}
+	}
+	options.Chunk = 24
+	want = gradient(openCPU(t).Device, false, false, "blocked")
+	if err := compareTokens(gradient(d.Device, false, false, fusedAttention), want); err != nil {
+		t.Errorf("in chunks, the gradient %v", err)
 	}
 	d.wantMessages(t)
 }

@@ -68,14 +68,14 @@ func (t trial) function() *ir.Func {
 	}
 	args := []*ir.Value{
 		input("q", t.dtype, t.heads, t.headSize), input("k", t.dtype, t.kvHeads, t.headSize),
-		input("v", t.dtype, t.kvHeads, t.headSize), input("positions", tensor.Int32), nil,
+		input("v", t.dtype, t.kvHeads, t.headSize), input("positions", tensor.Int32), nil, nil, nil,
 	}
 	dOut := input("dOut", t.dtype, t.heads, t.headSize)
 	// The scale is not the usual one, which a kernel might assume.
 	attr := ir.Attending{Scale: float32(1.5 / math.Sqrt(float64(t.headSize))), Window: t.window}
 	forward := b.EmitAll(ir.Attention, attr, args...)
 	grads := b.EmitAll(ir.AttentionGrad, attr, append(args, forward[0], forward[1], dOut)...)
-	for i, v := range append(forward[:1:1], grads...) {
+	for i, v := range append(forward[:1:1], grads[:3]...) {
 		b.EmitAll(ir.Output, trialOutputs[i], v)
 	}
 	return b.Func()

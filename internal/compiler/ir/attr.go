@@ -109,6 +109,15 @@ type Attending struct {
 	Scale, Dropout float32
 	Window         int     // the most keys that a query sees, or 0 for all
 	SoftCap        float32 // see Softmax
+	Chunk          int     // unless 0, a document is cut into chunks of this length, which do not see each other
+	BlockSize      int     // the number of tokens in each of the blocks that queries pick, if they do
+}
+
+// Rotation says which elements of a head are turned: as many pairs as there are angles, from Offset on. A pair's elements
+// are Adjacent, or else one in each half of that span.
+type Rotation struct {
+	Offset            int
+	Adjacent, Inverse bool
 }
 
 // Softmax describes the logits x·weightᵀ, whose operands are read as the type As.

@@ -83,94 +83,12 @@ func decomposeNormGrad(b *Builder, attr any, args []*Value) []*Value {
 	return b.differentiateComposite(Norm, attr, []*Value{b.float32(args[0]), args[1], anyBias}, args[2:3], wants[:])
 }
 
-func decomposeRope(b *Builder, attr any, args []*Value) []*Value {
-	x := b.float32(args[0])
-	half := x.Shape[2].Size / 2
-	cos, sin := b.Broadcast(args[1], 1, x.Shape[1]), b.Broadcast(args[2], 1, x.Shape[1])
-	if inverse := attr.(bool); inverse {
-		sin = b.Apply(Neg, sin)
-	}
-	low, high := b.Emit(Slice, Between(2, 0, half), x), b.Emit(Slice, Between(2, half, 2*half), x)
-	return []*Value{b.Emit(Concat, 2,
-		b.Apply(Sub, b.Apply(Mul, low, cos), b.Apply(Mul, high, sin)),
-		b.Apply(Add, b.Apply(Mul, high, cos), b.Apply(Mul, low, sin)))}
-}
-
 // LogSumExp reduces the last dimension.
 func (b *Builder) LogSumExp(x *Value) *Value {
 	last := x.Rank() - 1
 	top := b.Apply(Detach, b.Reduce(Max, x, last, last+1))
 	total := b.Reduce(Sum, b.Apply(Exp, b.Apply(Sub, x, b.perRow(top, x))), last, last+1)
 	return b.Apply(Add, top, b.Apply(Log, total))
-}
-
-func decomposeAttention(b *Builder, attr any, args []*Value) []*Value {
-	attend, positions := attr.(Attending), args[3]
-	tokens, heads, size := args[0].Shape[0], args[0].Shape[1], args[0].Shape[2]
-	byHead := func(x *Value) *Value { // [tokens n size] -> [heads tokens size]
-		shared := b.Broadcast(b.float32(x), 2, Fixed(heads.Size/x.Shape[1].Size))
-		return b.Emit(Transpose, []int{1, 0, 2}, b.Reshape(shared, tokens, heads, size))
-	}
-	product := Product{TransposeB: true, As: tensor.Float32, Out: tensor.Float32}
-	scores := b.Scale(b.Emit(MatMul, product, byHead(args[0]), byHead(args[1])), float64(attend.Scale))
-	scores = b.softCap(scores, attend.SoftCap)
-
-	index := b.Emit(Iota, tokens)
-	query, key := b.Broadcast(b.float32(index), 1, tokens), b.Broadcast(b.float32(index), 0, tokens)
-	start := b.Broadcast(b.float32(b.Apply(Sub, index, positions)), 1, tokens)
-	if attend.Window > 0 {
-		start = b.Apply(Maximum, start, b.Apply(Sub, query, b.Scalar(float64(attend.Window-1))))
-	}
-	hidden := b.Apply(Add, b.Apply(Less, query, key), b.Apply(Less, key, start))
-	scores = b.Apply(Select, b.perColumn(hidden, scores), b.Scalar(math.Inf(-1)), scores)
-
-	total := b.LogSumExp(scores)
-	weights := b.Apply(Exp, b.Apply(Sub, scores, b.perRow(total, scores)))
-	if attend.Dropout > 0 {
-		seeds := b.Emit(Transpose, []int{1, 0}, args[4])
-		weights = b.Drop(weights, b.Apply(Hash, b.perRow(seeds, weights), b.perColumn(positions, weights)), attend.Dropout)
-	}
-	product.TransposeB = false
-	out := b.Emit(MatMul, product, weights, byHead(args[2]))
-	return []*Value{b.Emit(Transpose, []int{1, 0, 2}, out), b.Emit(Transpose, []int{1, 0}, total)}
-}
-
-func decomposeAttentionGrad(b *Builder, attr any, args []*Value) []*Value {
-	wants := []tensor.DType{tensor.Float32, tensor.Float32, tensor.Float32}
-	return b.differentiateComposite(Attention, attr, args[:5], args[7:], wants)
-}
-
-func decomposeCachedAttention(b *Builder, attr any, args []*Value) []*Value {
-	attend, positions, capacity := attr.(Attending), args[3], args[4].Shape[1]
-	tokens, heads, size := args[0].Shape[0], args[0].Shape[1], args[0].Shape[2]
-	swap := func(x *Value) *Value { return b.Emit(Transpose, []int{1, 0, 2}, x) }
-	place := func(rows *Value) *Value {
-		return b.Emit(Scatter, Lookup{Rows: capacity, Out: tensor.Float32}, b.float32(rows), positions, nil)
-	}
-	isNew := place(b.Broadcast(b.Scalar(1), 0, tokens))
-	update := func(cache, rows *Value) *Value {
-		placed := place(rows)
-		return swap(b.Apply(Select, b.perRow(isNew, placed), placed, swap(b.float32(cache))))
-	}
-	keys, values := update(args[4], args[1]), update(args[5], args[2])
-	byHead := func(cache *Value) *Value {
-		return b.Reshape(b.Broadcast(cache, 1, Fixed(heads.Size/cache.Shape[0].Size)), heads, capacity, size)
-	}
-	product := Product{TransposeB: true, As: tensor.Float32, Out: tensor.Float32}
-	scores := b.Scale(b.Emit(MatMul, product, swap(b.float32(args[0])), byHead(keys)), float64(attend.Scale))
-	scores = b.softCap(scores, attend.SoftCap)
-
-	key := b.Broadcast(b.float32(b.Emit(Iota, capacity)), 0, tokens)
-	age := b.Apply(Sub, b.perRow(b.float32(positions), key), key)
-	hidden := b.Apply(Less, age, b.Scalar(0))
-	if attend.Window > 0 {
-		hidden = b.Apply(Add, hidden, b.Apply(Less, b.Scalar(float64(attend.Window-1)), age))
-	}
-	scores = b.Apply(Select, b.perColumn(hidden, scores), b.Scalar(math.Inf(-1)), scores)
-
-	weights := b.Apply(Exp, b.Apply(Sub, scores, b.perRow(b.LogSumExp(scores), scores)))
-	product.TransposeB = false
-	return []*Value{swap(b.Emit(MatMul, product, weights, byHead(values))), keys, values}
 }
 
 func (b *Builder) softCap(x *Value, limit float32) *Value {

@@ -194,18 +194,6 @@ func normGrad(p *pullback) []*Value {
 	return p.EmitAll(NormGrad, attr, p.x(), p.node.Args[1], p.dy(0), nil)
 }
 
-func ropeGrad(p *pullback) []*Value {
-	if p.wants[1] != 0 || p.wants[2] != 0 {
-		return throughDecomposition(p)
-	}
-	return []*Value{p.Emit(Rope, !p.node.Attr.(bool), p.dy(0), p.node.Args[1], p.node.Args[2])}
-}
-
-func attentionGrad(p *pullback) []*Value {
-	dOut := p.Cast(p.dy(0), p.y().DType)
-	return p.EmitAll(AttentionGrad, p.node.Attr, slices.Concat(p.node.Args, p.node.Results, []*Value{dOut})...)
-}
-
 func linearSoftmaxGrad(p *pullback) []*Value {
 	attr := p.node.Attr.(Softmax)
 	attr.Grads[0] = p.wants[0]

@@ -79,7 +79,8 @@ const (
 	AwaitSum // buffer, x, addend? {Exchange}
 
 	// Composites have kernels of their own, and a decomposition into the ops above. Attention's seeds, one for each token
-	// and head, decide which weights its dropout drops.
+	// and head, decide which weights its dropout drops. Its sinks, also one for each token and head, join the softmax as
+	// scores without a value. Its picks list, for each token, the blocks of its document that it sees besides an unfinished one.
 	Sigmoid
 	SiLU
 	GELU
@@ -90,10 +91,10 @@ const (
 	SumSquares        // x {Reduction}
 	Norm              // x, weight, bias? {Normalization}
 	NormGrad          // x, weight, dy, addend? {Normalization}: dx?, dWeight?, dBias?
-	Rope              // x, cos, sin {bool: inverse}
-	Attention         // q, k, v, positions, seeds? {Attending}: out, logSumExp
-	AttentionGrad     // q, k, v, positions, seeds?, out, logSumExp, dOut {Attending}: dq, dk, dv
-	CachedAttention   // q, k, v, positions, keys, values {Attending}: out, and the caches with k and v put in
+	Rope              // x, cos, sin {Rotation}
+	Attention         // q, k, v, positions, sinks?, picks?, seeds? {Attending}: out, logSumExp
+	AttentionGrad     // Attention's arguments, out, logSumExp, dOut {Attending}: dq, dk, dv, dSinks?
+	CachedAttention   // q, k?, v?, positions, sinks?, picks?, keys, values {Attending}: out, and the caches if k and v go in
 	LinearSoftmax     // x, weight, labels {Softmax}: the logits' logSumExp, the labels' logits
 	LinearSoftmaxGrad // x, weight, labels, logSumExp?, dLogSumExp, dPicked, addend? {Softmax}:
 	//                   dx?, dWeight?, and LinearSoftmax's results if logSumExp is absent

@@ -119,18 +119,18 @@ func init() {
 			grad: ropeGrad, decompose: decomposeRope, inPlace: map[int]int{0: 0},
 		},
 		Attention: {
-			name: "Attention", args: "fffiI", infer: inferAttention, sign: byKeyHeads("_h_ _h_ _h_ _ _h -> _h_ _h"),
-			grad: attentionGrad, decompose: decomposeAttention, flops: attentionFLOPs(2),
+			name: "Attention", args: "fffiFII", infer: inferAttention, sign: signAttention("_h_ _h_ _h_ _ _h __ _h -> _h_ _h"),
+			grad: attentionGrad, decompose: decomposeAttention, flops: pairingFLOPs(1, 1),
 		},
 		AttentionGrad: {
-			name: "AttentionGrad", args: "fffiIfff", infer: inferAttentionGrad,
-			sign:      byKeyHeads("_h_ _h_ _h_ _ _h _h_ _h _h_ -> _h_ _h_ _h_"),
-			decompose: decomposeAttentionGrad, flops: attentionFLOPs(5),
+			name: "AttentionGrad", args: "fffiFIIfff", infer: inferAttentionGrad,
+			sign:      signAttention("_h_ _h_ _h_ _ _h __ _h _h_ _h _h_ -> _h_ _h_ _h_ _h"),
+			decompose: decomposeAttentionGrad, flops: pairingFLOPs(3, 2),
 		},
 		CachedAttention: {
-			name: "CachedAttention", args: "fffiff", infer: inferCachedAttention,
-			sign:      byKeyHeads("_h_ _h_ _h_ _ h__ h__ -> _h_ h__ h__"),
-			decompose: decomposeCachedAttention, inPlace: map[int]int{4: 1, 5: 2},
+			name: "CachedAttention", args: "fFFiFIff", infer: inferCachedAttention,
+			sign:      signAttention("_h_ _h_ _h_ _ _h __ h__ h__ -> _h_ h__ h__"),
+			decompose: decomposeCachedAttention, inPlace: map[int]int{KeysArg: 1, ValuesArg: 2},
 		},
 		LinearSoftmax: {
 			name: "LinearSoftmax", args: "ffi", infer: inferLinearSoftmax, sign: labelled("r_ v_ r -> r r"),

@@ -28,7 +28,7 @@ type Group struct {
 
 // Groups holds every case.
 var Groups = []Group{{"binary", binary}, {"unary", unary}, {"shapes", shapes}, {"layers", layers},
-	{"routed", routed}, {"recurrent", recurrent}}
+	{"attention", attention}, {"routed", routed}, {"recurrent", recurrent}}
 
 func unaryCase(name string, f func(graph.Value) graph.Value) Case {
 	return Case{name, [][]int{{5, 7}}, func(x values) graph.Value { return f(x[0]) }}
@@ -45,22 +45,6 @@ func binaryCases(name string, f func(a, b graph.Value) graph.Value) []Case {
 }
 
 func positive(x graph.Value) graph.Value { return graph.Add(graph.Mul(x, x), x.Graph().Scalar(0.5)) }
-
-func attentionCase(name string, options graph.AttentionOptions) Case {
-	return Case{name, [][]int{{7, 4, 6}, {7, 2, 6}, {7, 2, 6}}, func(x values) graph.Value {
-		g := x[0].Graph()
-		options.Keys = g.Constant(Ints(9, 8, 7, 6, 5, 4, 3))
-		return graph.Attention(x[0], x[1], x[2], g.Constant(Ints(0, 1, 2, 0, 0, 1, 2)), options)
-	}}
-}
-
-// cachedCase reads all three results. The cache has room beyond the new tokens.
-func cachedCase(name string, options graph.AttentionOptions) Case {
-	return Case{name, [][]int{{3, 4, 6}, {3, 2, 6}, {3, 2, 6}, {2, 6, 6}, {2, 6, 6}}, func(x values) graph.Value {
-		out, k, v := graph.CachedAttention(x[0], x[1], x[2], x[0].Graph().Constant(Ints(2, 3, 4)), x[3], x[4], options)
-		return graph.Concat(0, graph.Reshape(out, k.Dims()...), k, v)
-	}}
-}
 
 // Cube is an opaque function with a gradient.
 func Cube(x graph.Value) graph.Value {
@@ -143,14 +127,6 @@ var layers = []Case{
 		return graph.Add(x[0], graph.Tanh(graph.Add(graph.MatMul(x[0], x[1]), x[2])))
 	}},
 	{"RMSNorm", [][]int{{5, 9}, {9}}, func(x values) graph.Value { return graph.RMSNorm(x[0], x[1], 1e-5) }},
-	{"RoPE", [][]int{{5, 3, 8}, {5, 4}}, func(x values) graph.Value {
-		angles := graph.Cast(x[1], tensor.Float32)
-		return graph.RoPE(x[0], graph.Cos(angles), graph.Sin(angles))
-	}},
-	{"RoPEFixedAngles", [][]int{{5, 3, 8}}, func(x values) graph.Value {
-		angles := x[0].Graph().Constant(sample.Random(rand.New(rand.NewPCG(1, 1)), 5, 4))
-		return graph.RoPE(x[0], graph.Cos(angles), graph.Sin(angles))
-	}},
 	{"SumOfProducts", [][]int{{5, 7}, {3, 7}, {5, 2}, {2, 3}}, func(x values) graph.Value {
 		return graph.Add(graph.MatMulT(x[0], x[1]), graph.MatMul(x[2], x[3]))
 	}},
@@ -164,11 +140,7 @@ var layers = []Case{
 		hidden := graph.MatMul(graph.Scale(graph.MatMulT(graph.Add(x[1], graph.Gather(table, ids)), table), 0.1), table)
 		return graph.LinearCrossEntropy(hidden, table, ids, graph.LogitOptions{})
 	}},
-	gatherCase, layerNormCase, lossCase, attentionCase("Attention", graph.AttentionOptions{}),
-	attentionCase("AttentionDropout", graph.AttentionOptions{Dropout: 0.25}),
-	attentionCase("AttentionWindow", graph.AttentionOptions{Window: 2, SoftCap: 1.5}),
-	cachedCase("CachedAttention", graph.AttentionOptions{}),
-	cachedCase("CachedAttentionWindow", graph.AttentionOptions{Window: 2, SoftCap: 1.5}),
+	gatherCase, layerNormCase, lossCase,
 	{"OneRow", [][]int{{1, 7}, {3, 7}, {1, 2}, {2, 3}}, func(x values) graph.Value {
 		return graph.Add(graph.MatMulT(x[0], x[1]), graph.MatMul(x[2], x[3]))
 	}},
@@ -177,5 +149,5 @@ var layers = []Case{
 		return graph.LinearCrossEntropy(x[0], x[1], labels, graph.LogitOptions{SoftCap: 2})
 	}},
 	gradientOf(gatherCase), gradientOf(layerNormCase), gradientOf(lossCase),
-	gradientOf(attentionCase("Attention", graph.AttentionOptions{})), gradientOf(unaryCase("SiLU", graph.SiLU)),
+	gradientOf(unaryCase("SiLU", graph.SiLU)),
 }

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 
@@ -10,10 +11,17 @@ import (
 // AttentionArgs describes causal attention, with grouped heads, over a flat run of documents.
 type AttentionArgs struct {
 	Tokens, Heads, KVHeads, HeadDim int
+	// ValueDim, unless 0, replaces HeadDim in V and Out.
+	ValueDim int
 	// Scale multiplies the scores. Dropout is the share of the probabilities to drop.
 	Scale, Dropout float32
 	// Window, unless 0, is the most keys that a query sees, itself included.
 	Window int
+	// Chunk, unless 0, cuts each document into chunks of that length, which do not see each other.
+	Chunk int
+	Picks Picks
+	// Sinks, [Tokens, Heads] or empty, are scores that join the softmax and have no value.
+	Sinks []float32
 	// SoftCap, unless 0, replaces each scaled score s with SoftCap*tanh(s/SoftCap).
 	SoftCap float32
 	// Positions holds each token's index in its document. Keys, [Tokens, Heads], is for dropout:
@@ -23,8 +31,17 @@ type AttentionArgs struct {
 	Q, K, V, Out Buf
 	// LogSumExp, [Tokens, Heads], is the logarithm of each softmax's denominator.
 	LogSumExp []float32
-	// The gradients are for AttentionGrad, which reads DOut and overwrites the other three.
+	// The gradients are for AttentionGrad, which reads DOut and overwrites the others.
 	DOut, DQ, DK, DV Buf
+	DSinks           []float32
+}
+
+// KeysInReach returns how many keys a query at a position can see, its own included.
+func KeysInReach(position, window, chunk int) int {
+	if chunk > 0 {
+		position %= chunk
+	}
+	return min(position+1, cmp.Or(window, math.MaxInt))
 }
 
 // AttentionScratch returns the scratch bytes that Attention needs.
@@ -55,7 +72,6 @@ type attention struct {
 	threads     int
 	cap         *softCap
 	blocks      []tokenRun // of queries, and equally of keys
-	stride      int        // of a tile with a row for each token
 	workers     []byte
 	workerBytes int
 }
@@ -66,7 +82,7 @@ type tokenRun struct{ first, count int }
 func (r tokenRun) end() int { return r.first + r.count }
 
 func (a *attention) carveShared(c *carver) {
-	a.stride = roundUp(a.HeadDim, 16)
+	a.ValueDim = cmp.Or(a.ValueDim, a.HeadDim)
 	var worker carver
 	a.carveTask(&worker)
 	a.workerBytes = worker.used
@@ -84,12 +100,17 @@ func (a *attention) findBlocks() {
 		if position != 0 && position != previous+1 {
 			panic(fmt.Sprintf("kernel: token %d has position %d, but should have 0 or %d", token, position, previous+1))
 		}
-		if position%attentionBlock == 0 {
+		if a.inChunk(token)%attentionBlock == 0 {
 			a.blocks = append(a.blocks, tokenRun{first: token})
 		}
 		a.blocks[len(a.blocks)-1].count++
 		previous = position
 	}
+}
+
+// inChunk returns a token's position in its chunk. The kernel treats each chunk as a document.
+func (a *attention) inChunk(token int) int {
+	return KeysInReach(int(a.Positions[token]), 0, a.Chunk) - 1
 }
 
 func (a *attention) group() int { return a.Heads / a.KVHeads }
@@ -103,7 +124,7 @@ func (a *attention) queryTask(task int) (queries tokenRun, head int) {
 
 // visible returns the blocks of keys that any of the queries sees.
 func (a *attention) visible(queries tokenRun) tokenRun {
-	before := int(a.Positions[queries.first])
+	before := a.inChunk(queries.first)
 	if a.Window > 0 {
 		before = min(before, roundUp(a.Window-1, attentionBlock))
 	}
@@ -115,33 +136,53 @@ func (r tokenRun) block(first int) tokenRun {
 	return tokenRun{first, min(attentionBlock, r.end()-first)}
 }
 
-// headOf returns one head of a buffer as a matrix with a row for each token.
-func (a *attention) headOf(b Buf, head, heads int) *Operand {
-	return &Operand{Buf: b.From(head * a.HeadDim), Stride: heads * a.HeadDim}
+// headRows is one head of a buffer, as a matrix with a row for each token.
+type headRows struct {
+	Operand
+	size int
 }
+
+func headOf(b Buf, head, heads, size int) *headRows {
+	return &headRows{Operand{Buf: b.From(head * size), Stride: heads * size}, size}
+}
+
+// These return a head of a buffer that is shaped like Q, Out, K or V.
+func (a *attention) likeQ(b Buf, head int) *headRows   { return headOf(b, head, a.Heads, a.HeadDim) }
+func (a *attention) likeOut(b Buf, head int) *headRows { return headOf(b, head, a.Heads, a.ValueDim) }
+func (a *attention) likeK(b Buf, head int) *headRows   { return headOf(b, head, a.KVHeads, a.HeadDim) }
+func (a *attention) likeV(b Buf, head int) *headRows   { return headOf(b, head, a.KVHeads, a.ValueDim) }
+
+// headStride is that of a tile with a row of that size for each token.
+func headStride(size int) int { return roundUp(size, 16) }
 
 func (a *attention) work(worker, task int) {
 	t := a.task(worker)
 	if next := task + a.threads; next < len(a.blocks)*a.Heads {
 		queries, head := a.queryTask(next)
-		t.hintQueries(queries, head, a.Q)
+		t.hint(a.likeQ(a.Q, head), queries)
 	}
 	t.forward(a.queryTask(task))
 }
 
 func (t *attentionTask) forward(queries tokenRun, head int) {
-	t.hintQueries(queries, head, t.Out)
+	t.hint(t.likeOut(t.Out, head), queries)
 	t.loadQueries(queries, head)
 	fillFloats(t.maxima, -math.MaxFloat32) // finite, since a window may hide a whole tile from a query
 	clear(t.sums)
-	clear(t.resT)
+	if len(t.Sinks) > 0 {
+		for j := range queries.count {
+			t.maxima[j], t.sums[j] = max(t.maxima[j], t.Sinks[(queries.first+j)*t.Heads+head]), 1
+		}
+	}
+	clear(t.resT[:t.ValueDim*attentionBlock])
 	visible := t.visible(queries)
+	t.loadPicks(queries, visible)
 	for first := visible.first; first < visible.end(); {
 		p := t.pair(queries, visible, first, head)
 		t.score(&p, nil)
 		t.attend.softmaxStep(t.scores, t.maxima[p.col:], t.sums[p.col:], t.factors, p.keys.count, p.cols)
 		t.drop(t.scores, &p)
-		t.attend.scaleColumns(t.resT[p.col:], t.factors, t.HeadDim, p.cols)
+		t.attend.scaleColumns(t.resT[p.col:], t.factors, t.ValueDim, p.cols)
 		t.sumOverKeys(p.v, t.scores, &p)
 		first = p.keys.end()
 	}
@@ -149,6 +190,6 @@ func (t *attentionTask) forward(queries tokenRun, head int) {
 		t.factors[j] = 1 / t.sums[j]
 		t.LogSumExp[(queries.first+j)*t.Heads+head] = t.maxima[j] + float32(math.Log(float64(t.sums[j])))
 	}
-	t.attend.scaleColumns(t.resT, t.factors, t.HeadDim, queries.count)
-	t.storeResult(t.headOf(t.Out, head, t.Heads), queries)
+	t.attend.scaleColumns(t.resT, t.factors, t.ValueDim, queries.count)
+	t.storeResult(t.likeOut(t.Out, head), queries)
 }

@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/shoal/shoal/internal/base/pool"
@@ -15,7 +16,7 @@ func (s *Set) AttentionGradScratch(args *AttentionArgs, threads int) int {
 	return c.used
 }
 
-// AttentionGrad writes DQ, DK and DV, from DOut and all that Attention read and wrote.
+// AttentionGrad writes DQ, DK, DV and any DSinks, from DOut and all that Attention read and wrote.
 func (s *Set) AttentionGrad(p *pool.Pool, scratch []byte, args *AttentionArgs) {
 	if args.Tokens == 0 || args.Heads == 0 || args.HeadDim == 0 {
 		return
@@ -44,12 +45,14 @@ type attentionGrad struct {
 func (g *attentionGrad) carveShared(c *carver) {
 	g.attention.carveShared(c)
 	g.documents = carve[tokenRun](c, g.Tokens)[:0]
-	g.keySums = carve[float32](c, min(g.threads, g.KVHeads)*2*g.Tokens*g.stride)
+	g.keySums = carve[float32](c, min(g.threads, g.KVHeads)*g.Tokens*g.sumsPerKey())
 }
+
+func (g *attentionGrad) sumsPerKey() int { return headStride(g.HeadDim) + headStride(g.ValueDim) }
 
 func (g *attentionGrad) findDocuments() {
 	for _, b := range g.blocks {
-		if g.Positions[b.first] == 0 {
+		if g.inChunk(b.first) == 0 {
 			g.documents = append(g.documents, tokenRun{first: b.first})
 		}
 		g.documents[len(g.documents)-1].count += b.count
@@ -95,11 +98,11 @@ func (g *attentionGrad) workOnBlock(worker, task int) {
 
 // keyGrads writes DK and DV of some keys, given all the queries that see them.
 func (g *attentionGrad) keyGrads(worker int, queries, keys tokenRun, kvHead int, withDQ bool) {
-	slot, size := kvHead*g.Tokens+keys.first, keys.count*g.stride
+	slot, size := kvHead*g.Tokens+keys.first, keys.count*headStride(g.HeadDim)
 	if g.threads <= g.KVHeads {
 		slot = worker * g.Tokens
 	}
-	sums := g.keySums[2*slot*g.stride:][:2*size]
+	sums := g.keySums[slot*g.sumsPerKey():][:keys.count*g.sumsPerKey()]
 	clear(sums)
 	dK, dV := sums[:size], sums[size:]
 	t := g.task(worker)
@@ -113,22 +116,27 @@ func (g *attentionGrad) keyGrads(worker int, queries, keys tokenRun, kvHead int,
 				next = queries.block(block.end())
 			}
 			t.hints.reset()
-			t.hintQueries(next, firstHead+(member+1)%g.group(), g.Q, g.Out, g.DOut)
+			nextHead := firstHead + (member+1)%g.group()
+			t.hint(g.likeQ(g.Q, nextHead), next)
+			t.hint(g.likeOut(g.Out, nextHead), next)
+			t.hint(g.likeOut(g.DOut, nextHead), next)
 			t.backward(block, seen, firstHead+member, withDQ, dK, dV)
 		}
 	}
-	g.pack.write(g.headOf(g.DK, kvHead, g.KVHeads), keys.first, keys.count, g.HeadDim, dK, g.stride)
-	g.pack.write(g.headOf(g.DV, kvHead, g.KVHeads), keys.first, keys.count, g.HeadDim, dV, g.stride)
+	t.writeRows(g.likeK(g.DK, kvHead), keys, dK)
+	t.writeRows(g.likeV(g.DV, kvHead), keys, dV)
 }
 
-// backward takes one head's block of queries past a run of keys. It writes DQ if asked,
+// backward takes one head's block of queries past a run of keys. It writes DQ and DSinks if asked,
 // and adds to the keys' rows of dK and dV unless those are nil.
 func (t *attentionTask) backward(queries, run tokenRun, head int, withDQ bool, dK, dV []float32) {
 	t.loadQueryGrads(queries, head)
 	if withDQ {
 		clear(t.resT)
-		t.hintQueries(queries, head, t.DQ)
+		t.hint(t.likeQ(t.DQ, head), queries)
+		t.storeSinkGrads(queries, head)
 	}
+	t.loadPicks(queries, run)
 	for first := max(run.first, t.visible(queries).first); first < run.end(); {
 		p := t.pair(queries, run, first, head)
 		t.score(&p, t.slopes)
@@ -142,40 +150,52 @@ func (t *attentionTask) backward(queries, run tokenRun, head int, withDQ bool, d
 			t.sumOverKeys(p.k, t.grads, &p)
 		}
 		if dK != nil {
-			at := (first - run.first) * t.stride
-			t.sumOverQueries(dK[at:], t.grads, t.q, &p)
+			t.sumOverQueries(dK, first-run.first, t.grads, t.q, t.HeadDim, &p)
 			t.drop(t.scores, &p)
-			t.sumOverQueries(dV[at:], t.scores, t.dOut, &p)
+			t.sumOverQueries(dV, first-run.first, t.scores, t.dOut, t.ValueDim, &p)
 		}
 		first = p.keys.end()
 	}
 	if withDQ {
-		t.storeResult(t.headOf(t.DQ, head, t.Heads), queries)
+		t.storeResult(t.likeQ(t.DQ, head), queries)
 	}
 }
 
 // loadQueryGrads fills all that backward needs to know about a block of queries.
 func (t *attentionTask) loadQueryGrads(queries tokenRun, head int) {
 	t.loadQueries(queries, head)
-	dOut := t.headOf(t.DOut, head, t.Heads)
-	t.readRows(t.q, t.headOf(t.Q, head, t.Heads), queries)
+	dOut := t.likeOut(t.DOut, head)
+	t.readRows(t.q, t.likeQ(t.Q, head), queries)
 	t.readRows(t.dOut, dOut, queries)
 	t.readColumns(t.dOutT, dOut, queries)
 	// The mean of the probabilities' gradients, which softmax subtracts, equals DOut · Out.
-	t.readColumns(t.resT, t.headOf(t.Out, head, t.Heads), queries)
-	t.attend.dotColumns(t.dots, t.dOutT, t.resT, t.HeadDim, queries.count)
+	t.readColumns(t.resT, t.likeOut(t.Out, head), queries)
+	t.attend.dotColumns(t.dots, t.dOutT, t.resT, t.ValueDim, queries.count)
 	clear(t.logSums)
 	for j := range queries.count {
 		t.logSums[j] = t.LogSumExp[(queries.first+j)*t.Heads+head]
 	}
 }
 
-// sumOverQueries adds to each key's row of sums the queries' rows, weighted by a tile.
-func (t *attentionTask) sumOverQueries(sums, weights, queryRows []float32, p *pairing) {
+// storeSinkGrads treats a sink as a key whose value is 0.
+func (t *attentionTask) storeSinkGrads(queries tokenRun, head int) {
+	if len(t.DSinks) == 0 {
+		return
+	}
+	for j := range queries.count {
+		at := (queries.first+j)*t.Heads + head
+		t.DSinks[at] = -t.dots[j] * float32(math.Exp(float64(t.Sinks[at]-t.logSums[j])))
+	}
+}
+
+// sumOverQueries adds the queries' rows of that size, weighted by a tile, to each key's row of sums, from a row on.
+func (t *attentionTask) sumOverQueries(sums []float32, row int, weights, queryRows []float32, size int, p *pairing) {
+	stride := headStride(size)
+	sums = sums[row*stride:]
 	t.gemm.run(&product{
-		m: p.keys.count, n: t.HeadDim, k: p.cols,
+		m: p.keys.count, n: size, k: p.cols,
 		a: weights, aRow: attentionBlock, aStep: 1,
-		b: queryRows[p.col*t.stride:], bStep: t.stride, bPanel: t.gemm.panel,
-		start: sums, startStride: t.stride, out: sums, outStride: t.stride,
+		b: queryRows[p.col*stride:], bStep: stride, bPanel: t.gemm.panel,
+		start: sums, startStride: stride, out: sums, outStride: stride,
 	}, &t.hints)
 }

@@ -10,6 +10,7 @@ type attentionTask struct {
 	qT, dOutT, resT []float32 // a column for each query; resT sums Out or DQ
 	scores, grads   []float32
 	slopes          []float32 // of the soft cap, at each score
+	pickers         []uint64  // for each of the document's picked blocks, a bit for each query that sees it
 	hints           hintList
 
 	// One value for each query.
@@ -19,13 +20,15 @@ type attentionTask struct {
 
 func (a *attention) carveTask(c *carver) attentionTask {
 	rows := func(n int) []float32 { return carve[float32](c, n*attentionBlock) }
+	key, value := headStride(a.HeadDim), headStride(a.ValueDim)
+	either := max(key, value)
 	return attentionTask{
 		attention: a,
 
-		k: rows(a.stride), v: rows(a.stride), q: rows(a.stride), dOut: rows(a.stride),
-		qT: rows(a.stride), dOutT: rows(a.stride), resT: rows(a.stride),
+		k: rows(either), v: rows(value), q: rows(key), dOut: rows(value),
+		qT: rows(key), dOutT: rows(value), resT: rows(either),
 		scores: rows(attentionBlock), grads: rows(attentionBlock), slopes: rows(attentionBlock),
-		hints: a.gemm.carveHints(c),
+		pickers: carve[uint64](c, a.Picks.blocksIn(a.Tokens)), hints: a.gemm.carveHints(c),
 
 		maxima: rows(1), sums: rows(1), factors: rows(1), dots: rows(1), logSums: rows(1), minusInfinity: rows(1),
 		dropKeys: carve[int32](c, attentionBlock),
@@ -55,8 +58,8 @@ type pairing struct {
 
 // strided is float32 rows.
 type strided struct {
-	data   []float32
-	stride int
+	data         []float32
+	stride, size int
 }
 
 // pair returns the keys of a run that start at a token, and asks for those after them.
@@ -69,26 +72,23 @@ func (t *attentionTask) pair(queries, run tokenRun, first, head int) pairing {
 		p.keys.count = min(p.keys.count, attentionBlock/2)
 	}
 	next := run.block(p.keys.end())
-	load := func(spare []float32, b Buf) (rows strided) {
-		from := t.headOf(b, head/t.group(), t.KVHeads)
-		t.hints.add(from, next.first, 0, next.count, t.HeadDim)
-		rows.data, rows.stride = t.pack.rows(spare, t.stride, from, first, 0, p.keys.count, t.HeadDim)
-		return rows
+	load := func(spare []float32, from *headRows) strided {
+		t.hint(from, next)
+		data, stride := t.pack.rows(spare, headStride(from.size), &from.Operand, first, 0, p.keys.count, from.size)
+		return strided{data, stride, from.size}
 	}
-	p.v, p.k = load(t.v, t.V), load(t.k, t.K)
+	p.v, p.k = load(t.v, t.likeV(t.V, head/t.group())), load(t.k, t.likeK(t.K, head/t.group()))
 	return p
 }
 
-// hintQueries asks for one head's block of queries in each of some buffers.
-func (t *attentionTask) hintQueries(queries tokenRun, head int, buffers ...Buf) {
-	for _, b := range buffers {
-		t.hints.add(t.headOf(b, head, t.Heads), queries.first, 0, queries.count, t.HeadDim)
-	}
+// hint asks for some rows of a head.
+func (t *attentionTask) hint(from *headRows, tokens tokenRun) {
+	t.hints.add(&from.Operand, tokens.first, 0, tokens.count, from.size)
 }
 
 // loadQueries fills qT, already scaled, and dropKeys.
 func (t *attentionTask) loadQueries(queries tokenRun, head int) {
-	t.readColumns(t.qT, t.headOf(t.Q, head, t.Heads), queries)
+	t.readColumns(t.qT, t.likeQ(t.Q, head), queries)
 	fillFloats(t.factors, t.Scale)
 	t.attend.scaleColumns(t.qT, t.factors, t.HeadDim, queries.count)
 	if t.Dropout > 0 {
@@ -98,23 +98,27 @@ func (t *attentionTask) loadQueries(queries tokenRun, head int) {
 	}
 }
 
-func (t *attentionTask) readRows(tile []float32, from *Operand, tokens tokenRun) {
-	t.pack.read(tile, t.stride, from, tokens.first, 0, tokens.count, t.HeadDim)
+func (t *attentionTask) readRows(tile []float32, from *headRows, tokens tokenRun) {
+	t.pack.read(tile, headStride(from.size), &from.Operand, tokens.first, 0, tokens.count, from.size)
 }
 
-func (t *attentionTask) readColumns(tile []float32, from *Operand, tokens tokenRun) {
+func (t *attentionTask) writeRows(to *headRows, tokens tokenRun, tile []float32) {
+	t.pack.write(&to.Operand, tokens.first, tokens.count, to.size, tile, headStride(to.size))
+}
+
+func (t *attentionTask) readColumns(tile []float32, from *headRows, tokens tokenRun) {
 	transposed := from.transpose()
-	t.pack.read(tile, attentionBlock, &transposed, 0, tokens.first, t.HeadDim, tokens.count)
+	t.pack.read(tile, attentionBlock, &transposed, 0, tokens.first, from.size, tokens.count)
 }
 
 // storeResult writes resT out as rows, by way of k.
-func (t *attentionTask) storeResult(to *Operand, queries tokenRun) {
-	result := Operand{Buf: Float32Buf(t.resT), Stride: attentionBlock, Transposed: true}
+func (t *attentionTask) storeResult(to *headRows, queries tokenRun) {
+	result := headRows{Operand{Buf: Float32Buf(t.resT), Stride: attentionBlock, Transposed: true}, to.size}
 	t.readRows(t.k, &result, tokenRun{0, queries.count})
-	t.pack.write(to, queries.first, queries.count, t.HeadDim, t.k, t.stride)
+	t.writeRows(to, queries, t.k)
 }
 
-// score fills scores, with minus infinity where the key comes after the query or is out of its window.
+// score fills scores, with minus infinity where the query does not see the key.
 func (t *attentionTask) score(p *pairing, slopes []float32) {
 	t.dotPairs(t.scores, p.k, t.qT, p)
 	if t.cap != nil {
@@ -127,6 +131,7 @@ func (t *attentionTask) score(p *pairing, slopes []float32) {
 			}
 		}
 	}
+	t.hideUnpicked(p)
 	if p.diagonal {
 		for i := 1; i < p.keys.count; i++ {
 			copy(t.scores[i*attentionBlock:], t.minusInfinity[:i])
@@ -137,7 +142,7 @@ func (t *attentionTask) score(p *pairing, slopes []float32) {
 // dotPairs stores the dot product of each key's row with each query's column.
 func (t *attentionTask) dotPairs(tile []float32, keyRows strided, queryColumns []float32, p *pairing) {
 	t.gemm.run(&product{
-		m: p.keys.count, n: p.cols, k: t.HeadDim,
+		m: p.keys.count, n: p.cols, k: keyRows.size,
 		a: keyRows.data, aRow: keyRows.stride, aStep: 1,
 		b: queryColumns[p.col:], bStep: attentionBlock, bPanel: t.gemm.panel,
 		out: tile, outStride: attentionBlock,
@@ -147,7 +152,7 @@ func (t *attentionTask) dotPairs(tile []float32, keyRows strided, queryColumns [
 // sumOverKeys adds to each query's column of resT the keys' rows, weighted by a tile.
 func (t *attentionTask) sumOverKeys(keyRows strided, weights []float32, p *pairing) {
 	t.gemm.run(&product{
-		m: t.HeadDim, n: p.cols, k: p.keys.count,
+		m: keyRows.size, n: p.cols, k: p.keys.count,
 		a: keyRows.data, aRow: 1, aStep: keyRows.stride,
 		b: weights, bStep: attentionBlock, bPanel: t.gemm.panel,
 		start: t.resT[p.col:], startStride: attentionBlock, out: t.resT[p.col:], outStride: attentionBlock,

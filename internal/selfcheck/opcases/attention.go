@@ -1,0 +1,77 @@
+package opcases
+
+import (
+	"math/rand/v2"
+
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/backend/sample"
+	"github.com/shoal/shoal/tensor"
+)
+
+// These are q, k and v, and then any caches, which have room beyond the new tokens.
+var (
+	usualHeads   = [][]int{{7, 4, 6}, {7, 2, 6}, {7, 2, 6}}
+	usualCaches  = [][]int{{3, 4, 6}, {3, 2, 6}, {3, 2, 6}, {2, 6, 6}, {2, 6, 6}}
+	narrowCaches = [][]int{{3, 4, 6}, {3, 2, 6}, {3, 2, 3}, {2, 6, 6}, {2, 6, 3}, {4}}
+)
+
+// attentionCase takes a fourth shape for sinks.
+func attentionCase(name string, shapes [][]int, options graph.AttentionOptions) Case {
+	return Case{name, shapes, func(x values) graph.Value {
+		g, options := x[0].Graph(), options
+		options.Keys = g.Constant(Ints(9, 8, 7, 6, 5, 4, 3))
+		positions := Ints(0, 1, 2, 0, 0, 1, 2)
+		if len(x) > 3 {
+			options.Sinks = x[3]
+		}
+		if options.BlockSize > 0 {
+			positions = Ints(0, 0, 1, 2, 3, 4, 5)
+			options.Blocks = g.Constant(tensor.FromInt32s([]int32{-1, -1, -1, 7, 0, -1, -1, -1, 1, 1, -1, 0, 1, 0}, 7, 2))
+		}
+		return graph.Attention(x[0], x[1], x[2], g.Constant(positions), options)
+	}}
+}
+
+// cachedCase takes a sixth shape for sinks. It reads all three results, and attends to the new caches once more.
+func cachedCase(name string, shapes [][]int, options graph.AttentionOptions) Case {
+	return Case{name, shapes, func(x values) graph.Value {
+		g, options := x[0].Graph(), options
+		positions := g.Constant(Ints(2, 3, 4))
+		if len(x) > 5 {
+			options.Sinks = x[5]
+		}
+		if options.BlockSize > 0 {
+			options.Blocks = g.Constant(tensor.FromInt32s([]int32{-1, 0, 1}, 3, 1))
+		}
+		out, k, v := graph.CachedAttention(x[0], x[1], x[2], positions, x[3], x[4], options)
+		out = graph.Add(out, graph.AttendToCache(graph.Neg(x[0]), positions, k, v, options))
+		return graph.Concat(2, graph.Reshape(out, v.Dims()...), k, v)
+	}}
+}
+
+// rotateCase has fixed angles, so that its gradient is a rotation too.
+func rotateCase(name string, pairs int, options graph.RotateOptions) Case {
+	return Case{name, [][]int{{5, 3, 8}}, func(x values) graph.Value {
+		angles := x[0].Graph().Constant(sample.Random(rand.New(rand.NewPCG(1, 1)), 5, pairs))
+		return graph.Rotate(x[0], graph.Cos(angles), graph.Sin(angles), options)
+	}}
+}
+
+var attention = []Case{
+	{"RoPE", [][]int{{5, 3, 8}, {5, 4}}, func(x values) graph.Value {
+		angles := graph.Cast(x[1], tensor.Float32)
+		return graph.RoPE(x[0], graph.Cos(angles), graph.Sin(angles))
+	}},
+	rotateCase("RoPEFixedAngles", 4, graph.RotateOptions{}),
+	rotateCase("RotatePart", 2, graph.RotateOptions{Offset: 1}),
+	rotateCase("RotateNeighbours", 3, graph.RotateOptions{Offset: 2, Adjacent: true}),
+	attentionCase("Attention", usualHeads, graph.AttentionOptions{}),
+	attentionCase("AttentionDropout", usualHeads, graph.AttentionOptions{Dropout: 0.25}),
+	attentionCase("AttentionWindow", usualHeads, graph.AttentionOptions{Window: 2, SoftCap: 1.5}),
+	attentionCase("AttentionSinksChunks", [][]int{{7, 4, 6}, {7, 2, 6}, {7, 2, 3}, {4}}, graph.AttentionOptions{Chunk: 2}),
+	attentionCase("AttentionBlocks", [][]int{{7, 4, 3}, {7, 2, 3}, {7, 2, 5}}, graph.AttentionOptions{BlockSize: 2}),
+	cachedCase("CachedAttention", usualCaches, graph.AttentionOptions{BlockSize: 2}),
+	cachedCase("CachedAttentionWindow", usualCaches, graph.AttentionOptions{Window: 2, SoftCap: 1.5}),
+	cachedCase("CachedAttentionSinksChunks", narrowCaches, graph.AttentionOptions{Chunk: 3}),
+	gradientOf(attentionCase("Attention", usualHeads, graph.AttentionOptions{})),
+}
