@@ -44,7 +44,7 @@ func (m *Model) SavedConfig(dtype tensor.DType) []byte {
 		pinRopes(config, m.Architecture())
 		config.Set(contextField, m.Context())
 	}
-	return config.Text()
+	return m.Wrap(config.Text())
 }
 
 // pinRopes writes down the settings that the ropes in an object would otherwise derive from max_position_embeddings.

@@ -1,9 +1,12 @@
 package family
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/shoal/shoal/internal/base/suggest"
 	"github.com/shoal/shoal/nn"
 )
 
@@ -22,7 +25,9 @@ type description struct {
 	stack, depthField string
 	// buffers end the names of tensors that some checkpoints store, though they follow from the config.
 	buffers []string
-	// vision follows the prefix in the names of tensors that only serve to read images.
+	// outer is the config of the multimodal model that this one is the text part of, or nil. vision names that
+	// model's other modules.
+	outer  *fields
 	vision []string
 	// parallel is the tensor-parallel style of each layer but the head.
 	parallel nn.Plan
@@ -36,22 +41,54 @@ type description struct {
 func findFamily(f *fields) description {
 	modelType := f.text("model_type", "")
 	var supported []string
-	for _, candidate := range families() {
-		if candidate.modelType == modelType {
-			checkClass(f, candidate.class)
-			if candidate.vision == nil {
-				candidate.naming = namingOf(modelType)
-			}
-			return candidate
+	for _, w := range wrappers() {
+		if w.modelType == modelType {
+			return w.describe(f)
 		}
-		supported = append(supported, candidate.modelType)
+		supported = append(supported, w.modelType)
 	}
+	if d, found := lookUpFamily(modelType); found {
+		checkClass(f, d.class)
+		return d
+	}
+	for _, d := range families() {
+		supported = append(supported, d.modelType)
+	}
+	slices.Sort(supported)
 	problem := fmt.Sprintf("%s is not supported", show(modelType))
 	if modelType == "" {
 		problem = "is missing"
+	} else if nearest := nearestFamily(modelType, supported); nearest != "" {
+		problem += ", and the nearest that is supported is " + nearest
 	}
 	f.failf("model_type", "%s; the supported architectures are %s", problem, strings.Join(supported, ", "))
 	return description{}
+}
+
+func lookUpFamily(modelType string) (d description, found bool) {
+	for _, d := range families() {
+		if d.modelType == modelType {
+			d.naming = namingOf(modelType)
+			return d, true
+		}
+	}
+	return description{}, false
+}
+
+// nearestFamily returns the known type that modelType may be a slip for, or else the first of those that share the
+// longest start with it, as its relatives do. It returns "" if none is near.
+func nearestFamily(modelType string, known []string) (nearest string) {
+	longest := 2 // fewer letters are shared by chance
+	for _, name := range known {
+		shared := 0
+		for shared < min(len(name), len(modelType)) && name[shared] == modelType[shared] {
+			shared++
+		}
+		if shared > longest {
+			nearest, longest = name, shared
+		}
+	}
+	return cmp.Or(suggest.Nearest(modelType, known), nearest)
 }
 
 // checkClass refuses a model with the head of another task, such as a classifier. transformers goes by model_type

@@ -143,9 +143,11 @@ func TestConfigsOfTransformers4(t *testing.T) {
 func TestRefusalsOfDescendants(t *testing.T) {
 	const short = `"type": "longrope", "short_factor": `
 	for _, c := range []struct{ modelType, fields, want string }{
-		{"mixtral", `"vocab_size": 9`, `"mixtral" is a mixture of experts, which is not supported`},
-		{"qwen3_moe", `"vocab_size": 9`, "is a mixture of experts"},
-		{"llama4", `"text_config": {"num_local_experts": 16}`, "is a mixture of experts"},
+		{"lama", `"vocab_size": 9`, `"lama" is not supported, and the nearest that is supported is llama; the`},
+		{"phimoe", `"vocab_size": 9`, "the nearest that is supported is phi3;"},
+		{"bert", `"vocab_size": 9`, `"bert" is not supported; the supported`},
+		{"mistral3", `"vocab_size": 9`, "text_config is missing"},
+		{"mistral3", `"text_config": {"model_type": "llama"}`, `text_config.model_type "llama" is not supported`},
 		{"qwen2", `"layer_types": ` + repeated(`"sliding_attention"`, 32), "sliding_window is switched off, but layer 0"},
 		{"qwen3", `"layer_types": ` + repeated(`{}`, 32), "layer_types {} is not supported"},
 		{"qwen3", `"layer_types": ["full_attention"]`, "layer_types lists 1 layers, but num_hidden_layers is 32"},

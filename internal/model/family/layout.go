@@ -37,6 +37,12 @@ func (m *Model) NewLayout() *Layout {
 	}
 }
 
+// HasOneLayout reports whether the model is saved in NewLayout whatever files it came from.
+func (m *Model) HasOneLayout() bool {
+	d := m.family
+	return d.prefixes == nil && d.renames == nil && d.split == nil && d.carried == nil && m.sharingLayers() == 0
+}
+
 // Slabs returns the tensors in which p is saved, in the order of its rows.
 func (l *Layout) Slabs(p *nn.Param) []Slab {
 	split, known := l.split[p.Name()]

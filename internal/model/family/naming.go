@@ -46,13 +46,13 @@ func namingOf(modelType string) naming {
 	case "qwen3_next":
 		return naming{split: namedLayers, carried: []string{predictor}}
 	case "qwen3_5_text", "qwen4_text":
-		return naming{prefixes: []string{"model.", wrappedPrefix}, carried: []string{predictor, "visual"}}
+		return naming{prefixes: []string{plainPrefix, wrappedPrefix}, carried: []string{predictor, "visual"}}
 	case "qwen3_5_moe_text":
-		return naming{prefixes: []string{"model.", wrappedPrefix}, carried: []string{predictor, "visual"}, split: namedLayers}
+		return naming{prefixes: []string{plainPrefix, wrappedPrefix}, carried: []string{predictor, "visual"}, split: namedLayers}
 	case "deepseek_v3", "glm4_moe", "glm4_moe_lite":
 		return naming{split: namedLayers, predictsPastLast: true}
 	case "nemotron_h":
-		return naming{prefixes: []string{"backbone.", "model."}, split: namedLayers, carried: []string{predictor}}
+		return naming{prefixes: []string{"backbone.", plainPrefix}, split: namedLayers, carried: []string{predictor}}
 	case "granitemoe", "granitemoehybrid":
 		return naming{renames: []rename{
 			{".block_sparse_moe.experts.gate_up_proj", ".block_sparse_moe.input_linear.weight"},
@@ -67,8 +67,9 @@ func namingOf(modelType string) naming {
 	return naming{}
 }
 
-// The prefixes of a text model inside a multimodal one: in memory, and in the files of older families.
+// The prefixes of a text model: alone, inside a multimodal one, and in the files of older multimodal families.
 const (
+	plainPrefix   = "model."
 	wrappedPrefix = "model.language_model."
 	outerPrefix   = "language_model."
 	nestedPrefix  = outerPrefix + "model."
@@ -112,7 +113,7 @@ func (d description) storedName(name, prefix string) string {
 	if rest, ok := strings.CutPrefix(name, d.prefix); ok {
 		return prefix + rest
 	}
-	if prefix == nestedPrefix {
+	if prefix == nestedPrefix { // the head is nested too
 		return outerPrefix + name
 	}
 	return name

@@ -75,9 +75,6 @@ func TestUnreadFieldsAreKeptAndChangeNothing(t *testing.T) {
 	values := []any{true, false, 2.5, "text", []any{1.0}, object{"a": nil}}
 	rapid.Check(t, func(r *rapid.T) {
 		modelType := rapid.SampledFrom(families()).Draw(r, "family").modelType
-		if modelType == "gemma3" {
-			modelType = gemma3TextType // since only the text part is saved
-		}
 		config := object{"model_type": modelType, "num_hidden_layers": 1}
 		plain := mustParse(t, string(encode(config)), "")
 		extra := rapid.MapOf(rapid.StringMatching(`x_.*`), rapid.SampledFrom(values)).Draw(r, "extra")

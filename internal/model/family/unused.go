@@ -54,18 +54,23 @@ func (m *Model) carriedPart(name string) string {
 	if layer >= layers && m.family.predictsPastLast {
 		return "the layer that predicts further tokens"
 	}
-	sharing, _ := asInteger(m.config.values["num_kv_shared_layers"])
 	isKeyOrValue := strings.Contains(name, ".self_attn.k_") || strings.Contains(name, ".self_attn.v_")
-	if layer >= max(0, layers-sharing) && layer < layers && isKeyOrValue {
+	if layer >= max(0, layers-m.sharingLayers()) && layer < layers && isKeyOrValue {
 		return "the keys and values of layers that share others'"
 	}
 	return ""
 }
 
+// sharingLayers counts the last layers, which reuse the keys and values of earlier ones.
+func (m *Model) sharingLayers() int {
+	count, _ := asInteger(m.config.values["num_kv_shared_layers"])
+	return count
+}
+
 // carriedModule returns the carried module that the tensor with that full name lies in, or "".
 func (d description) carriedModule(name string) string {
 	module, _, _ := strings.Cut(strings.TrimPrefix(name, d.prefix), ".")
-	if slices.Contains(d.carried, module) {
+	if slices.Contains(d.carried, module) || slices.Contains(d.vision, module) {
 		return module
 	}
 	return ""

@@ -58,48 +58,84 @@ func (w *Initial) openCheckpoint(ctx context.Context, dir string, m *family.Mode
 		}
 		source.dtypes[t.Name] = t.DType
 	}
+	layout := m.NewLayout()
 	if slices.ContainsFunc(m.Params.All(), func(p *nn.Param) bool { return !c.Holds(p.Name()) }) {
-		source.frozen, err = w.openFrozen(ctx, c, m)
+		source.frozen, layout, err = w.openFrozen(ctx, c, m)
 		if err != nil {
 			return baseWeights{}, fmt.Errorf("%s needs the frozen weights of %s: %w", dir, c.Base.Model, err)
 		}
+	} else if !m.HasOneLayout() && !c.Base.Random {
+		layout = w.openLayout(ctx, c, m)
 	}
 	content := func(context.Context) (string, error) { return "a checkpoint with checksum " + c.Checksum(), nil }
-	return baseWeights{Source: source, layout: m.NewLayout(), content: content}, nil
+	return baseWeights{Source: source, layout: layout, content: content}, ctx.Err()
 }
 
 // openFrozen returns the weights that the run of a checkpoint started from, for m, the model that it trained.
-func (w *Initial) openFrozen(ctx context.Context, c *checkpoint.Checkpoint, m *family.Model) (family.Source, error) {
+func (w *Initial) openFrozen(
+	ctx context.Context, c *checkpoint.Checkpoint, m *family.Model,
+) (family.Source, *family.Layout, error) {
+	published, base, err := w.openOrigin(ctx, c)
+	if err == nil {
+		err = checkUnchanged(ctx, c, published, base)
+	}
+	if err == nil {
+		err = checkGrown(m, published)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return m.Inherit(published, base, nil, graph.Range{Start: c.Base.NewRows[0], End: c.Base.NewRows[1]}), base.layout, nil
+}
+
+// openLayout returns the layout of the files that the run of a checkpoint started from, with the tensors that they
+// carry. The checkpoint has every weight that the model computes with, so it stays usable if they are gone.
+func (w *Initial) openLayout(ctx context.Context, c *checkpoint.Checkpoint, m *family.Model) *family.Layout {
+	listed := len(w.files)
+	published, base, err := w.openOrigin(ctx, c)
+	w.files, w.carriers = w.files[:listed], append(w.carriers, w.files[listed:]...)
+	if err == nil && len(base.layout.Carried) > 0 {
+		err = checkUnchanged(ctx, c, published, base)
+	}
+	if err != nil {
+		w.at.Warning(fmt.Sprintf("a model saved from this checkpoint will have only the text model, with the names that "+
+			"transformers gives it, since any other parts are in the weights of %s: %v", c.Base.Model, err))
+		return m.NewLayout()
+	}
+	return base.layout
+}
+
+// openOrigin opens the model that the run of a checkpoint started from.
+func (w *Initial) openOrigin(ctx context.Context, c *checkpoint.Checkpoint) (*family.Model, baseWeights, error) {
 	if len(w.files) > maxBases {
-		return nil, fmt.Errorf("the chain of checkpoints, each the base of the next, is a loop or is longer than %d", maxBases)
+		return nil, baseWeights{},
+			fmt.Errorf("the chain of checkpoints, each the base of the next, is a loop or is longer than %d", maxBases)
 	}
 	folder, err := hub.ResolveAt(ctx, w.at, c.Base.Model, c.Base.Revision)
 	if err != nil {
-		return nil, err
+		return nil, baseWeights{}, err
 	}
 	published, err := loadPublished(folder.Dir, c.Base.Overrides)
 	if err != nil {
-		return nil, err
+		return nil, baseWeights{}, err
 	}
-	base := w.random(published, c.Base.Seed)
-	if !c.Base.Random {
-		base, err = w.openBase(ctx, folder, published)
-		if err != nil {
-			return nil, err
-		}
+	if c.Base.Random {
+		return published, w.random(published, c.Base.Seed), nil
 	}
+	base, err := w.openBase(ctx, folder, published)
+	return published, base, err
+}
+
+// checkUnchanged returns an error unless base is the weights that the run of a checkpoint started from.
+func checkUnchanged(ctx context.Context, c *checkpoint.Checkpoint, published *family.Model, base baseWeights) error {
 	content, err := base.content(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	added := graph.Range{Start: c.Base.NewRows[0], End: c.Base.NewRows[1]}
-	if content != c.Identity[ContentFact] || added.Start < 0 || added.Start > published.Vocabulary {
-		return nil, errors.New("they have changed since the checkpoint was saved; put the earlier ones back")
+	if firstNew := c.Base.NewRows[0]; content != c.Identity[ContentFact] || firstNew < 0 || firstNew > published.Vocabulary {
+		return errors.New("they have changed since the checkpoint was saved; put the earlier ones back")
 	}
-	if err := checkGrown(m, published); err != nil {
-		return nil, err
-	}
-	return m.Inherit(published, base, nil, added), nil
+	return nil
 }
 
 func loadPublished(dir string, text jsontext.Value) (*family.Model, error) {

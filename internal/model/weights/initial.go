@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -29,6 +30,8 @@ type Initial struct {
 	at    site.Site
 	base  baseWeights
 	files []tensorFiles
+	// carriers are open only for the names and the carried tensors of a saved model, so they are no part of Headers.
+	carriers []tensorFiles
 }
 
 // baseWeights is the weights of a model as it was published.
@@ -58,6 +61,11 @@ func Open(ctx context.Context, at site.Site, m *assemble.Model) (*Initial, error
 
 func (w *Initial) open(ctx context.Context) (err error) {
 	m := w.model
+	if m.IsWrapped() {
+		if err := w.at.Fetch(func() error { return m.Base.FetchProcessor(ctx) }); err != nil {
+			return err
+		}
+	}
 	if m.Spec.Reinit {
 		w.at.Notice("reinit_weights is set, so training starts from random weights")
 		w.base = w.random(m.Published, m.Spec.Seed)
@@ -66,6 +74,9 @@ func (w *Initial) open(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
+	}
+	if m.IsWrapped() && w.base.random {
+		w.at.Notice("only the text model gets weights, so transformers will draw the rest whenever it loads the saved model")
 	}
 	w.Source = m.Inherit(m.Published, w.base, m.Random(uint64(m.Spec.Seed), 1), m.Added)
 	if m.StartAdapter == nil {
@@ -115,7 +126,7 @@ func (w *Initial) random(m *family.Model, seed int) baseWeights {
 
 // Close closes the files.
 func (w *Initial) Close() (err error) {
-	for _, files := range w.files {
+	for _, files := range slices.Concat(w.files, w.carriers) {
 		err = errors.Join(err, files.Close())
 	}
 	return err
