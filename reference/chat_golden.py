@@ -4,6 +4,7 @@ Every built-in template is rendered, and some that use the corners of Jinja. The
 """
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,11 @@ CORNERS = {
         "{{ limit + 1 }} {{ strftime_now('%Y') | length }} {{ range(5, 0, -2) | join('-') }}"
         "{% set a, b = 1, -2 %}{{ a if b > 0 else b }}{% set ns = namespace(n=0) %}"
         "{% for m in messages %}{% set ns.n = ns.n + 1 %}{{ ns.n }}{{ m.content }}{{ eos_token }}{% endfor %}"
+    ),
+    "sorted keys": (
+        "{% set d = {'b': 1, 'C': 2, 'a': 3} %}{% for items in [d | dictsort, d | dictsort(true, reverse=true)] %}"
+        "{% for key, value in items %}{{ key }}{{ value }}{% endfor %}{% endfor %}"
+        "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
     ),
     "macros and JSON": (
         "{% macro show(value, depth=2) %}{{ value | tojson(indent=depth) | indent(1) }}{% endmacro %}"
@@ -87,23 +93,31 @@ def make_tokenizer() -> PreTrainedTokenizerFast:
 
 
 def encode(tokenizer: PreTrainedTokenizerFast, template: str, row: Json) -> list[int] | None:
-    """Return the ids of a row, or None if the template refuses it or cannot show its calls."""
+    """Return the ids of a row, or None if the template refuses it or cannot show its calls, tools or reasoning."""
     if "tools" in row and "tool_calls" not in template:
         return None
     apply: Any = tokenizer.apply_chat_template
     try:
-        return list(apply(row["messages"], tools=row.get("tools"), chat_template=template, **KWARGS)["input_ids"])
+        ids = list(apply(row["messages"], tools=row.get("tools"), chat_template=template, **KWARGS)["input_ids"])
     except Exception as error:
         if type(error).__name__ != "TemplateError":  # what raise_exception raises
             raise
         return None
+    lost = any(text in json.dumps(row) and text not in tokenizer.decode(ids) for text in ["High tide", "moon"])
+    return None if lost else ids
+
+
+def read_template(name: str) -> str:
+    """Return a built-in template, with any that it includes."""
+    text = (TEMPLATES / f"{name}.jinja").read_text()
+    return re.sub(r'\{%- include "(\w+)" %}\n', lambda line: read_template(line[1]), text)
 
 
 def main() -> None:
     """Write the golden file, a template to a line."""
     OUTPUT.mkdir(exist_ok=True)
     tokenizer = make_tokenizer()
-    built_in = {path.stem: path.read_text() for path in sorted(TEMPLATES.glob("*.jinja"))}
+    built_in = {path.stem: read_template(path.stem) for path in sorted(TEMPLATES.glob("*.jinja"))}
     cases = [
         {"name": name, "jinja": CORNERS.get(name), "ids": [encode(tokenizer, template, row) for row in rows()]}
         for name, template in (built_in | CORNERS).items()

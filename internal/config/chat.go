@@ -38,6 +38,8 @@ func conversationKeys(o *chat.Options) table {
 		propertyKey(o, "role"), propertyKey(o, "content"),
 		Key{Name: "field_thinking", Type: textType, Doc: "The same as reasoning_content in message_property_mappings.",
 			read: func(_ *decoder, _ string, n *node) error { return mapProperty(o, "reasoning_content", n) }},
+		honour("split_thinking", &o.SplitThinking, boolean, "false",
+			"Also take reasoning from `<reasoning>` and other such tags, and write it as the template does."),
 		honour("message_field_training", &o.FieldTraining, text, "",
 			"The field of a message that says whether to train on it. The default is weight, loss_weight and the like."),
 		Key{Name: "roles", Type: "map", Doc: "What your data calls each role, as in `user: [human]`.",
@@ -112,6 +114,10 @@ func (d *decoder) validateChat() {
 			o.Kwargs, o.EOTTokens = top.Kwargs, top.EOTTokens
 			used = true
 		}
+	}
+	if d.mistralCommon {
+		d.notice("tokenizer_use_mistral_common", "shoal uses the model's tokenizer.json and chat template in place of "+
+			"mistral-common; unlike that, the template may give a default system message to a conversation that has none")
 	}
 	if !used {
 		d.idleIfSet("chat_template_kwargs", "eot_tokens")

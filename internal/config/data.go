@@ -161,12 +161,11 @@ func datasetKeys(ds *Dataset) table {
 		group(NoEffect,
 			"it tunes Python's data loading, and shoal reads the files itself", "trust_remote_code preprocess_shards"),
 		group(NoEffect, "it belongs to the sharegpt type, which axolotl has removed", "conversation field_human field_model"),
+		group(NoEffect, "shoal finds the field in which the chat template looks for reasoning", "template_thinking_key"),
 		group(Unsupported,
 			"sharding or weighting a data set (a slice in split takes a part of one)", "shards=1 shards_idx weight=1"),
 		group(Unsupported, "transforming rows with Python", "input_format input_transform"),
 		group(Unsupported, "training on only parts of a message", "message_field_training_detail"),
-		group(Unsupported, "splitting off or renaming a message's reasoning", `
-			split_thinking template_thinking_key=reasoning_content`),
 		group(Unsupported, "data for preference training or reward models", `
 			field_chosen field_rejected step_separator max_completion_length train_on_last_step_only`),
 		group(Unsupported, "generating random rows", `

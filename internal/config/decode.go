@@ -21,6 +21,7 @@ type decoder struct {
 	}
 	checkpointing   string
 	baseModelConfig string
+	mistralCommon   bool
 	fsdp            fsdpSettings
 	deepSpeed       deepSpeedSettings
 

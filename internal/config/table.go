@@ -28,6 +28,8 @@ func (d *decoder) modelKeys() table {
 			"The branch, tag or commit of base_model on the Hub.").alias("model_revision"),
 		honour("tokenizer_config", &d.TokenizerConfig, path, "",
 			"A folder or Hub id to take the tokenizer from, instead of base_model."),
+		honour("tokenizer_use_mistral_common", &d.mistralCommon, boolean, "false",
+			"shoal has no mistral-common, and uses the model's tokenizer.json and chat template in its place."),
 		honour("overrides_of_model_config", &d.ModelOverrides, jsonObject, "",
 			"Fields that replace those of the model's config.json.").alias("model_config"),
 		honour("reinit_weights", &d.ReinitWeights, boolean, "false",

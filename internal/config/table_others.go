@@ -180,7 +180,6 @@ func missingOptionKeys() table {
 			"processor_type processor_kwargs"),
 		missing("renaming or reinitializing tokens that the model has", "added_tokens_overrides fix_untrained_tokens"),
 		missing("padding or shrinking the embedding table", "resize_token_embeddings_to_32x shrink_embeddings"),
-		missing("the mistral-common tokenizer", "tokenizer_use_mistral_common"),
 		missing("a default system message from the config", "default_system_message"),
 		missing("a separate length for packing or evaluation", "max_packed_sequence_len eval_sequence_len"),
 		missing("balancing the number of trained tokens between batches", "balance_labels", "label_balance_window_optim_steps"),

@@ -31,6 +31,7 @@ type Options struct {
 	PropertyMappings  map[string]string   // message_property_mappings: from the template's key to the data's
 	Roles             map[string][]string // from the template's role to its names in the data
 	DropSystemMessage bool
+	SplitThinking     bool     // look for reasoning between any of the usual tags, not only <think>
 	LeaveOut          []string // the [Kinds] of content to remove from every row; not one of axolotl's keys
 
 	RolesToTrain  []string // by default assistant

@@ -28,10 +28,18 @@ func (e *Encoder) findEndings() (endings []string) {
 		return strings.TrimSpace(tail)
 	}
 	answer := newTurn(assistant, marker)
-	add(ending(exchange(answer)))
+	last, early := ending(exchange(answer)), ending(exchange(answer, newTurn(user, "?")))
+	if last == "" && e.isAddedToken(early) { // As in GLM, the model ends its turn by writing the header of the next.
+		add(early)
+		header := strings.TrimPrefix(e.after(toolExchange(callTurn(), newTurn(tool, "!"))), e.closing)
+		if added := e.addedTokens(header); len(added) > 0 {
+			add(added[0])
+		}
+		return endings
+	}
+	add(last)
 	// Before the last turn there may be another ending. It is told from the next header by its ending a question too.
-	question := conversation{turns: []turn{newTurn(user, marker)}}
-	if early := ending(exchange(answer, newTurn(user, "?"))); early == ending(question) {
+	if early == ending(conversation{turns: []turn{newTurn(user, marker)}}) {
 		add(early)
 	}
 	_, found := firstOf(e.closing, slices.Concat(endings, e.eos.texts))
@@ -50,4 +58,18 @@ func (e *Encoder) addedTokens(text string) (tokens []string) {
 		}
 	}
 	return tokens
+}
+
+func (e *Encoder) isAddedToken(text string) bool {
+	return slices.Equal(e.addedTokens(text), []string{text})
+}
+
+// Endings returns the texts that end an assistant's turn, apart from the tokenizer's EOS unless the template uses it. One
+// that also parts the reasoning from the answer, as gpt-oss's <|end|> does, is left out: the model must go on after it.
+func (e *Encoder) Endings() []string {
+	const said = "5140"
+	answer := newTurn(assistant, said)
+	answer.thought.text = marker
+	between, _, found := strings.Cut(e.after(exchange(answer)), said)
+	return slices.DeleteFunc(slices.Clone(e.eot.texts), func(text string) bool { return found && strings.Contains(between, text) })
 }

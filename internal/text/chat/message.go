@@ -67,6 +67,9 @@ func (r *reader) readMessage(c *conversation, t *turn, message jinja.Value) (err
 			return err
 		}
 	}
+	if r.SplitThinking {
+		t.splitThought()
+	}
 	t.findThought()
 	t.findMeantFields()
 	switch isRead := func(f field) bool { return f.meant && r.template.mentions(f.key) }; {

@@ -1,9 +1,6 @@
 package chat
 
-import (
-	"slices"
-	"strings"
-)
+import "strings"
 
 // A Message is a turn of plain text.
 type Message struct{ Role, Content string }
@@ -36,6 +33,3 @@ func (t *template) prompt(in input) (string, error) {
 	}
 	return closed, nil
 }
-
-// Endings returns the texts that end an assistant's turn, apart from the tokenizer's EOS unless the template uses it.
-func (e *Encoder) Endings() []string { return slices.Clone(e.eot.texts) }

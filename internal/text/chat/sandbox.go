@@ -69,6 +69,9 @@ func engineFilters(metered string) (map[string]*jinja.Callable, error) {
 		if err != nil {
 			return nil, err
 		}
+		if own, replaced := ownFilters[use[1]]; replaced {
+			filter = own
+		}
 		if filter.IsCallable() {
 			filters[use[1]] = filter.AsCallable()
 		}

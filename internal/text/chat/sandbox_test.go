@@ -134,7 +134,11 @@ func FuzzInstrumentKeepsTheOutput(f *testing.F) {
 			t.Fatal(err)
 		}
 		// Where the engine's own rendering fails, there is nothing to compare with.
-		if want, err := plain.Render(nil); err == nil && got != want {
+		filters := keywords{}
+		for name, filter := range ownFilters {
+			filters[reserved+"filter_"+name] = filter
+		}
+		if want, err := plain.RenderValues(filters); err == nil && got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	})

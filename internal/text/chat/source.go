@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/ardanlabs/jinja"
@@ -42,6 +44,8 @@ func findSource(dir string, config jinja.Value, options *Options) (source, error
 		return customSource(options.Jinja)
 	case options.Jinja != "":
 		return source{}, fmt.Errorf("chat_template_jinja is set but chat_template is %.40q; set that to jinja", name)
+	case slices.Contains(commandA, name):
+		return commandASource(dir, config, name)
 	case name != "" && name != tokenizerDefault && !hasFallback:
 		return builtInSource(name)
 	}
@@ -61,9 +65,32 @@ func findSource(dir string, config jinja.Value, options *Options) (source, error
 	return own, nil
 }
 
+// commandA has axolotl's names for the templates that Cohere publishes with its models. Most of their text is Cohere's
+// instructions to the model, so shoal takes them from there.
+var commandA = []string{"command_a", "command_a_tool_use", "command_a_rag"}
+
+func commandASource(dir string, config jinja.Value, name string) (source, error) {
+	own, err := modelSource(dir, config)
+	if err == nil && !strings.Contains(own.text, "<|START_RESPONSE|>") {
+		err = fmt.Errorf("chat_template %s stands for the template that comes with Command A and Command R7B, which %s "+
+			"lacks; give its text as chat_template_jinja, or use cohere", name, dir)
+	}
+	return own, err
+}
+
+// inclusion is a line with which a built-in template takes in another. It is replaced, since a saved template must be whole.
+var inclusion = regexp.MustCompile(`\{%- include "(\w+)" %}\n`)
+
+func builtInText(name string) string {
+	text, _ := builtIn.ReadFile("templates/" + name + ".jinja") // It is empty if there is none.
+	return inclusion.ReplaceAllStringFunc(string(text), func(line string) string {
+		return builtInText(inclusion.FindStringSubmatch(line)[1])
+	})
+}
+
 func builtInSource(name string) (source, error) {
-	if text, err := builtIn.ReadFile("templates/" + name + ".jinja"); err == nil {
-		return source{string(text), "chat_template " + name}, nil
+	if text := builtInText(name); text != "" {
+		return source{text, "chat_template " + name}, nil
 	}
 	return source{}, fmt.Errorf("chat_template %.40q is not built in; use %s, jinja with chat_template_jinja, or one of %s",
 		name, tokenizerDefault, strings.Join(builtInNames(), ", "))

@@ -48,6 +48,37 @@ func (t *turn) findThought() {
 	}
 }
 
+// The tags that split_thinking knows.
+var (
+	thoughtTags  = [][2]string{{thinkOpen, thinkClose}, {"<reasoning>", "</reasoning>"}, {"<|begin_of_thought|>", "<|end_of_thought|>"}}
+	solutionTags = [2]string{"<|begin_of_solution|>", "<|end_of_solution|>"}
+)
+
+// splitThought moves the reasoning that opens an answer to a field, without its tags or those around the solution.
+func (t *turn) splitThought() {
+	if t.role != assistant || !isBlank(t.thought.text) {
+		return
+	}
+	for _, tags := range thoughtTags {
+		inside, rest, found := cutTagged(t.text, tags)
+		if !found {
+			continue
+		}
+		if solution, after, tagged := cutTagged(rest, solutionTags); tagged && after == "" {
+			rest = solution
+		}
+		t.thought, t.text, t.parts = thought{text: inside}, rest, nil
+		return
+	}
+}
+
+// cutTagged returns what stands between the tags that open a text, and what follows, without the white space beside the tags.
+func cutTagged(text string, tags [2]string) (inside, rest string, found bool) {
+	text, opened := strings.CutPrefix(strings.TrimLeftFunc(text, unicode.IsSpace), tags[0])
+	inside, rest, closed := strings.Cut(text, tags[1])
+	return strings.TrimSpace(inside), strings.TrimLeftFunc(rest, unicode.IsSpace), opened && closed
+}
+
 // untagged returns reasoning that has a place of its own without any tags around it.
 func untagged(text string) string {
 	if t, rest := cutThought(text); t.isInline() && isBlank(rest) {

@@ -24,7 +24,8 @@ func Load(dir string) (*Tokenizer, error) {
 	path := filepath.Join(dir, "tokenizer.json")
 	var f file
 	if err := readJSON(path, &f); errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s has no tokenizer.json; transformers' save_pretrained writes one", dir)
+		return nil, fmt.Errorf("%s has no tokenizer.json, and shoal reads neither tokenizer.model nor tekken.json; have "+
+			"transformers' save_pretrained write one, or set tokenizer_config to a model that has the same tokenizer in that form", dir)
 	} else if err != nil {
 		return nil, err
 	}

@@ -28,12 +28,25 @@ func compilePattern(pattern string) (*regexp2.Regexp, error) {
 		return nil, fmt.Errorf("%s in the Split pattern %.60q is not supported", syntax, pattern)
 	}
 	// In Oniguruma, ^ and $ always match at lines.
-	re, err := regexp2.Compile(pattern, regexp2.Multiline, regexp2.OptionMaxBacktrackingStackSize(maxBacktrackSlots))
+	re, err := regexp2.Compile(translate(pattern), regexp2.Multiline, regexp2.OptionMaxBacktrackingStackSize(maxBacktrackSlots))
 	if err != nil {
 		return nil, fmt.Errorf("the Split pattern %.60q is not valid: %.120s", pattern, err.Error())
 	}
 	re.MatchTimeout = matchTimeout
 	return re, nil
+}
+
+// wordCharacter is what Oniguruma counts as one.
+const wordCharacter = `[\p{L}\p{M}\p{Nd}\p{Nl}\p{Pc}²³¹¼-¾Ⓐ-ⓩ🄰-🅉🅐-🅩🅰-🆉]`
+
+// translate spells out each \b, with which Cohere's tokenizers group digits from the right.
+func translate(pattern string) string {
+	return patternToken.ReplaceAllStringFunc(pattern, func(token string) string {
+		if token != `\b` {
+			return token
+		}
+		return fmt.Sprintf(`(?:(?<=%[1]s)(?!%[1]s)|(?<!%[1]s)(?=%[1]s))`, wordCharacter)
+	})
 }
 
 // patternToken matches an escape, a group's options, a counted repeat and a + after it, &&, or any one character.
@@ -46,7 +59,7 @@ func foreignSyntax(pattern string) string {
 		var foreign bool
 		switch {
 		case token[0] == '\\': // They disagree on what a word character is, and on \h.
-			foreign = len(token) == 2 && strings.Contains("wWbBhH", token[1:])
+			foreign = len(token) == 2 && strings.Contains("wWBhH", token[1:]) || token == `\b` && inClass
 		case inClass: // Only Oniguruma has nested, POSIX and intersected classes.
 			foreign, inClass = token == "[" || token == "&&", token != "]"
 		case token == "[":

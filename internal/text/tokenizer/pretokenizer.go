@@ -5,6 +5,8 @@ import (
 	"errors"
 	"unicode"
 	"unicode/utf8"
+
+	"golang.org/x/text/unicode/rangetable"
 )
 
 // A step either splits a text and passes the pieces on, or rewrites it. Neither the text nor a piece is ever empty.
@@ -35,10 +37,12 @@ func newPreTokenizer(parts []*component) (preTokenizer, error) {
 			p.steps = append(p.steps, splitDigits(c.IndividualDigits))
 		case "Metaspace":
 			err = p.addMetaspace(c)
+		case "Punctuation":
+			err = p.addPunctuation(c)
 		case "Split":
 			err = p.addSplit(c)
 		default:
-			err = unsupported("pre_tokenizer", c.Type, "ByteLevel, Digits, Metaspace, Split and Sequence")
+			err = unsupported("pre_tokenizer", c.Type, "ByteLevel, Digits, Metaspace, Punctuation, Split and Sequence")
 		}
 		if err != nil {
 			return p, err
@@ -63,6 +67,20 @@ func (p *preTokenizer) addSplit(c *component) error {
 		p.steps = append(p.steps, step{split: s.split})
 	}
 	return err
+}
+
+// addPunctuation splits at Unicode's punctuation, and at ASCII's symbols too.
+func (p *preTokenizer) addPunctuation(c *component) error {
+	class := []rune("!-/:-@\\[-`{-~\u166d\U000111c9") // The last two were punctuation in Unicode 8, where the library's tables end.
+	known := rangetable.Assigned("8.0.0")
+	rangetable.Visit(unicode.P, func(r rune) {
+		if r > unicode.MaxASCII && unicode.Is(known, r) {
+			class = append(class, r)
+		}
+	})
+	split := component{Behavior: cmp.Or(c.Behavior, "Isolated")}
+	split.Pattern.Regex = new("[" + string(class) + "]")
+	return p.addSplit(&split)
 }
 
 // addMetaspace marks spaces, and the start of a text as if a space came before it.
