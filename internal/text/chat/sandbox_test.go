@@ -126,7 +126,7 @@ func FuzzInstrumentKeepsTheOutput(f *testing.F) {
 	f.Add("{{}}")
 	f.Fuzz(func(t *testing.T, text string) {
 		got, err := run(text)
-		if err != nil || strings.Contains(text, "strftime_now") {
+		if err != nil || strings.Contains(text, "strftime_now") || strings.Contains(text, "dictsort") { // Those are our own.
 			return
 		}
 		plain, err := jinja.Compile(text)
@@ -134,11 +134,7 @@ func FuzzInstrumentKeepsTheOutput(f *testing.F) {
 			t.Fatal(err)
 		}
 		// Where the engine's own rendering fails, there is nothing to compare with.
-		filters := keywords{}
-		for name, filter := range ownFilters {
-			filters[reserved+"filter_"+name] = filter
-		}
-		if want, err := plain.RenderValues(filters); err == nil && got != want {
+		if want, err := plain.Render(nil); err == nil && got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	})
