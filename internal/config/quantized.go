@@ -9,6 +9,7 @@ import (
 type Quantization struct {
 	Method     QuantMethod // empty if the key is not set
 	Dequantize bool        // widen the weights, even where they could stay packed
+	Skip       []string    // the layers that stay floats, if the model is quantized as it loads
 }
 
 // QuantMethod is a format that a model's weights ship in, as quant_method in config.json names it.
@@ -28,10 +29,12 @@ const (
 func (d *decoder) quantizationKeys() table {
 	methods := choice([]spelling[QuantMethod]{{MXFP4, "Mxfp4Config"}, {FP8, "FineGrainedFP8Config"}}, "")
 	args := block(quantizationArgsKey, quantizationArgKeys(&d.Quantization))
-	args.Doc = "With `dequantize: true`, the weights that ship quantized are widened, even under an adapter."
+	args.Doc = "With `dequantize: true`, the weights that ship quantized are widened, even under an adapter. " +
+		"`modules_to_not_convert` lists the layers that stay floats if the model is quantized as it loads."
 	return table{
 		honour(quantizationKey, &d.Quantization.Method, methods, "",
-			"The format that the model's weights ship in: Mxfp4Config or FineGrainedFP8Config. shoal detects it without this key."),
+			"Mxfp4Config or FineGrainedFP8Config. A model that ships in that format needs no key. "+
+				"Under an adapter, any other is quantized to it as it loads."),
 		args,
 	}
 }
@@ -39,9 +42,12 @@ func (d *decoder) quantizationKeys() table {
 // quantizationArgKeys returns the table for the arguments of transformers' two classes.
 func quantizationArgKeys(q *Quantization) table {
 	return slices.Concat(
-		table{honour("dequantize", &q.Dequantize, boolean, "false", "Widen the weights that ship quantized.")},
-		group(NoEffect, "the model's files say which weights are quantized, and how", `
-			modules_to_not_convert weight_block_size activation_scheme scale_fmt`))
+		table{
+			honour("dequantize", &q.Dequantize, boolean, "false", "Widen the weights that ship quantized."),
+			honourList("modules_to_not_convert", &q.Skip, text, "Layers that stay floats if the model is quantized as it loads."),
+		},
+		group(NoEffect, "the model's files or shoal's defaults decide the blocks and their scales", `
+			weight_block_size activation_scheme scale_fmt`))
 }
 
 func (d *decoder) validateQuantization() {
