@@ -81,6 +81,66 @@ DATA iota<>+48(SB)/8, $0x0000000d0000000c
 DATA iota<>+56(SB)/8, $0x0000000f0000000e
 GLOBL iota<>(SB), RODATA|NOPTR, $64
 
+// func rotateNeighboursAVX2(y *float32, x *float32, cos *float32, sin *float32, heads int, pairs int, sign float32)
+// Requires: AVX, AVX2
+TEXT ·rotateNeighboursAVX2(SB), NOSPLIT, $0-52
+	MOVQ         y+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         cos+16(FP), DX
+	MOVQ         sin+24(FP), BX
+	MOVQ         pairs+40(FP), SI
+	VBROADCASTSS sign+48(FP), Y0
+	ADDQ         SI, SI
+	MOVQ         heads+32(FP), DI
+	TESTQ        DI, DI
+	JLE          repeated2
+
+repeat1:
+	XORQ R8, R8
+	LEAQ -8(SI), R9
+	JMP  test4
+
+sweep3:
+	VMOVUPS   (CX)(R8*4), Y1
+	VPERMILPS $0xb1, Y1, Y2
+	VMOVUPS   (DX)(R8*4), Y3
+	VMULPS    Y1, Y3, Y1
+	VMOVUPS   (BX)(R8*4), Y3
+	VMULPS    Y0, Y3, Y3
+	VMULPS    Y2, Y3, Y2
+	VADDPS    Y2, Y1, Y1
+	VMOVUPS   Y1, (AX)(R8*4)
+	ADDQ      $0x00000008, R8
+
+test4:
+	CMPQ         R8, R9
+	JLE          sweep3
+	MOVQ         SI, R9
+	SUBQ         R8, R9
+	JE           swept5
+	VMOVQ        R9, X1
+	VPBROADCASTD X1, Y1
+	VPCMPGTD     iota<>+0(SB), Y1, Y1
+	VMASKMOVPS   (CX)(R8*4), Y1, Y2
+	VPERMILPS    $0xb1, Y2, Y3
+	VMASKMOVPS   (DX)(R8*4), Y1, Y4
+	VMULPS       Y2, Y4, Y2
+	VMASKMOVPS   (BX)(R8*4), Y1, Y4
+	VMULPS       Y0, Y4, Y4
+	VMULPS       Y3, Y4, Y3
+	VADDPS       Y3, Y2, Y2
+	VMASKMOVPS   Y2, Y1, (AX)(R8*4)
+
+swept5:
+	LEAQ (AX)(SI*4), AX
+	LEAQ (CX)(SI*4), CX
+	DECQ DI
+	JNE  repeat1
+
+repeated2:
+	VZEROUPPER
+	RET
+
 // func rotateHeadsAVX512(y *float32, x *float32, cos *float32, sin *float32, heads int, pairs int, sign float32)
 // Requires: AVX, AVX512F
 TEXT ·rotateHeadsAVX512(SB), NOSPLIT, $0-52
@@ -143,6 +203,66 @@ test4:
 swept5:
 	LEAQ (R8)(SI*4), AX
 	LEAQ (R9)(SI*4), CX
+	DECQ DI
+	JNE  repeat1
+
+repeated2:
+	VZEROUPPER
+	RET
+
+// func rotateNeighboursAVX512(y *float32, x *float32, cos *float32, sin *float32, heads int, pairs int, sign float32)
+// Requires: AVX, AVX512F
+TEXT ·rotateNeighboursAVX512(SB), NOSPLIT, $0-52
+	MOVQ         y+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         cos+16(FP), DX
+	MOVQ         sin+24(FP), BX
+	MOVQ         pairs+40(FP), SI
+	VBROADCASTSS sign+48(FP), Z0
+	ADDQ         SI, SI
+	MOVQ         heads+32(FP), DI
+	TESTQ        DI, DI
+	JLE          repeated2
+
+repeat1:
+	XORQ R8, R8
+	LEAQ -16(SI), R9
+	JMP  test4
+
+sweep3:
+	VMOVUPS   (CX)(R8*4), Z1
+	VPERMILPS $0xb1, Z1, Z2
+	VMOVUPS   (DX)(R8*4), Z3
+	VMULPS    Z1, Z3, Z1
+	VMOVUPS   (BX)(R8*4), Z3
+	VMULPS    Z0, Z3, Z3
+	VMULPS    Z2, Z3, Z2
+	VADDPS    Z2, Z1, Z1
+	VMOVUPS   Z1, (AX)(R8*4)
+	ADDQ      $0x00000010, R8
+
+test4:
+	CMPQ         R8, R9
+	JLE          sweep3
+	MOVQ         SI, R9
+	SUBQ         R8, R9
+	JE           swept5
+	VMOVQ        R9, X1
+	VPBROADCASTD X1, Z1
+	VPCMPGTD     iota<>+0(SB), Z1, K1
+	VMOVUPS.Z    (CX)(R8*4), K1, Z1
+	VPERMILPS    $0xb1, Z1, Z2
+	VMOVUPS.Z    (DX)(R8*4), K1, Z3
+	VMULPS       Z1, Z3, Z1
+	VMOVUPS.Z    (BX)(R8*4), K1, Z3
+	VMULPS       Z0, Z3, Z3
+	VMULPS       Z2, Z3, Z2
+	VADDPS       Z2, Z1, Z1
+	VMOVUPS      Z1, K1, (AX)(R8*4)
+
+swept5:
+	LEAQ (AX)(SI*4), AX
+	LEAQ (CX)(SI*4), CX
 	DECQ DI
 	JNE  repeat1
 

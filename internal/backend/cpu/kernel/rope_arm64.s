@@ -164,3 +164,124 @@ swept5:
 
 repeated2:
 	RET
+
+// func rotateNeighboursNEON(y *float32, x *float32, cos *float32, sin *float32, heads int, pairs int, sign float32)
+TEXT ·rotateNeighboursNEON(SB), NOSPLIT, $0-52
+	MOVD $constants<>(SB), R26
+	MOVD y+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD cos+16(FP), R2
+	MOVD sin+24(FP), R3
+	MOVD pairs+40(FP), R6
+	FMOVS sign+48(FP), F0
+	VDUP V0.S[0], V0.S4
+	ADD R6, R6
+	MOVD heads+32(FP), R7
+	MOVD R7, R7
+	TST R7, R7
+	BLE repeated2
+
+repeat1:
+	MOVD ZR, R8
+	ADD $-4, R6, R9
+	B test4
+
+sweep3:
+	ADD R8<<2, R1, R19
+	FMOVQ (R19), F1
+	VREV64 V1.S4, V2.S4
+	ADD R8<<2, R2, R20
+	FMOVQ (R20), F3
+	VFMUL V1.S4, V3.S4, V1.S4
+	ADD R8<<2, R3, R21
+	FMOVQ (R21), F3
+	VFMUL V0.S4, V3.S4, V3.S4
+	VFMUL V2.S4, V3.S4, V2.S4
+	VFADD V2.S4, V1.S4, V1.S4
+	ADD R8<<2, R0, R22
+	FMOVQ F1, (R22)
+	ADD $4, R8
+
+test4:
+	CMP R9, R8
+	BLE sweep3
+	MOVD R6, R9
+	SUBS R8, R9
+	BEQ swept5
+	FMOVD R9, F1
+	VDUP V1.S[0], V1.S4
+	FMOVQ (R26), F2
+	VCMGT V2.S4, V1.S4, V1.S4
+	ADD R8<<2, R1, R19
+	ADD $0, R19, R17
+	VMOVI $0, V2.B16
+	VMOV V1.S[0], R16
+	CBZ R16, 11(PC)
+	VLD1.P 4(R17), V2.S[0]
+	VMOV V1.S[1], R16
+	CBZ R16, 8(PC)
+	VLD1.P 4(R17), V2.S[1]
+	VMOV V1.S[2], R16
+	CBZ R16, 5(PC)
+	VLD1.P 4(R17), V2.S[2]
+	VMOV V1.S[3], R16
+	CBZ R16, 2(PC)
+	VLD1.P 4(R17), V2.S[3]
+	VREV64 V2.S4, V3.S4
+	ADD R8<<2, R2, R20
+	ADD $0, R20, R17
+	VMOVI $0, V4.B16
+	VMOV V1.S[0], R16
+	CBZ R16, 11(PC)
+	VLD1.P 4(R17), V4.S[0]
+	VMOV V1.S[1], R16
+	CBZ R16, 8(PC)
+	VLD1.P 4(R17), V4.S[1]
+	VMOV V1.S[2], R16
+	CBZ R16, 5(PC)
+	VLD1.P 4(R17), V4.S[2]
+	VMOV V1.S[3], R16
+	CBZ R16, 2(PC)
+	VLD1.P 4(R17), V4.S[3]
+	VFMUL V2.S4, V4.S4, V2.S4
+	ADD R8<<2, R3, R21
+	ADD $0, R21, R17
+	VMOVI $0, V4.B16
+	VMOV V1.S[0], R16
+	CBZ R16, 11(PC)
+	VLD1.P 4(R17), V4.S[0]
+	VMOV V1.S[1], R16
+	CBZ R16, 8(PC)
+	VLD1.P 4(R17), V4.S[1]
+	VMOV V1.S[2], R16
+	CBZ R16, 5(PC)
+	VLD1.P 4(R17), V4.S[2]
+	VMOV V1.S[3], R16
+	CBZ R16, 2(PC)
+	VLD1.P 4(R17), V4.S[3]
+	VFMUL V0.S4, V4.S4, V4.S4
+	VFMUL V3.S4, V4.S4, V3.S4
+	VFADD V3.S4, V2.S4, V2.S4
+	ADD R8<<2, R0, R22
+	ADD $0, R22, R17
+	VMOV V1.S[0], R16
+	CBZ R16, 11(PC)
+	VST1.P V2.S[0], 4(R17)
+	VMOV V1.S[1], R16
+	CBZ R16, 8(PC)
+	VST1.P V2.S[1], 4(R17)
+	VMOV V1.S[2], R16
+	CBZ R16, 5(PC)
+	VST1.P V2.S[2], 4(R17)
+	VMOV V1.S[3], R16
+	CBZ R16, 2(PC)
+	VST1.P V2.S[3], 4(R17)
+
+swept5:
+	ADD R6<<2, R0, R0
+	ADD R6<<2, R1, R1
+	SUBS $1, R7
+	BNE repeat1
+
+repeated2:
+	RET

@@ -6,4 +6,10 @@ package kernel
 func rotateHeadsAVX2(y *float32, x *float32, cos *float32, sin *float32, heads int, pairs int, sign float32)
 
 //go:noescape
+func rotateNeighboursAVX2(y *float32, x *float32, cos *float32, sin *float32, heads int, pairs int, sign float32)
+
+//go:noescape
 func rotateHeadsAVX512(y *float32, x *float32, cos *float32, sin *float32, heads int, pairs int, sign float32)
+
+//go:noescape
+func rotateNeighboursAVX512(y *float32, x *float32, cos *float32, sin *float32, heads int, pairs int, sign float32)

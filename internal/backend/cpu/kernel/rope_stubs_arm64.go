@@ -4,3 +4,6 @@ package kernel
 
 //go:noescape
 func rotateHeadsNEON(y *float32, x *float32, cos *float32, sin *float32, heads int, pairs int, sign float32)
+
+//go:noescape
+func rotateNeighboursNEON(y *float32, x *float32, cos *float32, sin *float32, heads int, pairs int, sign float32)

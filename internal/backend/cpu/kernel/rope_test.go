@@ -11,18 +11,27 @@ import (
 
 // referenceRope is x*cos + rotate_half(x)*sin, rounded as separate float32 operations would round it.
 func referenceRope(t *testing.T, a *RopeArgs) Buf {
-	out, pairs := guardedBuf(t, a.Out.DType, a.X.Len()), a.HeadDim/2
+	out, pairs := guardedBuf(t, a.Out.DType, a.X.Len()), a.pairs()
 	for i := range a.X.Len() {
-		angle := i/(a.Heads*a.HeadDim)*pairs + i%pairs
+		element := i%a.HeadDim - a.Before
+		if element < 0 || element >= 2*pairs {
+			out.SetAt(i, a.X.At(i))
+			continue
+		}
+		pair, isFirst, apart := element%pairs, element < pairs, pairs
+		if a.Adjacent {
+			pair, isFirst, apart = element/2, element%2 == 0, 1
+		}
 		var rotated float32
-		if i%a.HeadDim < pairs {
-			rotated = -a.X.At(i + pairs)
+		if isFirst {
+			rotated = -a.X.At(i + apart)
 		} else {
-			rotated = a.X.At(i - pairs)
+			rotated = a.X.At(i - apart)
 		}
 		if a.Inverse {
 			rotated = -rotated
 		}
+		angle := i/(a.Heads*a.HeadDim)*pairs + pair
 		out.SetAt(i, float32(a.X.At(i)*a.Cos[angle])+float32(rotated*a.Sin[angle]))
 	}
 	return out
@@ -32,11 +41,14 @@ func TestRope(t *testing.T) {
 	pools := threadCounts(t)
 	eachLevel(t, func(t *testing.T, s *Set) {
 		rng := rand.New(rand.NewPCG(9, 9))
-		for _, size := range [][3]int{{0, 2, 8}, {3, 0, 8}, {1, 1, 2}, {5, 3, 14}, {4, 2, 64}, {170, 3, 82}} {
+		for _, size := range [][5]int{
+			{0, 2, 8}, {3, 0, 8}, {1, 1, 2}, {5, 3, 14}, {4, 2, 64}, {170, 3, 82}, {5, 3, 47, 3, 6}, {4, 2, 64, 0, 48},
+		} {
 			for i, dtype := range append(floatTypes(), floatTypes()...) {
-				n, angles := size[0]*size[1]*size[2], size[0]*size[2]/2
+				n, angles := size[0]*size[1]*size[2], size[0]*(size[2]-size[3]-size[4])/2
 				a := &RopeArgs{
-					Tokens: size[0], Heads: size[1], HeadDim: size[2], Inverse: i%2 == 0,
+					Tokens: size[0], Heads: size[1], HeadDim: size[2], Before: size[3], After: size[4],
+					Inverse: i%2 == 0, Adjacent: i < len(floatTypes()),
 					X: randomBuf(t, rng, dtype, n), Out: guardedBuf(t, dtype, n),
 					Cos: randomBuf(t, rng, tensor.Float32, angles).Float32s(),
 					Sin: randomBuf(t, rng, tensor.Float32, angles).Float32s(),
@@ -47,7 +59,7 @@ func TestRope(t *testing.T) {
 				a.Out = a.X
 				run(pools[1])
 				if !bytes.Equal(apart.Data, want.Data) || !bytes.Equal(a.Out.Data, want.Data) {
-					t.Fatalf("%v of %v, inverse %v: wrong bits", size, dtype, a.Inverse)
+					t.Fatalf("%v of %v, inverse %v, adjacent %v: wrong bits", size, dtype, a.Inverse, a.Adjacent)
 				}
 			}
 		}
