@@ -17,11 +17,12 @@ import (
 
 // tuning bounds the temporaries of the blocked ops.
 type tuning struct {
-	attentionBlock    int // queries, and keys
-	logits, leastRows int // in a block of the loss
+	attentionBlock      int // queries, and keys
+	logits, leastRows   int // in a block of the loss
+	routed, largeExpert int // elements in a turn of a routed op, and in a matrix that repays a kernel of its own
 }
 
-var usualTuning = tuning{attentionBlock: 512, logits: 1 << 27, leastRows: bucketUnit}
+var usualTuning = tuning{attentionBlock: 512, logits: 1 << 27, leastRows: bucketUnit, routed: 1 << 27, largeExpert: 1 << 18}
 
 // Program is functions that are compiled for the largest bucket, and for others as they are needed.
 type Program struct {

@@ -71,6 +71,11 @@ func (w *narrower) slice(at *ir.Node, v *ir.Value, s ir.Selection) *ir.Value {
 		return w.emit(n, ir.Slice, ir.Between(0, 0, s.Len()), table.Results[0]).Results[0]
 	case n.Op == ir.LinearSoftmaxGrad && v.Index() == 1 && s.Dim == 0:
 		return w.sliceClasses(n, s)
+	case n.Op == ir.RoutedOuter && s.Dim == 0:
+		v, s = w.keepExperts(n, s)
+		if s.Len() == v.Shape[0].Size {
+			return v
+		}
 	}
 	return w.emit(at, ir.Slice, s, v).Results[0]
 }

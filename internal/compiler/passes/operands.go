@@ -31,15 +31,12 @@ func foldOperands(f *ir.Func) {
 	for _, n := range f.Nodes {
 		switch attr := n.Attr.(type) {
 		case ir.Products:
-			term := &attr.Terms[0]
-			n.Args[1], term.A = asStored(n.Args[1], term.A)
-			n.Args[2], term.B = asStored(n.Args[2], term.B)
-			if source := n.Args[2].Node; source.Op == ir.Dequantize {
-				if as, ok := combine(source.Results[0].DType, term.B); ok {
-					term.B, term.Format = as, source.Attr.(ir.Quantized).Format
-					n.Args[2], n.Args[3] = source.Args[0], source.Args[1]
-				}
-			}
+			foldTerm(n, &attr.Terms[0])
+		case ir.Routing:
+			attr.Terms = slices.Clone(attr.Terms) // the source shares them
+			attr.Terms[0].Columns = n.Args[2].Shape[n.Args[2].Rank()-1].Size
+			foldTerm(n, &attr.Terms[0].Term)
+			n.Attr = attr
 		case ir.Softmax:
 			if weight, as := asStored(n.Args[1], attr.As); as == attr.As {
 				n.Args[1] = weight
@@ -48,6 +45,18 @@ func foldOperands(f *ir.Func) {
 			if table, as := asStored(n.Args[0], attr.Out); n.Op == ir.Gather && as == attr.Out {
 				n.Args[0] = table
 			}
+		}
+	}
+}
+
+// foldTerm folds the operands of a product of one term.
+func foldTerm(n *ir.Node, term *ir.Term) {
+	n.Args[1], term.A = asStored(n.Args[1], term.A)
+	n.Args[2], term.B = asStored(n.Args[2], term.B)
+	if source := n.Args[2].Node; source.Op == ir.Dequantize && n.Op != ir.RoutedOuter { // which takes no weights
+		if as, ok := combine(source.Results[0].DType, term.B); ok {
+			term.B, term.Format = as, source.Attr.(ir.Quantized).Format
+			n.Args[2], n.Args[3] = source.Args[0], source.Args[1]
 		}
 	}
 }
@@ -87,23 +96,34 @@ func joinProducts(f *ir.Func) {
 	users, renamed := f.Users(), renaming{}
 	for i, n := range f.Nodes {
 		renamed.apply(n)
-		if n.Op != ir.Add {
-			continue
-		}
 		joinable := func(v *ir.Value) bool {
-			return v.Node.Op == ir.GEMM && v.DType == tensor.Float32 && v.Rank() == 2 && len(users[v]) == 1 &&
-				v.Node.Block == n.Block && v.Node.Backward == n.Backward
+			return v.DType == tensor.Float32 && len(users[v]) == 1 && v.Node.Block == n.Block && v.Node.Backward == n.Backward
 		}
-		if !joinable(n.Args[0]) || !joinable(n.Args[1]) {
-			continue
+		var joined *ir.Node
+		switch {
+		case n.Op == ir.Cast && joinable(n.Args[0]):
+			joined = roundRouted(n)
+		case n.Op != ir.Add || !joinable(n.Args[0]) || !joinable(n.Args[1]) || n.Args[0].Node.Op != n.Args[1].Node.Op:
+		case n.Args[0].Node.Op == ir.GEMM:
+			joined = joinGEMMs(n)
+		default:
+			joined = joinRouted(n)
 		}
-		first, second := n.Args[0].Node, n.Args[1].Node
-		attr := first.Attr.(ir.Products)
-		attr.Terms = slices.Concat(attr.Terms, second.Attr.(ir.Products).Terms)
-		if len(attr.Terms) <= maxTerms {
-			f.Nodes[i] = ir.NewNode(n.Origin, ir.GEMM, attr, slices.Concat(first.Args, second.Args[1:])...)
-			renamed.add(n.Results, f.Nodes[i].Results)
-			users[f.Nodes[i].Results[0]] = users[n.Results[0]]
+		if joined != nil {
+			f.Nodes[i] = joined
+			renamed.add(n.Results, joined.Results)
+			users[joined.Results[0]] = users[n.Results[0]]
 		}
 	}
+}
+
+// joinGEMMs returns the one GEMM that gives a sum of two, or nil.
+func joinGEMMs(sum *ir.Node) *ir.Node {
+	first, second := sum.Args[0].Node, sum.Args[1].Node
+	attr := first.Attr.(ir.Products)
+	attr.Terms = slices.Concat(attr.Terms, second.Attr.(ir.Products).Terms)
+	if attr.Result.Rank() != 2 || len(attr.Terms) > maxTerms {
+		return nil
+	}
+	return ir.NewNode(sum.Origin, ir.GEMM, attr, slices.Concat(first.Args, second.Args[1:])...)
 }

@@ -23,6 +23,9 @@ type MatMulArgs struct {
 	Touched []Operand
 
 	paired int // how many terms, from the first on, are multiplied in pairs
+	// Only the pieces of a routed product have these: the picks of each term, and the rows of Touched.
+	picks       []picks
+	touchedRows []int32
 }
 
 // Tile is a finished block of a product, still in the cache.
@@ -122,6 +125,8 @@ type matMulSpace struct {
 	a, b  []float32 // a strip of A, and a block of B, which is decoded in the former
 	sums  []float32 // the task's product, while it cannot live in Out
 	hints hintList
+	// gathered holds picked rows on their way to being packed.
+	gathered []byte
 }
 
 func (m *matMul) spaceOf(worker int) matMulSpace {

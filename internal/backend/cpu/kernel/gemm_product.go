@@ -68,6 +68,8 @@ func (r *gemmRoutines) prepare(p *product, hints *hintList) {
 	p.hints = hints.take(arith.CeilDiv(p.m, tileRows) * arith.CeilDiv(p.n, r.panel) * arith.CeilDiv(p.k, stepsPerHint))
 }
 
+const cacheLine = 64
+
 // maxHints is more than the largest product has time to follow.
 const maxHints = 4096
 
@@ -91,7 +93,6 @@ func (h *hintList) add(o *Operand, row, col, rows, cols int) {
 		h.addQuantized(o, row, col, rows, cols)
 		return
 	}
-	const cacheLine = 64
 	first := uintptr(unsafe.Pointer(unsafe.SliceData(o.span(row, col, rows, cols).Data)))
 	rows, cols = o.stored(rows, cols)
 	length, stride := uintptr(cols*o.DType.Size()), uintptr(o.Stride*o.DType.Size())

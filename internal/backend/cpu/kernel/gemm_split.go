@@ -5,11 +5,18 @@ import "github.com/shoal/shoal/internal/base/arith"
 // planMatMul cuts a product into tasks. It reads no element of the operands.
 func (s *Set) planMatMul(args *MatMulArgs, threads int) *matMul {
 	m := &matMul{Set: s, MatMulArgs: *args, threads: threads}
-	m.paired = s.pairs.pairable(args)
-	m.allK, m.pairedK = m.totalK(), m.depthOf(m.paired)
+	m.planDepth()
 	m.tasks = m.split()
 	m.tapered = m.canTaper()
 	return m
+}
+
+// planDepth cuts K into blocks of about equal depth.
+func (m *matMul) planDepth() {
+	m.paired = m.pairs.pairable(&m.MatMulArgs)
+	m.allK, m.pairedK = m.totalK(), m.depthOf(m.paired)
+	blocks := max(1, arith.CeilDiv(m.allK-m.spareDepth(), m.gemm.depth))
+	m.depth = roundUp(arith.CeilDiv(m.allK, blocks), depthUnit)
 }
 
 // maxRows returns the height of the tallest task. It falls as threads grow, to bound the scratch.
@@ -29,8 +36,6 @@ func (m *matMul) split() int {
 	}
 	panels := arith.CeilDiv(m.N, m.gemm.panel)
 	m.rowParts, m.colParts = arith.CeilDiv(m.M, m.maxRows()), arith.CeilDiv(m.N, m.gemm.width)
-	blocks := max(1, arith.CeilDiv(m.allK-m.spareDepth(), m.gemm.depth))
-	m.depth = roundUp(arith.CeilDiv(m.allK, blocks), depthUnit)
 	// Below about 5 microseconds of work, a task is not worth handing to another thread.
 	worthwhile := max(m.M, fewRows) * m.N * (m.allK + 16) >> 19
 	for {

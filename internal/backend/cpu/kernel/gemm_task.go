@@ -11,23 +11,28 @@ type matMulTask struct {
 
 func (m *matMul) work(worker, task int) {
 	t := matMulTask{m, m.spaceOf(worker), worker}
-	b := m.firstBlock(task)
-	for !m.isLast(b) {
+	// Workers tend to take turns, which makes this the likeliest task to come.
+	t.multiplyRectangle(m.firstBlock(task), m.firstBlock(task+m.threads), m)
+}
+
+// multiplyRectangle goes from a first block through all of K. It ends by fetching what comes after, which is a block of
+// the product then.
+func (t *matMulTask) multiplyRectangle(b, after block, then *matMul) {
+	for !t.isLast(b) {
 		next := b
 		next.k += b.depth
-		next.depth = m.cutBefore(next.k+m.depth) - next.k
-		t.multiplyBlock(b, next)
+		next.depth = t.cutBefore(next.k+t.depth) - next.k
+		t.multiplyBlock(b, next, t.matMul)
 		b = next
 	}
-	// Workers tend to take turns, which makes this the likeliest task to come.
-	t.multiplyBlock(b, m.firstBlock(task+m.threads))
+	t.multiplyBlock(b, after, then)
 }
 
 func (m *matMul) isLast(b block) bool { return b.k+b.depth == m.allK }
 
 // multiplyBlock runs the rows of A past one block of B, strip by strip. Each strip's arithmetic
 // hides the fetching of the next strip, and of its share of the next block of B.
-func (t *matMulTask) multiplyBlock(b, next block) {
+func (t *matMulTask) multiplyBlock(b, next block, then *matMul) {
 	p := product{n: b.cols, k: b.depth}
 	if b.depth > 0 {
 		p.b, p.bStep, p.bPanel = t.panelsOfB(b)
@@ -35,11 +40,11 @@ func (t *matMulTask) multiplyBlock(b, next block) {
 	strips := arith.CeilDiv(b.rows, stripRows)
 	for strip := range strips {
 		t.hints.reset()
-		t.hintB(next, strip, strips)
+		then.hintB(&t.hints, next, strip, strips)
 		if strip+1 < strips {
-			t.hintStrip(b, strip+1)
+			t.hintStrip(&t.hints, b, strip+1)
 		} else if next.rows > 0 {
-			t.hintStrip(next, 0)
+			then.hintStrip(&t.hints, next, 0)
 		}
 		t.hintEpilogue(b, strip)
 		t.multiplyStrip(&p, b, strip)
@@ -96,13 +101,17 @@ func (t *matMulTask) stripOfA(b block, row, rows int) (a []float32, rowStep, col
 	}
 	// With one panel each element is used once, so transposing it first cannot pay.
 	s := t.firstSegment(b.k, b.depth)
-	if s.depth == b.depth && s.a.isFloat32() && (!s.a.Transposed || b.cols <= t.gemm.panel) {
+	if s.depth == b.depth && s.picks.a == nil && s.a.isFloat32() && (!s.a.Transposed || b.cols <= t.gemm.panel) {
 		rowStep, colStep = s.a.stored(s.a.Stride, 1)
 		return s.a.span(row, s.k, rows, s.depth).Float32s(), rowStep, colStep
 	}
 	stride := t.strideOfA(b.depth)
 	for s := range t.segments(b.k, b.depth) {
-		t.packA(t.a, stride, s, row, rows)
+		if s.picks.a != nil {
+			t.packPickedA(stride, s, row, rows)
+		} else {
+			t.packA(t.a, stride, s, row, rows)
+		}
 	}
 	return t.a, stride, 1
 }
@@ -113,18 +122,23 @@ func (t *matMulTask) panelsOfB(b block) (panels []float32, rowStep, panelStep in
 	switch s := t.firstSegment(b.k, b.depth); {
 	case t.packedB != nil:
 		return t.packedB[b.col*t.allK+b.k*panel:], panel, t.allK * panel
-	case s.depth == b.depth && s.b.isFloat32Rows() && b.rows <= fewRows && b.cols%t.gemm.lanes == 0:
+	case s.depth == b.depth && s.picks.b == nil && s.b.isFloat32Rows() && b.rows <= fewRows && b.cols%t.gemm.lanes == 0:
 		return s.b.span(s.k, b.col, b.depth, b.cols).Float32s(), s.b.Stride, panel
 	}
 	for s := range t.segments(b.k, b.depth) {
 		// Stored rows are read from end to end, a few at a time, which hardware prefetchers follow.
-		run := 16
+		run := depthUnit
 		if s.b.Transposed {
 			run = s.depth
 		}
 		for k := 0; k < s.depth; k += run {
+			part, first := s.part(k, run), b.col
+			if s.picks.b != nil {
+				gathered := t.gather(s.b, s.picks.b, &part, b.col, b.cols)
+				part.b, first = &gathered, 0
+			}
 			for col := 0; col < b.cols; col += panel {
-				t.packB(t.b[col*b.depth:], t.a, s.part(k, run), b.col+col, min(panel, b.cols-col))
+				t.packB(t.b[col*b.depth:], t.a, part, first+col, min(panel, b.cols-col))
 			}
 		}
 	}
@@ -132,25 +146,25 @@ func (t *matMulTask) panelsOfB(b block) (panels []float32, rowStep, panelStep in
 }
 
 // hintStrip lists the memory that multiplyStrip will touch. The partial sums are left to the hardware, as they lie in order.
-func (t *matMulTask) hintStrip(b block, strip int) {
+func (m *matMul) hintStrip(hints *hintList, b block, strip int) {
 	if b.depth == 0 {
 		return
 	}
 	row, rows := b.strip(strip)
-	if t.packedA != nil {
-		t.hints.add(&Operand{Buf: Float32Buf(t.packedA), Stride: t.strideOfA(t.allK)}, row, b.k, rows, b.depth)
+	if m.packedA != nil {
+		hints.add(&Operand{Buf: Float32Buf(m.packedA), Stride: m.strideOfA(m.allK)}, row, b.k, rows, b.depth)
 	} else {
-		for s := range t.segments(b.k, b.depth) {
+		for s := range m.segments(b.k, b.depth) {
 			k, depth := s.elements()
-			t.hints.add(s.a, row, k, rows, depth)
+			hints.addPicked(s.a, s.picks.a, row, k, rows, depth)
 		}
 	}
-	if !t.isLast(b) || t.Epilogue != nil {
+	if !m.isLast(b) || m.Epilogue != nil {
 		return
 	}
-	t.hints.add(&Operand{Buf: Float32Buf(t.Out), Stride: t.OutStride}, row, b.col, rows, b.cols)
-	if len(t.Addend) > 0 && &t.Addend[0] != &t.Out[0] {
-		t.hints.add(&Operand{Buf: Float32Buf(t.Addend), Stride: t.OutStride}, row, b.col, rows, b.cols)
+	hints.add(&Operand{Buf: Float32Buf(m.Out), Stride: m.OutStride}, row, b.col, rows, b.cols)
+	if len(m.Addend) > 0 && &m.Addend[0] != &m.Out[0] {
+		hints.add(&Operand{Buf: Float32Buf(m.Addend), Stride: m.OutStride}, row, b.col, rows, b.cols)
 	}
 }
 
@@ -161,21 +175,21 @@ func (t *matMulTask) hintEpilogue(b block, strip int) {
 	}
 	row, rows := b.strip(strip)
 	for i := range t.Touched {
-		t.hints.add(&t.Touched[i], row, b.col, rows, b.cols)
+		t.hints.addPicked(&t.Touched[i], t.touchedRows, row, b.col, rows, b.cols)
 	}
 }
 
 // hintB lists one of several parts of a block of B.
-func (t *matMulTask) hintB(b block, part, parts int) {
-	if t.packedB != nil {
+func (m *matMul) hintB(hints *hintList, b block, part, parts int) {
+	if m.packedB != nil {
 		return
 	}
-	for s := range t.segments(b.k, b.depth) {
+	for s := range m.segments(b.k, b.depth) {
 		if k, depth := s.elements(); !s.b.Transposed {
 			first, count := evenPart(depth, 1, parts, part)
-			t.hints.add(s.b, k+first, b.col, count, b.cols)
+			hints.addPicked(s.b, s.picks.b, k+first, b.col, count, b.cols)
 		} else if col, cols := evenPart(b.cols, 1, parts, part); cols > 0 {
-			t.hints.add(s.b, k, b.col+col, depth, cols)
+			hints.add(s.b, k, b.col+col, depth, cols)
 		}
 	}
 }

@@ -47,6 +47,7 @@ type segment struct {
 	offset   int // from the start of the range
 	termK    int
 	paired   bool
+	picks    picks
 }
 
 // part returns some of a segment, from k on.
@@ -71,6 +72,9 @@ func (a *MatMulArgs) segments(k, depth int) iter.Seq[segment] {
 			end := start + a.steps(i, s.termK)
 			from, to := max(k, start), min(k+depth, end)
 			s.k, s.depth, s.offset, s.paired = from-start, to-from, from-k, i < a.paired
+			if a.picks != nil {
+				s.picks = a.picks[i]
+			}
 			if s.depth > 0 && !yield(s) || i == len(a.More) {
 				return
 			}

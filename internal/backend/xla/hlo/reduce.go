@@ -49,12 +49,13 @@ func (v Value) RunningSum() Value {
 	return v.module.emit("reduce_window", []Type{v.Type}, operands, attributes, v.combiner("add"))[0]
 }
 
-// Sorted returns a vector in ascending order, and the index that each element had. Equal ones keep their order.
+// Sorted returns the last dimension in ascending order, and the index that each element had. Equal ones keep their order.
 func (v Value) Sorted() (sorted, from Value) {
 	key, index := Type{Element: v.Element}, Type{Element: I32}
 	less := region{[]Type{key, key, index, index}, func(p []Value) []Value { return []Value{p[0].Less(p[1])} }}
-	operands := []Value{v, v.module.Iota(v.Dims[0])}
-	results := v.module.emit("sort", typesOf(operands), operands, "dimension = 0 : i64, is_stable = true", less)
+	last := len(v.Dims) - 1
+	operands := []Value{v, v.module.Iota(v.Dims[last]).Spread(v.Dims, last)}
+	results := v.module.emit("sort", typesOf(operands), operands, fmt.Sprintf("dimension = %d : i64, is_stable = true", last), less)
 	return results[0], results[1]
 }
 
