@@ -5,7 +5,7 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
-// Quantize stores the matrix x in few bits. It has no gradient.
+// Quantize stores the matrix x in few bits, as NF4, Int8, E4M3 or UE5M3. It has no gradient.
 func Quantize(x Value, format tensor.Quantization) (codes, scales Value) {
 	columns := x.Dim(1).Size()
 	both := x.g.several("Quantize", 2, []Value{x}, func(b *ir.Builder, args []*ir.Value) []*ir.Value {

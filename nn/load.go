@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/internal/format/quant"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -22,7 +21,7 @@ func (p *Param) Load(storage Storage, read Reader) error {
 	for _, s := range p.settle() {
 		var err error
 		if s.scales != nil {
-			err = s.loadQuantized(storage, read)
+			err = s.loadPacked(storage, s.quantizing(read))
 		} else if s.frozen != nil {
 			err = storage.Fill(s.frozen, s.inVariable(s.frozen, read))
 		}
@@ -60,67 +59,4 @@ func (s *section) inVariable(v *graph.Variable, read Reader) Reader {
 		}
 		return nil
 	}
-}
-
-// quantizeElements is about how many floats are held at a time while they are quantized.
-const quantizeElements = 256 << 10
-
-func (s *section) loadQuantized(storage Storage, read Reader) error {
-	read = s.inVariable(s.frozen, read)
-	if s.flipped() {
-		read = transposed(read)
-	}
-	return storage.Fill(s.frozen, func(codesAt []int, codes *tensor.Tensor) error {
-		return storage.Fill(s.scales, func(scalesAt []int, scales *tensor.Tensor) error {
-			return s.quantize(read, codesAt, codes, scalesAt, scales)
-		})
-	})
-}
-
-// transposed turns a reader of a matrix into one of its transpose, as float32.
-func transposed(read Reader) Reader {
-	var buffer []float32
-	return func(offset []int, dst *tensor.Tensor) error {
-		rows, columns, values := dst.Shape()[0], dst.Shape()[1], dst.Float32s()
-		buffer = slices.Grow(buffer[:0], len(values))[:len(values)]
-		if err := read([]int{offset[1], offset[0]}, tensor.FromFloat32s(buffer, columns, rows)); err != nil {
-			return err
-		}
-		for i := range values {
-			values[i] = buffer[i%columns*rows+i/columns]
-		}
-		return nil
-	}
-}
-
-// quantize encodes the whole blocks that a rank's codes or scales touch, so that they come out the
-// same under any layout. Codes and scales have the same rows.
-func (s *section) quantize(read Reader, codesAt []int, codes *tensor.Tensor, scalesAt []int, scales *tensor.Tensor) error {
-	rows, codeCount, scaleCount := codes.Shape()[0], codes.Shape()[1], scales.Shape()[1]
-	block, _ := s.quantization.Shapes(1, tensor.BlockSize)
-	firstBlock := min(codesAt[1]/block[1], scalesAt[1])
-	endBlock := max((codesAt[1]+codeCount+block[1]-1)/block[1], scalesAt[1]+scaleCount)
-	firstColumn := firstBlock * tensor.BlockSize
-	_, columns := s.quantizedSize()
-	width := min(endBlock*tensor.BlockSize, columns) - firstColumn
-	if width <= 0 {
-		return nil
-	}
-	chunk := max(1, quantizeElements/width)
-	codeShape, scaleShape := s.quantization.Shapes(1, width)
-	values := make([]float32, min(chunk, rows)*width)
-	rowCodes, rowScales := make([]byte, codeShape[1]), make([]float32, scaleShape[1])
-	for first := 0; first < rows; first += chunk {
-		count := min(chunk, rows-first)
-		part := tensor.FromFloat32s(values[:count*width], count, width)
-		if err := read([]int{codesAt[0] + first, firstColumn}, part); err != nil {
-			return err
-		}
-		for i := range count {
-			quant.Encode(s.quantization, rowCodes, rowScales, values[i*width:][:width])
-			copy(codes.Bytes()[(first+i)*codeCount:][:codeCount], rowCodes[codesAt[1]-firstBlock*block[1]:])
-			copy(scales.Float32s()[(first+i)*scaleCount:][:scaleCount], rowScales[scalesAt[1]-firstBlock:])
-		}
-	}
-	return nil
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
-// This file follows package quant, which defines the formats. Matrices are handled as [rows blocks BlockSize].
+// This file follows package quant, which defines the formats. Matrices are handled as [rows blocks size].
 
 const (
 	signBit, exponentBits = 1 << 31, 0x7f800000
@@ -25,9 +25,9 @@ func topCode(format tensor.Quantization) int {
 	return 0xff
 }
 
-func inBlocks(x hlo.Value) hlo.Value {
-	blocks := quant.Blocks(x.Dims[1])
-	return x.Fit(1, blocks*tensor.BlockSize).Reshape(x.Dims[0], blocks, tensor.BlockSize)
+func inBlocks(x hlo.Value, format tensor.Quantization) hlo.Value {
+	blocks := format.Blocks(x.Dims[1])
+	return x.Fit(1, blocks*format.Block()).Reshape(x.Dims[0], blocks, format.Block())
 }
 
 func inRows(x hlo.Value, columns int) hlo.Value {
@@ -36,22 +36,22 @@ func inRows(x hlo.Value, columns int) hlo.Value {
 
 func perBlock(x, like hlo.Value) hlo.Value { return x.Spread(like.Dims, 0, 1) }
 
-func (l *lowering) nf4Levels(codes hlo.Value) hlo.Value {
-	levels := quant.NF4Levels()
-	return l.Constant(tensor.FromFloat32s(levels[:], len(levels))).Take(0, codes.To(hlo.I32))
+func (l *lowering) levels(format tensor.Quantization, codes hlo.Value) hlo.Value {
+	levels := quant.Levels(format)
+	return l.Constant(tensor.FromFloat32s(levels, len(levels))).Take(0, codes.To(hlo.I32))
 }
 
 func (l *lowering) dequantize(n *ir.Node, args []hlo.Value) hlo.Value {
 	codes, scales, q := args[0].To(hlo.U32), args[1], n.Attr.(ir.Quantized)
-	if q.Format == tensor.NF4 {
+	if q.Format.Bits() == 4 {
 		codes = codes.Reshape(codes.Dims[0], codes.Dims[1], 1)
 		codes = inRows(hlo.Concat(2, codes.Right(4), codes.And(15)), q.Columns)
 	}
-	codes = inBlocks(codes)
+	codes = inBlocks(codes, q.Format)
 	var values hlo.Value
-	switch top := topCode(q.Format); q.Format {
-	case tensor.NF4:
-		values = l.nf4Levels(codes)
+	switch top := topCode(q.Format.Kind()); q.Format.Kind() {
+	case tensor.NF4, tensor.FP4, tensor.FP8:
+		values = l.levels(q.Format, codes)
 	case tensor.Int8:
 		values = codes.Apply("xor", 0x80).To(hlo.F32).Sub(0x80)
 	default:
@@ -63,7 +63,8 @@ func (l *lowering) dequantize(n *ir.Node, args []hlo.Value) hlo.Value {
 }
 
 func (l *lowering) quantize(n *ir.Node, args []hlo.Value) []hlo.Value {
-	x, q := inBlocks(args[0].To(hlo.F32)), n.Attr.(ir.Quantized)
+	q := n.Attr.(ir.Quantized)
+	x := inBlocks(args[0].To(hlo.F32), q.Format)
 	largest := x.As(hlo.U32).And(signBit - 1).Largest(2) // by their bits, a NaN is larger than any number
 	finite := largest.Less(exponentBits)
 	var codes, scales hlo.Value
@@ -102,7 +103,7 @@ func scaled(x, scales hlo.Value) hlo.Value {
 }
 
 func nearestNF4(x, scales hlo.Value) (codes hlo.Value) {
-	levels, x := quant.NF4Levels(), scaled(x, scales)
+	levels, x := quant.Levels(tensor.NF4), scaled(x, scales)
 	for i := range len(levels) - 1 {
 		above := x.AtLeast(math.Nextafter((float64(levels[i])+float64(levels[i+1]))/2, 2)).To(hlo.I32)
 		if i > 0 {
@@ -117,7 +118,7 @@ func (l *lowering) bestNF4Scale(x, largest hlo.Value) hlo.Value {
 	best, least := largest, l.Full(hlo.Type{Element: hlo.F64, Dims: largest.Dims}, math.Inf(1))
 	for _, share := range quant.NF4Shares() {
 		scales := largest.Mul(float64(share))
-		miss := l.nf4Levels(nearestNF4(x, scales)).Mul(perBlock(scales, x)).To(hlo.F64).Sub(x.To(hlo.F64))
+		miss := l.levels(tensor.NF4, nearestNF4(x, scales)).Mul(perBlock(scales, x)).To(hlo.F64).Sub(x.To(hlo.F64))
 		squares := miss.Mul(miss).Sum(2)
 		better := squares.Less(least)
 		best, least = scales.Where(better, best), squares.Where(better, least)

@@ -249,15 +249,18 @@ func inferRoundRandom(n *Node) []Type {
 // storage returns the types of the codes and scales of a quantized matrix with these rows.
 func storage(n *Node, rows Dim) []Type {
 	q := n.Attr.(Quantized)
-	n.require(q.Format >= tensor.NF4 && q.Format <= tensor.UE5M3, "%v is not a quantization format", q.Format)
+	n.require(q.Format.Valid(), "%v is not a quantization format", q.Format)
 	codes, scales := q.Format.Shapes(0, q.Columns)
 	return []Type{{tensor.Uint8, Shape{rows, Fixed(codes[1])}}, {tensor.Float32, Shape{rows, Fixed(scales[1])}}}
 }
 
 func inferQuantize(n *Node) []Type {
 	x := n.Args[0]
-	n.requireShape("the matrix", x, x.Shape[0], Fixed(n.Attr.(Quantized).Columns))
-	return storage(n, x.Shape[0])
+	q := n.Attr.(Quantized)
+	n.requireShape("the matrix", x, x.Shape[0], Fixed(q.Columns))
+	types := storage(n, x.Shape[0])
+	n.require(q.Format <= tensor.UE5M3, "%v is only for weights, which are quantized as they are loaded", q.Format)
+	return types
 }
 
 func inferDequantize(n *Node) []Type {

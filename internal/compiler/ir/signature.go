@@ -3,8 +3,6 @@ package ir
 import (
 	"slices"
 	"strings"
-
-	"github.com/shoal/shoal/tensor"
 )
 
 // Labels names the dimensions of a value, as in an einsum.
@@ -203,11 +201,11 @@ func signScatter(n *Node) Signature {
 
 // signQuantized splits columns only between whole blocks.
 func signQuantized(n *Node) Signature {
-	columns, matrix := n.Attr.(Quantized).Columns, "rc"
-	if columns%tensor.BlockSize != 0 {
+	q, matrix := n.Attr.(Quantized), "rc"
+	if q.Columns%q.Format.Block() != 0 {
 		matrix = "r_"
 	}
 	sig := n.sign(matrix, matrix, matrix)
-	sig.Multiples['c'] = columns / tensor.BlockSize
+	sig.Multiples['c'] = q.Columns / q.Format.Block()
 	return sig
 }

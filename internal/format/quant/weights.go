@@ -32,9 +32,6 @@ var nf4Cells = func() (cells [2*nf4CellsPerUnit + 1]nf4Cell) {
 	return cells
 }()
 
-// NF4Levels returns what each NF4 code stands for, before scaling.
-func NF4Levels() [16]float32 { return nf4Levels }
-
 // NF4Shares returns the multiples of a block's largest magnitude that are tried as its scale.
 func NF4Shares() [6]float32 { return [...]float32{1, -1, 0.93, -0.93, 1.07, -1.07} }
 
@@ -81,11 +78,13 @@ func nearestNF4(value float32, factor float64) byte {
 	return cell.code + byte(math.Float64bits(cell.midpoint-x)>>63)
 }
 
-func decodeNF4(values []float32, codes []byte, scale float32) {
-	for i := range values {
-		values[i] = nf4Levels[codes[i/2]>>(^i&1*4)&15] * scale
+var int8Levels = func() []float32 {
+	levels := make([]float32, 256)
+	for code := range levels {
+		levels[code] = float32(int8(code))
 	}
-}
+	return levels
+}()
 
 // An Int8 scale is never subnormal, which would be too coarse, and is finite when multiplied by 127.
 const (
@@ -105,10 +104,4 @@ func encodeInt8(codes []byte, values []float32, largest float32) (scale float32)
 		codes[i] = byte(math.Float64bits(float64(float64(x)*factor) + shifter))
 	}
 	return scale
-}
-
-func decodeInt8(values []float32, codes []byte, scale float32) {
-	for i, code := range codes {
-		values[i] = float32(int8(code)) * scale
-	}
 }

@@ -34,6 +34,15 @@ func convert(dst []byte, to tensor.DType, src []byte, from tensor.DType) {
 	}
 }
 
+// Narrow stores values at the start of dst as a file does, in a float type.
+func Narrow(dst []byte, to tensor.DType, values []float32) {
+	if to == tensor.Float32 {
+		copy(view[float32](dst), values)
+	} else {
+		narrow(view[uint16](dst), values, to)
+	}
+}
+
 // widen and narrow have a loop for each type so that the conversions are inlined.
 func widen(dst []float32, src []uint16, from tensor.DType) {
 	dst = dst[:len(src)]

@@ -33,9 +33,16 @@ var errLFSPointer = errors.New("a Git LFS pointer, not the file itself; run `git
 // Info describes a stored tensor.
 type Info struct {
 	Name  string
-	DType tensor.DType // zero for a type that cannot be read, such as I64 or BOOL
+	DType tensor.DType // zero for a type that can only be moved as bytes, such as I64 or F8_E4M3
 	Shape tensor.Shape
+	Type  string // the file's name for such a type, and otherwise empty
 }
+
+// TypeName returns the format's name for the tensor's type, such as "BF16".
+func (i Info) TypeName() string { return cmp.Or(typeNames[i.DType], i.Type) }
+
+// Bytes returns the size of the tensor's data.
+func (i Info) Bytes() int64 { return int64(i.Shape.Len()) * int64(typeBits[i.TypeName()]) / 8 }
 
 // record is a tensor's entry in the JSON header.
 type record struct {
@@ -47,7 +54,6 @@ type record struct {
 // entry is a checked record.
 type entry struct {
 	Info
-	typeName   string
 	begin, end int64 // in the file
 }
 
@@ -153,10 +159,10 @@ func parseEntry(name string, text jsontext.Value, dataStart int64) (entry, error
 	if end-begin != size {
 		return entry{}, fmt.Errorf("%s%v takes %d bytes but data_offsets span %d", r.DType, r.Shape, size, end-begin)
 	}
-	e := entry{Info{Name: name, Shape: r.Shape}, r.DType, dataStart + begin, dataStart + end}
+	e := entry{Info{Name: name, Shape: r.Shape, Type: r.DType}, dataStart + begin, dataStart + end}
 	for dtype, typeName := range typeNames {
 		if typeName == r.DType {
-			e.DType = dtype
+			e.DType, e.Type = dtype, ""
 		}
 	}
 	return e, nil
@@ -210,13 +216,13 @@ func checkTiling(entries []entry, dataStart, fileSize int64) error {
 // data. It turns each entry's range from 0..size into its place in the file.
 func encodeHeader(entries []*pending) ([]byte, error) {
 	// Widest type first, after a header padded to 8 bytes, keeps every tensor aligned.
-	slices.SortStableFunc(entries, func(a, b *pending) int { return b.DType.Size() - a.DType.Size() })
+	slices.SortStableFunc(entries, func(a, b *pending) int { return typeBits[b.TypeName()] - typeBits[a.TypeName()] })
 	members := map[string]any{metadataKey: map[string]string{"format": "pt"}}
 	var offset int64
 	for _, e := range entries {
 		e.begin, e.end = offset, offset+e.end
 		offset = e.end
-		members[e.Name] = record{e.typeName, e.Shape, []int64{e.begin, e.end}}
+		members[e.Name] = record{e.TypeName(), e.Shape, []int64{e.begin, e.end}}
 	}
 	text, err := json.Marshal(members, json.Deterministic(true))
 	if err != nil {

@@ -77,7 +77,7 @@ func FuzzHeader(f *testing.F) {
 		entries, _ := readHeader(bytes.NewReader(file), int64(len(file)))
 		for _, e := range entries {
 			inside := prefixBytes < e.begin && e.begin <= e.end && e.end <= int64(len(file))
-			if !inside || int(e.end-e.begin)*8 != e.Shape.Len()*typeBits[e.typeName] {
+			if !inside || int(e.end-e.begin)*8 != e.Shape.Len()*typeBits[e.TypeName()] {
 				t.Errorf("accepted %+v in %d bytes", e, len(file))
 			}
 		}

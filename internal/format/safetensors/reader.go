@@ -111,7 +111,8 @@ func (r *Reader) Lookup(name string) (Info, bool) {
 }
 
 // Read fills dst with a box of the named tensor, in row-major order, converted to dtype.
-// The length of dst must be exactly that of the result.
+// The length of dst must be exactly that of the result. A dtype of 0 gives the bytes of a
+// whole tensor whose own DType is 0.
 func (r *Reader) Read(dst []byte, name string, dtype tensor.DType, box Box) error {
 	t, ok := r.tensors[name]
 	if !ok {
@@ -123,9 +124,27 @@ func (r *Reader) Read(dst []byte, name string, dtype tensor.DType, box Box) erro
 	return nil
 }
 
+// ReadBytes fills dst with the named tensor's data, whatever its type, from a number of bytes into it.
+func (r *Reader) ReadBytes(dst []byte, name string, offset int64) error {
+	t, ok := r.tensors[name]
+	if !ok {
+		return fmt.Errorf("%s has no tensor %q", r.path, name)
+	}
+	if offset < 0 || offset > t.end-t.begin-int64(len(dst)) {
+		return fmt.Errorf("%s: tensor %q has no %d bytes at %d", t.file.Name(), name, len(dst), offset)
+	}
+	if err := readAt(t.file, dst, t.begin+offset); err != nil {
+		return fmt.Errorf("%s: tensor %q: %w", t.file.Name(), name, err)
+	}
+	return nil
+}
+
 func (t stored) read(dst []byte, dtype tensor.DType, box Box) error {
+	if dtype == 0 && t.DType == 0 && box.Size == nil && int64(len(dst)) == t.Bytes() {
+		return readAt(t.file, dst, t.begin)
+	}
 	if !convertible(t.DType, dtype) {
-		return fmt.Errorf("%s cannot be read as %v; weights must be F32, BF16 or F16", t.typeName, dtype)
+		return fmt.Errorf("%s cannot be read as %v; weights must be F32, BF16 or F16", t.TypeName(), dtype)
 	}
 	box, err := box.within(t.Shape)
 	if err != nil {

@@ -59,7 +59,7 @@ func randomTensor(random *rand.Rand, shape ...int) *tensor.Tensor {
 func saveAs(t testing.TB, dtype tensor.DType, values *tensor.Tensor) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "w.safetensors")
-	w, err := Create(durable.OS{}, path, []Info{{"w", dtype, values.Shape()}})
+	w, err := Create(durable.OS{}, path, []Info{{Name: "w", DType: dtype, Shape: values.Shape()}})
 	must(t, err)
 	must(t, w.Write("w", values.DType(), values.Bytes()))
 	must(t, w.Commit())
@@ -89,8 +89,8 @@ func TestReadsWhatPythonWrote(t *testing.T) {
 func TestOtherTypesAreListedButNotRead(t *testing.T) {
 	r := open(t, "testdata/buffers.safetensors")
 	want := []Info{
-		{"bool", 0, tensor.Shape{2, 2}}, {"float32", tensor.Float32, tensor.Shape{3, 4}},
-		{"int64", 0, tensor.Shape{3}}, {"uint8", tensor.Uint8, tensor.Shape{3}},
+		{Name: "bool", DType: 0, Shape: tensor.Shape{2, 2}}, {Name: "float32", DType: tensor.Float32, Shape: tensor.Shape{3, 4}},
+		{Name: "int64", DType: 0, Shape: tensor.Shape{3}}, {Name: "uint8", DType: tensor.Uint8, Shape: tensor.Shape{3}},
 	}
 	if got := r.Tensors(); !reflect.DeepEqual(got, want) {
 		t.Errorf("listed %v, want %v", got, want)

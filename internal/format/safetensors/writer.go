@@ -83,11 +83,11 @@ func (w *Writer) declare(tensors []Info) error {
 		if w.byName[info.Name] != nil || info.Name == metadataKey {
 			return fmt.Errorf("cannot save tensor %q: the name is taken", info.Name)
 		}
-		size, err := byteSize(typeNames[info.DType], info.Shape)
+		size, err := byteSize(info.TypeName(), info.Shape)
 		if err != nil {
 			return fmt.Errorf("cannot save tensor %q as %v: %w", info.Name, info.DType, err)
 		}
-		t := &pending{entry: entry{info, typeNames[info.DType], 0, size}}
+		t := &pending{entry: entry{info, 0, size}}
 		w.tensors, w.byName[info.Name] = append(w.tensors, t), t
 	}
 	return nil
@@ -163,7 +163,8 @@ func (w *Writer) addDraft(name string, start []byte) (durable.File, error) {
 }
 
 // Write appends elements of type dtype to the named tensor, converting them to its
-// declared type. Pieces of different tensors may come in any order.
+// declared type. Pieces of different tensors may come in any order. A tensor that was declared
+// with a Type and no DType takes plain bytes, with a dtype of 0.
 func (w *Writer) Write(name string, dtype tensor.DType, data []byte) error {
 	t := w.byName[name]
 	if t == nil {
@@ -176,18 +177,22 @@ func (w *Writer) Write(name string, dtype tensor.DType, data []byte) error {
 }
 
 func (w *Writer) write(t *pending, dtype tensor.DType, data []byte) error {
-	if !convertible(dtype, t.DType) {
-		return fmt.Errorf("%v does not convert to %v", dtype, t.DType)
+	to := t.DType
+	if dtype == 0 && to == 0 {
+		dtype, to = tensor.Uint8, tensor.Uint8
+	}
+	if !convertible(dtype, to) {
+		return fmt.Errorf("%v does not convert to %v", dtype, to)
 	}
 	if room := t.missing(); len(data)%dtype.Size() != 0 || len(data)/dtype.Size() > room {
 		return fmt.Errorf("%d bytes of %v do not fit its remaining %d elements", len(data), dtype, room)
 	}
 	for len(data) > 0 {
 		n, piece := len(data)/dtype.Size(), data
-		if dtype != t.DType {
-			n = min(n, len(w.buffer)/t.DType.Size())
-			piece = w.buffer[:n*t.DType.Size()]
-			convert(piece, t.DType, data[:n*dtype.Size()], dtype)
+		if dtype != to {
+			n = min(n, len(w.buffer)/to.Size())
+			piece = w.buffer[:n*to.Size()]
+			convert(piece, to, data[:n*dtype.Size()], dtype)
 		}
 		if _, err := t.file.WriteAt(piece, t.begin); err != nil {
 			return err
@@ -198,7 +203,7 @@ func (w *Writer) write(t *pending, dtype tensor.DType, data []byte) error {
 	return nil
 }
 
-func (t *pending) missing() int { return int(t.end-t.begin) / t.DType.Size() }
+func (t *pending) missing() int { return int(t.end-t.begin) / max(1, t.DType.Size()) }
 
 // Commit makes the files durable and gives them their names, once every tensor is
 // complete. For a model, it then removes the weights that the folder held before.

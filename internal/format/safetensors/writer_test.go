@@ -33,7 +33,7 @@ func startModel(t *testing.T, folder string, shardBytes int64, value float32) *W
 	t.Helper()
 	var infos []Info
 	for _, name := range []string{"a", "b", "c"} {
-		infos = append(infos, Info{name, tensor.Float32, tensor.Shape{4}})
+		infos = append(infos, Info{Name: name, DType: tensor.Float32, Shape: tensor.Shape{4}})
 	}
 	w, err := CreateModel(durable.OS{}, folder, infos, shardBytes)
 	must(t, err)
@@ -125,7 +125,7 @@ func TestFailureKeepsTheOldModel(t *testing.T) {
 	must(t, abandoned.Close())
 	wantError(t, abandoned.Commit(), "closed")
 
-	incomplete, err := CreateModel(durable.OS{}, folder, []Info{{"a", tensor.Float16, tensor.Shape{3}}}, 0)
+	incomplete, err := CreateModel(durable.OS{}, folder, []Info{{Name: "a", DType: tensor.Float16, Shape: tensor.Shape{3}}}, 0)
 	must(t, err)
 	must(t, incomplete.Write("a", tensor.Float32, make([]byte, 4)))
 	wantError(t, incomplete.Commit(), `"a": 2 of its elements were never written`)
@@ -139,12 +139,12 @@ func TestFailureKeepsTheOldModel(t *testing.T) {
 }
 
 func TestBadWrites(t *testing.T) {
-	folder, pair := t.TempDir(), Info{"a", tensor.Float32, tensor.Shape{2}}
+	folder, pair := t.TempDir(), Info{Name: "a", DType: tensor.Float32, Shape: tensor.Shape{2}}
 	for want, infos := range map[string][]Info{
 		`"a": the name is taken`: {pair, pair},
-		metadataKey:              {{metadataKey, tensor.Float32, nil}},
-		"unknown dtype":          {{"a", 0, nil}},
-		"negative":               {{"a", tensor.Float32, tensor.Shape{-1}}},
+		metadataKey:              {{Name: metadataKey, DType: tensor.Float32, Shape: nil}},
+		"unknown dtype":          {{Name: "a", DType: 0, Shape: nil}},
+		"negative":               {{Name: "a", DType: tensor.Float32, Shape: tensor.Shape{-1}}},
 		"UTF-8":                  {{"\xff", tensor.Float32, nil}},
 	} {
 		_, err := CreateModel(durable.OS{}, folder, infos, 0)

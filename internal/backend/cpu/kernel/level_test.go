@@ -72,7 +72,7 @@ func TestAWrongRoutineMakesTheLevelFallBack(t *testing.T) {
 		}},
 		{"matrix products", func(s *Set) { s.pack.transposed[formatRoundedBF16] = s.pack.transposed[formatF32] }},
 		{"matrix products", func(s *Set) {
-			s.pack.expanding[tensor.NF4].straight[0] = func([]float32, int, codeBlock) {}
+			s.pack.expanding.nibbles.straight[0] = func([]float32, int, codeBlock) {}
 		}},
 		{"matrix products", func(s *Set) {
 			s.pairs.multiply = func(product, int) {}

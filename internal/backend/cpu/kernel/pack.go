@@ -15,7 +15,7 @@ type Operand struct {
 	Transposed bool
 	// Round, if set, is a 16-bit type that float32 or decoded elements are rounded to as they are read.
 	Round tensor.DType
-	// Format, if set, is NF4 or Int8, and only a product's B may have one. Buf then holds the Uint8 codes
+	// Format, if set, is one for weights, and only a product's B may have one. Buf then holds the Uint8 codes
 	// of whole stored rows of Stride elements, and Scales the scales of their blocks.
 	Format tensor.Quantization
 	Scales []float32
@@ -96,8 +96,7 @@ type packRoutines struct {
 	straight   [formats]packFunc
 	transposed [formats]packFunc
 	unpack     [formatF16 + 1]unpackFunc
-	expanding  [tensor.Int8 + 1]expandRoutines
-	nf4Levels  [16]float32
+	expanding  expanders
 }
 
 // read copies a block of o into the rows of dst.

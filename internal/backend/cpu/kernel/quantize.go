@@ -16,10 +16,10 @@ type QuantizeArgs struct {
 	Scales        []float32
 }
 
-// quantizations is the length of a table indexed by tensor.Quantization.
-const quantizations = tensor.UE5M3 + 1
+// quantizations is the length of a table indexed by the kind of a tensor.Quantization.
+const quantizations = tensor.FP8 + 1
 
-// A blocksFunc converts whole blocks, one for each scale, in one direction or the other.
+// A blocksFunc converts whole blocks of the default size, one for each scale, in one direction or the other.
 type blocksFunc func(values []float32, codes []byte, scales []float32)
 
 // quantizeRoutines are one level's faster ways to do what package quant does. Any may be nil.
@@ -39,7 +39,7 @@ func (s *Set) QuantizeScratch(_ *QuantizeArgs, threads int) int {
 func (s *Set) Quantize(p *pool.Pool, scratch []byte, args *QuantizeArgs) {
 	args.eachRun(p, scratch, func(start int, spare []float32, codes []byte, scales []float32) {
 		values := s.loadRow(args.Values, start, spare)
-		values, codes, scales = s.encodeBlocks[args.Format].apply(args.Format, values, codes, scales)
+		values, codes, scales = s.encodeBlocks[args.Format.Kind()].apply(args.Format, values, codes, scales)
 		quant.Encode(args.Format, codes, scales, values)
 	})
 }
@@ -48,7 +48,7 @@ func (s *Set) Quantize(p *pool.Pool, scratch []byte, args *QuantizeArgs) {
 func (s *Set) Dequantize(p *pool.Pool, scratch []byte, args *QuantizeArgs) {
 	args.eachRun(p, scratch, func(start int, spare []float32, codes []byte, scales []float32) {
 		values := rowBuffer(args.Values, start, spare)
-		rest, codes, scales := s.decodeBlocks[args.Format].apply(args.Format, values, codes, scales)
+		rest, codes, scales := s.decodeBlocks[args.Format.Kind()].apply(args.Format, values, codes, scales)
 		quant.Decode(args.Format, rest, codes, scales)
 		s.storeRow(args.Values, start, values)
 	})
@@ -59,7 +59,7 @@ func (f blocksFunc) apply(q tensor.Quantization, values []float32, codes []byte,
 	[]float32, []byte, []float32,
 ) {
 	blocks := len(values) / tensor.BlockSize
-	if f == nil || blocks == 0 {
+	if f == nil || blocks == 0 || q.Block() != tensor.BlockSize {
 		return values, codes, scales
 	}
 	f(values, codes, scales[:blocks])
@@ -72,10 +72,10 @@ func (a *QuantizeArgs) eachRun(p *pool.Pool, scratch []byte,
 	convert func(start int, spare []float32, codes []byte, scales []float32),
 ) {
 	rows, cols := a.Rows, a.Columns
-	if cols%tensor.BlockSize == 0 {
+	if cols%a.Format.Block() == 0 {
 		rows, cols = 1, rows*cols // No block is short, so runs may cross rows.
 	}
-	rowBytes, rowBlocks, rowRuns := quant.CodeBytes(a.Format, cols), quant.Blocks(cols), arith.CeilDiv(cols, quantizeRun)
+	rowBytes, rowBlocks, rowRuns := quant.CodeBytes(a.Format, cols), a.Format.Blocks(cols), arith.CeilDiv(cols, quantizeRun)
 	requireLen("the codes", len(a.Codes), rows*rowBytes)
 	requireLen("the scales", len(a.Scales), rows*rowBlocks)
 	spares, _ := cutScratchRows(scratch, p.Threads(), quantizeRun)
@@ -83,7 +83,7 @@ func (a *QuantizeArgs) eachRun(p *pool.Pool, scratch []byte,
 		for run := first; run < end; run++ {
 			row, col := run/rowRuns, run%rowRuns*quantizeRun
 			convert(row*cols+col, spares.row(worker)[:min(quantizeRun, cols-col)],
-				a.Codes[row*rowBytes+quant.CodeBytes(a.Format, col):], a.Scales[row*rowBlocks+quant.Blocks(col):])
+				a.Codes[row*rowBytes+quant.CodeBytes(a.Format, col):], a.Scales[row*rowBlocks+a.Format.Blocks(col):])
 		}
 	})
 }

@@ -604,9 +604,9 @@ DATA splat00000300<>+48(SB)/8, $0x0000030000000300
 DATA splat00000300<>+56(SB)/8, $0x0000030000000300
 GLOBL splat00000300<>(SB), RODATA|NOPTR, $64
 
-// func expandNF4ToF32AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// func expandNibblesToF32AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
 // Requires: AVX, AVX2
-TEXT ·expandNF4ToF32AVX2(SB), NOSPLIT, $0-120
+TEXT ·expandNibblesToF32AVX2(SB), NOSPLIT, $0-120
 	MOVQ   dst_base+0(FP), AX
 	MOVQ   dstStride+24(FP), CX
 	IMUL3Q $0x04, CX, CX
@@ -720,9 +720,9 @@ DATA codeShifts<>+48(SB)/8, $0x0000001000000014
 DATA codeShifts<>+56(SB)/8, $0x000000180000001c
 GLOBL codeShifts<>(SB), RODATA|NOPTR, $64
 
-// func expandTransposedNF4ToF32AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// func expandTransposedNibblesToF32AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
 // Requires: AVX, AVX2
-TEXT ·expandTransposedNF4ToF32AVX2(SB), NOSPLIT, $0-120
+TEXT ·expandTransposedNibblesToF32AVX2(SB), NOSPLIT, $0-120
 	MOVQ   dst_base+0(FP), AX
 	MOVQ   dstStride+24(FP), CX
 	IMUL3Q $0x04, CX, CX
@@ -1158,9 +1158,393 @@ done2:
 	VZEROUPPER
 	RET
 
-// func expandNF4ToBF16AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// func expandFP8ToF32AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
 // Requires: AVX, AVX2
-TEXT ·expandNF4ToBF16AVX2(SB), NOSPLIT, $0-120
+TEXT ·expandFP8ToF32AVX2(SB), NOSPLIT, $0-120
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   dstStride+24(FP), CX
+	IMUL3Q $0x04, CX, CX
+	MOVQ   src_codes_base+48(FP), DX
+	MOVQ   src_codeStride+72(FP), BX
+	MOVQ   src_scales_base+80(FP), SI
+	MOVQ   src_scaleStride+104(FP), DI
+	IMUL3Q $0x04, DI, DI
+	MOVQ   src_levels+112(FP), R8
+	MOVQ   src_rows+32(FP), R8
+	TESTQ  R8, R8
+	JLE    repeated2
+
+repeat1:
+	VBROADCASTSS (SI), Y0
+	VPMOVSXBD    (DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, (AX)
+	CMPQ         src_cols+40(FP), $0x08
+	JE           row3
+	VPMOVSXBD    8(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 32(AX)
+	CMPQ         src_cols+40(FP), $0x10
+	JE           row3
+	VPMOVSXBD    16(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 64(AX)
+	CMPQ         src_cols+40(FP), $0x18
+	JE           row3
+	VPMOVSXBD    24(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 96(AX)
+	CMPQ         src_cols+40(FP), $0x20
+	JE           row3
+	VPMOVSXBD    32(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 128(AX)
+	CMPQ         src_cols+40(FP), $0x28
+	JE           row3
+	VPMOVSXBD    40(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 160(AX)
+	CMPQ         src_cols+40(FP), $0x30
+	JE           row3
+	VPMOVSXBD    48(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 192(AX)
+	CMPQ         src_cols+40(FP), $0x38
+	JE           row3
+	VPMOVSXBD    56(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y1, 224(AX)
+	CMPQ         src_cols+40(FP), $0x40
+	JE           row3
+
+row3:
+	ADDQ CX, AX
+	ADDQ BX, DX
+	ADDQ DI, SI
+	DECQ R8
+	JNE  repeat1
+
+repeated2:
+	VZEROUPPER
+	RET
+
+DATA splat07f00000<>+0(SB)/8, $0x07f0000007f00000
+DATA splat07f00000<>+8(SB)/8, $0x07f0000007f00000
+DATA splat07f00000<>+16(SB)/8, $0x07f0000007f00000
+DATA splat07f00000<>+24(SB)/8, $0x07f0000007f00000
+DATA splat07f00000<>+32(SB)/8, $0x07f0000007f00000
+DATA splat07f00000<>+40(SB)/8, $0x07f0000007f00000
+DATA splat07f00000<>+48(SB)/8, $0x07f0000007f00000
+DATA splat07f00000<>+56(SB)/8, $0x07f0000007f00000
+GLOBL splat07f00000<>(SB), RODATA|NOPTR, $64
+
+DATA splat3c000000<>+0(SB)/8, $0x3c0000003c000000
+DATA splat3c000000<>+8(SB)/8, $0x3c0000003c000000
+DATA splat3c000000<>+16(SB)/8, $0x3c0000003c000000
+DATA splat3c000000<>+24(SB)/8, $0x3c0000003c000000
+DATA splat3c000000<>+32(SB)/8, $0x3c0000003c000000
+DATA splat3c000000<>+40(SB)/8, $0x3c0000003c000000
+DATA splat3c000000<>+48(SB)/8, $0x3c0000003c000000
+DATA splat3c000000<>+56(SB)/8, $0x3c0000003c000000
+GLOBL splat3c000000<>(SB), RODATA|NOPTR, $64
+
+DATA splat3c800000<>+0(SB)/8, $0x3c8000003c800000
+DATA splat3c800000<>+8(SB)/8, $0x3c8000003c800000
+DATA splat3c800000<>+16(SB)/8, $0x3c8000003c800000
+DATA splat3c800000<>+24(SB)/8, $0x3c8000003c800000
+DATA splat3c800000<>+32(SB)/8, $0x3c8000003c800000
+DATA splat3c800000<>+40(SB)/8, $0x3c8000003c800000
+DATA splat3c800000<>+48(SB)/8, $0x3c8000003c800000
+DATA splat3c800000<>+56(SB)/8, $0x3c8000003c800000
+GLOBL splat3c800000<>(SB), RODATA|NOPTR, $64
+
+// func expandTransposedFP8ToF32AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// Requires: AVX, AVX2
+TEXT ·expandTransposedFP8ToF32AVX2(SB), NOSPLIT, $0-120
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   dstStride+24(FP), CX
+	IMUL3Q $0x04, CX, CX
+	MOVQ   src_codes_base+48(FP), DX
+	MOVQ   src_codeStride+72(FP), BX
+	MOVQ   src_scales_base+80(FP), SI
+	MOVQ   src_scaleStride+104(FP), DI
+	IMUL3Q $0x04, DI, DI
+	MOVQ   src_levels+112(FP), R8
+	MOVQ   src_rows+32(FP), R8
+
+band:
+	XORQ R9, R9
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+while1:
+	LEAQ         8(R9), R12
+	CMPQ         R12, src_cols+40(FP)
+	JG           done2
+	MOVQ         R11, R12
+	MOVQ         SI, R13
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	VPMOVSXBD    (R12), Y0
+	VPSLLD       $0x14, Y0, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y0, Y0
+	VORPS        Y8, Y0, Y0
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y0, Y0
+	VMOVAPS      Y0, Y0
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x01
+	JE           loaded
+	VPMOVSXBD    (R12), Y1
+	VPSLLD       $0x14, Y1, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y8, Y1, Y1
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y1, Y1
+	VMOVAPS      Y1, Y1
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x02
+	JE           loaded
+	VPMOVSXBD    (R12), Y2
+	VPSLLD       $0x14, Y2, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y2, Y2
+	VORPS        Y8, Y2, Y2
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y2, Y2
+	VMOVAPS      Y2, Y2
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x03
+	JE           loaded
+	VPMOVSXBD    (R12), Y3
+	VPSLLD       $0x14, Y3, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y3, Y3
+	VORPS        Y8, Y3, Y3
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y3, Y3
+	VMOVAPS      Y3, Y3
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x04
+	JE           loaded
+	VPMOVSXBD    (R12), Y4
+	VPSLLD       $0x14, Y4, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y4, Y4
+	VORPS        Y8, Y4, Y4
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y4, Y4
+	VMOVAPS      Y4, Y4
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x05
+	JE           loaded
+	VPMOVSXBD    (R12), Y5
+	VPSLLD       $0x14, Y5, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y5, Y5
+	VORPS        Y8, Y5, Y5
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y5, Y5
+	VMOVAPS      Y5, Y5
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x06
+	JE           loaded
+	VPMOVSXBD    (R12), Y6
+	VPSLLD       $0x14, Y6, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y6, Y6
+	VORPS        Y8, Y6, Y6
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y6, Y6
+	VMOVAPS      Y6, Y6
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x07
+	JE           loaded
+	VPMOVSXBD    (R12), Y7
+	VPSLLD       $0x14, Y7, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y7, Y7
+	VORPS        Y8, Y7, Y7
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y7, Y7
+	VMOVAPS      Y7, Y7
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x08
+	JE           loaded
+
+loaded:
+	VUNPCKLPS  Y1, Y0, Y8
+	VUNPCKHPS  Y1, Y0, Y0
+	VUNPCKLPS  Y3, Y2, Y1
+	VUNPCKHPS  Y3, Y2, Y2
+	VUNPCKLPS  Y5, Y4, Y3
+	VUNPCKHPS  Y5, Y4, Y4
+	VUNPCKLPS  Y7, Y6, Y5
+	VUNPCKHPS  Y7, Y6, Y6
+	VUNPCKLPD  Y1, Y8, Y7
+	VUNPCKHPD  Y1, Y8, Y1
+	VUNPCKLPD  Y2, Y0, Y8
+	VUNPCKHPD  Y2, Y0, Y0
+	VUNPCKLPD  Y5, Y3, Y2
+	VUNPCKHPD  Y5, Y3, Y3
+	VUNPCKLPD  Y6, Y4, Y5
+	VUNPCKHPD  Y6, Y4, Y4
+	VPERM2F128 $0x20, Y2, Y7, Y6
+	VPERM2F128 $0x31, Y2, Y7, Y2
+	VPERM2F128 $0x20, Y3, Y1, Y7
+	VPERM2F128 $0x31, Y3, Y1, Y1
+	VPERM2F128 $0x20, Y5, Y8, Y3
+	VPERM2F128 $0x31, Y5, Y8, Y5
+	VPERM2F128 $0x20, Y4, Y0, Y8
+	VPERM2F128 $0x31, Y4, Y0, Y0
+	VMOVUPS    Y6, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y7, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y3, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y8, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y2, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y1, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y5, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y0, (R10)
+	ADDQ       CX, R10
+	ADDQ       $0x08, R11
+	ADDQ       $0x00000008, R9
+	JMP        while1
+
+done2:
+	ADDQ   $0x20, AX
+	MOVQ   src_codeStride+72(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   R9, DX
+	MOVQ   src_scaleStride+104(FP), R9
+	IMUL3Q $0x20, R9, R9
+	ADDQ   R9, SI
+	SUBQ   $0x08, R8
+	JG     band
+	VZEROUPPER
+	RET
+
+// func expandNibblesToBF16AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// Requires: AVX, AVX2
+TEXT ·expandNibblesToBF16AVX2(SB), NOSPLIT, $0-120
 	MOVQ   dst_base+0(FP), AX
 	MOVQ   dstStride+24(FP), CX
 	IMUL3Q $0x04, CX, CX
@@ -1310,9 +1694,9 @@ DATA splat00400000<>+48(SB)/8, $0x0040000000400000
 DATA splat00400000<>+56(SB)/8, $0x0040000000400000
 GLOBL splat00400000<>(SB), RODATA|NOPTR, $64
 
-// func expandTransposedNF4ToBF16AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// func expandTransposedNibblesToBF16AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
 // Requires: AVX, AVX2
-TEXT ·expandTransposedNF4ToBF16AVX2(SB), NOSPLIT, $0-120
+TEXT ·expandTransposedNibblesToBF16AVX2(SB), NOSPLIT, $0-120
 	MOVQ   dst_base+0(FP), AX
 	MOVQ   dstStride+24(FP), CX
 	IMUL3Q $0x04, CX, CX
@@ -1940,9 +2324,491 @@ done2:
 	VZEROUPPER
 	RET
 
-// func expandNF4ToF16AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// func expandFP8ToBF16AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// Requires: AVX, AVX2
+TEXT ·expandFP8ToBF16AVX2(SB), NOSPLIT, $0-120
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   dstStride+24(FP), CX
+	IMUL3Q $0x04, CX, CX
+	MOVQ   src_codes_base+48(FP), DX
+	MOVQ   src_codeStride+72(FP), BX
+	MOVQ   src_scales_base+80(FP), SI
+	MOVQ   src_scaleStride+104(FP), DI
+	IMUL3Q $0x04, DI, DI
+	MOVQ   src_levels+112(FP), R8
+	MOVQ   src_rows+32(FP), R8
+	TESTQ  R8, R8
+	JLE    repeated2
+
+repeat1:
+	VBROADCASTSS (SI), Y0
+	VPMOVSXBD    (DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VPSRLD       $0x10, Y1, Y2
+	VANDPS       splat00000001<>+0(SB), Y2, Y2
+	VPADDD       splat00007fff<>+0(SB), Y2, Y2
+	VPADDD       Y1, Y2, Y2
+	VCMPPS       $0x03, Y1, Y1, Y3
+	VORPS        splat00400000<>+0(SB), Y1, Y1
+	VBLENDVPS    Y3, Y1, Y2, Y2
+	VANDPS       splatffff0000<>+0(SB), Y2, Y1
+	VMOVUPS      Y1, (AX)
+	CMPQ         src_cols+40(FP), $0x08
+	JE           row3
+	VPMOVSXBD    8(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VPSRLD       $0x10, Y1, Y2
+	VANDPS       splat00000001<>+0(SB), Y2, Y2
+	VPADDD       splat00007fff<>+0(SB), Y2, Y2
+	VPADDD       Y1, Y2, Y2
+	VCMPPS       $0x03, Y1, Y1, Y3
+	VORPS        splat00400000<>+0(SB), Y1, Y1
+	VBLENDVPS    Y3, Y1, Y2, Y2
+	VANDPS       splatffff0000<>+0(SB), Y2, Y1
+	VMOVUPS      Y1, 32(AX)
+	CMPQ         src_cols+40(FP), $0x10
+	JE           row3
+	VPMOVSXBD    16(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VPSRLD       $0x10, Y1, Y2
+	VANDPS       splat00000001<>+0(SB), Y2, Y2
+	VPADDD       splat00007fff<>+0(SB), Y2, Y2
+	VPADDD       Y1, Y2, Y2
+	VCMPPS       $0x03, Y1, Y1, Y3
+	VORPS        splat00400000<>+0(SB), Y1, Y1
+	VBLENDVPS    Y3, Y1, Y2, Y2
+	VANDPS       splatffff0000<>+0(SB), Y2, Y1
+	VMOVUPS      Y1, 64(AX)
+	CMPQ         src_cols+40(FP), $0x18
+	JE           row3
+	VPMOVSXBD    24(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VPSRLD       $0x10, Y1, Y2
+	VANDPS       splat00000001<>+0(SB), Y2, Y2
+	VPADDD       splat00007fff<>+0(SB), Y2, Y2
+	VPADDD       Y1, Y2, Y2
+	VCMPPS       $0x03, Y1, Y1, Y3
+	VORPS        splat00400000<>+0(SB), Y1, Y1
+	VBLENDVPS    Y3, Y1, Y2, Y2
+	VANDPS       splatffff0000<>+0(SB), Y2, Y1
+	VMOVUPS      Y1, 96(AX)
+	CMPQ         src_cols+40(FP), $0x20
+	JE           row3
+	VPMOVSXBD    32(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VPSRLD       $0x10, Y1, Y2
+	VANDPS       splat00000001<>+0(SB), Y2, Y2
+	VPADDD       splat00007fff<>+0(SB), Y2, Y2
+	VPADDD       Y1, Y2, Y2
+	VCMPPS       $0x03, Y1, Y1, Y3
+	VORPS        splat00400000<>+0(SB), Y1, Y1
+	VBLENDVPS    Y3, Y1, Y2, Y2
+	VANDPS       splatffff0000<>+0(SB), Y2, Y1
+	VMOVUPS      Y1, 128(AX)
+	CMPQ         src_cols+40(FP), $0x28
+	JE           row3
+	VPMOVSXBD    40(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VPSRLD       $0x10, Y1, Y2
+	VANDPS       splat00000001<>+0(SB), Y2, Y2
+	VPADDD       splat00007fff<>+0(SB), Y2, Y2
+	VPADDD       Y1, Y2, Y2
+	VCMPPS       $0x03, Y1, Y1, Y3
+	VORPS        splat00400000<>+0(SB), Y1, Y1
+	VBLENDVPS    Y3, Y1, Y2, Y2
+	VANDPS       splatffff0000<>+0(SB), Y2, Y1
+	VMOVUPS      Y1, 160(AX)
+	CMPQ         src_cols+40(FP), $0x30
+	JE           row3
+	VPMOVSXBD    48(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VPSRLD       $0x10, Y1, Y2
+	VANDPS       splat00000001<>+0(SB), Y2, Y2
+	VPADDD       splat00007fff<>+0(SB), Y2, Y2
+	VPADDD       Y1, Y2, Y2
+	VCMPPS       $0x03, Y1, Y1, Y3
+	VORPS        splat00400000<>+0(SB), Y1, Y1
+	VBLENDVPS    Y3, Y1, Y2, Y2
+	VANDPS       splatffff0000<>+0(SB), Y2, Y1
+	VMOVUPS      Y1, 192(AX)
+	CMPQ         src_cols+40(FP), $0x38
+	JE           row3
+	VPMOVSXBD    56(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VPSRLD       $0x10, Y1, Y0
+	VANDPS       splat00000001<>+0(SB), Y0, Y0
+	VPADDD       splat00007fff<>+0(SB), Y0, Y0
+	VPADDD       Y1, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y2
+	VORPS        splat00400000<>+0(SB), Y1, Y1
+	VBLENDVPS    Y2, Y1, Y0, Y0
+	VANDPS       splatffff0000<>+0(SB), Y0, Y1
+	VMOVUPS      Y1, 224(AX)
+	CMPQ         src_cols+40(FP), $0x40
+	JE           row3
+
+row3:
+	ADDQ CX, AX
+	ADDQ BX, DX
+	ADDQ DI, SI
+	DECQ R8
+	JNE  repeat1
+
+repeated2:
+	VZEROUPPER
+	RET
+
+// func expandTransposedFP8ToBF16AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// Requires: AVX, AVX2
+TEXT ·expandTransposedFP8ToBF16AVX2(SB), NOSPLIT, $0-120
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   dstStride+24(FP), CX
+	IMUL3Q $0x04, CX, CX
+	MOVQ   src_codes_base+48(FP), DX
+	MOVQ   src_codeStride+72(FP), BX
+	MOVQ   src_scales_base+80(FP), SI
+	MOVQ   src_scaleStride+104(FP), DI
+	IMUL3Q $0x04, DI, DI
+	MOVQ   src_levels+112(FP), R8
+	MOVQ   src_rows+32(FP), R8
+
+band:
+	XORQ R9, R9
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+while1:
+	LEAQ         8(R9), R12
+	CMPQ         R12, src_cols+40(FP)
+	JG           done2
+	MOVQ         R11, R12
+	MOVQ         SI, R13
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	VPMOVSXBD    (R12), Y0
+	VPSLLD       $0x14, Y0, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y0, Y0
+	VORPS        Y8, Y0, Y0
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y0, Y0
+	VPSRLD       $0x10, Y0, Y8
+	VANDPS       splat00000001<>+0(SB), Y8, Y8
+	VPADDD       splat00007fff<>+0(SB), Y8, Y8
+	VPADDD       Y0, Y8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y9
+	VORPS        splat00400000<>+0(SB), Y0, Y0
+	VBLENDVPS    Y9, Y0, Y8, Y8
+	VANDPS       splatffff0000<>+0(SB), Y8, Y0
+	VMOVAPS      Y0, Y0
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x01
+	JE           loaded
+	VPMOVSXBD    (R12), Y1
+	VPSLLD       $0x14, Y1, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y8, Y1, Y1
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y1, Y1
+	VPSRLD       $0x10, Y1, Y8
+	VANDPS       splat00000001<>+0(SB), Y8, Y8
+	VPADDD       splat00007fff<>+0(SB), Y8, Y8
+	VPADDD       Y1, Y8, Y8
+	VCMPPS       $0x03, Y1, Y1, Y9
+	VORPS        splat00400000<>+0(SB), Y1, Y1
+	VBLENDVPS    Y9, Y1, Y8, Y8
+	VANDPS       splatffff0000<>+0(SB), Y8, Y1
+	VMOVAPS      Y1, Y1
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x02
+	JE           loaded
+	VPMOVSXBD    (R12), Y2
+	VPSLLD       $0x14, Y2, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y2, Y2
+	VORPS        Y8, Y2, Y2
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y2, Y2
+	VPSRLD       $0x10, Y2, Y8
+	VANDPS       splat00000001<>+0(SB), Y8, Y8
+	VPADDD       splat00007fff<>+0(SB), Y8, Y8
+	VPADDD       Y2, Y8, Y8
+	VCMPPS       $0x03, Y2, Y2, Y9
+	VORPS        splat00400000<>+0(SB), Y2, Y2
+	VBLENDVPS    Y9, Y2, Y8, Y8
+	VANDPS       splatffff0000<>+0(SB), Y8, Y2
+	VMOVAPS      Y2, Y2
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x03
+	JE           loaded
+	VPMOVSXBD    (R12), Y3
+	VPSLLD       $0x14, Y3, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y3, Y3
+	VORPS        Y8, Y3, Y3
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y3, Y3
+	VPSRLD       $0x10, Y3, Y8
+	VANDPS       splat00000001<>+0(SB), Y8, Y8
+	VPADDD       splat00007fff<>+0(SB), Y8, Y8
+	VPADDD       Y3, Y8, Y8
+	VCMPPS       $0x03, Y3, Y3, Y9
+	VORPS        splat00400000<>+0(SB), Y3, Y3
+	VBLENDVPS    Y9, Y3, Y8, Y8
+	VANDPS       splatffff0000<>+0(SB), Y8, Y3
+	VMOVAPS      Y3, Y3
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x04
+	JE           loaded
+	VPMOVSXBD    (R12), Y4
+	VPSLLD       $0x14, Y4, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y4, Y4
+	VORPS        Y8, Y4, Y4
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y4, Y4
+	VPSRLD       $0x10, Y4, Y8
+	VANDPS       splat00000001<>+0(SB), Y8, Y8
+	VPADDD       splat00007fff<>+0(SB), Y8, Y8
+	VPADDD       Y4, Y8, Y8
+	VCMPPS       $0x03, Y4, Y4, Y9
+	VORPS        splat00400000<>+0(SB), Y4, Y4
+	VBLENDVPS    Y9, Y4, Y8, Y8
+	VANDPS       splatffff0000<>+0(SB), Y8, Y4
+	VMOVAPS      Y4, Y4
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x05
+	JE           loaded
+	VPMOVSXBD    (R12), Y5
+	VPSLLD       $0x14, Y5, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y5, Y5
+	VORPS        Y8, Y5, Y5
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y5, Y5
+	VPSRLD       $0x10, Y5, Y8
+	VANDPS       splat00000001<>+0(SB), Y8, Y8
+	VPADDD       splat00007fff<>+0(SB), Y8, Y8
+	VPADDD       Y5, Y8, Y8
+	VCMPPS       $0x03, Y5, Y5, Y9
+	VORPS        splat00400000<>+0(SB), Y5, Y5
+	VBLENDVPS    Y9, Y5, Y8, Y8
+	VANDPS       splatffff0000<>+0(SB), Y8, Y5
+	VMOVAPS      Y5, Y5
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x06
+	JE           loaded
+	VPMOVSXBD    (R12), Y6
+	VPSLLD       $0x14, Y6, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y6, Y6
+	VORPS        Y8, Y6, Y6
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y6, Y6
+	VPSRLD       $0x10, Y6, Y8
+	VANDPS       splat00000001<>+0(SB), Y8, Y8
+	VPADDD       splat00007fff<>+0(SB), Y8, Y8
+	VPADDD       Y6, Y8, Y8
+	VCMPPS       $0x03, Y6, Y6, Y9
+	VORPS        splat00400000<>+0(SB), Y6, Y6
+	VBLENDVPS    Y9, Y6, Y8, Y8
+	VANDPS       splatffff0000<>+0(SB), Y8, Y6
+	VMOVAPS      Y6, Y6
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x07
+	JE           loaded
+	VPMOVSXBD    (R12), Y7
+	VPSLLD       $0x14, Y7, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y7, Y7
+	VORPS        Y8, Y7, Y7
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y7, Y7
+	VPSRLD       $0x10, Y7, Y8
+	VANDPS       splat00000001<>+0(SB), Y8, Y8
+	VPADDD       splat00007fff<>+0(SB), Y8, Y8
+	VPADDD       Y7, Y8, Y8
+	VCMPPS       $0x03, Y7, Y7, Y9
+	VORPS        splat00400000<>+0(SB), Y7, Y7
+	VBLENDVPS    Y9, Y7, Y8, Y8
+	VANDPS       splatffff0000<>+0(SB), Y8, Y7
+	VMOVAPS      Y7, Y7
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x08
+	JE           loaded
+
+loaded:
+	VUNPCKLPS  Y1, Y0, Y8
+	VUNPCKHPS  Y1, Y0, Y0
+	VUNPCKLPS  Y3, Y2, Y1
+	VUNPCKHPS  Y3, Y2, Y2
+	VUNPCKLPS  Y5, Y4, Y3
+	VUNPCKHPS  Y5, Y4, Y4
+	VUNPCKLPS  Y7, Y6, Y5
+	VUNPCKHPS  Y7, Y6, Y6
+	VUNPCKLPD  Y1, Y8, Y7
+	VUNPCKHPD  Y1, Y8, Y1
+	VUNPCKLPD  Y2, Y0, Y8
+	VUNPCKHPD  Y2, Y0, Y0
+	VUNPCKLPD  Y5, Y3, Y2
+	VUNPCKHPD  Y5, Y3, Y3
+	VUNPCKLPD  Y6, Y4, Y5
+	VUNPCKHPD  Y6, Y4, Y4
+	VPERM2F128 $0x20, Y2, Y7, Y6
+	VPERM2F128 $0x31, Y2, Y7, Y2
+	VPERM2F128 $0x20, Y3, Y1, Y7
+	VPERM2F128 $0x31, Y3, Y1, Y1
+	VPERM2F128 $0x20, Y5, Y8, Y3
+	VPERM2F128 $0x31, Y5, Y8, Y5
+	VPERM2F128 $0x20, Y4, Y0, Y8
+	VPERM2F128 $0x31, Y4, Y0, Y0
+	VMOVUPS    Y6, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y7, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y3, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y8, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y2, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y1, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y5, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y0, (R10)
+	ADDQ       CX, R10
+	ADDQ       $0x08, R11
+	ADDQ       $0x00000008, R9
+	JMP        while1
+
+done2:
+	ADDQ   $0x20, AX
+	MOVQ   src_codeStride+72(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   R9, DX
+	MOVQ   src_scaleStride+104(FP), R9
+	IMUL3Q $0x20, R9, R9
+	ADDQ   R9, SI
+	SUBQ   $0x08, R8
+	JG     band
+	VZEROUPPER
+	RET
+
+// func expandNibblesToF16AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
 // Requires: AVX, AVX2, F16C
-TEXT ·expandNF4ToF16AVX2(SB), NOSPLIT, $0-120
+TEXT ·expandNibblesToF16AVX2(SB), NOSPLIT, $0-120
 	MOVQ   dst_base+0(FP), AX
 	MOVQ   dstStride+24(FP), CX
 	IMUL3Q $0x04, CX, CX
@@ -2050,9 +2916,9 @@ repeated2:
 	VZEROUPPER
 	RET
 
-// func expandTransposedNF4ToF16AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// func expandTransposedNibblesToF16AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
 // Requires: AVX, AVX2, F16C
-TEXT ·expandTransposedNF4ToF16AVX2(SB), NOSPLIT, $0-120
+TEXT ·expandTransposedNibblesToF16AVX2(SB), NOSPLIT, $0-120
 	MOVQ   dst_base+0(FP), AX
 	MOVQ   dstStride+24(FP), CX
 	IMUL3Q $0x04, CX, CX
@@ -2536,6 +3402,392 @@ done2:
 	VZEROUPPER
 	RET
 
+// func expandFP8ToF16AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// Requires: AVX, AVX2, F16C
+TEXT ·expandFP8ToF16AVX2(SB), NOSPLIT, $0-120
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   dstStride+24(FP), CX
+	IMUL3Q $0x04, CX, CX
+	MOVQ   src_codes_base+48(FP), DX
+	MOVQ   src_codeStride+72(FP), BX
+	MOVQ   src_scales_base+80(FP), SI
+	MOVQ   src_scaleStride+104(FP), DI
+	IMUL3Q $0x04, DI, DI
+	MOVQ   src_levels+112(FP), R8
+	MOVQ   src_rows+32(FP), R8
+	TESTQ  R8, R8
+	JLE    repeated2
+
+repeat1:
+	VBROADCASTSS (SI), Y0
+	VPMOVSXBD    (DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VCVTPS2PH    $0x00, Y1, X1
+	VCVTPH2PS    X1, Y1
+	VMOVUPS      Y1, (AX)
+	CMPQ         src_cols+40(FP), $0x08
+	JE           row3
+	VPMOVSXBD    8(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VCVTPS2PH    $0x00, Y1, X1
+	VCVTPH2PS    X1, Y1
+	VMOVUPS      Y1, 32(AX)
+	CMPQ         src_cols+40(FP), $0x10
+	JE           row3
+	VPMOVSXBD    16(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VCVTPS2PH    $0x00, Y1, X1
+	VCVTPH2PS    X1, Y1
+	VMOVUPS      Y1, 64(AX)
+	CMPQ         src_cols+40(FP), $0x18
+	JE           row3
+	VPMOVSXBD    24(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VCVTPS2PH    $0x00, Y1, X1
+	VCVTPH2PS    X1, Y1
+	VMOVUPS      Y1, 96(AX)
+	CMPQ         src_cols+40(FP), $0x20
+	JE           row3
+	VPMOVSXBD    32(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VCVTPS2PH    $0x00, Y1, X1
+	VCVTPH2PS    X1, Y1
+	VMOVUPS      Y1, 128(AX)
+	CMPQ         src_cols+40(FP), $0x28
+	JE           row3
+	VPMOVSXBD    40(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VCVTPS2PH    $0x00, Y1, X1
+	VCVTPH2PS    X1, Y1
+	VMOVUPS      Y1, 160(AX)
+	CMPQ         src_cols+40(FP), $0x30
+	JE           row3
+	VPMOVSXBD    48(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VCVTPS2PH    $0x00, Y1, X1
+	VCVTPH2PS    X1, Y1
+	VMOVUPS      Y1, 192(AX)
+	CMPQ         src_cols+40(FP), $0x38
+	JE           row3
+	VPMOVSXBD    56(DX), Y1
+	VPSLLD       $0x14, Y1, Y2
+	VANDPS       splat07f00000<>+0(SB), Y2, Y2
+	VPADDD       splat3c000000<>+0(SB), Y2, Y2
+	VADDPS       Y2, Y2, Y3
+	VSUBPS       splat3c800000<>+0(SB), Y3, Y3
+	VPMINSD      Y3, Y2, Y2
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y2, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VCVTPS2PH    $0x00, Y1, X0
+	VCVTPH2PS    X0, Y1
+	VMOVUPS      Y1, 224(AX)
+	CMPQ         src_cols+40(FP), $0x40
+	JE           row3
+
+row3:
+	ADDQ CX, AX
+	ADDQ BX, DX
+	ADDQ DI, SI
+	DECQ R8
+	JNE  repeat1
+
+repeated2:
+	VZEROUPPER
+	RET
+
+// func expandTransposedFP8ToF16AVX2(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// Requires: AVX, AVX2, F16C
+TEXT ·expandTransposedFP8ToF16AVX2(SB), NOSPLIT, $0-120
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   dstStride+24(FP), CX
+	IMUL3Q $0x04, CX, CX
+	MOVQ   src_codes_base+48(FP), DX
+	MOVQ   src_codeStride+72(FP), BX
+	MOVQ   src_scales_base+80(FP), SI
+	MOVQ   src_scaleStride+104(FP), DI
+	IMUL3Q $0x04, DI, DI
+	MOVQ   src_levels+112(FP), R8
+	MOVQ   src_rows+32(FP), R8
+
+band:
+	XORQ R9, R9
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+while1:
+	LEAQ         8(R9), R12
+	CMPQ         R12, src_cols+40(FP)
+	JG           done2
+	MOVQ         R11, R12
+	MOVQ         SI, R13
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	VPMOVSXBD    (R12), Y0
+	VPSLLD       $0x14, Y0, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y0, Y0
+	VORPS        Y8, Y0, Y0
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y0, Y0
+	VCVTPS2PH    $0x00, Y0, X0
+	VCVTPH2PS    X0, Y0
+	VMOVAPS      Y0, Y0
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x01
+	JE           loaded
+	VPMOVSXBD    (R12), Y1
+	VPSLLD       $0x14, Y1, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y1, Y1
+	VORPS        Y8, Y1, Y1
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y1, Y1
+	VCVTPS2PH    $0x00, Y1, X1
+	VCVTPH2PS    X1, Y1
+	VMOVAPS      Y1, Y1
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x02
+	JE           loaded
+	VPMOVSXBD    (R12), Y2
+	VPSLLD       $0x14, Y2, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y2, Y2
+	VORPS        Y8, Y2, Y2
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y2, Y2
+	VCVTPS2PH    $0x00, Y2, X2
+	VCVTPH2PS    X2, Y2
+	VMOVAPS      Y2, Y2
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x03
+	JE           loaded
+	VPMOVSXBD    (R12), Y3
+	VPSLLD       $0x14, Y3, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y3, Y3
+	VORPS        Y8, Y3, Y3
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y3, Y3
+	VCVTPS2PH    $0x00, Y3, X3
+	VCVTPH2PS    X3, Y3
+	VMOVAPS      Y3, Y3
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x04
+	JE           loaded
+	VPMOVSXBD    (R12), Y4
+	VPSLLD       $0x14, Y4, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y4, Y4
+	VORPS        Y8, Y4, Y4
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y4, Y4
+	VCVTPS2PH    $0x00, Y4, X4
+	VCVTPH2PS    X4, Y4
+	VMOVAPS      Y4, Y4
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x05
+	JE           loaded
+	VPMOVSXBD    (R12), Y5
+	VPSLLD       $0x14, Y5, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y5, Y5
+	VORPS        Y8, Y5, Y5
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y5, Y5
+	VCVTPS2PH    $0x00, Y5, X5
+	VCVTPH2PS    X5, Y5
+	VMOVAPS      Y5, Y5
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x06
+	JE           loaded
+	VPMOVSXBD    (R12), Y6
+	VPSLLD       $0x14, Y6, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y6, Y6
+	VORPS        Y8, Y6, Y6
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y6, Y6
+	VCVTPS2PH    $0x00, Y6, X6
+	VCVTPH2PS    X6, Y6
+	VMOVAPS      Y6, Y6
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x07
+	JE           loaded
+	VPMOVSXBD    (R12), Y7
+	VPSLLD       $0x14, Y7, Y8
+	VANDPS       splat07f00000<>+0(SB), Y8, Y8
+	VPADDD       splat3c000000<>+0(SB), Y8, Y8
+	VADDPS       Y8, Y8, Y9
+	VSUBPS       splat3c800000<>+0(SB), Y9, Y9
+	VPMINSD      Y9, Y8, Y8
+	VANDPS       splat80000000<>+0(SB), Y7, Y7
+	VORPS        Y8, Y7, Y7
+	VBROADCASTSS (R13), Y8
+	VMULPS       Y8, Y7, Y7
+	VCVTPS2PH    $0x00, Y7, X7
+	VCVTPH2PS    X7, Y7
+	VMOVAPS      Y7, Y7
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x08
+	JE           loaded
+
+loaded:
+	VUNPCKLPS  Y1, Y0, Y8
+	VUNPCKHPS  Y1, Y0, Y0
+	VUNPCKLPS  Y3, Y2, Y1
+	VUNPCKHPS  Y3, Y2, Y2
+	VUNPCKLPS  Y5, Y4, Y3
+	VUNPCKHPS  Y5, Y4, Y4
+	VUNPCKLPS  Y7, Y6, Y5
+	VUNPCKHPS  Y7, Y6, Y6
+	VUNPCKLPD  Y1, Y8, Y7
+	VUNPCKHPD  Y1, Y8, Y1
+	VUNPCKLPD  Y2, Y0, Y8
+	VUNPCKHPD  Y2, Y0, Y0
+	VUNPCKLPD  Y5, Y3, Y2
+	VUNPCKHPD  Y5, Y3, Y3
+	VUNPCKLPD  Y6, Y4, Y5
+	VUNPCKHPD  Y6, Y4, Y4
+	VPERM2F128 $0x20, Y2, Y7, Y6
+	VPERM2F128 $0x31, Y2, Y7, Y2
+	VPERM2F128 $0x20, Y3, Y1, Y7
+	VPERM2F128 $0x31, Y3, Y1, Y1
+	VPERM2F128 $0x20, Y5, Y8, Y3
+	VPERM2F128 $0x31, Y5, Y8, Y5
+	VPERM2F128 $0x20, Y4, Y0, Y8
+	VPERM2F128 $0x31, Y4, Y0, Y0
+	VMOVUPS    Y6, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y7, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y3, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y8, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y2, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y1, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y5, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Y0, (R10)
+	ADDQ       CX, R10
+	ADDQ       $0x08, R11
+	ADDQ       $0x00000008, R9
+	JMP        while1
+
+done2:
+	ADDQ   $0x20, AX
+	MOVQ   src_codeStride+72(FP), R9
+	IMUL3Q $0x08, R9, R9
+	ADDQ   R9, DX
+	MOVQ   src_scaleStride+104(FP), R9
+	IMUL3Q $0x20, R9, R9
+	ADDQ   R9, SI
+	SUBQ   $0x08, R8
+	JG     band
+	VZEROUPPER
+	RET
+
 // func encodeE4M3AVX512(values []float32, codes []byte, scales []float32)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F
 TEXT ·encodeE4M3AVX512(SB), NOSPLIT, $0-72
@@ -2836,9 +4088,9 @@ repeated2:
 	VZEROUPPER
 	RET
 
-// func expandNF4ToF32AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// func expandNibblesToF32AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
 // Requires: AVX, AVX512F
-TEXT ·expandNF4ToF32AVX512(SB), NOSPLIT, $0-120
+TEXT ·expandNibblesToF32AVX512(SB), NOSPLIT, $0-120
 	MOVQ   dst_base+0(FP), AX
 	MOVQ   dstStride+24(FP), CX
 	IMUL3Q $0x04, CX, CX
@@ -2906,9 +4158,9 @@ DATA codeWords<>+48(SB)/8, $0x0000000100000001
 DATA codeWords<>+56(SB)/8, $0x0000000100000001
 GLOBL codeWords<>(SB), RODATA|NOPTR, $64
 
-// func expandTransposedNF4ToF32AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// func expandTransposedNibblesToF32AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·expandTransposedNF4ToF32AVX512(SB), NOSPLIT, $0-120
+TEXT ·expandTransposedNibblesToF32AVX512(SB), NOSPLIT, $0-120
 	MOVQ   dst_base+0(FP), AX
 	MOVQ   dstStride+24(FP), CX
 	IMUL3Q $0x04, CX, CX
@@ -3592,9 +4844,503 @@ done2:
 	VZEROUPPER
 	RET
 
-// func expandNF4ToBF16AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// func expandFP8ToF32AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·expandNF4ToBF16AVX512(SB), NOSPLIT, $0-120
+TEXT ·expandFP8ToF32AVX512(SB), NOSPLIT, $0-120
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   dstStride+24(FP), CX
+	IMUL3Q $0x04, CX, CX
+	MOVQ   src_codes_base+48(FP), DX
+	MOVQ   src_codeStride+72(FP), BX
+	MOVQ   src_scales_base+80(FP), SI
+	MOVQ   src_scaleStride+104(FP), DI
+	IMUL3Q $0x04, DI, DI
+	MOVQ   src_levels+112(FP), R8
+	MOVQ   src_rows+32(FP), R8
+	TESTQ  R8, R8
+	JLE    repeated2
+
+repeat1:
+	VBROADCASTSS (SI), Z0
+	VPMOVSXBD    (DX), Z1
+	VPSLLD       $0x14, Z1, Z2
+	VANDPS       splat07f00000<>+0(SB), Z2, Z2
+	VPADDD       splat3c000000<>+0(SB), Z2, Z2
+	VADDPS       Z2, Z2, Z3
+	VSUBPS       splat3c800000<>+0(SB), Z3, Z3
+	VPMINSD      Z3, Z2, Z2
+	VANDPS       splat80000000<>+0(SB), Z1, Z1
+	VORPS        Z2, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VMOVUPS      Z1, (AX)
+	CMPQ         src_cols+40(FP), $0x10
+	JE           row3
+	VPMOVSXBD    16(DX), Z1
+	VPSLLD       $0x14, Z1, Z2
+	VANDPS       splat07f00000<>+0(SB), Z2, Z2
+	VPADDD       splat3c000000<>+0(SB), Z2, Z2
+	VADDPS       Z2, Z2, Z3
+	VSUBPS       splat3c800000<>+0(SB), Z3, Z3
+	VPMINSD      Z3, Z2, Z2
+	VANDPS       splat80000000<>+0(SB), Z1, Z1
+	VORPS        Z2, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VMOVUPS      Z1, 64(AX)
+	CMPQ         src_cols+40(FP), $0x20
+	JE           row3
+	VPMOVSXBD    32(DX), Z1
+	VPSLLD       $0x14, Z1, Z2
+	VANDPS       splat07f00000<>+0(SB), Z2, Z2
+	VPADDD       splat3c000000<>+0(SB), Z2, Z2
+	VADDPS       Z2, Z2, Z3
+	VSUBPS       splat3c800000<>+0(SB), Z3, Z3
+	VPMINSD      Z3, Z2, Z2
+	VANDPS       splat80000000<>+0(SB), Z1, Z1
+	VORPS        Z2, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VMOVUPS      Z1, 128(AX)
+	CMPQ         src_cols+40(FP), $0x30
+	JE           row3
+	VPMOVSXBD    48(DX), Z1
+	VPSLLD       $0x14, Z1, Z2
+	VANDPS       splat07f00000<>+0(SB), Z2, Z2
+	VPADDD       splat3c000000<>+0(SB), Z2, Z2
+	VADDPS       Z2, Z2, Z3
+	VSUBPS       splat3c800000<>+0(SB), Z3, Z3
+	VPMINSD      Z3, Z2, Z2
+	VANDPS       splat80000000<>+0(SB), Z1, Z1
+	VORPS        Z2, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VMOVUPS      Z1, 192(AX)
+	CMPQ         src_cols+40(FP), $0x40
+	JE           row3
+
+row3:
+	ADDQ CX, AX
+	ADDQ BX, DX
+	ADDQ DI, SI
+	DECQ R8
+	JNE  repeat1
+
+repeated2:
+	VZEROUPPER
+	RET
+
+// func expandTransposedFP8ToF32AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·expandTransposedFP8ToF32AVX512(SB), NOSPLIT, $0-120
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   dstStride+24(FP), CX
+	IMUL3Q $0x04, CX, CX
+	MOVQ   src_codes_base+48(FP), DX
+	MOVQ   src_codeStride+72(FP), BX
+	MOVQ   src_scales_base+80(FP), SI
+	MOVQ   src_scaleStride+104(FP), DI
+	IMUL3Q $0x04, DI, DI
+	MOVQ   src_levels+112(FP), R8
+	MOVQ   src_rows+32(FP), R8
+
+band:
+	XORQ R9, R9
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+while1:
+	LEAQ         16(R9), R12
+	CMPQ         R12, src_cols+40(FP)
+	JG           done2
+	MOVQ         R11, R12
+	MOVQ         SI, R13
+	VXORPS       Z0, Z0, Z0
+	VXORPS       Z1, Z1, Z1
+	VXORPS       Z2, Z2, Z2
+	VXORPS       Z3, Z3, Z3
+	VXORPS       Z4, Z4, Z4
+	VXORPS       Z5, Z5, Z5
+	VXORPS       Z6, Z6, Z6
+	VXORPS       Z7, Z7, Z7
+	VXORPS       Z8, Z8, Z8
+	VXORPS       Z9, Z9, Z9
+	VXORPS       Z10, Z10, Z10
+	VXORPS       Z11, Z11, Z11
+	VXORPS       Z12, Z12, Z12
+	VXORPS       Z13, Z13, Z13
+	VXORPS       Z14, Z14, Z14
+	VXORPS       Z15, Z15, Z15
+	VPMOVSXBD    (R12), Z0
+	VPSLLD       $0x14, Z0, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z0, Z0
+	VORPS        Z16, Z0, Z0
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z0, Z0
+	VMOVAPS      Z0, Z0
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x01
+	JE           loaded
+	VPMOVSXBD    (R12), Z1
+	VPSLLD       $0x14, Z1, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z1, Z1
+	VORPS        Z16, Z1, Z1
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z1, Z1
+	VMOVAPS      Z1, Z1
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x02
+	JE           loaded
+	VPMOVSXBD    (R12), Z2
+	VPSLLD       $0x14, Z2, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z2, Z2
+	VORPS        Z16, Z2, Z2
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z2, Z2
+	VMOVAPS      Z2, Z2
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x03
+	JE           loaded
+	VPMOVSXBD    (R12), Z3
+	VPSLLD       $0x14, Z3, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z3, Z3
+	VORPS        Z16, Z3, Z3
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z3, Z3
+	VMOVAPS      Z3, Z3
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x04
+	JE           loaded
+	VPMOVSXBD    (R12), Z4
+	VPSLLD       $0x14, Z4, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z4, Z4
+	VORPS        Z16, Z4, Z4
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z4, Z4
+	VMOVAPS      Z4, Z4
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x05
+	JE           loaded
+	VPMOVSXBD    (R12), Z5
+	VPSLLD       $0x14, Z5, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z5, Z5
+	VORPS        Z16, Z5, Z5
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z5, Z5
+	VMOVAPS      Z5, Z5
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x06
+	JE           loaded
+	VPMOVSXBD    (R12), Z6
+	VPSLLD       $0x14, Z6, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z6, Z6
+	VORPS        Z16, Z6, Z6
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z6, Z6
+	VMOVAPS      Z6, Z6
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x07
+	JE           loaded
+	VPMOVSXBD    (R12), Z7
+	VPSLLD       $0x14, Z7, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z7, Z7
+	VORPS        Z16, Z7, Z7
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z7, Z7
+	VMOVAPS      Z7, Z7
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x08
+	JE           loaded
+	VPMOVSXBD    (R12), Z8
+	VPSLLD       $0x14, Z8, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z8, Z8
+	VORPS        Z16, Z8, Z8
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z8, Z8
+	VMOVAPS      Z8, Z8
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x09
+	JE           loaded
+	VPMOVSXBD    (R12), Z9
+	VPSLLD       $0x14, Z9, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z9, Z9
+	VORPS        Z16, Z9, Z9
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z9, Z9
+	VMOVAPS      Z9, Z9
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0a
+	JE           loaded
+	VPMOVSXBD    (R12), Z10
+	VPSLLD       $0x14, Z10, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z10, Z10
+	VORPS        Z16, Z10, Z10
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z10, Z10
+	VMOVAPS      Z10, Z10
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0b
+	JE           loaded
+	VPMOVSXBD    (R12), Z11
+	VPSLLD       $0x14, Z11, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z11, Z11
+	VORPS        Z16, Z11, Z11
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z11, Z11
+	VMOVAPS      Z11, Z11
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0c
+	JE           loaded
+	VPMOVSXBD    (R12), Z12
+	VPSLLD       $0x14, Z12, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z12, Z12
+	VORPS        Z16, Z12, Z12
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z12, Z12
+	VMOVAPS      Z12, Z12
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0d
+	JE           loaded
+	VPMOVSXBD    (R12), Z13
+	VPSLLD       $0x14, Z13, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z13, Z13
+	VORPS        Z16, Z13, Z13
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z13, Z13
+	VMOVAPS      Z13, Z13
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0e
+	JE           loaded
+	VPMOVSXBD    (R12), Z14
+	VPSLLD       $0x14, Z14, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z14, Z14
+	VORPS        Z16, Z14, Z14
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z14, Z14
+	VMOVAPS      Z14, Z14
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0f
+	JE           loaded
+	VPMOVSXBD    (R12), Z15
+	VPSLLD       $0x14, Z15, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z15, Z15
+	VORPS        Z16, Z15, Z15
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z15, Z15
+	VMOVAPS      Z15, Z15
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x10
+	JE           loaded
+
+loaded:
+	VUNPCKLPS  Z1, Z0, Z16
+	VUNPCKHPS  Z1, Z0, Z0
+	VUNPCKLPS  Z3, Z2, Z1
+	VUNPCKHPS  Z3, Z2, Z2
+	VUNPCKLPS  Z5, Z4, Z3
+	VUNPCKHPS  Z5, Z4, Z4
+	VUNPCKLPS  Z7, Z6, Z5
+	VUNPCKHPS  Z7, Z6, Z6
+	VUNPCKLPS  Z9, Z8, Z7
+	VUNPCKHPS  Z9, Z8, Z8
+	VUNPCKLPS  Z11, Z10, Z9
+	VUNPCKHPS  Z11, Z10, Z10
+	VUNPCKLPS  Z13, Z12, Z11
+	VUNPCKHPS  Z13, Z12, Z12
+	VUNPCKLPS  Z15, Z14, Z13
+	VUNPCKHPS  Z15, Z14, Z14
+	VUNPCKLPD  Z1, Z16, Z15
+	VUNPCKHPD  Z1, Z16, Z1
+	VUNPCKLPD  Z2, Z0, Z16
+	VUNPCKHPD  Z2, Z0, Z0
+	VUNPCKLPD  Z5, Z3, Z2
+	VUNPCKHPD  Z5, Z3, Z3
+	VUNPCKLPD  Z6, Z4, Z5
+	VUNPCKHPD  Z6, Z4, Z4
+	VUNPCKLPD  Z9, Z7, Z6
+	VUNPCKHPD  Z9, Z7, Z7
+	VUNPCKLPD  Z10, Z8, Z9
+	VUNPCKHPD  Z10, Z8, Z8
+	VUNPCKLPD  Z13, Z11, Z10
+	VUNPCKHPD  Z13, Z11, Z11
+	VUNPCKLPD  Z14, Z12, Z13
+	VUNPCKHPD  Z14, Z12, Z12
+	VSHUFF32X4 $0x88, Z2, Z15, Z14
+	VSHUFF32X4 $0xdd, Z2, Z15, Z2
+	VSHUFF32X4 $0x88, Z3, Z1, Z15
+	VSHUFF32X4 $0xdd, Z3, Z1, Z1
+	VSHUFF32X4 $0x88, Z5, Z16, Z3
+	VSHUFF32X4 $0xdd, Z5, Z16, Z5
+	VSHUFF32X4 $0x88, Z4, Z0, Z16
+	VSHUFF32X4 $0xdd, Z4, Z0, Z0
+	VSHUFF32X4 $0x88, Z10, Z6, Z4
+	VSHUFF32X4 $0xdd, Z10, Z6, Z6
+	VSHUFF32X4 $0x88, Z11, Z7, Z10
+	VSHUFF32X4 $0xdd, Z11, Z7, Z7
+	VSHUFF32X4 $0x88, Z13, Z9, Z11
+	VSHUFF32X4 $0xdd, Z13, Z9, Z9
+	VSHUFF32X4 $0x88, Z12, Z8, Z13
+	VSHUFF32X4 $0xdd, Z12, Z8, Z8
+	VSHUFF32X4 $0x88, Z4, Z14, Z12
+	VSHUFF32X4 $0xdd, Z4, Z14, Z4
+	VSHUFF32X4 $0x88, Z10, Z15, Z14
+	VSHUFF32X4 $0xdd, Z10, Z15, Z10
+	VSHUFF32X4 $0x88, Z11, Z3, Z15
+	VSHUFF32X4 $0xdd, Z11, Z3, Z3
+	VSHUFF32X4 $0x88, Z13, Z16, Z11
+	VSHUFF32X4 $0xdd, Z13, Z16, Z13
+	VSHUFF32X4 $0x88, Z6, Z2, Z16
+	VSHUFF32X4 $0xdd, Z6, Z2, Z2
+	VSHUFF32X4 $0x88, Z7, Z1, Z6
+	VSHUFF32X4 $0xdd, Z7, Z1, Z1
+	VSHUFF32X4 $0x88, Z9, Z5, Z7
+	VSHUFF32X4 $0xdd, Z9, Z5, Z5
+	VSHUFF32X4 $0x88, Z8, Z0, Z9
+	VSHUFF32X4 $0xdd, Z8, Z0, Z0
+	VMOVUPS    Z12, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z14, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z15, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z11, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z16, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z6, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z7, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z9, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z4, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z10, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z3, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z13, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z2, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z1, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z5, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z0, (R10)
+	ADDQ       CX, R10
+	ADDQ       $0x10, R11
+	ADDQ       $0x00000010, R9
+	JMP        while1
+
+done2:
+	ADDQ   $0x40, AX
+	MOVQ   src_codeStride+72(FP), R9
+	IMUL3Q $0x10, R9, R9
+	ADDQ   R9, DX
+	MOVQ   src_scaleStride+104(FP), R9
+	IMUL3Q $0x40, R9, R9
+	ADDQ   R9, SI
+	SUBQ   $0x10, R8
+	JG     band
+	VZEROUPPER
+	RET
+
+// func expandNibblesToBF16AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·expandNibblesToBF16AVX512(SB), NOSPLIT, $0-120
 	MOVQ   dst_base+0(FP), AX
 	MOVQ   dstStride+24(FP), CX
 	IMUL3Q $0x04, CX, CX
@@ -3659,9 +5405,9 @@ repeated2:
 	VZEROUPPER
 	RET
 
-// func expandTransposedNF4ToBF16AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// func expandTransposedNibblesToBF16AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·expandTransposedNF4ToBF16AVX512(SB), NOSPLIT, $0-120
+TEXT ·expandTransposedNibblesToBF16AVX512(SB), NOSPLIT, $0-120
 	MOVQ   dst_base+0(FP), AX
 	MOVQ   dstStride+24(FP), CX
 	IMUL3Q $0x04, CX, CX
@@ -4597,9 +6343,643 @@ done2:
 	VZEROUPPER
 	RET
 
-// func expandNF4ToF16AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// func expandFP8ToBF16AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·expandFP8ToBF16AVX512(SB), NOSPLIT, $0-120
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   dstStride+24(FP), CX
+	IMUL3Q $0x04, CX, CX
+	MOVQ   src_codes_base+48(FP), DX
+	MOVQ   src_codeStride+72(FP), BX
+	MOVQ   src_scales_base+80(FP), SI
+	MOVQ   src_scaleStride+104(FP), DI
+	IMUL3Q $0x04, DI, DI
+	MOVQ   src_levels+112(FP), R8
+	MOVQ   src_rows+32(FP), R8
+	TESTQ  R8, R8
+	JLE    repeated2
+
+repeat1:
+	VBROADCASTSS (SI), Z0
+	VPMOVSXBD    (DX), Z1
+	VPSLLD       $0x14, Z1, Z2
+	VANDPS       splat07f00000<>+0(SB), Z2, Z2
+	VPADDD       splat3c000000<>+0(SB), Z2, Z2
+	VADDPS       Z2, Z2, Z3
+	VSUBPS       splat3c800000<>+0(SB), Z3, Z3
+	VPMINSD      Z3, Z2, Z2
+	VANDPS       splat80000000<>+0(SB), Z1, Z1
+	VORPS        Z2, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VPSRLD       $0x10, Z1, Z2
+	VANDPS       splat00000001<>+0(SB), Z2, Z2
+	VPADDD       splat00007fff<>+0(SB), Z2, Z2
+	VPADDD       Z1, Z2, Z2
+	VCMPPS       $0x03, Z1, Z1, K1
+	VORPS        splat00400000<>+0(SB), Z1, K1, Z2
+	VANDPS       splatffff0000<>+0(SB), Z2, Z1
+	VMOVUPS      Z1, (AX)
+	CMPQ         src_cols+40(FP), $0x10
+	JE           row3
+	VPMOVSXBD    16(DX), Z1
+	VPSLLD       $0x14, Z1, Z2
+	VANDPS       splat07f00000<>+0(SB), Z2, Z2
+	VPADDD       splat3c000000<>+0(SB), Z2, Z2
+	VADDPS       Z2, Z2, Z3
+	VSUBPS       splat3c800000<>+0(SB), Z3, Z3
+	VPMINSD      Z3, Z2, Z2
+	VANDPS       splat80000000<>+0(SB), Z1, Z1
+	VORPS        Z2, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VPSRLD       $0x10, Z1, Z2
+	VANDPS       splat00000001<>+0(SB), Z2, Z2
+	VPADDD       splat00007fff<>+0(SB), Z2, Z2
+	VPADDD       Z1, Z2, Z2
+	VCMPPS       $0x03, Z1, Z1, K1
+	VORPS        splat00400000<>+0(SB), Z1, K1, Z2
+	VANDPS       splatffff0000<>+0(SB), Z2, Z1
+	VMOVUPS      Z1, 64(AX)
+	CMPQ         src_cols+40(FP), $0x20
+	JE           row3
+	VPMOVSXBD    32(DX), Z1
+	VPSLLD       $0x14, Z1, Z2
+	VANDPS       splat07f00000<>+0(SB), Z2, Z2
+	VPADDD       splat3c000000<>+0(SB), Z2, Z2
+	VADDPS       Z2, Z2, Z3
+	VSUBPS       splat3c800000<>+0(SB), Z3, Z3
+	VPMINSD      Z3, Z2, Z2
+	VANDPS       splat80000000<>+0(SB), Z1, Z1
+	VORPS        Z2, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VPSRLD       $0x10, Z1, Z2
+	VANDPS       splat00000001<>+0(SB), Z2, Z2
+	VPADDD       splat00007fff<>+0(SB), Z2, Z2
+	VPADDD       Z1, Z2, Z2
+	VCMPPS       $0x03, Z1, Z1, K1
+	VORPS        splat00400000<>+0(SB), Z1, K1, Z2
+	VANDPS       splatffff0000<>+0(SB), Z2, Z1
+	VMOVUPS      Z1, 128(AX)
+	CMPQ         src_cols+40(FP), $0x30
+	JE           row3
+	VPMOVSXBD    48(DX), Z1
+	VPSLLD       $0x14, Z1, Z2
+	VANDPS       splat07f00000<>+0(SB), Z2, Z2
+	VPADDD       splat3c000000<>+0(SB), Z2, Z2
+	VADDPS       Z2, Z2, Z3
+	VSUBPS       splat3c800000<>+0(SB), Z3, Z3
+	VPMINSD      Z3, Z2, Z2
+	VANDPS       splat80000000<>+0(SB), Z1, Z1
+	VORPS        Z2, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VPSRLD       $0x10, Z1, Z0
+	VANDPS       splat00000001<>+0(SB), Z0, Z0
+	VPADDD       splat00007fff<>+0(SB), Z0, Z0
+	VPADDD       Z1, Z0, Z0
+	VCMPPS       $0x03, Z1, Z1, K1
+	VORPS        splat00400000<>+0(SB), Z1, K1, Z0
+	VANDPS       splatffff0000<>+0(SB), Z0, Z1
+	VMOVUPS      Z1, 192(AX)
+	CMPQ         src_cols+40(FP), $0x40
+	JE           row3
+
+row3:
+	ADDQ CX, AX
+	ADDQ BX, DX
+	ADDQ DI, SI
+	DECQ R8
+	JNE  repeat1
+
+repeated2:
+	VZEROUPPER
+	RET
+
+// func expandTransposedFP8ToBF16AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·expandTransposedFP8ToBF16AVX512(SB), NOSPLIT, $0-120
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   dstStride+24(FP), CX
+	IMUL3Q $0x04, CX, CX
+	MOVQ   src_codes_base+48(FP), DX
+	MOVQ   src_codeStride+72(FP), BX
+	MOVQ   src_scales_base+80(FP), SI
+	MOVQ   src_scaleStride+104(FP), DI
+	IMUL3Q $0x04, DI, DI
+	MOVQ   src_levels+112(FP), R8
+	MOVQ   src_rows+32(FP), R8
+
+band:
+	XORQ R9, R9
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+while1:
+	LEAQ         16(R9), R12
+	CMPQ         R12, src_cols+40(FP)
+	JG           done2
+	MOVQ         R11, R12
+	MOVQ         SI, R13
+	VXORPS       Z0, Z0, Z0
+	VXORPS       Z1, Z1, Z1
+	VXORPS       Z2, Z2, Z2
+	VXORPS       Z3, Z3, Z3
+	VXORPS       Z4, Z4, Z4
+	VXORPS       Z5, Z5, Z5
+	VXORPS       Z6, Z6, Z6
+	VXORPS       Z7, Z7, Z7
+	VXORPS       Z8, Z8, Z8
+	VXORPS       Z9, Z9, Z9
+	VXORPS       Z10, Z10, Z10
+	VXORPS       Z11, Z11, Z11
+	VXORPS       Z12, Z12, Z12
+	VXORPS       Z13, Z13, Z13
+	VXORPS       Z14, Z14, Z14
+	VXORPS       Z15, Z15, Z15
+	VPMOVSXBD    (R12), Z0
+	VPSLLD       $0x14, Z0, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z0, Z0
+	VORPS        Z16, Z0, Z0
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z0, Z0
+	VPSRLD       $0x10, Z0, Z16
+	VANDPS       splat00000001<>+0(SB), Z16, Z16
+	VPADDD       splat00007fff<>+0(SB), Z16, Z16
+	VPADDD       Z0, Z16, Z16
+	VCMPPS       $0x03, Z0, Z0, K1
+	VORPS        splat00400000<>+0(SB), Z0, K1, Z16
+	VANDPS       splatffff0000<>+0(SB), Z16, Z0
+	VMOVAPS      Z0, Z0
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x01
+	JE           loaded
+	VPMOVSXBD    (R12), Z1
+	VPSLLD       $0x14, Z1, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z1, Z1
+	VORPS        Z16, Z1, Z1
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z1, Z1
+	VPSRLD       $0x10, Z1, Z16
+	VANDPS       splat00000001<>+0(SB), Z16, Z16
+	VPADDD       splat00007fff<>+0(SB), Z16, Z16
+	VPADDD       Z1, Z16, Z16
+	VCMPPS       $0x03, Z1, Z1, K1
+	VORPS        splat00400000<>+0(SB), Z1, K1, Z16
+	VANDPS       splatffff0000<>+0(SB), Z16, Z1
+	VMOVAPS      Z1, Z1
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x02
+	JE           loaded
+	VPMOVSXBD    (R12), Z2
+	VPSLLD       $0x14, Z2, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z2, Z2
+	VORPS        Z16, Z2, Z2
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z2, Z2
+	VPSRLD       $0x10, Z2, Z16
+	VANDPS       splat00000001<>+0(SB), Z16, Z16
+	VPADDD       splat00007fff<>+0(SB), Z16, Z16
+	VPADDD       Z2, Z16, Z16
+	VCMPPS       $0x03, Z2, Z2, K1
+	VORPS        splat00400000<>+0(SB), Z2, K1, Z16
+	VANDPS       splatffff0000<>+0(SB), Z16, Z2
+	VMOVAPS      Z2, Z2
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x03
+	JE           loaded
+	VPMOVSXBD    (R12), Z3
+	VPSLLD       $0x14, Z3, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z3, Z3
+	VORPS        Z16, Z3, Z3
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z3, Z3
+	VPSRLD       $0x10, Z3, Z16
+	VANDPS       splat00000001<>+0(SB), Z16, Z16
+	VPADDD       splat00007fff<>+0(SB), Z16, Z16
+	VPADDD       Z3, Z16, Z16
+	VCMPPS       $0x03, Z3, Z3, K1
+	VORPS        splat00400000<>+0(SB), Z3, K1, Z16
+	VANDPS       splatffff0000<>+0(SB), Z16, Z3
+	VMOVAPS      Z3, Z3
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x04
+	JE           loaded
+	VPMOVSXBD    (R12), Z4
+	VPSLLD       $0x14, Z4, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z4, Z4
+	VORPS        Z16, Z4, Z4
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z4, Z4
+	VPSRLD       $0x10, Z4, Z16
+	VANDPS       splat00000001<>+0(SB), Z16, Z16
+	VPADDD       splat00007fff<>+0(SB), Z16, Z16
+	VPADDD       Z4, Z16, Z16
+	VCMPPS       $0x03, Z4, Z4, K1
+	VORPS        splat00400000<>+0(SB), Z4, K1, Z16
+	VANDPS       splatffff0000<>+0(SB), Z16, Z4
+	VMOVAPS      Z4, Z4
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x05
+	JE           loaded
+	VPMOVSXBD    (R12), Z5
+	VPSLLD       $0x14, Z5, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z5, Z5
+	VORPS        Z16, Z5, Z5
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z5, Z5
+	VPSRLD       $0x10, Z5, Z16
+	VANDPS       splat00000001<>+0(SB), Z16, Z16
+	VPADDD       splat00007fff<>+0(SB), Z16, Z16
+	VPADDD       Z5, Z16, Z16
+	VCMPPS       $0x03, Z5, Z5, K1
+	VORPS        splat00400000<>+0(SB), Z5, K1, Z16
+	VANDPS       splatffff0000<>+0(SB), Z16, Z5
+	VMOVAPS      Z5, Z5
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x06
+	JE           loaded
+	VPMOVSXBD    (R12), Z6
+	VPSLLD       $0x14, Z6, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z6, Z6
+	VORPS        Z16, Z6, Z6
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z6, Z6
+	VPSRLD       $0x10, Z6, Z16
+	VANDPS       splat00000001<>+0(SB), Z16, Z16
+	VPADDD       splat00007fff<>+0(SB), Z16, Z16
+	VPADDD       Z6, Z16, Z16
+	VCMPPS       $0x03, Z6, Z6, K1
+	VORPS        splat00400000<>+0(SB), Z6, K1, Z16
+	VANDPS       splatffff0000<>+0(SB), Z16, Z6
+	VMOVAPS      Z6, Z6
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x07
+	JE           loaded
+	VPMOVSXBD    (R12), Z7
+	VPSLLD       $0x14, Z7, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z7, Z7
+	VORPS        Z16, Z7, Z7
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z7, Z7
+	VPSRLD       $0x10, Z7, Z16
+	VANDPS       splat00000001<>+0(SB), Z16, Z16
+	VPADDD       splat00007fff<>+0(SB), Z16, Z16
+	VPADDD       Z7, Z16, Z16
+	VCMPPS       $0x03, Z7, Z7, K1
+	VORPS        splat00400000<>+0(SB), Z7, K1, Z16
+	VANDPS       splatffff0000<>+0(SB), Z16, Z7
+	VMOVAPS      Z7, Z7
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x08
+	JE           loaded
+	VPMOVSXBD    (R12), Z8
+	VPSLLD       $0x14, Z8, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z8, Z8
+	VORPS        Z16, Z8, Z8
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z8, Z8
+	VPSRLD       $0x10, Z8, Z16
+	VANDPS       splat00000001<>+0(SB), Z16, Z16
+	VPADDD       splat00007fff<>+0(SB), Z16, Z16
+	VPADDD       Z8, Z16, Z16
+	VCMPPS       $0x03, Z8, Z8, K1
+	VORPS        splat00400000<>+0(SB), Z8, K1, Z16
+	VANDPS       splatffff0000<>+0(SB), Z16, Z8
+	VMOVAPS      Z8, Z8
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x09
+	JE           loaded
+	VPMOVSXBD    (R12), Z9
+	VPSLLD       $0x14, Z9, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z9, Z9
+	VORPS        Z16, Z9, Z9
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z9, Z9
+	VPSRLD       $0x10, Z9, Z16
+	VANDPS       splat00000001<>+0(SB), Z16, Z16
+	VPADDD       splat00007fff<>+0(SB), Z16, Z16
+	VPADDD       Z9, Z16, Z16
+	VCMPPS       $0x03, Z9, Z9, K1
+	VORPS        splat00400000<>+0(SB), Z9, K1, Z16
+	VANDPS       splatffff0000<>+0(SB), Z16, Z9
+	VMOVAPS      Z9, Z9
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0a
+	JE           loaded
+	VPMOVSXBD    (R12), Z10
+	VPSLLD       $0x14, Z10, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z10, Z10
+	VORPS        Z16, Z10, Z10
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z10, Z10
+	VPSRLD       $0x10, Z10, Z16
+	VANDPS       splat00000001<>+0(SB), Z16, Z16
+	VPADDD       splat00007fff<>+0(SB), Z16, Z16
+	VPADDD       Z10, Z16, Z16
+	VCMPPS       $0x03, Z10, Z10, K1
+	VORPS        splat00400000<>+0(SB), Z10, K1, Z16
+	VANDPS       splatffff0000<>+0(SB), Z16, Z10
+	VMOVAPS      Z10, Z10
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0b
+	JE           loaded
+	VPMOVSXBD    (R12), Z11
+	VPSLLD       $0x14, Z11, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z11, Z11
+	VORPS        Z16, Z11, Z11
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z11, Z11
+	VPSRLD       $0x10, Z11, Z16
+	VANDPS       splat00000001<>+0(SB), Z16, Z16
+	VPADDD       splat00007fff<>+0(SB), Z16, Z16
+	VPADDD       Z11, Z16, Z16
+	VCMPPS       $0x03, Z11, Z11, K1
+	VORPS        splat00400000<>+0(SB), Z11, K1, Z16
+	VANDPS       splatffff0000<>+0(SB), Z16, Z11
+	VMOVAPS      Z11, Z11
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0c
+	JE           loaded
+	VPMOVSXBD    (R12), Z12
+	VPSLLD       $0x14, Z12, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z12, Z12
+	VORPS        Z16, Z12, Z12
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z12, Z12
+	VPSRLD       $0x10, Z12, Z16
+	VANDPS       splat00000001<>+0(SB), Z16, Z16
+	VPADDD       splat00007fff<>+0(SB), Z16, Z16
+	VPADDD       Z12, Z16, Z16
+	VCMPPS       $0x03, Z12, Z12, K1
+	VORPS        splat00400000<>+0(SB), Z12, K1, Z16
+	VANDPS       splatffff0000<>+0(SB), Z16, Z12
+	VMOVAPS      Z12, Z12
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0d
+	JE           loaded
+	VPMOVSXBD    (R12), Z13
+	VPSLLD       $0x14, Z13, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z13, Z13
+	VORPS        Z16, Z13, Z13
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z13, Z13
+	VPSRLD       $0x10, Z13, Z16
+	VANDPS       splat00000001<>+0(SB), Z16, Z16
+	VPADDD       splat00007fff<>+0(SB), Z16, Z16
+	VPADDD       Z13, Z16, Z16
+	VCMPPS       $0x03, Z13, Z13, K1
+	VORPS        splat00400000<>+0(SB), Z13, K1, Z16
+	VANDPS       splatffff0000<>+0(SB), Z16, Z13
+	VMOVAPS      Z13, Z13
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0e
+	JE           loaded
+	VPMOVSXBD    (R12), Z14
+	VPSLLD       $0x14, Z14, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z14, Z14
+	VORPS        Z16, Z14, Z14
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z14, Z14
+	VPSRLD       $0x10, Z14, Z16
+	VANDPS       splat00000001<>+0(SB), Z16, Z16
+	VPADDD       splat00007fff<>+0(SB), Z16, Z16
+	VPADDD       Z14, Z16, Z16
+	VCMPPS       $0x03, Z14, Z14, K1
+	VORPS        splat00400000<>+0(SB), Z14, K1, Z16
+	VANDPS       splatffff0000<>+0(SB), Z16, Z14
+	VMOVAPS      Z14, Z14
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0f
+	JE           loaded
+	VPMOVSXBD    (R12), Z15
+	VPSLLD       $0x14, Z15, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z15, Z15
+	VORPS        Z16, Z15, Z15
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z15, Z15
+	VPSRLD       $0x10, Z15, Z16
+	VANDPS       splat00000001<>+0(SB), Z16, Z16
+	VPADDD       splat00007fff<>+0(SB), Z16, Z16
+	VPADDD       Z15, Z16, Z16
+	VCMPPS       $0x03, Z15, Z15, K1
+	VORPS        splat00400000<>+0(SB), Z15, K1, Z16
+	VANDPS       splatffff0000<>+0(SB), Z16, Z15
+	VMOVAPS      Z15, Z15
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x10
+	JE           loaded
+
+loaded:
+	VUNPCKLPS  Z1, Z0, Z16
+	VUNPCKHPS  Z1, Z0, Z0
+	VUNPCKLPS  Z3, Z2, Z1
+	VUNPCKHPS  Z3, Z2, Z2
+	VUNPCKLPS  Z5, Z4, Z3
+	VUNPCKHPS  Z5, Z4, Z4
+	VUNPCKLPS  Z7, Z6, Z5
+	VUNPCKHPS  Z7, Z6, Z6
+	VUNPCKLPS  Z9, Z8, Z7
+	VUNPCKHPS  Z9, Z8, Z8
+	VUNPCKLPS  Z11, Z10, Z9
+	VUNPCKHPS  Z11, Z10, Z10
+	VUNPCKLPS  Z13, Z12, Z11
+	VUNPCKHPS  Z13, Z12, Z12
+	VUNPCKLPS  Z15, Z14, Z13
+	VUNPCKHPS  Z15, Z14, Z14
+	VUNPCKLPD  Z1, Z16, Z15
+	VUNPCKHPD  Z1, Z16, Z1
+	VUNPCKLPD  Z2, Z0, Z16
+	VUNPCKHPD  Z2, Z0, Z0
+	VUNPCKLPD  Z5, Z3, Z2
+	VUNPCKHPD  Z5, Z3, Z3
+	VUNPCKLPD  Z6, Z4, Z5
+	VUNPCKHPD  Z6, Z4, Z4
+	VUNPCKLPD  Z9, Z7, Z6
+	VUNPCKHPD  Z9, Z7, Z7
+	VUNPCKLPD  Z10, Z8, Z9
+	VUNPCKHPD  Z10, Z8, Z8
+	VUNPCKLPD  Z13, Z11, Z10
+	VUNPCKHPD  Z13, Z11, Z11
+	VUNPCKLPD  Z14, Z12, Z13
+	VUNPCKHPD  Z14, Z12, Z12
+	VSHUFF32X4 $0x88, Z2, Z15, Z14
+	VSHUFF32X4 $0xdd, Z2, Z15, Z2
+	VSHUFF32X4 $0x88, Z3, Z1, Z15
+	VSHUFF32X4 $0xdd, Z3, Z1, Z1
+	VSHUFF32X4 $0x88, Z5, Z16, Z3
+	VSHUFF32X4 $0xdd, Z5, Z16, Z5
+	VSHUFF32X4 $0x88, Z4, Z0, Z16
+	VSHUFF32X4 $0xdd, Z4, Z0, Z0
+	VSHUFF32X4 $0x88, Z10, Z6, Z4
+	VSHUFF32X4 $0xdd, Z10, Z6, Z6
+	VSHUFF32X4 $0x88, Z11, Z7, Z10
+	VSHUFF32X4 $0xdd, Z11, Z7, Z7
+	VSHUFF32X4 $0x88, Z13, Z9, Z11
+	VSHUFF32X4 $0xdd, Z13, Z9, Z9
+	VSHUFF32X4 $0x88, Z12, Z8, Z13
+	VSHUFF32X4 $0xdd, Z12, Z8, Z8
+	VSHUFF32X4 $0x88, Z4, Z14, Z12
+	VSHUFF32X4 $0xdd, Z4, Z14, Z4
+	VSHUFF32X4 $0x88, Z10, Z15, Z14
+	VSHUFF32X4 $0xdd, Z10, Z15, Z10
+	VSHUFF32X4 $0x88, Z11, Z3, Z15
+	VSHUFF32X4 $0xdd, Z11, Z3, Z3
+	VSHUFF32X4 $0x88, Z13, Z16, Z11
+	VSHUFF32X4 $0xdd, Z13, Z16, Z13
+	VSHUFF32X4 $0x88, Z6, Z2, Z16
+	VSHUFF32X4 $0xdd, Z6, Z2, Z2
+	VSHUFF32X4 $0x88, Z7, Z1, Z6
+	VSHUFF32X4 $0xdd, Z7, Z1, Z1
+	VSHUFF32X4 $0x88, Z9, Z5, Z7
+	VSHUFF32X4 $0xdd, Z9, Z5, Z5
+	VSHUFF32X4 $0x88, Z8, Z0, Z9
+	VSHUFF32X4 $0xdd, Z8, Z0, Z0
+	VMOVUPS    Z12, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z14, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z15, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z11, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z16, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z6, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z7, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z9, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z4, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z10, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z3, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z13, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z2, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z1, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z5, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z0, (R10)
+	ADDQ       CX, R10
+	ADDQ       $0x10, R11
+	ADDQ       $0x00000010, R9
+	JMP        while1
+
+done2:
+	ADDQ   $0x40, AX
+	MOVQ   src_codeStride+72(FP), R9
+	IMUL3Q $0x10, R9, R9
+	ADDQ   R9, DX
+	MOVQ   src_scaleStride+104(FP), R9
+	IMUL3Q $0x40, R9, R9
+	ADDQ   R9, SI
+	SUBQ   $0x10, R8
+	JG     band
+	VZEROUPPER
+	RET
+
+// func expandNibblesToF16AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
 // Requires: AVX, AVX512F
-TEXT ·expandNF4ToF16AVX512(SB), NOSPLIT, $0-120
+TEXT ·expandNibblesToF16AVX512(SB), NOSPLIT, $0-120
 	MOVQ   dst_base+0(FP), AX
 	MOVQ   dstStride+24(FP), CX
 	IMUL3Q $0x04, CX, CX
@@ -4659,9 +7039,9 @@ repeated2:
 	VZEROUPPER
 	RET
 
-// func expandTransposedNF4ToF16AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// func expandTransposedNibblesToF16AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·expandTransposedNF4ToF16AVX512(SB), NOSPLIT, $0-120
+TEXT ·expandTransposedNibblesToF16AVX512(SB), NOSPLIT, $0-120
 	MOVQ   dst_base+0(FP), AX
 	MOVQ   dstStride+24(FP), CX
 	IMUL3Q $0x04, CX, CX
@@ -5293,6 +7673,540 @@ while1:
 	JE           loaded
 	VPMOVSXBD    (R12), Z15
 	VCVTDQ2PS    Z15, Z15
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z15, Z15
+	VCVTPS2PH    $0x00, Z15, Y15
+	VCVTPH2PS    Y15, Z15
+	VMOVAPS      Z15, Z15
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x10
+	JE           loaded
+
+loaded:
+	VUNPCKLPS  Z1, Z0, Z16
+	VUNPCKHPS  Z1, Z0, Z0
+	VUNPCKLPS  Z3, Z2, Z1
+	VUNPCKHPS  Z3, Z2, Z2
+	VUNPCKLPS  Z5, Z4, Z3
+	VUNPCKHPS  Z5, Z4, Z4
+	VUNPCKLPS  Z7, Z6, Z5
+	VUNPCKHPS  Z7, Z6, Z6
+	VUNPCKLPS  Z9, Z8, Z7
+	VUNPCKHPS  Z9, Z8, Z8
+	VUNPCKLPS  Z11, Z10, Z9
+	VUNPCKHPS  Z11, Z10, Z10
+	VUNPCKLPS  Z13, Z12, Z11
+	VUNPCKHPS  Z13, Z12, Z12
+	VUNPCKLPS  Z15, Z14, Z13
+	VUNPCKHPS  Z15, Z14, Z14
+	VUNPCKLPD  Z1, Z16, Z15
+	VUNPCKHPD  Z1, Z16, Z1
+	VUNPCKLPD  Z2, Z0, Z16
+	VUNPCKHPD  Z2, Z0, Z0
+	VUNPCKLPD  Z5, Z3, Z2
+	VUNPCKHPD  Z5, Z3, Z3
+	VUNPCKLPD  Z6, Z4, Z5
+	VUNPCKHPD  Z6, Z4, Z4
+	VUNPCKLPD  Z9, Z7, Z6
+	VUNPCKHPD  Z9, Z7, Z7
+	VUNPCKLPD  Z10, Z8, Z9
+	VUNPCKHPD  Z10, Z8, Z8
+	VUNPCKLPD  Z13, Z11, Z10
+	VUNPCKHPD  Z13, Z11, Z11
+	VUNPCKLPD  Z14, Z12, Z13
+	VUNPCKHPD  Z14, Z12, Z12
+	VSHUFF32X4 $0x88, Z2, Z15, Z14
+	VSHUFF32X4 $0xdd, Z2, Z15, Z2
+	VSHUFF32X4 $0x88, Z3, Z1, Z15
+	VSHUFF32X4 $0xdd, Z3, Z1, Z1
+	VSHUFF32X4 $0x88, Z5, Z16, Z3
+	VSHUFF32X4 $0xdd, Z5, Z16, Z5
+	VSHUFF32X4 $0x88, Z4, Z0, Z16
+	VSHUFF32X4 $0xdd, Z4, Z0, Z0
+	VSHUFF32X4 $0x88, Z10, Z6, Z4
+	VSHUFF32X4 $0xdd, Z10, Z6, Z6
+	VSHUFF32X4 $0x88, Z11, Z7, Z10
+	VSHUFF32X4 $0xdd, Z11, Z7, Z7
+	VSHUFF32X4 $0x88, Z13, Z9, Z11
+	VSHUFF32X4 $0xdd, Z13, Z9, Z9
+	VSHUFF32X4 $0x88, Z12, Z8, Z13
+	VSHUFF32X4 $0xdd, Z12, Z8, Z8
+	VSHUFF32X4 $0x88, Z4, Z14, Z12
+	VSHUFF32X4 $0xdd, Z4, Z14, Z4
+	VSHUFF32X4 $0x88, Z10, Z15, Z14
+	VSHUFF32X4 $0xdd, Z10, Z15, Z10
+	VSHUFF32X4 $0x88, Z11, Z3, Z15
+	VSHUFF32X4 $0xdd, Z11, Z3, Z3
+	VSHUFF32X4 $0x88, Z13, Z16, Z11
+	VSHUFF32X4 $0xdd, Z13, Z16, Z13
+	VSHUFF32X4 $0x88, Z6, Z2, Z16
+	VSHUFF32X4 $0xdd, Z6, Z2, Z2
+	VSHUFF32X4 $0x88, Z7, Z1, Z6
+	VSHUFF32X4 $0xdd, Z7, Z1, Z1
+	VSHUFF32X4 $0x88, Z9, Z5, Z7
+	VSHUFF32X4 $0xdd, Z9, Z5, Z5
+	VSHUFF32X4 $0x88, Z8, Z0, Z9
+	VSHUFF32X4 $0xdd, Z8, Z0, Z0
+	VMOVUPS    Z12, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z14, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z15, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z11, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z16, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z6, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z7, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z9, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z4, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z10, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z3, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z13, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z2, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z1, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z5, (R10)
+	ADDQ       CX, R10
+	VMOVUPS    Z0, (R10)
+	ADDQ       CX, R10
+	ADDQ       $0x10, R11
+	ADDQ       $0x00000010, R9
+	JMP        while1
+
+done2:
+	ADDQ   $0x40, AX
+	MOVQ   src_codeStride+72(FP), R9
+	IMUL3Q $0x10, R9, R9
+	ADDQ   R9, DX
+	MOVQ   src_scaleStride+104(FP), R9
+	IMUL3Q $0x40, R9, R9
+	ADDQ   R9, SI
+	SUBQ   $0x10, R8
+	JG     band
+	VZEROUPPER
+	RET
+
+// func expandFP8ToF16AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·expandFP8ToF16AVX512(SB), NOSPLIT, $0-120
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   dstStride+24(FP), CX
+	IMUL3Q $0x04, CX, CX
+	MOVQ   src_codes_base+48(FP), DX
+	MOVQ   src_codeStride+72(FP), BX
+	MOVQ   src_scales_base+80(FP), SI
+	MOVQ   src_scaleStride+104(FP), DI
+	IMUL3Q $0x04, DI, DI
+	MOVQ   src_levels+112(FP), R8
+	MOVQ   src_rows+32(FP), R8
+	TESTQ  R8, R8
+	JLE    repeated2
+
+repeat1:
+	VBROADCASTSS (SI), Z0
+	VPMOVSXBD    (DX), Z1
+	VPSLLD       $0x14, Z1, Z2
+	VANDPS       splat07f00000<>+0(SB), Z2, Z2
+	VPADDD       splat3c000000<>+0(SB), Z2, Z2
+	VADDPS       Z2, Z2, Z3
+	VSUBPS       splat3c800000<>+0(SB), Z3, Z3
+	VPMINSD      Z3, Z2, Z2
+	VANDPS       splat80000000<>+0(SB), Z1, Z1
+	VORPS        Z2, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VCVTPS2PH    $0x00, Z1, Y1
+	VCVTPH2PS    Y1, Z1
+	VMOVUPS      Z1, (AX)
+	CMPQ         src_cols+40(FP), $0x10
+	JE           row3
+	VPMOVSXBD    16(DX), Z1
+	VPSLLD       $0x14, Z1, Z2
+	VANDPS       splat07f00000<>+0(SB), Z2, Z2
+	VPADDD       splat3c000000<>+0(SB), Z2, Z2
+	VADDPS       Z2, Z2, Z3
+	VSUBPS       splat3c800000<>+0(SB), Z3, Z3
+	VPMINSD      Z3, Z2, Z2
+	VANDPS       splat80000000<>+0(SB), Z1, Z1
+	VORPS        Z2, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VCVTPS2PH    $0x00, Z1, Y1
+	VCVTPH2PS    Y1, Z1
+	VMOVUPS      Z1, 64(AX)
+	CMPQ         src_cols+40(FP), $0x20
+	JE           row3
+	VPMOVSXBD    32(DX), Z1
+	VPSLLD       $0x14, Z1, Z2
+	VANDPS       splat07f00000<>+0(SB), Z2, Z2
+	VPADDD       splat3c000000<>+0(SB), Z2, Z2
+	VADDPS       Z2, Z2, Z3
+	VSUBPS       splat3c800000<>+0(SB), Z3, Z3
+	VPMINSD      Z3, Z2, Z2
+	VANDPS       splat80000000<>+0(SB), Z1, Z1
+	VORPS        Z2, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VCVTPS2PH    $0x00, Z1, Y1
+	VCVTPH2PS    Y1, Z1
+	VMOVUPS      Z1, 128(AX)
+	CMPQ         src_cols+40(FP), $0x30
+	JE           row3
+	VPMOVSXBD    48(DX), Z1
+	VPSLLD       $0x14, Z1, Z2
+	VANDPS       splat07f00000<>+0(SB), Z2, Z2
+	VPADDD       splat3c000000<>+0(SB), Z2, Z2
+	VADDPS       Z2, Z2, Z3
+	VSUBPS       splat3c800000<>+0(SB), Z3, Z3
+	VPMINSD      Z3, Z2, Z2
+	VANDPS       splat80000000<>+0(SB), Z1, Z1
+	VORPS        Z2, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VCVTPS2PH    $0x00, Z1, Y0
+	VCVTPH2PS    Y0, Z1
+	VMOVUPS      Z1, 192(AX)
+	CMPQ         src_cols+40(FP), $0x40
+	JE           row3
+
+row3:
+	ADDQ CX, AX
+	ADDQ BX, DX
+	ADDQ DI, SI
+	DECQ R8
+	JNE  repeat1
+
+repeated2:
+	VZEROUPPER
+	RET
+
+// func expandTransposedFP8ToF16AVX512(dst []float32, dstStride int, src struct{rows int; cols int; codes []byte; codeStride int; scales []float32; scaleStride int; levels *[16]float32})
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·expandTransposedFP8ToF16AVX512(SB), NOSPLIT, $0-120
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   dstStride+24(FP), CX
+	IMUL3Q $0x04, CX, CX
+	MOVQ   src_codes_base+48(FP), DX
+	MOVQ   src_codeStride+72(FP), BX
+	MOVQ   src_scales_base+80(FP), SI
+	MOVQ   src_scaleStride+104(FP), DI
+	IMUL3Q $0x04, DI, DI
+	MOVQ   src_levels+112(FP), R8
+	MOVQ   src_rows+32(FP), R8
+
+band:
+	XORQ R9, R9
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+while1:
+	LEAQ         16(R9), R12
+	CMPQ         R12, src_cols+40(FP)
+	JG           done2
+	MOVQ         R11, R12
+	MOVQ         SI, R13
+	VXORPS       Z0, Z0, Z0
+	VXORPS       Z1, Z1, Z1
+	VXORPS       Z2, Z2, Z2
+	VXORPS       Z3, Z3, Z3
+	VXORPS       Z4, Z4, Z4
+	VXORPS       Z5, Z5, Z5
+	VXORPS       Z6, Z6, Z6
+	VXORPS       Z7, Z7, Z7
+	VXORPS       Z8, Z8, Z8
+	VXORPS       Z9, Z9, Z9
+	VXORPS       Z10, Z10, Z10
+	VXORPS       Z11, Z11, Z11
+	VXORPS       Z12, Z12, Z12
+	VXORPS       Z13, Z13, Z13
+	VXORPS       Z14, Z14, Z14
+	VXORPS       Z15, Z15, Z15
+	VPMOVSXBD    (R12), Z0
+	VPSLLD       $0x14, Z0, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z0, Z0
+	VORPS        Z16, Z0, Z0
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z0, Z0
+	VCVTPS2PH    $0x00, Z0, Y0
+	VCVTPH2PS    Y0, Z0
+	VMOVAPS      Z0, Z0
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x01
+	JE           loaded
+	VPMOVSXBD    (R12), Z1
+	VPSLLD       $0x14, Z1, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z1, Z1
+	VORPS        Z16, Z1, Z1
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z1, Z1
+	VCVTPS2PH    $0x00, Z1, Y1
+	VCVTPH2PS    Y1, Z1
+	VMOVAPS      Z1, Z1
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x02
+	JE           loaded
+	VPMOVSXBD    (R12), Z2
+	VPSLLD       $0x14, Z2, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z2, Z2
+	VORPS        Z16, Z2, Z2
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z2, Z2
+	VCVTPS2PH    $0x00, Z2, Y2
+	VCVTPH2PS    Y2, Z2
+	VMOVAPS      Z2, Z2
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x03
+	JE           loaded
+	VPMOVSXBD    (R12), Z3
+	VPSLLD       $0x14, Z3, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z3, Z3
+	VORPS        Z16, Z3, Z3
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z3, Z3
+	VCVTPS2PH    $0x00, Z3, Y3
+	VCVTPH2PS    Y3, Z3
+	VMOVAPS      Z3, Z3
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x04
+	JE           loaded
+	VPMOVSXBD    (R12), Z4
+	VPSLLD       $0x14, Z4, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z4, Z4
+	VORPS        Z16, Z4, Z4
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z4, Z4
+	VCVTPS2PH    $0x00, Z4, Y4
+	VCVTPH2PS    Y4, Z4
+	VMOVAPS      Z4, Z4
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x05
+	JE           loaded
+	VPMOVSXBD    (R12), Z5
+	VPSLLD       $0x14, Z5, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z5, Z5
+	VORPS        Z16, Z5, Z5
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z5, Z5
+	VCVTPS2PH    $0x00, Z5, Y5
+	VCVTPH2PS    Y5, Z5
+	VMOVAPS      Z5, Z5
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x06
+	JE           loaded
+	VPMOVSXBD    (R12), Z6
+	VPSLLD       $0x14, Z6, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z6, Z6
+	VORPS        Z16, Z6, Z6
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z6, Z6
+	VCVTPS2PH    $0x00, Z6, Y6
+	VCVTPH2PS    Y6, Z6
+	VMOVAPS      Z6, Z6
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x07
+	JE           loaded
+	VPMOVSXBD    (R12), Z7
+	VPSLLD       $0x14, Z7, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z7, Z7
+	VORPS        Z16, Z7, Z7
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z7, Z7
+	VCVTPS2PH    $0x00, Z7, Y7
+	VCVTPH2PS    Y7, Z7
+	VMOVAPS      Z7, Z7
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x08
+	JE           loaded
+	VPMOVSXBD    (R12), Z8
+	VPSLLD       $0x14, Z8, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z8, Z8
+	VORPS        Z16, Z8, Z8
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z8, Z8
+	VCVTPS2PH    $0x00, Z8, Y8
+	VCVTPH2PS    Y8, Z8
+	VMOVAPS      Z8, Z8
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x09
+	JE           loaded
+	VPMOVSXBD    (R12), Z9
+	VPSLLD       $0x14, Z9, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z9, Z9
+	VORPS        Z16, Z9, Z9
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z9, Z9
+	VCVTPS2PH    $0x00, Z9, Y9
+	VCVTPH2PS    Y9, Z9
+	VMOVAPS      Z9, Z9
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0a
+	JE           loaded
+	VPMOVSXBD    (R12), Z10
+	VPSLLD       $0x14, Z10, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z10, Z10
+	VORPS        Z16, Z10, Z10
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z10, Z10
+	VCVTPS2PH    $0x00, Z10, Y10
+	VCVTPH2PS    Y10, Z10
+	VMOVAPS      Z10, Z10
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0b
+	JE           loaded
+	VPMOVSXBD    (R12), Z11
+	VPSLLD       $0x14, Z11, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z11, Z11
+	VORPS        Z16, Z11, Z11
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z11, Z11
+	VCVTPS2PH    $0x00, Z11, Y11
+	VCVTPH2PS    Y11, Z11
+	VMOVAPS      Z11, Z11
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0c
+	JE           loaded
+	VPMOVSXBD    (R12), Z12
+	VPSLLD       $0x14, Z12, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z12, Z12
+	VORPS        Z16, Z12, Z12
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z12, Z12
+	VCVTPS2PH    $0x00, Z12, Y12
+	VCVTPH2PS    Y12, Z12
+	VMOVAPS      Z12, Z12
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0d
+	JE           loaded
+	VPMOVSXBD    (R12), Z13
+	VPSLLD       $0x14, Z13, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z13, Z13
+	VORPS        Z16, Z13, Z13
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z13, Z13
+	VCVTPS2PH    $0x00, Z13, Y13
+	VCVTPH2PS    Y13, Z13
+	VMOVAPS      Z13, Z13
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0e
+	JE           loaded
+	VPMOVSXBD    (R12), Z14
+	VPSLLD       $0x14, Z14, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z14, Z14
+	VORPS        Z16, Z14, Z14
+	VBROADCASTSS (R13), Z16
+	VMULPS       Z16, Z14, Z14
+	VCVTPS2PH    $0x00, Z14, Y14
+	VCVTPH2PS    Y14, Z14
+	VMOVAPS      Z14, Z14
+	ADDQ         BX, R12
+	ADDQ         DI, R13
+	CMPQ         R8, $0x0f
+	JE           loaded
+	VPMOVSXBD    (R12), Z15
+	VPSLLD       $0x14, Z15, Z16
+	VANDPS       splat07f00000<>+0(SB), Z16, Z16
+	VPADDD       splat3c000000<>+0(SB), Z16, Z16
+	VADDPS       Z16, Z16, Z17
+	VSUBPS       splat3c800000<>+0(SB), Z17, Z17
+	VPMINSD      Z17, Z16, Z16
+	VANDPS       splat80000000<>+0(SB), Z15, Z15
+	VORPS        Z16, Z15, Z15
 	VBROADCASTSS (R13), Z16
 	VMULPS       Z16, Z15, Z15
 	VCVTPS2PH    $0x00, Z15, Y15

@@ -15,7 +15,7 @@ func encodeUE5M3AVX2(values []float32, codes []byte, scales []float32)
 func decodeUE5M3AVX2(values []float32, codes []byte, scales []float32)
 
 //go:noescape
-func expandNF4ToF32AVX2(dst []float32, dstStride int, src struct {
+func expandNibblesToF32AVX2(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -26,7 +26,7 @@ func expandNF4ToF32AVX2(dst []float32, dstStride int, src struct {
 })
 
 //go:noescape
-func expandTransposedNF4ToF32AVX2(dst []float32, dstStride int, src struct {
+func expandTransposedNibblesToF32AVX2(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -59,7 +59,7 @@ func expandTransposedInt8ToF32AVX2(dst []float32, dstStride int, src struct {
 })
 
 //go:noescape
-func expandNF4ToBF16AVX2(dst []float32, dstStride int, src struct {
+func expandFP8ToF32AVX2(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -70,7 +70,29 @@ func expandNF4ToBF16AVX2(dst []float32, dstStride int, src struct {
 })
 
 //go:noescape
-func expandTransposedNF4ToBF16AVX2(dst []float32, dstStride int, src struct {
+func expandTransposedFP8ToF32AVX2(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
+func expandNibblesToBF16AVX2(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
+func expandTransposedNibblesToBF16AVX2(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -103,7 +125,7 @@ func expandTransposedInt8ToBF16AVX2(dst []float32, dstStride int, src struct {
 })
 
 //go:noescape
-func expandNF4ToF16AVX2(dst []float32, dstStride int, src struct {
+func expandFP8ToBF16AVX2(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -114,7 +136,29 @@ func expandNF4ToF16AVX2(dst []float32, dstStride int, src struct {
 })
 
 //go:noescape
-func expandTransposedNF4ToF16AVX2(dst []float32, dstStride int, src struct {
+func expandTransposedFP8ToBF16AVX2(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
+func expandNibblesToF16AVX2(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
+func expandTransposedNibblesToF16AVX2(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -147,6 +191,28 @@ func expandTransposedInt8ToF16AVX2(dst []float32, dstStride int, src struct {
 })
 
 //go:noescape
+func expandFP8ToF16AVX2(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
+func expandTransposedFP8ToF16AVX2(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
 func encodeE4M3AVX512(values []float32, codes []byte, scales []float32)
 
 //go:noescape
@@ -159,7 +225,7 @@ func encodeUE5M3AVX512(values []float32, codes []byte, scales []float32)
 func decodeUE5M3AVX512(values []float32, codes []byte, scales []float32)
 
 //go:noescape
-func expandNF4ToF32AVX512(dst []float32, dstStride int, src struct {
+func expandNibblesToF32AVX512(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -170,7 +236,7 @@ func expandNF4ToF32AVX512(dst []float32, dstStride int, src struct {
 })
 
 //go:noescape
-func expandTransposedNF4ToF32AVX512(dst []float32, dstStride int, src struct {
+func expandTransposedNibblesToF32AVX512(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -203,7 +269,7 @@ func expandTransposedInt8ToF32AVX512(dst []float32, dstStride int, src struct {
 })
 
 //go:noescape
-func expandNF4ToBF16AVX512(dst []float32, dstStride int, src struct {
+func expandFP8ToF32AVX512(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -214,7 +280,29 @@ func expandNF4ToBF16AVX512(dst []float32, dstStride int, src struct {
 })
 
 //go:noescape
-func expandTransposedNF4ToBF16AVX512(dst []float32, dstStride int, src struct {
+func expandTransposedFP8ToF32AVX512(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
+func expandNibblesToBF16AVX512(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
+func expandTransposedNibblesToBF16AVX512(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -247,7 +335,7 @@ func expandTransposedInt8ToBF16AVX512(dst []float32, dstStride int, src struct {
 })
 
 //go:noescape
-func expandNF4ToF16AVX512(dst []float32, dstStride int, src struct {
+func expandFP8ToBF16AVX512(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -258,7 +346,29 @@ func expandNF4ToF16AVX512(dst []float32, dstStride int, src struct {
 })
 
 //go:noescape
-func expandTransposedNF4ToF16AVX512(dst []float32, dstStride int, src struct {
+func expandTransposedFP8ToBF16AVX512(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
+func expandNibblesToF16AVX512(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
+func expandTransposedNibblesToF16AVX512(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -281,6 +391,28 @@ func expandInt8ToF16AVX512(dst []float32, dstStride int, src struct {
 
 //go:noescape
 func expandTransposedInt8ToF16AVX512(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
+func expandFP8ToF16AVX512(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
+func expandTransposedFP8ToF16AVX512(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte

@@ -15,7 +15,7 @@ func encodeUE5M3NEON(values []float32, codes []byte, scales []float32)
 func decodeUE5M3NEON(values []float32, codes []byte, scales []float32)
 
 //go:noescape
-func expandNF4ToF32NEON(dst []float32, dstStride int, src struct {
+func expandNibblesToF32NEON(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -26,7 +26,7 @@ func expandNF4ToF32NEON(dst []float32, dstStride int, src struct {
 })
 
 //go:noescape
-func expandTransposedNF4ToF32NEON(dst []float32, dstStride int, src struct {
+func expandTransposedNibblesToF32NEON(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -59,7 +59,7 @@ func expandTransposedInt8ToF32NEON(dst []float32, dstStride int, src struct {
 })
 
 //go:noescape
-func expandNF4ToBF16NEON(dst []float32, dstStride int, src struct {
+func expandFP8ToF32NEON(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -70,7 +70,29 @@ func expandNF4ToBF16NEON(dst []float32, dstStride int, src struct {
 })
 
 //go:noescape
-func expandTransposedNF4ToBF16NEON(dst []float32, dstStride int, src struct {
+func expandTransposedFP8ToF32NEON(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
+func expandNibblesToBF16NEON(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
+func expandTransposedNibblesToBF16NEON(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -103,7 +125,7 @@ func expandTransposedInt8ToBF16NEON(dst []float32, dstStride int, src struct {
 })
 
 //go:noescape
-func expandNF4ToF16NEON(dst []float32, dstStride int, src struct {
+func expandFP8ToBF16NEON(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -114,7 +136,29 @@ func expandNF4ToF16NEON(dst []float32, dstStride int, src struct {
 })
 
 //go:noescape
-func expandTransposedNF4ToF16NEON(dst []float32, dstStride int, src struct {
+func expandTransposedFP8ToBF16NEON(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
+func expandNibblesToF16NEON(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
+func expandTransposedNibblesToF16NEON(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte
@@ -137,6 +181,28 @@ func expandInt8ToF16NEON(dst []float32, dstStride int, src struct {
 
 //go:noescape
 func expandTransposedInt8ToF16NEON(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
+func expandFP8ToF16NEON(dst []float32, dstStride int, src struct {
+	rows        int
+	cols        int
+	codes       []byte
+	codeStride  int
+	scales      []float32
+	scaleStride int
+	levels      *[16]float32
+})
+
+//go:noescape
+func expandTransposedFP8ToF16NEON(dst []float32, dstStride int, src struct {
 	rows        int
 	cols        int
 	codes       []byte

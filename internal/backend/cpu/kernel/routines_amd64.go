@@ -3,7 +3,6 @@ package kernel
 import (
 	"golang.org/x/sys/cpu"
 
-	"github.com/shoal/shoal/internal/format/quant"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -125,21 +124,7 @@ func packRoutinesAVX2() packRoutines {
 			packTransposedRoundedBF16AVX2, packTransposedRoundedF16AVX2,
 		},
 		unpack:    [...]unpackFunc{unpackF32AVX2, unpackBF16AVX2, unpackF16AVX2},
-		nf4Levels: quant.NF4Levels(),
-		expanding: [...]expandRoutines{
-			tensor.NF4: {
-				straight: byRounding(expandNF4ToF32AVX2, expandNF4ToBF16AVX2, expandNF4ToF16AVX2),
-				transposed: byRounding(
-					expandTransposedNF4ToF32AVX2, expandTransposedNF4ToBF16AVX2, expandTransposedNF4ToF16AVX2,
-				),
-			},
-			tensor.Int8: {
-				straight: byRounding(expandInt8ToF32AVX2, expandInt8ToBF16AVX2, expandInt8ToF16AVX2),
-				transposed: byRounding(
-					expandTransposedInt8ToF32AVX2, expandTransposedInt8ToBF16AVX2, expandTransposedInt8ToF16AVX2,
-				),
-			},
-		},
+		expanding: expandersAVX2(),
 	}
 }
 
@@ -154,20 +139,6 @@ func packRoutinesAVX512() packRoutines {
 			packTransposedRoundedBF16AVX512, packTransposedRoundedF16AVX512,
 		},
 		unpack:    [...]unpackFunc{unpackF32AVX512, unpackBF16AVX512, unpackF16AVX512},
-		nf4Levels: quant.NF4Levels(),
-		expanding: [...]expandRoutines{
-			tensor.NF4: {
-				straight: byRounding(expandNF4ToF32AVX512, expandNF4ToBF16AVX512, expandNF4ToF16AVX512),
-				transposed: byRounding(
-					expandTransposedNF4ToF32AVX512, expandTransposedNF4ToBF16AVX512, expandTransposedNF4ToF16AVX512,
-				),
-			},
-			tensor.Int8: {
-				straight: byRounding(expandInt8ToF32AVX512, expandInt8ToBF16AVX512, expandInt8ToF16AVX512),
-				transposed: byRounding(
-					expandTransposedInt8ToF32AVX512, expandTransposedInt8ToBF16AVX512, expandTransposedInt8ToF16AVX512,
-				),
-			},
-		},
+		expanding: expandersAVX512(),
 	}
 }

@@ -1,9 +1,6 @@
 package kernel
 
-import (
-	"github.com/shoal/shoal/internal/format/quant"
-	"github.com/shoal/shoal/tensor"
-)
+import "github.com/shoal/shoal/tensor"
 
 // useAssembly replaces the plain routines with NEON's. One that is not named here stays plain.
 func (s *Set) useAssembly() {
@@ -26,21 +23,13 @@ func (s *Set) useAssembly() {
 }
 
 func (r *packRoutines) useAssembly() {
-	r.lanes, r.nf4Levels = 4, quant.NF4Levels()
+	r.lanes, r.expanding = 4, expandersNEON()
 	r.straight = [...]packFunc{packF32NEON, packBF16NEON, packF16NEON, packRoundedBF16NEON, packRoundedF16NEON}
 	r.transposed = [...]packFunc{
 		packTransposedF32NEON, packTransposedBF16NEON, packTransposedF16NEON,
 		packTransposedRoundedBF16NEON, packTransposedRoundedF16NEON,
 	}
 	r.unpack = [...]unpackFunc{unpackF32NEON, unpackBF16NEON, unpackF16NEON}
-	r.expanding[tensor.NF4] = expandRoutines{
-		straight:   byRounding(expandNF4ToF32NEON, expandNF4ToBF16NEON, expandNF4ToF16NEON),
-		transposed: byRounding(expandTransposedNF4ToF32NEON, expandTransposedNF4ToBF16NEON, expandTransposedNF4ToF16NEON),
-	}
-	r.expanding[tensor.Int8] = expandRoutines{
-		straight:   byRounding(expandInt8ToF32NEON, expandInt8ToBF16NEON, expandInt8ToF16NEON),
-		transposed: byRounding(expandTransposedInt8ToF32NEON, expandTransposedInt8ToBF16NEON, expandTransposedInt8ToF16NEON),
-	}
 }
 
 func (s *Set) useVectorAssembly() {

@@ -145,13 +145,11 @@ func (p *prober) probeProducts() {
 			operands = append(operands, Operand{Buf: operands[0].Buf, Stride: side, Round: dtype})
 		}
 	}
-	for _, format := range []tensor.Quantization{tensor.NF4, tensor.Int8} {
+	for _, format := range []tensor.Quantization{tensor.NF4, tensor.Int8, tensor.FP8} {
 		codes := Buf{tensor.Uint8, p.random(tensor.Float32, side*side).Data[:side*quant.CodeBytes(format, side)]}
 		scales := p.floats(side)
-		if format == tensor.Int8 {
-			for i := range scales {
-				scales[i] /= math.MaxInt8
-			}
+		for i := range scales {
+			scales[i] /= slices.Max(quant.Levels(format))
 		}
 		operands = append(operands, Operand{Buf: codes, Stride: side, Format: format, Scales: scales})
 	}

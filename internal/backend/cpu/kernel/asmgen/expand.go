@@ -21,8 +21,9 @@ const expandSignature = `func(dst []float32, dstStride int, src struct {
 type quantization string
 
 const (
-	nf4       quantization = "NF4"
+	nibbles   quantization = "Nibbles" // any codes of four bits
 	int8Codes quantization = "Int8"
+	fp8Codes  quantization = "FP8"
 )
 
 // codeFormat is how elements are quantized, and the type they are rounded to on their way in.
@@ -57,7 +58,7 @@ func newExpander(v *isa, name string, f codeFormat) *expander {
 
 // codeBytes returns the size of one vector's codes.
 func (g *expander) codeBytes() int {
-	if g.stored == nf4 {
+	if g.stored == nibbles {
 		return g.lanes / 2
 	}
 	return g.lanes
@@ -68,7 +69,7 @@ func expand(v *isa, f codeFormat) {
 	v.repeat(address(g.src.Field("rows")), func() {
 		scale := v.broadcast(Mem{Base: g.scales})
 		decode := func(from Mem) reg.VecVirtual { return g.scale(g.unscaled(from), scale) }
-		if f.stored == nf4 {
+		if f.stored == nibbles {
 			// Scaling and rounding the 16 levels does it for the whole row.
 			g.setTable(func(levels Mem) Op { return g.scale(v.copy(levels), scale) })
 			decode = g.lookUp
@@ -91,7 +92,7 @@ func expand(v *isa, f codeFormat) {
 func expandTransposed(v *isa, f codeFormat) {
 	g := newExpander(v, "expandTransposed", f)
 	rows, col, dst, codes := Load(g.src.Field("rows"), GP64()), GP64(), GP64(), GP64()
-	if f.stored == nf4 {
+	if f.stored == nibbles {
 		g.setTable(func(levels Mem) Op { return levels })
 	}
 	Label("band")
@@ -141,16 +142,35 @@ func (g *expander) scale(x reg.VecVirtual, scale reg.Register) reg.VecVirtual {
 
 // unscaled returns what a vector's codes stand for.
 func (g *expander) unscaled(from Mem) reg.VecVirtual {
-	if g.stored == nf4 {
+	if g.stored == nibbles {
 		return g.lookUp(from)
 	}
 	x := g.vec()
 	VPMOVSXBD(from, x)
-	VCVTDQ2PS(x, x)
+	if g.stored == fp8Codes {
+		g.widenFP8(x)
+	} else {
+		VCVTDQ2PS(x, x)
+	}
 	return x
 }
 
-// setTable makes the table of 16 floats from each vector of the levels of NF4.
+// widenFP8 turns sign-extended codes into floats, in place, without a subnormal float32, which is slow. It first reads
+// every code as a normal number n. A subnormal one stands for 2n less the least normal, and only then is that below n.
+func (g *expander) widenFP8(x reg.VecVirtual) {
+	const magnitude, rebias, leastNormal = 0x7f << droppedBits, (127 - 7) << 23, (127 - 6) << 23
+	normal, subnormal := g.vec(), g.vec()
+	VPSLLD(U8(droppedBits), x, normal)
+	VANDPS(g.bits(magnitude), normal, normal)
+	VPADDD(g.bits(rebias), normal, normal)
+	VADDPS(normal, normal, subnormal)
+	VSUBPS(g.bits(leastNormal), subnormal, subnormal)
+	VPMINSD(subnormal, normal, normal)
+	VANDPS(g.bits(signBit), x, x)
+	VORPS(normal, x, x)
+}
+
+// setTable makes the table of 16 floats from each vector of the levels.
 func (g *expander) setTable(derive func(levels Mem) Op) {
 	for i := range 16 / g.lanes {
 		part := derive(Mem{Base: g.levels, Disp: i * g.bytes()})

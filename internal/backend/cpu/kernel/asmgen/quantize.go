@@ -36,7 +36,7 @@ func quantizeFamily(v *isa) {
 		v.blocksRoutine("decode"+f.name, func(values, codes, scale Mem) { v.decodeBlock(f, values, codes, scale) })
 	}
 	for _, rounded := range dtypes() {
-		for _, f := range []codeFormat{{nf4, rounded}, {int8Codes, rounded}} {
+		for _, f := range []codeFormat{{nibbles, rounded}, {int8Codes, rounded}, {fp8Codes, rounded}} {
 			expand(v, f)
 			expandTransposed(v, f)
 		}
