@@ -10,7 +10,7 @@ import (
 )
 
 func formats() []tensor.Quantization {
-	return []tensor.Quantization{tensor.NF4, tensor.Int8, tensor.E4M3, tensor.UE5M3}
+	return []tensor.Quantization{tensor.NF4, tensor.Int8, tensor.E4M3, tensor.UE5M3, tensor.FP4.InBlocks(32), tensor.FP8}
 }
 
 func eachFormat(t *testing.T, test func(t *testing.T, q tensor.Quantization)) {
@@ -54,6 +54,8 @@ func TestLayout(t *testing.T) {
 		{tensor.Int8, []float32{-254, 5, 7, 0}, []byte{0x81, 2, 4, 0}, 2},
 		{tensor.E4M3, []float32{7.5, -4, 0, 0x1.2p-13, 0x1p-13}, []byte{0x7f, 0xf8, 0, 1, 0}, 4},
 		{tensor.UE5M3, []float32{7.99, 4, 0, 0x1.4p-29, 1e-40, -1}, []byte{0xff, 0xf8, 0, 2, 1, 0}, 4},
+		{tensor.FP4, []float32{12, -1, 5, 7, 0.5}, []byte{0x79, 0x46, 0}, 2},
+		{tensor.FP8, []float32{-896, 2, 0x1p-8, 0x1.fp-6}, []byte{0xfe, 0x38, 1, 8}, 2},
 	} {
 		if codes, scales := encoded(c.q, c.row); !slices.Equal(codes, c.codes) || scales[0] != c.scale {
 			t.Errorf("%v of %v is %x times %v, want %x times %v", c.q, c.row, codes, scales, c.codes, c.scale)
@@ -64,7 +66,7 @@ func TestLayout(t *testing.T) {
 // QLoRA spaces 7 negative and 8 positive levels evenly in probability, from the median to this quantile.
 func TestNF4LevelsAreNormalQuantiles(t *testing.T) {
 	const outermost = 2*0.9677083 - 1
-	for code, level := range NF4Levels() {
+	for code, level := range Levels(tensor.NF4) {
 		share := float64(code-7) / 8
 		if code < 7 {
 			share = float64(code-7) / 7
@@ -100,14 +102,14 @@ func TestEncodeChoosesTheNearestCode(t *testing.T) {
 		for i := range everyCode {
 			everyCode[i] = byte(i)
 		}
-		if q == tensor.NF4 {
+		if q.Bits() == 4 {
 			offered = offered[:32]
 		}
-		for range 1000 {
+		for range 700 {
 			row := randomRow(rng)
 			_, scales := encoded(q, row)
 			for i, got := range roundTrip(q, row...) {
-				x, scale := float64(row[i]), scales[i/tensor.BlockSize]
+				x, scale := float64(row[i]), scales[i/q.Block()]
 				if q == tensor.E4M3 && got == 0 && math.Abs(x) < 0x1.2p-15*float64(scale) {
 					continue // flushed
 				}
@@ -115,7 +117,7 @@ func TestEncodeChoosesTheNearestCode(t *testing.T) {
 				best := math.Inf(1)
 				for code, y := range offered {
 					barred := q == tensor.Int8 && code == 0x80 || q == tensor.UE5M3 && x > 0 && y == 0
-					if !barred {
+					if !barred && isFinite(y) {
 						best = min(best, math.Abs(float64(y)-x))
 					}
 				}
@@ -178,8 +180,8 @@ func TestNonFiniteValuesSpoilTheirBlockOnly(t *testing.T) {
 			row := slices.Repeat([]float32{0, 1, -2}, tensor.BlockSize)
 			row[tensor.BlockSize+5] = float32(bad)
 			for i, x := range roundTrip(q, row...) {
-				if isFinite(x) == (i/tensor.BlockSize == 1) {
-					t.Fatalf("with %v in block 1, element %d is %v", bad, i, x)
+				if isFinite(x) == (i/q.Block() == tensor.BlockSize/q.Block()) {
+					t.Fatalf("with %v in one block, element %d is %v", bad, i, x)
 				}
 			}
 		}

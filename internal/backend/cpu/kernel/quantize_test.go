@@ -13,7 +13,7 @@ import (
 )
 
 func allQuantizations() []tensor.Quantization {
-	return []tensor.Quantization{tensor.NF4, tensor.Int8, tensor.E4M3, tensor.UE5M3}
+	return []tensor.Quantization{tensor.NF4, tensor.Int8, tensor.E4M3, tensor.UE5M3, tensor.FP4.InBlocks(16)}
 }
 
 // guardedCodes returns room for a quantized matrix.
@@ -27,7 +27,7 @@ func encodeRows(q tensor.Quantization, codes []byte, scales, values []float32, c
 	for row := range slices.Chunk(values, max(cols, 1)) {
 		quant.Encode(q, codes, scales, row)
 		quant.Decode(q, row, codes, scales)
-		codes, scales = codes[quant.CodeBytes(q, cols):], scales[quant.Blocks(cols):]
+		codes, scales = codes[quant.CodeBytes(q, cols):], scales[q.Blocks(cols):]
 	}
 }
 
