@@ -145,7 +145,7 @@ func TestBadWrites(t *testing.T) {
 		metadataKey:              {{Name: metadataKey, DType: tensor.Float32, Shape: nil}},
 		"unknown dtype":          {{Name: "a", DType: 0, Shape: nil}},
 		"negative":               {{Name: "a", DType: tensor.Float32, Shape: tensor.Shape{-1}}},
-		"UTF-8":                  {{"\xff", tensor.Float32, nil}},
+		"UTF-8":                  {{Name: "\xff", DType: tensor.Float32}},
 	} {
 		_, err := CreateModel(durable.OS{}, folder, infos, 0)
 		wantError(t, err, want)
