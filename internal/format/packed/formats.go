@@ -3,6 +3,7 @@ package packed
 import (
 	"fmt"
 	"math"
+	"math/bits"
 	"slices"
 	"strings"
 
@@ -141,7 +142,7 @@ func (m *matrix) openGrid(name string, tile [2]int) error {
 	grid := slices.Concat(info.Shape, tensor.Shape{1, 1, 1})[:max(rank, len(info.Shape))]
 	height, width := tileSize(m.rows, grid[rank-2], tile[0]), tileSize(m.columns, grid[rank-1], tile[1])
 	if len(grid) != rank || stacked && !slices.Equal(grid[:rank-2], m.stack) || height == 0 || width == 0 {
-		return fmt.Errorf("has shape %v, which its scales of shape %v do not divide", m.shape(), info.Shape)
+		return fmt.Errorf("has shape %v, which its scales of shape %v and the config's block size do not fit", m.shape(), info.Shape)
 	}
 	m.stretch = width
 	m.origin = func(row int) int {
@@ -153,13 +154,22 @@ func (m *matrix) openGrid(name string, tile [2]int) error {
 	return m.checkSymmetric()
 }
 
-// tileSize returns the size of each of count tiles along a dimension, or 0 if they cannot cover it.
+// tileSize returns the size of each of count tiles along a dimension, or 0 if that is in doubt. If the stated size does
+// not fit, the tiles are a power of two, or divide the dimension evenly.
 func tileSize(size, count, stated int) int {
 	switch {
 	case stated > 0 && arith.CeilDiv(size, stated) == count:
 		return stated
-	case count > 0 && size%count == 0:
-		return size / count
+	case count <= 1:
+		return size * count
+	}
+	least := arith.CeilDiv(size, count)
+	power := 1 << bits.Len(uint(least-1))
+	switch even := size%count == 0; {
+	case arith.CeilDiv(size, power) != count && even:
+		return least
+	case arith.CeilDiv(size, power) == count && (!even || least == power):
+		return power
 	}
 	return 0
 }

@@ -46,7 +46,7 @@ func (m *matrix) shape() tensor.Shape {
 
 func (m *matrix) about(err error) error {
 	if err != nil {
-		return fmt.Errorf("the quantized tensor %.200q: %w", m.name, err)
+		return fmt.Errorf("%s: the quantized tensor %.200q: %w", m.reader.Path(), m.name, err)
 	}
 	return nil
 }
@@ -65,7 +65,7 @@ type band struct {
 	firstCode, firstScale int
 }
 
-var errNotFinite = errors.New("it holds an infinity or a NaN; download or quantize the model again")
+var errNotFinite = errors.New("it holds an infinity or a NaN; " + remedy)
 
 // load reads the rows from first up to end.
 func (b *band) load(m *matrix, first, end int) error {
@@ -93,6 +93,11 @@ func (b *band) load(m *matrix, first, end int) error {
 }
 
 func resize[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }
+
+func (m *matrix) has(rows Rows) bool {
+	return min(rows.First, rows.Step-1, rows.Count, rows.Column, rows.Width) >= 0 &&
+		rows.First+(rows.Count-1)*rows.Step < m.stack.Len()*m.rows && rows.Column+rows.Width <= m.columns
+}
 
 // eachRow calls visit for each of the rows, with a band that holds it.
 func (m *matrix) eachRow(rows Rows, visit func(b *band, index, row int)) error {
@@ -141,14 +146,14 @@ func (m *matrix) widen(dst []byte, dtype tensor.DType, part safetensors.Box) err
 	}
 	for i := range count {
 		rows := Rows{First: (first+i)*m.rows + b.Offset[r], Step: 1, Count: b.Size[r], Column: b.Offset[c], Width: b.Size[c]}
-		if err := m.widenRows(dst[i*len(dst)/count:], dtype, rows); err != nil {
+		if err := m.widenRows(dst[i*len(dst)/count:], dtype, rows, m.transposed); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (m *matrix) widenRows(dst []byte, dtype tensor.DType, rows Rows) error {
+func (m *matrix) widenRows(dst []byte, dtype tensor.DType, rows Rows, transposed bool) error {
 	// A transposed matrix is written a few rows at a time, so that the writes fill cache lines.
 	const group = 32
 	size, values := dtype.Size(), make([]float32, min(group, rows.Count)*rows.Width)
@@ -159,7 +164,7 @@ func (m *matrix) widenRows(dst []byte, dtype tensor.DType, rows Rows) error {
 			return
 		}
 		first, part := i+1-held, values[:held*rows.Width]
-		if !m.transposed {
+		if !transposed {
 			safetensors.Narrow(dst[first*rows.Width*size:], dtype, part)
 			return
 		}
@@ -176,9 +181,7 @@ func (m *matrix) widenRows(dst []byte, dtype tensor.DType, rows Rows) error {
 // repack copies the codes of some rows, and gives each block of the format the scale of its stretch.
 func (m *matrix) repack(format tensor.Quantization, rows Rows, codes []byte, scales []float32) error {
 	codeShape, scaleShape := format.Shapes(rows.Count, rows.Width)
-	rowsFit := rows.First >= 0 && rows.Step > 0 && rows.First+(rows.Count-1)*rows.Step < m.stack.Len()*m.rows
-	columnsFit := rows.Column >= 0 && rows.Column%format.Block() == 0 && rows.Column+rows.Width <= m.columns
-	if !rowsFit || !columnsFit || len(codes) != codeShape.Len() || len(scales) != scaleShape.Len() {
+	if !m.has(rows) || rows.Column%format.Block() != 0 || len(codes) != codeShape.Len() || len(scales) != scaleShape.Len() {
 		return fmt.Errorf("the rows %+v do not fit shape %v, or %d codes and %d scales", rows, m.shape(), len(codes), len(scales))
 	}
 	return m.eachRow(rows, func(b *band, i, row int) {

@@ -13,10 +13,12 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
+const remedy = "download or quantize the model again"
+
 // Options has what the files do not say about themselves.
 type Options struct {
 	// Tile is the rows and the columns that share a scale in an FP8 matrix. Where it does not fit the scales, or is
-	// zero, the scales must divide the matrix evenly.
+	// zero, their number must leave no doubt.
 	Tile [2]int
 	// InputsFirst says that the model's layers are [in out], as GPT-2's are. bitsandbytes packs their transposes.
 	InputsFirst bool
@@ -37,13 +39,13 @@ func Open(r *safetensors.Reader, options Options) (*View, error) {
 	for _, info := range stored {
 		m, err := recognise(r, info, options)
 		if err != nil {
-			return nil, fmt.Errorf("the quantized tensor %.200q %w; download or quantize the model again", info.Name, err)
+			return nil, fmt.Errorf("%s: the quantized tensor %.200q %w; %s", r.Path(), info.Name, err, remedy)
 		}
 		if m == nil {
 			continue
 		}
 		if _, taken := r.Lookup(m.name); taken && m.name != m.codes || v.matrices[m.name] != nil {
-			return nil, fmt.Errorf("%.200q is stored twice, once as %.200q; keep one", m.name, info.Name)
+			return nil, fmt.Errorf("%s: %.200q is stored twice, once as %.200q; keep one", r.Path(), m.name, info.Name)
 		}
 		v.matrices[m.name] = m
 		for _, part := range m.parts {
@@ -112,10 +114,25 @@ func (v *View) Holds(name string, format tensor.Quantization, transposed bool) b
 // and the rows of stacked experts are counted through.
 type Rows struct {
 	First, Step, Count int
-	Column, Width      int // the first begins a block
+	Column, Width      int
+}
+
+// IsTransposed reports whether the named tensor is quantized, and has its outputs along its last dimension.
+func (v *View) IsTransposed(name string) bool {
+	return v.matrices[name] != nil && v.matrices[name].transposed
+}
+
+// ReadRows fills dst with rows of a quantized tensor, as floats.
+func (v *View) ReadRows(dst []byte, name string, dtype tensor.DType, rows Rows) error {
+	m := v.matrices[name]
+	if m == nil || !m.has(rows) || !dtype.IsFloat() || len(dst) != rows.Count*rows.Width*dtype.Size() {
+		return fmt.Errorf("tensor %q has no quantized rows %+v that make %d bytes of %v", name, rows, len(dst), dtype)
+	}
+	return m.about(m.widenRows(dst, dtype, rows, false))
 }
 
 // ReadPacked fills codes and scales, whose shapes are format.Shapes, with rows of a tensor that the view Holds.
+// They must begin at a block.
 func (v *View) ReadPacked(name string, format tensor.Quantization, rows Rows, codes []byte, scales []float32) error {
 	m := v.matrices[name]
 	if m == nil || !v.Holds(name, format, m.transposed) {

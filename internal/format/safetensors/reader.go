@@ -94,6 +94,9 @@ func (r *Reader) addShards(index string) error {
 	return nil
 }
 
+// Path returns the file or folder that was opened.
+func (r *Reader) Path() string { return r.path }
+
 // Tensors lists the tensors, sorted by name.
 func (r *Reader) Tensors() []Info {
 	infos := make([]Info, len(r.tensors))

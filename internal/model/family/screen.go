@@ -25,8 +25,8 @@ func screenCommonFields(f *fields, layers int) {
 	)
 	f.allow(provenance, runtime, otherTasks, tokenizer, generation)
 
-	f.refuse("quantization_config", "use the model that it was quantized from, or, if the weights are not quantized, "+
-		"set it to null in "+overridesKey)
+	f.allow(schemeField)
+	delete(f.values, schemeField) // the weights are saved as floats
 	f.refuse("is_encoder_decoder", "use a decoder-only model")
 	f.refuse("configuration_files", "put the one that you want in place of "+ConfigFile)
 	// transformers takes null for false here.
