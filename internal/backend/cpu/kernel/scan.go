@@ -30,7 +30,7 @@ type ScanArgs struct {
 
 // scanChunk is how many tokens pass the state together. Their products with each other grow with it, and the passes over
 // the state shrink.
-const scanChunk = 32
+const scanChunk = 48
 
 // scan is one call's plan.
 type scan struct {
@@ -112,7 +112,10 @@ func (t *scanTask) forward(document tokenRun, head int) {
 	t.begin(document, head)
 	for first := document.first; first < document.end(); first += scanChunk {
 		t.load(document.chunk(first), true)
-		t.hint(document.chunk(t.tokens.end()), t.Q, t.V, t.Out)
+		next := document.chunk(t.tokens.end())
+		t.hintKeys(next, t.Q, t.K)
+		t.hintValues(next, t.V)
+		t.hintValues(t.tokens, t.Out)
 		t.findWritten()
 		out := t.answers.cut(0, t.tokens.count)
 		if t.continues() {

@@ -35,7 +35,7 @@ type scanTask struct {
 func (s *scan) carveTask(c *carver) scanTask {
 	const n = scanChunk
 	return scanTask{
-		scan: s, slabMath: s.carveSlabMath(c),
+		scan: s, slabMath: s.carveSlabMath(c, max(s.KeyDim, s.ValueDim)),
 		state: carveSlab(c, s.KeyDim, s.ValueDim), stack: carveSlab(c, 2*n, s.KeyDim), keysT: carveSlab(c, s.KeyDim, n),
 		values: carveSlab(c, n, s.ValueDim), spare: carveSlab(c, n, s.ValueDim),
 		answers: carveSlab(c, 2*n, s.ValueDim), scores: carveSlab(c, 2*n, n),
@@ -55,21 +55,22 @@ func (t *scanTask) begin(document tokenRun, head int) {
 // continues reports whether the chunk has a state before it. If not, t.state may hold anything.
 func (t *scanTask) continues() bool { return t.Positions[t.tokens.first] != 0 }
 
-// hint asks for some tokens of K, of a buffer like it, and of others like V.
-func (t *scanTask) hint(tokens tokenRun, likeK Buf, likeV ...Buf) {
-	t.hints.reset()
-	for _, b := range likeV {
-		t.hints.add(t.valuesOf(b, t.head), tokens.first, 0, tokens.count, t.ValueDim)
+// hintKeys and hintValues ask for the head's part of some buffers. The latest request is served first.
+func (t *scanTask) hintKeys(tokens tokenRun, buffers ...Buf) {
+	for _, b := range buffers {
+		t.hints.add(t.keysOf(b, t.head), tokens.first, 0, tokens.count, t.KeyDim)
 	}
-	for _, b := range [...]Buf{t.K, likeK} {
-		if b.Data != nil {
-			t.hints.add(t.keysOf(b, t.head), tokens.first, 0, tokens.count, t.KeyDim)
-		}
+}
+
+func (t *scanTask) hintValues(tokens tokenRun, buffers ...Buf) {
+	for _, b := range buffers {
+		t.hints.add(t.valuesOf(b, t.head), tokens.first, 0, tokens.count, t.ValueDim)
 	}
 }
 
 // load reads a chunk's keys and perhaps its queries, and finds all that depends on neither the values nor the state.
 func (t *scanTask) load(tokens tokenRun, withQueries bool) {
+	t.hints.reset()
 	n, queries := tokens.count, 0
 	if withQueries {
 		queries = n

@@ -9,9 +9,9 @@ func (t *scanGradTask) valueGrads() {
 	clear(t.dUntilEnd)
 	if t.passedOn {
 		t.multiply(dWritten, t.keys, t.state, false)
-		t.dotRows(t.dots, dWritten, t.written, t.spare)
 		for j, decay := range t.decays.row(n - 1)[:n] {
-			t.dBeta[j], t.dUntilEnd[j] = t.dots[j]*decay, t.dots[j]*t.untilEnd[j]
+			dot := t.dot(dWritten.row(j), t.written.row(j))
+			t.dBeta[j], t.dUntilEnd[j] = dot*decay, dot*t.untilEnd[j]
 		}
 		t.scaleRows(dWritten, dWritten, t.untilEnd)
 	}
@@ -47,9 +47,8 @@ func (t *scanGradTask) keyGrads() (across float64) {
 			t.scaleRows(dAnswers.cut(first, n), dAnswers.cut(first, n), t.sinceStart)
 		}
 		t.multiply(dReaders, dAnswers, t.stateT(), false)
-		t.dotRows(t.dots, dReaders, t.readers, t.products)
-		for i, dot := range t.dots[:rows] {
-			t.dSinceStart[i%n] += dot
+		for i := range rows {
+			t.dSinceStart[i%n] += t.dot(dReaders.row(i), t.readers.row(i))
 		}
 	}
 	t.multiply(dReaders, dScores, t.keys, t.continues())
@@ -60,9 +59,9 @@ func (t *scanGradTask) keyGrads() (across float64) {
 	t.storeKeyGrads()
 
 	if t.continues() && t.passedOn {
-		t.dotRows(t.dots, t.dStateT, t.stateT(), t.dStateT)
-		for _, dot := range t.dots[:t.ValueDim] {
-			across += float64(dot) * float64(t.sinceStart[n-1])
+		stateT := t.stateT()
+		for i := range stateT.rows {
+			across += float64(t.sinceStart[n-1] * t.dot(t.dStateT.row(i), stateT.row(i)))
 		}
 		t.scale(t.state, t.sinceStart[n-1])
 	}

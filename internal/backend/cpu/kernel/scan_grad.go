@@ -104,23 +104,19 @@ type scanGradTask struct {
 	dWritten        slab
 	writtenT        slab
 	dStateT         slab
-	products        slab // spare, and as wide as the keys
 
 	// For each token, the gradient of beta, and those of the logarithms of sinceStart and untilEnd.
 	dBeta, dSinceStart, dUntilEnd []float32
-	dots                          []float32
 }
 
 func (g *scanGrad) carveTask(c *carver) scanGradTask {
 	const n = scanChunk
-	most := max(2*n, g.ValueDim)
 	return scanGradTask{
 		scanTask: g.scan.carveTask(c), plan: g,
 		dAnswers: carveSlab(c, 2*n, g.ValueDim), dStack: carveSlab(c, 2*n, g.KeyDim), dScores: carveSlab(c, 2*n, n),
 		dWritten: carveSlab(c, n, g.ValueDim), writtenT: carveSlab(c, g.ValueDim, n),
-		dStateT: carveSlab(c, g.ValueDim, g.KeyDim), products: carveSlab(c, 2*n, g.KeyDim),
-		dBeta: carve[float32](c, n), dSinceStart: carve[float32](c, n), dUntilEnd: carve[float32](c, n),
-		dots: carve[float32](c, most),
+		dStateT: carveSlab(c, g.ValueDim, g.KeyDim),
+		dBeta:   carve[float32](c, n), dSinceStart: carve[float32](c, n), dUntilEnd: carve[float32](c, n),
 	}
 }
 
@@ -129,19 +125,21 @@ func (t *scanGradTask) stateT() slab {
 	return t.plan.statesT.cut((t.slot*t.plan.statesPerSlot()+t.tokens.first/scanChunk)*t.ValueDim, t.ValueDim)
 }
 
-func (t *scanGradTask) savedWritten() slab {
-	return t.plan.history.cut(t.slot*t.Tokens+t.tokens.first, t.tokens.count)
+func (t *scanGradTask) savedWritten(tokens tokenRun) slab {
+	return t.plan.history.cut(t.slot*t.Tokens+tokens.first, tokens.count)
 }
 
 // replay is the forward pass without the queries.
 func (t *scanGradTask) replay(document tokenRun) {
 	for first := document.first; first < document.end(); first += scanChunk {
 		t.load(document.chunk(first), false)
-		t.hint(document.chunk(t.tokens.end()), Buf{}, t.V)
+		next := document.chunk(t.tokens.end())
+		t.hintKeys(next, t.K)
+		t.hintValues(next, t.V)
 		if t.continues() {
 			t.flip(t.stateT(), t.state)
 		}
-		t.values = t.savedWritten()
+		t.values = t.savedWritten(t.tokens)
 		t.findWritten()
 		if t.tokens.end() < document.end() {
 			t.advance()
@@ -157,9 +155,15 @@ func (t *scanGradTask) backward(document tokenRun) {
 	for first := document.first + (document.count-1)/scanChunk*scanChunk; first >= document.first; first -= scanChunk {
 		t.load(document.chunk(first), true)
 		if first > document.first {
-			t.hint(document.chunk(first-scanChunk), t.Q, t.DOut, t.DV)
+			next := document.chunk(first - scanChunk)
+			t.hintKeys(next, t.Q, t.K)
+			t.hintValues(next, t.DOut)
+			t.prefetch(t.savedWritten(next))
 		}
-		t.written = t.savedWritten()
+		t.hintKeys(t.tokens, t.DQ, t.DK)
+		t.prefetch(t.stateT())
+		t.hintValues(t.tokens, t.DV)
+		t.written = t.savedWritten(t.tokens)
 		t.valueGrads()
 		across := t.keyGrads()
 		t.gateGrads(across)

@@ -21,11 +21,11 @@ type scanCase struct {
 }
 
 var scanCases = []scanCase{
-	{"delta", ScanArgs{Heads: 2, KeyHeads: 2, KeyDim: 20, ValueDim: 70, Delta: true}, tensor.Float32, []int{33, 1, 100}, 0, 0.02},
-	{"shared", ScanArgs{Heads: 4, KeyHeads: 2, KeyDim: 70, ValueDim: 5, Delta: true}, tensor.BFloat16, []int{5, 64}, 0, 0.3},
-	{"bundles", ScanArgs{Heads: 12, KeyHeads: 2, KeyDim: 16, ValueDim: 3}, tensor.Float32, []int{70, 32, 2}, 0, 0.05},
-	{"strong", ScanArgs{Heads: 1, KeyHeads: 1, KeyDim: 8, ValueDim: 8, Delta: true}, tensor.Float32, []int{90}, 0, 300},
-	{"continued", ScanArgs{Heads: 2, KeyHeads: 1, KeyDim: 9, ValueDim: 17, Delta: true}, tensor.Float32, []int{67}, 5, 0.02},
+	{"delta", ScanArgs{Heads: 2, KeyHeads: 2, KeyDim: 20, ValueDim: 70, Delta: true}, tensor.Float32, []int{49, 1, 150}, 0, 0.02},
+	{"shared", ScanArgs{Heads: 4, KeyHeads: 2, KeyDim: 70, ValueDim: 5, Delta: true}, tensor.BFloat16, []int{5, 96}, 0, 0.3},
+	{"bundles", ScanArgs{Heads: 12, KeyHeads: 2, KeyDim: 16, ValueDim: 3}, tensor.Float32, []int{70, 48, 52}, 0, 0.05},
+	{"strong", ScanArgs{Heads: 1, KeyHeads: 1, KeyDim: 8, ValueDim: 8, Delta: true}, tensor.Float32, []int{110}, 0, 300},
+	{"continued", ScanArgs{Heads: 2, KeyHeads: 1, KeyDim: 9, ValueDim: 17, Delta: true}, tensor.Float32, []int{99}, 5, 0.02},
 	{"one token", ScanArgs{Heads: 2, KeyHeads: 1, KeyDim: 9, ValueDim: 17}, tensor.Float16, []int{1}, 3, 0.5},
 }
 

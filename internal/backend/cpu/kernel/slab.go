@@ -1,8 +1,12 @@
 package kernel
 
-import "unsafe"
+import (
+	"unsafe"
 
-// A slab is a small float32 matrix in scratch memory. Its rows are padded to whole cache lines, and the padding may hold anything.
+	"github.com/shoal/shoal/tensor"
+)
+
+// A slab is a float32 matrix in scratch memory. Its rows are padded to whole cache lines, which may hold anything.
 type slab struct {
 	data               []float32
 	rows, cols, stride int
@@ -34,16 +38,22 @@ func (m slab) transpose() slab {
 
 func (m slab) row(i int) []float32 { return m.data[i*m.stride:][:m.cols] }
 
+func (m slab) operand() *Operand { return &Operand{Buf: Float32Buf(m.data), Stride: m.stride} }
+
 // slabMath is the arithmetic of one worker on slabs.
 type slabMath struct {
 	*Set
 	hints hintList
 	lanes []float32 // a splat
+	terms []float32 // of a dot product
 }
 
-func (s *Set) carveSlabMath(c *carver) slabMath {
-	return slabMath{s, s.gemm.carveHints(c), carve[float32](c, splatLanes)}
+func (s *Set) carveSlabMath(c *carver, widest int) slabMath {
+	return slabMath{s, s.gemm.carveHints(c), carve[float32](c, splatLanes), carve[float32](c, widest)}
 }
+
+// prefetch asks for a slab to be fetched under cover of the next products.
+func (s *slabMath) prefetch(m slab) { s.hints.add(m.operand(), 0, 0, m.rows, m.cols) }
 
 // read fills dst with the rows of an operand from the first on.
 func (s *slabMath) read(dst slab, from *Operand, first int) {
@@ -57,8 +67,9 @@ func (s *slabMath) write(to *Operand, first int, src slab) {
 
 // flip returns the transpose of src, which it stores in a corner of dst.
 func (s *slabMath) flip(dst, src slab) slab {
+	transposed := src.operand().transpose()
 	dst = dst.corner(src.cols, src.rows)
-	s.read(dst, &Operand{Buf: Float32Buf(src.data), Stride: src.stride, Transposed: true}, 0)
+	s.read(dst, &transposed, 0)
 	return dst
 }
 
@@ -103,12 +114,10 @@ func (s *slabMath) scaleRows(dst, src slab, factors []float32) {
 	}
 }
 
-// dotRows stores the dot product of each row of a with the same row of b. It overwrites spare, which may be either.
-func (s *slabMath) dotRows(dots []float32, a, b, spare slab) {
-	spare = spare.corner(a.rows, a.cols)
-	s.apply(OpMul, spare, a, b)
-	fillFloats(s.lanes, 1)
-	s.gemm.run(&product{
-		m: a.rows, n: 1, k: a.cols, a: spare.data, aRow: spare.stride, aStep: 1, b: s.lanes, out: dots, outStride: 1,
-	}, &s.hints)
+// dot returns the dot product of two rows.
+func (s *slabMath) dot(a, b []float32) float32 {
+	products := firstByte(s.terms[:len(a)])
+	s.vectorOps[OpMul].apply(products, firstByte(a), firstByte(b[:len(a)]), len(a))
+	sum, _ := s.moments[tensor.Float32](products, len(a))
+	return float32(sum)
 }

@@ -1,0 +1,132 @@
+package engine_test
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/shoal/shoal/engine"
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/backend/sample"
+	"github.com/shoal/shoal/internal/selfcheck/opcases"
+	"github.com/shoal/shoal/tensor"
+)
+
+func TestSoftplusKeepsItsDigitsForAnyInput(t *testing.T) {
+	xs := []float32{-80, -30, -17, -9, -1, -1e-3, 0, 1e-3, 0.5, 3, 17, 100, 1e30}
+	g := graph.New("softplus")
+	x := g.Input("x", tensor.Float32, graph.Fixed(len(xs)))
+	y := graph.Softplus(x)
+	g.Output("y", y)
+	g.Output("slope", graph.Grad(graph.Sum(y), x)[0])
+	onEachDevice(t, func(t *testing.T, d engine.Device) {
+		got := run(t, engine.Options{Device: d}, g, engine.Tensors{"x": tensor.FromFloat32s(xs, len(xs))})
+		for i, x := range xs {
+			x := float64(x)
+			wants := map[string]float64{"y": max(x, 0) + math.Log1p(math.Exp(-math.Abs(x))), "slope": 1 / (1 + math.Exp(-x))}
+			for name, want := range wants {
+				if value := float64(got[name].Float32s()[i]); !(math.Abs(value-want) <= 5e-7*want) {
+					t.Errorf("%s at %v is %v, want %v", name, x, value, want)
+				}
+			}
+		}
+	})
+}
+
+const mixerHeads, mixerSize = 2, 4
+
+// recurrentMixer is a convolution and the delta rule over the inputs x and positions, with NaNs in any padding. With
+// variables for their states it is cached. It also returns what it can be differentiated by.
+func recurrentMixer(g *graph.Graph, bound int, states ...*graph.Variable) (y graph.Value, xs values) {
+	tokens, rng := graph.Dynamic("tokens", bound), rand.New(rand.NewPCG(1, 2))
+	x := opcases.NaNPadded(g.Input("x", tensor.Float32, tokens, graph.Fixed(mixerHeads*mixerSize)))
+	positions, weight := g.Input("positions", tensor.Int32, tokens), g.Constant(random(rng, mixerHeads*mixerSize, 4))
+	options := graph.ConvOptions{Bias: g.Constant(random(rng, mixerHeads*mixerSize)), SiLU: true}
+	var mixed, state graph.Value
+	if len(states) == 0 {
+		mixed = graph.CausalConv(x, weight, positions, options)
+	} else {
+		mixed, state = graph.CachedCausalConv(x, weight, positions, g.Read(states[0]), options)
+		g.Write(states[0], state)
+	}
+	v := graph.Reshape(mixed, tokens, graph.Fixed(mixerHeads), graph.Fixed(mixerSize))
+	q := graph.Slice(v, 1, 1, 2)
+	k := graph.Scale(graph.Tanh(graph.Slice(v, 1, 0, 1)), 0.5)
+	beta := graph.Sigmoid(graph.Sum(v, 2))
+	logDecay := graph.Scale(beta, -0.02)
+	if len(states) == 0 {
+		return graph.DeltaRule(q, k, v, logDecay, beta, positions), values{x, weight, options.Bias}
+	}
+	y, state = graph.CachedDeltaRule(q, k, v, logDecay, beta, positions, g.Read(states[1]))
+	g.Write(states[1], state)
+	return y, nil
+}
+
+func mixerInputs(documents ...int) engine.Tensors {
+	positions := sample.Positions(documents...)
+	x := random(rand.New(rand.NewPCG(3, 4)), len(positions), mixerHeads*mixerSize)
+	return engine.Tensors{"x": x, "positions": ints(positions...)}
+}
+
+func rowsOf(x *tensor.Tensor, first, end int) *tensor.Tensor {
+	shape := append(tensor.Shape{end - first}, x.Shape()[1:]...)
+	width := shape[1:].Len()
+	return tensor.FromFloat32s(x.Float32s()[first*width:end*width], shape...)
+}
+
+// The states start as NaNs, and the second pass starts from those that the first has left.
+func TestARecurrenceInPiecesIsTheWhole(t *testing.T) {
+	whole, cached, inputs := graph.New("whole"), graph.New("cached"), mixerInputs(80)
+	y, _ := recurrentMixer(whole, 80)
+	whole.Output("y", y)
+	want := run(t, engine.Options{}, whole, inputs)["y"]
+	states := []*graph.Variable{
+		graph.NewVariable("rows", tensor.Float32, 3, mixerHeads*mixerSize),
+		graph.NewVariable("matrices", tensor.Float32, mixerHeads, mixerSize, mixerSize),
+	}
+	y, _ = recurrentMixer(cached, 75, states...)
+	cached.Output("y", y)
+	inPieces := func(t *testing.T, options engine.Options) {
+		runner := start(t, options, cached)
+		for _, state := range states {
+			spoiled := tensor.New(tensor.Float32, state.Shape()...)
+			for i := range spoiled.Float32s() {
+				spoiled.Float32s()[i] = float32(math.NaN())
+			}
+			check(t, runner.Set(state, spoiled))
+		}
+		for _, pieces := range [][]int{{1, 1, 0, 70, 2, 6}, {75, 1}} {
+			first := 0
+			for _, count := range pieces {
+				positions := ints(inputs["positions"].Int32s()[first : first+count]...)
+				piece := engine.Tensors{"x": rowsOf(inputs["x"], first, first+count), "positions": positions}
+				got := must(runner.Run(cached, piece))(t)["y"]
+				requireClose(t, fmt.Sprint("y from token ", first), got, rowsOf(want, first, first+count), 1e-5)
+				first += count
+			}
+		}
+		_, err := runner.Run(cached, mixerInputs(2, 2))
+		requireError(t, err, "token 2 has position 0; positions count up by one")
+	}
+	onEachDevice(t, func(t *testing.T, d engine.Device) { inPieces(t, engine.Options{Device: d}) })
+	inPieces(t, engine.Options{Unfused: true})
+}
+
+func TestARecurrenceOverPackedDocumentsIsTheSameOnEachDevice(t *testing.T) {
+	g, inputs := graph.New("packed"), mixerInputs(3, 1, 140, 48, 5)
+	y, xs := recurrentMixer(g, 250)
+	g.Output("y", y)
+	for i, grad := range graph.Grad(graph.SumSquares(y), xs...) {
+		g.Output(fmt.Sprint("dx", i), grad)
+	}
+	want := run(t, engine.Options{Unfused: true}, g, inputs)
+	onEachDevice(t, func(t *testing.T, d engine.Device) {
+		runner := start(t, engine.Options{Device: d}, g)
+		requireAllClose(t, must(runner.Run(g, inputs))(t), want, 1e-5)
+		disordered := mixerInputs(3, 1, 140, 48, 5)
+		disordered["positions"].Int32s()[3] = 7
+		_, err := runner.Run(g, disordered)
+		requireError(t, err, "token 3 has position 7; positions count up from 0 in each document")
+	})
+}
