@@ -25,6 +25,7 @@ type Params struct {
 	all              []*Param
 	layers           map[string]layer
 	linears          []*Linear
+	mixtures         []*Mixture
 	keys             map[*graph.Graph]graph.Value
 }
 
