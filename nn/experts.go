@@ -95,7 +95,7 @@ func (e *Experts) addBias(product routedProduct, y, factors, ids graph.Value) gr
 // multiply applies this rank's experts of a parameter, read in the type of x.
 func (e *Experts) multiply(product routedProduct, x graph.Value, p *Param, ids graph.Value) graph.Value {
 	s := e.mixture.spread
-	own := s.own(p.ValueAs(x.Graph(), x.DType()))
+	own := graph.Own(p.ValueAs(x.Graph(), x.DType()), s...)
 	if len(p.shape) == 1 {
 		own = graph.Reshape(own, own.Dim(0), graph.Fixed(1))
 	}

@@ -25,6 +25,7 @@ type MixtureOptions struct {
 type Mixture struct {
 	Up, Down *Experts
 
+	name    string
 	options MixtureOptions
 	params  []*Param
 	spread  spread
@@ -33,7 +34,7 @@ type Mixture struct {
 // Mixture adds the parameters name.gate_up_proj, or name.up_proj if the experts are not Gated, and name.down_proj. With
 // Bias, each has a second one whose name ends in _bias. In gate_up_proj, an expert's gate rows come before its up rows.
 func (ps *Params) Mixture(name string, options MixtureOptions) *Mixture {
-	m := &Mixture{options: options}
+	m := &Mixture{name: name, options: options}
 	if options.Gated {
 		m.Up = m.addExperts(ps, name+".gate_up_proj", options.Width, 2*options.Inner)
 	} else {
@@ -46,6 +47,9 @@ func (ps *Params) Mixture(name string, options MixtureOptions) *Mixture {
 
 // Mixtures returns the model's Mixture layers, in the order of their creation.
 func (ps *Params) Mixtures() []*Mixture { return slices.Clone(ps.mixtures) }
+
+// Count returns the number of experts.
+func (m *Mixture) Count() int { return m.options.Count }
 
 // Forward maps x [tokens width] to the weighted sum of what the chosen experts make of it, [tokens width]. The int32 ids
 // [tokens k] choose the experts, and weights [tokens k] weigh them.

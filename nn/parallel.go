@@ -25,9 +25,6 @@ const (
 	// SequenceParallel gives each rank a share of the tokens of a Norm. If a plan has it,
 	// the sums of Rowwise and VocabParallel layers end up split in the same way.
 	SequenceParallel
-	// ExpertParallel gives each rank a share of the experts of a Mixture. Each computes what its own experts add to every
-	// token, and the ranks' results are summed.
-	ExpertParallel
 )
 
 // Plan gives styles to layers and parameters. A key is the name of one, or the end of that name after a dot.

@@ -1,16 +1,85 @@
 package nn
 
 import (
+	"fmt"
+
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/mesh"
+	"github.com/shoal/shoal/tensor"
 )
 
 // spread lists the axes of the mesh along which a Mixture's experts are divided.
 type spread []mesh.Axis
 
-func (s spread) ranks() int                                       { return 1 }
-func (s spread) layout() mesh.Layout                              { return nil }
-func (s spread) own(x graph.Value) graph.Value                    { return x }
-func (s spread) dispatch(x graph.Value) graph.Value               { return x }
-func (s spread) localIDs(ids graph.Value, _ int) graph.Value      { return ids }
-func (s spread) combine(y graph.Value, _ graph.Dim) graph.Value { return y }
+// SpreadExperts gives each rank along the axes an equal share of every mixture's experts, with their biases and adapters.
+// Those are never gathered along the axes: each rank computes what its own experts add to every token, and the results are
+// summed. Along a data axis the tokens travel for that. As with Parallelize, give each Piece's Layout to the engine.
+func (ps *Params) SpreadExperts(axes ...mesh.Axis) error {
+	var s spread
+	for _, axis := range axes {
+		if axis.Size > 1 {
+			s = append(s, axis)
+		}
+	}
+	for _, m := range ps.mixtures {
+		if m.options.Count%s.ranks() != 0 {
+			return fmt.Errorf("%d ranks cannot have equal shares of the %d experts of %s", s.ranks(), m.options.Count, m.name)
+		}
+	}
+	for _, m := range ps.mixtures {
+		m.spread = s
+		for _, p := range m.params {
+			p.unsettled()
+			p.layout = s.layout()
+		}
+	}
+	return nil
+}
+
+func (s spread) ranks() int {
+	ranks := 1
+	for _, axis := range s {
+		ranks *= axis.Size
+	}
+	return ranks
+}
+
+// layout returns that of a parameter with a share of rows for each expert.
+func (s spread) layout() mesh.Layout {
+	l := mesh.Layout{}
+	for _, axis := range s {
+		l[axis.Name] = mesh.Shard(0)
+	}
+	return l
+}
+
+// whole returns x as each rank with its batch has all of it. That is where the terms of its sum, or of its gradient, meet.
+func (s spread) whole(x graph.Value) graph.Value {
+	l := mesh.Layout{}
+	for _, axis := range s {
+		if !axis.Data {
+			l[axis.Name] = mesh.Replicate
+		}
+	}
+	return graph.Redistribute(x, l)
+}
+
+func (s spread) dispatch(x graph.Value) graph.Value { return graph.Dispatch(s.whole(x), s...) }
+
+func (s spread) combine(y graph.Value, tokens graph.Dim) graph.Value {
+	return s.whole(graph.Combine(y, tokens, s...))
+}
+
+// localIDs dispatches the choices among count experts, and numbers them from this rank's first. Those of other ranks then
+// fall outside its range. They travel counted from 1, so that the zeros which pad a batch choose no expert.
+func (s spread) localIDs(ids graph.Value, count int) graph.Value {
+	if len(s) == 0 {
+		return ids
+	}
+	g, firsts := ids.Graph(), make([]int32, s.ranks())
+	for rank := range firsts {
+		firsts[rank] = int32(1 + rank*count/len(firsts))
+	}
+	first := graph.Reshape(graph.Own(g.Constant(tensor.FromInt32s(firsts, len(firsts))), s...))
+	return graph.Sub(s.dispatch(graph.Add(ids, g.Constant(tensor.FromInt32s([]int32{1})))), first)
+}

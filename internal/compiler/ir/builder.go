@@ -70,7 +70,7 @@ func (b *Builder) EmitAll(op Op, attr any, args ...*Value) []*Value {
 // markBatch finds whether n's results depend on a batch, be it only on its length.
 func (b *Builder) markBatch(n *Node) {
 	port, _ := n.Attr.(Port)
-	batch := port.Batch || AnyBatch(n.Args)
+	batch := port.Batch || AnyBatch(n.Args) || n.variesByBatch()
 	for result := range n.Values() {
 		for _, dim := range result.Shape {
 			if port.Batch && dim.Extent != nil {
@@ -80,7 +80,7 @@ func (b *Builder) markBatch(n *Node) {
 		}
 	}
 	for result := range n.Values() {
-		result.Batch = batch && n.Op != SumBatches
+		result.Batch = batch && n.Op != SumBatches && n.Op != Disown
 	}
 }
 

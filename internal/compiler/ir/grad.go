@@ -110,7 +110,7 @@ func (t *tape) differentiate(n *Node) {
 		return
 	}
 	t.b.origin = Origin{Source: n.Source, Block: n.Block, Backward: true}
-	batch := n.Op == SumBatches || AnyBatch(n.Results)
+	batch := n.Op == SumBatches || n.Op != Own && AnyBatch(n.Results) // the gradient of Own sums over batches itself
 	rule := ops[n.Op].grad
 	if rule == nil {
 		rule = throughDecomposition

@@ -48,15 +48,19 @@ func (pl *placing) visit(n *ir.Node) []form {
 		v := n.Attr.(*ir.Variable)
 		return []form{{pl.b.Emit(ir.Read, pl.Local(v)), pl.layoutOf(v)}}
 	case ir.Write:
+		pl.requireCombined(n)
 		v := n.Attr.(*ir.Variable)
 		pl.b.EmitAll(ir.Write, pl.Local(v), pl.get(n.Args[0], pl.layoutOf(v), false))
 		return nil
 	case ir.Output:
+		pl.requireCombined(n)
 		pl.b.EmitAll(ir.Output, n.Attr, pl.get(n.Args[0], pl.replicated(), false))
 		return nil
 	case ir.Redistribute:
 		want := pl.destination(n)
 		return []form{{pl.get(n.Args[0], want, false), want}}
+	case ir.Own, ir.Disown, ir.Dispatch, ir.Combine:
+		return []form{pl.divide(n, n.Attr.(ir.Division))}
 	}
 	sig := n.Signature()
 	strategies := make([]strategy, len(pl.axes))

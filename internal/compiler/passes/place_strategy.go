@@ -22,6 +22,7 @@ const (
 	splitLabel                      // each does a span of one label
 	keepPartial                     // the op is linear, so each applies it to its own term
 	perBatch                        // each does it for its own batch
+	perRank                         // each does it for its own values, between Dispatch and Combine
 )
 
 func (s strategy) splits(label rune) bool { return s.kind == splitLabel && s.label == label }
@@ -42,7 +43,7 @@ func (s strategy) result(n *ir.Node, sig ir.Signature, i int) mesh.Placement {
 	switch {
 	case s.kind == replicate:
 		return mesh.Replicate
-	case s.kind == perBatch && n.Op != ir.SumBatches:
+	case s.kind == perRank || s.kind == perBatch && n.Op != ir.SumBatches:
 		return varying
 	case s.kind == splitLabel && slices.Contains(sig.Results[i], s.label):
 		return mesh.Shard(slices.Index(sig.Results[i], s.label))
@@ -58,6 +59,9 @@ func (pl *placing) choose(n *ir.Node, sig ir.Signature, strategies []strategy, a
 	}
 	if pl.axes[axis].Data && (n.Op == ir.SumBatches || ir.AnyBatch(n.Args) || ir.AnyBatch(n.Results)) {
 		return strategy{kind: perBatch}
+	}
+	if pl.varies(n.Args, axis) {
+		return strategy{kind: perRank}
 	}
 	var candidates []strategy
 	for i, arg := range n.Args {

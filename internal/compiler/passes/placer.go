@@ -42,7 +42,8 @@ func (p *Placer) Local(v *ir.Variable) *ir.Variable {
 	return p.locals[v]
 }
 
-// varying is the placement, along a data axis, of a value that depends on the batch.
+// varying is the placement of a value of which each rank has its own: along a data axis one that depends on the batch, and
+// along any axis one that depends on a Dispatch or an Own.
 const varying = mesh.Partial - 1
 
 // layout has a placement for each axis. Along an axis of size 1 it is always Replicate.
