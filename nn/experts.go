@@ -94,10 +94,9 @@ func (e *Experts) addBias(product routedProduct, y, factors, ids graph.Value) gr
 
 // multiply applies this rank's experts of a parameter, read in the type of x.
 func (e *Experts) multiply(product routedProduct, x graph.Value, p *Param, ids graph.Value) graph.Value {
-	s := e.mixture.spread
-	own := graph.Own(p.ValueAs(x.Graph(), x.DType()), s...)
+	own := graph.Own(p.ValueAs(x.Graph(), x.DType()), e.mixture.spread...)
 	if len(p.shape) == 1 {
 		own = graph.Reshape(own, own.Dim(0), graph.Fixed(1))
 	}
-	return product(x, own, ids, p.experts/s.ranks())
+	return product(x, own, ids, e.mixture.Share())
 }

@@ -11,30 +11,31 @@ import (
 // spread lists the axes of the mesh along which a Mixture's experts are divided.
 type spread []mesh.Axis
 
-// SpreadExperts gives each rank along the axes an equal share of every mixture's experts, with their biases and adapters.
-// Those are never gathered along the axes: each rank computes what its own experts add to every token, and the results are
-// summed. Along a data axis the tokens travel for that. As with Parallelize, give each Piece's Layout to the engine.
-func (ps *Params) SpreadExperts(axes ...mesh.Axis) error {
-	var s spread
-	for _, axis := range axes {
-		if axis.Size > 1 {
-			s = append(s, axis)
+// SpreadExperts gives each rank along an axis an equal share of every mixture's experts, with their biases and adapters.
+// Those are never gathered along the axis: each rank computes what its own experts add to every token, and the results are
+// summed. Along a data axis, the tokens travel for that. Call it once for each axis, and as with Parallelize, give each
+// Piece's Layout to the engine.
+func (ps *Params) SpreadExperts(axis mesh.Axis) error {
+	for _, m := range ps.mixtures {
+		if axis.Size < 1 || m.Share()%axis.Size != 0 {
+			return fmt.Errorf("%d ranks cannot have equal shares of %d experts of %s", axis.Size, m.Share(), m.name)
 		}
 	}
-	for _, m := range ps.mixtures {
-		if m.options.Count%s.ranks() != 0 {
-			return fmt.Errorf("%d ranks cannot have equal shares of the %d experts of %s", s.ranks(), m.options.Count, m.name)
-		}
+	if axis.Size == 1 {
+		return nil
 	}
 	for _, m := range ps.mixtures {
-		m.spread = s
+		m.spread = append(m.spread, axis)
 		for _, p := range m.params {
 			p.unsettled()
-			p.layout = s.layout()
+			p.layout = m.spread.layout()
 		}
 	}
 	return nil
 }
+
+// Share returns the number of experts that each rank holds: all of them, until SpreadExperts divides them.
+func (m *Mixture) Share() int { return m.options.Count / m.spread.ranks() }
 
 func (s spread) ranks() int {
 	ranks := 1

@@ -36,7 +36,7 @@ func newForwardRun(cfg *Config, options Options, choice ModelChoice) (r forwardR
 
 // open reads all of the base model, or of the trained one, but its weights.
 func (r forwardRun) open(ctx context.Context, base bool) (*assemble.Model, error) {
-	spec := r.device.Spec(r.config, 1)
+	spec := r.device.Spec(r.config, config.Spread{})
 	spec.Masters = false // training rounds them as it reads them, so nothing changes but their size
 	return r.subject.open(ctx, spec, base)
 }

@@ -22,7 +22,7 @@ type LayoutChoice struct {
 	Estimated bool `json:"estimated,omitzero"`
 }
 
-// YAML returns the lines that make the choice. They replace a config's own fsdp and deepspeed keys.
+// YAML returns the lines that make the choice. They replace a config's own fsdp, deepspeed and expert_parallel_size keys.
 func (c LayoutChoice) YAML() []string {
 	var lines []string
 	switch stage := c.Layout.Stage; stage {
@@ -32,7 +32,9 @@ func (c LayoutChoice) YAML() []string {
 		lines = append(lines, fmt.Sprintf("deepspeed: {zero_optimization: {stage: %d}}", stage))
 	}
 	for _, axis := range config.Spread(c.Layout).Axes() {
-		lines = append(lines, fmt.Sprint(axis.Key, ": ", axis.Size))
+		if axis.Name != config.ExpertAxis || axis.Size > 1 { // most models have no experts
+			lines = append(lines, fmt.Sprint(axis.Key, ": ", axis.Size))
+		}
 	}
 	return append(lines,
 		fmt.Sprint("micro_batch_size: ", c.MicroBatchSize),

@@ -86,8 +86,9 @@ type Layout struct {
 	// The sizes of the mesh's axes, which multiply to the number of ranks.
 	Replicate int `json:"dp_replicate_size"`
 	Shard     int `json:"dp_shard_size"`
+	Expert    int `json:"expert_parallel_size"`
 	Tensor    int `json:"tensor_parallel_size"`
-	// Stage is ZeRO's: the ranks along Shard split the optimizer's state from 1, gradients from 2 and weights at 3.
+	// Stage is ZeRO's: the ranks along Shard and Expert split the optimizer's state from 1, gradients from 2 and weights at 3.
 	Stage int `json:"zero_stage"`
 }
 

@@ -12,10 +12,11 @@ import (
 const (
 	ReplicateAxis = "replicate"
 	ShardAxis     = "shard"
+	ExpertAxis    = "expert"
 	TensorAxis    = "tensor"
 )
 
-// The ZeRO stages, by what each is the first to split along ShardAxis.
+// The ZeRO stages, by what each is the first to split along ShardAxis and ExpertAxis.
 const (
 	StateStage    = 1
 	GradientStage = 2
@@ -24,7 +25,7 @@ const (
 
 // Spread is the sizes of the mesh's axes, and the ZeRO stage. In a Config, a size of 0 means unset. In a Layout, the
 // sizes multiply to the number of ranks.
-type Spread struct{ Replicate, Shard, Tensor, Stage int }
+type Spread struct{ Replicate, Shard, Expert, Tensor, Stage int }
 
 // An Axis is an axis of the mesh, with the key that sets its size.
 type Axis struct {
@@ -37,6 +38,7 @@ func (s Spread) Axes() []Axis {
 	return []Axis{
 		{mesh.Axis{Name: ReplicateAxis, Size: s.Replicate, Data: true}, "dp_replicate_size"},
 		{mesh.Axis{Name: ShardAxis, Size: s.Shard, Data: true}, "dp_shard_size"},
+		{mesh.Axis{Name: ExpertAxis, Size: s.Expert, Data: true}, expertSizeKey},
 		{mesh.Axis{Name: TensorAxis, Size: s.Tensor}, "tensor_parallel_size"},
 	}
 }
@@ -81,7 +83,7 @@ type Layout struct {
 }
 
 // DataRanks returns how many ranks get different rows. The ranks along Tensor share theirs.
-func (l Layout) DataRanks() int { return l.Replicate * l.Shard }
+func (l Layout) DataRanks() int { return l.Replicate * l.Shard * l.Expert }
 
 // Layout resolves the settings against the number of ranks. An unset size takes the ranks that the others leave.
 func (c *Config) Layout(ranks int) (Layout, error) {
@@ -90,8 +92,9 @@ func (c *Config) Layout(ranks int) (Layout, error) {
 	}
 	s := c.Sharding
 	l := Layout{Sharding: s}
-	l.Replicate, l.Shard, l.Tensor = max(1, s.Replicate), max(1, s.Shard), max(1, s.Tensor)
-	fixed := l.Replicate * l.Shard * l.Tensor
+	l.Replicate, l.Shard = max(1, s.Replicate), max(1, s.Shard)
+	l.Expert, l.Tensor = max(1, s.Expert), max(1, s.Tensor)
+	fixed := l.DataRanks() * l.Tensor
 	var free *int
 	switch {
 	case s.Stage > 0 && s.Shard == 0:

@@ -7,8 +7,10 @@ import (
 	"strings"
 )
 
-// maxRanks bounds the ranks and each axis of the mesh, so that the product of the three cannot overflow.
+// maxRanks bounds the ranks and each axis of the mesh, so that the product of three axes cannot overflow.
 const maxRanks = 1 << 20
+
+const expertSizeKey = "expert_parallel_size"
 
 func (d *decoder) shardingKeys() table {
 	return table{
@@ -23,6 +25,8 @@ func (d *decoder) shardingKeys() table {
 			"The number of ranks to shard one copy of the model over. Without deepspeed, a value above 1 switches FSDP on."),
 		honour("dp_replicate_size", &d.Sharding.Replicate, integer(1, maxRanks), "",
 			"The number of copies of the model, each of which trains on different rows."),
+		honour(expertSizeKey, &d.Sharding.Expert, integer(1, maxRanks), "",
+			"The number of ranks that divide the experts of a mixture, and also train on different rows. The default is 1."),
 		honour("tensor_parallel_size", &d.Sharding.Tensor, integer(1, maxRanks), "",
 			"The number of ranks that split each layer's matrices and work on the same rows of data. The default is 1."),
 		honour("ddp_timeout", &d.DDPTimeout, integer(1, math.MaxInt32), "1800",
@@ -183,11 +187,24 @@ func (d *decoder) validateSharding() {
 		d.fail("dp_shard_size", fmt.Errorf("%s shards nothing; "+
 			"choose a stage or strategy that does, or use dp_replicate_size instead", d.cite(stageKey)))
 	}
+	d.validateExpertRanks()
 	if f.hybrid && s.Shard == 0 && s.Replicate == 0 {
 		d.notice(f.strategyKey,
 			"a hybrid strategy shards over all ranks unless dp_replicate_size or dp_shard_size is set")
 	}
 	if f.offload || f.offloadOption {
 		d.noticeOffload(f.key)
+	}
+}
+
+func (d *decoder) validateExpertRanks() {
+	s := d.Sharding
+	switch {
+	case s.Expert <= 1:
+	case d.Reproducible:
+		d.fail(expertSizeKey, fmt.Errorf("it cannot give the results of one rank, as %s asks, because an expert adds up the "+
+			"gradients of several batches at once; remove one of the two", d.cite("reproducible")))
+	case max(1, s.Replicate)*max(1, s.Shard)*max(1, s.Tensor) > maxRanks/s.Expert:
+		d.fail(expertSizeKey, fmt.Errorf("together with the other sizes, it needs more than %d ranks; lower one", maxRanks))
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/shoal/shoal/internal/model/family"
 	"github.com/shoal/shoal/internal/model/freeze"
 	"github.com/shoal/shoal/internal/model/peft"
+	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/nn"
 )
 
@@ -39,18 +40,35 @@ func (f *Files) Build(s Spec) (*Model, error) {
 	if s.Quantization != 0 {
 		m.Params.Quantize(s.Quantization)
 	}
+	if s.Quantization != 0 && s.QuantizeExperts {
+		m.Params.QuantizeExperts(s.Quantization)
+	}
 	if !s.Masters {
 		m.Params.DropMasters()
 	}
 	if s.NarrowAdapters {
 		m.Params.NarrowAdapters()
 	}
-	if s.TensorRanks > 1 {
-		if err := m.Parallelize(config.TensorAxis, s.TensorRanks); err != nil {
-			return nil, s.Keys.Errorf("tensor_parallel_size", "%w", err)
-		}
+	if err := m.split(); err != nil {
+		return nil, err
 	}
 	return m, nil
+}
+
+// split divides the layers along the tensor axis, and the experts along that and the expert axis.
+func (m *Model) split() error {
+	s := m.Spec
+	if s.TensorRanks > 1 {
+		if err := m.Parallelize(config.TensorAxis, s.TensorRanks); err != nil {
+			return s.Keys.Errorf("tensor_parallel_size", "%w", err)
+		}
+	}
+	if s.ExpertRanks > 1 {
+		if err := m.SpreadExperts(mesh.Axis{Name: config.ExpertAxis, Size: s.ExpertRanks, Data: true}); err != nil {
+			return s.Keys.Errorf("expert_parallel_size", "%w", err)
+		}
+	}
+	return nil
 }
 
 func (m *Model) chooseWhatTrains() (err error) {

@@ -32,11 +32,13 @@ type Spec struct {
 	LoRA     config.LoRAOptions
 	Unfrozen []string // the patterns of unfrozen_parameters
 
-	Working        tensor.DType
-	Quantization   tensor.Quantization // of the frozen linear layers, or 0
-	Masters        bool                // weights that train are float32
-	NarrowAdapters bool
-	TensorRanks    int // that split each layer, if above 1
+	Working         tensor.DType
+	Quantization    tensor.Quantization // of the frozen linear layers, or 0
+	QuantizeExperts bool                // as well as those layers
+	Masters         bool                // weights that train are float32
+	NarrowAdapters  bool
+	TensorRanks     int // that split each layer, if above 1
+	ExpertRanks     int // that divide the experts and have batches of their own, if above 1
 
 	Keys config.Origins
 }
@@ -47,7 +49,7 @@ func SpecOf(c *config.Config) Spec {
 		BaseModel: c.BaseModel, Revision: c.Revision, Overrides: c.ModelOverrides, Reinit: c.ReinitWeights, Seed: c.Seed,
 		Tokenizer: c.TokenizerConfig, Tokens: c.Tokens, SpecialTokens: c.SpecialTokens,
 		Adapted: c.Adapter != "", LoRA: c.LoRA, Unfrozen: c.UnfrozenParameters,
-		Working: tensor.Float32, Masters: c.MasterWeights, Keys: c,
+		Working: tensor.Float32, QuantizeExperts: c.QuantizeExperts, Masters: c.MasterWeights, Keys: c,
 	}
 	if options, inUse := c.ChatTemplate(); inUse {
 		s.Chat = &options
@@ -90,7 +92,8 @@ func (s Spec) Trained(dir string) (Spec, error) {
 		return Spec{
 			BaseModel: dir, Seed: s.Seed, Chat: s.Chat, Chats: s.Chats, SequenceLen: s.SequenceLen,
 			EndsWithEOS: s.EndsWithEOS, Preformatted: s.Preformatted,
-			Working: s.Working, Masters: s.Masters, NarrowAdapters: s.NarrowAdapters, TensorRanks: s.TensorRanks, Keys: s.Keys,
+			Working: s.Working, Masters: s.Masters, NarrowAdapters: s.NarrowAdapters,
+			TensorRanks: s.TensorRanks, ExpertRanks: s.ExpertRanks, Keys: s.Keys,
 		}, nil
 	}
 	if !s.Adapted {

@@ -74,7 +74,8 @@ func (p *Plan) remedies() []remedy {
 // shardAll splits weights, gradients and optimizer state between all the data ranks.
 func shardAll(l config.Layout) remedy {
 	full := config.Sharding{
-		Replicate: 1, Shard: l.DataRanks(), Tensor: l.Tensor, Stage: config.WeightStage, ReshardAfterForward: true,
+		Replicate: 1, Shard: l.Replicate * l.Shard, Expert: l.Expert, Tensor: l.Tensor,
+		Stage: config.WeightStage, ReshardAfterForward: true,
 	}
 	return func(c *config.Config) string {
 		if l.DataRanks() == 1 || c.Sharding == full {

@@ -67,9 +67,10 @@ func (d Device) Suit(at site.Site, c *config.Config) (*config.Config, error) {
 	return &suited, nil
 }
 
-// Spec describes a config's model as it runs on the device, with each layer split between that many ranks.
-func (d Device) Spec(c *config.Config, tensorRanks int) assemble.Spec {
+// Spec describes a config's model as it runs on the device, with its layers and experts split as the spread says.
+func (d Device) Spec(c *config.Config, spread config.Spread) assemble.Spec {
 	s := assemble.SpecOf(c)
-	s.NarrowAdapters, s.TensorRanks = !d.IsHost(), tensorRanks
+	s.NarrowAdapters = !d.IsHost()
+	s.TensorRanks, s.ExpertRanks = spread.Tensor, spread.Expert
 	return s
 }

@@ -70,7 +70,7 @@ func newOn(ctx context.Context, at site.Site, c *config.Config, layout config.La
 		at.Notice(layout.Notice)
 	}
 	p := &Plan{Site: at, Device: d, Config: c, Layout: layout}
-	p.Model, err = assemble.Open(ctx, at, d.Spec(c, layout.Tensor))
+	p.Model, err = assemble.Open(ctx, at, d.Spec(c, layout.Spread))
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +108,7 @@ func (p *Plan) with(ctx context.Context, c *config.Config) (*Plan, error) {
 		return nil, err
 	}
 	v := &Plan{Site: p.Site, Device: p.Device, Config: c.WithLayout(layout), Layout: layout, Data: p.Data}
-	v.Model, err = p.Model.Build(p.Device.Spec(c, layout.Tensor))
+	v.Model, err = p.Model.Build(p.Device.Spec(c, layout.Spread))
 	if err != nil {
 		return nil, err
 	}

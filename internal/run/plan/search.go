@@ -44,41 +44,62 @@ func (p *Plan) Search(ctx context.Context, process Footprint, bytes int64) ([]Ch
 	return choices, nil
 }
 
-// candidates returns every layout that the model's heads and the rows of a step allow.
+// candidates returns every layout that the model's heads and experts, and the rows of a step, allow.
 func (p *Plan) candidates() (layouts []config.Layout) {
-	ranks, rows := p.Site.Size(), p.Config.BatchSize*p.Layout.DataRanks()
+	ranks := p.Site.Size()
 	for _, tensorRanks := range divisors(ranks) {
-		dataRanks := ranks / tensorRanks
-		if _, err := p.Model.Build(p.Device.Spec(p.Config, tensorRanks)); err != nil || rows%dataRanks != 0 {
-			continue
-		}
-		l := config.Layout{MicroBatchSize: p.Config.MicroBatchSize}
-		for rows/dataRanks%l.MicroBatchSize != 0 {
-			l.MicroBatchSize--
-		}
-		l.Accumulation = rows / dataRanks / l.MicroBatchSize
-		for _, shard := range divisors(dataRanks) {
-			for _, stage := range distinctStages(shard, l.Accumulation) {
-				l.Sharding = config.Sharding{
-					Replicate: dataRanks / shard, Shard: shard, Tensor: tensorRanks,
-					Stage: stage, ReshardAfterForward: stage == config.WeightStage,
-				}
-				layouts = append(layouts, l)
+		for _, expertRanks := range divisors(ranks / tensorRanks) {
+			spread := config.Spread{Expert: expertRanks, Tensor: tensorRanks}
+			if p.canSplit(spread) {
+				layouts = append(layouts, p.shardings(spread)...)
 			}
 		}
 	}
 	return layouts
 }
 
-// distinctStages leaves out the stages that would compile to the same program as another.
-func distinctStages(shard, accumulation int) []int {
-	switch {
-	case shard == 1:
-		return []int{0}
-	case accumulation == 1: // no gradient outlives a micro-batch
-		return []int{config.GradientStage, config.WeightStage}
+// canSplit reports whether the model allows a spread's Expert and Tensor.
+func (p *Plan) canSplit(spread config.Spread) bool {
+	if spread.Expert > 1 && (p.Config.Reproducible || len(p.Model.Params.Mixtures()) == 0) {
+		return false
 	}
-	return []int{config.StateStage, config.GradientStage, config.WeightStage}
+	_, err := p.Model.Build(p.Device.Spec(p.Config, spread))
+	return err == nil
+}
+
+// shardings returns the layouts that have a spread's Expert and Tensor.
+func (p *Plan) shardings(spread config.Spread) (layouts []config.Layout) {
+	rows, dataRanks := p.Config.BatchSize*p.Layout.DataRanks(), p.Site.Size()/spread.Tensor
+	if rows%dataRanks != 0 {
+		return nil
+	}
+	l := config.Layout{MicroBatchSize: p.Config.MicroBatchSize}
+	for rows/dataRanks%l.MicroBatchSize != 0 {
+		l.MicroBatchSize--
+	}
+	l.Accumulation = rows / dataRanks / l.MicroBatchSize
+	for _, shard := range divisors(dataRanks / spread.Expert) {
+		for _, stage := range distinctStages(shard, spread.Expert, l.Accumulation) {
+			spread.Replicate, spread.Shard, spread.Stage = dataRanks/spread.Expert/shard, shard, stage
+			l.Sharding = config.Sharding{Spread: spread, ReshardAfterForward: stage == config.WeightStage}
+			layouts = append(layouts, l)
+		}
+	}
+	return layouts
+}
+
+// distinctStages leaves out the stages that would compile to the same program as another.
+func distinctStages(shard, expert, accumulation int) (stages []int) {
+	if shard == 1 {
+		stages = append(stages, 0)
+	}
+	if shard*expert == 1 {
+		return stages
+	}
+	if accumulation > 1 { // otherwise no gradient outlives a micro-batch
+		stages = append(stages, config.StateStage)
+	}
+	return append(stages, config.GradientStage, config.WeightStage)
 }
 
 func divisors(n int) (all []int) {
@@ -98,7 +119,7 @@ func (p *Plan) leastState(l config.Layout) (least int64) {
 		variables[step.Accumulator] = variables[step.Weight] // whose accumulators are no narrower
 	}
 	for role, list := range variables {
-		parts := int64(l.Tensor)
+		parts := int64(l.Tensor * l.Expert)
 		if l.Stage >= role.Stage() {
 			parts *= int64(l.Shard)
 		}

@@ -93,7 +93,7 @@ func (s *State) place(piece nn.Piece, onReplicas mesh.Placement, sharded bool) m
 	l := s.acrossBatches(onReplicas)
 	l[config.TensorAxis] = mesh.Replicate
 	if sharded && s.layout.Stage > 0 {
-		l[config.ShardAxis] = mesh.Shard(0)
+		l[config.ShardAxis], l[config.ExpertAxis] = mesh.Shard(0), mesh.Shard(0)
 	} else if sharded {
 		l[config.ReplicateAxis] = mesh.Shard(0) // without ZeRO, that axis has all the data ranks
 	}

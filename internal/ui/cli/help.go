@@ -35,7 +35,7 @@ var relevantFlags = map[string]string{
 		lora_target_modules lora_target_linear peft_layers_to_transform lora_modules_to_save num_epochs curriculum_sampling
 		eval_batch_size eval_sample_packing eval_strategy optimizer weight_decay adam_beta1 adam_beta2 adam_epsilon optim_args
 		max_grad_norm master_weights gradient_checkpointing reproducible
-		ranks deepspeed fsdp fsdp_config dp_shard_size dp_replicate_size tensor_parallel_size`,
+		ranks deepspeed fsdp fsdp_config dp_shard_size dp_replicate_size expert_parallel_size tensor_parallel_size`,
 }
 
 // isRelevant reports whether a verb's help and completions offer a shared flag. The verb accepts the others too.

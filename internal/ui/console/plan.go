@@ -113,7 +113,7 @@ func describe(l train.Layout) string {
 			axes = append(axes, fmt.Sprintf("%s %d", axis.Name, axis.Size))
 		}
 	}
-	if l.Shard == 1 {
+	if l.Stage == 0 || l.Shard == 1 && l.Expert <= 1 {
 		return strings.Join(axes, " x ")
 	}
 	return fmt.Sprintf("ZeRO-%d, %s", l.Stage, strings.Join(axes, " x "))
@@ -126,7 +126,8 @@ func Choices(choices []train.LayoutChoice, ranks int, bytes int64) string {
 		return "No layout fits " + limit + "; use more ranks or memory, or lower micro_batch_size or sequence_len."
 	}
 	text := "Layouts that fit " + limit + ", starting with those that send the least data between ranks.\n" +
-		"To use one, remove fsdp, fsdp_config and deepspeed from the config, and set the keys on its line.\n"
+		"To use one, remove fsdp, fsdp_config, deepspeed and expert_parallel_size from the config, " +
+		"and set the keys on its line.\n"
 	if choices[0].Estimated {
 		text += "The peaks are estimates. For XLA's exact figure, run shoal plan with those keys.\n"
 	}
