@@ -83,16 +83,25 @@ func (m model) run(t *testing.T, dp, tp int, source func(*nn.Param) []float32) o
 	check(t, m.Parallelize("tp", nn.Plan{
 		"embed": nn.VocabParallel, "norm": nn.SequenceParallel, "up": nn.Columnwise, "down": nn.Rowwise,
 	}))
-	g := graph.New("step")
-	ids := g.BatchInput("ids", tensor.Int32, graph.Dynamic("tokens", 7))
-	m.Train(graph.Hash(ids, ids))
-	x := m.embedding.Forward(ids)
-	halves := m.up.ForwardSections(m.norm.Forward(x))
-	x = graph.Add(x, m.down.Forward(graph.Mul(graph.SiLU(halves[0]), halves[1])))
-	loss := graph.SumBatches(graph.Sum(m.embedding.CrossEntropy(x, ids)))
+	return differentiate(t, m.Params, engine.Options{Mesh: grid}, source, func(ids graph.Value) graph.Value {
+		m.Train(graph.Hash(ids, ids))
+		x := m.embedding.Forward(ids)
+		halves := m.up.ForwardSections(m.norm.Forward(x))
+		x = graph.Add(x, m.down.Forward(graph.Mul(graph.SiLU(halves[0]), halves[1])))
+		return m.embedding.CrossEntropy(x, ids)
+	})
+}
+
+// differentiate runs a model on seven tokens, which the data ranks divide, with its weights sharded along the axis dp.
+func differentiate(
+	t *testing.T, m *nn.Params, options engine.Options, source func(*nn.Param) []float32, losses func(ids graph.Value) graph.Value,
+) outcome {
+	t.Helper()
+	g, grid := graph.New("step"), options.Mesh
+	loss := graph.SumBatches(graph.Sum(losses(g.BatchInput("ids", tensor.Int32, graph.Dynamic("tokens", 7)))))
 	g.Output("loss", loss)
 
-	options := engine.Options{Mesh: grid, Layouts: map[*graph.Variable]mesh.Layout{}, Threads: 1}
+	options.Layouts, options.Threads = map[*graph.Variable]mesh.Layout{}, 1
 	var weights []graph.Value
 	var names []string
 	for _, p := range m.All() {
@@ -110,7 +119,7 @@ func (m model) run(t *testing.T, dp, tp int, source func(*nn.Param) []float32) o
 	check(t, err)
 
 	var outputs engine.Tensors
-	check(t, engine.Launch(t.Context(), dp*tp, func(_ context.Context, rank *engine.Rank) error {
+	check(t, engine.Launch(t.Context(), grid.Size(), func(_ context.Context, rank *engine.Rank) error {
 		runner, err := program.StartOn(rank)
 		if err != nil {
 			return err
@@ -126,10 +135,10 @@ func (m model) run(t *testing.T, dp, tp int, source func(*nn.Param) []float32) o
 		}
 		return errors.Join(err, runErr, runner.Close())
 	}))
-	return outcome{outputs["loss"].Float32s()[0], m.assemble(outputs), program, program.FLOPs(g, nil)}
+	return outcome{outputs["loss"].Float32s()[0], assemble(m, outputs), program, program.FLOPs(g, nil)}
 }
 
-func (m model) assemble(outputs engine.Tensors) map[string][]float32 {
+func assemble(m *nn.Params, outputs engine.Tensors) map[string][]float32 {
 	grads := map[string][]float32{}
 	for _, p := range m.All() {
 		grad, stride := slices.Repeat([]float32{float32(math.NaN())}, p.Shape().Len()), p.Shape()[1:].Len()

@@ -15,6 +15,10 @@ var withoutRoutine = map[ir.Op]string{
 	ir.MatMul:       "it becomes a GEMM",
 	ir.SumBatches:   "the place pass removes it",
 	ir.Redistribute: "the place pass removes it",
+	ir.Own:          "the place pass removes it",
+	ir.Disown:       "the place pass removes it",
+	ir.Dispatch:     "the place pass removes it",
+	ir.Combine:      "the place pass removes it",
 	ir.AllGather:    "it becomes a Post and an Await",
 	ir.AllReduce:    "it becomes a Post and an AwaitSum",
 }
