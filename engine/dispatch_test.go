@@ -73,3 +73,5 @@ func TestMisusedDivisionsAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestDeviceDividesWorkByHand(t *testing.T) { drawn(t, 5, dividesAnMLP) }
