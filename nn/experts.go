@@ -70,33 +70,38 @@ func (e *Experts) AddLoRA(options LoRA) (a, b *Param) {
 	return a, b
 }
 
-// A routedProduct is graph.RoutedMatMul or graph.RoutedSum.
+// A routedProduct is graph.RoutedMatMul, graph.RoutedSum, or one that gives a section of the outputs.
 type routedProduct func(x, weights, ids graph.Value, experts int) graph.Value
 
-// project multiplies x by the weights that ids choose. An adapter is a second, narrow path: no merged weight is made.
-func (e *Experts) project(product routedProduct, x, ids graph.Value) graph.Value {
-	y := e.multiply(product, x, e.Weight, ids)
+// project multiplies x by the weights that ids choose, once for each of the products. An adapter is a second, narrow path,
+// so no merged weight is made. The two paths are summed before they are rounded, and the compiler makes them one op.
+func (e *Experts) project(x, ids graph.Value, products ...routedProduct) (outputs []graph.Value) {
+	g, working, count := x.Graph(), x.DType(), e.mixture.Share()
+	weight := e.own(e.Weight.Value(g))
 	if e.adapter == nil {
-		return y
+		for _, product := range products {
+			outputs = append(outputs, product(x, weight, ids, count))
+		}
+		return outputs
 	}
-	wide := graph.Cast(x, e.Weight.owner.adapterPath)
-	thin := graph.Scale(e.multiply(graph.RoutedMatMul, wide, e.adapter.a, ids), e.adapter.scale)
-	return graph.Cast(graph.Add(y, e.multiply(product, thin, e.adapter.b, ids)), y.DType())
+	path := e.Weight.owner.adapterPath
+	x, weight = graph.Cast(x, path), graph.Cast(weight, path)
+	a, b := e.own(e.adapter.a.ValueAs(g, path)), e.own(e.adapter.b.ValueAs(g, path))
+	thin := graph.Scale(graph.RoutedMatMul(x, a, ids, count), e.adapter.scale)
+	for _, product := range products {
+		outputs = append(outputs, graph.Cast(graph.Add(product(x, weight, ids, count), product(thin, b, ids, count)), working))
+	}
+	return outputs
 }
 
 // addBias adds the chosen biases to y, each times its factor [tokens k 1]. A bias is a weight with one input.
-func (e *Experts) addBias(product routedProduct, y, factors, ids graph.Value) graph.Value {
+func (e *Experts) addBias(y, factors, ids graph.Value, product routedProduct) graph.Value {
 	if e.Bias == nil {
 		return y
 	}
-	return graph.Add(y, e.multiply(product, factors, e.Bias, ids))
+	bias := e.own(e.Bias.Value(y.Graph()))
+	return graph.Add(y, product(factors, graph.Reshape(bias, bias.Dim(0), graph.Fixed(1)), ids, e.mixture.Share()))
 }
 
-// multiply applies this rank's experts of a parameter, read in the type of x.
-func (e *Experts) multiply(product routedProduct, x graph.Value, p *Param, ids graph.Value) graph.Value {
-	own := graph.Own(p.ValueAs(x.Graph(), x.DType()), e.mixture.spread...)
-	if len(p.shape) == 1 {
-		own = graph.Reshape(own, own.Dim(0), graph.Fixed(1))
-	}
-	return product(x, own, ids, e.mixture.Share())
-}
+// own returns this rank's experts of a parameter's value.
+func (e *Experts) own(stack graph.Value) graph.Value { return graph.Own(stack, e.mixture.spread...) }

@@ -2,8 +2,10 @@ package nn
 
 import (
 	"math"
+	"strings"
 
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/tensor"
 )
 
 // LoRA describes a low-rank adapter, which adds Scale × B·A·dropout(x) to a Linear's output.
@@ -28,12 +30,38 @@ type adapter struct {
 func (l *Linear) AddLoRA(options LoRA) (a, b *Param) {
 	ps := l.Weight.owner
 	l.Weight.unsettled()
-	a = ps.New(l.name+".lora_A.weight", Init{Uniform: 1 / math.Sqrt(float64(l.in))}, options.Rank, l.in)
-	b = ps.New(l.name+".lora_B.weight", Init{}, l.out, options.Rank)
-	a.adapter, b.adapter, b.sections = true, true, l.Weight.sections
+	a, b = ps.addPair(l.name, l.in, l.out, options.Rank)
+	b.sections = l.Weight.sections
 	l.adapter = &adapter{a, b, options.Scale, ps.Dropout(l.name+".lora_dropout", options.Dropout)}
 	l.layOut()
 	return a, b
+}
+
+// AddLoRA adapts a small matrix [out in] that is no Linear's weight, such as a router's. The new parameters are those that
+// [Linear.AddLoRA] would give a layer with this weight, and from then on the matrix's value includes their product. It panics
+// if the parameter is anything but a plain matrix, or if the options have Dropout.
+func (p *Param) AddLoRA(options LoRA) (a, b *Param) {
+	if len(p.shape) != 2 || p.experts > 0 || len(p.sections) > 1 || options.Dropout != 0 {
+		panic("nn: " + p.name + " cannot have this adapter, which needs a plain matrix and no dropout")
+	}
+	p.NeverQuantize()
+	a, b = p.owner.addPair(strings.TrimSuffix(p.name, ".weight"), p.shape[1], p.shape[0], options.Rank)
+	p.delta = &adapter{a: a, b: b, scale: options.Scale}
+	return a, b
+}
+
+// addPair adds the two matrices of an adapter.
+func (ps *Params) addPair(name string, in, out, rank int) (a, b *Param) {
+	a = ps.New(name+".lora_A.weight", Init{Uniform: 1 / math.Sqrt(float64(in))}, rank, in)
+	b = ps.New(name+".lora_B.weight", Init{}, out, rank)
+	a.adapter, b.adapter = true, true
+	return a, b
+}
+
+// addTo returns a float32 weight with the adapter merged in.
+func (a *adapter) addTo(weight graph.Value) graph.Value {
+	g := weight.Graph()
+	return graph.Add(weight, graph.Scale(graph.MatMul(a.b.ValueAs(g, tensor.Float32), a.a.ValueAs(g, tensor.Float32)), a.scale))
 }
 
 // projection returns what computes each section of the adapted layer from its weight. In float32,

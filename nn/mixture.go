@@ -66,22 +66,29 @@ func (m *Mixture) Forward(x, ids, weights graph.Value) graph.Value {
 // side, and nothing as large as [tokens k width] is ever made.
 func (m *Mixture) apply(x, ids, weights graph.Value) graph.Value {
 	ones := graph.Broadcast(graph.Cast(x.Graph().Scalar(1), x.DType()), weights.Dims()...)
-	up := m.Up.project(graph.RoutedMatMul, x, ids)
-	if m.options.ScaleInput {
-		up, weights = graph.Mul(up, weights), ones
+	sections := m.sections()
+	var gateAndUp [2]graph.Value
+	for i, y := range m.Up.project(x, ids, sections...) {
+		if m.options.ScaleInput {
+			y = graph.Mul(y, weights)
+		}
+		gateAndUp[i] = m.Up.addBias(y, ones, ids, sections[i])
 	}
-	up = m.Up.addBias(graph.RoutedMatMul, up, ones, ids)
-	inner := m.activate(up)
-	if !m.options.ScaleInput {
+	inner := m.options.Activate(gateAndUp[0], gateAndUp[1])
+	if m.options.ScaleInput {
+		weights = ones
+	} else {
 		inner = graph.Mul(inner, weights)
 	}
-	return m.Down.addBias(graph.RoutedSum, m.Down.project(graph.RoutedSum, inner, ids), weights, ids)
+	return m.Down.addBias(m.Down.project(inner, ids, graph.RoutedSum)[0], weights, ids, graph.RoutedSum)
 }
 
-func (m *Mixture) activate(up graph.Value) graph.Value {
-	if !m.options.Gated {
-		return m.options.Activate(up, graph.Value{})
+// sections returns the products that give the gate, and then up if there is one.
+func (m *Mixture) sections() (products []routedProduct) {
+	for start := 0; start < m.Up.out; start += m.options.Inner {
+		products = append(products, func(x, weights, ids graph.Value, experts int) graph.Value {
+			return graph.RoutedSection(x, weights, ids, experts, graph.Range{Start: start, End: start + m.options.Inner})
+		})
 	}
-	size := m.options.Inner
-	return m.options.Activate(graph.Slice(up, -1, 0, size), graph.Slice(up, -1, size, 2*size))
+	return products
 }

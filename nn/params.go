@@ -103,6 +103,7 @@ type Param struct {
 	quantization tensor.Quantization
 	inputsFirst  bool // the shape is [in out], so a quantized copy is of the transpose
 	layout       mesh.Layout
+	delta        *adapter // that AddLoRA has added to a bare matrix
 	adapter      bool
 	decays       bool
 	fixed        bool
@@ -169,6 +170,9 @@ func (p *Param) ValueAs(g *graph.Graph, dtype tensor.DType) graph.Value {
 
 // SectionValues returns each section of the parameter on its own, in a float type.
 func (p *Param) SectionValues(g *graph.Graph, dtype tensor.DType) []graph.Value {
+	if p.delta != nil {
+		return []graph.Value{graph.Cast(p.delta.addTo(p.sectionValues(g, tensor.Float32)[0]), dtype)}
+	}
 	sections := p.sectionValues(g, dtype)
 	if p.flipped() {
 		for i, section := range sections {

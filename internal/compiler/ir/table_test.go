@@ -7,7 +7,7 @@ import (
 )
 
 // The ops that exist only once gradients have been taken and values placed.
-var fromLaterPasses = []Op{GEMM, Fused, Chunk, Lead, AllGather, AllReduce, Post, Await, AwaitSum}
+var fromLaterPasses = []Op{GEMM, Fused, Chunk, Lead, AllGather, AllReduce, Post, Await, AwaitSum, Resize}
 
 // withoutGradient gives the reason for each other op that takes floats but has neither a gradient nor a decomposition.
 var withoutGradient = map[Op]string{
@@ -19,7 +19,7 @@ var withoutGradient = map[Op]string{
 }
 
 // placedByHand lists the ops that the place pass deals with itself, since they say where a value lies.
-var placedByHand = []Op{Read, Write, Output, Redistribute}
+var placedByHand = []Op{Read, Write, Output, Redistribute, Own, Disown, Dispatch, Combine}
 
 func TestEveryOpHasItsRules(t *testing.T) {
 	names := map[string]bool{}

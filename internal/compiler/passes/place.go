@@ -168,6 +168,8 @@ func (pl *placing) localAttr(n *ir.Node, args []*ir.Value, results []form, windo
 			attr.Columns = args[0].Shape[1].Size
 		}
 		return attr
+	case ir.Routing:
+		return attr.Within(window, pl.axes)
 	case ir.Softmax:
 		attr.Window = window
 		return attr

@@ -35,6 +35,8 @@ type Spec struct {
 	Working         tensor.DType
 	Quantization    tensor.Quantization // of the frozen linear layers, or 0
 	QuantizeExperts bool                // as well as those layers
+	Shipped         config.Quantization // model_quantization_config
+	KeepPacked      bool                // weights that ship quantized stay so, unless they train
 	Masters         bool                // weights that train are float32
 	NarrowAdapters  bool
 	TensorRanks     int // that split each layer, if above 1
@@ -49,7 +51,8 @@ func SpecOf(c *config.Config) Spec {
 		BaseModel: c.BaseModel, Revision: c.Revision, Overrides: c.ModelOverrides, Reinit: c.ReinitWeights, Seed: c.Seed,
 		Tokenizer: c.TokenizerConfig, Tokens: c.Tokens, SpecialTokens: c.SpecialTokens,
 		Adapted: c.Adapter != "", LoRA: c.LoRA, Unfrozen: c.UnfrozenParameters,
-		Working: tensor.Float32, QuantizeExperts: c.QuantizeExperts, Masters: c.MasterWeights, Keys: c,
+		QuantizeExperts: c.QuantizeExperts, Shipped: c.Quantization, KeepPacked: c.Adapter != "" && !c.Quantization.Dequantize,
+		Working: tensor.Float32, Masters: c.MasterWeights, Keys: c,
 	}
 	if options, inUse := c.ChatTemplate(); inUse {
 		s.Chat = &options
