@@ -41,6 +41,11 @@ func (d Division) Ranks() int {
 	return ranks
 }
 
+// RanksPerBatch returns how many of those ranks have the same batch.
+func (d Division) RanksPerBatch() int {
+	return Division{Axes: slices.DeleteFunc(slices.Clone(d.Axes), func(axis mesh.Axis) bool { return axis.Data })}.Ranks()
+}
+
 // SpansBatches reports whether the ranks have different batches.
 func (d Division) SpansBatches() bool {
 	return slices.ContainsFunc(d.Axes, func(axis mesh.Axis) bool { return axis.Data })
