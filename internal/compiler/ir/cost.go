@@ -38,14 +38,6 @@ func gemmFLOPs(n *Node, count counter) float64 {
 	return 2 * count(n.Results[0].Shape...) * depth
 }
 
-// attentionFLOPs is for an op with that many products, each of which pairs every query with the keys up to its own.
-func attentionFLOPs(products float64) func(*Node, counter) float64 {
-	return func(n *Node, count counter) float64 {
-		q := n.Args[0].Shape
-		return products * count(q...) * (count(q[0]) + 1)
-	}
-}
-
 func softmaxFLOPs(n *Node, count counter) float64 {
 	products := 1.0
 	for _, dtype := range n.Attr.(Softmax).Grads {
