@@ -79,7 +79,7 @@ func TestFrozenRowsHaveNoStateAndNoGradient(t *testing.T) {
 		t.Errorf("%d moments and %d bytes of gradients for %d parameters",
 			moments, f.Memory.Gradients, f.TrainableParameters)
 	}
-	if want := []Match{{"lm_head.weight", 0, 4, 1000, 32}}; !slices.Equal(f.Patterns[0].Matches, want) {
+	if want := []Match{{Tensor: "lm_head.weight", End: 4, Rows: 1000, Elements: 32}}; !slices.Equal(f.Patterns[0].Matches, want) {
 		t.Errorf("the plan has %+v", f.Patterns)
 	}
 }

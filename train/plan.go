@@ -1,6 +1,7 @@
 package train
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/shoal/shoal/engine"
@@ -79,6 +80,8 @@ type Match struct {
 	End      int    `json:"end"`
 	Rows     int    `json:"rows"`
 	Elements int64  `json:"elements"`
+	// Experts says that the tensor stacks the experts of a mixture, and that Start, End and Rows count those.
+	Experts bool `json:"experts,omitzero"`
 }
 
 // Layout is how a run spreads over its ranks.
@@ -165,11 +168,19 @@ func patterns(matches []freeze.Match) (patterns []Pattern) {
 	for _, match := range matches {
 		pattern := Pattern{Text: match.Pattern}
 		for _, s := range match.Selected {
-			shape := s.Param.Shape()
-			elements := int64(s.Rows.End-s.Rows.Start) * int64(shape[1:].Len())
-			pattern.Matches = append(pattern.Matches, Match{s.Param.Name(), s.Rows.Start, s.Rows.End, shape[0], elements})
+			pattern.Matches = append(pattern.Matches, matchOf(s))
 		}
 		patterns = append(patterns, pattern)
 	}
 	return patterns
+}
+
+func matchOf(s freeze.Selection) Match {
+	shape, experts := s.Param.Shape(), s.Param.Experts()
+	count := cmp.Or(experts, shape[0])
+	rowsEach := shape[0] / count
+	return Match{
+		Tensor: s.Param.Name(), Start: s.Rows.Start / rowsEach, End: s.Rows.End / rowsEach, Rows: count,
+		Elements: int64(s.Rows.End-s.Rows.Start) * int64(shape[1:].Len()), Experts: experts > 0,
+	}
 }

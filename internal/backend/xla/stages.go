@@ -103,17 +103,20 @@ func weightGathers(nodes []*ir.Node, redoneToo bool) map[*ir.Node]bool {
 	return marked
 }
 
-// gradientSums marks the sums over data ranks, and all that nodes computes from them. It marks none if a product here or in
-// the next stage needs one, since there would be nothing to overlap.
+// gradientSums marks the sums over data ranks, and all that nodes computes from them. It leaves out those that a product here
+// or in the next stage needs, such as the results of experts, since they could overlap nothing.
 func gradientSums(nodes, next []*ir.Node, grid mesh.Mesh) map[*ir.Node]bool {
+	both, needed := slices.Concat(nodes, next), map[*ir.Node]bool{}
+	for _, n := range slices.Backward(both) {
+		for arg := range n.Operands() {
+			needed[arg.Node] = needed[arg.Node] || needed[n] || n.Op.IsHeavy()
+		}
+	}
 	marked := map[*ir.Node]bool{}
-	for _, n := range slices.Concat(nodes, next) {
-		marked[n] = n.Op == ir.AllReduce && grid.Axes()[n.Attr.(ir.Exchange).Axis].Data
+	for _, n := range both {
+		marked[n] = n.Op == ir.AllReduce && grid.Axes()[n.Attr.(ir.Exchange).Axis].Data && !needed[n]
 		for arg := range n.Operands() {
 			marked[n] = marked[n] || marked[arg.Node]
-		}
-		if marked[n] && n.Op.IsHeavy() {
-			return nil
 		}
 	}
 	return marked

@@ -92,9 +92,12 @@ func describePattern(p train.Pattern) string {
 	var lines []string
 	var elements int64
 	for _, m := range p.Matches {
-		line := m.Tensor
+		line, unit := m.Tensor, "rows"
+		if m.Experts {
+			unit = "experts"
+		}
 		if m.End-m.Start < m.Rows {
-			line += fmt.Sprintf("[%d:%d] of %d rows", m.Start, m.End, m.Rows)
+			line += fmt.Sprintf("[%d:%d] of %d %s", m.Start, m.End, m.Rows, unit)
 		}
 		lines, elements = append(lines, line), elements+m.Elements
 	}
