@@ -3,6 +3,7 @@ package engine_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/shoal/shoal/engine"
@@ -68,4 +69,26 @@ func TestDeviceAttendsToPickedBlocksInChunks(t *testing.T) {
 	d, _ := openDevice(t)
 	g := attentionForm{chunk: 45, blockSize: 5, keySize: 8, valueSize: 4, sinks: true}.graph(3, 70, 1, 29)
 	requireAllClose(t, run(t, engine.Options{Device: d.WithBlocks(16)}, g, nil), run(t, engine.Options{}, g, nil), 1e-5)
+}
+
+// Small whole numbers make every score exact, and many of them tie. The longest document has several tiles of blocks.
+func TestBlocksArePickedAlikeEverywhere(t *testing.T) {
+	const blockSize, count = 2, 5
+	positions, rng := sample.Positions(3, 550, 1, 40), rand.New(rand.NewPCG(1, 2))
+	g, tokens := graph.New("picks"), graph.Dynamic("tokens", 600)
+	whole := func(x graph.Value) graph.Value { return opcases.NaNPadded(graph.Sign(x)) }
+	q := g.Input("q", tensor.Float32, tokens, graph.Fixed(2), graph.Fixed(32))
+	k := g.Input("k", tensor.Float32, tokens, graph.Fixed(32))
+	picks := graph.PickBlocks(whole(q), whole(k), g.Input("positions", tensor.Int32, tokens), blockSize, count)
+	g.Output("picks", graph.Cast(picks, tensor.Float32))
+	inputs := engine.Tensors{
+		"q": random(rng, len(positions), 2, 32), "k": random(rng, len(positions), 32), "positions": ints(positions...),
+	}
+	want := run(t, engine.Options{Unfused: true}, g, inputs)
+	if second := want["picks"].Float32s()[count:][:count]; !slices.Equal(second, []float32{0, -1, -1, -1, -1}) {
+		t.Errorf("the token that ends the first block picks %v", second)
+	}
+	requireAllClose(t, run(t, engine.Options{Threads: 3}, g, inputs), want, 0)
+	d, _ := openDevice(t)
+	requireAllClose(t, run(t, engine.Options{Device: d.WithBlocks(256)}, g, inputs), want, 0)
 }

@@ -31,6 +31,14 @@ func Packed(name string, bound, documents, longest int) Dim {
 // Size returns the length of a fixed dimension, or the bound of a dynamic one.
 func (d Dim) Size() int { return d.unwrap().Size }
 
+// Longest returns the most tokens that one document along the dimension can have.
+func (d Dim) Longest() int {
+	if extent := d.unwrap().Extent; extent != nil && extent.Documents.Longest > 0 {
+		return min(d.Size(), extent.Documents.Longest)
+	}
+	return d.Size()
+}
+
 // String returns the size, with the name of a dynamic dimension.
 func (d Dim) String() string { return d.unwrap().String() }
 

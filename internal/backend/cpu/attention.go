@@ -104,3 +104,32 @@ func tokensBefore(positions []int32, capacity int) (past int, err error) {
 	}
 	return past, nil
 }
+
+func pickBlocksArgs(c *call) *kernel.PickBlocksArgs {
+	attr, q := c.Attr.(ir.Picking), &c.args[0]
+	return &kernel.PickBlocksArgs{
+		Tokens: q.shape[0], Heads: q.shape[1], HeadDim: q.shape[2], Q: q.Buf, Keys: c.args[1].Buf, Positions: c.args[2].Int32s(),
+		Picks: kernel.Picks{BlockSize: attr.BlockSize, Count: attr.Count, Blocks: c.results[0].Int32s()},
+	}
+}
+
+func pickBlocksScratch(c *call) int { return c.kernels.PickBlocksScratch(pickBlocksArgs(c), c.threads) }
+
+func runPickBlocks(c *call) (err error) {
+	args := pickBlocksArgs(c)
+	if c.Args[3] == nil {
+		err = checkDocumentPositions(args.Positions)
+	} else {
+		args.Past, err = tokensBefore(args.Positions, c.args[3].shape[0])
+	}
+	if err != nil {
+		return err
+	}
+	if c.Args[3] != nil {
+		args.Keys = c.results[1].Buf
+		c.copyUnlessSame(args.Keys.Data, c.args[3].Data)
+		copy(args.Keys.From(args.Past*args.HeadDim).Data, c.args[1].Data)
+	}
+	c.kernels.PickBlocks(c.pool, c.scratch, args)
+	return nil
+}

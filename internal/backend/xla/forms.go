@@ -75,6 +75,7 @@ func init() {
 
 		ir.Attention:         {several: (*lowering).attend, keepsZeros: true},
 		ir.AttentionGrad:     {several: (*lowering).attend, keepsZeros: true, scratch: attentionGradScratch},
+		ir.PickBlocks:        {several: (*lowering).pickBlocks, scratch: pickBlocksScratch},
 		ir.LinearSoftmax:     {several: (*lowering).linearSoftmax, scratch: softmaxScratch},
 		ir.LinearSoftmaxGrad: {several: (*lowering).linearSoftmax, scratch: softmaxScratch},
 	}

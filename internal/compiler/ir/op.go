@@ -95,6 +95,7 @@ const (
 	Attention         // q, k, v, positions, sinks?, picks?, seeds? {Attending}: out, logSumExp
 	AttentionGrad     // Attention's arguments, out, logSumExp, dOut {Attending}: dq, dk, dv, dSinks?
 	CachedAttention   // q, k?, v?, positions, sinks?, picks?, keys, values {Attending}: out, and the caches if k and v go in
+	PickBlocks        // q, k, positions, cache? {Picking}: the picks for an Attention, and the cache with k put in
 	LinearSoftmax     // x, weight, labels {Softmax}: the logits' logSumExp, the labels' logits
 	LinearSoftmaxGrad // x, weight, labels, logSumExp?, dLogSumExp, dPicked, addend? {Softmax}:
 	//                   dx?, dWeight?, and LinearSoftmax's results if logSumExp is absent

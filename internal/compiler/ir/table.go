@@ -132,6 +132,10 @@ func init() {
 			sign:      signAttention("_h_ _h_ _h_ _ _h __ h__ h__ -> _h_ h__ h__"),
 			decompose: decomposeCachedAttention, inPlace: map[int]int{KeysArg: 1, ValuesArg: 2},
 		},
+		PickBlocks: {
+			name: "PickBlocks", args: "ffiF", infer: inferPickBlocks, sign: signWhole, grad: pickBlocksGrad,
+			decompose: decomposePickBlocks, flops: pickBlocksFLOPs, inPlace: map[int]int{3: 1},
+		},
 		LinearSoftmax: {
 			name: "LinearSoftmax", args: "ffi", infer: inferLinearSoftmax, sign: labelled("r_ v_ r -> r r"),
 			grad: linearSoftmaxGrad, decompose: decomposeLinearSoftmax, flops: softmaxFLOPs,

@@ -57,6 +57,17 @@ func rotateCase(name string, pairs int, options graph.RotateOptions) Case {
 	}}
 }
 
+// pickBlocksCase picks by constants, since a finite difference or a rounding could change the picks. They weigh its input.
+var pickBlocksCase = Case{"PickBlocks", [][]int{{9, 2}}, func(x values) graph.Value {
+	g, rng := x[0].Graph(), rand.New(rand.NewPCG(1, 1))
+	random := func(shape ...int) graph.Value { return g.Constant(sample.Random(rng, shape...)) }
+	q, k, keys := random(9, 3, 4), random(9, 4), random(16, 4)
+	whole := graph.PickBlocks(q, k, g.Constant(Ints(0, 1, 0, 1, 2, 3, 4, 5, 6)), 2, 2)
+	cached, keys := graph.CachedPickBlocks(q, k, g.Constant(Ints(5, 6, 7, 8, 9, 10, 11, 12, 13)), keys, 3, 2)
+	weights := graph.Add(graph.Scale(graph.Cast(cached, tensor.Float32), 0.3), graph.Cast(whole, tensor.Float32))
+	return graph.Mul(x[0], graph.Cast(graph.Add(weights, graph.Scale(graph.Sum(keys), 0.1)), x[0].DType()))
+}}
+
 var attention = []Case{
 	{"RoPE", [][]int{{5, 3, 8}, {5, 4}}, func(x values) graph.Value {
 		angles := graph.Cast(x[1], tensor.Float32)
@@ -73,5 +84,5 @@ var attention = []Case{
 	cachedCase("CachedAttention", usualCaches, graph.AttentionOptions{BlockSize: 2}),
 	cachedCase("CachedAttentionWindow", usualCaches, graph.AttentionOptions{Window: 2, SoftCap: 1.5}),
 	cachedCase("CachedAttentionSinksChunks", narrowCaches, graph.AttentionOptions{Chunk: 3}),
-	gradientOf(attentionCase("Attention", usualHeads, graph.AttentionOptions{})),
+	pickBlocksCase, gradientOf(attentionCase("Attention", usualHeads, graph.AttentionOptions{})),
 }

@@ -44,7 +44,7 @@ func New(level Level) *Set {
 		attend:         attentionRoutines{scaleColumnsPlain, dotColumnsPlain, softmaxStepPlain, softmaxGradPlain, dropScoresPlain},
 		vectorRoutines: plainVector(),
 		normRoutines:   normRoutines{normalizePlain, normSumsPlain, normInputGradPlain},
-		ropeRoutines:   ropeRoutines{rotateHeadsPlain},
+		ropeRoutines:   ropeRoutines{rotateHeadsPlain, rotateNeighboursPlain},
 		lossRoutines:   lossRoutines{largestLogitPlain, expLogitsPlain, scaleLogitsPlain},
 	}
 	if level != Plain {

@@ -43,6 +43,8 @@ func (a *RopeArgs) angles(token int, room []float32) (cos, sin []float32) {
 type ropeRoutines struct {
 	// rotateHeads rotates the heads, of 2*pairs elements each, of one token; sign multiplies sin.
 	rotateHeads func(y, x, cos, sin *float32, heads, pairs int, sign float32)
+	// rotateNeighbours does so for adjacent pairs. It takes a cos and a sin for each element, and the first sin of a pair negated.
+	rotateNeighbours func(y, x, cos, sin *float32, heads, pairs int, sign float32)
 }
 
 // RopeScratch returns the bytes of scratch that Rope needs.
@@ -61,7 +63,7 @@ func (s *Set) Rope(p *pool.Pool, scratch []byte, args *RopeArgs) {
 		sign = -1
 	}
 	if args.Adjacent {
-		rotate = rotateNeighboursPlain
+		rotate = s.rotateNeighbours
 	}
 	spare, _ := cutScratchRows(scratch, p.Threads(), args.spareWidth())
 	splitRows(p, args.Tokens, width, func(worker, first, end int) {

@@ -1,0 +1,57 @@
+package xla
+
+import (
+	"math"
+
+	"github.com/shoal/shoal/internal/backend/xla/hlo"
+	"github.com/shoal/shoal/internal/compiler/ir"
+)
+
+// pickBlocks puts the keys of all finished blocks in one table, and ranks that table for some of the tokens at a time.
+func (l *lowering) pickBlocks(n *ir.Node, args []hlo.Value) []hlo.Value {
+	picking, q, k, positions := n.Attr.(ir.Picking), l.clean(n.Args[0]), l.clean(n.Args[1]), l.clean(n.Args[2])
+	tokens, size := q.Dims[0], picking.BlockSize
+	finished := positions.Add(1).Div(size)
+	var keys, firsts, cache hlo.Value // firsts says where each token's document begins in keys
+	if n.Args[3] == nil {
+		isLast := positions.Add(1).Apply("remainder", size).Equal(0)
+		ends := isLast.To(hlo.I32).RunningSum()
+		keys = l.Full(k.Resized(0, max(picking.Count, tokens/size)), 0).AddRows(ends.Sub(1).Where(isLast, nowhere), k)
+		firsts = ends.Sub(finished)
+	} else {
+		cache = l.putRows(n, args[3], k, positions)
+		ends := l.Iota(max(picking.Count, cache.Dims[0]/size)).Mul(size).Add(size - 1)
+		keys, firsts = cache.Take(0, ends), l.Full(positions.Type, 0)
+	}
+
+	turns, each := cut(tokens, l.tuning.attentionBlock)
+	q, firsts, finished = q.Fit(0, turns*each), firsts.Fit(0, turns*each), finished.Fit(0, turns*each)
+	picks := l.Full(hlo.Type{Element: hlo.I32, Dims: []int{turns * each, picking.Count}}, 0)
+	picks = l.Loop(turns, []hlo.Value{picks}, func(turn hlo.Value, state []hlo.Value) []hlo.Value {
+		own := func(x hlo.Value) hlo.Value { return x.Block(0, turn.Mul(each), each) }
+		scores := own(q).Dot(keys, hlo.F32, 0, []int{2}, []int{1}).Max(0).Sum(1)
+		blocks := l.Iota(keys.Dims[0]).Spread(scores.Dims, 1).Sub(own(firsts).Spread(scores.Dims, 0))
+		_, order := scores.Apply("negate").Where(blocks.Within(0, own(finished).Spread(scores.Dims, 0)), math.Inf(1)).Sorted()
+		best := order.Fit(1, picking.Count)
+		best = best.Sub(own(firsts).Spread(best.Dims, 0))
+		return []hlo.Value{state[0].WithBlock(0, turn.Mul(each), best.Where(best.Within(0, own(finished).Spread(best.Dims, 0)), -1))}
+	})[0]
+	return []hlo.Value{picks.Fit(0, tokens), cache}
+}
+
+// putRows returns PickBlocks' cache with the tokens' rows at their positions.
+func (l *lowering) putRows(n *ir.Node, cache, rows, positions hlo.Value) hlo.Value {
+	l.verifyRange(n, "position", 2, positions, n.Args[3].Shape[0])
+	token := l.Iota(cache.Dims[0]).Sub(positions.Fit(0, 1).Reshape())
+	return rows.Take(0, token).Where(token.Within(0, l.length(n.Args[2].Shape[0])).Spread(cache.Dims, 0), cache)
+}
+
+// pickBlocksScratch is that of one turn's products and of sorting their sums.
+func pickBlocksScratch(d *Device, n *ir.Node) int {
+	const sortedCopies = 4
+	q, keys := n.Args[0].Shape, n.Args[0].Shape[0].Size
+	if cache := n.Args[3]; cache != nil {
+		keys = cache.Shape[0].Size
+	}
+	return 4 * min(q[0].Size, d.tuning.attentionBlock) * (q[1].Size + sortedCopies) * (keys / n.Attr.(ir.Picking).BlockSize)
+}
