@@ -12,6 +12,8 @@ import (
 // within Uniform of the Mean, or with neither the Mean itself.
 type Init struct {
 	Mean, Std, Uniform float64
+	// Log takes the logarithm of what is drawn.
+	Log bool
 }
 
 // Initial returns the parameter's initial values, for [Param.Load]. An element depends only on the seed, the name and
@@ -40,6 +42,9 @@ func (d Init) draw(bits uint64) float32 {
 	value := d.Mean + d.Uniform*u
 	if d.Std != 0 {
 		value += d.Std * math.Sqrt2 * math.Erfinv(u)
+	}
+	if d.Log {
+		value = math.Log(value)
 	}
 	return float32(value)
 }

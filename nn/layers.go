@@ -121,30 +121,48 @@ func (e *Embedding) CrossEntropy(x, labels graph.Value) graph.Value {
 	return graph.LinearCrossEntropy(e.boundary.in(x), e.Weight.Value(x.Graph()), labels, graph.LogitOptions{SoftCap: e.SoftCap})
 }
 
-// Norm is RMSNorm, or LayerNorm if it has a Bias. Its parameters stay in float32.
+// Norm is RMSNorm or LayerNorm. Its parameters stay in float32.
 type Norm struct {
-	Weight, Bias    *Param
-	epsilon, offset float64
-	boundary        boundary
+	Weight, Bias *Param // Bias may be nil
+	options      NormOptions
+	boundary     boundary
 }
 
-// RMSNorm adds the parameter name.weight, which starts at 1.
-func (ps *Params) RMSNorm(name string, width int, epsilon float64) *Norm {
-	n := &Norm{Weight: ps.New(name+".weight", Init{Mean: 1}, width), epsilon: epsilon}
+// NormOptions adjusts a Norm, which is otherwise an RMSNorm.
+type NormOptions struct {
+	Epsilon float64
+	// Offset scales by 1 + weight, as Gemma's norms do. The weight then starts at 0.
+	Offset bool
+	// Center subtracts the mean first, as LayerNorm does.
+	Center bool
+	// Groups, if above 1, is the number of equal parts of a row that are each normalised on their own.
+	Groups int
+}
+
+// Norm adds the parameter name.weight, for a gain that starts at 1.
+func (ps *Params) Norm(name string, width int, options NormOptions) *Norm {
+	init := Init{Mean: 1}
+	if options.Offset {
+		init = Init{}
+	}
+	n := &Norm{Weight: ps.New(name+".weight", init, width), options: options}
 	ps.layers[name] = n
 	return n
 }
 
+// RMSNorm adds the parameter name.weight, which starts at 1.
+func (ps *Params) RMSNorm(name string, width int, epsilon float64) *Norm {
+	return ps.Norm(name, width, NormOptions{Epsilon: epsilon})
+}
+
 // OffsetRMSNorm is an RMSNorm that scales by 1 + weight, as Gemma's does. The weight starts at 0.
 func (ps *Params) OffsetRMSNorm(name string, width int, epsilon float64) *Norm {
-	n := ps.RMSNorm(name, width, epsilon)
-	n.Weight.init, n.offset = Init{}, 1
-	return n
+	return ps.Norm(name, width, NormOptions{Epsilon: epsilon, Offset: true})
 }
 
 // LayerNorm adds the parameters name.weight and name.bias, which start at 1 and 0.
 func (ps *Params) LayerNorm(name string, width int, epsilon float64) *Norm {
-	n := ps.RMSNorm(name, width, epsilon)
+	n := ps.Norm(name, width, NormOptions{Epsilon: epsilon, Center: true})
 	n.Bias = ps.New(name+".bias", Init{}, width)
 	return n
 }
@@ -152,12 +170,25 @@ func (ps *Params) LayerNorm(name string, width int, epsilon float64) *Norm {
 // Forward normalises each row of x.
 func (n *Norm) Forward(x graph.Value) graph.Value {
 	g, x := x.Graph(), n.boundary.in(x)
-	gain := n.Weight.valueAs(g, tensor.Float32)
-	if n.offset != 0 {
-		gain = graph.Add(gain, g.Scalar(n.offset))
+	gain := n.Weight.ValueAs(g, tensor.Float32)
+	if n.options.Offset {
+		gain = graph.Add(gain, g.Scalar(1))
 	}
-	if n.Bias == nil {
-		return graph.RMSNorm(x, gain, n.epsilon)
+	if n.options.Groups <= 1 {
+		return n.normalize(x, gain)
 	}
-	return graph.LayerNorm(x, gain, n.Bias.valueAs(g, tensor.Float32), n.epsilon)
+	dims, size := x.Dims(), graph.Fixed(x.Dim(-1).Size()/n.options.Groups)
+	groups := graph.Reshape(x, append(x.Dims()[:len(dims)-1], graph.Fixed(n.options.Groups), size)...)
+	unit := graph.Reshape(n.normalize(groups, graph.Broadcast(g.Scalar(1), size)), dims...)
+	return graph.Cast(graph.Mul(graph.Cast(unit, tensor.Float32), gain), x.DType())
+}
+
+func (n *Norm) normalize(x, gain graph.Value) graph.Value {
+	switch {
+	case n.Bias != nil:
+		return graph.LayerNorm(x, gain, n.Bias.ValueAs(x.Graph(), tensor.Float32), n.options.Epsilon)
+	case n.options.Center:
+		return graph.LayerNorm(x, gain, graph.ZerosLike(gain), n.options.Epsilon)
+	}
+	return graph.RMSNorm(x, gain, n.options.Epsilon)
 }

@@ -20,9 +20,13 @@ func (m *Model) NewCache(capacity int) *Cache {
 	return &Cache{model: m, capacity: capacity, variables: map[string]*graph.Variable{}}
 }
 
-// Hidden is the model's Hidden for tokens that follow those in the cache. They replace any at the same positions.
+// Rewinds reports whether the next tokens may start at any earlier position, and replace those from there on. If not, they
+// must follow the last ones or start again at 0.
+func (c *Cache) Rewinds() bool { return !c.model.recurrent }
+
+// Hidden is the model's Hidden for tokens that follow those in the cache.
 func (c *Cache) Hidden(ids, positions graph.Value) graph.Value {
-	return c.model.decoder.Forward(c.model.tokens.Forward(ids), positions, c)
+	return c.model.decoder.Forward(&pass{ids: ids, positions: positions, cache: c}, c.model.tokens.Forward(ids))
 }
 
 // state returns the variable that the pass's cache has under a name for this layer. The first call declares it.
@@ -32,4 +36,12 @@ func (p *pass) state(name string, dtype tensor.DType, shape ...int) *graph.Varia
 		p.cache.variables[name] = p.cache.model.Params.NewVariable(name, dtype, shape...)
 	}
 	return p.cache.variables[name]
+}
+
+// carry runs a recurrence from the float32 state that the pass's cache has under a name, and keeps the state that it leaves.
+func (p *pass) carry(name string, shape []int, run func(state graph.Value) (out, next graph.Value)) graph.Value {
+	g, state := p.positions.Graph(), p.state(name, tensor.Float32, shape...)
+	out, next := run(g.Read(state))
+	g.Write(state, next)
+	return out
 }

@@ -20,6 +20,9 @@ const (
 	maxLayers      = 1 << 10
 	maxHeads       = 1 << 10
 	maxHeadSize    = 1 << 12
+	maxExperts     = 1 << 12
+	maxTaps        = 1 << 6
+	maxStreams     = 1 << 6
 	maxWidth       = 1 << 17
 	maxInner       = 1 << 20
 	maxVocabulary  = 1 << 24

@@ -1,77 +1,64 @@
 package family
 
 import (
-	"cmp"
-
 	"github.com/shoal/shoal/graph"
-	"github.com/shoal/shoal/nn"
 )
 
 // A decoder is the part of a model between the token embedding and the head.
 type decoder struct {
-	inputScale float64 // 0 for none
-	// positions is nil unless they are learnt. dropout then follows their addition.
-	positions *nn.Embedding
-	dropout   *nn.Dropout
-	layers    []layer
-	norm      *nn.Norm
+	enter  chain // makes the first layer's input of the embedded tokens
+	layers []layer
+	leave  mixer // makes the head's input of the last layer's output
 }
 
-// A layer adds each of its branches in turn to the hidden states.
+// A layer takes the hidden states through its steps, most of which are branches.
 type layer struct {
-	rope     *rope // nil if its mixers rotate nothing
-	branches []branch
+	rope        *rope        // nil if its mixers rotate nothing
+	temperature *temperature // nil if its queries do not grow with their position
+	steps       chain
 }
 
-// A branch is a mixer with what surrounds it.
-type branch struct {
-	before  *nn.Norm
-	mixer   mixer
-	after   *nn.Norm // may be nil
-	dropout *nn.Dropout
-}
-
-// A mixer is a mechanism such as attention or an MLP. It maps x [tokens width] to a value of the same shape.
+// A mixer maps a value with a row for each token to another. It is a mechanism such as attention or an MLP, or a small
+// step around one.
 type mixer interface {
 	Forward(p *pass, x graph.Value) graph.Value
 }
 
 // A pass is one run of tokens on its way through a decoder.
 type pass struct {
+	ids       graph.Value
 	positions graph.Value // each token's index in its document
 	cache     *Cache      // nil unless the tokens follow those of earlier passes
-	// The layer that the tokens have reached, and the rotation by its rope.
+
+	// The layer that the tokens have reached, its rope, the rotation by that, and the factors of its temperature.
 	layer    int
+	rope     *rope
 	rotation rotation
+	warmth   graph.Value
+
+	// What earlier steps have left for later ones.
+	routes      []Route
+	attended    map[*attention]memory
+	layerInputs graph.Value // [tokens layers×width]
 }
 
-// Forward runs the layers on embedded tokens, x [tokens width]. cache may be nil.
-func (d *decoder) Forward(x, positions graph.Value, cache *Cache) graph.Value {
-	x = scale(x, cmp.Or(d.inputScale, 1))
-	if d.positions != nil {
-		x = d.dropout.Forward(graph.Add(x, d.positions.Forward(positions)))
-	}
-	// Layers with the same rope share one table of angles, which is therefore made outside their blocks.
+// Forward runs the layers on embedded tokens, x [tokens width].
+func (d *decoder) Forward(p *pass, x graph.Value) graph.Value {
+	x = d.enter.Forward(p, x)
+	p.attended = map[*attention]memory{}
+	// Layers share their tables of positions, which are therefore made outside their blocks.
 	rotations := map[*rope]rotation{nil: {}}
+	warmths := map[*temperature]graph.Value{nil: {}}
 	for i, l := range d.layers {
 		if _, made := rotations[l.rope]; !made {
-			rotations[l.rope] = l.rope.at(positions)
+			rotations[l.rope] = l.rope.at(p.positions)
 		}
-		p := &pass{positions: positions, cache: cache, layer: i, rotation: rotations[l.rope]}
-		x.Graph().Block(func() {
-			for _, b := range l.branches {
-				mixed := b.mixer.Forward(p, b.before.Forward(x))
-				x = graph.Add(x, b.dropout.Forward(normalize(b.after, mixed)))
-			}
-		})
+		if _, made := warmths[l.temperature]; !made {
+			warmths[l.temperature] = l.temperature.at(p.positions)
+		}
+		p.layer, p.rope = i, l.rope
+		p.rotation, p.warmth = rotations[l.rope], warmths[l.temperature]
+		x.Graph().Block(func() { x = l.steps.Forward(p, x) })
 	}
-	return d.norm.Forward(x)
-}
-
-// normalize applies a norm, if there is one.
-func normalize(norm *nn.Norm, x graph.Value) graph.Value {
-	if norm == nil {
-		return x
-	}
-	return norm.Forward(x)
+	return d.leave.Forward(p, x)
 }

@@ -3,7 +3,6 @@ package family
 import (
 	"cmp"
 	"fmt"
-	"math"
 
 	"github.com/shoal/shoal/nn"
 )
@@ -15,8 +14,9 @@ const noToken = -1
 // grouped heads, and before a gated MLP.
 type decoderConfig struct {
 	vocabulary, width, inner, layers  int
-	heads, kvHeads, headSize          int // the last two follow from the others by default
-	context                           int // the length it was trained at; not a limit
+	heads, kvHeads, headSize          int     // the last two follow from the others by default
+	theta                             float64 // the rope's base, by default
+	context                           int     // the length it was trained at; not a limit
 	padding, bos, eos                 int
 	epsilon                           float64
 	attentionDropout, residualDropout float64
@@ -25,19 +25,57 @@ type decoderConfig struct {
 	activation                        activation
 	init                              nn.Init
 
-	rope      *rope
-	localRope *rope // that of the layers with a window, if they have their own
-	windows   []int // for each layer, or nil; 0 is the whole document
+	kinds   []string // each layer's type, or nil for full attention in all
+	windows []int    // for each layer, or nil; 0 is the whole document
+	chunk   int      // the length of the runs of tokens that chunked attention stays within
 
-	// Where descendants depart from Llama, which has the zero values.
-	fused              bool // one layer gives query, key and value, and one both inputs of the MLP's gate
-	headNorms          bool // each head of the query and the key is normalised
-	outputNorms        bool // so are the outputs of attention and of the MLP
-	offsetNorms        bool // norms scale by 1 + weight
-	inputScale         float64
-	scoreScale         float64
-	scoreCap, logitCap float64
+	rope                 *rope
+	localRope            *rope        // that of the layers with a window, if they have their own
+	unrotated            []int        // the layers without a rope
+	unrotatedTemperature *temperature // may be nil
+
+	// The rest is where descendants depart from Llama, which has the zero values.
+	renames  map[string]string // a module's or a field's name here, by its name in Llama
+	fused    []string          // qkv_proj and gate_up_proj, where they stand for separate layers
+	norms    branchNorms
+	lastNorm string
+
+	offsetNorms   bool // norms scale by 1 + weight
+	centeredNorms bool // norms subtract the mean first
+	ungated       bool // MLPs have no gate
+
+	headNorms        bool       // each head of the query and the key is normalised
+	normsAcrossHeads bool       // the query and the key are normalised whole
+	normsAfterRope   bool       // the rotated heads of both are normalised, with no gain
+	clip             float64    // bounds the query, the key and the value
+	gateInQuery      bool       // q_proj also gives a gate for the result
+	keysAsValues     bool       // k_proj also gives the value
+	sharedFrom       *attention // gives the keys and values
+
+	// Gemma 4's own.
+	full          fullLayers
+	sharingLayers int  // how many of the last layers reuse earlier keys and values
+	doubleWide    bool // those layers' MLPs are twice as wide
+	layerInput    int  // the size of a token's embedding for each layer
+
+	inputScale, branchScale, scoreScale, logitScale float64
+	scoreCap, logitCap                              float64
+
+	// The mechanisms that the mixers below may use.
+	experts expertsConfig
+	latent  latentConfig
+	conv    convolutionConfig
+	delta   deltaConfig
+	mamba   mambaConfig
+
+	// mix builds a layer's first mixer in place of attention, and feed its second in place of the MLP. steps builds the
+	// whole layer, enter what comes before the first one, and leave what follows the last.
+	mix, feed, enter, leave func(b layerBuilder) mixer
+	steps                   func(b layerBuilder) chain
 }
+
+// branchNorms names the norms before and after a layer's first mixer, and then those of its second.
+type branchNorms [4]string
 
 // decoderFamily returns a family that names its parameters as Llama does.
 func decoderFamily(modelType, class string, build func(*Model, *fields)) description {
@@ -46,19 +84,7 @@ func decoderFamily(modelType, class string, build func(*Model, *fields)) descrip
 		prefix: "model.", stack: "layers.", depthField: "num_hidden_layers",
 		buffers:     []string{".rotary_emb.inv_freq"},
 		loraTargets: []string{"q_proj", "v_proj"},
-		parallel: nn.Plan{
-			"embed_tokens":             nn.VocabParallel,
-			"input_layernorm":          nn.SequenceParallel,
-			"q_proj":                   nn.Columnwise,
-			"k_proj":                   nn.Columnwise,
-			"v_proj":                   nn.Columnwise,
-			"o_proj":                   nn.Rowwise,
-			"post_attention_layernorm": nn.SequenceParallel,
-			"gate_proj":                nn.Columnwise,
-			"up_proj":                  nn.Columnwise,
-			"down_proj":                nn.Rowwise,
-			"norm":                     nn.SequenceParallel,
-		},
+		parallel:    nn.Plan{},
 	}
 }
 
@@ -67,6 +93,30 @@ func (c *decoderConfig) read(f *fields) {
 	c.readShape(f)
 	c.activation = readActivation(f, "hidden_act", "silu")
 	c.rope = c.ropeConfig().read(f)
+}
+
+// readPartlyRotated is read for the families whose rope turns that share of a head by default.
+func (c *decoderConfig) readPartlyRotated(f *fields, share float64) {
+	c.readShape(f)
+	c.activation = readActivation(f, "hidden_act", "silu")
+	rope := c.ropeConfig()
+	rope.partial, rope.fraction = true, share
+	c.rope = rope.read(f)
+}
+
+// readRopePair reads a rope for the sliding layers, and one for the full layers that by default turns a share of their pairs.
+func (c *decoderConfig) readRopePair(f *fields, fullHeadSize int, share float64) {
+	rope := c.ropeConfig()
+	rope.scalings[proportional] = scaleProportionally
+	rope.fallback = fmt.Sprintf(`{"sliding_attention": {"rope_theta": 1e4},
+		"full_attention": {"rope_type": "proportional", "rope_theta": 1e6, "partial_rotary_factor": %v}}`, share)
+	full, sliding := rope.readByLayerType(f)
+	c.localRope = rope.readAlone(f, sliding)
+	rope.headSize = fullHeadSize
+	c.rope = rope.readAlone(f, full)
+	for _, name := range []string{"rope_scaling", fractionField} {
+		f.refuse(name, "put it into rope_parameters, under the type of layer that it is for")
+	}
 }
 
 // readShape reads the fields that all of them have.
@@ -90,7 +140,7 @@ func (c *decoderConfig) readShape(f *fields) {
 		c.headSize = 2
 	}
 
-	c.epsilon = f.positive("rms_norm_eps", c.epsilon)
+	c.epsilon = f.positive(cmp.Or(c.renames["rms_norm_eps"], "rms_norm_eps"), c.epsilon)
 	c.attentionDropout = f.rate("attention_dropout", 0)
 	c.tied = f.flag("tie_word_embeddings", c.tied)
 	c.init = readInit(f)
@@ -107,105 +157,7 @@ func (c *decoderConfig) readAttentionBias(f *fields) {
 }
 
 func (c *decoderConfig) ropeConfig() ropeConfig {
-	return ropeConfig{headSize: c.headSize, context: c.context, scalings: usualScalings()}
-}
-
-// build completes m.
-func (c *decoderConfig) build(m *Model, f *fields) {
-	m.Vocabulary, m.Width = c.vocabulary, c.width
-	m.MaxPositions = c.rope.limit
-	m.readSpecialTokens(f, c.bos, c.eos)
-	prefix := m.family.prefix
-	m.tokens = &tokenEmbedding{m.Params.Embedding(prefix+"embed_tokens", c.vocabulary, c.width, c.init), c.padding}
-	d := &m.decoder
-	d.inputScale = c.inputScale
-	for i := range c.layers {
-		d.layers = append(d.layers, layerBuilder{c, m, fmt.Sprintf("%slayers.%d.", prefix, i)}.layer(i))
+	return ropeConfig{
+		headSize: c.headSize, context: c.context, theta: cmp.Or(c.theta, 10000), fraction: 1, scalings: usualScalings(),
 	}
-	d.norm = layerBuilder{c, m, prefix}.norm("norm", c.width)
-	m.addHead(c.tied, c.init)
-	m.head.SoftCap = c.logitCap
-	m.architecture = Architecture{
-		Type: m.family.modelType, Inner: c.inner, Layers: c.layers, Heads: c.heads, KVHeads: c.kvHeads, HeadSize: c.headSize,
-		Context: cmp.Or(c.rope.limit, c.context), Epsilon: c.epsilon, Activation: c.activation.name,
-		ScoreScale: cmp.Or(c.scoreScale, 1/math.Sqrt(float64(c.headSize))), ScoreCap: c.scoreCap, LogitCap: c.logitCap,
-		Windows: c.windows, Rope: c.rope.describe(), LocalRope: c.localRope.describe(),
-	}
-}
-
-// layerBuilder adds to a model the layers whose names have one prefix.
-type layerBuilder struct {
-	*decoderConfig
-	model  *Model
-	prefix string
-}
-
-func (b layerBuilder) layer(index int) layer {
-	rope, window := b.rope, 0
-	if b.windows != nil && b.windows[index] > 0 {
-		rope, window = cmp.Or(b.localRope, b.rope), b.windows[index]
-	}
-	// The parameters are made in the order in which transformers lists them, which has the norms last.
-	first := branch{mixer: b.attention(window), dropout: b.model.dropout(b.prefix+"resid_attn_dropout", b.residualDropout)}
-	second := branch{mixer: b.mlp(), dropout: b.model.dropout(b.prefix+"resid_mlp_dropout", b.residualDropout)}
-	first.before = b.norm("input_layernorm", b.width)
-	if b.outputNorms {
-		first.after = b.norm("post_attention_layernorm", b.width)
-		second.before = b.norm("pre_feedforward_layernorm", b.width)
-		second.after = b.norm("post_feedforward_layernorm", b.width)
-	} else {
-		second.before = b.norm("post_attention_layernorm", b.width)
-	}
-	return layer{rope, []branch{first, second}}
-}
-
-func (b layerBuilder) attention(window int) *attention {
-	b.model.kvHeads = append(b.model.kvHeads, b.kvHeads)
-	a := &attention{
-		dropout:  b.model.dropout(b.prefix+"self_attn", b.attentionDropout),
-		headSize: b.headSize, window: window, scale: b.scoreScale, softCap: b.scoreCap,
-	}
-	b.prefix += "self_attn."
-	q, kv := b.heads*b.headSize, b.kvHeads*b.headSize
-	a.qkv = b.projections("qkv_proj", []string{"q_proj", "k_proj", "v_proj"}, []int{q, kv, kv}, b.qkvBias)
-	a.out = b.linear("o_proj", q, b.width, b.outBias)
-	if b.headNorms {
-		a.qNorm, a.kNorm = b.norm("q_norm", b.headSize), b.norm("k_norm", b.headSize)
-	}
-	return a
-}
-
-func (b layerBuilder) mlp() *mlp {
-	b.prefix += "mlp."
-	return &mlp{
-		up:         b.projections("gate_up_proj", []string{"gate_proj", "up_proj"}, []int{b.inner, b.inner}, b.mlpBias),
-		down:       b.linear("down_proj", b.inner, b.width, b.mlpBias),
-		activation: b.activation,
-	}
-}
-
-// projections maps the hidden state to outputs of the given sizes, by a layer for each or by one fused layer.
-func (b layerBuilder) projections(fusedName string, names []string, sizes []int, bias bool) (p projections) {
-	if b.fused {
-		total := 0
-		for _, size := range sizes {
-			total += size
-		}
-		return projections{b.linear(fusedName, b.width, total, bias, sizes...)}
-	}
-	for i, name := range names {
-		p = append(p, b.linear(name, b.width, sizes[i], bias))
-	}
-	return p
-}
-
-func (b layerBuilder) linear(name string, in, out int, bias bool, sections ...int) *nn.Linear {
-	return b.model.Params.Linear(b.prefix+name, in, out, nn.LinearOptions{Init: b.init, Bias: bias, Sections: sections})
-}
-
-func (b layerBuilder) norm(name string, width int) *nn.Norm {
-	if b.offsetNorms {
-		return b.model.Params.OffsetRMSNorm(b.prefix+name, width, b.epsilon)
-	}
-	return b.model.Params.RMSNorm(b.prefix+name, width, b.epsilon)
 }

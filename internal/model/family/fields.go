@@ -3,6 +3,7 @@ package family
 import (
 	"encoding/json/jsontext"
 	"math"
+	"slices"
 	"strconv"
 )
 
@@ -15,6 +16,7 @@ type fields struct {
 	stored, overrides map[string]any
 	values            map[string]any // the two merged
 	known             []string
+	perLayer          []string // the fields that per_layer_config may give a layer
 }
 
 func newFields(r *reading, prefix string, stored, overrides map[string]any) *fields {
@@ -121,6 +123,61 @@ func isPositive(x float64) bool { return 1e-30 <= x && x <= 1e30 }
 
 func (f *fields) positive(name string, fallback float64) float64 {
 	return f.number(name, fallback, "a number from 1e-30 to 1e30", isPositive)
+}
+
+func (f *fields) nonNegative(name string, fallback float64) float64 {
+	return f.number(name, fallback, "0 or a number above it", func(x float64) bool { return x == 0 || isPositive(x) })
+}
+
+// numbers reads a list that is as long as its fallback.
+func (f *fields) numbers(name string, fallback ...float64) []float64 {
+	var found []float64
+	for _, item := range f.list(name) {
+		if x, ok := asFloat(item); ok && math.Abs(x) <= 1e30 {
+			found = append(found, x)
+		}
+	}
+	if len(found) == len(fallback) && len(f.list(name)) == len(fallback) {
+		return found
+	}
+	if f.get(name) != nil {
+		f.failf(name, "must list %d numbers, not %s", len(fallback), show(f.get(name)))
+	}
+	return fallback
+}
+
+// indices reads a list of whole numbers, such as layers. It gives nil if there is no list.
+func (f *fields) indices(name string) []int {
+	items := f.list(name)
+	if items == nil {
+		return nil
+	}
+	found := make([]int, len(items))
+	for i, item := range items {
+		var ok bool
+		if found[i], ok = asInteger(item); !ok {
+			f.failf(name, "must list whole numbers, not %s", show(item))
+		}
+	}
+	return found
+}
+
+// spelling returns the name under which the config has a field that goes by several. An override comes first, and is
+// saved under each name that the file has.
+func (f *fields) spelling(names ...string) string {
+	f.allow(names...)
+	chosen := names[0]
+	if i := slices.IndexFunc(names, func(name string) bool { return f.overrides[name] != nil }); i >= 0 {
+		chosen = names[i]
+	} else if i := slices.IndexFunc(names, func(name string) bool { return f.values[name] != nil }); i >= 0 {
+		chosen = names[i]
+	}
+	for _, name := range names {
+		if f.has(name) {
+			f.values[name] = f.values[chosen]
+		}
+	}
+	return chosen
 }
 
 // rate reads a probability of dropout.

@@ -1,18 +1,15 @@
 package family
 
-import (
-	"math"
-
-	"github.com/shoal/shoal/nn"
-)
+import "math"
 
 func gemma2Family() description { return gemmaFamily("gemma2", "Gemma2ForCausalLM", buildGemma2) }
 
 func gemmaFamily(modelType, class string, build func(*Model, *fields)) description {
-	gemma := decoderFamily(modelType, class, build)
-	gemma.parallel["pre_feedforward_layernorm"] = nn.SequenceParallel
-	gemma.parallel["post_feedforward_layernorm"] = nn.SequenceParallel
-	return gemma
+	return decoderFamily(modelType, class, build)
+}
+
+func gemmaNorms() branchNorms {
+	return branchNorms{"input_layernorm", "post_attention_layernorm", "pre_feedforward_layernorm", "post_feedforward_layernorm"}
 }
 
 func buildGemma2(m *Model, f *fields) {
@@ -27,12 +24,12 @@ func buildGemma2(m *Model, f *fields) {
 func readGemma(f *fields, vocabulary, context, period int) decoderConfig {
 	c := decoderConfig{
 		vocabulary: vocabulary, width: 2304, inner: 9216, layers: 26, heads: 8, kvHeads: 4, headSize: 256,
-		context: context, epsilon: 1e-6, padding: 0, bos: 2, eos: 1, tied: true, outputNorms: true, offsetNorms: true,
+		context: context, epsilon: 1e-6, padding: 0, bos: 2, eos: 1, tied: true, norms: gemmaNorms(), offsetNorms: true,
 	}
 	c.readShape(f)
 	f.checkMultiple("hidden_size", c.width, "num_attention_heads", c.heads)
 	c.readAttentionBias(f)
-	c.readWindows(f, readWindow(f, 4096), func(layer int) bool { return (layer+1)%period != 0 })
+	c.readWindows(f, readWindow(f, 4096), allButEvery(period))
 	c.activation = readActivation(f, "hidden_activation", "gelu_pytorch_tanh")
 	c.inputScale = math.Sqrt(float64(c.width))
 	c.scoreScale = 1 / math.Sqrt(f.positive("query_pre_attn_scalar", 256))

@@ -11,6 +11,7 @@ import (
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/format/safetensors"
+	"github.com/shoal/shoal/nn"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -26,7 +27,7 @@ func readBatch(t *testing.T) engine.Tensors {
 }
 
 // harness runs a model with its stored weights. Both graphs give the losses and the gradients of their mean; only
-// train takes keys for dropout.
+// train takes keys, if the model has dropout.
 type harness struct {
 	*testing.T
 	model           *Model
@@ -37,12 +38,23 @@ type harness struct {
 func newHarness(t *testing.T, folder string, overrides object, working tensor.DType, options engine.Options) harness {
 	m, err := Load(folder, overrides, working)
 	check(t, err)
-	h := harness{T: t, model: m, evaluate: lossGraph(m, false), train: lossGraph(m, true)}
-	program, err := engine.Compile(options, h.evaluate, h.train)
+	h := harness{T: t, model: m, evaluate: lossGraph(m, false)}
+	graphs := []*graph.Graph{h.evaluate}
+	if h.train = h.evaluate; m.HasDropout {
+		h.train = lossGraph(m, true)
+		graphs = append(graphs, h.train)
+	}
+	h.runner = startModel(t, m, folder, options, graphs...)
+	return h
+}
+
+// startModel compiles graphs of m, and gives it the weights in a folder.
+func startModel(t *testing.T, m *Model, folder string, options engine.Options, graphs ...*graph.Graph) *engine.Runner {
+	program, err := engine.Compile(options, graphs...)
 	check(t, err)
-	h.runner, err = program.Start()
+	runner, err := program.Start()
 	check(t, err)
-	t.Cleanup(func() { check(t, h.runner.Close()) })
+	t.Cleanup(func() { check(t, runner.Close()) })
 
 	source, _, err := m.Bind(openWeights(t, folder))
 	check(t, err)
@@ -50,10 +62,10 @@ func newHarness(t *testing.T, folder string, overrides object, working tensor.DT
 		for _, piece := range p.Pieces() {
 			part := tensor.New(tensor.Float32, piece.Variable.Shape()...)
 			check(t, source.Fill(p, piece.Offset, part))
-			check(t, h.runner.Set(piece.Variable, part))
+			check(t, runner.Set(piece.Variable, part))
 		}
 	}
-	return h
+	return runner
 }
 
 func lossGraph(m *Model, training bool) *graph.Graph {
@@ -68,7 +80,7 @@ func lossGraph(m *Model, training bool) *graph.Graph {
 
 	var names []string
 	var weights []graph.Value
-	for _, p := range m.Params.All() {
+	for _, p := range slices.DeleteFunc(m.Params.All(), (*nn.Param).IsFixed) {
 		for _, piece := range p.Pieces() {
 			names, weights = append(names, piece.Variable.Name()), append(weights, g.Read(piece.Variable))
 		}
@@ -103,7 +115,7 @@ func (h harness) golden(folder string) results {
 	}
 	losses, _ := r.Lookup("losses")
 	want := results{"losses": read("losses", safetensors.Box{Offset: []int{0}, Size: losses.Shape})}
-	for _, p := range h.model.Params.All() {
+	for _, p := range slices.DeleteFunc(h.model.Params.All(), (*nn.Param).IsFixed) {
 		for _, piece := range p.Pieces() {
 			box := safetensors.Box{Offset: piece.Offset, Size: piece.Variable.Shape()}
 			want[piece.Variable.Name()] = read(p.Name(), box)
@@ -131,6 +143,33 @@ func compare(t *testing.T, got, want results, tolerance float64) {
 	}
 }
 
+// runAgainstGolden returns what a model computes, and what it should. Rounding to bfloat16 changes some choices of experts
+// or keys, in transformers too. Such a model is made to choose them all, and is compared with itself in float32.
+func runAgainstGolden(t *testing.T, folder string, working tensor.DType, options engine.Options) (got, want results) {
+	all := chooseAll(t, folder)
+	if working == tensor.Float32 || len(all) == 0 {
+		h := newHarness(t, folder, nil, working, options)
+		return h.run(h.evaluate, readBatch(t)), h.golden(folder)
+	}
+	h, exact := newHarness(t, folder, all, working, options), newHarness(t, folder, all, tensor.Float32, engine.Options{})
+	return h.run(h.evaluate, readBatch(t)), exact.run(exact.evaluate, readBatch(t))
+}
+
+// chooseAll returns the overrides that leave a model no choice to make.
+func chooseAll(t *testing.T, folder string) object {
+	m, err := Load(folder, nil, tensor.Float32)
+	check(t, err)
+	all := object{}
+	for name, value := range map[string]any{
+		"num_experts_per_tok": m.Experts, "top_k_experts": m.Experts, "topk_group": m.config.values["n_group"], "indexer_budget": 36,
+	} {
+		if m.config.values[name] != nil {
+			all[name] = value
+		}
+	}
+	return all
+}
+
 func TestLossesAndGradientsMatchTransformers(t *testing.T) {
 	modes := map[string]engine.Options{"compiled": {}, "unfused": {Unfused: true}, "recompute": {Recompute: true}}
 	// bfloat16 rounds by up to 2⁻⁸, and a gradient passes through some dozens of roundings.
@@ -142,8 +181,7 @@ func TestLossesAndGradientsMatchTransformers(t *testing.T) {
 		for mode, options := range modes {
 			for working, tolerance := range tolerances {
 				t.Run(fmt.Sprint(mode, "/", working), func(t *testing.T) {
-					h := newHarness(t, folder, nil, working, options)
-					got, want := h.run(h.evaluate, readBatch(t)), h.golden(folder)
+					got, want := runAgainstGolden(t, folder, working, options)
 					compare(t, got, results{"losses": want["losses"]}, tolerance.losses)
 					compare(t, got, want, tolerance.gradients)
 					if working == tensor.BFloat16 && slices.Equal(got["losses"], want["losses"]) {
@@ -189,11 +227,12 @@ func TestDropout(t *testing.T) {
 		folder string
 		others object
 	}{
-		"embd_pdrop":        {"testdata/gpt2", none},
-		"attn_pdrop":        {"testdata/gpt2", none},
-		"resid_pdrop":       {"testdata/gpt2", none},
-		"attention_dropout": {"testdata/llama", nil},
-		"phi3/resid_pdrop":  {"testdata/phi3", nil},
+		"embd_pdrop":          {"testdata/gpt2", none},
+		"attn_pdrop":          {"testdata/gpt2", none},
+		"resid_pdrop":         {"testdata/gpt2", none},
+		"attention_dropout":   {"testdata/llama", nil},
+		"router_jitter_noise": {"testdata/mixtral", nil},
+		"phi3/resid_pdrop":    {"testdata/phi3", nil},
 	} {
 		t.Run(field, func(t *testing.T) {
 			start := func(rate float64, options engine.Options) harness {
@@ -203,7 +242,7 @@ func TestDropout(t *testing.T) {
 			if !h.model.HasDropout || without.model.HasDropout {
 				t.Errorf("HasDropout is %v at rate 0.3 and %v at 0", h.model.HasDropout, without.model.HasDropout)
 			}
-			compare(t, without.run(without.train, withKeys(batch, 1)), h.golden(c.folder), 1e-5)
+			compare(t, without.run(without.train, batch), h.golden(c.folder), 1e-5)
 			evaluated := h.run(h.evaluate, batch)
 			compare(t, evaluated, h.golden(c.folder), 1e-5)
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/nn"
 )
 
@@ -80,12 +81,15 @@ func buildGPT2(m *Model, f *fields) {
 
 	m.tokens = &tokenEmbedding{m.Params.Embedding("transformer.wte", m.Vocabulary, c.width, c.init), noPadding}
 	d := &m.decoder
-	d.positions = m.Params.Embedding("transformer.wpe", m.MaxPositions, c.width, c.init)
-	d.dropout = m.dropout("transformer.drop", f.rate("embd_pdrop", 0.1))
+	positions := m.Params.Embedding("transformer.wpe", m.MaxPositions, c.width, c.init)
+	d.enter = chain{
+		step(func(p *pass, x graph.Value) graph.Value { return graph.Add(x, positions.Forward(p.positions)) }),
+		plain(m.dropout("transformer.drop", f.rate("embd_pdrop", 0.1)).Forward),
+	}
 	for i := range c.layers {
 		d.layers = append(d.layers, c.newLayer(m, i))
 	}
-	d.norm = m.Params.LayerNorm("transformer.ln_f", c.width, c.epsilon)
+	d.leave = plain(m.Params.LayerNorm("transformer.ln_f", c.width, c.epsilon).Forward)
 	m.architecture = Architecture{
 		Type: "gpt2", Inner: c.inner, Layers: c.layers, Heads: c.heads, KVHeads: c.heads, HeadSize: c.width / c.heads,
 		Context: m.MaxPositions, Epsilon: c.epsilon, Activation: c.activation.name,
@@ -105,24 +109,23 @@ func (c gpt2Config) newLayer(m *Model, index int) layer {
 	// Each layer adds to the residual stream twice; this keeps the sum's variance the same at any depth.
 	residual := nn.Init{Std: c.init.Std / math.Sqrt(float64(2*c.layers))}
 	m.kvHeads = append(m.kvHeads, c.heads)
-	return layer{branches: []branch{{
-		before: m.Params.LayerNorm(prefix+"ln_1", c.width, c.epsilon),
-		mixer: &attention{
+	return layer{steps: chain{branch{
+		plain(m.Params.LayerNorm(prefix+"ln_1", c.width, c.epsilon).Forward),
+		&attention{
 			qkv:      projections{linear("attn.c_attn", c.width, 3*c.width, c.init, c.width, c.width, c.width)},
 			out:      linear("attn.c_proj", c.width, c.width, residual),
-			dropout:  m.dropout(prefix+"attn.attn_dropout", c.attentionDropout),
 			headSize: c.width / c.heads,
-			scale:    c.scoreScale(index),
+			scoring:  scoring{dropout: m.dropout(prefix+"attn.attn_dropout", c.attentionDropout), scale: c.scoreScale(index)},
 		},
-		dropout: m.dropout(prefix+"attn.resid_dropout", c.residualDropout),
-	}, {
-		before: m.Params.LayerNorm(prefix+"ln_2", c.width, c.epsilon),
-		mixer: &mlp{
+		plain(m.dropout(prefix+"attn.resid_dropout", c.residualDropout).Forward),
+	}, branch{
+		plain(m.Params.LayerNorm(prefix+"ln_2", c.width, c.epsilon).Forward),
+		&mlp{
 			up:         projections{linear("mlp.c_fc", c.width, c.inner, c.init)},
 			down:       linear("mlp.c_proj", c.inner, c.width, residual),
 			activation: c.activation,
 		},
-		dropout: m.dropout(prefix+"mlp.dropout", c.residualDropout),
+		plain(m.dropout(prefix+"mlp.dropout", c.residualDropout).Forward),
 	}}}
 }
 

@@ -7,7 +7,6 @@ import (
 
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/nn"
-	"github.com/shoal/shoal/tensor"
 )
 
 // noPadding stands for the padding id of an embedding that has none.
@@ -30,31 +29,20 @@ func (e *tokenEmbedding) Forward(ids graph.Value) graph.Value {
 	return graph.Select(isPadding, graph.Detach(rows), rows)
 }
 
-// column turns int32 [tokens] into float32 [tokens 1].
-func column(x graph.Value) graph.Value {
-	return graph.Reshape(graph.Cast(x, tensor.Float32), x.Dim(0), graph.Fixed(1))
-}
-
-// scale multiplies x by a factor, and adds nothing to the graph for 1.
-func scale(x graph.Value, factor float64) graph.Value {
-	if factor == 1 {
-		return x
-	}
-	return graph.Scale(x, factor)
-}
-
 type activation struct {
 	name  string // as in Architecture
 	apply func(graph.Value) graph.Value
 }
 
+func siluActivation() activation { return activation{"silu", graph.SiLU} }
+
 func readActivation(f *fields, name, fallback string) activation {
-	tanh, silu := activation{"gelu_tanh", graph.GELUTanh}, activation{"silu", graph.SiLU}
+	tanh, silu := activation{"gelu_tanh", graph.GELUTanh}, siluActivation()
 	exact := activation{"gelu", graph.GELU}
 	byName := map[string]activation{
 		"gelu": exact, "gelu_python": exact,
 		"gelu_new": tanh, "gelu_fast": tanh, "gelu_accurate": tanh, "gelu_pytorch_tanh": tanh, "gelu_python_tanh": tanh,
-		"relu": {"relu", graph.ReLU}, "silu": silu, "swish": silu,
+		"relu": {"relu", graph.ReLU}, "relu2": {"relu2", squaredReLU}, "silu": silu, "swish": silu,
 	}
 	chosen := f.text(name, fallback)
 	if byName[chosen].apply == nil {
@@ -62,6 +50,11 @@ func readActivation(f *fields, name, fallback string) activation {
 		f.failf(name, "%s is not supported; the supported activations are %s", show(chosen), supported)
 	}
 	return byName[chosen]
+}
+
+func squaredReLU(x graph.Value) graph.Value {
+	positive := graph.ReLU(x)
+	return graph.Mul(positive, positive)
 }
 
 // readInit returns the distribution of new weights.

@@ -38,6 +38,10 @@ type Model struct {
 	EOS []int
 	// HasDropout reports whether training needs random keys, given through Params.Train.
 	HasDropout bool
+	// Experts is the number of routed experts in each layer that has them, or 0.
+	Experts int
+	// Balance weighs the loss that spreads tokens evenly over the experts. It is 0 unless the config asks for that loss.
+	Balance float64
 
 	architecture Architecture
 
@@ -46,7 +50,12 @@ type Model struct {
 	decoder decoder
 	tokens  *tokenEmbedding
 	head    *nn.Embedding // that of tokens, if they are tied
-	kvHeads []int         // of each attention mixer
+	kvHeads []int         // of each mixer that is split by its heads
+
+	layerTokens *nn.Param      // the table of embeddings for each layer, or nil
+	settings    *decoderConfig // nil unless it descends from Llama
+	logitScale  float64
+	recurrent   bool // some mixer keeps a state that cannot be taken back to an earlier token
 }
 
 // Load builds the model that folder's config.json describes, with activations of the working type. It reads no other
@@ -65,7 +74,7 @@ func parse(path string, text []byte, overrides map[string]any, working tensor.DT
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{Params: nn.NewParams(working), config: f, family: findFamily(f)}
+	m := &Model{Params: nn.NewParams(working), config: f, family: findFamily(f), logitScale: 1}
 	if m.family.build == nil {
 		return nil, f.err()
 	}
@@ -78,21 +87,34 @@ func parse(path string, text []byte, overrides map[string]any, working tensor.DT
 	return m, nil
 }
 
-// Hidden maps int32 ids [tokens] to the states that the head reads, [tokens width]. positions gives each token's
-// index in its document.
+// Forward maps int32 ids [tokens] to the states that the head reads, [tokens width]. positions gives each token's
+// index in its document. There is a route for each layer with experts.
+func (m *Model) Forward(ids, positions graph.Value) (states graph.Value, routes []Route) {
+	p := &pass{ids: ids, positions: positions}
+	states = m.decoder.Forward(p, m.tokens.Forward(ids))
+	return states, p.routes
+}
+
+// Hidden is Forward without the routes.
 func (m *Model) Hidden(ids, positions graph.Value) graph.Value {
-	return m.decoder.Forward(m.tokens.Forward(ids), positions, nil)
+	states, _ := m.Forward(ids, positions)
+	return states
 }
 
 // Losses returns a float32 cross-entropy for each label: that of predicting labels[i] from the token at labelAt[i].
 func (m *Model) Losses(ids, positions, labelAt, labels graph.Value) graph.Value {
-	return m.head.CrossEntropy(graph.Gather(m.Hidden(ids, positions), labelAt), labels)
+	return m.LossesOf(m.Hidden(ids, positions), labelAt, labels)
+}
+
+// LossesOf is Losses for the states that Forward gave.
+func (m *Model) LossesOf(states, labelAt, labels graph.Value) graph.Value {
+	return m.head.CrossEntropy(scale(graph.Gather(states, labelAt), m.logitScale), labels)
 }
 
 // Logits maps states [rows width] to the float32 scores [rows vocabulary] that Losses takes the cross-entropy of.
 func (m *Model) Logits(states graph.Value) graph.Value {
 	table := m.head.Weight.Value(states.Graph())
-	logits := graph.MatMulT(graph.Cast(states, tensor.Float32), graph.Cast(table, tensor.Float32))
+	logits := graph.MatMulT(wide(scale(states, m.logitScale)), wide(table))
 	if limit := m.head.SoftCap; limit != 0 {
 		return graph.Scale(graph.Tanh(graph.Scale(logits, 1/limit)), limit)
 	}
@@ -115,6 +137,15 @@ func (m *Model) Config(dtype tensor.DType) []byte {
 
 // Embeddings returns the two tables that have a row for each token. They are one parameter if the model is tied.
 func (m *Model) Embeddings() (input, head *nn.Param) { return m.tokens.Weight, m.head.Weight }
+
+// Tables returns every parameter that has a row for each token, once.
+func (m *Model) Tables() []*nn.Param {
+	tables := slices.Compact([]*nn.Param{m.tokens.Weight, m.head.Weight})
+	if m.layerTokens != nil {
+		tables = append(tables, m.layerTokens)
+	}
+	return tables
+}
 
 // Names returns the names that p has in transformers: its own and, if it is a tied embedding, the head's.
 func (m *Model) Names(p *nn.Param) []string {

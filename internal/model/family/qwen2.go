@@ -20,11 +20,6 @@ func qwenDefaults() decoderConfig {
 
 // readQwenWindows lets the upper layers slide. Despite its name, max_window_layers counts those that do not.
 func (c *decoderConfig) readQwenWindows(f *fields) {
-	window, full := 0, f.integer("max_window_layers", 28, 0, maxLayers)
-	if f.flag("use_sliding_window", false) {
-		window = readWindow(f, 4096)
-	} else {
-		f.isNull("sliding_window") // which keeps an override of null in the saved config
-	}
+	window, full := readSwitchedWindow(f, 4096), f.integer("max_window_layers", 28, 0, maxLayers)
 	c.readWindows(f, window, func(layer int) bool { return window > 0 && layer >= full })
 }

@@ -26,18 +26,28 @@ func scaleLinearly(r *rope, f *fields, _ ropeConfig) {
 	r.slow(required(f, "factor"), func(int) float64 { return 0 })
 }
 
+// proportional is the rope_type that has angles for a whole head, and stops the slowest of them.
+const proportional = "proportional"
+
+func scaleProportionally(r *rope, f *fields, c ropeConfig) {
+	share := f.number(fractionField, 1, "a number from 0 to 1", func(x float64) bool { return 0 <= x && x <= 1 })
+	r.origin.Scaling = proportional
+	r.slow(f.positive("factor", 1), func(int) float64 { return 0 })
+	clear(r.angles[c.turning(share)/2:])
+}
+
 // scaleAsLlama3 slows the pairs that turn few times in the original context, keeps those that turn many times, and
 // blends the two in between.
 func scaleAsLlama3(r *rope, f *fields, c ropeConfig) {
 	factor, few, many := required(f, "factor"), required(f, "low_freq_factor"), required(f, "high_freq_factor")
-	if many <= few {
-		f.conflictf("high_freq_factor", "(%v) must be above low_freq_factor (%v)", many, few)
+	if many < few {
+		f.conflictf("high_freq_factor", "(%v) must be at least low_freq_factor (%v)", many, few)
 	}
 	original := float64(c.readOriginal(f))
 	r.origin.Scaling, r.origin.Original = "llama3", int(original)
 	r.slow(factor, func(pair int) float64 {
 		turns := original * float64(r.angles[pair]) / (2 * math.Pi)
-		return (turns - few) / (many - few)
+		return (turns - few) / max(many-few, math.SmallestNonzeroFloat32) // Llama 4 makes them equal, for a step
 	})
 }
 
@@ -70,13 +80,12 @@ func scaleAsYaRN(r *rope, f *fields, c ropeConfig) {
 	r.slow(factor, func(pair int) float64 { return (last - float64(pair)) / (last - first) })
 
 	gain := func(weight float64) float64 { return 1 + 0.1*weight*math.Log(max(factor, 1)) }
-	weight := func(name string) float64 {
-		return f.number(name, 0, "0 or a number above it", func(x float64) bool { return x == 0 || isPositive(x) })
-	}
 	r.gain = gain(1)
-	if over, under := weight("mscale"), weight("mscale_all_dim"); over != 0 && under != 0 {
+	over, under := f.nonNegative("mscale", 0), f.nonNegative("mscale_all_dim", 0)
+	if over != 0 && under != 0 {
 		r.gain = gain(over) / gain(under)
 	}
+	r.sharpness = gain(under) * gain(under)
 	r.gain = f.positive("attention_factor", r.gain)
 	r.origin.Scaling, r.origin.Original = "yarn", int(original)
 	r.origin.Tuned = few != 1 || many != 32 || !f.flag("truncate", true) || r.gain != gain(1)
