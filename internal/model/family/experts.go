@@ -91,7 +91,7 @@ func (b layerBuilder) sparse(name string) *experts {
 // mixture builds the experts, which map rows of that width.
 func (b layerBuilder) mixture(width int) *nn.Mixture {
 	e := b.experts
-	b.model.Experts = e.count
+	b.model.Experts, b.model.ExpertLayers = e.count, append(b.model.ExpertLayers, b.index)
 	options := nn.MixtureOptions{
 		Count: e.count, Width: width, Inner: e.inner, Gated: !b.ungated, Bias: e.biased, ScaleInput: e.scaleInput,
 		Init: b.init, Activate: e.activate,

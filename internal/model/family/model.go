@@ -40,6 +40,8 @@ type Model struct {
 	HasDropout bool
 	// Experts is the number of routed experts in each layer that has them, or 0.
 	Experts int
+	// ExpertLayers lists those layers, in the order of the routes.
+	ExpertLayers []int
 	// Balance weighs the loss that spreads tokens evenly over the experts. It is 0 unless the config asks for that loss.
 	Balance float64
 
@@ -54,6 +56,7 @@ type Model struct {
 
 	layerTokens *nn.Param      // the table of embeddings for each layer, or nil
 	settings    *decoderConfig // nil unless it descends from Llama
+	shipped     *scheme        // nil unless the weights ship quantized
 	logitScale  float64
 	recurrent   bool // some mixer keeps a state that cannot be taken back to an earlier token
 }
@@ -79,6 +82,7 @@ func parse(path string, text []byte, overrides map[string]any, working tensor.DT
 		return nil, f.err()
 	}
 	m.family.build(m, f)
+	m.shipped = readScheme(f)
 	screenCommonFields(f, len(m.decoder.layers))
 	f.refuseTypos()
 	if err := f.err(); err != nil {

@@ -10,7 +10,6 @@ import (
 
 // A Route is where one layer's router sent the tokens.
 type Route struct {
-	Layer   int
 	Chances graph.Value // the softmax of the logits, float32 [tokens experts]
 	IDs     graph.Value // int32 [tokens chosen]
 }
@@ -41,7 +40,7 @@ type router struct {
 func (r *router) route(p *pass, x graph.Value) (ids, weights graph.Value) {
 	logits := wide(r.logits.Forward(p, x))
 	ids = graph.TopK(r.standing(graph.Detach(logits)), r.chosen)
-	p.routes = append(p.routes, Route{p.layer, share(logits, logits), ids})
+	p.routes = append(p.routes, Route{share(logits, logits), ids})
 	weights = r.weigh(logits, graph.Pick(logits, ids))
 	if r.gains != nil {
 		weights = graph.Mul(weights, graph.Gather(r.gains.ValueAs(x.Graph(), tensor.Float32), ids))

@@ -50,7 +50,8 @@ func checkLayersAlike(f *fields) {
 		own, _ := layers[index].(map[string]any)
 		for _, field := range slices.Sorted(maps.Keys(own)) {
 			skips := field == "skip" && !isOff(own[field])
-			if skips || slices.Contains(f.known, field) && !bytes.Equal(encode(own[field]), encode(f.values[field])) {
+			matters := slices.Contains(f.known, field) && !slices.Contains(f.perLayer, field)
+			if skips || matters && !bytes.Equal(encode(own[field]), encode(f.values[field])) {
 				f.failf(name, "gives layer %s its own %s, which is not supported; use a model whose layers are alike",
 					printable(index), field)
 			}
