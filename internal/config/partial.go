@@ -36,6 +36,8 @@ type LoRAOptions struct {
 type Targets struct {
 	Names []string
 	Regex string
+	// AllLinear says that PEFT's all-linear was named, which in some mixtures adapts more than TargetLinear alone does.
+	AllLinear bool
 }
 
 // SpecialTokens holds the text of the tokens that get a role. An empty one leaves its role as it is.
@@ -123,7 +125,7 @@ func (d *decoder) validateAdapter() {
 		return
 	}
 	if l := &d.LoRA; strings.EqualFold(l.Targets.Regex, allLinear) || slices.Equal(l.Targets.Names, []string{allLinear}) {
-		l.Targets, l.TargetLinear = Targets{}, true
+		l.Targets, l.TargetLinear = Targets{AllLinear: true}, true
 	}
 	if d.LoRA.Targets.Regex != "" && len(d.LoRA.Layers) > 0 {
 		d.fail("peft_layers_to_transform", errors.New(
