@@ -59,7 +59,7 @@ func (a *attention) Forward(p *pass, x graph.Value) graph.Value {
 // query returns the heads of the query, and the gate if there is one.
 func (a *attention) query(p *pass, x, projected graph.Value) (q, gate graph.Value) {
 	if a.gateInQuery {
-		halves := cut(splitHeads(projected, 2*a.headSize), 2, a.headSize, a.headSize)
+		halves := partition(splitHeads(projected, 2*a.headSize), 2, a.headSize, a.headSize)
 		return a.q.Forward(p, halves[0]), halves[1]
 	}
 	if a.headGate != nil {

@@ -104,8 +104,8 @@ func joinHeads(x graph.Value) graph.Value {
 	return graph.Reshape(x, x.Dim(0), graph.Fixed(x.Dim(1).Size()*x.Dim(2).Size()))
 }
 
-// cut returns consecutive parts of a dimension of x, of the given sizes.
-func cut(x graph.Value, dim int, sizes ...int) []graph.Value {
+// partition returns consecutive parts of a dimension of x, of the given sizes.
+func partition(x graph.Value, dim int, sizes ...int) []graph.Value {
 	if len(sizes) == 1 {
 		return []graph.Value{x}
 	}

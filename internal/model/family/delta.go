@@ -46,7 +46,7 @@ func (d *deltaNet) inputs(x graph.Value) (inputs []graph.Value) {
 	}
 	group := d.heads / d.keyHeads
 	for i, sizes := range [][]int{{d.keySize, d.keySize, group * d.valueSize, group * d.valueSize}, {group, group}} {
-		for _, part := range cut(splitHeads(d.in[i].Forward(x), total(sizes...)), 2, sizes...) {
+		for _, part := range partition(splitHeads(d.in[i].Forward(x), total(sizes...)), 2, sizes...) {
 			inputs = append(inputs, joinHeads(part))
 		}
 	}

@@ -27,7 +27,7 @@ type latentConfig struct {
 func (a *latentAttention) Forward(p *pass, x graph.Value) graph.Value {
 	q := p.rotation.applyFrom(splitHeads(a.query.Forward(p, x), a.own+a.rotated), a.own)
 	compressed := a.compress.ForwardSections(x)
-	kv := cut(splitHeads(a.expand.Forward(p, compressed[0]), a.own+a.value), 2, a.own, a.value)
+	kv := partition(splitHeads(a.expand.Forward(p, compressed[0]), a.own+a.value), 2, a.own, a.value)
 	shared := p.rotation.apply(splitHeads(compressed[1], a.rotated))
 	k := graph.Concat(2, kv[0], graph.Broadcast(shared, q.Dim(0), q.Dim(1), shared.Dim(2)))
 	mixed, _ := attend(p, q, k, kv[1], a.options(p, x))
