@@ -42,14 +42,14 @@ func (l *lowering) routedProduct(n *ir.Node, _ []hlo.Value) hlo.Value {
 	}
 	if attr.Sum { // Each token fetches its terms. A scatter would add them in any order.
 		result.Element = hlo.F32
-		return l.Loop(r.turns, []hlo.Value{l.Full(result, 0)}, func(turn hlo.Value, sums []hlo.Value) []hlo.Value {
-			return []hlo.Value{sums[0].Add(takeOrZeros(multiply(turn, hlo.F32), r.placeOf.Sub(turn.Mul(perTurn))).Sum(1))}
-		})[0]
+		return r.loop(l.Full(result, 0), func(turn, sums hlo.Value) hlo.Value {
+			return sums.Add(takeOrZeros(multiply(turn, hlo.F32), r.placeOf.Sub(turn.Mul(perTurn))).Sum(1))
+		})
 	}
 	sorted := l.Full(hlo.Type{Element: result.Element, Dims: []int{r.places(), width}}, 0)
-	sorted = l.Loop(r.turns, []hlo.Value{sorted}, func(turn hlo.Value, rows []hlo.Value) []hlo.Value {
-		return []hlo.Value{rows[0].WithBlock(0, turn.Mul(perTurn), multiply(turn, productType(x, attr.Out)).To(result.Element))}
-	})[0]
+	sorted = r.loop(sorted, func(turn, rows hlo.Value) hlo.Value {
+		return rows.WithBlock(0, turn.Mul(perTurn), multiply(turn, productType(x, attr.Out)).To(result.Element))
+	})
 	return takeOrZeros(sorted, r.placeOf)
 }
 
@@ -69,15 +69,15 @@ func (l *lowering) routedOuter(n *ir.Node, args []hlo.Value) hlo.Value {
 	}
 	r := l.route(n, ids)
 	dy, x := l.routedOperands(n)
-	return l.Loop(r.turns, []hlo.Value{stack}, func(turn hlo.Value, stack []hlo.Value) []hlo.Value {
+	return r.loop(stack, func(turn, stack hlo.Value) hlo.Value {
 		slots := r.ofTurn(r.slots, turn)
 		padded := func(v hlo.Value) hlo.Value {
 			rows := r.rowsOf(v, slots)
 			return rows.Where(slots.AtLeast(0).Spread(rows.Dims, 0, 1), 0)
 		}
 		matrices := padded(dy).Dot(padded(x), hlo.F32, 1, []int{1}, []int{1})
-		return []hlo.Value{r.addMatrices(stack[0], r.ofTurn(r.experts, turn), matrices)}
-	})[0]
+		return r.addMatrices(stack, r.ofTurn(r.experts, turn), matrices)
+	})
 }
 
 // addMatrices adds each block's matrix to its expert's, in a fixed order. Large ones go one by one, which passes over each

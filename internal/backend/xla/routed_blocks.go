@@ -18,24 +18,24 @@ type blockPlan struct {
 	elements              int // of a turn's operands and products
 }
 
-// planBlocks is for a product with that many slots, and matrices of that size.
-func planBlocks(t tuning, slots, experts, rows, columns int) blockPlan {
-	const efficientHeight, blocksPerExpert = 256, 4
-	perExpert := max(1, slots/experts)
+// blocksOf plans the loop of a routed op.
+func (t tuning) blocksOf(n *ir.Node, b bucket) blockPlan {
+	const efficientHeight, blocksPerExpert, turnsPerRank = 256, 4, 4
+	r, second := n.Attr.(ir.Routing), n.Args[2].Shape
+	slots, rows, columns := n.IDs().Shape.Lengths(b.size).Len(), r.Terms[0].Rows.Len(), b.size(second[len(second)-1])
+	perExpert := max(1, slots/r.Ranks()/r.Experts)
 	height := 1 << (bits.Len(uint(min(perExpert, max(efficientHeight, perExpert/blocksPerExpert)))) - 1)
-	all, each := max(1, (slots+min(slots, experts)*(height-1))/height), max(1, rows*columns+height*(rows+columns))
+	all, each := max(1, (slots+min(slots, r.Experts)*(height-1))/height), rows*columns+height*(rows+columns)
 	turns := arith.CeilDiv(all, max(1, t.routed/each))
+	if r.Ranks() > 1 { // most turns are skipped, so they must be short for the others to be full
+		turns = max(turns, turnsPerRank*r.Ranks())
+	}
 	blocks := arith.CeilDiv(all, turns)
-	return blockPlan{turns: turns, blocks: blocks, height: height, elements: blocks * each}
+	return blockPlan{turns: arith.CeilDiv(all, blocks), blocks: blocks, height: height, elements: blocks * each}
 }
 
 // places returns the number of rows in all the blocks.
 func (p blockPlan) places() int { return p.turns * p.blocks * p.height }
-
-func (t tuning) blocksOf(n *ir.Node, b bucket) blockPlan {
-	r, ids, second := n.Attr.(ir.Routing), b.sizes(n.IDs().Shape), b.sizes(n.Args[2].Shape)
-	return planBlocks(t, ids[0]*ids[1], r.Experts, r.Terms[0].Rows.Len(), second[len(second)-1])
-}
 
 // routing is a routed op whose slots have been given their places in the blocks.
 type routing struct {
@@ -46,6 +46,7 @@ type routing struct {
 	slots    hlo.Value // [all blocks, height]: the slot in each place, or nowhere
 	experts  hlo.Value // of each block; any expert for an empty one
 	placeOf  hlo.Value // [tokens k]: that of each slot, or nowhere
+	needed   hlo.Value // if it exists, the turns that have any slots
 }
 
 func (l *lowering) route(n *ir.Node, ids hlo.Value) *routing {
@@ -69,7 +70,21 @@ func (l *lowering) route(n *ir.Node, ids hlo.Value) *routing {
 	r.slots = gathering(r.places(), places, from).Reshape(all, r.height)
 	r.experts = keys.Take(0, r.slots.Slice(1, 0, 1).Reshape(all)).Min(attr.Experts - 1)
 	r.placeOf = gathering(count, from, places).Reshape(ids.Dims...)
+	if attr.Ranks() > 1 {
+		perTurn := r.blocks * r.height
+		r.needed = loads.Add(padding).Sum(0).Add(perTurn - 1).Div(perTurn)
+	}
 	return r
+}
+
+// loop passes a value through the turns. A rank with only some of the experts must have room for all the slots, but it
+// usually gets few, so there the loop ends with the last block that has any.
+func (r *routing) loop(x hlo.Value, body func(turn, x hlo.Value) hlo.Value) hlo.Value {
+	step := func(turn hlo.Value, state []hlo.Value) []hlo.Value { return []hlo.Value{body(turn, state[0])} }
+	if r.needed.Exists() {
+		return r.LoopUpTo(r.needed, []hlo.Value{x}, step)[0]
+	}
+	return r.Loop(r.turns, []hlo.Value{x}, step)[0]
 }
 
 // ofTurn returns a turn's part of the slots or of the experts.

@@ -15,7 +15,9 @@ type Routing struct {
 	// Experts counts the matrices in the stack. With a Window, which is of the first term's stack, they are this rank's.
 	Experts int
 	Window  *Window
-	Out     tensor.DType
+	// Dispatched, if it has axes, says that the ids are those of several ranks, of which this one serves a share.
+	Dispatched Division
+	Out        tensor.DType
 }
 
 // RoutedTerm is one product of a Routing. With TransposeB it is a linear layer's, x·matrixᵀ.
@@ -35,6 +37,14 @@ func (r Routing) Within(w *Window, axes []mesh.Axis) Routing {
 		}
 	}
 	return r
+}
+
+// Ranks returns how many ranks divide the experts. On average only one in so many of the ids then names one of this rank's.
+func (r Routing) Ranks() int {
+	if r.Window == nil {
+		return r.Dispatched.Ranks()
+	}
+	return r.Dispatched.Ranks() * r.Window.Whole.Size / (r.Experts * r.Terms[0].Height)
 }
 
 // Len returns the number of indices.
@@ -155,8 +165,9 @@ func routedFLOPs(n *Node, count counter) float64 {
 		x, _, _ := n.Term(i)
 		perSlot += count(x.Shape[x.Rank()-1], n.Results[0].Shape[n.Results[0].Rank()-1])
 	}
-	if r.Window != nil {
-		perSlot *= float64(r.Experts*r.Terms[0].Height) / count(r.Window.Whole)
+	slots := count(n.IDs().Shape...)
+	if d := r.Dispatched; len(d.Axes) > 0 { // the ids are padded, so this rank's batch stands for each of them
+		slots = count(d.Tokens, n.IDs().Shape[1]) * float64(d.Ranks()/d.RanksPerBatch())
 	}
-	return 2 * count(n.IDs().Shape...) * perSlot
+	return 2 * slots * perSlot / float64(r.Ranks())
 }

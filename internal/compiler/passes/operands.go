@@ -53,11 +53,14 @@ func foldOperands(f *ir.Func) {
 func foldTerm(n *ir.Node, term *ir.Term) {
 	n.Args[1], term.A = asStored(n.Args[1], term.A)
 	n.Args[2], term.B = asStored(n.Args[2], term.B)
-	if source := n.Args[2].Node; source.Op == ir.Dequantize && n.Op != ir.RoutedOuter { // which takes no weights
-		if as, ok := combine(source.Results[0].DType, term.B); ok {
-			term.B, term.Format = as, source.Attr.(ir.Quantized).Format
-			n.Args[2], n.Args[3] = source.Args[0], source.Args[1]
-		}
+	source := n.Args[2].Node
+	if source.Op == ir.Cast {
+		source = source.Args[0].Node
+	}
+	as, ok := combine(n.Args[2].DType, term.B)
+	if ok && source.Op == ir.Dequantize && n.Op != ir.RoutedOuter { // whose second operand is no weight
+		term.B, term.Format = as, source.Attr.(ir.Quantized).Format
+		n.Args[2], n.Args[3] = source.Args[0], source.Args[1]
 	}
 }
 

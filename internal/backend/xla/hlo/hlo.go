@@ -220,6 +220,11 @@ func (m *Module) Loop(count int, state []Value, body func(index Value, state []V
 	if count == 1 {
 		return body(m.Int(0), state)
 	}
+	return m.LoopUpTo(count, state, body)
+}
+
+// LoopUpTo is Loop for a count that may be a computed I32. It is for turns so long that a wait at each does not matter.
+func (m *Module) LoopUpTo(count Operand, state []Value, body func(index Value, state []Value) []Value) []Value {
 	operands := slices.Concat([]Value{m.Int(0)}, state)
 	types := typesOf(operands)
 	condition := func(p []Value) []Value { return []Value{p[0].Less(count)} }
