@@ -61,6 +61,7 @@ func buildQwen4(m *Model, f *fields) {
 	c := qwenHybridDefaults()
 	c.mix = func(b layerBuilder) mixer {
 		a := b.attention()
+		a.selector = b.in("self_attn").indexer(f)
 		return a
 	}
 	c.readQwenHybrid(f, 1, indexedAttention)
