@@ -1,6 +1,7 @@
 package xla
 
 import (
+	"math/bits"
 	"slices"
 	"strings"
 
@@ -153,16 +154,18 @@ func (s *scan) findDecays() {
 // invert finds the inverses of blocks on the diagonal, and doubles their size until one is left. Summing the powers of L
 // would take as many products, but those can grow by many orders of magnitude before they cancel.
 func (s *scan) invert(lower labelled) {
-	s.inverse = s.filled(lower.labels, 1).where(s.pairs("ij", func(i, j hlo.Value) hlo.Value { return i.Equal(j) }))
-	multiply := func(x, y labelled) labelled { return x.renamed("j", "t").dot(y.renamed("i", "t"), "t") }
-	for size := 1; size < s.lengths['i']; size *= 2 {
-		corners := lower.where(s.pairs("ij", func(i, j hlo.Value) hlo.Value {
-			return j.Less(i).And(i.Div(size).Apply("xor", j.Div(size)).Equal(1))
+	corners := func(level hlo.Value) labelled { // below the diagonal, between blocks of 2^level tokens
+		return lower.where(s.pairs("ij", func(i, j hlo.Value) hlo.Value {
+			return j.Less(i).And(i.Apply("xor", j).Right(level).Equal(1))
 		}))
-		if size > 1 {
-			corners = multiply(s.inverse, multiply(corners, s.inverse))
-		}
-		s.inverse = s.inverse.minus(corners)
+	}
+	multiply := func(x, y labelled) labelled { return x.renamed("j", "t").dot(y.renamed("i", "t"), "t") }
+	identity := s.filled(lower.labels, 1).where(s.pairs("ij", func(i, j hlo.Value) hlo.Value { return i.Equal(j) }))
+	s.inverse = identity.minus(corners(s.Int(0)))
+	if levels := bits.Len(uint(s.lengths['i'] - 1)); levels > 1 {
+		s.inverse = s.loop(levels-1, []labelled{s.inverse}, func(step hlo.Value, inverse []labelled) []labelled {
+			return []labelled{inverse[0].minus(multiply(inverse[0], multiply(corners(step.Add(1)), inverse[0])))}
+		})[0]
 	}
 }
 
