@@ -104,7 +104,7 @@ func TestExportSaysWhatDoesNotCarryOver(t *testing.T) {
 		settings{"chat_template_jinja": "{% for m in messages %}{{ loop.index }}{{ m.content }}<end>{% endfor %}"},
 		ExportOptions{Quant: "Q4_0"})
 	check(t, err)
-	for _, words := range []string{"window's 9 tokens", "2 matrices are f16", "into NFC", `"<end>" ends`, "TEMPLATE differs"} {
+	for _, words := range []string{"length to 9 tokens", "2 matrices are f16", "into NFC", `"<end>" ends`, "TEMPLATE differs"} {
 		if !strings.Contains(remarks, words) {
 			t.Errorf("no remark says %q:\n%s", words, remarks)
 		}

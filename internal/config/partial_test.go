@@ -15,7 +15,10 @@ peft_layers_to_transform: 3
 lora_modules_to_save: [lm_head]
 optimizer: paged_adamw_8bit
 `, nil)
-	want := LoRAOptions{Rank: 16, Alpha: 8, TargetLinear: true, Layers: []int{3}, ModulesToSave: []string{"lm_head"}}
+	want := LoRAOptions{
+		Rank: 16, Alpha: 8, Targets: Targets{AllLinear: true}, TargetLinear: true, Layers: []int{3},
+		ModulesToSave: []string{"lm_head"},
+	}
 	if !reflect.DeepEqual(c.LoRA, want) || !c.LoadIn4Bit || c.Optimizer != AdamW8Bit {
 		t.Errorf("got %+v, 4 bits %v and %s", c.LoRA, c.LoadIn4Bit, c.Optimizer)
 	}

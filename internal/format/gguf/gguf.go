@@ -18,13 +18,13 @@ const (
 )
 
 // A Field is an entry of the metadata. Its value is a bool, an int that is not negative, a float64, a string, or a slice
-// of int32, float32 or string. An int is stored as a uint32, and a float64 as a float32.
+// of bool, int32, float32 or string. An int is stored as a uint32, and a float64 as a float32.
 type Field struct {
 	Key   string
 	Value any
 }
 
-// A Tensor is a vector or a matrix.
+// A Tensor has up to four dimensions. Its rows lie along the last.
 type Tensor struct {
 	Name  string
 	Type  Type
@@ -134,6 +134,8 @@ func appendValue(b []byte, value any) []byte {
 		b, value = order.AppendUint32(b, kindUint32), uint32(v)
 	case float64:
 		b, value = order.AppendUint32(b, kindFloat32), float32(v)
+	case []bool:
+		b = array(kindBool, len(v))
 	case []int32:
 		b = array(kindInt32, len(v))
 	case []float32:

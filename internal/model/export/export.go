@@ -88,7 +88,7 @@ func (m *Model) Translate(q Quant) (*Translation, error) {
 		return nil, fmt.Errorf("llama.cpp cannot run this model: %w", err)
 	}
 	described := m.Tokenizer.Describe()
-	vocabulary, err := m.vocabulary(described)
+	vocabulary, err := m.vocabulary(described, a.split)
 	if err != nil {
 		return nil, fmt.Errorf("llama.cpp cannot tokenise for this model: %w", err)
 	}
@@ -105,12 +105,11 @@ func (m *Model) Translate(q Quant) (*Translation, error) {
 	return &Translation{
 		OllamaFault: cmp.Or(a.checkOllama(), m.checkOllamaTokenizer(a, described)),
 		model:       m, quant: q, architecture: a,
-		fields: slices.Concat(general, m.samplingFields(), a.fields, vocabulary),
+		fields: slices.Concat(general, m.samplingFields(), a.fields(), vocabulary),
 	}, nil
 }
 
 // GGUF returns the file with those weights, which are read as it is written.
 func (t *Translation) GGUF(ctx context.Context, weights family.Source) *gguf.File {
-	tensors := t.model.tensors(ctx, t.architecture, t.quant, weights)
-	return &gguf.File{Fields: t.fields, Tensors: slices.Concat(t.architecture.tensors, tensors)}
+	return &gguf.File{Fields: t.fields, Tensors: t.architecture.tensors(ctx, t.quant, weights)}
 }

@@ -1,6 +1,7 @@
 package export
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -30,15 +31,29 @@ func splitName(d tokenizer.Description) string {
 		return lead + upper + "*" + lower + "+" + ending + "|" + lead + upper + "+" + lower + "*" + ending + "|" + digits +
 			`| ?[^\s\p{L}\p{N}]+[\r\n/]*` + spaces
 	}
+	const (
+		qwen35   = contractions + "|" + lead + `[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*` + spaces
+		deepSeek = `\p{N}{1,3}` + "\n[一-龥぀-ゟ゠-ヿ]+\n" + `[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_` + "`" +
+			`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*` + spaces
+		thousands = `\d{1,3}(?=(?:\d{3})*\b)`
+	)
+	gpt4o := cased(contractions+"?", `\p{N}{1,3}`)
 	names := map[string]string{
-		tokenizer.GPT2Split:                   "gpt-2",
-		`\p{N}` + "\n" + tokenizer.GPT2Split:  "smollm",
-		words(`\p{N}`):                        "qwen2",
-		words(`\p{N}{1,3}`):                   "dbrx",
-		cased("", `\p{N}`):                    "tekken",
-		cased(contractions+"?", `\p{N}{1,3}`): "gpt-4o",
+		tokenizer.GPT2Split:                  "gpt-2",
+		`\p{N}` + "\n" + tokenizer.GPT2Split: "smollm",
+		words(`\p{N}`):                       "qwen2",
+		words(`\p{N}{1,3}`):                  "dbrx",
+		cased("", `\p{N}`):                   "tekken",
+		gpt4o:                                "gpt-4o",
+		thousands + "\n" + gpt4o:             "tiny_aya",
+		qwen35:                               "qwen35",
+		deepSeek:                             "deepseek-v3",
 	}
-	name := names[strings.Join(d.Splits, "\n")]
+	var splits []string
+	for _, pattern := range d.Splits { // DeepSeek's has the line ends themselves
+		splits = append(splits, strings.NewReplacer("\r", `\r`, "\n", `\n`).Replace(pattern))
+	}
+	name := names[strings.Join(splits, "\n")]
 	if name == "dbrx" && d.IgnoreMerges {
 		return "llama-bpe"
 	}
@@ -54,18 +69,23 @@ func (f *tokenizerFields) set(key string, value any) {
 	*f = append(*f, gguf.Field{Key: "tokenizer.ggml." + key, Value: value})
 }
 
-func (m *Model) vocabulary(d tokenizer.Description) (f tokenizerFields, err error) {
+// vocabulary describes the tokenizer. usualSplit, unless empty, stands in for a pre-tokenizer that llama.cpp lacks.
+func (m *Model) vocabulary(d tokenizer.Description, usualSplit string) (f tokenizerFields, err error) {
 	if m.Tokenizer.Size() > m.Vocabulary {
 		return nil, fmt.Errorf("the tokenizer has %d tokens, but the embedding has %d", m.Tokenizer.Size(), m.Vocabulary)
 	}
-	switch {
-	case d.ByteLevel && !d.SpaceMarks && d.Prefix == "never" && splitName(d) != "":
+	switch split := cmp.Or(splitName(d), usualSplit); {
+	case d.ByteLevel && !d.SpaceMarks && d.Prefix == "never" && split != "":
+		if splitName(d) == "" {
+			m.Warning(fmt.Sprintf("llama.cpp lacks this tokenizer's way of splitting text, so some texts get other tokens "+
+				"there; the file names %s, as llama.cpp's own converter does", split))
+		}
 		merges := make([]string, len(d.Merges))
 		for i, merge := range d.Merges {
 			merges[i] = m.Tokenizer.Token(merge[0]) + " " + m.Tokenizer.Token(merge[1])
 		}
 		f.set("model", "gpt2")
-		f.set("pre", splitName(d))
+		f.set("pre", split)
 		f.set("merges", merges)
 	case d.SpaceMarks && !d.ByteLevel && len(d.Splits) == 0:
 		if !slices.Contains(d.Kinds, tokenizer.Fallback) {
@@ -110,6 +130,9 @@ func (m *Model) startsWithAddedToken() bool {
 	return len(ids) > 0 && m.Tokenizer.IsAdded(ids[0])
 }
 
+// parsedTokens are the special tokens of Gemma 4 that llama.cpp must show in order to find reasoning and calls in an answer.
+var parsedTokens = []string{"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<tool_response|>", `<|"|>`}
+
 func (m *Model) tokens(d tokenizer.Description) (texts []string, types []int32) {
 	byKind := map[tokenizer.Kind]int32{
 		tokenizer.Merged: normalToken, tokenizer.Fallback: byteToken,
@@ -124,6 +147,8 @@ func (m *Model) tokens(d tokenizer.Description) (texts []string, types []int32) 
 			kind = unknownToken
 		case slices.Contains(m.StopTokens, id) && m.Tokenizer.IsAdded(id):
 			kind = controlToken // or it would be shown at the end of each answer
+		case slices.Contains(parsedTokens, text) && m.Tokenizer.IsAdded(id):
+			kind = userToken
 		case d.Kinds[id] == tokenizer.Added && d.SpaceMarks && strings.Trim(text, "▁") == "":
 			kind = normalToken // Gemma lists runs of spaces as added tokens, but it is merges that make them
 		default:
