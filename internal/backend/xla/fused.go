@@ -50,12 +50,12 @@ func (h *hardware) usualFusion() fusion {
 type attentionKind struct {
 	dtype                    tensor.DType
 	heads, kvHeads, headSize int
-	windowed                 bool
+	windowed, sinks          bool
 }
 
 func (a *attention) kind() attentionKind {
 	q := a.node.Args[qArg]
-	return attentionKind{q.DType, a.size(q.Shape[1]), a.size(a.node.Args[kArg].Shape[1]), a.headSize(), a.Window > 0}
+	return attentionKind{q.DType, a.size(q.Shape[1]), a.size(a.node.Args[kArg].Shape[1]), a.headSize(), a.Window > 0, a.has(sinksArg)}
 }
 
 // headSize is the one size that the kernel takes. Zeros bring the narrower of the keys and the values up to it.
@@ -76,8 +76,6 @@ func (a *attention) fuse() (_ *fused, lack string) {
 		return nil, "cuDNN's would drop other weights"
 	case a.SoftCap > 0:
 		return nil, "cuDNN's has no soft cap"
-	case a.has(sinksArg):
-		return nil, "cuDNN's has no sinks"
 	case a.has(picksArg):
 		return nil, "cuDNN's cannot leave out blocks of keys"
 	case kind.headSize%8 != 0 || kind.headSize > fusion.headSize:
@@ -155,9 +153,9 @@ func (f *fused) findDocuments(classes []class) []documentClass {
 	return f.found[key]
 }
 
-// asRows turns an argument [tokens heads size] into the kernel's [rows length heads size].
-func (f *fused) asRows(arg int, d documentClass) hlo.Value {
-	x := f.arg(arg).Fit(2, f.headSize())
+// asRows turns x [tokens heads size] into the kernel's [rows length heads size].
+func (f *fused) asRows(x hlo.Value, d documentClass) hlo.Value {
+	x = x.Fit(2, f.headSize())
 	if f.inPlace {
 		return x.Fit(0, f.size).Reshape(x.Resized(0, f.size/d.length, d.length).Dims...)
 	}
@@ -185,7 +183,7 @@ func (f *fused) merge(before, rows hlo.Value, d documentClass) hlo.Value {
 }
 
 func (f *fused) callFor(d documentClass) kernelCall {
-	c := kernelCall{q: f.asRows(qArg, d), k: f.asRows(kArg, d), v: f.asRows(vArg, d), scale: f.Scale}
+	c := kernelCall{q: f.asRows(f.arg(qArg), d), k: f.asRows(f.arg(kArg), d), v: f.asRows(f.arg(vArg), d), scale: f.Scale}
 	c.compact = f.inPlace && f.fusion.compact
 	if f.Window < d.length {
 		c.window = f.Window
@@ -211,12 +209,16 @@ func (f *fused) attendAll() (out hlo.Value, statistics []hlo.Value) {
 	return out, statistics
 }
 
-// forward gives no logSumExp. Only the gradient would read that, and it takes cuDNN's own statistics instead.
+// forward gives no logSumExp without sinks. Only the gradient would read that, and it takes cuDNN's own statistics.
 func (f *fused) forward() []hlo.Value {
 	out, statistics := f.attendAll()
 	logSums := f.node.Results[1]
 	f.statistics[logSums] = statistics
-	return []hlo.Value{out.Fit(2, f.sizeOf(vArg)), f.Full(f.typeOf(logSums.Type), math.NaN())}
+	out = out.Fit(2, f.sizeOf(vArg))
+	if f.has(sinksArg) {
+		return f.addSinks(out, statistics)
+	}
+	return []hlo.Value{out, f.Full(f.typeOf(logSums.Type), math.NaN())}
 }
 
 func (f *fused) backward() []hlo.Value {
@@ -224,10 +226,14 @@ func (f *fused) backward() []hlo.Value {
 	if statistics == nil { // a call of Go has come between the two passes
 		_, statistics = f.attendAll()
 	}
-	grads := make([]hlo.Value, 3)
+	grads, dOut := make([]hlo.Value, 3), f.arg(dOutArg)
+	var dSinks hlo.Value
+	if f.has(sinksArg) {
+		dOut, dSinks = f.throughSinks(dOut)
+	}
 	for i, d := range f.documents {
 		c := f.callFor(d)
-		c.statistics, c.dOut, c.out = statistics[i], f.asRows(dOutArg, d), f.asRows(outArg, d)
+		c.statistics, c.dOut, c.out = statistics[i], f.asRows(dOut, d), f.asRows(f.arg(outArg), d)
 		for j, rows := range f.fusion.kernel(f.Module, c) {
 			grads[j] = f.merge(grads[j], rows, d)
 		}
@@ -235,5 +241,28 @@ func (f *fused) backward() []hlo.Value {
 	for arg := range grads {
 		grads[arg] = grads[arg].Fit(2, f.sizeOf(arg))
 	}
-	return grads
+	return append(grads, dSinks)
+}
+
+// addSinks returns the output and logSumExp with sinks, given the kernel's results without. A sink only takes a share of the
+// softmax, and so shrinks the output.
+func (f *fused) addSinks(out hlo.Value, statistics []hlo.Value) []hlo.Value {
+	sinks := f.arg(sinksArg)
+	ofKeys := f.Full(sinks.Type, 0)
+	for i, d := range f.documents {
+		byToken := statistics[i].Transpose(0, 2, 1).Reshape(d.slots*d.length, sinks.Dims[1])
+		byToken = byToken.Take(0, d.slot.Mul(d.length).Add(d.position)).Fit(0, f.tokens)
+		ofKeys = byToken.Where(d.isMember.Fit(0, f.tokens).Spread(sinks.Dims, 0), ofKeys)
+	}
+	top := ofKeys.Max(sinks)
+	logSums := top.Add(ofKeys.Sub(top).Exp().Add(sinks.Sub(top).Exp()).Apply("log"))
+	return []hlo.Value{out.To(hlo.F32).Mul(ofKeys.Sub(logSums).Exp().Spread(out.Dims, 0, 1)), logSums}
+}
+
+// throughSinks returns the gradient of the sinks, and dOut shrunk as the output was. Given that and the shrunk output, the
+// kernel's gradients are those with sinks.
+func (f *fused) throughSinks(dOut hlo.Value) (shrunk, dSinks hlo.Value) {
+	wide, minusShare := dOut.To(hlo.F32), f.arg(sinksArg).Sub(f.arg(logSumsArg)).Exp().Apply("negate")
+	shrunk = wide.Mul(minusShare.Add(1).Spread(dOut.Dims, 0, 1)).To(dOut.Element)
+	return shrunk, wide.Mul(f.arg(outArg).To(hlo.F32)).Sum(2).Mul(minusShare)
 }

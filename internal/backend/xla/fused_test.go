@@ -62,7 +62,7 @@ func TestFusedAttentionIsBlockedAttention(t *testing.T) {
 		{100, 0, 0, 1, 20, []int{1, 1, 1, 1, 1, 1, 1, 1, 92}}, // no bounds, and fewer tokens than a tile
 	} {
 		tr := trial{
-			attentionKind: attentionKind{dtype: tensor.BFloat16, heads: 2, kvHeads: c.kvHeads, headSize: 16},
+			attentionKind: attentionKind{dtype: tensor.BFloat16, heads: 2, kvHeads: c.kvHeads, headSize: 16, sinks: c.most == 6},
 			tokens:        ir.Dim{Size: c.tokens, Extent: &ir.Extent{Documents: ir.Documents{Most: c.most, Longest: c.longest}}},
 			window:        c.window, batches: [][]int{{}, {1}, c.fullest},
 		}
@@ -126,7 +126,8 @@ func attentionModel(tokens graph.Dim, dtype tensor.DType, size int, options grap
 		g.Block(func() {
 			h := graph.Reshape(graph.MatMul(x, w), tokens, graph.Fixed(2), graph.Fixed(size))
 			var out graph.Value
-			if options.Chunk > 0 { // this case also has values that are narrower than the keys
+			if options.Chunk > 0 { // this case also has sinks, and values that are narrower than the keys
+				options.Sinks = graph.Scale(graph.Sum(graph.Slice(w, 0, 0, 2), 1), 4)
 				half := graph.Attention(h, h, graph.Slice(h, 2, 0, size/2), positions, options)
 				out = graph.Concat(2, half, half)
 			} else {

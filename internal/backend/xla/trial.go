@@ -70,6 +70,9 @@ func (t trial) function() *ir.Func {
 		input("q", t.dtype, t.heads, t.headSize), input("k", t.dtype, t.kvHeads, t.headSize),
 		input("v", t.dtype, t.kvHeads, t.headSize), input("positions", tensor.Int32), nil, nil, nil,
 	}
+	if t.sinks {
+		args[sinksArg] = input("sinks", tensor.Float32, t.heads)
+	}
 	dOut := input("dOut", t.dtype, t.heads, t.headSize)
 	// The scale is not the usual one, which a kernel might assume.
 	attr := ir.Attending{Scale: float32(1.5 / math.Sqrt(float64(t.headSize))), Window: t.window}
@@ -86,10 +89,14 @@ func (t trial) inputs(documents []int) map[string]*tensor.Tensor {
 	random := func(heads int) *tensor.Tensor {
 		return sample.Random(rng, len(positions), heads, t.headSize).To(t.dtype)
 	}
-	return map[string]*tensor.Tensor{
+	inputs := map[string]*tensor.Tensor{
 		"q": random(t.heads), "k": random(t.kvHeads), "v": random(t.kvHeads), "dOut": random(t.heads),
 		"positions": tensor.FromInt32s(positions, len(positions)),
 	}
+	if t.sinks {
+		inputs["sinks"] = sample.Random(rng, len(positions), t.heads)
+	}
+	return inputs
 }
 
 // run returns the outputs for each batch. They include the padding, since the ops that follow count on its zeros.
