@@ -18,11 +18,13 @@ const outLogits = "logits"
 // promptChunk is the most tokens of a prompt that are read at once: enough for the products to run at full speed.
 const promptChunk = 512
 
-// A Decoder predicts the token that follows a text. It reads only what differs from the text that it read last.
+// A Decoder predicts the token that follows a text. It reads only what differs from the text that it read last. A model
+// with recurrent state cannot take back a token, so it reads the whole text again unless that continues the last.
 type Decoder struct {
 	// step takes exactly one token, which tells the back end that its time will go into reading the weights.
 	prompt, step *graph.Graph
 	capacity     int
+	rewinds      bool
 	cached       []int32
 }
 
@@ -37,7 +39,7 @@ func NewDecoder(model *family.Model, capacity int) *Decoder {
 	}
 	return &Decoder{
 		prompt: build("prompt", graph.Dynamic("tokens", min(capacity, promptChunk))), step: build("token", graph.Fixed(1)),
-		capacity: capacity,
+		capacity: capacity, rewinds: cache.Rewinds(),
 	}
 }
 
@@ -52,6 +54,9 @@ func (d *Decoder) Logits(ctx context.Context, runner *engine.Runner, ids []int32
 	kept := 0
 	for kept < min(len(d.cached), len(ids)-1) && d.cached[kept] == ids[kept] {
 		kept++
+	}
+	if kept < len(d.cached) && !d.rewinds {
+		kept = 0
 	}
 	d.cached = d.cached[:kept]
 	for len(d.cached) < len(ids) {
@@ -72,6 +77,7 @@ func (d *Decoder) Logits(ctx context.Context, runner *engine.Runner, ids []int32
 			feed.LabelAt: feed.Vector(int32(len(chunk) - 1)),
 		})
 		if err != nil {
+			d.cached = nil // the state may have taken in some of the chunk
 			return nil, err
 		}
 		logits, d.cached = outputs[outLogits].Float32s(), append(d.cached, chunk...)
