@@ -74,6 +74,13 @@ func Gather(table, indices Value) Value {
 	return apply("Gather", ir.Gather, ir.Lookup{Rows: table.Dim(0).unwrap(), Out: table.DType()}, table, indices)
 }
 
+// Scatter returns a table of count rows, each the sum of the rows whose int32 index names it. It is Gather's gradient.
+func Scatter(rows, indices Value, count Dim) Value {
+	return derive("Scatter", func(b *ir.Builder, args []*ir.Value) *ir.Value {
+		return b.Emit(ir.Scatter, ir.Lookup{Rows: count.unwrap(), Out: rows.DType()}, args[0], args[1], nil)
+	}, rows, indices)
+}
+
 // Sum adds up the given dimensions of x, or all if none is given.
 func Sum(x Value, dims ...int) Value { return reduce(ir.Sum, x, dims) }
 

@@ -36,6 +36,10 @@ type Run struct {
 	Loss, GradNorm, LearningRate, TokensPerSecond Series
 	evaluations                                   []*Series
 
+	// These are shown only if they have values, as for a mixture of experts.
+	Balance, Imbalance Series
+	Experts            Load
+
 	// Memory is the plan for a rank, and Resident the most that rank 0's process has been seen to hold.
 	Memory   []Share
 	Resident int64
@@ -82,11 +86,20 @@ func (r *Run) Write(w io.Writer) error {
 		Charts     []chart
 		Evaluation *Series
 		Planned    int64
-	}{Run: r, Evaluation: new(Series), Charts: []chart{
+		Heat       *heatMap
+	}{Run: r, Heat: r.Experts.draw(), Evaluation: new(Series), Charts: []chart{
 		newChart("Loss", r.Steps, false, &r.Loss), newChart("Evaluation loss", r.Steps, false, r.evaluations...),
 		newChart("Gradient norm", r.Steps, false, &r.GradNorm), newChart("Learning rate", r.Steps, true, &r.LearningRate),
 		newChart("Tokens per second", r.Steps, true, &r.TokensPerSecond),
 	}}
+	for _, c := range []chart{
+		newChart("Balancing loss", r.Steps, false, &r.Balance),
+		newChart("Busiest expert's load, in even shares", r.Steps, false, &r.Imbalance),
+	} {
+		if len(c.Lines) > 0 {
+			view.Charts = append(view.Charts, c)
+		}
+	}
 	if len(r.evaluations) > 0 {
 		view.Evaluation = r.evaluations[0]
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/shoal/shoal/internal/base/units"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/format/tensorboard"
+	"github.com/shoal/shoal/internal/run/objective"
 	"github.com/shoal/shoal/internal/run/page"
 	"github.com/shoal/shoal/internal/run/plan"
 	"github.com/shoal/shoal/internal/store/checkpoint"
@@ -54,6 +55,7 @@ func newCharts(p *plan.Plan, m plan.Memory) *charts {
 			{Name: "Tokenized data", Bytes: m.Data}, {Name: "Code and buffers", Bytes: m.Process},
 		},
 	}}
+	c.run.Experts.Layers = p.Model.ExpertLayers
 	for i, s := range c.run.Settings {
 		if s.Key == "sequence_len" && s.Source == "" {
 			c.run.Settings[i].Value = "as long as the rows"
@@ -117,6 +119,7 @@ func (c *charts) add(line []byte) {
 	step, scalars, r := int(at), map[string]float64{}, &c.run
 	charted := map[string]*page.Series{
 		"loss": &r.Loss, "grad_norm": &r.GradNorm, "learning_rate": &r.LearningRate, "tokens_per_second": &r.TokensPerSecond,
+		objective.Balance: &r.Balance, imbalanceKey: &r.Imbalance,
 	}
 	// In this order the overall evaluation loss comes before those of the test sets.
 	for _, key := range slices.SortedFunc(maps.Keys(entry), byLength) {

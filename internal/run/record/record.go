@@ -3,15 +3,18 @@ package record
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/base/host"
 	"github.com/shoal/shoal/internal/data/dataset"
+	"github.com/shoal/shoal/internal/run/objective"
 	"github.com/shoal/shoal/internal/run/page"
 	"github.com/shoal/shoal/internal/run/plan"
 	"github.com/shoal/shoal/internal/run/step"
 	"github.com/shoal/shoal/internal/store/checkpoint"
+	"github.com/shoal/shoal/tensor"
 )
 
 // A Step is the event of one update.
@@ -96,6 +99,10 @@ func (r *Recorder) Step(s Step) error {
 	}
 	r.OnStep(m)
 	r.unlogged, r.others = &m, s.Others
+	if load := s.Tables[objective.ExpertLoad]; load != nil && !m.Skipped {
+		r.others[imbalanceKey] = imbalance(load)
+		r.charts.run.Experts.Add(s.Number, s.Size.Tokens, load.Float32s())
+	}
 
 	if m.Skipped {
 		r.plan.Site.Warning(fmt.Sprintf("step %d was skipped: its loss is %.4g and its gradient's norm is %.4g",
@@ -105,6 +112,22 @@ func (r *Recorder) Step(s Step) error {
 		return nil
 	}
 	return r.Flush()
+}
+
+// imbalanceKey is the one number that a line of the log has for the load on the experts.
+const imbalanceKey = "expert_imbalance"
+
+// imbalance returns how many times an even share a layer's busiest expert gets, as a mean over the layers.
+func imbalance(load *tensor.Tensor) (mean float64) {
+	layers, experts := load.Shape()[0], load.Shape()[1]
+	for layer := range slices.Chunk(load.Float32s(), experts) {
+		total := 0.0
+		for _, share := range layer {
+			total += float64(share)
+		}
+		mean += float64(slices.Max(layer)) * float64(experts) / total / float64(layers)
+	}
+	return mean
 }
 
 func (s Step) addTo(t *checkpoint.Totals) {

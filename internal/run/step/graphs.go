@@ -18,9 +18,9 @@ import (
 
 // The names of the graphs' inputs and outputs, besides those of the micro-batch and of the objective's sums.
 const (
-	inKeys  = "keys"  // dropout's random bits for each token
-	inScale = "scale" // 1 / the objective's divisor for the whole step
-	inOwn   = "own"   // a vector over the data ranks, with a 1 for this one
+	inKeys  = "keys"   // dropout's random bits for each token
+	inScale = "scale." // before the name of a sum: 1 / its divisor for the whole step
+	inOwn   = "own"    // a vector over the data ranks, with a 1 for this one
 	inRate  = "learning_rate"
 	outNorm = "grad_norm"
 )
@@ -35,7 +35,8 @@ type Graphs struct {
 
 	evaluate  *graph.Graph // nil if the run never evaluates
 	objective objective.Objective
-	measures  []string // the names of the objective's sums, sorted
+	sums      map[string]objective.Sum // of MicroStep
+	measures  []string                 // their names, sorted
 }
 
 // Build builds the graphs for micro-batches up to the given sizes. evaluation is zero if the run never evaluates.
@@ -56,7 +57,7 @@ func Build(o objective.Objective, c *config.Config, layout config.Layout, traini
 		// Each data rank's loss comes out on its own, so that they are added in one order under any layout.
 		own := g.BatchInput(inOwn, tensor.Float32, graph.Fixed(layout.DataRanks()))
 		loss := o.Sums(feed.NewShape(evaluation).Declare(g))[objective.Loss]
-		g.Output(objective.Loss, graph.SumBatches(graph.Mul(own, loss)))
+		g.Output(objective.Loss, graph.SumBatches(graph.Mul(own, loss.Value)))
 		gs.evaluate = g
 	}
 	return gs
@@ -78,11 +79,17 @@ type terms struct{ measures, grads foreach.List }
 func (gs *Graphs) differentiate() (share terms) {
 	g := gs.MicroStep
 	gs.objective.Models()[0].Params.Train(g.BatchInput(inKeys, tensor.Int32, gs.Shape.Tokens))
-	sums := gs.objective.Sums(gs.Shape.Declare(g))
-	scale := g.Input(inScale, tensor.Float32)
-	gs.measures = slices.Sorted(maps.Keys(sums))
+	gs.sums = gs.objective.Sums(gs.Shape.Declare(g))
+	gs.measures = slices.Sorted(maps.Keys(gs.sums))
 	for _, name := range gs.measures {
-		share.measures = append(share.measures, graph.Mul(graph.SumBatches(sums[name]), scale))
+		scale := g.Input(inScale+name, tensor.Float32)
+		share.measures = append(share.measures, graph.Mul(graph.SumBatches(gs.sums[name].Value), scale))
+	}
+	loss := &share.measures[slices.Index(gs.measures, objective.Loss)]
+	for i, name := range gs.measures {
+		if weight := gs.sums[name].Weight; weight != 0 {
+			*loss = graph.Add(*loss, graph.Scale(share.measures[i], weight))
+		}
 	}
 	share.grads = graph.Grad(gs.lossIn(share), foreach.Read(g, gs.Variables[Weight])...)
 	if gs.reproducible {
@@ -100,7 +107,11 @@ func (gs *Graphs) lossIn(t terms) graph.Value {
 // accumulate makes the micro-step add its share to float32 variables, and returns their sums as the update sees them.
 func (gs *Graphs) accumulate(share terms) terms {
 	for _, name := range gs.measures {
-		gs.add(Accumulator, graph.NewVariable("sum."+name, tensor.Float32), gs.acrossBatches(gs.whileSummed()))
+		var shape []int
+		for _, dim := range gs.sums[name].Dims() {
+			shape = append(shape, dim.Size())
+		}
+		gs.add(Accumulator, graph.NewVariable("sum."+name, tensor.Float32, shape...), gs.acrossBatches(gs.whileSummed()))
 	}
 	for _, t := range gs.trained {
 		sum := graph.NewVariable("sum.grad."+t.Variable.Name(), tensor.Float32, t.Variable.Shape()...)

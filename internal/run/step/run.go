@@ -14,7 +14,8 @@ import (
 // A Result is what a step measured. It is the same on every rank.
 type Result struct {
 	Loss, GradNorm float64
-	Others         map[string]float64 // the objective's other measures
+	Others         map[string]float64        // the objective's other measures that are scalars
+	Tables         map[string]*tensor.Tensor // and those that are not
 }
 
 // Skipped reports whether the update changed nothing, because the loss or its gradient was not finite.
@@ -22,11 +23,14 @@ func (r Result) Skipped() bool { return !arith.IsFinite(r.Loss) || !arith.IsFini
 
 // Run makes one step at that learning rate. Every rank must call it.
 func (gs *Graphs) Run(ctx context.Context, runner *engine.Runner, s feed.Step, rate float64) (r Result, err error) {
-	scale, rateInput := tensor.Scalar(1/float32(gs.objective.Divisor(s.Size))), tensor.Scalar(float32(rate))
+	rateInput := tensor.Scalar(float32(rate))
 	var outputs engine.Tensors
 	for batch := range s.Batches {
 		inputs := feed.Tensors(batch)
-		inputs[inKeys], inputs[inScale] = feed.Vector(batch.Keys...), scale
+		inputs[inKeys] = feed.Vector(batch.Keys...)
+		for name, sum := range gs.sums {
+			inputs[inScale+name] = tensor.Scalar(1 / float32(sum.Per(s.Size)))
+		}
 		if gs.MicroStep == gs.Update {
 			inputs[inRate] = rateInput
 		}
@@ -42,9 +46,11 @@ func (gs *Graphs) Run(ctx context.Context, runner *engine.Runner, s feed.Step, r
 		}
 	}
 	scalar := func(name string) float64 { return float64(outputs[name].Float32s()[0]) }
-	r = Result{scalar(objective.Loss), scalar(outNorm), map[string]float64{}}
-	for _, name := range gs.measures {
-		if name != objective.Loss {
+	r = Result{scalar(objective.Loss), scalar(outNorm), map[string]float64{}, map[string]*tensor.Tensor{}}
+	for name, sum := range gs.sums {
+		if len(sum.Dims()) > 0 {
+			r.Tables[name] = outputs[name]
+		} else if name != objective.Loss {
 			r.Others[name] = scalar(name)
 		}
 	}
@@ -72,7 +78,7 @@ func (gs *Graphs) Evaluate(ctx context.Context, runner *engine.Runner, dataRank 
 			mean.Sum += float64(loss)
 		}
 	}
-	mean.Divisor += gs.objective.Divisor(s.Size)
+	mean.Divisor += float64(gs.sums[objective.Loss].Per(s.Size))
 	return nil
 }
 

@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal/engine"
-	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/cluster/site"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/data/dataset"
@@ -30,11 +29,10 @@ type excess struct {
 
 func (e excess) Models() []*assemble.Model { return []*assemble.Model{e.Model, e.reference} }
 
-func (e excess) Sums(b feed.Batch) map[string]graph.Value {
+func (e excess) Sums(b feed.Batch) map[string]objective.Sum {
 	reference := objective.Supervised{Model: e.reference}.Sums(b)[objective.Loss]
-	return map[string]graph.Value{
-		objective.Loss: graph.Sub(e.Supervised.Sums(b)[objective.Loss], reference), "a_reference": reference,
-	}
+	reference.Weight = -1
+	return map[string]objective.Sum{objective.Loss: e.Supervised.Sums(b)[objective.Loss], "a_reference": reference}
 }
 
 // twoSteps trains a model beside a frozen copy of itself, on three rows that are split between micro-batches as given.
