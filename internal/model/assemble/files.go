@@ -135,7 +135,7 @@ func (f *Files) setChatTemplate(options chat.Options) error {
 
 // readAdapter returns the rows that the tables need under the adapter in dir, given those that the tokenizer needs.
 func (f *Files) readAdapter(dir string, rows int) (_ int, err error) {
-	f.adapter, err = peft.Inspect(dir)
+	f.adapter, err = peft.Inspect(dir, f.Published)
 	if err != nil {
 		return 0, err
 	}

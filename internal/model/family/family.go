@@ -91,6 +91,9 @@ func nearestFamily(modelType string, known []string) (nearest string) {
 	return cmp.Or(suggest.Nearest(modelType, known), nearest)
 }
 
+// Type returns the model_type of the text model.
+func (m *Model) Type() string { return m.family.modelType }
+
 // checkClass refuses a model with the head of another task, such as a classifier. transformers goes by model_type
 // alone, so any other name is harmless, such as FSDPLlamaForCausalLM. It is corrected for the engines that go by it.
 func checkClass(f *fields, class string) {

@@ -55,6 +55,13 @@ func (l *Layout) Slabs(p *nn.Param) []Slab {
 	return slabs
 }
 
+// InMemory returns a tensor of that name which holds p as transformers does in memory.
+func (m *Model) InMemory(name string, p *nn.Param) Slab {
+	slab := m.family.slabs(p, false)[0]
+	slab.Name = name
+	return slab
+}
+
 // The last parts of the names of experts' parameters.
 const (
 	gateUpLeaf = "gate_up_proj"

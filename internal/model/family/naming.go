@@ -96,13 +96,25 @@ func (d description) cutPrefix(stored string) (prefix, rest string) {
 // fullName returns the name that a stored tensor has in memory, before any experts are stacked.
 func (d description) fullName(stored string) string {
 	_, name := d.cutPrefix(stored)
-	if name == headName {
+	if strings.HasPrefix(name, headLayer+".") {
 		return name
 	}
 	for _, r := range d.renames {
 		name = strings.Replace(name, r.stored, r.inMemory, 1)
 	}
 	return d.prefix + name
+}
+
+// FullName returns the name that a tensor of a stored model or adapter has among the model's own.
+func (m *Model) FullName(stored string) string { return m.family.fullName(stored) }
+
+// Aliases returns the name of a module or a parameter, and those that it has inside the model's multimodal wrapper. They
+// differ where AutoModelForCausalLM leaves the wrapper out, which axolotl does not.
+func (m *Model) Aliases(name string) []string {
+	if rest, ok := strings.CutPrefix(name, plainPrefix); ok && m.IsWrapped() && m.family.prefix == plainPrefix {
+		return []string{name, m.family.prefixes[0] + rest}
+	}
+	return []string{name}
 }
 
 // storedName is the reverse of fullName, for files with the given prefix.

@@ -2,9 +2,9 @@
 package peft
 
 import (
+	"fmt"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/model/family"
@@ -17,14 +17,6 @@ const (
 	WeightsFile = "adapter_model.safetensors"
 )
 
-// The parts of a stored tensor's name that PEFT adds.
-const (
-	prefix    = "base_model.model."
-	baseLayer = ".base_layer"
-	suffixA   = ".lora_A.weight"
-	suffixB   = ".lora_B.weight"
-)
-
 // settings is what adapter_config.json says of the arithmetic and of what else trains.
 type settings struct {
 	Rank           int      `json:"r"`
@@ -32,27 +24,31 @@ type settings struct {
 	Dropout        float64  `json:"lora_dropout"`
 	RankStabilized bool     `json:"use_rslora"`
 	ModulesToSave  []string `json:"modules_to_save"`
+
+	Ranks  patterns[int]     `json:"rank_pattern,omitzero"`
+	Alphas patterns[float64] `json:"alpha_pattern,omitzero"`
 }
 
-func (s settings) scale() float64 {
+func (s settings) scale(rank int, alpha float64) float64 {
 	if s.RankStabilized {
-		return s.Alpha / math.Sqrt(float64(s.Rank))
+		return alpha / math.Sqrt(float64(rank))
 	}
-	return s.Alpha / float64(s.Rank)
+	return alpha / float64(rank)
 }
 
 // Adapter is the LoRAs of one model.
 type Adapter struct {
 	settings
-	model  *family.Model
-	layers []*nn.Linear
-	pairs  map[*nn.Param]pair // by the weight that they adapt
-	start  *Stored            // nil for a new adapter
+	model   *family.Model
+	targets []target
+	pairs   map[*nn.Param]pair // by the weight that they adapt
+	start   *Stored            // nil for a new adapter
 }
 
-// A pair is the two factors of a layer's update, B·A.
+// A pair is the two factors of a weight's update, scale·B·A. Stacked experts have one of each for every expert.
 type pair struct {
 	a, b       *nn.Param
+	scale      float64
 	transposed bool
 }
 
@@ -66,54 +62,80 @@ type Options struct {
 // the options to say otherwise. Attach freezes nothing.
 func Attach(m *family.Model, o Options, start *Stored) (*Adapter, error) {
 	a := &Adapter{
-		settings: settings{o.Rank, o.Alpha, o.Dropout, o.RankStabilized, o.ModulesToSave},
-		model:    m, pairs: map[*nn.Param]pair{}, start: start,
+		settings: settings{
+			Rank: o.Rank, Alpha: o.Alpha, Dropout: o.Dropout, RankStabilized: o.RankStabilized, ModulesToSave: o.ModulesToSave,
+		},
+		model: m, pairs: map[*nn.Param]pair{}, start: start,
 	}
-	err := checkModulesToSave(m, o)
-	if err != nil {
+	if err := checkModulesToSave(m, o); err != nil {
 		return nil, err
 	}
 	if start == nil {
-		a.layers, err = selectLayers(m, o, a.ModulesToSave)
-	} else {
-		a.settings, a.layers = start.settings, start.layers(m)
-		a.ModulesToSave = start.modulesToSave(m)
-		err = start.checkAgreement(m, o)
+		if err := a.choose(o); err != nil {
+			return nil, err
+		}
+		return a, a.addPairs()
 	}
-	if err != nil {
+	a.settings, a.targets = start.settings, start.targets(m)
+	a.ModulesToSave = start.modulesToSave(m)
+	if err := start.checkAgreement(m, o); err != nil {
 		return nil, err
 	}
-	for _, layer := range a.layers {
-		down, up := layer.AddLoRA(nn.LoRA{Rank: a.Rank, Scale: a.scale(), Dropout: a.Dropout})
-		a.pairs[layer.Weight] = pair{down, up, layer.Transposed()}
+	if err := a.addPairs(); err != nil {
+		return nil, fmt.Errorf("%s: %w", start.path(ConfigFile), err)
 	}
-	if start != nil {
-		err = start.checkTensors(m)
+	return a, start.checkTensors(m)
+}
+
+// choose sets the targets of a new adapter.
+func (a *Adapter) choose(o Options) error {
+	chosen, err := selectTargets(a.model, o, a.ModulesToSave)
+	if err != nil {
+		return err
 	}
-	return a, err
+	a.targets = chosen.targets
+	if parameters := only(a.targets, target.isParameter); len(parameters) > 0 && a.Dropout > 0 {
+		return o.Errorf("lora_dropout", "it must be 0 to adapt experts or a router, such as %s, or PEFT could not load the "+
+			"adapter; set it to 0, or list only other layers in %s", parameters[0].name(), targetsKey)
+	}
+	if chosen.joinsGateAndUp { // one pair stands for two, each of the usual rank and scale
+		const regex = `.*\.` + gateUpLeaf
+		a.Ranks, a.Alphas = patterns[int]{{regex, 2 * a.Rank}}, patterns[float64]{{regex, 2 * a.Alpha}}
+	}
+	return nil
+}
+
+func (a *Adapter) addPairs() error {
+	names := targetNames(a.targets)
+	ranks, err := a.Ranks.valuesFor(names, a.Rank)
+	if err != nil {
+		return fmt.Errorf("rank_pattern has %w", err)
+	}
+	alphas, err := a.Alphas.valuesFor(names, a.Alpha)
+	if err != nil {
+		return fmt.Errorf("alpha_pattern has %w", err)
+	}
+	for _, t := range a.targets {
+		rank := ranks[t.name()]
+		p := pair{scale: a.scale(rank, alphas[t.name()]), transposed: t.isLayer() && t.layer.Transposed()}
+		p.a, p.b = t.addLoRA(nn.LoRA{Rank: rank, Scale: p.scale, Dropout: a.Dropout})
+		a.pairs[t.weight] = p
+	}
+	return nil
+}
+
+// Notices tells of what a new adapter leaves out, though the user may expect it.
+func (a *Adapter) Notices() (notices []string) {
+	experts := a.model.Params.AllExperts()
+	isAdapted := func(e *nn.Experts) bool { return a.pairs[e.Weight].a != nil || len(e.Weight.Training()) > 0 }
+	if a.start == nil && len(experts) > 0 && !slices.ContainsFunc(experts, isAdapted) {
+		notices = append(notices, "the routed experts get no adapter; "+expertsRemedy(a.model))
+	}
+	return notices
 }
 
 // Whole returns the parameters of the modules to save, which train in full.
 func (a *Adapter) Whole() []*nn.Param { return within(a.model, a.ModulesToSave) }
 
 // Transposed reports whether the adapted weights are stored as [in out], which PEFT calls fan_in_fan_out.
-func (a *Adapter) Transposed() bool { return a.layers[0].Transposed() }
-
-// Tensors lists what WeightsFile must hold: the LoRAs, and every parameter that may differ from the base model's.
-// Those are the ones that train, those that the adapter came with, and changed. A tied one is listed under both names.
-func (a *Adapter) Tensors(changed []*nn.Param) (tensors []family.Slab) {
-	adapted := layerNames(a.layers)
-	for _, p := range a.model.Params.All() {
-		names := a.model.Names(p)
-		if !a.start.Has(names) && len(p.Training()) == 0 && !slices.Contains(changed, p) {
-			continue
-		}
-		for _, name := range names {
-			if module, leaf, _ := strings.CutLast(name, "."); slices.Contains(adapted, module) {
-				name = module + baseLayer + "." + leaf
-			}
-			tensors = append(tensors, family.NewSlab(prefix+name, p, "", false))
-		}
-	}
-	return tensors
-}
+func (a *Adapter) Transposed() bool { return a.pairs[a.targets[0].weight].transposed }

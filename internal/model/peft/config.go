@@ -26,6 +26,7 @@ func (a *Adapter) Config(baseModel, revision string) []byte {
 		Revision  string `json:"revision,omitempty"`
 		settings
 		Targets       []string `json:"target_modules"`
+		Parameters    []string `json:"target_parameters,omitempty"`
 		Excluded      string   `json:"exclude_modules,omitempty"`
 		Bias          string   `json:"bias"`
 		FanInFanOut   bool     `json:"fan_in_fan_out"`
@@ -33,7 +34,9 @@ func (a *Adapter) Config(baseModel, revision string) []byte {
 		KeepsTies     bool     `json:"ensure_weight_tying,omitzero"`
 	}{
 		"LORA", "CAUSAL_LM", baseModel, revision, a.settings,
-		targetsFor(a.model, a.layers, a.ModulesToSave), a.excluded(), "none", a.Transposed(), true, a.savesTiedTable(),
+		shortNames(a.model, only(a.targets, target.isLayer), a.ModulesToSave),
+		shortNames(a.model, only(a.targets, target.isParameter), a.ModulesToSave),
+		a.excluded(), "none", a.Transposed(), true, a.savesTiedTable(),
 	}
 	// So that every version of PEFT finds the same modules, each is listed by a whole name, and a tied one by both.
 	file.ModulesToSave = slices.Clone(a.ModulesToSave)
@@ -63,10 +66,12 @@ func (a *Adapter) savesTiedTable() bool {
 	return input == head && slices.Contains(a.Whole(), input)
 }
 
-// storedConfig is what is taken from a ConfigFile. Its tensors tell which layers an adapter has.
+// storedConfig is what is taken from a ConfigFile. Its tensors tell which layers an adapter has, but not which of
+// the experts' parameters.
 type storedConfig struct {
 	settings
-	KeepsTies bool `json:"ensure_weight_tying"`
+	KeepsTies  bool     `json:"ensure_weight_tying"`
+	Parameters []string `json:"target_parameters"`
 }
 
 func parseConfig(text []byte) (storedConfig, error) {
@@ -87,6 +92,10 @@ func parseConfig(text []byte) (storedConfig, error) {
 		return c, fmt.Errorf("not a JSON object (%w); restore the file", err)
 	case c.Rank < 1 || c.Rank > maxRank:
 		return c, fmt.Errorf("r is %d, but must be from 1 to %d", c.Rank, maxRank)
+	case len(c.Ranks) > maxPatterns || len(c.Alphas) > maxPatterns:
+		return c, fmt.Errorf("rank_pattern or alpha_pattern has more than the limit of %d entries", maxPatterns)
+	case slices.ContainsFunc(c.Ranks, func(p pattern[int]) bool { return p.value < 1 || p.value > maxRank }):
+		return c, fmt.Errorf("each rank in rank_pattern must be from 1 to %d", maxRank)
 	case c.Dropout < 0 || c.Dropout >= 1:
 		return c, fmt.Errorf("lora_dropout is %v, but must be 0 or more and below 1", c.Dropout)
 	}

@@ -22,7 +22,10 @@ func TestBadConfigs(t *testing.T) {
 		`{"peft_type": "IA3"}`:            `peft_type is "IA3", but this version supports only LoRA`,
 		`{"peft_type": "LORA", "r": 0}`:   "r is 0",
 		`{"peft_type": "LORA", "r": "8"}`: "r has a value of the wrong kind",
-		`{"peft_type": "LORA", "lora_dropout": 1}`: "lora_dropout is 1",
+		`{"peft_type": "LORA", "lora_dropout": 1}`:          "lora_dropout is 1",
+		`{"peft_type": "LORA", "rank_pattern": {"a": 0}}`:   "each rank in rank_pattern",
+		`{"peft_type": "LORA", "rank_pattern": {"a": "8"}}`: "rank_pattern/a has a value of the wrong kind",
+		`{"peft_type": "LORA", "alpha_pattern": [2]}`:       "alpha_pattern has a value of the wrong kind",
 	} {
 		if _, err := parseConfig([]byte(text)); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)
@@ -36,7 +39,6 @@ func TestVariantsAreRefusedByNameWithTheirRemedy(t *testing.T) {
 		{`"kasa_config": {}`, "KaSA", mergeIt},
 		{`"use_dora": true`, "DoRA", mergeIt},
 		{`"use_bdlora": {"nblocks": 2}`, "BD-LoRA", mergeIt},
-		{`"rank_pattern": {"a": 2}`, "rank_pattern", mergeIt},
 		{`"trainable_token_indices": [3]`, "trainable tokens", mergeIt},
 		{`"alora_invocation_tokens": [3]`, "aLoRA", cannotMerge},
 		{`"layer_replication": [[0, 1]]`, "layer_replication", cannotMerge},
@@ -44,7 +46,7 @@ func TestVariantsAreRefusedByNameWithTheirRemedy(t *testing.T) {
 		{`"init_lora_weights": "OLoRA"`, `"OLoRA"`, mergeIt},
 		{`"init_lora_weights": "lora_ga"`, `"lora_ga"`, convertIt},
 		{`"task_type": "SEQ_CLS"`, "SEQ_CLS", "causal language model"},
-		{`"use_dora": true, "alpha_pattern": {"a": 2}`, "alpha_pattern", "DoRA"},
+		{`"use_dora": true, "lora_bias": true`, "lora_bias", "DoRA"},
 	} {
 		_, err := parseConfig(lora(c.fields))
 		if got := fmt.Sprint(err); !strings.Contains(got, c.name) || !strings.Contains(got, c.remedy) {
@@ -60,16 +62,17 @@ func TestFieldsThatLeaveAPlainLoRAAreIgnored(t *testing.T) {
 		`"use_qalora": true, "qalora_group_size": 16`,
 		`"task_type": null, "megatron_config": {"a": 1}, "rank_pattern": {}, "kasa_config": null`,
 	} {
-		if c, err := parseConfig(lora(`"r": 4, "lora_alpha": 6, ` + fields)); err != nil || c.scale() != 1.5 {
+		if c, err := parseConfig(lora(`"r": 4, "lora_alpha": 6, ` + fields)); err != nil || c.scale(c.Rank, c.Alpha) != 1.5 {
 			t.Errorf("%s: got %+v and %v", fields, c, err)
 		}
 	}
 }
 
 func FuzzConfig(f *testing.F) {
-	f.Add(`{"peft_type": "LORA", "r": 4, "use_rslora": true, "rank_pattern": {}, "modules_to_save": ["a"]}`)
+	f.Add(`{"peft_type": "LORA", "r": 4, "use_rslora": true, "rank_pattern": {"a": 2}, "modules_to_save": ["a"]}`)
 	f.Fuzz(func(t *testing.T, text string) {
-		if c, err := parseConfig([]byte(text)); err == nil && (math.IsNaN(c.scale()) || math.IsInf(c.scale(), 0)) {
+		c, err := parseConfig([]byte(text))
+		if scale := c.scale(c.Rank, c.Alpha); err == nil && (math.IsNaN(scale) || math.IsInf(scale, 0)) {
 			t.Fatalf("accepted %+v", c)
 		}
 	})

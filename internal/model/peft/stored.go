@@ -1,12 +1,14 @@
 package peft
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -20,13 +22,14 @@ import (
 // Stored describes an adapter in a folder. It holds no file open.
 type Stored struct {
 	storedConfig
-	dir     string
-	tensors map[string]safetensors.Info // by the names of their parameters
+	dir          string
+	isCheckpoint bool
+	tensors      map[string]safetensors.Info // by the names of their parameters
 }
 
-// Inspect reads the config and the tensors' headers of the adapter in dir, which may be a checkpoint.
-func Inspect(dir string) (*Stored, error) {
-	s := &Stored{dir: dir, tensors: map[string]safetensors.Info{}}
+// Inspect reads the config and the tensors' headers of the adapter for m in dir, which may be a checkpoint.
+func Inspect(dir string, m *family.Model) (*Stored, error) {
+	s := &Stored{dir: dir, isCheckpoint: checkpoint.Is(dir), tensors: map[string]safetensors.Info{}}
 	text, err := textfile.Read(s.path(ConfigFile), maxConfigBytes)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s is not a local folder with an %s", dir, ConfigFile)
@@ -37,7 +40,7 @@ func Inspect(dir string) (*Stored, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", s.path(ConfigFile), err)
 	}
-	if _, err := os.Lstat(s.path(WeightsFile)); errors.Is(err, fs.ErrNotExist) && !checkpoint.Is(dir) {
+	if _, err := os.Lstat(s.path(WeightsFile)); errors.Is(err, fs.ErrNotExist) && !s.isCheckpoint {
 		return nil, fmt.Errorf("%s has no %s, and shoal does not read pickles; save it again with PEFT's save_pretrained",
 			dir, WeightsFile)
 	}
@@ -45,12 +48,44 @@ func Inspect(dir string) (*Stored, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, info := range r.Tensors() {
-		if !isSpare(info.Name) {
-			s.tensors[strings.Replace(strings.TrimPrefix(info.Name, prefix), baseLayer+".", ".", 1)] = info
+	return s, errors.Join(s.index(m, r.Tensors()), r.Close())
+}
+
+// index gives each tensor the name of its parameter.
+func (s *Stored) index(m *family.Model, tensors []safetensors.Info) error {
+	params := map[string]string{} // by the keys of the experts' pairs
+	if !s.isCheckpoint {
+		experts := only(allTargets(m), func(t target) bool {
+			return t.experts != nil && anyIsTarget(m.Aliases(t.name()), s.Parameters)
+		})
+		for name, key := range keys(m, experts) {
+			params[key] = name
 		}
 	}
-	return s, r.Close()
+	for _, info := range tensors {
+		if isSpare(info.Name) {
+			continue
+		}
+		key := m.FullName(strings.TrimPrefix(info.Name, prefix))
+		name := cmp.Or(params[key], strings.ReplaceAll(key, baseLayer, ""))
+		if params[key] == "" && strings.Contains(key, baseLayer+".lora_") {
+			name = key // which no parameter has
+		}
+		if other, taken := s.tensors[name]; taken {
+			return fmt.Errorf("%s has both %.120q and %.120q, which name the same parameter; save the adapter again",
+				s.path(WeightsFile), other.Name, info.Name)
+		}
+		s.tensors[name] = info
+	}
+	return nil
+}
+
+// slab returns how the adapter holds p under that name. A checkpoint has every parameter in its own shape.
+func (s *Stored) slab(m *family.Model, name string, p *nn.Param) family.Slab {
+	if s.isCheckpoint {
+		return family.NewSlab(name, p, "", false)
+	}
+	return slabOf(m, name, p)
 }
 
 // isSpare reports whether a stored tensor has no part in the adapter's output. After a resize PEFT also stores its
@@ -90,7 +125,7 @@ func (s *Stored) Vocabulary(m *family.Model) int {
 // once PEFT has trained a copy of either.
 func (s *Stored) Unties(m *family.Model) (bool, error) {
 	input, head := m.Embeddings()
-	if input == head && checkpoint.Is(s.dir) { // which has a tied table only under its first name
+	if input == head && s.isCheckpoint { // which has a tied table only under its first name
 		return s.Has(m.Names(head)[1:]), nil
 	}
 	if input != head || s.KeepsTies || !slices.Contains(within(m, s.modulesToSave(m)), input) {
@@ -112,7 +147,7 @@ func (s *Stored) Unties(m *family.Model) (bool, error) {
 // modulesToSave returns modules_to_save as the PEFT that saved the adapter took it. If the adapter lacks a tensor that a
 // name would cover, the name gives way to the modules that it matches wholly.
 func (s *Stored) modulesToSave(m *family.Model) (names []string) {
-	lacks := func(p *nn.Param) bool { return !s.Has(m.Names(p)) }
+	lacks := func(p *nn.Param) bool { return !s.Has(m.Names(p)) && !p.IsFixed() }
 	for _, name := range s.ModulesToSave {
 		covered := within(m, []string{name})
 		if !slices.ContainsFunc(covered, lacks) {
@@ -128,10 +163,8 @@ func (s *Stored) modulesToSave(m *family.Model) (names []string) {
 	return slices.Compact(names)
 }
 
-func (s *Stored) layers(m *family.Model) []*nn.Linear {
-	return slices.DeleteFunc(m.Params.Linears(), func(l *nn.Linear) bool {
-		return !s.Has([]string{l.Name() + suffixA, l.Name() + suffixB})
-	})
+func (s *Stored) targets(m *family.Model) []target {
+	return only(allTargets(m), func(t target) bool { return s.Has([]string{t.stem() + suffixA, t.stem() + suffixB}) })
 }
 
 // checkAgreement returns an error for each key that is set to something other than the adapter has.
@@ -143,7 +176,7 @@ func (s *Stored) checkAgreement(m *family.Model, o Options) error {
 				"remove the key, or name another adapter", fmt.Sprint(ours), field, s.path(ConfigFile), fmt.Sprint(theirs)))
 		}
 	}
-	layers, saved := s.layers(m), s.modulesToSave(m)
+	saved := s.modulesToSave(m)
 	compare("lora_r", o.Rank == s.Rank, o.Rank, "r", s.Rank)
 	compare("lora_alpha", o.Alpha == s.Alpha, o.Alpha, "lora_alpha", s.Alpha)
 	compare("lora_dropout", o.Dropout == s.Dropout, o.Dropout, "lora_dropout", s.Dropout)
@@ -151,14 +184,26 @@ func (s *Stored) checkAgreement(m *family.Model, o Options) error {
 	asked := within(m, o.ModulesToSave)
 	compare(savedKey, slices.Equal(asked, within(m, saved)) || slices.Equal(asked, within(m, s.ModulesToSave)),
 		o.ModulesToSave, "modules_to_save", s.ModulesToSave)
-	if key := choosingKey(o); key != "" {
-		asked, err := selectLayers(m, o, saved)
-		if err != nil {
-			return err
-		}
-		compare(key, slices.Equal(asked, layers),
-			targetsFor(m, asked, saved), "target_modules", targetsFor(m, layers, saved))
+	key := choosingKey(o)
+	if key == "" && len(o.Parameters) == 0 {
+		return errors.Join(conflicts...)
 	}
+	chosen, err := selectTargets(m, o, saved)
+	if err != nil {
+		return err
+	}
+	asks, has := only(chosen.targets, target.isLayer), only(s.targets(m), target.isLayer)
+	if key != "" {
+		compare(key, slices.Equal(asks, has), shortNames(m, asks, saved), "target_modules", shortNames(m, has, saved))
+	}
+	asks, has = only(chosen.targets, target.isParameter), only(s.targets(m), target.isParameter)
+	same := slices.Equal(asks, has)
+	if len(o.Parameters) > 0 {
+		key = parametersKey
+	} else { // the config leaves open whether there are more
+		same = !slices.ContainsFunc(asks, func(t target) bool { return !slices.Contains(has, t) })
+	}
+	compare(key, same, shortNames(m, asks, saved), "target_parameters", shortNames(m, has, saved))
 	return errors.Join(conflicts...)
 }
 
@@ -175,6 +220,8 @@ func choosingKey(o Options) string {
 	return ""
 }
 
+var oneExpert = regexp.MustCompile(`\.experts\.\d+\.`)
+
 // checkTensors matches the stored tensors with the parameters of the adapted model.
 func (s *Stored) checkTensors(m *family.Model) error {
 	fail := func(format string, args ...any) error {
@@ -188,20 +235,25 @@ func (s *Stored) checkTensors(m *family.Model) error {
 			return fail("this version does not support LoRA on embeddings or the head, such as %.120q; %s", name, mergeIt)
 		case p == nil && strings.Contains(name, ".lora_") && !strings.HasSuffix(name, suffixA) && !strings.HasSuffix(name, suffixB):
 			return fail("%.120q belongs to a variant of LoRA that this version does not support; %s", info.Name, tryMerging)
+		case p == nil && oneExpert.MatchString(name):
+			return fail("%.120q adapts one expert, as with transformers 4; "+
+				"load the adapter with PEFT and transformers 5, which stack the experts, and save it again", info.Name)
+		case p == nil && isInside(name, m.LeftOut()):
+			return fail("%.120q is not for the text model, which is all that shoal adapts; %s", info.Name, mergeIt)
 		case p == nil:
 			return fail("the model has no place for %.120q; %s", info.Name, remedy)
-		case !slices.Equal(info.Shape, p.Shape()):
-			return fail("%s has shape %v, but the model needs %v; %s", name, info.Shape, p.Shape(), remedy)
+		case !slices.Equal(info.Shape, s.slab(m, name, p).Shape):
+			return fail("%s has shape %v, but the model needs %v; %s", name, info.Shape, s.slab(m, name, p).Shape, remedy)
 		case !info.DType.IsFloat():
 			return fail("%s is not float32, bfloat16 or float16; save the adapter in one of those", name)
 		}
 	}
-	if len(s.layers(m)) == 0 {
+	if len(s.targets(m)) == 0 {
 		return fail("the file has no LoRA for any layer of the model; save the adapter again")
 	}
 	whole := within(m, s.modulesToSave(m))
 	for _, p := range m.Params.All() {
-		if !s.Has(m.Names(p)) && (p.IsAdapter() || slices.Contains(whole, p)) {
+		if !s.Has(m.Names(p)) && (p.IsAdapter() || slices.Contains(whole, p) && !p.IsFixed()) {
 			return fail("%s is missing; save the adapter again", p.Name())
 		}
 	}

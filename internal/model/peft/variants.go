@@ -35,10 +35,7 @@ func variants() []variant {
 		{"lora_bias", "a bias in the adapter", "if the adapted layers have biases of their own, " + mergeIt, isSet},
 		{"alora_invocation_tokens", "aLoRA", cannotMerge, hasItems},
 		{"layer_replication", "repeated layers", cannotMerge, hasItems},
-		{"rank_pattern", "a different rank for some layers", mergeIt, hasItems},
-		{"alpha_pattern", "a different alpha for some layers", mergeIt, hasItems},
 		{"trainable_token_indices", "PEFT's trainable tokens", mergeIt, hasItems},
-		{"target_parameters", "LoRA on parameters instead of layers", mergeIt, hasItems},
 	}
 }
 

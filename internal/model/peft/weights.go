@@ -26,7 +26,7 @@ type Weights interface {
 
 // Open opens the adapter's weights.
 func (s *Stored) Open() (Weights, error) {
-	if !checkpoint.Is(s.dir) {
+	if !s.isCheckpoint {
 		r, err := safetensors.Open(s.path(WeightsFile))
 		return file{r}, err
 	}
@@ -69,7 +69,8 @@ func (o overlay) DType(p *nn.Param) tensor.DType {
 func (o overlay) Fill(p *nn.Param, offset []int, part *tensor.Tensor) error {
 	below := func(offset []int, part *tensor.Tensor) error { return o.below.Fill(p, offset, part) }
 	if info, ok := o.stored.find(o.model.Names(p)); ok {
-		return o.reader.Fill(info.Name, offset, part, below)
+		read := func(offset []int, part *tensor.Tensor) error { return o.reader.Fill(info.Name, offset, part, below) }
+		return o.stored.slab(o.model, info.Name, p).Fill(read, offset, part)
 	}
 	return below(offset, part)
 }

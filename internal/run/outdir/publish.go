@@ -159,7 +159,7 @@ func (l *ledger) modelFiles(dir string, hasBase bool) []string {
 
 // filesOfModel returns the files in dir that transformers or shoal would take as part of a model.
 func filesOfModel(dir string) (paths []string) {
-	names := append(hub.TokenizerFiles(),
+	names := append(slices.Concat(hub.TokenizerFiles(), hub.ProcessorFiles()),
 		family.ConfigFile, assemble.GenerationFile, peft.ConfigFile, peft.WeightsFile, provenance.File)
 	entries, _ := os.ReadDir(dir) // it need not exist
 	for _, e := range entries {
