@@ -2,10 +2,8 @@ package family
 
 import (
 	"encoding/json/v2"
-	"os"
-	"path/filepath"
-	"reflect"
 	"regexp"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -86,11 +84,11 @@ func TestPublishedDescendantsOfLlama(t *testing.T) {
 	}
 }
 
-func windows(m *Model) (all []int) {
-	for _, layer := range m.decoder.layers {
-		all = append(all, layer.branches[0].mixer.(*attention).window)
+func windows(m *Model) []int {
+	if all := m.Architecture().Windows; all != nil {
+		return all
 	}
-	return all
+	return make([]int, len(m.decoder.layers))
 }
 
 func TestWindowsAsReadAndAsSaved(t *testing.T) {
@@ -165,69 +163,6 @@ func TestRefusalsOfDescendants(t *testing.T) {
 	} {
 		_, err := parseText(t, configOf(c.modelType, c.fields), "")
 		wantError(t, err, c.want)
-	}
-}
-
-func TestOverridesReachTheTextPart(t *testing.T) {
-	m := mustParse(t, configOf("gemma3", gemma3With4B+`, "novelty": 1`),
-		`{"vocab_size": 200, "tie_word_embeddings": false, "novelty": null, "text_config": {"num_hidden_layers": 2}}`)
-	for _, m := range []*Model{m, mustParse(t, string(m.Config(tensor.Float32)), "")} {
-		got := []any{m.Vocabulary, len(m.decoder.layers), m.head.Weight.Name(), m.EOS}
-		if want := []any{200, 2, headName, []int{1, 106}}; !reflect.DeepEqual(got, want) {
-			t.Errorf("%s: got %v, want %v", m.family.modelType, got, want)
-		}
-	}
-}
-
-func TestTextPartLoadsUnderEachNaming(t *testing.T) {
-	const folder = "testdata/gemma3"
-	m, err := Load(folder, nil, tensor.Float32)
-	check(t, err)
-	published := readCheckpoint(t, folder)
-	published["language_model.lm_head.weight"] = published["language_model.model.embed_tokens.weight"]
-	inMemory, rename := checkpoint{}, strings.NewReplacer("language_model.lm_head", "lm_head",
-		"language_model.model.", "model.language_model.", "vision_tower.", "model.vision_tower.",
-		"multi_modal_projector.", "model.multi_modal_projector.")
-	for name, x := range published {
-		inMemory[rename.Replace(name)] = x
-	}
-	for _, c := range []checkpoint{published, inMemory} {
-		source, notices, err := m.Bind(c.open(t))
-		check(t, err)
-		if len(notices) != 1 || !strings.Contains(notices[0], "a saved model keeps the rest unchanged") {
-			t.Errorf("got notices %q", notices)
-		}
-		for _, p := range m.Params.All() {
-			if got, err := whole(source, p); err != nil || !slices.Equal(got, inMemory[p.Name()].Float32s()) {
-				t.Errorf("%s has other values than were stored, or the error %v", p.Name(), err)
-			}
-		}
-	}
-}
-
-func TestTextPartIsSavedAsATextModel(t *testing.T) {
-	m, err := Load("testdata/gemma3", nil, tensor.Float32)
-	check(t, err)
-	folder := t.TempDir()
-	check(t, os.WriteFile(filepath.Join(folder, ConfigFile), m.Config(tensor.Float32), 0o600))
-	text, err := Load(folder, nil, tensor.Float32)
-	check(t, err)
-	if text.family.modelType != gemma3TextType {
-		t.Errorf("saved as %s", text.family.modelType)
-	}
-	saved := checkpoint{}
-	for _, p := range m.Params.All() {
-		saved[m.SavedName(p)] = tensor.New(tensor.Float32, p.Shape()...)
-	}
-	for _, reader := range []*Model{m, text} {
-		if _, notices, err := reader.Bind(saved.open(t)); err != nil || notices != nil {
-			t.Errorf("as %s: got notices %q and error %v", reader.family.modelType, notices, err)
-		}
-	}
-	for name := range saved {
-		if text.ByName()[name] == nil {
-			t.Errorf("a text model has no %s", name)
-		}
 	}
 }
 

@@ -29,5 +29,3 @@ func buildGemma3Text(m *Model, f *fields) {
 	c.localRope = c.ropeConfig().reconcile(f, "rope_local_base_freq", 1e4, sliding, nil)
 	c.build(m, f)
 }
-
-func gemma3Family() description { return gemma3TextFamily() }

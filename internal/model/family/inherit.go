@@ -19,8 +19,7 @@ func (m *Model) Inherit(base *Model, source, rest Source, added graph.Range) Sou
 		origins: base.ByName(), source: source, rest: rest, added: added,
 		means: map[*nn.Param]func() ([]float32, error){},
 	}
-	input, head := base.Embeddings()
-	for _, table := range []*nn.Param{input, head} {
+	for _, table := range base.Tables() {
 		s.means[table] = sync.OnceValues(func() ([]float32, error) { return meanRow(source, table, added.Start) })
 	}
 	return s

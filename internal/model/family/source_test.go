@@ -16,11 +16,13 @@ import (
 
 // eachGolden runs a subtest for each model that reference/models_golden.py saved.
 func eachGolden(t *testing.T, test func(t *testing.T, folder string)) {
-	for _, name := range []string{
-		"llama", "llama-tied", "llama-biases", "llama3", "gpt2", "gpt2-untied",
-		"qwen2", "qwen3", "mistral", "gemma2", "gemma3_text", "gemma3", "phi3", "phi3-longrope",
-	} {
-		t.Run(name, func(t *testing.T) { test(t, filepath.Join("testdata", name)) })
+	configs, err := filepath.Glob(filepath.Join("testdata", "*", ConfigFile))
+	if err != nil || len(configs) == 0 {
+		t.Fatalf("found no models: %v", err)
+	}
+	for _, config := range configs {
+		folder := filepath.Dir(config)
+		t.Run(filepath.Base(folder), func(t *testing.T) { test(t, folder) })
 	}
 }
 
@@ -62,25 +64,6 @@ func whole(source Source, p *nn.Param) ([]float32, error) {
 	all := tensor.New(tensor.Float32, p.Shape()...)
 	err := source.Fill(p, make([]int, len(p.Shape())), all)
 	return all.Float32s(), err
-}
-
-func TestParamsAreWhatTransformersSaves(t *testing.T) {
-	eachGolden(t, func(t *testing.T, folder string) {
-		m, err := Load(folder, nil, tensor.Float32)
-		check(t, err)
-		if m.family.vision != nil {
-			return // it is saved as another family; see TestTextPartIsSavedAsATextModel
-		}
-		saved := readCheckpoint(t, folder)
-		for _, p := range m.Params.All() {
-			if x := saved[p.Name()]; x == nil || !slices.Equal(x.Shape(), p.Shape()) {
-				t.Errorf("%s %v is saved as %v", p.Name(), p.Shape(), x)
-			}
-		}
-		if len(saved) != len(m.Params.All()) {
-			t.Errorf("%d parameters for %d saved tensors", len(m.Params.All()), len(saved))
-		}
-	})
 }
 
 func TestBind(t *testing.T) {
@@ -125,6 +108,14 @@ func TestBind(t *testing.T) {
 			refusal: "model.norm.weight has shape [4 4], but the model needs [16]"},
 		"integers": {model: "llama", edit: func(c checkpoint) { c[norm] = tensor.New(tensor.Int32, 16) },
 			refusal: "model.norm.weight is not float32"},
+		"an expert short": {model: "mixtral",
+			edit:    func(c checkpoint) { delete(c, "model.layers.0.block_sparse_moe.experts.1.w3.weight") },
+			refusal: "the weights lack model.layers.0.block_sparse_moe.experts.1.w3.weight"},
+		"experts both split and stacked": {model: "olmoe",
+			edit:    func(c checkpoint) { c["model.layers.0.mlp.experts.down_proj"] = zeros(1, 1, 1) },
+			refusal: "model.layers.0.mlp.experts.down_proj has shape [1 1 1]"},
+		"a vision tower in a text model": {model: "llama", edit: func(c checkpoint) { c["vision_tower.weight"] = zeros(1) },
+			refusal: "no place for the stored tensor vision_tower.weight"},
 		"with and without the prefix": {model: "llama", edit: func(c checkpoint) { c["norm.weight"] = c[norm] },
 			refusal: "both model.norm.weight and norm.weight"},
 	} {

@@ -127,7 +127,7 @@ func namedModules(m *family.Model, o Options) (map[string]bool, error) {
 	}
 	var implied []string
 	switch {
-	case o.TargetLinear && !o.IsSet(linearKey):
+	case o.Targets.AllLinear:
 		implied = known
 	case o.TargetLinear: // axolotl lists the layers' last names, which the experts may share
 		implied = ending(known, endings(targetNames(only(targets, target.isLayer)), 1)...)

@@ -153,10 +153,9 @@ func loadPublished(dir string, text jsontext.Value) (*family.Model, error) {
 // checkGrown returns an error unless m is base, with perhaps more tokens.
 func checkGrown(m, base *family.Model) error {
 	origins := base.ByName()
-	input, head := m.Embeddings()
 	for _, p := range m.Params.All() {
 		from := 0
-		if p == input || p == head {
+		if slices.Contains(m.Tables(), p) {
 			from = 1
 		}
 		if origin := origins[p.Name()]; origin == nil || !slices.Equal(origin.Shape()[from:], p.Shape()[from:]) {
