@@ -6,6 +6,7 @@ window, chunk and budget.
 
 import copy
 import json
+import re
 from typing import Any
 
 import torch
@@ -94,8 +95,8 @@ MODELS: dict[str, Settings] = {
         "layer_types": [SLIDING, FULL] * 2,
         "num_kv_shared_layers": 2,
         "use_double_wide_mlp": True,
-        "intermediate_size": 4,
-        "hidden_size_per_layer_input": 3,
+        "intermediate_size": 8,
+        "hidden_size_per_layer_input": 6,
         "vocab_size_per_layer_input": TOKENS["vocab_size"],
     },
     "gemma4_text-experts": GEMMA4
@@ -182,6 +183,9 @@ def make_model(model_type: str, settings: Settings) -> Any:
             weight.uniform_(-3, -1)
         else:
             weight.add_((0.5 if "conv" in name.split(".")[-2] else 0.2) * torch.randn_like(weight))
+        # At full strength, Gemma 4's unscaled scores and normed branches magnify every rounding in so small a model.
+        if model_type.startswith("gemma4") and re.search(r"\.post_|q_norm", name):
+            weight.mul_(0.3)
     return model
 
 

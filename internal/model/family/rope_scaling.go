@@ -88,7 +88,6 @@ func scaleAsYaRN(r *rope, f *fields, c ropeConfig) {
 	r.sharpness = gain(under) * gain(under)
 	r.gain = f.positive("attention_factor", r.gain)
 	r.origin.Scaling, r.origin.Original = "yarn", int(original)
-	r.origin.Tuned = few != 1 || many != 32 || !f.flag("truncate", true) || r.gain != gain(1)
 }
 
 // scaleAsLongRope has a factor for each pair. Past the original length transformers changes to
