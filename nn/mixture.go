@@ -54,12 +54,12 @@ func (m *Mixture) Count() int { return m.options.Count }
 // Forward maps x [tokens width] to the weighted sum of what the chosen experts make of it, [tokens width]. The int32 ids
 // [tokens k] choose the experts, and weights [tokens k] weigh them.
 func (m *Mixture) Forward(x, ids, weights graph.Value) graph.Value {
-	working, tokens := m.Up.Weight.owner.working, x.Dim(0)
-	x = m.spread.dispatch(graph.Cast(x, working))
+	ps, tokens := m.Up.Weight.owner, x.Dim(0)
+	x = m.spread.dispatch(graph.Cast(x, ps.working))
 	weights = m.spread.dispatch(weights)
 	ids = m.spread.localIDs(ids, m.options.Count)
-	weights = graph.Cast(graph.Reshape(weights, ids.Dim(0), ids.Dim(1), graph.Fixed(1)), working)
-	return m.spread.combine(m.apply(x, ids, weights), tokens)
+	weights = graph.Cast(graph.Reshape(weights, ids.Dim(0), ids.Dim(1), graph.Fixed(1)), ps.working)
+	return m.spread.place(graph.Combine(m.apply(x, ids, weights), tokens, m.spread...), ps.between)
 }
 
 // apply runs the experts that this rank holds. The projections are linear, so a routing weight can move to their narrow

@@ -23,7 +23,7 @@ const (
 	// VocabParallel splits the rows of an Embedding, for its look-up and its loss.
 	VocabParallel
 	// SequenceParallel gives each rank a share of the tokens of a Norm. If a plan has it,
-	// the sums of Rowwise and VocabParallel layers end up split in the same way.
+	// the sums of Rowwise and VocabParallel layers, and of experts, end up split in the same way.
 	SequenceParallel
 )
 
@@ -60,6 +60,7 @@ func (ps *Params) Parallelize(axis string, plan Plan) error {
 	if slices.Contains(slices.Collect(maps.Values(plan)), SequenceParallel) {
 		s.between = mesh.Shard(0)
 	}
+	ps.between[axis] = s.between
 	for _, key := range slices.Sorted(maps.Keys(plan)) {
 		named := ps.named(key)
 		if len(named) == 0 {

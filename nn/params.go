@@ -26,6 +26,7 @@ type Params struct {
 	layers           map[string]layer
 	linears          []*Linear
 	mixtures         []*Mixture
+	between          mesh.Layout // of the activations between the layers that Parallelize has split
 	keys             map[*graph.Graph]graph.Value
 }
 
@@ -34,7 +35,7 @@ type Params struct {
 func NewParams(working tensor.DType) *Params {
 	return &Params{
 		working: working, trained: tensor.Float32, adapterPath: tensor.Float32,
-		layers: map[string]layer{}, keys: map[*graph.Graph]graph.Value{},
+		layers: map[string]layer{}, between: mesh.Layout{}, keys: map[*graph.Graph]graph.Value{},
 	}
 }
 
@@ -181,8 +182,6 @@ func (p *Param) SectionValues(g *graph.Graph, dtype tensor.DType) []graph.Value 
 	}
 	return sections
 }
-
-func (p *Param) valueAs(g *graph.Graph, dtype tensor.DType) graph.Value { return p.ValueAs(g, dtype) }
 
 func (p *Param) quantized() bool { return p.quantization != 0 && len(p.trains) == 0 }
 

@@ -54,22 +54,19 @@ func (s spread) layout() mesh.Layout {
 	return l
 }
 
-// whole returns x as each rank with its batch has all of it. That is where the terms of its sum, or of its gradient, meet.
-func (s spread) whole(x graph.Value) graph.Value {
+// place puts x as the layout says, or else whole, along those of the axes whose ranks share a batch.
+func (s spread) place(x graph.Value, layout mesh.Layout) graph.Value {
 	l := mesh.Layout{}
 	for _, axis := range s {
 		if !axis.Data {
-			l[axis.Name] = mesh.Replicate
+			l[axis.Name] = layout[axis.Name]
 		}
 	}
 	return graph.Redistribute(x, l)
 }
 
-func (s spread) dispatch(x graph.Value) graph.Value { return graph.Dispatch(s.whole(x), s...) }
-
-func (s spread) combine(y graph.Value, tokens graph.Dim) graph.Value {
-	return s.whole(graph.Combine(y, tokens, s...))
-}
+// dispatch takes x where a Columnwise layer does, so that the two sum their gradients before those travel.
+func (s spread) dispatch(x graph.Value) graph.Value { return graph.Dispatch(s.place(x, nil), s...) }
 
 // localIDs dispatches the choices among count experts, and numbers them from this rank's first. Those of other ranks then
 // fall outside its range. They travel counted from 1, so that the zeros which pad a batch choose no expert.

@@ -132,8 +132,8 @@ func allRows(p *nn.Param) graph.Range { return graph.Range{End: p.Shape()[0]} }
 
 func (p pattern) rowsOf(m *family.Model, param *nn.Param, added graph.Range) (graph.Range, error) {
 	all := allRows(param)
-	switch input, head := m.Embeddings(); {
-	case p.newRows && param != input && param != head:
+	switch {
+	case p.newRows && !slices.Contains(m.Tables(), param):
 		return all, fmt.Errorf("it matches %s, whose rows are not tokens; [new] is for the embedding and the head",
 			param.Name())
 	case p.newRows && added.Start == added.End:
