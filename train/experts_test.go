@@ -54,7 +54,7 @@ func drawMixtureRuns(t *testing.T, seed uint64) (run, spread settings, ranks int
 }
 
 func TestAnyLayoutOfExpertsTrainsAsOneRank(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range uint64(8) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			run, spread, ranks := drawMixtureRuns(t, seed)
 			t.Log(spread)

@@ -169,6 +169,7 @@ func (pl *placing) localAttr(n *ir.Node, args []*ir.Value, results []form, windo
 		}
 		return attr
 	case ir.Routing:
+		attr.Dispatched = dispatchOf(n.IDs())
 		return attr.Within(window, pl.axes)
 	case ir.Softmax:
 		attr.Window = window

@@ -117,6 +117,16 @@ func (pl *placing) resize(x *ir.Value, rows ir.Dim) *ir.Value {
 	return pl.b.Emit(ir.Resize, rows, x)
 }
 
+// dispatchOf returns the division that dispatched some ids, which may have been renumbered since. It is zero if none did.
+func dispatchOf(ids *ir.Value) ir.Division {
+	n := ids.Node
+	for n.Op.Is(ir.Elementwise) {
+		n = n.Args[0].Node
+	}
+	d, _ := n.Attr.(ir.Division)
+	return d
+}
+
 // requireCombined refuses a result on which ranks that share a batch disagree.
 func (pl *placing) requireCombined(n *ir.Node) {
 	for i, axis := range pl.axes {
