@@ -37,6 +37,9 @@ var (
 		"hidden_size": 128, "intermediate_size": 96, "num_attention_heads": 2, "num_key_value_heads": 1,
 		"initializer_range": 0.04,
 	})
+	mixture = llama.with(settings{
+		"model_type": "mixtral", "num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 8,
+	})
 	gpt2 = settings{
 		"model_type": "gpt2", "vocab_size": vocabulary, "n_embd": 12, "n_head": 2, "n_layer": 1, "n_positions": 32,
 		"initializer_range": 0.1, "attn_pdrop": 0.1, "embd_pdrop": 0.1, "resid_pdrop": 0.1,

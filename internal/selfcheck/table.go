@@ -57,26 +57,28 @@ func Cases() []Case {
 			training("parallel/zero3-frozen-rows", way{model: deepLlama, settings: zero(3).with(someRows), ranks: 3}),
 			training("parallel/tensor", way{model: llama, settings: tensorParallel, ranks: 2}),
 			training("parallel/fsdp-by-tensor", way{model: deepLlama, settings: fsdpByTensor, ranks: 4}),
+			training("parallel/experts", way{model: mixture, settings: zero(3).with(expertsByTensor), ranks: 4}),
 		},
 	)
 }
 
 // What the runs change in usualRun.
 var (
-	validation     = settings{"val_set_size": 6, "eval_steps": 2}
-	bf16           = settings{"bf16": true}
-	accumulation   = settings{"gradient_accumulation_steps": 2}
-	checkpointing  = settings{"gradient_checkpointing": true}
-	packing        = settings{"sample_packing": true, "micro_batch_size": 2}
-	lora           = settings{"adapter": "lora", "lora_target_linear": true, "lora_dropout": 0.1}
-	qlora          = lora.with(settings{"adapter": "qlora", "load_in_4bit": true})
-	eightBit       = settings{"optimizer": "adamw_bnb_8bit"}
-	pureBF16       = bf16.with(settings{"master_weights": false})
-	dropout        = settings{"overrides_of_model_config": settings{"attention_dropout": 0.2}}
-	warmUp         = settings{"lr_scheduler": "cosine", "warmup_steps": 2}
-	tensorParallel = settings{"tensor_parallel_size": 2}
-	fsdpByTensor   = tensorParallel.with(settings{"dp_shard_size": 2})
-	someRows       = settings{
+	validation      = settings{"val_set_size": 6, "eval_steps": 2}
+	bf16            = settings{"bf16": true}
+	accumulation    = settings{"gradient_accumulation_steps": 2}
+	checkpointing   = settings{"gradient_checkpointing": true}
+	packing         = settings{"sample_packing": true, "micro_batch_size": 2}
+	lora            = settings{"adapter": "lora", "lora_target_linear": true, "lora_dropout": 0.1}
+	qlora           = lora.with(settings{"adapter": "qlora", "load_in_4bit": true})
+	eightBit        = settings{"optimizer": "adamw_bnb_8bit"}
+	pureBF16        = bf16.with(settings{"master_weights": false})
+	dropout         = settings{"overrides_of_model_config": settings{"attention_dropout": 0.2}}
+	warmUp          = settings{"lr_scheduler": "cosine", "warmup_steps": 2}
+	tensorParallel  = settings{"tensor_parallel_size": 2}
+	fsdpByTensor    = tensorParallel.with(settings{"dp_shard_size": 2})
+	expertsByTensor = tensorParallel.with(settings{"expert_parallel_size": 2})
+	someRows        = settings{
 		"unfrozen_parameters": []string{"^model.embed_tokens.weight$[3:20]", "^lm_head.weight$[:9]", "model.layers.1.mlp"},
 	}
 )

@@ -113,12 +113,15 @@ func resolve(m *family.Model, text string, added graph.Range) (Match, error) {
 	return Match{}, fmt.Errorf("it matches no parameter; %s", advise(m, text))
 }
 
-// namesOf adds to a parameter's names the one that PEFT gives it inside an adapted layer, and perhaps each with
-// PEFT's prefix.
+// namesOf adds to a parameter's names the one that PEFT gives it inside an adapted layer, those inside a multimodal
+// wrapper, and perhaps each with PEFT's prefix.
 func namesOf(m *family.Model, p *nn.Param, byName map[string]*nn.Param, prefixed bool) []string {
 	names := m.Names(p)
 	if layer, leaf, _ := strings.CutLast(p.Name(), "."); byName[layer+".lora_A.weight"] != nil {
 		names = append(names, layer+".base_layer."+leaf)
+	}
+	for _, name := range slices.Clone(names) {
+		names = append(names, m.Aliases(name)[1:]...)
 	}
 	if prefixed {
 		for _, name := range slices.Clone(names) {
