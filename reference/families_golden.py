@@ -6,7 +6,6 @@ window, chunk and budget.
 
 import copy
 import json
-import re
 from typing import Any
 
 import torch
@@ -30,6 +29,8 @@ BASE: Settings = TOKENS | {
 }
 # For the families in which a head's size follows from the width.
 WIDER = {key: value for key, value in BASE.items() if key != "head_dim"} | {"hidden_size": 16}
+# A norm of a branch's small output would magnify its roundings, unless the epsilon is large.
+DAMPED = {"rms_norm_eps": 0.3}
 WINDOW = {"sliding_window": 4, "layer_types": [SLIDING, FULL]}
 YARN = {"rope_type": "yarn", "rope_theta": 100.0, "factor": 8.0, "original_max_position_embeddings": 8}
 HALF_TURNED = {"rope_parameters": {"rope_type": "default", "rope_theta": 100.0, "partial_rotary_factor": 0.5}}
@@ -53,15 +54,15 @@ LATENT = WIDER | {
     "qk_rope_head_dim": 4,
     "v_head_dim": 5,
 }
-DELTA = HALF_TURNED | {
+DELTA = HALF_TURNED | DAMPED | {
     "layer_types": [LINEAR, FULL],
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 4,
-    "linear_key_head_dim": 5,
+    "linear_key_head_dim": 8,
     "linear_value_head_dim": 6,
 }
 MAMBA = {"mamba_n_heads": 4, "mamba_n_groups": 2, "mamba_d_state": 3, "mamba_chunk_size": 8}
-GEMMA4 = BASE | WINDOW | {"global_head_dim": 8, "final_logit_softcapping": 3.0}
+GEMMA4 = BASE | DAMPED | WINDOW | {"global_head_dim": 8, "final_logit_softcapping": 3.0}
 KEYS_AS_VALUES = {"attention_k_eq_v": True, "num_global_key_value_heads": 2, "num_key_value_heads": 4}
 FALCON = (
     WIDER
@@ -84,10 +85,10 @@ FALCON = (
 MODELS: dict[str, Settings] = {
     "granite": WIDER | GRANITE | {"mlp_bias": True, "tie_word_embeddings": True},
     "smollm3": BASE | {"no_rope_layers": [1, 0], "use_sliding_window": True, "sliding_window": 4},
-    "olmo2": BASE,
-    "olmo3": BASE | WINDOW | {"rope_parameters": {FULL: YARN, SLIDING: {"rope_type": "default", "rope_theta": 20.0}}},
+    "olmo2": BASE | DAMPED,
+    "olmo3": BASE | DAMPED | WINDOW | {"rope_parameters": {FULL: YARN, SLIDING: {"rope_type": "default", "rope_theta": 20.0}}},
     "ministral3": BASE | {"rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.4}},
-    "glm4": BASE | {"head_dim": 8},
+    "glm4": BASE | DAMPED | {"head_dim": 8},
     "cohere2": WIDER | WINDOW | {"logit_scale": 0.5},
     "gemma4_text": GEMMA4
     | {
@@ -133,7 +134,7 @@ MODELS: dict[str, Settings] = {
     },
     "lfm2": WIDER | {"full_attn_idxs": [1], "block_multiple_of": 4, "conv_bias": True},
     "lfm2_moe": WIDER | EXPERTS | {"layer_types": [FULL, "conv"], "num_dense_layers": 1, "routed_scaling_factor": 1.5},
-    "lfm3": BASE | WINDOW | {"num_hidden_layers": 3, "layer_types": ["conv", SLIDING, FULL]},
+    "lfm3": BASE | WINDOW | {"norm_eps": 0.3, "num_hidden_layers": 3, "layer_types": ["conv", SLIDING, FULL]},
     "qwen3_next": BASE | DELTA | SHARED | {"mlp_only_layers": [1]},
     "qwen3_5_text": BASE | DELTA,
     "qwen3_5_moe_text": BASE | DELTA | SHARED,
@@ -159,6 +160,7 @@ MODELS: dict[str, Settings] = {
     | GROUPED
     | {
         "hybrid_override_pattern": "ME*-",
+        "layer_norm_epsilon": 0.3,
         "moe_shared_expert_intermediate_size": 6,
         "moe_latent_size": 8,
         "mamba_num_heads": 4,
@@ -182,9 +184,9 @@ def make_model(model_type: str, settings: Settings) -> Any:
         if name.endswith("A_log"):
             weight.uniform_(-3, -1)
         else:
-            weight.add_((0.5 if "conv" in name.split(".")[-2] else 0.2) * torch.randn_like(weight))
-        # At full strength, Gemma 4's unscaled scores and normed branches magnify every rounding in so small a model.
-        if model_type.startswith("gemma4") and re.search(r"\.post_|q_norm", name):
+            weight.add_((0.5 if name.split(".")[-2] in ("conv", "conv1d") else 0.2) * torch.randn_like(weight))
+        # At full strength, Gemma 4's unscaled scores magnify every rounding in so small a model.
+        if model_type.startswith("gemma4") and "q_norm" in name:
             weight.mul_(0.3)
     return model
 

@@ -108,7 +108,7 @@ func TestRefusals(t *testing.T) {
 		{`[1]`, ``, "expected a JSON object, found [1]"},
 		{llamaWith(`"id2label": ` + strings.Repeat("[", 40) + strings.Repeat("]", 40)), ``, "limit of 32 levels"},
 		{`{}`, ``, "model_type is missing"},
-		{`{"model_type": "mamba"}`, ``, `model_type "mamba" is not supported; the supported architectures are gemma2, `},
+		{`{"model_type": "mamba"}`, ``, `model_type "mamba" is not supported; the supported architectures are cohere2, `},
 		{llamaWith(`"architectures": ["LlamaForTokenClassification"]`), ``, `"LlamaForTokenClassification" is not`},
 		{llamaWith(`"quantization_config": {"bits": 4}`), ``, file + "quantization_config is not supported"},
 		{gpt2With(`"add_cross_attention": true`), ``, "add_cross_attention is not supported"},
@@ -139,7 +139,7 @@ func TestRefusals(t *testing.T) {
 		{llamaWith(`"rope_scaling": {` + llama3Scaling + `}`), `{"rope_scaling": {"type": "linear"}}`,
 			override + `rope_scaling.type "linear" disagrees`},
 		{llamaWith(`"rope_scaling": {` + llama3Scaling + `}`), `{"rope_scaling": {"high_freq_factor": 1}}`,
-			"must be above low_freq_factor"},
+			"must be at least low_freq_factor"},
 
 		{plain, `{"num_hiden_layers": 2}`, override + "num_hiden_layers is not a field of this model; did you mean " +
 			"num_hidden_layers?"},

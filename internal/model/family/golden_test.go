@@ -143,8 +143,8 @@ func compare(t *testing.T, got, want results, tolerance float64) {
 	}
 }
 
-// runAgainstGolden returns what a model computes, and what it should. Rounding to bfloat16 changes some choices of experts
-// or keys, in transformers too. Such a model is made to choose them all, and is compared with itself in float32.
+// runAgainstGolden returns what a model computes, and what it should. Rounding to bfloat16 changes some choices of experts,
+// of keys and of what to clip, in transformers too. Such a model is left no choice, and is compared with itself in float32.
 func runAgainstGolden(t *testing.T, folder string, working tensor.DType, options engine.Options) (got, want results) {
 	all := chooseAll(t, folder)
 	if working == tensor.Float32 || len(all) == 0 {
@@ -161,7 +161,8 @@ func chooseAll(t *testing.T, folder string) object {
 	check(t, err)
 	all := object{}
 	for name, value := range map[string]any{
-		"num_experts_per_tok": m.Experts, "top_k_experts": m.Experts, "topk_group": m.config.values["n_group"], "indexer_budget": 36,
+		"num_experts_per_tok": m.Experts, "top_k_experts": m.Experts, "topk_group": m.config.values["n_group"],
+		"indexer_budget": 36, "clip_qkv": 100, "swiglu_limit": 100,
 	} {
 		if m.config.values[name] != nil {
 			all[name] = value
