@@ -82,7 +82,7 @@ func storedFormats(t *Trial) error {
 	x.Float32s()[plainRows*columns] = float32(math.Inf(-1))
 	x.Float32s()[rows*columns-1] = 1e9
 
-	g := graph.New("formats")
+	g, inputs := graph.New("formats"), engine.Tensors{"x": x}
 	in := g.Input("x", tensor.Float32, opcases.Fixed(rows, columns)...)
 	for _, format := range []tensor.Quantization{tensor.NF4, tensor.Int8, tensor.E4M3, tensor.UE5M3} {
 		codes, scales := graph.Quantize(in, format)
@@ -90,10 +90,22 @@ func storedFormats(t *Trial) error {
 		g.Output(fmt.Sprint(format, " codes"), graph.Slice(codes, 0, 0, plainRows))
 		g.Output(fmt.Sprint(format, " values"), graph.Slice(graph.Dequantize(codes, scales, format, columns), 0, 0, plainRows))
 	}
+	// Published weights bring codes of their own, so every byte is widened.
+	for _, format := range []tensor.Quantization{tensor.FP4.InBlocks(16), tensor.FP4.InBlocks(32), tensor.FP8} {
+		codeShape, scaleShape := format.Shapes(rows, columns)
+		codes, scales := tensor.New(tensor.Uint8, codeShape...), sample.Random(rand.New(rand.NewPCG(3, 4)), scaleShape...)
+		for i := range codes.Bytes() {
+			codes.Bytes()[i] = byte(i)
+		}
+		inputs[fmt.Sprint(format, " codes")], inputs[fmt.Sprint(format, " scales")] = codes, scales
+		g.Output(fmt.Sprint(format, " values"), graph.Dequantize(
+			g.Input(fmt.Sprint(format, " codes"), tensor.Uint8, opcases.Fixed(codeShape...)...),
+			g.Input(fmt.Sprint(format, " scales"), tensor.Float32, opcases.Fixed(scaleShape...)...), format, columns))
+	}
 	keys := g.Constant(opcases.Ints(9, -8, 7, 1<<30, 5, 4, 3))
 	g.Output("rounded", graph.RoundStochastically(in, g.Constant(tensor.FromInt32s([]int32{-5})), 7))
 	g.Output("dropped", graph.Sign(graph.Dropout(in, keys, 0.4)))
-	return graphTest{graph: g, batches: []engine.Tensors{{"x": x}}, compare: sameBits}.run(t)
+	return graphTest{graph: g, batches: []engine.Tensors{inputs}, compare: sameBits}.run(t)
 }
 
 // badIndices checks that an index out of range gives the CPU's error, and not a result or a fault of the device's.

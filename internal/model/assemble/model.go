@@ -24,6 +24,7 @@ type Model struct {
 	Matches      []freeze.Match
 
 	notices []string
+	packed  map[*nn.Param]bool
 }
 
 // Build makes a model from the files. s may differ from the Spec that opened them in how it trains and computes.
@@ -37,11 +38,8 @@ func (f *Files) Build(s Spec) (*Model, error) {
 	if err := m.chooseWhatTrains(); err != nil {
 		return nil, err
 	}
-	if s.Quantization != 0 {
-		m.Params.Quantize(s.Quantization)
-	}
-	if s.Quantization != 0 && s.QuantizeExperts {
-		m.Params.QuantizeExperts(s.Quantization)
+	if err := m.quantize(); err != nil {
+		return nil, err
 	}
 	if !s.Masters {
 		m.Params.DropMasters()
@@ -100,6 +98,7 @@ func (m *Model) Remark(at site.Site) {
 	}
 	m.remarkOnContext(at)
 	m.remarkOnStops(at)
+	m.remarkOnQuantization(at)
 	for _, table := range m.ExtendedTables() {
 		covers := func(r graph.Range) bool { return r.Start <= m.Added.Start && m.Added.End <= r.End }
 		if !slices.ContainsFunc(table.Training(), covers) {

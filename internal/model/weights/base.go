@@ -27,7 +27,8 @@ func (o Output) overridden() bool {
 	}
 	stored, _ := pyjson.Read(filepath.Join(o.model.Base.Dir, family.ConfigFile)) // failing that, every override counts
 	for name, value := range o.model.Spec.Overrides {
-		idle := name == "use_cache" || strings.HasSuffix(name, "dropout") || strings.HasSuffix(name, "_pdrop")
+		idle := name == "use_cache" || name == "quantization_config" ||
+			strings.HasSuffix(name, "dropout") || strings.HasSuffix(name, "_pdrop")
 		wanted, _ := json.Marshal(value) // it was read as a JSON value
 		if !idle && !sameJSON(wanted, stored[name]) {
 			return true

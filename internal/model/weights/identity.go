@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/shoal/shoal/internal/cluster/site"
+	"github.com/shoal/shoal/internal/format/packed"
 	"github.com/shoal/shoal/internal/format/safetensors"
 	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/store/checkpoint"
@@ -59,7 +60,7 @@ func (w *Initial) Origin() checkpoint.Base {
 
 // describeContent sums every byte of the stored weights, however they are split into files. The processes and their
 // threads share the tensors out.
-func describeContent(ctx context.Context, at site.Site, reader *safetensors.Reader) (string, error) {
+func describeContent(ctx context.Context, at site.Site, reader *packed.View) (string, error) {
 	const sumBytes = 4
 	tensors, processes := reader.Tensors(), at.Processes
 	var own []int
@@ -87,7 +88,10 @@ func describeContent(ctx context.Context, at site.Site, reader *safetensors.Read
 }
 
 // sumTensor returns the CRC-32C of a tensor that may be a weight, and 0 for any other.
-func sumTensor(reader *safetensors.Reader, t safetensors.Info, buffer *[]byte) (sum uint32, err error) {
+func sumTensor(reader *packed.View, t safetensors.Info, buffer *[]byte) (sum uint32, err error) {
+	if sum, quantized, err := reader.Checksum(t.Name); quantized {
+		return sum, err
+	}
 	if !t.DType.IsFloat() || len(t.Shape) == 0 || t.Shape.Len() == 0 {
 		return 0, nil
 	}

@@ -17,7 +17,6 @@ import (
 	"github.com/shoal/shoal/internal/store/checkpoint"
 	"github.com/shoal/shoal/internal/store/hub"
 	"github.com/shoal/shoal/nn"
-	"github.com/shoal/shoal/tensor"
 )
 
 // maxReaders is enough goroutines to keep a fast disk busy. It also bounds the memory of their buffers.
@@ -108,14 +107,14 @@ func (w *Initial) openBase(ctx context.Context, from *hub.Model, m *family.Model
 		return baseWeights{}, err
 	}
 	w.files = append(w.files, reader)
-	source, notices, err := m.Bind(reader)
+	source, notices, err := m.Open(reader)
 	if err != nil {
 		return baseWeights{}, err
 	}
 	for _, message := range notices {
 		w.at.Notice(message)
 	}
-	content := func(ctx context.Context) (string, error) { return describeContent(ctx, w.at, reader) }
+	content := func(ctx context.Context) (string, error) { return describeContent(ctx, w.at, source.View) }
 	return baseWeights{Source: source, layout: source.Layout(), content: content}, nil
 }
 
@@ -145,9 +144,7 @@ func (w *Initial) Merged() family.Source {
 
 // Load fills a rank's part of every parameter in place.
 func (w *Initial) Load(ctx context.Context, runner nn.Storage) error {
-	return inParallel(ctx, w.at.Threads, w.model.Params.All(), func(p *nn.Param) error {
-		return p.Load(runner, func(offset []int, part *tensor.Tensor) error { return w.Fill(p, offset, part) })
-	})
+	return inParallel(ctx, w.at.Threads, w.model.Params.All(), w.loader(runner))
 }
 
 // Restore replaces a rank's part of the variables with that in a checkpoint.
