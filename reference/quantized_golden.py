@@ -31,7 +31,7 @@ SIZES = {
     "head_dim": 8, "intermediate_size": 48, "tie_word_embeddings": True, "bos_token_id": 1, "eos_token_id": 2,
     "pad_token_id": None,
 }  # fmt: skip
-EXPERTS = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 48}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 48}
 SKIPPED = "model.layers.0.self_attn.k_proj"
 
 Tensors = dict[str, torch.Tensor]
@@ -57,8 +57,9 @@ def write(name: str, model: Any, quantize: Callable[[Tensors, dict[str, Any]], T
         model.save_pretrained(saved)
         tensors = {key: value.clone() for key, value in load_file(f"{saved}/model.safetensors").items()}
         config = json.loads(Path(saved, "config.json").read_text())
+    # Adding 0 drops the sign of a zero, on which the libraries disagree.
     sums = {
-        key: hashlib.sha256(value.contiguous().numpy().tobytes()).hexdigest()
+        key: hashlib.sha256((value + 0.0).contiguous().numpy().tobytes()).hexdigest()
         for key, value in quantize(tensors, config).items()
     }
     save_file({key: value.contiguous() for key, value in tensors.items()}, folder / "model.safetensors", {"format": "pt"})
@@ -193,7 +194,7 @@ def main() -> None:
     write_compressed("nvfp4", new_model("llama"), "NVFP4")
     write_compressed("mxfp4-layers", new_model("llama", intermediate_size=32), "MXFP4A16")
     write("modelopt", new_model("qwen3_moe", **EXPERTS), quantize_modelopt)
-    write("mxfp4", new_model("gpt_oss", intermediate_size=32, num_local_experts=3, num_experts_per_tok=2), quantize_mxfp4)
+    write("mxfp4", new_model("gpt_oss", intermediate_size=32, num_local_experts=4, num_experts_per_tok=2), quantize_mxfp4)
 
 
 if __name__ == "__main__":

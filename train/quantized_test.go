@@ -136,7 +136,7 @@ func TestKeysThatMeetShippedWeights(t *testing.T) {
 	wantFormats(t, adapting(shipped("fp8-tensor")).with(fp8), map[string]int{"fp8": 6})
 	wantFormats(t, adapting(shipped("fp8-tensor")).with(widen), nil)
 	wantFormats(t, adapting(shipped("fp8-tensor")).with(widen).with(qlora), map[string]int{"nf4": 7})
-	wantFormats(t, adapting(shipped("fp8-tensor")).with(unfreezing("up_proj")), map[string]int{"fp8": 5})
+	wantFormats(t, adapting(shipped("fp8-tensor")).with(unfreezing(".*up_proj.weight")), map[string]int{"fp8": 5})
 	wantFormats(t, adapting(floats("fp8-tensor")).with(skip), map[string]int{"fp8": 4})
 	wantFormats(t, adapting(floats("mxfp4")).with(mxfp4), map[string]int{"fp4/32": 2})
 	wantFormats(t, adapting(shipped("mxfp4")).with(qlora).with(settings{"quantize_moe_experts": true}), map[string]int{"fp4/32": 2})

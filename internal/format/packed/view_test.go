@@ -67,7 +67,13 @@ func TestWidensAsEachLibraryDoes(t *testing.T) {
 			if info.DType != tensor.BFloat16 || strings.Contains(info.Name, "scale") {
 				t.Fatalf("the view shows %+v", info)
 			}
-			got := fmt.Sprintf("%x", sha256.Sum256(must(whole(v, info)).Bytes()))
+			values := must(whole(v, info))
+			for i, x := range values.Float32s() {
+				if x == 0 {
+					values.Float32s()[i] = 0 // without a sign
+				}
+			}
+			got := fmt.Sprintf("%x", sha256.Sum256(values.Bytes()))
 			if v.matrices[info.Name] != nil && got != want[info.Name] {
 				t.Errorf("%s has other bits than in Python", info.Name)
 			}
@@ -221,8 +227,8 @@ func TestMalformedFiles(t *testing.T) {
 		{"nvfp4", `lacks its "w.weight_scale"`, func(f file) { delete(f, "w.weight_scale") }},
 		{"nvfp4", "stored twice", func(f file) { f.set("w.weight", tensor.Float32, float(math.Pi)) }},
 		{"mxfp4", "a NaN", func(f file) { f["w_scales"].data[7] = 0xff }},
-		{"mxfp4", "and not [3 64 1]", func(f file) { f["w_scales"].Shape = tensor.Shape{3, 32, 2} }},
-		{"mxfp4", "[experts outputs blocks 16]", func(f file) { f["w_blocks"].Shape = tensor.Shape{3, 64, 16} }},
+		{"mxfp4", "and not [4 64 1]", func(f file) { f["w_scales"].Shape = tensor.Shape{4, 32, 2} }},
+		{"mxfp4", "[experts outputs blocks 16]", func(f file) { f["w_blocks"].Shape = tensor.Shape{4, 64, 16} }},
 	} {
 		f := fileOf(c.golden, down)
 		c.spoil(f)

@@ -2,6 +2,7 @@ package safetensors
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -89,13 +90,33 @@ func TestReadsWhatPythonWrote(t *testing.T) {
 func TestOtherTypesAreListedButNotRead(t *testing.T) {
 	r := open(t, "testdata/buffers.safetensors")
 	want := []Info{
-		{Name: "bool", DType: 0, Shape: tensor.Shape{2, 2}}, {Name: "float32", DType: tensor.Float32, Shape: tensor.Shape{3, 4}},
-		{Name: "int64", DType: 0, Shape: tensor.Shape{3}}, {Name: "uint8", DType: tensor.Uint8, Shape: tensor.Shape{3}},
+		{Name: "bool", Type: "BOOL", Shape: tensor.Shape{2, 2}},
+		{Name: "float32", DType: tensor.Float32, Shape: tensor.Shape{3, 4}},
+		{Name: "int64", Type: "I64", Shape: tensor.Shape{3}}, {Name: "uint8", DType: tensor.Uint8, Shape: tensor.Shape{3}},
 	}
 	if got := r.Tensors(); !reflect.DeepEqual(got, want) {
 		t.Errorf("listed %v, want %v", got, want)
 	}
 	wantError(t, r.Read(make([]byte, 12), "int64", tensor.Float32, Box{}), `"int64": I64 cannot be read`)
+}
+
+func TestOtherTypesMoveAsBytes(t *testing.T) {
+	r, path := open(t, "testdata/buffers.safetensors"), filepath.Join(t.TempDir(), ModelFile)
+	info, _ := r.Lookup("int64")
+	data, tail := make([]byte, info.Bytes()), make([]byte, 16)
+	w, err := Create(durable.OS{}, path, []Info{info})
+	if err == nil {
+		err = errors.Join(r.Read(data, info.Name, 0, Box{}), w.Write(info.Name, 0, data), w.Commit())
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	saved := open(t, path)
+	err = saved.ReadBytes(tail, info.Name, 8)
+	if err != nil || !bytes.Equal(tail, data[8:]) || !reflect.DeepEqual(saved.Tensors(), []Info{info}) {
+		t.Errorf("%v ends in %x (%v), want %x", saved.Tensors(), tail, err, data[8:])
+	}
+	wantError(t, saved.ReadBytes(tail, info.Name, 9), "has no 16 bytes at 9")
 }
 
 // cut extracts a box one element at a time.

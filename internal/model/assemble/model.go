@@ -113,8 +113,7 @@ func (m *Model) ExtendedTables() []*nn.Param {
 	if m.Added.Start == m.Added.End {
 		return nil
 	}
-	input, head := m.Embeddings()
-	return slices.Compact([]*nn.Param{input, head})
+	return m.Tables()
 }
 
 // Parameters counts the model's elements, and those of them that train.

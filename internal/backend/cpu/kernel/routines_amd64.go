@@ -42,6 +42,7 @@ func (s *Set) useAssembly() {
 	s.normSums = pick(level, normSumsAVX2, normSumsAVX512)
 	s.normInputGrad = pick(level, normInputGradAVX2, normInputGradAVX512)
 	s.rotateHeads = pick(level, rotateHeadsAVX2, rotateHeadsAVX512)
+	s.rotateNeighbours = pick(level, rotateNeighboursAVX2, rotateNeighboursAVX512)
 	s.largestLogit = pick(level, largestLogitAVX2, largestLogitAVX512)
 	s.expLogits = pick(level, expLogitsAVX2, expLogitsAVX512)
 	s.scaleLogits = pick(level, scaleLogitsAVX2, scaleLogitsAVX512)

@@ -13,6 +13,7 @@ func (s *Set) useAssembly() {
 	s.normSums = normSumsNEON
 	s.normInputGrad = normInputGradNEON
 	s.rotateHeads = rotateHeadsNEON
+	s.rotateNeighbours = rotateNeighboursNEON
 	s.largestLogit = largestLogitNEON
 	s.expLogits = expLogitsNEON
 	s.scaleLogits = scaleLogitsNEON

@@ -113,6 +113,7 @@ func (p *prober) probeRope() {
 	const heads, pairs = 2, 19
 	x, cos, sin := p.floats(2*heads*pairs), p.floats(pairs), p.floats(pairs)
 	p.rotateHeads(&x[0], &x[0], &cos[0], &sin[0], heads, pairs, -1)
+	p.rotateNeighbours(&x[0], &x[0], &p.floats(2 * pairs)[0], &p.floats(2 * pairs)[0], heads, pairs, 1)
 	p.record(x...)
 }
 
