@@ -96,6 +96,11 @@ func (m *Model) Remark(at site.Site) {
 	if m.Adapter != nil && m.Spec.LoRA.FanInFanOut && !m.Adapter.Transposed() {
 		at.Notice(keys.Errorf("lora_fan_in_fan_out", "it has no effect, since no weight here is transposed").Error())
 	}
+	if m.Adapter != nil {
+		for _, message := range m.Adapter.Notices() {
+			at.Notice(message)
+		}
+	}
 	m.remarkOnContext(at)
 	m.remarkOnStops(at)
 	m.remarkOnQuantization(at)
