@@ -163,6 +163,7 @@ func (b layerBuilder) headNorm(name string, heads int) mixer {
 	case b.headNorms:
 		return b.norm(name, b.headSize)
 	case b.normsAcrossHeads:
+		b.split(name, nn.SequenceParallel) // so ranks trade their heads for whole rows, and gather nothing
 		return acrossHeads(b.norm(name, heads*b.headSize))
 	}
 	return nil

@@ -138,7 +138,7 @@ func TestRefusals(t *testing.T) {
 			override + "rope_scaling disagrees with rope_parameters"},
 		{llamaWith(`"rope_scaling": {` + llama3Scaling + `}`), `{"rope_scaling": {"type": "linear"}}`,
 			override + `rope_scaling.type "linear" disagrees`},
-		{llamaWith(`"rope_scaling": {` + llama3Scaling + `}`), `{"rope_scaling": {"high_freq_factor": 1}}`,
+		{llamaWith(`"rope_scaling": {` + llama3Scaling + `}`), `{"rope_scaling": {"high_freq_factor": 0.5}}`,
 			"must be at least low_freq_factor"},
 
 		{plain, `{"num_hiden_layers": 2}`, override + "num_hiden_layers is not a field of this model; did you mean " +

@@ -118,6 +118,9 @@ func (b layerBuilder) mambaMixer() mixer {
 	m.convolution = b.convolution("conv1d", m.activation, inner, state, state)
 	m.in = b.columnwise("in_proj", b.width, m.inBias, inner, inner, state, state, m.heads)
 	if !m.unnormed {
+		if m.groups == 1 { // so ranks trade their heads for whole rows, and gather nothing
+			b.split("norm", nn.SequenceParallel)
+		}
 		m.norm = b.groupNorm("norm", inner, m.groups)
 	}
 	m.out = b.rowwise("out_proj", inner, b.width, m.outBias)

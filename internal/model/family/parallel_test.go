@@ -3,6 +3,7 @@ package family
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 
@@ -12,12 +13,16 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
-// runSplit computes the losses and gradients with the model split between as many ranks as it has key-value heads.
+// runSplit computes the losses and gradients with the model split between as many ranks as its heads and experts allow.
 func runSplit(t *testing.T, folder string, options engine.Options) (got results, explanation string) {
 	m, err := Load(folder, nil, tensor.Float32)
 	check(t, err)
-	check(t, m.Parallelize("tp", m.kvHeads[0]))
-	options.Mesh, err = mesh.New(mesh.Axis{Name: "tp", Size: m.kvHeads[0]})
+	ranks := m.kvHeads[0]
+	for slices.ContainsFunc(append(m.kvHeads, m.Experts), func(count int) bool { return count%ranks != 0 }) {
+		ranks--
+	}
+	check(t, m.Parallelize("tp", ranks))
+	options.Mesh, err = mesh.New(mesh.Axis{Name: "tp", Size: ranks})
 	check(t, err)
 	options.Layouts = map[*graph.Variable]mesh.Layout{}
 	for _, p := range m.Params.All() {
@@ -32,7 +37,7 @@ func runSplit(t *testing.T, folder string, options engine.Options) (got results,
 	check(t, err)
 
 	batch, got := readBatch(t), results{}
-	check(t, engine.Launch(t.Context(), m.kvHeads[0], func(_ context.Context, rank *engine.Rank) error {
+	check(t, engine.Launch(t.Context(), ranks, func(_ context.Context, rank *engine.Rank) error {
 		runner, err := program.StartOn(rank)
 		if err != nil {
 			return err
@@ -60,11 +65,15 @@ func runSplit(t *testing.T, folder string, options engine.Options) (got results,
 
 func TestTensorParallelModelsMatchTransformers(t *testing.T) {
 	eachGolden(t, func(t *testing.T, folder string) {
-		want := newHarness(t, folder, nil, tensor.Float32, engine.Options{}).golden(folder)
+		m, err := Load(folder, nil, tensor.Float32)
+		check(t, err)
+		want := harness{T: t, model: m}.golden(folder)
+		// Every rank needs all of an indexer's query and keys, and the B and C of a recurrence with one group.
+		sharesWithAllHeads := m.config.has("indexer_budget") || m.settings != nil && m.settings.mamba.groups == 1
 		for _, options := range []engine.Options{{}, {Recompute: true}, {Unfused: true}} {
 			got, explanation := runSplit(t, folder, options)
 			compare(t, got, want, 1e-5)
-			if !options.Unfused && strings.Contains(explanation, "implicit") {
+			if !options.Unfused && !sharesWithAllHeads && strings.Contains(explanation, "implicit") {
 				t.Errorf("the table leaves a gather that nobody asked for:\n%s", explanation)
 			}
 		}
