@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal/internal/base/tooltest"
+	"github.com/shoal/shoal/internal/text/tokenizer"
 )
 
 var inOllama = flag.Bool("ollama", false, "also run each exported mixture and hybrid in Ollama, which is slow")
@@ -23,6 +24,7 @@ func exportable() map[string]settings {
 	yarn := settings{"rope_type": "yarn", "rope_theta": 1e4, "factor": 8, "original_max_position_embeddings": 32}
 	stretched := yarn.with(settings{"mscale": 1, "mscale_all_dim": 1})
 	windows := settings{"sliding_window": 7, "layer_types": []string{sliding, full}}
+	everyFourth := windows.with(settings{"num_hidden_layers": 4, "layer_types": nil})
 	experts := settings{"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 	shared := experts.with(settings{"shared_expert_intermediate_size": 64})
 	local := settings{"num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 32}
@@ -73,14 +75,14 @@ func exportable() map[string]settings {
 		"gemma4_unified_text": keysAsValues,
 
 		"olmo2": {},
-		"olmo3": windows.with(settings{
+		"olmo3": everyFourth.with(settings{
 			"rope_parameters": settings{sliding: settings{"rope_type": "default", "rope_theta": 1e4}, full: yarn},
 		}),
 		"olmoe":   local.with(settings{"num_key_value_heads": 4}),
-		"cohere2": windows.with(settings{"logit_scale": 0.25}),
+		"cohere2": everyFourth.with(settings{"logit_scale": 0.25}),
 		"gpt_oss": local.with(windows).with(settings{"head_dim": 32, "rope_parameters": yarn}),
 
-		"glm4":          {"head_dim": 32},
+		"glm4":          {"head_dim": 16},
 		"glm4_moe":      grouped.with(settings{"head_dim": 32, "attention_bias": true, "use_qk_norm": true}),
 		"glm4_moe_lite": latent.with(settings{"n_group": 1, "topk_group": 1, "rms_norm_eps": 0.1}),
 		"deepseek_v3": latent.with(settings{
@@ -157,7 +159,6 @@ func TestLlamaFollowsTheNewerFamilies(t *testing.T) {
 			for id, want := range must(ours.decoder.Logits(t.Context(), ours.runner, ids)) {
 				worst = max(worst, math.Abs(float64(got[id]-want)))
 			}
-			t.Log(worst)
 			if !(worst <= engineTolerance) {
 				t.Errorf("after %d tokens, llama.cpp's logits differ by up to %.3f", len(ids), worst)
 			}
@@ -189,5 +190,36 @@ func TestExportRefusesWhatLlamaLacksInTheNewerFamilies(t *testing.T) {
 		cfg := configure(t, settings{"base_model": exportableBase(t, c.name, c.changes)})
 		_, err := Export(t.Context(), cfg, Options{}, ExportOptions{Model: ModelChoice{Base: true}})
 		wantError(t, err, c.words)
+	}
+}
+
+func TestLlamaSplitsTextAsTheNewerTokenizersDo(t *testing.T) {
+	const (
+		contractions = `(?i:'s|'t|'re|'ve|'m|'ll|'d)`
+		lead, spaces = `[^\r\n\p{L}\p{N}]?`, `|\s*[\r\n]+|\s+(?!\S)|\s+`
+		upper, lower = `[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]`, `[\p{Ll}\p{Lm}\p{Lo}\p{M}]`
+		text         = "It's 1234567 o'clock; we're  sure\r\n\tx -= a--b # \u65e5\u672c\u8a9e \u0939\u093f\u0902\u0926\u0940 cafe\u0301"
+	)
+	gpt4o := lead + upper + "*" + lower + "+" + contractions + "?|" + lead + upper + "+" + lower + "*" + contractions +
+		`?|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*` + spaces
+	for name, patterns := range map[string][]string{
+		"Qwen3.5": {contractions + "|" + lead + `[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*` + spaces},
+		"Cohere":  {`\d{1,3}(?=(?:\d{3})*\b)`, gpt4o},
+		"DeepSeek": {`\p{N}{1,3}`, "[一-龥぀-ゟ゠-ヿ]+", `[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_` + "`{|}~][A-Za-z]+|[^\r\n" +
+			`\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+` + "[\r\n]*" + spaces},
+	} {
+		var steps []settings
+		for _, pattern := range patterns {
+			steps = append(steps, settings{"type": "Split", "pattern": settings{"Regex": pattern}, "behavior": "Isolated"})
+		}
+		steps = append(steps, settings{"type": "ByteLevel", "add_prefix_space": false, "use_regex": false})
+		splitting := tokenizerCase(t, "gpt2").with(settings{"pre_tokenizer": settings{"type": "Sequence", "pretokenizers": steps}})
+		base := newBase(t, splitting, settings{"model_type": "llama"})
+		e := must(Export(t.Context(), configure(t, settings{"base_model": base}), Options{},
+			ExportOptions{Model: ModelChoice{Base: true}}))
+		got, _ := llamaLogits(t, e.GGUF, text)
+		if want := must(must(tokenizer.Load(base)).Append(nil, text)); !slices.Equal(got, want) {
+			t.Errorf("%s: llama.cpp reads\n%v, not\n%v", name, got, want)
+		}
 	}
 }

@@ -67,6 +67,7 @@ func noEffectKeys() table {
 		group(NoEffect, "it tunes DeepEP, and shoal moves tokens between ranks itself and never drops one", `
 			expert_parallel_backend expert_parallel_num_nvl_bytes expert_parallel_num_rdma_bytes expert_parallel_token_capacity
 			expert_parallel_fallback_on_unsupported expert_parallel_dispatch_chunks expert_parallel_save_dispatch`),
+		group(NoEffect, "shoal only ever trains the text part of a multimodal model", "freeze_mm_modules"),
 		group(NoEffect, "axolotl fills it in for its own use", `
 			axolotl_config_path is_preprocess total_num_tokens total_supervised_tokens capabilities env_capabilities`),
 		group(NoEffect, "`shoal preprocess` shows sample rows without it", "debug"),
@@ -176,7 +177,7 @@ func missingOptionKeys() table {
 		missing("shifted sparse attention", "s2_attention"),
 		missing("Scalable-Softmax attention", "scaling_softmax", "scaling_softmax_factor scaling_softmax_bias"),
 		missing("PoSE's skipping of positions", "use_pose pose_max_context_len pose_num_chunks pose_split_on_token_ids"),
-		missing("multimodal models", "image_size image_resize_algorithm role_boundaries freeze_mm_modules",
+		missing("training on images or sound", "image_size image_resize_algorithm role_boundaries",
 			"processor_type processor_kwargs"),
 		missing("renaming or reinitializing tokens that the model has", "added_tokens_overrides fix_untrained_tokens"),
 		missing("padding or shrinking the embedding table", "resize_token_embeddings_to_32x shrink_embeddings"),

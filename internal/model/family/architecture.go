@@ -25,8 +25,6 @@ type Rope struct {
 	Scaling  string
 	Factor   float64
 	Original int
-	// Tuned says that yarn's other settings are not the usual ones.
-	Tuned bool
 	// Slowdowns divides each pair's unscaled angle. With longrope, LongSlowdowns does so past the original context.
 	Slowdowns, LongSlowdowns []float32
 	Gain                     float64
