@@ -37,6 +37,10 @@ SHAPES = {
     "0.5b": llama(151936, 896, 4864, 24, 14, 2, True) | {"model_type": "qwen2"},
     "1b": llama(128256, 2048, 8192, 16, 32, 8, True),
     "8b": llama(128256, 4096, 14336, 32, 32, 8, False),
+    # The widths of Granite 3.1 1B-A400M and of Qwen3.5-0.8B, with fewer layers and SmolLM2's vocabulary.
+    "experts": llama(49152, 1024, 512, 6, 16, 8, True)
+    | {"model_type": "granitemoe", "num_local_experts": 32, "num_experts_per_tok": 8},
+    "hybrid": llama(49152, 1024, 3584, 8, 8, 2, True) | {"model_type": "qwen3_5_text", "linear_num_value_heads": 16},
 }
 SHAPE_NAMES = {"135m": "SmolLM2-135M", "0.5b": "Qwen2.5-0.5B", "1b": "Llama-3.2-1B", "8b": "Llama-3-8B"}
 
@@ -152,6 +156,10 @@ SUITES = {
     "shapes": [
         *full_and_lora(Case("qwen", SHAPE_NAMES["0.5b"], shape="0.5b", rows=1, steps=2)),
         *full_and_lora(Case("llama", SHAPE_NAMES["1b"], shape="1b", rows=1, steps=2)),
+    ],
+    "families": [
+        Case("experts", "Mixture of experts, full", shape="experts"),
+        Case("hybrid", "Delta-rule hybrid, full", shape="hybrid"),
     ],
     "lengths": [Case(f"row-{n}", f"A row of {n:,} tokens", rows=1, tokens=n, steps=2) for n in (1024, 2048, 4096)],
     "threads": [Case("threads-1", "1 thread", threads=1, steps=2), Case("threads-2", "2 threads", threads=2, steps=2)],

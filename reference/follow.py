@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from peft import LoraConfig, PeftModel, get_peft_model
 from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import cached_file
@@ -22,6 +23,7 @@ TOLERANCE = 1e-3
 IGNORE = -100
 MAX_GRAD_NORM = 1.0
 WEIGHT_DECAY = 0.01
+RANK = 8
 DROPOUTS = ["attention_dropout", "attn_pdrop", "embd_pdrop", "resid_pdrop"]
 
 
@@ -35,6 +37,7 @@ class Run:
     batch_size: int
     sequence_len: int
     learning_rate: float
+    lora: bool
 
 
 @dataclass(frozen=True)
@@ -84,11 +87,10 @@ def tokenize(run: Run) -> list[Row]:
     return rows
 
 
-def train_shoal(binary: Path, run: Run, overrides: dict[str, float], output: Path) -> list[float]:
-    """Train into the folder output, and return each step's loss."""
-    config = {
+def train_shoal(binary: Path, run: Run, settings: dict[str, Any], output: Path) -> list[float]:
+    """Train into the folder output, with further settings, and return each step's loss."""
+    config = settings | {
         "base_model": run.model,
-        "overrides_of_model_config": overrides,
         "output_dir": str(output),
         "datasets": [{"path": str(run.data), "type": "alpaca"}],
         "sequence_len": run.sequence_len,
@@ -120,6 +122,17 @@ def load(model: str | Path, overrides: dict[str, float]) -> Any:
     if any(report.values()):
         sys.exit(f"transformers does not load {model} cleanly: {report}")
     return loaded
+
+
+def adapt(model: Any, folder: Path) -> tuple[Any, dict[str, Any]]:
+    """Give every linear layer and expert a new adapter. Return the model, and the settings that start shoal from it."""
+    experts = [name for name, weight in model.named_parameters() if ".experts." in name and weight.dim() == 3]
+    targets = sorted({name[name.index("experts.") :] for name in experts}) or None
+    config = LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear", target_parameters=targets)
+    adapted = get_peft_model(model, config)
+    adapted.save_pretrained(str(folder))
+    settings = {"adapter": "lora", "lora_r": RANK, "lora_alpha": 2 * RANK, "lora_target_linear": True}
+    return adapted, settings | {"lora_target_parameters": targets, "lora_model_dir": str(folder)}
 
 
 def mean_loss(model: Any, rows: list[Row]) -> Any:
@@ -156,11 +169,14 @@ def compare(binary: Path, run: Run) -> dict[str, tuple[float, float]]:
     held_out = [rows[used]]
     config = AutoConfig.from_pretrained(run.model)
     overrides = {name: 0.0 for name in DROPOUTS if hasattr(config, name)}
-    with tempfile.TemporaryDirectory() as scratch:
-        output = Path(scratch, "trained")
-        ours = train_shoal(binary, run, overrides, output)
-        ours_after = mean_loss(load(output, {}), held_out).item()
     model = load(run.model, overrides)
+    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
+        output = Path(scratch, "trained")
+        model, settings = adapt(model, Path(scratch, "adapter")) if run.lora else (model, {})
+        ours = train_shoal(binary, run, settings | {"overrides_of_model_config": overrides}, output)
+        trained = PeftModel.from_pretrained(load(run.model, overrides), output) if run.lora else load(output, {})
+        ours_after = mean_loss(trained, held_out).item()
+        del trained
     theirs = train_pytorch(model, run, rows)
     losses = {str(step): pair for step, pair in enumerate(zip(ours, theirs, strict=True), 1)}
     return losses | {"held out": (ours_after, mean_loss(model, held_out).item())}
@@ -176,8 +192,9 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=2)
     parser.add_argument("--sequence-len", type=int, default=512)
     parser.add_argument("--learning-rate", type=float, default=2e-5)
+    parser.add_argument("--lora", action="store_true", help="train an adapter, on the experts too")
     args = parser.parse_args()
-    run = Run(args.model, args.data, args.steps, args.batch_size, args.sequence_len, args.learning_rate)
+    run = Run(args.model, args.data, args.steps, args.batch_size, args.sequence_len, args.learning_rate, args.lora)
 
     losses = compare(args.shoal, run)
     print(f"{'step':>8} {'shoal':>10} {'PyTorch':>10} {'difference':>11}")
