@@ -98,7 +98,8 @@ func targetNames(targets []target) (names []string) {
 
 // shortNames returns a short list that selects just the chosen targets, which are all layers or all parameters.
 func shortNames(m *family.Model, chosen []target, modulesToSave []string) []string {
-	h, all := habitsOf(m), adaptable(m, modulesToSave)
+	h := habitsOf(m)
+	all := slices.Concat(only(adaptable(m, modulesToSave), target.isLayer), only(allTargets(m), target.isParameter))
 	for _, parts := range []int{1, 2} {
 		short := endings(targetNames(chosen), parts)
 		isStray := func(t target) bool {

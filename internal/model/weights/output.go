@@ -87,7 +87,7 @@ func (o Output) headers() (headers []safetensors.Info) {
 // Bytes returns the size of the tensors.
 func (o Output) Bytes() (total int64) {
 	for _, info := range o.headers() {
-		total += int64(info.Shape.Len()) * int64(info.DType.Size())
+		total += info.Bytes()
 	}
 	if o.HasBase() {
 		total += o.base().Bytes()

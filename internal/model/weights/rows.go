@@ -30,20 +30,21 @@ func chunks(rows, bytes int) iter.Seq[graph.Range] {
 
 // readChunks passes the bytes of a stored tensor to use, a few rows at a time.
 func readChunks(from family.Tensors, t safetensors.Info, buffer *[]byte, use func(data []byte) error) error {
-	read := func(box safetensors.Box) error {
-		*buffer = resize(*buffer, box.Size.Len()*t.DType.Size())
+	read := func(box safetensors.Box, size int) error {
+		*buffer = resize(*buffer, size)
 		if err := from.Read(*buffer, t.Name, t.DType, box); err != nil {
 			return err
 		}
 		return use(*buffer)
 	}
-	box := safetensors.Box{Offset: make([]int, len(t.Shape)), Size: slices.Clone(t.Shape)}
-	if len(t.Shape) == 0 || t.Shape.Len() == 0 {
-		return read(box)
+	if t.DType == 0 || t.Bytes() <= chunkBytes { // only whole tensors of other types can be read
+		return read(safetensors.Box{}, int(t.Bytes()))
 	}
-	for rows := range chunks(t.Shape[0], t.Shape[1:].Len()*t.DType.Size()) {
+	stride := t.Shape[1:].Len() * t.DType.Size()
+	box := safetensors.Box{Offset: make([]int, len(t.Shape)), Size: slices.Clone(t.Shape)}
+	for rows := range chunks(t.Shape[0], stride) {
 		box.Offset[0], box.Size[0] = rows.Start, length(rows)
-		if err := read(box); err != nil {
+		if err := read(box, length(rows)*stride); err != nil {
 			return err
 		}
 	}
