@@ -58,7 +58,7 @@ func (p *Param) Unfreeze(rows ...graph.Range) error {
 func (p *Param) Training() []graph.Range { return slices.Clone(p.trains) }
 
 // Quantize stores the weight of every Linear in few bits, as NF4 or Int8, unless some of it
-// trains. Embeddings, norms and biases stay as they are. Blocks run along a layer's inputs,
+// trains. Embeddings, norms, biases and experts stay as they are. Blocks run along a layer's inputs,
 // even in a Transposed one: along the outputs, a few large features would coarsen them all.
 func (ps *Params) Quantize(format tensor.Quantization) {
 	for _, l := range ps.linears {

@@ -181,6 +181,24 @@ func TestQuantizedExpertsActAsTheirDecodedValuesAndTheRouterStaysExact(t *testin
 	}
 }
 
+func TestAnAdaptedMatrixActsAsAnAdaptedLinear(t *testing.T) {
+	options := nn.LoRA{Rank: adapterRank, Scale: adapterScale}
+	linear, bare := nn.NewParams(tensor.Float32), nn.NewParams(tensor.Float32)
+	layer, matrix := linear.Linear("gate", width, experts, nn.LinearOptions{}), bare.New("gate.weight", nn.Init{}, experts, width)
+	layer.AddLoRA(options)
+	matrix.AddLoRA(options)
+	run := func(ps *nn.Params, forward func(x graph.Value) graph.Value) outcome {
+		grid, err := mesh.New(mesh.Axis{Name: "dp", Size: 2, Data: true})
+		check(t, err)
+		embedding := ps.Embedding("embed", vocabulary, width, nn.Init{})
+		return differentiate(t, ps, engine.Options{Mesh: grid}, values, func(ids graph.Value) graph.Value {
+			return graph.Exp(forward(embedding.Forward(ids)))
+		})
+	}
+	got := run(bare, func(x graph.Value) graph.Value { return graph.MatMulT(x, matrix.Value(x.Graph())) })
+	requireSame(t, got, run(linear, layer.Forward), (vocabulary+experts)*width+adapterRank*(width+experts), 1e-5)
+}
+
 func TestExpertsMustDivideEvenly(t *testing.T) {
 	m := newMixed(forms["ungated"])
 	check(t, m.SpreadExperts(mesh.Axis{Name: "tp", Size: 2}))

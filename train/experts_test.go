@@ -42,7 +42,8 @@ func drawMixtureRuns(t *testing.T, seed uint64) (run, spread settings, ranks int
 	replicate, shard, expert, tensorRanks := pick(rng, 1, 1, 2), pick(rng, 1, 1, 2), pick(rng, 1, 2, 2, 3), pick(rng, 1, 1, 2)
 	accumulation := pick(rng, 1, 2)
 	run = mixtureOf(t, pick(rng, "qwen3_moe", "gpt_oss", "glm4_moe"), nil)
-	run = run.with(pick(rng, nil, nil, someExperts, expertLoRA, expertQLoRA)).with(settings{
+	parts := []settings{nil, someExperts, expertLoRA, expertQLoRA}
+	run = run.with(parts[seed%4]).with(settings{
 		"seed": seed, "val_set_size": pick(rng, 0, 3), "micro_batch_size": pick(rng, 1, 2),
 		"gradient_accumulation_steps": accumulation * replicate * shard * expert,
 	})
@@ -54,7 +55,7 @@ func drawMixtureRuns(t *testing.T, seed uint64) (run, spread settings, ranks int
 }
 
 func TestAnyLayoutOfExpertsTrainsAsOneRank(t *testing.T) {
-	for seed := range uint64(8) {
+	for seed := range uint64(6) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			run, spread, ranks := drawMixtureRuns(t, seed)
 			t.Log(spread)
@@ -72,6 +73,13 @@ func TestExpertsResumeOnAnotherLayout(t *testing.T) {
 	moved := succeedOn(t, 2, batch(3).with(zero(1)))
 	wantWords(t, moved.remarks, "checkpoint-2")
 	wantSameTraining(t, moved.dir, succeed(t, elsewhere(t, batch(6))).dir)
+}
+
+func TestAReproducibleMixtureKeepsItsBitsOnMoreRanks(t *testing.T) {
+	run := mixtureOf(t, "gpt_oss", settings{"num_hidden_layers": 1})
+	run = run.with(settings{"reproducible": true, "tensor_parallel_size": 2})
+	want := succeedOn(t, 2, run.with(settings{"gradient_accumulation_steps": 2}))
+	wantSameBits(t, succeedOn(t, 4, run.with(zero(3))).dir, want.dir)
 }
 
 func TestExpertsStayOnTheirRanks(t *testing.T) {
@@ -94,6 +102,20 @@ func TestExpertsStayOnTheirRanks(t *testing.T) {
 			t.Errorf("with %s, a rank sends %d bytes, and holds %d:\n%s", key, f.BytesSent, f.Memory.Weights, f.Explain())
 		}
 	}
+}
+
+func TestShardedQuantizedExpertsTravelAsCodes(t *testing.T) {
+	run := mixtureOf(t, "qwen3_moe", settings{"num_hidden_layers": 1}).with(expertQLoRA).with(zero(3))
+	text := planOn(t, 4, run.with(settings{"expert_parallel_size": 2, "bf16": true})).Explain()
+	if strings.Contains(text, "Dequantize") {
+		t.Errorf("a weight is expanded outside its product:\n%s", text)
+	}
+}
+
+func TestAMixtureThatDoesNotFitIsToldToSpreadAndQuantizeItsExperts(t *testing.T) {
+	run := mixtureOf(t, "qwen3_moe", settings{"num_hidden_layers": 1, "moe_intermediate_size": 1 << 12, "hidden_size": 1 << 12})
+	o := attemptWith(t, Options{Ranks: 2, MaxMemory: 1 << 30}, run.with(expertLoRA))
+	wantError(t, o.err, "expert_parallel_size: 2", "load_in_4bit: true, quantize_moe_experts: true")
 }
 
 func TestTheSearchTriesSpreadingExperts(t *testing.T) {

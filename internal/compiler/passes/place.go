@@ -215,7 +215,7 @@ func (pl *placing) remade(v *ir.Value, want layout, implicit bool) form {
 		return pl.forms[v][0]
 	}
 	sig, strategies := n.Signature(), slices.Clone(original)
-	grows := n.Op.Is(ir.Grows) || n.Op == ir.Cast && v.Bytes() > n.Args[0].Bytes()
+	grows := n.Op.Is(ir.Grows) || n.Op == ir.Cast && (v.Bytes() > n.Args[0].Bytes() || n.Args[0].Node.Op == ir.Dequantize)
 	for axis, placement := range slices.Backward(want) {
 		dim, sharded := placement.Dim()
 		switch kind := strategies[axis].kind; {

@@ -67,14 +67,28 @@ func (p *Plan) remedies() []remedy {
 	if !p.Device.BFloat16 {
 		halving = []remedy{use8BitAdamW}
 	}
-	return slices.Concat([]remedy{shardAll(p.Layout), recompute, splitBatch}, halving,
-		[]remedy{useAdapter, shortenRows(p.Data.Longest(), p.Config.IsSet("sequence_len")), useSGD})
+	sharding := []remedy{shardAll(p.Layout, p.Layout.Expert)}
+	if most := p.mostExpertRanks(); most > p.Layout.Expert {
+		sharding = append(sharding, shardAll(p.Layout, most))
+	}
+	return slices.Concat(sharding, []remedy{recompute, splitBatch}, halving,
+		[]remedy{useAdapter(len(p.Model.Params.Mixtures()) > 0), shortenRows(p.Data.Longest(), p.Config.IsSet("sequence_len")), useSGD})
 }
 
-// shardAll splits weights, gradients and optimizer state between all the data ranks.
-func shardAll(l config.Layout) remedy {
+// mostExpertRanks returns the most of the plan's data ranks that can divide the experts.
+func (p *Plan) mostExpertRanks() int {
+	for _, ranks := range slices.Backward(divisors(p.Layout.DataRanks())[1:]) {
+		if p.canSplit(config.Spread{Expert: ranks, Tensor: p.Layout.Tensor}) {
+			return ranks
+		}
+	}
+	return 1
+}
+
+// shardAll splits weights, gradients and optimizer state between all the data ranks, of which some divide the experts.
+func shardAll(l config.Layout, expertRanks int) remedy {
 	full := config.Sharding{
-		Replicate: 1, Shard: l.Replicate * l.Shard, Expert: l.Expert, Tensor: l.Tensor,
+		Replicate: 1, Shard: l.DataRanks() / expertRanks, Expert: expertRanks, Tensor: l.Tensor,
 		Stage: config.WeightStage, ReshardAfterForward: true,
 	}
 	return func(c *config.Config) string {
@@ -85,6 +99,9 @@ func shardAll(l config.Layout) remedy {
 		how := "fsdp: full_shard"
 		if c.IsSet("deepspeed") {
 			how = "zero_optimization.stage: 3"
+		}
+		if expertRanks != l.Expert {
+			how += fmt.Sprint(", expert_parallel_size: ", expertRanks)
 		}
 		return fmt.Sprintf("%s, dp_shard_size: %d, dp_replicate_size: 1", how, full.Shard)
 	}
@@ -144,20 +161,28 @@ func dropMasters(c *config.Config) string {
 
 // useAdapter goes from training the whole model to LoRA, and from there to QLoRA. An adapter on top of
 // unfrozen_parameters would only train more.
-func useAdapter(c *config.Config) string {
-	switch {
-	case c.LoadIn4Bit || c.Adapter == "" && len(c.UnfrozenParameters) > 0:
-		return ""
-	case c.Adapter == "":
-		c.Adapter = config.LoRA
-		return "adapter: lora"
+func useAdapter(hasExperts bool) remedy {
+	return func(c *config.Config) string {
+		if c.Adapter == "" {
+			if len(c.UnfrozenParameters) > 0 {
+				return ""
+			}
+			c.Adapter = config.LoRA
+			return "adapter: lora"
+		}
+		var changes []string
+		if !c.LoadIn4Bit {
+			changes = append(changes, "adapter: qlora", "load_in_4bit: true")
+		}
+		if c.LoadIn8Bit {
+			changes = append(changes, "load_in_8bit: false")
+		}
+		if hasExperts && !c.QuantizeExperts {
+			changes = append(changes, "quantize_moe_experts: true")
+		}
+		c.Adapter, c.LoadIn4Bit, c.LoadIn8Bit, c.QuantizeExperts = config.QLoRA, true, false, hasExperts
+		return strings.Join(changes, ", ")
 	}
-	change := "adapter: qlora, load_in_4bit: true"
-	if c.LoadIn8Bit {
-		change += ", load_in_8bit: false"
-	}
-	c.Adapter, c.LoadIn4Bit, c.LoadIn8Bit = config.QLoRA, true, false
-	return change
 }
 
 // shortenRows halves the longest row, and only once, since data is lost. If no sequence_len is set, a few rows may be far
