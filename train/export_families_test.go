@@ -56,7 +56,9 @@ func exportable() map[string]settings {
 		"granite":                granite.with(settings{"attention_bias": true, "mlp_bias": true}),
 		"granitemoe":             granite.with(local),
 		"granitemoehybrid":       hybrid.with(local),
-		"granitemoehybrid dense": hybrid.with(settings{"num_local_experts": 0, "position_embedding_type": "rope"}),
+		"granitemoehybrid dense": hybrid.with(settings{
+			"num_local_experts": 0, "layer_types": []string{full, full}, "position_embedding_type": "rope",
+		}),
 
 		"qwen2_moe":        shared.with(settings{"tie_word_embeddings": true}),
 		"qwen3_moe":        experts.with(settings{"head_dim": 32, "norm_topk_prob": true, "rope_parameters": yarn}),
@@ -180,6 +182,8 @@ func TestExportRefusesWhatLlamaLacksInTheNewerFamilies(t *testing.T) {
 		{"qwen3_moe", settings{"mlp_only_layers": []int{1}}, "leaves layer 1 without"},
 		{"qwen3_5_text", settings{"linear_value_head_dim": 8}, "linear_value_head_dim to be equal"},
 		{"smollm3", settings{"no_rope_layers": []int{1, 0, 1, 1}}, "no_rope_layers has another pattern"},
+		{"olmo3", settings{"num_hidden_layers": 3}, "needs a layer of full_attention"},
+		{"lfm2", settings{"layer_types": nil}, "both with and without attention"},
 		{"olmoe", settings{"clip_qkv": 1}, "no clip_qkv"},
 		{"gpt_oss", settings{"swiglu_limit": 1}, "swiglu_limit of 7"},
 		{"llama4_text", settings{"use_qk_norm": false}, "use_qk_norm"},

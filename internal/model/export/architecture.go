@@ -78,8 +78,8 @@ func checkDesign(a *architecture) error {
 		return fmt.Errorf("its %s assumes that head_dim is hidden_size / num_attention_heads, which is not so here", a.name)
 	case a.head == tiedHead && input != head:
 		return fmt.Errorf("its %s has no head apart from the embedding; train with tie_word_embeddings: true", a.name)
-	case a.name == "gemma2" && a.Layers == 1:
-		return errors.New("its gemma2 needs at least two layers")
+	case a.Layers < a.shallowest:
+		return fmt.Errorf("its %s needs at least %d layers", a.name, a.shallowest)
 	case a.Layers > maxLayers:
 		return fmt.Errorf("it takes at most %d layers, and this model has %d", maxLayers, a.Layers)
 	}

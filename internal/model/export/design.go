@@ -15,8 +15,10 @@ type design struct {
 	period int
 	// deepest is the depth by which a Gemma is known to be the largest, which scales its scores in another way.
 	deepest int
-	head    headRule
-	routing routingRule
+	// shallowest is the depth that has each kind of layer, where the pattern is fixed. llama.cpp aborts if a kind is missing.
+	shallowest int
+	head       headRule
+	routing    routingRule
 	// split is the pre-tokenizer with which llama.cpp runs the published models, if theirs is none that it has.
 	split string
 	// describe checks and sets what only this architecture has. It may be nil.
@@ -66,7 +68,7 @@ func designOf(modelType string) design {
 		"smollm3":    {name: "smollm3", scalings: usual, biases: qkv, anyHeadSize: true, adjacent: true, describe: checkUnrotated},
 		"llama4_text": {
 			name: "llama4", scalings: withLlama3, biases: qkv, anyHeadSize: true, adjacent: true, routing: interleaved,
-			describe: describeLlama4,
+			shallowest: 4, describe: describeLlama4,
 		},
 		"granite": granite("granite"), "granitemoe": granite("granitemoe"), "granitemoehybrid": granite("granitehybrid"),
 
@@ -78,7 +80,7 @@ func designOf(modelType string) design {
 
 		"gemma2": {
 			name: "gemma2", activation: "gelu_tanh", names: postNorm, scalings: usual[:1], anyHeadSize: true,
-			period: 2, deepest: 46, head: tiedHead,
+			period: 2, deepest: 46, shallowest: 2, head: tiedHead,
 		},
 		"gemma3_text": {
 			name: "gemma3", activation: "gelu_tanh", names: postNorm, scalings: usual[:2], anyHeadSize: true, period: 6, deepest: 62,
@@ -106,7 +108,8 @@ func designOf(modelType string) design {
 		},
 		"gpt_oss": {
 			name: "gpt-oss", names: postNorm, scalings: usual, anyHeadSize: true, period: 2, head: ownHead, routing: normalized,
-			biases: slices.Concat(qkvo, []string{"ffn_gate_inp", "ffn_gate_up_exps", "ffn_down_exps"}), describe: describeGPTOSS,
+			biases:     slices.Concat(qkvo, []string{"ffn_gate_inp", "ffn_gate_up_exps", "ffn_down_exps"}),
+			shallowest: 2, describe: describeGPTOSS,
 		},
 		"gpt2": {name: "gpt2", activation: "gelu_tanh", biases: []string{
 			"attn_norm", "attn_qkv", "attn_output", "ffn_norm", "ffn_up", "ffn_down", "output_norm",

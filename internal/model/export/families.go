@@ -62,8 +62,8 @@ func describeLlama4(a *architecture) error {
 	if a.NormsAfterRope == (a.Experts.Count == maverickExperts) {
 		return fmt.Errorf("its llama4 has use_qk_norm unless there are %d experts, and this model differs", maverickExperts)
 	}
-	usual := marked(a.Layers, func(layer int) bool { return slices.Contains(a.Chunked, layer) != slices.Contains(a.Unrotated, layer) })
-	if a.Chunk != chunk || slices.Contains(usual, false) {
+	isOdd := func(layer int) bool { return slices.Contains(a.Chunked, layer) == slices.Contains(a.Unrotated, layer) }
+	if a.Chunk != chunk || slices.Contains(marked(a.Layers, isOdd), true) {
 		a.limitContext(min(cmp.Or(a.Chunk, chunk), chunk), "llama.cpp's llama4 has fixed chunks, which are not this model's")
 	}
 	if t := a.Temperature; t != (family.Temperature{Rate: 0.1, Period: chunk, Offset: 1}) {

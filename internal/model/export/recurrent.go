@@ -1,6 +1,7 @@
 package export
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -10,14 +11,21 @@ import (
 )
 
 // setAttending gives key-value heads to the layers that attend. llama.cpp knows the others by their having none.
-func (a *architecture) setAttending() {
+func (a *architecture) setAttending() error {
 	a.setWhere("attention.head_count_kv", a.layersWith("attn_q"), a.KVHeads)
+	return a.checkHybrid()
+}
+
+func (a *architecture) checkHybrid() error {
+	if len(a.ofKind("attn_q")) == 0 || len(a.ofKind("ssm_conv1d", "shortconv.conv")) == 0 {
+		return fmt.Errorf("its %s needs layers both with and without attention", a.name)
+	}
+	return nil
 }
 
 func describeLFM2(a *architecture) error {
-	a.setAttending()
 	a.set("shortconv.l_cache", a.Recurrence.Taps)
-	return nil
+	return a.setAttending()
 }
 
 // setRecurrence describes what the delta rule and Mamba-2 share.
@@ -36,7 +44,9 @@ func (a *architecture) setRecurrence() {
 func describeDelta(a *architecture) error {
 	r := a.Recurrence
 	period, even := periodOf(a.layersWith("attn_q"))
-	switch {
+	switch err := a.checkHybrid(); {
+	case err != nil:
+		return err
 	case r.HeadSize != r.StateSize:
 		return errors.New("it needs linear_key_head_dim and linear_value_head_dim to be equal")
 	case !even:
@@ -128,20 +138,23 @@ func (a *architecture) setMamba() error {
 }
 
 func (a *architecture) setGraniteHybrid() error {
-	if r := a.Recurrence; r.Heads*r.HeadSize != 2*a.model.Width {
-		return errors.New("its granitehybrid needs a mamba_expand of 2")
-	}
-	a.setAttending()
-	ending := "_shexp"
+	ending, plain := "_shexp", "granitemoe"
 	if a.Experts.Count == 0 { // the shared MLP is then the only one
-		ending = ""
+		ending, plain = "", "granite"
 		a.set("feed_forward_length", a.Experts.SharedInner)
 	}
 	a.replace("ffn_gate_up", func(c *conversion) []*conversion { return gateAndUp(c, ending, a.Experts.SharedInner) })
 	for _, c := range a.ofKind("ffn_down") {
 		c.kind += ending
 	}
-	return a.setMamba()
+	switch r := a.Recurrence; {
+	case len(a.ofKind("ssm_in")) == 0:
+		a.name = plain
+		return nil
+	case r.Heads*r.HeadSize != 2*a.model.Width:
+		return errors.New("its granitehybrid needs a mamba_expand of 2")
+	}
+	return cmp.Or(a.setAttending(), a.setMamba())
 }
 
 // describeFalconH1 puts the model's many multipliers into its weights.
@@ -177,7 +190,6 @@ func describeFalconH1(a *architecture) error {
 
 // describeNemotronH tells llama.cpp each layer's one mixer, by which of its sizes are 0.
 func describeNemotronH(a *architecture) error {
-	a.setAttending()
 	dense, sparse := a.layersWith("ffn_up"), a.layersWith("ffn_gate_inp")
 	switch {
 	case !slices.Contains(sparse, true):
@@ -191,5 +203,5 @@ func describeNemotronH(a *architecture) error {
 	if latent := a.ofKind("ffn_latent_down"); len(latent) > 0 {
 		a.set("moe_latent_size", latent[0].shape[0])
 	}
-	return a.setMamba()
+	return cmp.Or(a.setAttending(), a.setMamba())
 }

@@ -23,8 +23,10 @@ func setWindows(a *architecture) error {
 	switch {
 	case a.name == "gemma4":
 		return nil // it has a list of its own
-	case a.period > 0 && window > 0 && (slices.Contains(a.Windows, 0) || !a.isGemma()):
+	case a.period > 0 && window > 0 && slices.Contains(a.Windows, 0):
 		return a.setPeriod()
+	case a.period > 0 && window > 0 && !a.isGemma():
+		return fmt.Errorf("its %s needs a layer of full_attention", a.name)
 	case window > 0:
 		a.limitContext(window, fmt.Sprintf("llama.cpp has no sliding window for a %s like this one", a.name))
 	}

@@ -296,7 +296,7 @@ func TestTemplateSources(t *testing.T) {
 func TestBadOptions(t *testing.T) {
 	for want, options := range map[string]Options{
 		"has no chat template":                {},
-		"one of alpaca, aya":               {ChatTemplate: "jamba"},
+		"one of alpaca, aya":                  {ChatTemplate: "jamba"},
 		`"nope" is not built in`:              {ChatTemplate: "tokenizer_default_fallback_nope"},
 		"so set chat_template_jinja":          {ChatTemplate: "jinja"},
 		"set that to jinja":                   {ChatTemplate: "chatml", Jinja: brief},

@@ -50,7 +50,9 @@ func (t *turn) findThought() {
 
 // The tags that split_thinking knows.
 var (
-	thoughtTags  = [][2]string{{thinkOpen, thinkClose}, {"<reasoning>", "</reasoning>"}, {"<|begin_of_thought|>", "<|end_of_thought|>"}}
+	thoughtTags = [][2]string{
+		{thinkOpen, thinkClose}, {"<reasoning>", "</reasoning>"}, {"<|begin_of_thought|>", "<|end_of_thought|>"},
+	}
 	solutionTags = [2]string{"<|begin_of_solution|>", "<|end_of_solution|>"}
 )
 
