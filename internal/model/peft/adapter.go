@@ -119,6 +119,10 @@ func (a *Adapter) addPairs() error {
 		rank := ranks[t.name()]
 		p := pair{scale: a.scale(rank, alphas[t.name()]), transposed: t.isLayer() && t.layer.Transposed()}
 		p.a, p.b = t.addLoRA(nn.LoRA{Rank: rank, Scale: p.scale, Dropout: a.Dropout})
+		if t.weight.IsFixed() { // PEFT adapts it too, but no gradient reaches the pair
+			p.a.Fix()
+			p.b.Fix()
+		}
 		a.pairs[t.weight] = p
 	}
 	return nil

@@ -73,6 +73,7 @@ func TestWhatEachSettingAdaptsInAMixture(t *testing.T) {
 		{"mixtral", options{Parameters: []string{"experts.down_prj"}}, "did you mean experts.down_proj?"},
 		{"gpt_oss", options{Targets: names("router")}, "list router.weight in lora_target_parameters"},
 		{"gpt_oss", options{Targets: names("gate_up_proj")}, "the routed experts are not layers"},
+		{"qwen4_text", options{Targets: names("index_qk_proj")}, "no layer is left to adapt"},
 		{"llama", options{Parameters: []string{"experts.down_proj"}}, "the model has no experts"},
 	} {
 		if got := chosen(load(t, c.model), c.options); !strings.Contains(got, c.want) {

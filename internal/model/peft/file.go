@@ -71,7 +71,8 @@ func (a *Adapter) Tensors(changed []*nn.Param) (tensors []family.Slab) {
 	keys, whole := keys(a.model, a.targets), a.Whole()
 	for _, p := range a.model.Params.All() {
 		names := a.model.Names(p)
-		if !a.start.Has(names) && len(p.Training()) == 0 && !slices.Contains(changed, p) && !slices.Contains(whole, p) {
+		differs := a.start.Has(names) || len(p.Training()) > 0 || slices.Contains(changed, p)
+		if !differs && !p.IsAdapter() && !slices.Contains(whole, p) {
 			continue
 		}
 		for _, name := range names {

@@ -57,7 +57,7 @@ func selectTargets(m *family.Model, o Options, modulesToSave []string) (s select
 		}
 		s.targets, s.joinsGateAndUp = append(s.targets, t), s.joinsGateAndUp || len(found) > 1
 	}
-	if len(s.targets) == 0 {
+	if !slices.ContainsFunc(s.targets, func(t target) bool { return !t.weight.IsFixed() }) {
 		return s, o.Errorf(targetsKey, "no layer is left to adapt; name layers that are not in %s, and that %s includes",
 			savedKey, layersKey)
 	}

@@ -192,7 +192,8 @@ func (s *Stored) checkAgreement(m *family.Model, o Options) error {
 	if err != nil {
 		return err
 	}
-	asks, has := only(chosen.targets, target.isLayer), only(s.targets(m), target.isLayer)
+	trains := func(t target) bool { return t.isLayer() && !t.weight.IsFixed() } // a checkpoint has no other pairs
+	asks, has := only(chosen.targets, trains), only(s.targets(m), trains)
 	if key != "" {
 		compare(key, slices.Equal(asks, has), shortNames(m, asks, saved), "target_modules", shortNames(m, has, saved))
 	}
