@@ -1,12 +1,15 @@
 package xla
 
 import (
+	"math"
+	"math/rand/v2"
 	"regexp"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/backend/sample"
 	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/internal/compiler/passes"
 	"github.com/shoal/shoal/mesh"
@@ -44,6 +47,34 @@ func TestRoutedWorkDoesNotGrowWithTheExperts(t *testing.T) {
 			}
 			if needed := 3 * tokens * slots * in * out; work < needed || work > 2*needed {
 				t.Errorf("%d tokens and %d experts take %d multiplications, and need %d", tokens, experts, work, needed)
+			}
+		}
+	}
+}
+
+// Each way of adding up an expert's blocks is tried over several turns, with more than one block of an expert in a turn.
+func TestRoutedGradientsAddUpOverBlocksAndTurns(t *testing.T) {
+	const tokens, experts, in, out = 24, 6, 3, 2
+	rng, ids := rand.New(rand.NewPCG(1, 2)), make([]int32, tokens)
+	x, dy, want := sample.Random(rng, tokens, in), sample.Random(rng, tokens, 1, out), make([]float32, experts*out*in)
+	for token := range ids {
+		ids[token] = []int32{4, 4, 4, 1, 4, 0}[token%6]
+		for i := range out * in {
+			want[int(ids[token])*out*in+i] += dy.Float32s()[token*out+i/in] * x.Float32s()[token*in+i%in]
+		}
+	}
+	g := graph.New("routed")
+	w := g.Constant(tensor.New(tensor.Float32, experts*out, in))
+	y := graph.RoutedMatMul(g.Input("x", tensor.Float32, graph.Fixed(tokens), graph.Fixed(in)), w,
+		g.Input("ids", tensor.Int32, graph.Fixed(tokens), graph.Fixed(1)), experts)
+	g.Output("dw", graph.Grad(graph.Sum(graph.Mul(y, g.Constant(dy))), w)[0])
+	for _, large := range []int{0, math.MaxInt} {
+		d := openCPU(t)
+		d.tuning.routed, d.tuning.largeExpert = 110, large
+		inputs := map[string]*tensor.Tensor{"x": x, "ids": tensor.FromInt32s(ids, tokens, 1)}
+		for i, got := range must(startGraphs(t, d.Device, false, g).run(g, 0, inputs))(t)["dw"].Float32s() {
+			if !(math.Abs(float64(got-want[i])) <= 1e-5) {
+				t.Fatalf("with large matrices from %d on, element %d is %v, want %v", large, i, got, want[i])
 			}
 		}
 	}

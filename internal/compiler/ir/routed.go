@@ -13,7 +13,8 @@ const (
 )
 
 func describeRouted() {
-	ops[TopK] = primitive("TopK", "f", 0, inferTopK, labelled("r_ -> r_"), zeroGrad)
+	// A choice is saved, since a GPU may round recomputed scores otherwise, and the backward pass would then take other experts.
+	ops[TopK] = primitive("TopK", "f", Saved, inferTopK, labelled("r_ -> r_"), zeroGrad)
 	ops[Pick] = primitive("Pick", "ai", Cheap, inferPick, labelled("r_ r_ -> r_"), pickGrad)
 	ops[Unpick] = primitive("Unpick", "fi", 0, inferUnpick, labelled("r_ r_ -> r_"), unpickGrad)
 	ops[RoutedProduct] = opInfo{

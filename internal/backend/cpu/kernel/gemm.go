@@ -115,6 +115,7 @@ type matMul struct {
 	tapered            bool      // the parts of the rows shrink from first to last
 	depth              int       // of the deepest block of B
 	packedA            []float32 // all of A in rows, if it is shared
+	keptA              []float32 // where to pack all of A, for the pieces beside this one to read
 	packedB            []float32 // all of B in panels, if it is shared
 	workers            []byte
 	workerBytes        int

@@ -17,10 +17,15 @@ func (s *Set) flippedTilesSize(rows, threads int) int {
 	return scratchRowsSize(threads, s.flippedTile(rows))
 }
 
-// multiplyFlipped computes Bᵀ·Aᵀ, and turns each finished part of it back.
+// multiplyFlipped computes Bᵀ·Aᵀ.
 func (s *Set) multiplyFlipped(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 	tiles, scratch := cutScratchRows(scratch, p.Threads(), s.flippedTile(args.M))
-	s.multiply(p, scratch, &MatMulArgs{
+	s.multiply(p, scratch, s.flip(args, tiles))
+}
+
+// flip returns the transposed product, whose epilogue turns each part back in its worker's row of tiles.
+func (s *Set) flip(args *MatMulArgs, tiles scratchRows) *MatMulArgs {
+	return &MatMulArgs{
 		M: args.N, N: args.M, K: args.K, A: args.B.transpose(), B: args.A.transpose(),
 		Epilogue: func(worker int, flipped Tile) {
 			t := Tile{flipped.Col, flipped.Row, flipped.Cols, flipped.Rows, s.gemm.lanes, tiles.row(worker)}
@@ -28,7 +33,7 @@ func (s *Set) multiplyFlipped(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 			s.pack.read(t.Data, t.Stride, &sums, 0, 0, t.Rows, t.Cols)
 			s.deliver(worker, t, args)
 		},
-	})
+	}
 }
 
 // deliver sends a finished tile where args want it.

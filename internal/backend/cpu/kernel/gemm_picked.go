@@ -10,10 +10,10 @@ type picks struct{ a, b []int32 }
 const gatheredRows = 2 * depthUnit
 
 // packPickedA packs a strip of a segment of A.
-func (t *matMulTask) packPickedA(stride int, of segment, row, rows int) {
+func (t *matMulTask) packPickedA(dst []float32, stride int, of segment, row, rows int) {
 	if !of.a.Transposed {
 		for i, stored := range of.picks.a[row : row+rows] {
-			t.packA(t.a[i*stride:], stride, of, int(stored), 1)
+			t.packA(dst[i*stride:], stride, of, int(stored), 1)
 		}
 		return
 	}
@@ -21,7 +21,7 @@ func (t *matMulTask) packPickedA(stride int, of segment, row, rows int) {
 		part := of.part(k, depthUnit)
 		gathered := t.gather(of.a, of.picks.a, &part, row, rows)
 		part.a = &gathered
-		t.packA(t.a, stride, part, 0, rows)
+		t.packA(dst, stride, part, 0, rows)
 	}
 }
 

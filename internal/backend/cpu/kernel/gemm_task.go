@@ -105,15 +105,19 @@ func (t *matMulTask) stripOfA(b block, row, rows int) (a []float32, rowStep, col
 		rowStep, colStep = s.a.stored(s.a.Stride, 1)
 		return s.a.span(row, s.k, rows, s.depth).Float32s(), rowStep, colStep
 	}
-	stride := t.strideOfA(b.depth)
+	strip, stride := t.a, t.strideOfA(b.depth)
+	if t.keptA != nil {
+		stride = t.strideOfA(t.allK)
+		strip = t.keptA[row*stride+b.k:]
+	}
 	for s := range t.segments(b.k, b.depth) {
 		if s.picks.a != nil {
-			t.packPickedA(stride, s, row, rows)
+			t.packPickedA(strip, stride, s, row, rows)
 		} else {
-			t.packA(t.a, stride, s, row, rows)
+			t.packA(strip, stride, s, row, rows)
 		}
 	}
-	return t.a, stride, 1
+	return strip, stride, 1
 }
 
 // panelsOfB returns a block of B, and the distances between its rows and between its panels.

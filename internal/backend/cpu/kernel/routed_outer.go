@@ -21,11 +21,12 @@ type routedOuter struct {
 }
 
 func (s *Set) carveRoutedOuter(c *carver, args *RoutedArgs, threads int) *routedOuter {
-	sizes := MatMulArgs{M: args.Terms[0].Height, N: args.Width, K: args.Tokens * args.Slots}
+	side := max(args.Terms[0].Height, args.Width) // a narrow product is flipped
+	sizes := MatMulArgs{M: side, N: side, K: args.Tokens * args.Slots}
 	r := &routedOuter{Set: s, RoutedArgs: args, groups: carveGroups(c, args), bounds: s.pieceBounds(&sizes, threads)}
 	r.order = carve[int32](c, args.Experts)
 	var worker carver
-	r.bounds.carvePieceSpace(&worker)
+	r.carveTask(&worker)
 	r.workerBytes = worker.used
 	return r
 }
@@ -69,9 +70,27 @@ func (r *routedOuter) split(threads int) {
 	r.rowParts = min(arith.CeilDiv(parts, r.colParts), arith.CeilDiv(r.Terms[0].Height, stripRows))
 }
 
+// outerTask is a worker's state while it computes a rectangle.
+type outerTask struct {
+	*routedOuter
+	pieceRunner
+	kept []float32   // a packed A
+	tile scratchRows // a part of a narrow product, turned back
+}
+
+func (r *routedOuter) carveTask(c *carver) *outerTask {
+	const mostKept = 512 << 10
+	t := &outerTask{routedOuter: r}
+	t.task.matMulSpace = r.bounds.carvePieceSpace(c)
+	t.tile = scratchRows{carve[float32](c, r.flippedTile(r.bounds.M)), r.flippedTile(r.bounds.M)}
+	if r.Width > r.gemm.width {
+		t.kept = carve[float32](c, min(r.Terms[0].Height*paddedStride(r.bounds.K), mostKept))
+	}
+	return t
+}
+
 func (r *routedOuter) work(worker, task int) {
-	var runner pieceRunner
-	runner.task.matMulSpace = r.bounds.carvePieceSpace(&carver{memory: r.workers[worker*r.workerBytes:]})
+	t := r.carveTask(&carver{memory: r.workers[worker*r.workerBytes:]})
 	expert, height := int(r.order[task/r.colParts/r.rowParts]), r.Terms[0].Height
 	var b block
 	b.row, b.rows = evenPart(height, stripRows, r.rowParts, task/r.colParts%r.rowParts)
@@ -83,11 +102,11 @@ func (r *routedOuter) work(worker, task int) {
 		b.rows = min(end, term.FirstRow+term.Rows) - b.row
 		if b.rows > 0 && r.load(int32(expert)) > 0 {
 			r.fill(expert*height+done, expert*height+b.row, b)
-			r.multiply(&runner, expert, term, b)
+			t.multiply(expert, term, b)
 			done = b.row + b.rows
 		}
 	}
-	runner.finish()
+	t.finish()
 	r.fill(expert*height+done, expert*height+end, b)
 }
 
@@ -101,22 +120,45 @@ func (r *routedOuter) fill(firstRow, endRow int, b block) {
 }
 
 // multiply computes a rectangle of an expert's matrix, which lies within one term's rows.
-func (r *routedOuter) multiply(runner *pieceRunner, expert int, term *RoutedTerm, b block) {
-	from, to := r.of(expert)
-	at := (expert*term.Height + term.FirstRow) * r.Width
-	args := MatMulArgs{
-		M: term.Rows, N: r.Width, K: to - from, A: term.A.Operand, B: term.B.Operand, Out: r.Out.Float32s()[at:], OutStride: r.Width,
-		picks: []picks{{r.rows(term.A.PerToken, from, to), r.rows(term.B.PerToken, from, to)}},
+func (t *outerTask) multiply(expert int, term *RoutedTerm, b block) {
+	from, to := t.of(expert)
+	parts := arith.CeilDiv(b.rows, t.bounds.maxRows())
+	for part := range parts {
+		row, rows := evenPart(b.rows, tileRows, parts, part)
+		at := (expert*term.Height + b.row + row) * t.Width
+		args := &MatMulArgs{
+			M: rows, N: t.Width, K: to - from, A: term.A.Operand, B: term.B.Operand, Out: t.Out.Float32s()[at:], OutStride: t.Width,
+			picks: []picks{{t.rows(term.A.PerToken, from, to), t.rows(term.B.PerToken, from, to)}},
+		}
+		args.A.Buf = args.A.From(b.row + row - term.FirstRow)
+		if t.Addend != nil {
+			args.Addend = t.Addend[at:]
+		}
+		if t.isNarrow(args) {
+			flipped := t.flip(args, t.tile)
+			flipped.picks = []picks{{args.picks[0].b, args.picks[0].a}}
+			t.multiplyColumns(flipped, 0, rows)
+		} else {
+			t.multiplyColumns(args, b.col, b.cols)
+		}
 	}
-	if r.Addend != nil {
-		args.Addend = r.Addend[at:]
-	}
-	rowParts, colParts := arith.CeilDiv(b.rows, r.bounds.maxRows()), arith.CeilDiv(b.cols, r.gemm.width)
-	for part := range rowParts * colParts {
-		row, rows := evenPart(b.rows, tileRows, rowParts, part/colParts)
-		col, cols := evenPart(b.cols, r.gemm.panel, colParts, part%colParts)
-		p := runner.spare()
-		p.MatMulArgs, p.block = args, block{row: b.row - term.FirstRow + row, rows: rows, col: b.col + col, cols: cols}
-		runner.submit(r.Set)
+}
+
+// multiplyColumns cuts some columns of a product into pieces. Gathering and transposing A is costly, so if there is room,
+// the first piece keeps it for the others.
+func (t *outerTask) multiplyColumns(args *MatMulArgs, first, count int) {
+	parts := arith.CeilDiv(count, t.gemm.width)
+	for part := range parts {
+		col, cols := evenPart(count, t.gemm.panel, parts, part)
+		p := t.spare()
+		p.matMul, p.block = matMul{MatMulArgs: *args}, block{rows: args.M, col: first + col, cols: cols}
+		switch {
+		case parts == 1 || args.M*paddedStride(args.K) > len(t.kept):
+		case part == 0:
+			p.keptA = t.kept
+		default:
+			p.packedA = t.kept
+		}
+		t.submit(t.Set)
 	}
 }

@@ -175,8 +175,8 @@ func TestRoutedOuterHasTheBitsOfEachExpertsProduct(t *testing.T) {
 			a, height, half := randomRouting(rng, trial), rng.IntN(3), trial%3 == 1
 			for range 1 + rng.IntN(2) {
 				term := RoutedTerm{FirstRow: height, Rows: 1 + rng.IntN(70)}
-				if trial == 1 {
-					a.Width, term.Rows = 5, 1100 // taller than a task
+				if trial == 1 || trial == 2 { // taller than a task, and then narrow too
+					a.Width, term.Rows = []int{1: 17, 2: 3}[trial], 1100
 				}
 				term.A, term.B = a.randomRows(t, rng, term.Rows, half), a.randomRows(t, rng, a.Width, half)
 				term.A.Transposed = true
