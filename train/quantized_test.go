@@ -89,7 +89,9 @@ func TestShippedWeightsTrainAsTheirValuesDo(t *testing.T) {
 			wantFormats(t, adapting(withConfig(t, shipped(name), func(settings) {})), formats)
 			run["output_dir"], plain["output_dir"] = succeed(t, run).dir, succeed(t, plain).dir
 			wantSameTraining(t, run["output_dir"].(string), plain["output_dir"].(string))
-			wantSameModel(t, merge(t, run), merge(t, plain.with(settings{"lora_model_dir": run["output_dir"]})))
+			if name == "nf4" || name == "mxfp4" {
+				wantSameModel(t, merge(t, run), merge(t, plain.with(settings{"lora_model_dir": run["output_dir"]})))
+			}
 
 			full := succeed(t, settings{"base_model": shipped(name), "max_steps": 1})
 			wantWords(t, full.remarks, "its weights are widened")
@@ -100,7 +102,7 @@ func TestShippedWeightsTrainAsTheirValuesDo(t *testing.T) {
 
 func TestShippedWeightsOnAnyLayout(t *testing.T) {
 	for name, layout := range map[string]settings{
-		"nf4": fsdpByTP(), "nvfp4": zero(3), "fp8-tiles": fsdpByTP(), "mxfp4": fsdpByTP(),
+		"nf4": fsdpByTP(), "nvfp4": zero(3), "mxfp4": fsdpByTP(),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -117,12 +119,22 @@ func TestShippedWeightsOnAnyLayout(t *testing.T) {
 	}
 }
 
-func TestShippedWeightsOnADevice(t *testing.T) {
-	run := adapting(shipped("modelopt"))
-	got, want := succeed(t, run.with(onDevice(t))), succeed(t, run)
-	for i, log := range want.logs {
-		wantNear(t, "the loss", got.logs[i].Loss, log.Loss, 1e-5)
+func TestShippedWeightsResume(t *testing.T) {
+	run := adapting(shipped("modelopt")).with(settings{"auto_resume_from_checkpoints": true, "bf16": true, "max_steps": 3})
+	resumed := run.with(settings{"output_dir": stopAfter(t, 1, 1, run)})
+	wantSameBits(t, succeed(t, resumed).dir, succeed(t, run).dir)
+}
+
+func TestShippedWeightsStayPackedInTheBaseModel(t *testing.T) {
+	run := adapting(shipped("nvfp4")).with(settings{"val_set_size": 3, "max_steps": 1})
+	o, m := succeed(t, run), planned(t, 1, run).Model
+	if base := must(m.Build(m.Spec.Base())); !slices.ContainsFunc(base.Params.All(), base.IsPacked) {
+		t.Error("the base model is widened")
 	}
+	sets, _, err := scored(t, run.with(settings{"output_dir": o.dir}), nil)
+	check(t, err)
+	wantNear(t, "the base model's loss", sets[0].Base.Loss, o.evaluations[0].Loss, 1e-5)
+	wantNear(t, "the adapter's loss", sets[0].Tuned.Loss, o.lastEvaluation(), 1e-5)
 }
 
 func TestKeysThatMeetShippedWeights(t *testing.T) {

@@ -2,6 +2,7 @@ package packed
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -76,9 +77,7 @@ func (b *band) load(m *matrix, first, end int) error {
 		return err
 	}
 	if m.lowFirst {
-		for i, pair := range b.codes {
-			b.codes[i] = pair<<4 | pair>>4
-		}
+		swapHalves(b.codes)
 	}
 	b.firstScale = m.origin(first) / m.stretch
 	b.scales = resize(b.scales, (m.origin(end-1)+m.columns-1)/m.stretch+1-b.firstScale)
@@ -90,6 +89,17 @@ func (b *band) load(m *matrix, first, end int) error {
 		return errNotFinite
 	}
 	return nil
+}
+
+func swapHalves(codes []byte) {
+	const low = 0x0f0f0f0f0f0f0f0f
+	for ; len(codes) >= 8; codes = codes[8:] {
+		eight := binary.LittleEndian.Uint64(codes)
+		binary.LittleEndian.PutUint64(codes, eight&low<<4|eight>>4&low)
+	}
+	for i, pair := range codes {
+		codes[i] = pair<<4 | pair>>4
+	}
 }
 
 func resize[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }

@@ -33,9 +33,12 @@ func (m *Model) quantize() (err error) {
 	}
 	m.packed = map[*nn.Param]bool{}
 	for p, format := range formats {
+		if shipped != "" && !s.Adapted {
+			p.Freeze() // an adapter's base on its own never trains, and packing it loses nothing
+		}
 		if !m.StartAdapter.Has(m.Names(p)) { // or else its values are not those of the files
 			p.Quantize(format)
-			m.packed[p] = shipped != "" && p.Quantization() != 0
+			m.packed[p] = shipped != ""
 		}
 	}
 	return nil
@@ -44,7 +47,7 @@ func (m *Model) quantize() (err error) {
 func (m *Model) keepsShipped() bool { return m.Spec.KeepPacked && m.QuantMethod() != "" }
 
 // IsPacked reports whether p is held as the base model's files have it, and not quantized from floats.
-func (m *Model) IsPacked(p *nn.Param) bool { return m.packed[p] }
+func (m *Model) IsPacked(p *nn.Param) bool { return m.packed[p] && p.Quantization() != 0 }
 
 func (m *Model) formatsOnLoad() (family.Formats, error) {
 	s := m.Spec

@@ -1,6 +1,7 @@
 package family
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -9,9 +10,10 @@ import (
 )
 
 const (
-	schemeField  = "quantization_config"
-	widenRemedy  = "set " + schemeField + " to null in " + overridesKey
-	schemeRemedy = "use the model that it was quantized from, or its NF4, MXFP4, FP8 or NVFP4 release"
+	schemeField    = "quantization_config"
+	algorithmField = "quant_algo" // ModelOpt's
+	widenRemedy    = "set " + schemeField + " to null in " + overridesKey
+	schemeRemedy   = "use the model that it was quantized from, or its NF4, MXFP4, FP8 or NVFP4 release"
 )
 
 // A scheme is what quantization_config says of a model's files: which weights are quantized, and how. Where it leaves
@@ -35,6 +37,7 @@ type group struct {
 
 // readScheme returns nil unless the config says that the weights are quantized.
 func readScheme(f *fields) *scheme {
+	delete(f.values, "compression_config") // an old name, which would make vLLM take the saved weights for quantized
 	q := f.object(schemeField)
 	if text, _ := f.values[textField].(map[string]any); q == nil && text[schemeField] != nil && !f.overridden(schemeField) {
 		q = f.object(textField).object(schemeField)
@@ -43,8 +46,11 @@ func readScheme(f *fields) *scheme {
 		return nil
 	}
 	s := &scheme{method: q.text("quant_method", ""), layers: true, experts: description.hasLinearExperts}
-	if s.method == "" && q.has("load_in_4bit") {
-		s.method = "bitsandbytes" // which older files leave unsaid
+	switch { // Older files leave the method unsaid.
+	case s.method == "" && q.has("load_in_4bit"):
+		s.method = "bitsandbytes"
+	case s.method == "" && q.has(algorithmField):
+		s.method = "modelopt"
 	}
 	switch s.method {
 	case "bitsandbytes":
@@ -57,7 +63,7 @@ func readScheme(f *fields) *scheme {
 	case "compressed-tensors":
 		s.readCompressedTensors(q)
 	case "modelopt":
-		s.readModelOpt(q)
+		s.readModelOpt(cmp.Or(q.object("quantization"), q))
 	default:
 		f.failf(schemeField, "is not supported with the quant_method %s; %s, or, if the weights are not quantized, %s",
 			show(s.method), schemeRemedy, widenRemedy)
@@ -89,10 +95,11 @@ func (s *scheme) readBitsAndBytes(q, model *fields) {
 }
 
 func (s *scheme) readFP8(q *fields) {
-	for name, usual := range map[string]string{"fmt": "e4m3", "expert_dtype": "fp8"} {
-		if q.text(name, usual) != usual {
-			refuseValue(q, name)
-		}
+	if q.text("fmt", "e4m3") != "e4m3" {
+		refuseValue(q, "fmt")
+	}
+	if q.text("expert_dtype", "fp8") != "fp8" {
+		refuseValue(q, "expert_dtype")
 	}
 	s.groups = []group{s.readTile(q, "weight_block_size")}
 	s.skipped = readLooseNames(q, "modules_to_not_convert", "ignored_layers")
@@ -161,15 +168,15 @@ func (s *scheme) readWeightArgs(w *fields) group {
 }
 
 func (s *scheme) readModelOpt(q *fields) {
-	const algorithm, mixed = "quant_algo", "MIXED_PRECISION"
+	const mixed = "MIXED_PRECISION"
 	groups := map[string]group{
 		"FP8": {kind: tensor.FP8, block: tensor.BlockSize}, "NVFP4": {kind: tensor.FP4, block: 16},
 	}
 	groups["W4A16_NVFP4"] = groups["NVFP4"]
 	s.skipped = readGlobs(q, "ignore", "exclude_modules")
-	if name := q.text(algorithm, ""); name != mixed {
+	if name := q.text(algorithmField, ""); name != mixed {
 		if s.groups = []group{groups[name]}; groups[name].kind == 0 {
-			refuseValue(q, algorithm)
+			refuseValue(q, algorithmField)
 		}
 		return
 	}
@@ -182,10 +189,10 @@ func (s *scheme) readModelOpt(q *fields) {
 		if layer == nil {
 			continue
 		}
-		name := layer.text(algorithm, "")
+		name := layer.text(algorithmField, "")
 		g, known := groups[name]
 		if !known {
-			refuseValue(layer, algorithm)
+			refuseValue(layer, algorithmField)
 			return
 		}
 		if g.targets == nil {

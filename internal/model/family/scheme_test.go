@@ -49,6 +49,9 @@ func TestSchemesNameTheirWeights(t *testing.T) {
 			"b": {"targets": ["Linear"], "weights": {` + nvfp4 + `}}}}`, "down_proj fp8/32, gate_proj fp4/16, up_proj fp4/16"},
 		{"mixtral", `{"quant_method": "modelopt", "quant_algo": "NVFP4", "ignore": ["model.layers.0.self_attn*"]}`,
 			"down_proj fp4/16, gate_up_proj fp4/16"},
+		{"llama", `{"quant_method": "modelopt", "quantization": {"quant_algo": "FP8", "exclude_modules": ["*_attn*", "*p_proj"]}}`,
+			"down_proj fp8, gate_proj fp8"},
+		{"llama", `{"quant_algo": "FP8", "ignore": ["*.mlp.*", "*[qkv]_proj"]}`, "o_proj fp8"},
 	} {
 		m, err := quantizedModel(c.modelType, c.scheme)
 		if err != nil {
