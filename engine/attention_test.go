@@ -25,7 +25,8 @@ func (f attentionForm) graph(documents ...int) *graph.Graph {
 	g, rng, positions := graph.New("attention"), rand.New(rand.NewPCG(1, 2)), sample.Positions(documents...)
 	heads := func(count, size int) graph.Value { return g.Constant(random(rng, len(positions), count, size)) }
 	xs := values{heads(2, f.keySize), heads(1, f.keySize), heads(1, f.valueSize)}
-	options := graph.AttentionOptions{Window: f.window, Chunk: f.chunk, BlockSize: f.blockSize, SoftCap: float64(f.window % 2 * 3)}
+	options := graph.AttentionOptions{Window: f.window, Chunk: f.chunk, BlockSize: f.blockSize}
+	options.SoftCap = float64(f.window % 2 * 3)
 	if f.sinks {
 		options.Sinks = g.Constant(random(rng, 2))
 		xs = append(xs, options.Sinks)

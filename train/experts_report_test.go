@@ -34,13 +34,15 @@ func TestTheBalancingLossIsTheSameOnAnyLayout(t *testing.T) {
 		}
 	}
 	first := entries(t, plain.dir)[0]
-	if added := want[0]["loss"].(float64) - first["loss"].(float64); !(math.Abs(added-weight*want[0]["aux_loss"].(float64)) < 1e-5) {
+	added := want[0]["loss"].(float64) - first["loss"].(float64)
+	if !(math.Abs(added-weight*want[0]["aux_loss"].(float64)) < 1e-5) {
 		t.Errorf("the loss gains %v from a balancing loss of %v", added, want[0]["aux_loss"])
 	}
 	if first["aux_loss"] != nil || first["expert_imbalance"] != want[0]["expert_imbalance"] {
 		t.Errorf("without the loss, the log has %v", first)
 	}
-	if report := string(must(os.ReadFile(filepath.Join(split.dir, record.ReportFile)))); !strings.Contains(report, "steps 1 to 2") {
+	report := string(must(os.ReadFile(filepath.Join(split.dir, record.ReportFile))))
+	if !strings.Contains(report, "steps 1 to 2") {
 		t.Error("the report has no map of the experts")
 	}
 }

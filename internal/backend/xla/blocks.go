@@ -34,7 +34,8 @@ func (l *lowering) pickBlocks(n *ir.Node, args []hlo.Value) []hlo.Value {
 		_, order := scores.Apply("negate").Where(blocks.Within(0, own(finished).Spread(scores.Dims, 0)), math.Inf(1)).Sorted()
 		best := order.Fit(1, picking.Count)
 		best = best.Sub(own(firsts).Spread(best.Dims, 0))
-		return []hlo.Value{state[0].WithBlock(0, turn.Mul(each), best.Where(best.Within(0, own(finished).Spread(best.Dims, 0)), -1))}
+		best = best.Where(best.Within(0, own(finished).Spread(best.Dims, 0)), -1)
+		return []hlo.Value{state[0].WithBlock(0, turn.Mul(each), best)}
 	})[0]
 	return []hlo.Value{picks.Fit(0, tokens), cache}
 }

@@ -7,7 +7,8 @@ func inferRope(n *Node) []Type {
 	n.require(x.Rank() == 3 && x.Shape[2].Extent == nil, "%v is not [tokens heads size]", x.Shape)
 	n.require(cos.Rank() == 2 && cos.Shape[1].Size > 0, "a table of angles is %v, not [tokens pairs]", cos.Shape)
 	pairs, size := cos.Shape[1].Size, x.Shape[2].Size
-	n.require(offset >= 0 && offset+2*pairs <= size, "%d pairs from element %d on do not fit in a head of %d", pairs, offset, size)
+	n.require(offset >= 0 && offset+2*pairs <= size,
+		"%d pairs from element %d on do not fit in a head of %d", pairs, offset, size)
 	for _, angles := range n.Args[1:] {
 		n.requireShape("a table of angles", angles, x.Shape[0], Fixed(pairs))
 		n.require(angles.DType == tensor.Float32, "a table of angles is %v, not float32", angles.DType)

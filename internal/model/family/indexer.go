@@ -18,6 +18,10 @@ type indexer struct {
 
 // Select implements selector.
 func (ix *indexer) Select(p *pass, x graph.Value, options *graph.AttentionOptions) {
+	// These come first because a program holds only the weights that its graphs read. What goes unused costs no work.
+	qk := ix.qk.ForwardSections(x)
+	q := p.rotation.apply(ix.qNorm.Forward(splitHeads(qk[0], ix.headSize)))
+	k := ix.blockKeys(p, qk[1])
 	longest := x.Dim(0).Longest()
 	if p.cache != nil {
 		longest = p.cache.capacity
@@ -25,9 +29,6 @@ func (ix *indexer) Select(p *pass, x graph.Value, options *graph.AttentionOption
 	if longest/ix.blockSize <= ix.count { // every block would be picked, and plain attention is faster
 		return
 	}
-	qk := ix.qk.ForwardSections(x)
-	q := p.rotation.apply(ix.qNorm.Forward(splitHeads(qk[0], ix.headSize)))
-	k := ix.blockKeys(p, qk[1])
 	options.BlockSize = ix.blockSize
 	if p.cache == nil {
 		options.Blocks = graph.PickBlocks(q, k, p.positions, ix.blockSize, ix.count)
@@ -53,7 +54,10 @@ func (ix *indexer) blockKeys(p *pass, k graph.Value) graph.Value {
 // indexer builds that of the layer's self_attn. Every tensor-parallel rank holds it whole, and so picks the same blocks.
 func (b layerBuilder) indexer(f *fields) selector {
 	heads, budget := f.size("indexer_n_heads", 16, maxHeads), f.size("indexer_budget", 2048, maxPositions)
-	ix := &indexer{headSize: f.size("indexer_head_dim", 256, maxHeadSize), blockSize: f.size("indexer_compress_ratio", 4, maxTaps)}
+	ix := &indexer{
+		headSize:  f.size("indexer_head_dim", 256, maxHeadSize),
+		blockSize: f.size("indexer_compress_ratio", 4, maxTaps),
+	}
 	ix.count = budget / ix.blockSize
 	f.integer("indexer_kv_heads", 1, 1, 1)
 	if budget%ix.blockSize != 0 {

@@ -15,7 +15,9 @@ import (
 func TestBalanceIsTakenForEachDocumentOverAllLayers(t *testing.T) {
 	g := graph.New("balance")
 	route := func(chances []float32, ids ...int32) family.Route {
-		return family.Route{Chances: g.Constant(tensor.FromFloat32s(chances, 3, 4)), IDs: g.Constant(tensor.FromInt32s(ids, 3, 2))}
+		return family.Route{
+			Chances: g.Constant(tensor.FromFloat32s(chances, 3, 4)), IDs: g.Constant(tensor.FromInt32s(ids, 3, 2)),
+		}
 	}
 	routes := []family.Route{
 		route([]float32{0.4, 0.3, 0.2, 0.1, 0.1, 0.6, 0.3, 0, 0, 0, 0.5, 0.5}, 0, 1, 1, 2, 2, 3),

@@ -56,7 +56,8 @@ func (s *Set) PickBlocks(p *pool.Pool, scratch []byte, a *PickBlocksArgs) {
 		first := (tasks - 1 - task) * pickingTokens // the last tokens see the most
 		for end := min(a.Tokens, first+pickingTokens); end > first; {
 			start := max(first, end-1-int(a.Positions[end-1]))
-			s.pickInDocument(s.carvePickingSpace(&carver{memory: scratch[worker*workerBytes:]}, a), a, tokenRun{start, end - start})
+			space := s.carvePickingSpace(&carver{memory: scratch[worker*workerBytes:]}, a)
+			s.pickInDocument(space, a, tokenRun{start, end - start})
 			end = start
 		}
 	})
@@ -96,8 +97,8 @@ func addPositive(sums, xs []float32) {
 	}
 }
 
-// A shortlist finds the best of a stream of scores, none of which is negative. An entry has the complement of a score's bits above
-// its index, so the least entry is the best.
+// A shortlist finds the best of a stream of scores, none of which is negative. An entry has the complement of a score's bits
+// above its index, so the least entry is the best.
 type shortlist struct {
 	want, count int
 	room        []uint64

@@ -43,7 +43,8 @@ func (a *RopeArgs) angles(token int, room []float32) (cos, sin []float32) {
 type ropeRoutines struct {
 	// rotateHeads rotates the heads, of 2*pairs elements each, of one token; sign multiplies sin.
 	rotateHeads func(y, x, cos, sin *float32, heads, pairs int, sign float32)
-	// rotateNeighbours does so for adjacent pairs. It takes a cos and a sin for each element, and the first sin of a pair negated.
+	// rotateNeighbours does so for adjacent pairs. It takes a cos and a sin for each element, with a pair's first sin
+	// negated.
 	rotateNeighbours func(y, x, cos, sin *float32, heads, pairs int, sign float32)
 }
 
