@@ -141,13 +141,11 @@ func TestLlamaFollowsTheNewerFamilies(t *testing.T) {
 		ollama = serveOllama(t)
 	}
 	const text = "It's 1234567 o'clock;  we're sure, they'll go.\n\n\tfor i in range(10): café, and then some more."
-	talk := []Message{{"user", text}, {"assistant", "the word"}}
-	rows := []settings{{"path": writeJSON(t, "rows.jsonl", settings{"messages": asJSON(talk)}), "type": "chat_template"}}
 	for _, name := range slices.Sorted(maps.Keys(exportable())) {
 		t.Run(name, func(t *testing.T) {
 			// One large step takes the norms and the biases away from their first values.
 			changes := settings{
-				"base_model": exportableBase(t, name, nil), "datasets": rows, "max_steps": 1, "learning_rate": 0.05,
+				"base_model": exportableBase(t, name, nil), "max_steps": 1, "learning_rate": 0.05,
 				"chat_template": "chatml",
 			}
 			if name == "mixtral" {
@@ -165,7 +163,7 @@ func TestLlamaFollowsTheNewerFamilies(t *testing.T) {
 				t.Errorf("after %d tokens, llama.cpp's logits differ by up to %.3f", len(ids), worst)
 			}
 			if *inOllama && e.Modelfile != "" {
-				ollama.create(t, "model", e).compareChat(ours, "model", talk[:1])
+				ollama.create(t, "model", e).compareChat(ours, "model", ask(text))
 			}
 		})
 	}

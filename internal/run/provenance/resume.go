@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/model/weights"
 	"github.com/shoal/shoal/internal/run/plan"
 	"github.com/shoal/shoal/internal/run/record"
@@ -54,10 +55,16 @@ func (r Record) changedSince(earlier Record) (changes []string) {
 	if !earlier.IsWhole() {
 		return nil
 	}
+	defaults := map[string]string{}
+	for _, k := range config.Keys() {
+		defaults[k.Name] = k.Default
+	}
 	keys := slices.AppendSeq(slices.Collect(maps.Keys(r.Settings)), maps.Keys(earlier.Settings))
 	slices.Sort(keys)
 	for _, key := range slices.Compact(keys) {
-		if then, now := earlier.Settings[key], r.Settings[key]; then != now && !slices.Contains(aboutResuming, key) {
+		then, now := earlier.Settings[key], r.Settings[key]
+		isNew := then == "" && now == defaults[key] // the earlier release had no such key
+		if then != now && !isNew && !slices.Contains(aboutResuming, key) {
 			changes = append(changes, fmt.Sprintf("%s was %.60s and is now %.60s", key, cmp.Or(then, "unset"), cmp.Or(now, "unset")))
 		}
 	}
