@@ -11,7 +11,7 @@ import (
 
 // rankOf returns a number that is lower for a larger score, and lowest for a NaN.
 func rankOf(score float32) int32 {
-	if score != score { //nolint:gocritic,staticcheck // it is a NaN
+	if math.IsNaN(float64(score)) {
 		return math.MinInt32
 	}
 	rank := int32(math.Float32bits(score) & math.MaxInt32)

@@ -54,6 +54,9 @@ func (p *Program) estimate(f *ir.Func) int {
 			if scratch := forms[n.Op].scratch; scratch != nil {
 				live(scratch(p.device, n), start+i, start+i)
 			}
+			if a := n.Op.Addend(); a != nil && n.Args[a.Arg] != nil && inPlace[n.Results[a.Result]] {
+				inPlace[n.Args[a.Arg]] = true // a chain of sums stays in its variable
+			}
 			for v := range n.Values() {
 				if !stored[v] {
 					until = max(until, lastUse[v])

@@ -22,7 +22,7 @@ type tuning struct {
 	routed, largeExpert int // elements in a turn of a routed op, and in a matrix that repays a kernel of its own
 }
 
-var usualTuning = tuning{attentionBlock: 512, logits: 1 << 27, leastRows: bucketUnit, routed: 1 << 27, largeExpert: 1 << 18}
+var usualTuning = tuning{attentionBlock: 512, logits: 1 << 27, leastRows: bucketUnit, routed: 1 << 25, largeExpert: 1 << 18}
 
 // Program is functions that are compiled for the largest bucket, and for others as they are needed.
 type Program struct {

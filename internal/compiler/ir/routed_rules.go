@@ -31,7 +31,8 @@ type RoutedTerm struct {
 
 // Within returns the attribute for a rank that has only a window of the experts, among which the mesh axes divide them evenly.
 func (r Routing) Within(w *Window, axes []mesh.Axis) Routing {
-	if r.Window = w; w != nil {
+	r.Window = w
+	if w != nil {
 		for _, axis := range w.Axes {
 			r.Experts /= axes[axis].Size
 		}

@@ -36,7 +36,8 @@ func TestAnAdaptedQuantizedExpertIsOneProduct(t *testing.T) {
 	weights := graph.Cast(graph.Dequantize(codes, scales, tensor.NF4, width), tensor.BFloat16)
 	wide := graph.Cast(x, tensor.Float32)
 	thin := graph.RoutedMatMul(wide, stack(g, "a", 4, width), ids, experts)
-	y := graph.Add(graph.RoutedMatMul(wide, weights, ids, experts), graph.RoutedMatMul(thin, stack(g, "b", hidden, 4), ids, experts))
+	change := graph.RoutedMatMul(thin, stack(g, "b", hidden, 4), ids, experts)
+	y := graph.Add(graph.RoutedMatMul(wide, weights, ids, experts), change)
 	g.Output("y", graph.Cast(y, tensor.BFloat16))
 	requireCounts(t, compiled(t, g, Options{}), map[string]int{"RoutedProduct": 2, "Dequantize": 0, "Cast": 0, "Add": 0})
 }

@@ -51,7 +51,8 @@ func (h *hintList) addPicked(o *Operand, picked []int32, row, col, rows, cols in
 	length, stride, addresses := uintptr(cols)*size, uintptr(o.Stride)*size, h.addresses
 	for _, stored := range picked[row : row+rows] {
 		start := first + uintptr(stored)*stride
-		for at := start &^ (cacheLine - 1); at < start+length && len(addresses) < cap(addresses); at += h.step {
+		end := min(start+length, start&^(cacheLine-1)+uintptr(cap(addresses)-len(addresses))*h.step)
+		for at := start &^ (cacheLine - 1); at < end; at += h.step {
 			addresses = append(addresses, at)
 		}
 	}

@@ -127,7 +127,8 @@ func (t *outerTask) multiply(expert int, term *RoutedTerm, b block) {
 		row, rows := evenPart(b.rows, tileRows, parts, part)
 		at := (expert*term.Height + b.row + row) * t.Width
 		args := &MatMulArgs{
-			M: rows, N: t.Width, K: to - from, A: term.A.Operand, B: term.B.Operand, Out: t.Out.Float32s()[at:], OutStride: t.Width,
+			M: rows, N: t.Width, K: to - from, A: term.A.Operand, B: term.B.Operand,
+			Out: t.Out.Float32s()[at:], OutStride: t.Width,
 			picks: []picks{{t.rows(term.A.PerToken, from, to), t.rows(term.B.PerToken, from, to)}},
 		}
 		args.A.Buf = args.A.From(b.row + row - term.FirstRow)

@@ -55,7 +55,8 @@ func (v Value) Sorted() (sorted, from Value) {
 	less := region{[]Type{key, key, index, index}, func(p []Value) []Value { return []Value{p[0].Less(p[1])} }}
 	last := len(v.Dims) - 1
 	operands := []Value{v, v.module.Iota(v.Dims[last]).Spread(v.Dims, last)}
-	results := v.module.emit("sort", typesOf(operands), operands, fmt.Sprintf("dimension = %d : i64, is_stable = true", last), less)
+	attributes := fmt.Sprintf("dimension = %d : i64, is_stable = true", last)
+	results := v.module.emit("sort", typesOf(operands), operands, attributes, less)
 	return results[0], results[1]
 }
 
