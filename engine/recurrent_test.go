@@ -130,3 +130,28 @@ func TestARecurrenceOverPackedDocumentsIsTheSameOnEachDevice(t *testing.T) {
 		requireError(t, err, "token 3 has position 7; positions count up from 0 in each document")
 	})
 }
+
+func TestRecurrencesRefuseArgumentsThatDoNotFit(t *testing.T) {
+	type input = func(shape ...int) graph.Value
+	for phrase, build := range map[string]func(x input, positions graph.Value){
+		"are not [tokens channels] and [channels taps]": func(x input, positions graph.Value) {
+			graph.CausalConv(x(2, 5), x(4, 5), positions, graph.ConvOptions{})
+		},
+		"the state is float32[4 5], not float32[3 5]": func(x input, positions graph.Value) {
+			graph.CachedCausalConv(x(2, 5), x(5, 4), positions, x(4, 5), graph.ConvOptions{})
+		},
+		"the value heads (3) must be a fixed multiple of the key heads (2)": func(x input, positions graph.Value) {
+			graph.StateSpace(x(2, 2, 4), x(2, 2, 4), x(2, 3, 4), x(2, 3), positions)
+		},
+		"logDecay is bfloat16[2 1], not float32[2 1]": func(x input, positions graph.Value) {
+			graph.StateSpace(x(2, 1, 4), x(2, 1, 4), x(2, 1, 4), graph.Cast(x(2, 1), tensor.BFloat16), positions)
+		},
+		"argument 6 is not a value of this graph": func(x input, positions graph.Value) {
+			graph.DeltaRule(x(2, 1, 4), x(2, 1, 4), x(2, 1, 4), x(2, 1), graph.Value{}, positions)
+		},
+	} {
+		g := graph.New("wrong")
+		build(func(shape ...int) graph.Value { return g.Constant(tensor.New(tensor.Float32, shape...)) }, g.Constant(ints(0, 1)))
+		requireError(t, g.Err(), phrase)
+	}
+}
