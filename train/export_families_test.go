@@ -53,9 +53,9 @@ func exportable() map[string]settings {
 		"llama4_text": local.with(settings{
 			"num_hidden_layers": 4, "head_dim": 16, "intermediate_size_mlp": 96, "interleave_moe_layer_step": 2,
 		}),
-		"granite":                granite.with(settings{"attention_bias": true, "mlp_bias": true}),
-		"granitemoe":             granite.with(local),
-		"granitemoehybrid":       hybrid.with(local),
+		"granite":          granite.with(settings{"attention_bias": true, "mlp_bias": true}),
+		"granitemoe":       granite.with(local),
+		"granitemoehybrid": hybrid.with(local),
 		"granitemoehybrid dense": hybrid.with(settings{
 			"num_local_experts": 0, "layer_types": []string{full, full}, "position_embedding_type": "rope",
 		}),
@@ -192,6 +192,22 @@ func TestExportRefusesWhatLlamaLacksInTheNewerFamilies(t *testing.T) {
 		cfg := configure(t, settings{"base_model": exportableBase(t, c.name, c.changes)})
 		_, err := Export(t.Context(), cfg, Options{}, ExportOptions{Model: ModelChoice{Base: true}})
 		wantError(t, err, c.words)
+	}
+}
+
+func TestExportWarnsWhereLlamaDiffersInTheNewerFamilies(t *testing.T) {
+	for words, config := range map[string]settings{
+		"ignores yarn's truncate": {"model_type": "gpt_oss", "num_local_experts": 4},
+		"length to 9 tokens":      exportable()["llama4_text"].with(settings{"model_type": "llama4_text", "attention_chunk_size": 9}),
+		"names falcon-h1":         exportable()["falcon_h1"].with(settings{"model_type": "falcon_h1"}),
+	} {
+		splitting := tokenizerCase(t, "gpt2")
+		if config["model_type"] == "falcon_h1" {
+			splitting = tokenizerCase(t, "punctuation")
+		}
+		remarks, err := exportBase(t, splitting, config, settings{}, ExportOptions{})
+		check(t, err)
+		wantWords(t, remarks, words)
 	}
 }
 

@@ -126,6 +126,8 @@ func (d *decoder) adviseOnUnknown(parent string, keys table, name string) string
 		return " here; it belongs at the top level of the DeepSpeed config"
 	case inDeepSpeed && topLevel:
 		return " here; it belongs at the top level of the YAML"
+	case name == "output_router_logits" || name == "router_aux_loss_coef":
+		return " here; it is a field of the model, so put it under model_config"
 	case parent != "" && topLevel:
 		return " here; it belongs at the top level, without indentation"
 	}
