@@ -96,7 +96,10 @@ func (g *convGrad) addToSums(t *convTask, token int) {
 func (t *convTask) storeInputGrad(token int) {
 	dx := rowBuffer(t.DX, t.at(token), t.sum)
 	t.vectorOps[OpMul].apply(firstByte(dx), firstByte(t.slope(token)), firstByte(t.factor(0)), t.width)
-	for distance := 1; token+distance < t.Tokens && distance <= t.reach(token+distance); distance++ {
+	for distance := 1; distance < min(t.Taps, t.Tokens-token); distance++ {
+		if distance > t.reach(token+distance) {
+			break // another document has begun
+		}
 		t.mulAdd(dx, t.slope(token+distance), t.factor(distance), dx, t.upcoming(t.DX, token))
 	}
 	t.storeRow(t.DX, t.at(token), dx)

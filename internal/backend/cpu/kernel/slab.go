@@ -102,10 +102,13 @@ func (s *slabMath) withFactor(op VectorOp, dst, a []float32, factor float32, c [
 	n, splat := len(dst), firstByte(s.lanes)
 	s.lanes[0] = factor
 	s.splat.apply(splat, splat, splat, splatLanes)
-	s.vectorOps[op](firstByte(dst), firstByte(a[:n]), splat, firstByte(c[:n]), n, secondIsSplat, uintptr(unsafe.Pointer(splat)), 0)
+	noPrefetch := uintptr(unsafe.Pointer(splat))
+	s.vectorOps[op](firstByte(dst), firstByte(a[:n]), splat, firstByte(c[:n]), n, secondIsSplat, noPrefetch, 0)
 }
 
-func (s *slabMath) scale(m slab, factor float32) { s.withFactor(OpMul, m.data, m.data, factor, m.data) }
+func (s *slabMath) scale(m slab, factor float32) {
+	s.withFactor(OpMul, m.data, m.data, factor, m.data)
+}
 
 // scaleRows sets each row of dst to that of src times its factor.
 func (s *slabMath) scaleRows(dst, src slab, factors []float32) {
