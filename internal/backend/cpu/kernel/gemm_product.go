@@ -5,7 +5,6 @@ import (
 
 	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/format/quant"
-	"github.com/shoal/shoal/tensor"
 )
 
 // product describes out = addend + (start + a·b) on float32 blocks that fit in the caches.
@@ -119,7 +118,8 @@ func (h *hintList) addQuantized(o *Operand, row, col, rows, cols int) {
 	rows, cols = o.stored(rows, cols)
 	codes, scales := o.storage()
 	h.add(&codes, row, quant.CodeBytes(o.Format, col), rows, quant.CodeBytes(o.Format, cols))
-	h.add(&scales, row, col/tensor.BlockSize, rows, quant.Blocks(col+cols)-col/tensor.BlockSize)
+	first := col / o.Format.Block()
+	h.add(&scales, row, first, rows, o.Format.Blocks(col+cols)-first)
 }
 
 // take removes and returns the last n addresses, or as many as there are.
