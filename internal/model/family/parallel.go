@@ -15,12 +15,13 @@ import (
 // whole heads, and as many whole experts as the others; other sizes may divide unevenly.
 func (m *Model) Parallelize(axis string, ranks int) error {
 	shares := m.expertShares()
-	sizes := commonDivisors(slices.Concat(m.kvHeads, shares))
+	counts := slices.Concat(m.kvHeads, shares)
 	if heads, found := undivided(m.kvHeads, ranks); found {
-		return fmt.Errorf("%d does not divide the model's %d key-value heads; use one of %s", ranks, heads, sizes)
+		return fmt.Errorf("%d does not divide the model's %d key-value heads; use one of %s",
+			ranks, heads, commonDivisors(counts))
 	}
 	if experts, found := undivided(shares, ranks); found {
-		return fmt.Errorf("%d does not divide the model's %d experts; use one of %s", ranks, experts, sizes)
+		return fmt.Errorf("%d does not divide the model's %d experts; use one of %s", ranks, experts, commonDivisors(counts))
 	}
 	plan := maps.Clone(m.family.parallel)
 	if m.head != m.tokens.Embedding {
@@ -72,7 +73,7 @@ func undivided(counts []int, ranks int) (count int, found bool) {
 // commonDivisors lists the numbers that divide all the counts.
 func commonDivisors(counts []int) string {
 	var divisors []string
-	for n := 1; len(counts) > 0 && n <= counts[0]; n++ {
+	for n := 1; n <= counts[0]; n++ {
 		if _, found := undivided(counts, n); !found {
 			divisors = append(divisors, fmt.Sprint(n))
 		}
