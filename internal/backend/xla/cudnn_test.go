@@ -178,11 +178,11 @@ func TestCuDNNBuildsTheCallsWithinTheirPlannedMemory(t *testing.T) {
 	packed := func(tokens, most, longest int) ir.Dim {
 		return ir.Dim{Size: tokens, Extent: &ir.Extent{Documents: ir.Documents{Most: most, Longest: longest}}}
 	}
-	llama1B := trial{attentionKind: attentionKind{tensor.BFloat16, 32, 8, 64, false}, tokens: packed(4096, 40, 4096)}
-	llama8B := trial{attentionKind: attentionKind{tensor.BFloat16, 32, 8, 128, false}, tokens: packed(3968, 2, 3900)}
-	gemma3 := trial{attentionKind: attentionKind{tensor.BFloat16, 4, 1, 256, true}, tokens: packed(2048, 4, 1000), window: 512}
+	llama1B := trial{attentionKind: attentionKind{tensor.BFloat16, 32, 8, 64, false, false}, tokens: packed(4096, 40, 4096)}
+	llama8B := trial{attentionKind: attentionKind{tensor.BFloat16, 32, 8, 128, false, false}, tokens: packed(3968, 2, 3900)}
+	gemma3 := trial{attentionKind: attentionKind{tensor.BFloat16, 4, 1, 256, true, false}, tokens: packed(2048, 4, 1000), window: 512}
 	for target, trials := range map[string][]trial{
-		"h100":    {llama1B, llama8B, gemma3, newTrial(attentionKind{tensor.Float16, 2, 2, 96, true})},
+		"h100":    {llama1B, llama8B, gemma3, newTrial(attentionKind{tensor.Float16, 2, 2, 96, true, false})},
 		"a100":    {llama1B},
 		"rtx4090": {llama8B},
 	} {

@@ -102,7 +102,7 @@ func TestTheTrialCatchesAFaultyKernel(t *testing.T) {
 			t.Parallel()
 			d := openCPU(t).withKernel(c.kernel, true)
 			for range 2 {
-				inPlace, held := d.try(attentionKind{tensor.BFloat16, 2, 1, 16, true})
+				inPlace, held := d.try(attentionKind{tensor.BFloat16, 2, 1, 16, true, false})
 				if inPlace != (c.remedy == "") || held != (c.remedy != blocked) {
 					t.Errorf("in place %v, held %v", inPlace, held)
 				}

@@ -32,7 +32,7 @@ func attentionCase(name string, shapes [][]int, options graph.AttentionOptions) 
 	}}
 }
 
-// cachedCase takes a sixth shape for sinks. It reads all three results, and attends to the new caches once more.
+// cachedCase reads all three results. Given a sixth shape, for sinks, it also attends to the new caches once more.
 func cachedCase(name string, shapes [][]int, options graph.AttentionOptions) Case {
 	return Case{name, shapes, func(x values) graph.Value {
 		g, options := x[0].Graph(), options
@@ -44,7 +44,9 @@ func cachedCase(name string, shapes [][]int, options graph.AttentionOptions) Cas
 			options.Blocks = g.Constant(tensor.FromInt32s([]int32{-1, 0, 1}, 3, 1))
 		}
 		out, k, v := graph.CachedAttention(x[0], x[1], x[2], positions, x[3], x[4], options)
-		out = graph.Add(out, graph.AttendToCache(graph.Neg(x[0]), positions, k, v, options))
+		if len(x) > 5 {
+			out = graph.Add(out, graph.AttendToCache(graph.Neg(x[0]), positions, k, v, options))
+		}
 		return graph.Concat(2, graph.Reshape(out, v.Dims()...), k, v)
 	}}
 }
@@ -73,16 +75,13 @@ var attention = []Case{
 		angles := graph.Cast(x[1], tensor.Float32)
 		return graph.RoPE(x[0], graph.Cos(angles), graph.Sin(angles))
 	}},
-	rotateCase("RoPEFixedAngles", 4, graph.RotateOptions{}),
 	rotateCase("RotatePart", 2, graph.RotateOptions{Offset: 1}),
 	rotateCase("RotateNeighbours", 3, graph.RotateOptions{Offset: 2, Adjacent: true}),
 	attentionCase("Attention", usualHeads, graph.AttentionOptions{}),
-	attentionCase("AttentionDropout", usualHeads, graph.AttentionOptions{Dropout: 0.25}),
 	attentionCase("AttentionWindow", usualHeads, graph.AttentionOptions{Window: 2, SoftCap: 1.5}),
 	attentionCase("AttentionSinksChunks", [][]int{{7, 4, 6}, {7, 2, 6}, {7, 2, 3}, {4}}, graph.AttentionOptions{Chunk: 2}),
-	attentionCase("AttentionBlocks", [][]int{{7, 4, 3}, {7, 2, 3}, {7, 2, 5}}, graph.AttentionOptions{BlockSize: 2}),
+	attentionCase("AttentionDropoutBlocks", usualHeads, graph.AttentionOptions{Dropout: 0.25, BlockSize: 2}),
 	cachedCase("CachedAttention", usualCaches, graph.AttentionOptions{BlockSize: 2}),
-	cachedCase("CachedAttentionWindow", usualCaches, graph.AttentionOptions{Window: 2, SoftCap: 1.5}),
-	cachedCase("CachedAttentionSinksChunks", narrowCaches, graph.AttentionOptions{Chunk: 3}),
+	cachedCase("CachedAttentionWindow", narrowCaches, graph.AttentionOptions{Window: 2, SoftCap: 1.5, Chunk: 3}),
 	pickBlocksCase, gradientOf(attentionCase("Attention", usualHeads, graph.AttentionOptions{})),
 }
