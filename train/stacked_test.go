@@ -35,7 +35,8 @@ func TestAdaptersOfExpertsTrainAndMergeAsPEFTs(t *testing.T) {
 			trained := succeedOn(t, ranks, run).dir
 			wantCloseWeights(t, trained, filepath.Join(dir, "trained.safetensors"))
 			for _, adapter := range []string{trained, filepath.Join(trained, "checkpoint-1")} {
-				wantCloseWeights(t, merge(t, run.with(settings{"lora_model_dir": adapter})), filepath.Join(dir, "merged.safetensors"))
+				merged := merge(t, run.with(settings{"lora_model_dir": adapter}))
+				wantCloseWeights(t, merged, filepath.Join(dir, "merged.safetensors"))
 			}
 		})
 	}

@@ -2,8 +2,8 @@ package family
 
 import (
 	"encoding/json/v2"
-	"regexp"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"

@@ -1,7 +1,6 @@
 package family
 
 import (
-	"encoding/binary"
 	"iter"
 	"slices"
 	"strings"
@@ -95,7 +94,9 @@ func (s Slab) axes() (axes []int) {
 func (s Slab) inOrder() bool { return slices.IsSorted(s.axes()) }
 
 // Transposed reports whether the tensor has each expert's matrix as [in out].
-func (s Slab) Transposed() bool { return s.steps[columnAxis] > 0 && s.dims[columnAxis] < s.dims[rowAxis] }
+func (s Slab) Transposed() bool {
+	return s.steps[columnAxis] > 0 && s.dims[columnAxis] < s.dims[rowAxis]
+}
 
 // StoredRow returns the place of one of the parameter's rows among the outputs that the tensor holds, counted through
 // one expert after another.
@@ -244,52 +245,4 @@ func (r *blockReader) fill(dst strided, b block) error {
 	}
 	copyBlock(dst, strided{stored.Bytes(), r.strides(size)}, b.size, width)
 	return nil
-}
-
-// strided is the elements of a block, with the distance between them along each axis.
-type strided struct {
-	data    []byte
-	strides point
-}
-
-func denseStrides(size point) (strides point) {
-	for axis := range size {
-		strides[axis] = tensor.Shape(size[axis+1:]).Len()
-	}
-	return strides
-}
-
-// copyBlock copies elements of that many bytes, 2 or 4. It takes a few columns at a time, so that both sides of a
-// transposition stay in the cache.
-func copyBlock(dst, src strided, size point, width int) {
-	const tile = 32
-	start := func(s strided, at point) []byte {
-		index := 0
-		for axis, stride := range s.strides {
-			index += at[axis] * stride
-		}
-		return s.data[index*width:]
-	}
-	dstStep, srcStep := dst.strides[columnAxis]*width, src.strides[columnAxis]*width
-	for matrix := range size[expertAxis] * size[halfAxis] {
-		for column := 0; column < size[columnAxis]; column += tile {
-			count := min(tile, size[columnAxis]-column)
-			for row := range size[rowAxis] {
-				at := point{matrix / size[halfAxis], matrix % size[halfAxis], row, column}
-				copyElements(start(dst, at), dstStep, start(src, at), srcStep, count, width)
-			}
-		}
-	}
-}
-
-func copyElements(dst []byte, dstStep int, src []byte, srcStep, count, width int) {
-	if width == 2 {
-		for i := range count {
-			binary.LittleEndian.PutUint16(dst[i*dstStep:], binary.LittleEndian.Uint16(src[i*srcStep:]))
-		}
-		return
-	}
-	for i := range count {
-		binary.LittleEndian.PutUint32(dst[i*dstStep:], binary.LittleEndian.Uint32(src[i*srcStep:]))
-	}
 }

@@ -40,14 +40,15 @@ func readerOf(stored *tensor.Tensor) nn.Reader {
 
 func TestOrders(t *testing.T) {
 	p, values := gateUp(2, 2, 2)
+	plain, alternating := []int{0, 1, 2, 3, 4, 5, 6, 7}, []int{0, 2, 1, 3, 4, 6, 5, 7}
 	for order, want := range map[Order]struct {
 		shape  tensor.Shape
 		values []float32
 		rows   []int
 	}{
-		"e hr c": {tensor.Shape{2, 4, 2}, values.Float32s(), []int{0, 1, 2, 3, 4, 5, 6, 7}},
-		"e c hr": {tensor.Shape{2, 2, 4}, []float32{0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15}, []int{0, 1, 2, 3, 4, 5, 6, 7}},
-		"e c rh": {tensor.Shape{2, 2, 4}, []float32{0, 4, 2, 6, 1, 5, 3, 7, 8, 12, 10, 14, 9, 13, 11, 15}, []int{0, 2, 1, 3, 4, 6, 5, 7}},
+		"e hr c": {tensor.Shape{2, 4, 2}, values.Float32s(), plain},
+		"e c hr": {tensor.Shape{2, 2, 4}, []float32{0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15}, plain},
+		"e c rh": {tensor.Shape{2, 2, 4}, []float32{0, 4, 2, 6, 1, 5, 3, 7, 8, 12, 10, 14, 9, 13, 11, 15}, alternating},
 		"hr ce":  {tensor.Shape{4, 4}, []float32{0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15}, nil},
 	} {
 		s := NewSlab("x", p, order, true)
@@ -74,7 +75,8 @@ func TestAnyBoxOfASlabIsReadBack(t *testing.T) {
 		dtype := rapid.SampledFrom([]tensor.DType{tensor.Float32, tensor.Float16}).Draw(r, "dtype")
 		part := tensor.New(dtype, size...)
 		err := s.Fill(readerOf(arranged(s, values)), offset, part)
-		if want := cut(values.Float32s(), shape, offset, size); err != nil || !slices.Equal(part.To(tensor.Float32).Float32s(), want) {
+		want := cut(values.Float32s(), shape, offset, size)
+		if err != nil || !slices.Equal(part.To(tensor.Float32).Float32s(), want) {
 			r.Fatalf("got %v and %v, want %v", part.Float32s(), err, want)
 		}
 	})

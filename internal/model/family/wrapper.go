@@ -57,7 +57,8 @@ func wrappers() []wrapper {
 			modules: []string{"vision_model", "multi_modal_projector"}, textTies: true,
 		},
 		{
-			modelType: "mistral3", class: "Mistral3ForConditionalGeneration", texts: []string{"mistral", "ministral", "ministral3"},
+			modelType: "mistral3", class: "Mistral3ForConditionalGeneration",
+			texts:  []string{"mistral", "ministral", "ministral3"},
 			prefix: wrappedPrefix, stored: []string{nestedPrefix, wrappedPrefix},
 			modules: []string{"vision_tower", "multi_modal_projector"},
 		},

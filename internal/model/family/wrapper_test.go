@@ -17,7 +17,7 @@ func TestWrappersAreSavedAsTheyCame(t *testing.T) {
 		{"qwen3_5_moe", "qwen3_5_moe_text", "model.language_model.", "", "model.visual.merger.weight", "model."},
 		{"qwen4", "qwen4_text", "model.language_model.", "", "mtp.fc.weight", "model."},
 		{"gemma4", "gemma4_text", "model.language_model.", "", "model.audio_tower.input_max", "model.language_model."},
-		{"mistral3", "ministral3", "language_model.model.", "language_model.", "vision_tower.ln_pre.weight", "model.language_model."},
+		{"mistral3", "ministral3", "language_model.model.", "language_model.", "vision_tower.weight", "model.language_model."},
 		{"llama4", "llama4_text", "language_model.model.", "language_model.", "vision_model.class_embedding", "model."},
 	} {
 		t.Run(c.wrapper, func(t *testing.T) {

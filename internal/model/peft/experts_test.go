@@ -58,7 +58,7 @@ func TestWhatEachSettingAdaptsInAMixture(t *testing.T) {
 	}{
 		{"mixtral", options{Parameters: []string{"experts.down_proj"}}, "[] [down_proj] <nil> <nil> []"},
 		{"mixtral", options{Targets: names("w1", "w3")}, "[] [gate_up_proj]" + doubled},
-		{"mixtral", options{Targets: config.Targets{Regex: `.*\.w2`}, Layers: []int{1}}, "[model.layers.1.mlp.experts.down_proj]"},
+		{"mixtral", options{Targets: config.Targets{Regex: `.*\.1\..*w2`}}, "[model.layers.1.mlp.experts.down_proj]"},
 		{"mixtral", allLinear, "v_proj] [experts.down_proj experts.gate_up_proj gate.weight]" + doubled},
 		{"mixtral", options{TargetLinear: true}, "v_proj] <nil> <nil> <nil> [the routed experts get no adapter"},
 		{"qwen2_moe", options{TargetLinear: true}, "shared_expert.up_proj] [down_proj gate_up_proj]" + doubled},

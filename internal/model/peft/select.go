@@ -174,7 +174,8 @@ func cannotAdapt(m *family.Model, module string) error {
 		}
 	}
 	if held != nil {
-		return fmt.Errorf("%s is not a linear layer; list %s in %s", module, strings.Join(endings(held, 2), " and "), parametersKey)
+		return fmt.Errorf("%s is not a linear layer; list %s in %s",
+			module, strings.Join(endings(held, 2), " and "), parametersKey)
 	}
 	return fmt.Errorf("this version does not support LoRA on embeddings, the head, norms or convolutions, such as %s; "+
 		"train it with %s or unfrozen_parameters", module, savedKey)

@@ -231,10 +231,11 @@ func (s *Stored) checkTensors(m *family.Model) error {
 	const remedy = "set base_model to the model that the adapter was trained on"
 	params := m.ByName()
 	for _, name := range slices.Sorted(maps.Keys(s.tensors)) {
+		isFactor := strings.HasSuffix(name, suffixA) || strings.HasSuffix(name, suffixB)
 		switch info, p := s.tensors[name], params[name]; {
 		case p == nil && (strings.Contains(name, ".lora_embedding_") || strings.HasPrefix(name, "lm_head.lora_")):
 			return fail("this version does not support LoRA on embeddings or the head, such as %.120q; %s", name, mergeIt)
-		case p == nil && strings.Contains(name, ".lora_") && !strings.HasSuffix(name, suffixA) && !strings.HasSuffix(name, suffixB):
+		case p == nil && strings.Contains(name, ".lora_") && !isFactor:
 			return fail("%.120q belongs to a variant of LoRA that this version does not support; %s", info.Name, tryMerging)
 		case p == nil && oneExpert.MatchString(name):
 			return fail("%.120q adapts one expert, as with transformers 4; "+
