@@ -46,7 +46,7 @@ func (a *absorber) absorb(addend, sum *ir.Value) bool {
 		return false
 	case a.Unfused && !n.Op.Is(ir.Sends): // a collective's addend fixes the order in which batches are added
 		return false
-	case a.Placer.Reproducible && (slot.InPieces || n.Args[slot.Arg] != nil):
+	case a.Placer.Reproducible && (slot.InPieces || n.Args[slot.Arg] != nil || a.sumsWithinBatch(n)):
 		return false // these would add a gradient to its accumulator a piece at a time
 	case sum.DType != tensor.Float32 && !slot.AfterRounding: // it would skip a rounding
 		return false
@@ -55,4 +55,9 @@ func (a *absorber) absorb(addend, sum *ir.Value) bool {
 	}
 	n.Args[slot.Arg] = addend
 	return true
+}
+
+// sumsWithinBatch reports whether n adds up the terms of ranks that share a batch, one after another.
+func (a *absorber) sumsWithinBatch(n *ir.Node) bool {
+	return n.Op == ir.AllReduce && !a.Placer.axes[n.Attr.(ir.Exchange).Axis].Data
 }
