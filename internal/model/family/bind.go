@@ -77,14 +77,17 @@ func (s *Stored) take(m *Model, p *nn.Param, unused byFullName) (found storedPar
 	if p.Experts() > 0 {
 		split := m.family.slabs(p, true)
 		isSplit := !has(p.Name()) && (m.family.split != nil || has(split[0].Name))
-		if s.layout.split[p.Name()] = isSplit; isSplit {
+		s.layout.split[p.Name()] = isSplit
+		if isSplit {
 			found.slabs = split
 		}
 	}
-	if tied := len(m.Names(p)) > 1; tied && has(headName) {
-		if !has(p.Name()) {
-			found.slabs[0].Name = headName
-		} else if found.twin, _, err = s.takeTensor(NewSlab(headName, p, "", false), unused); err != nil {
+	switch isHeadToo := len(m.Names(p)) > 1 && has(headName); {
+	case isHeadToo && !has(p.Name()):
+		found.slabs[0].Name = headName
+	case isHeadToo:
+		found.twin, _, err = s.takeTensor(NewSlab(headName, p, "", false), unused)
+		if err != nil {
 			return found, err
 		}
 	}

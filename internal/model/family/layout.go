@@ -48,9 +48,7 @@ func (l *Layout) Slabs(p *nn.Param) []Slab {
 	split, known := l.split[p.Name()]
 	slabs := l.family.slabs(p, l.family.split != nil && (split || !known))
 	for i, s := range slabs {
-		if slabs[i].Name = l.spellings[s.Name]; slabs[i].Name == "" {
-			slabs[i].Name = l.family.storedName(s.Name, l.prefix)
-		}
+		slabs[i].Name = cmp.Or(l.spellings[s.Name], l.family.storedName(s.Name, l.prefix))
 	}
 	return slabs
 }

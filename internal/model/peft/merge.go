@@ -51,7 +51,7 @@ func (m *merged) factorsOf(p pair) (factors, error) {
 // Fill implements family.Source.
 func (m *merged) Fill(p *nn.Param, offset []int, part *tensor.Tensor) error {
 	pair, adapted := m.adapter.pairs[p]
-	if !adapted {
+	if !adapted || part.Shape().Len() == 0 {
 		return m.Source.Fill(p, offset, part)
 	}
 	kernels, err := kernel.Chosen()
@@ -70,7 +70,7 @@ func (m *merged) Fill(p *nn.Param, offset []int, part *tensor.Tensor) error {
 	defer thread.Close()
 	rows, columns := part.Shape()[0], part.Shape()[1]
 	expertRows := p.Shape()[0] / max(1, p.Experts())
-	for done := 0; done < rows && columns > 0; {
+	for done := 0; done < rows; {
 		row := offset[0] + done
 		args := f.product(row/expertRows, row, offset[1])
 		args.M, args.N = min(rows-done, expertRows-row%expertRows), columns

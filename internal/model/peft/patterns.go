@@ -30,7 +30,8 @@ func (ps *patterns[T]) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
 	_, err := decoder.ReadToken()
 	for err == nil && decoder.PeekKind() != '}' {
 		var p pattern[T]
-		if err = json.UnmarshalDecode(decoder, &p.regex); err == nil {
+		err = json.UnmarshalDecode(decoder, &p.regex)
+		if err == nil {
 			err = json.UnmarshalDecode(decoder, &p.value)
 		}
 		*ps = append(*ps, p)

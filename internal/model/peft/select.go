@@ -111,7 +111,7 @@ func namedModules(m *family.Model, o Options) (map[string]bool, error) {
 	}
 	if regex := o.Targets.Regex; regex != "" {
 		found, err := matchRegex(m, regex, candidates)
-		if err = cmp.Or(err, add(found)); err != nil {
+		if err := cmp.Or(err, add(found)); err != nil {
 			return nil, o.Errorf(targetsKey, "`%s`: %w", regex, err)
 		}
 	}
