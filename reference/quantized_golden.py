@@ -62,7 +62,9 @@ def write(name: str, model: Any, quantize: Callable[[Tensors, dict[str, Any]], T
         key: hashlib.sha256((value + 0.0).contiguous().numpy().tobytes()).hexdigest()
         for key, value in quantize(tensors, config).items()
     }
-    save_file({key: value.contiguous() for key, value in tensors.items()}, folder / "model.safetensors", {"format": "pt"})
+    save_file(
+        {key: value.contiguous() for key, value in tensors.items()}, folder / "model.safetensors", {"format": "pt"}
+    )
     for file, content in (("config.json", config), ("golden.json", sums)):
         (folder / file).write_text(json.dumps(content, indent=1, sort_keys=True) + "\n")
 
@@ -94,7 +96,9 @@ def write_nf4(name: str, model: Any, **options: object) -> None:
 def write_fp8(name: str, model: Any, tile: list[int] | None) -> None:
     """Quantize with transformers' own ops: in tiles as DeepSeek-V3 is, or with static scales as Ministral 3 is."""
     settings = transformers.FineGrainedFP8Config(
-        weight_block_size=tile, activation_scheme="dynamic" if tile else "static", modules_to_not_convert=["lm_head", SKIPPED]
+        weight_block_size=tile,
+        activation_scheme="dynamic" if tile else "static",
+        modules_to_not_convert=["lm_head", SKIPPED],
     )
     quantizer = SimpleNamespace(quantization_config=settings)
 
@@ -104,12 +108,14 @@ def write_fp8(name: str, model: Any, tile: list[int] | None) -> None:
             # Those ops take only whole tiles, though published matrices end in short ones.
             rows, columns = tensors[key].shape
             padding = (0, -columns % tile[1], 0, -rows % tile[0]) if tile else (0, 0)
-            codes, scales = Fp8Quantize(quantizer).convert({key: torch.nn.functional.pad(tensors[key], padding)}).values()
+            codes, scales = (
+                Fp8Quantize(quantizer).convert({key: torch.nn.functional.pad(tensors[key], padding)}).values()
+            )
             if not tile:
                 scales = scales.reshape(()).bfloat16()
                 tensors[key.removesuffix("weight") + "activation_scale"] = scales.clone()
             tensors[key], tensors[key + "_scale_inv"] = codes[:rows, :columns], scales
-            widened[key] = Fp8Dequantize(quantizer)._dequantize_one(codes, scales, torch.float32)[:rows, :columns]  # noqa: SLF001
+            widened[key] = Fp8Dequantize(quantizer)._dequantize_one(codes, scales, torch.float32)[:rows, :columns]
         return widened
 
     write(name, model, quantize)
@@ -139,7 +145,7 @@ def write_compressed(name: str, model: Any, preset: str) -> None:
             config |= json.loads(Path(saved, "config.json").read_text())
         widened = {}
         for key, module in modules.items():
-            codes = tensors.get(key + "_packed", tensors.get(key))
+            codes = tensors[key if key in tensors else key + "_packed"]
             if key not in tensors:
                 codes = unpack_fp4_from_uint8(codes, codes.shape[0], 2 * codes.shape[1], torch.float32)
             args, whole = module.quantization_scheme.weights, tensors.get(key + "_global_scale")
@@ -161,9 +167,13 @@ def quantize_modelopt(tensors: Tensors, config: dict[str, Any]) -> Tensors:
         else:
             packed, scales = FP8QTensor.quantize(weight)
             widened[key], algorithms[module] = packed.dequantize(torch.float32, scale=scales), {"quant_algo": "FP8"}
-        tensors[key], tensors[key + "_scale"] = packed._quantized_data, scales  # noqa: SLF001
+        tensors[key], tensors[key + "_scale"] = packed._quantized_data, scales
         tensors[module + ".input_scale"] = torch.tensor(0.5)
-    settings = {"quant_algo": "MIXED_PRECISION", "quantized_layers": algorithms, "exclude_modules": ["lm_head", "*.gate"]}
+    settings = {
+        "quant_algo": "MIXED_PRECISION",
+        "quantized_layers": algorithms,
+        "exclude_modules": ["lm_head", "*.gate"],
+    }
     config["quantization_config"] = convert_hf_quant_config_format({"quantization": settings})
     return widened
 
@@ -175,7 +185,7 @@ def quantize_mxfp4(tensors: Tensors, config: dict[str, Any]) -> Tensors:
     for key in [key for key in tensors if key.endswith("_proj")]:
         weight = tensors.pop(key).transpose(1, 2).contiguous()
         packed, scales = MXFP4QTensor.quantize(weight, 32)
-        blocks = packed._quantized_data.reshape(*weight.shape[:2], -1, 16)  # noqa: SLF001
+        blocks = packed._quantized_data.reshape(*weight.shape[:2], -1, 16)
         tensors[key + "_blocks"], tensors[key + "_scales"] = blocks, scales.reshape(blocks.shape[:-1])
         widened[key] = convert_moe_packed_tensors(blocks, tensors[key + "_scales"], dtype=torch.float32)
     return widened
@@ -194,7 +204,9 @@ def main() -> None:
     write_compressed("nvfp4", new_model("llama"), "NVFP4")
     write_compressed("mxfp4-layers", new_model("llama", intermediate_size=32), "MXFP4A16")
     write("modelopt", new_model("qwen3_moe", **EXPERTS), quantize_modelopt)
-    write("mxfp4", new_model("gpt_oss", intermediate_size=32, num_local_experts=4, num_experts_per_tok=2), quantize_mxfp4)
+    write(
+        "mxfp4", new_model("gpt_oss", intermediate_size=32, num_local_experts=4, num_experts_per_tok=2), quantize_mxfp4
+    )
 
 
 if __name__ == "__main__":

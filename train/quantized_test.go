@@ -151,7 +151,9 @@ func TestKeysThatMeetShippedWeights(t *testing.T) {
 	wantFormats(t, adapting(shipped("fp8-tensor")).with(unfreezing(".*up_proj.weight")), map[string]int{"fp8": 5})
 	wantFormats(t, adapting(floats("fp8-tensor")).with(skip), map[string]int{"fp8": 4})
 	wantFormats(t, adapting(floats("mxfp4")).with(mxfp4), map[string]int{"fp4/32": 2})
-	wantFormats(t, adapting(shipped("mxfp4")).with(qlora).with(settings{"quantize_moe_experts": true}), map[string]int{"fp4/32": 2})
+	experts := qlora.with(settings{"quantize_moe_experts": true})
+	wantFormats(t, adapting(shipped("mxfp4")).with(experts), map[string]int{"fp4/32": 2})
+	wantFormats(t, adapting(floats("mxfp4")).with(experts), map[string]int{"nf4": 6})
 
 	o := succeed(t, adapting(shipped("nvfp4")).with(qlora))
 	wantWords(t, o.remarks, "load_in_4bit: base_model ships quantized, as compressed-tensors")

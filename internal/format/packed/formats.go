@@ -134,7 +134,8 @@ func (m *matrix) openGrid(name string, tile [2]int) error {
 	if err != nil {
 		return err
 	}
-	if m.readScales, err = m.floatsOf(info); err != nil {
+	m.readScales, err = m.floatsOf(info)
+	if err != nil {
 		return err
 	}
 	// Missing dimensions are those that the scales do not divide.
@@ -142,7 +143,8 @@ func (m *matrix) openGrid(name string, tile [2]int) error {
 	grid := slices.Concat(info.Shape, tensor.Shape{1, 1, 1})[:max(rank, len(info.Shape))]
 	height, width := tileSize(m.rows, grid[rank-2], tile[0]), tileSize(m.columns, grid[rank-1], tile[1])
 	if len(grid) != rank || stacked && !slices.Equal(grid[:rank-2], m.stack) || height == 0 || width == 0 {
-		return fmt.Errorf("has shape %v, which its scales of shape %v and the config's block size do not fit", m.shape(), info.Shape)
+		return fmt.Errorf("has shape %v, which its scales of shape %v and the config's blocks do not fit",
+			m.shape(), info.Shape)
 	}
 	m.stretch = width
 	m.origin = func(row int) int {
@@ -176,10 +178,11 @@ func tileSize(size, count, stated int) int {
 
 // checkSymmetric accepts the zero points that older files of compressed-tensors hold, as long as they are zeros.
 func (m *matrix) checkSymmetric() error {
-	info, err := m.part(m.name + "_zero_point")
-	if err != nil {
-		return nil //nolint:nilerr // most files have none
+	info, ok := m.reader.Lookup(m.name + "_zero_point")
+	if !ok {
+		return nil
 	}
+	m.parts = append(m.parts, info.Name)
 	points := make([]byte, info.Bytes())
 	if err := m.reader.ReadBytes(points, info.Name, 0); err != nil {
 		return fmt.Errorf("cannot be read: %w", err)

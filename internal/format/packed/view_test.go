@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/json/v2"
 	"fmt"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -242,7 +243,8 @@ func TestChecksumCoversCodesAndScales(t *testing.T) {
 	before := must(readAll(t, fileOf("nvfp4", down).encode()))
 	for _, name := range []string{"w.weight_packed", "w.weight_scale", "w.weight_global_scale"} {
 		f := fileOf("nvfp4", down)
-		if f[name].data[0] ^= 1; must(readAll(t, f.encode())) == before {
+		f[name].data[0] ^= 1
+		if must(readAll(t, f.encode())) == before {
 			t.Errorf("a change to %s goes unseen", name)
 		}
 	}
@@ -270,11 +272,28 @@ func TestStackedExperts(t *testing.T) {
 	}
 }
 
+// FuzzOpen replaces one tensor of a quantized weight, in a file that is otherwise sound.
 func FuzzOpen(f *testing.F) {
-	for _, golden := range []string{"nf4", "nf4-double", "fp8-rows", "fp8-tensor", "nvfp4"} {
-		f.Add(fileOf(golden, "v_proj").encode())
+	const part = "0.down_proj"
+	files := []file{fileOf("modelopt", part), fileOf("fp8-tiles", part), fileOf("mxfp4", down)}
+	for _, golden := range []string{"nf4", "nf4-double", "fp8-rows", "nvfp4", "mxfp4-layers"} {
+		files = append(files, fileOf(golden, "v_proj"))
 	}
-	f.Add(fileOf("modelopt", "0.down_proj").encode())
-	f.Add(fileOf("mxfp4", down).encode())
-	f.Fuzz(func(t *testing.T, data []byte) { _, _ = readAll(t, data) })
+	types := []safetensors.Info{{DType: tensor.Uint8}, {DType: tensor.Float32}, {DType: tensor.Int32}, {Type: fp8Type}}
+	for i := range uint8(16) {
+		f.Add(i, i/2, i/4, []byte{16, i % 3}, []byte(`{"shape": [16, 64], "blocksize": 64}`))
+	}
+	f.Fuzz(func(t *testing.T, golden, which, typeIndex uint8, sizes, data []byte) {
+		changed := maps.Clone(files[int(golden)%len(files)])
+		info := types[int(typeIndex)%len(types)]
+		for _, size := range sizes[:min(len(sizes), 4)] {
+			info.Shape = append(info.Shape, int(size)%65)
+		}
+		if len(sizes) > 4 {
+			info = safetensors.Info{DType: tensor.Uint8, Shape: tensor.Shape{len(data)}}
+		}
+		data = append(slices.Clip(data), make([]byte, info.Bytes())...)[:info.Bytes()]
+		changed[slices.Sorted(maps.Keys(changed))[int(which)%len(changed)]] = &stored{info, data}
+		_, _ = readAll(t, changed.encode())
+	})
 }

@@ -18,15 +18,14 @@ func (m *Model) quantize() (err error) {
 	case shipped != "" && asked != "" && shipped != asked:
 		return s.Keys.Errorf(methodKey, "it asks for %s, but base_model ships as %s; remove this key", asked, shipped)
 	case m.keepsShipped():
-		if formats, err = m.ShippedFormats(); err != nil {
-			return err
-		}
+		formats, err = m.ShippedFormats()
 	case asked != "" && s.KeepPacked:
-		if formats, err = m.formatsOnLoad(); err != nil {
-			return err
-		}
+		formats, err = m.formatsOnLoad()
 	case s.Quantization != 0:
 		m.Params.Quantize(s.Quantization)
+	}
+	if err != nil {
+		return err
 	}
 	if s.Quantization != 0 && s.QuantizeExperts {
 		m.Params.QuantizeExperts(s.Quantization)

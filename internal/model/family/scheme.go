@@ -23,7 +23,7 @@ type scheme struct {
 	tile    [2]int // the rows and columns that share a scale in FP8, or zeros
 	groups  []group
 	skipped *moduleSet
-	// Layers and experts say whether the method applies to Linear layers, and to the experts of a family.
+	// These say whether the method applies to Linear layers, and to the experts of a family.
 	layers  bool
 	experts func(description) bool
 }
@@ -175,7 +175,8 @@ func (s *scheme) readModelOpt(q *fields) {
 	groups["W4A16_NVFP4"] = groups["NVFP4"]
 	s.skipped = readGlobs(q, "ignore", "exclude_modules")
 	if name := q.text(algorithmField, ""); name != mixed {
-		if s.groups = []group{groups[name]}; groups[name].kind == 0 {
+		s.groups = []group{groups[name]}
+		if groups[name].kind == 0 {
 			refuseValue(q, algorithmField)
 		}
 		return

@@ -75,7 +75,8 @@ func readExactNames(q *fields, list string) *moduleSet {
 // readGlobs reads ModelOpt's lists.
 func readGlobs(q *fields, lists ...string) *moduleSet {
 	return readNames(q, lists, func(set *moduleSet, name string) error {
-		if set.loose = true; strings.ContainsAny(name, "*?[") {
+		set.loose = true
+		if strings.ContainsAny(name, "*?[") {
 			set.globs = append(set.globs, name)
 		} else {
 			set.names[name] = true

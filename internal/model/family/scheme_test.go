@@ -46,7 +46,8 @@ func TestSchemesNameTheirWeights(t *testing.T) {
 			"down_proj fp4/16, gate_proj fp4/16"},
 		{"llama", `{"quant_method": "compressed-tensors", "ignore": ["re:.*attn"], "config_groups": {
 			"a": {"targets": ["re:.*down_proj"], "weights": {"type": "float", "block_structure": [32, 32]}},
-			"b": {"targets": ["Linear"], "weights": {` + nvfp4 + `}}}}`, "down_proj fp8/32, gate_proj fp4/16, up_proj fp4/16"},
+			"b": {"targets": ["Linear"], "weights": {` + nvfp4 + `}}}}`,
+			"down_proj fp8/32, gate_proj fp4/16, up_proj fp4/16"},
 		{"mixtral", `{"quant_method": "modelopt", "quant_algo": "NVFP4", "ignore": ["model.layers.0.self_attn*"]}`,
 			"down_proj fp4/16, gate_up_proj fp4/16"},
 		{"llama", `{"quant_method": "modelopt", "quantization": {"quant_algo": "FP8", "exclude_modules": ["*_attn*", "*p_proj"]}}`,
@@ -61,12 +62,14 @@ func TestSchemesNameTheirWeights(t *testing.T) {
 		var got []string
 		for p, format := range formats {
 			p.Freeze()
-			if p.Quantize(format); p.Quantization() != 0 {
+			p.Quantize(format)
+			if p.Quantization() != 0 {
 				_, leaf, _ := strings.CutLast(strings.TrimSuffix(p.Name(), ".weight"), ".")
 				got = append(got, fmt.Sprint(leaf, " ", format))
 			}
 		}
-		if slices.Sort(got); err != nil || strings.Join(got, ", ") != c.want {
+		slices.Sort(got)
+		if err != nil || strings.Join(got, ", ") != c.want {
 			t.Errorf("%s with %s: got %q (%v), want %s", c.modelType, c.scheme, got, err, c.want)
 		}
 		if saved := m.Wrap(m.Config(tensor.BFloat16)); strings.Contains(string(saved), "quant") {
