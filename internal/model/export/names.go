@@ -70,17 +70,24 @@ func (n name) String() string {
 	return "blk." + strconv.Itoa(n.layer) + "." + n.kind + n.suffix
 }
 
-// nameOf goes by the longest end of a parameter's name that the tables have.
+// lookUp returns what the tables have for the longest end of a name, or nothing.
+func (d design) lookUp(end string) string {
+	for end != "" {
+		if found := cmp.Or(d.names[end], tensorNames[end]); found != "" {
+			return found
+		}
+		_, end, _ = strings.Cut(end, ".")
+	}
+	return ""
+}
+
 func (d design) nameOf(param string) name {
 	parts := paramName.FindStringSubmatch(param)
 	layer, err := strconv.Atoi(parts[1])
 	if err != nil {
 		layer = noLayer
 	}
-	var whole string
-	for end := parts[2]; end != "" && whole == ""; _, end, _ = strings.Cut(end, ".") {
-		whole = cmp.Or(d.names[end], tensorNames[end])
-	}
+	whole := d.lookUp(parts[2])
 	if strings.Contains(param, ".shared_expert.") || strings.Contains(param, ".shared_experts.") {
 		whole += "_shexp"
 	}
