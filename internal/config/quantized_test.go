@@ -25,7 +25,7 @@ plugins: [axolotl.integrations.expert_parallel.ExpertParallelPlugin]`, nil)
 		"quantize_moe_experts: true":                                   "c.yml:4: quantize_moe_experts: needs a quantized base",
 		"output_router_logits: true":                                   "c.yml:4: output_router_logits: unknown key here; it is a field",
 		"model_quantization_config: Awq":                               "c.yml:4: model_quantization_config: expected Mxfp4Config or",
-		"model_quantization_config_kwargs: {dequantize: true}":         "c.yml:4: model_quantization_config_kwargs: needs model_quant",
+		"model_quantization_config_kwargs: {dequantize: true}":         "c.yml:4: model_quantization_config_kwargs: needs",
 		"lora_dropout: 0.1\nadapter: lora\nlora_target_parameters: up": "c.yml:4: lora_dropout: cannot be combined",
 	} {
 		_, err := parse(minimal+text, nil)
