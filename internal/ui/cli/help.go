@@ -17,7 +17,7 @@ const (
 	promptFlags    = "chat_template_kwargs eot_tokens "
 	precisionFlags = "bf16 bfloat16 fp16 float16 float32 "
 	forwardFlags   = precisionFlags + "threads unfrozen_parameters load_in_4bit load_in_8bit device " +
-		"gpu_memory_fraction tf32 compile "
+		"quantize_moe_experts model_quantization_config gpu_memory_fraction tf32 compile "
 	// The size of a run says how much of a pretraining_dataset is read.
 	dataFlags = promptFlags + `threads test_datasets val_set_size train_on_inputs sequence_len excess_length_strategy
 		dataset_exact_deduplication dataset_prepared_path shuffle_merged_datasets curriculum_sampling
@@ -32,7 +32,8 @@ var relevantFlags = map[string]string{
 	"merge-lora": modelFlags + tunedFlags + precisionFlags,
 	"export":     modelFlags + tunedFlags + promptFlags,
 	"plan": modelFlags + forwardFlags + dataFlags + `adapter lora_model_dir lora_r lora_alpha lora_dropout peft_use_rslora
-		lora_target_modules lora_target_linear peft_layers_to_transform lora_modules_to_save num_epochs curriculum_sampling
+		lora_target_modules lora_target_parameters lora_target_linear peft_layers_to_transform lora_modules_to_save
+		num_epochs curriculum_sampling
 		eval_batch_size eval_sample_packing eval_strategy optimizer weight_decay adam_beta1 adam_beta2 adam_epsilon optim_args
 		max_grad_norm master_weights gradient_checkpointing reproducible
 		ranks deepspeed fsdp fsdp_config dp_shard_size dp_replicate_size expert_parallel_size tensor_parallel_size`,
