@@ -62,9 +62,12 @@ func TestFusedAttentionIsBlockedAttention(t *testing.T) {
 		{100, 0, 0, 1, 20, []int{1, 1, 1, 1, 1, 1, 1, 1, 92}}, // no bounds, and fewer tokens than a tile
 	} {
 		tr := trial{
-			attentionKind: attentionKind{dtype: tensor.BFloat16, heads: 2, kvHeads: c.kvHeads, headSize: 16, sinks: c.most == 6},
+			attentionKind: attentionKind{dtype: tensor.BFloat16, heads: 2, kvHeads: c.kvHeads, headSize: 16},
 			tokens:        ir.Dim{Size: c.tokens, Extent: &ir.Extent{Documents: ir.Documents{Most: c.most, Longest: c.longest}}},
 			window:        c.window, batches: [][]int{{}, {1}, c.fullest},
+		}
+		if c.most == 6 { // Sinks round the output twice, which only float16 leaves room for in heads so few and small.
+			tr.sinks, tr.dtype = true, tensor.Float16
 		}
 		for range 8 {
 			tr.batches = append(tr.batches, randomDocuments(rng, c.tokens, cmp.Or(c.most, c.tokens), cmp.Or(c.longest, c.tokens)))
@@ -152,14 +155,14 @@ func attentionBatch(dtype tensor.DType, size int, documents ...int) (tokens int,
 }
 
 func TestAModelTrainsAlikeWithFusedAttention(t *testing.T) {
-	var options graph.AttentionOptions
+	options, dtype := graph.AttentionOptions{}, tensor.BFloat16
 	gradient := func(d *Device, recompute, pause bool, form string) *tensor.Tensor {
-		g := attentionModel(graph.Packed("tokens", 256, 20, 200), tensor.BFloat16, 8, options, pause)
+		g := attentionModel(graph.Packed("tokens", 256, 20, 200), dtype, 8, options, pause)
 		s := startGraphs(t, d, recompute, g)
 		if !strings.Contains(s.Attention(), form) {
 			t.Errorf("attention is %s, want %s", s.Attention(), form)
 		}
-		tokens, inputs := attentionBatch(tensor.BFloat16, 8, 3, 150, 1, 40)
+		tokens, inputs := attentionBatch(dtype, 8, 3, 150, 1, 40)
 		return must(s.run(g, tokens, inputs))(t)["gradient"]
 	}
 	want, d := gradient(openCPU(t).Device, false, false, "blocked"), openCPU(t).withKernel(standIn, true)
@@ -168,7 +171,7 @@ func TestAModelTrainsAlikeWithFusedAttention(t *testing.T) {
 			t.Errorf("%+v: the gradient %v", c, err)
 		}
 	}
-	options.Chunk = 24
+	options.Chunk, dtype, d.fusion.trusted = 24, tensor.Float16, true
 	want = gradient(openCPU(t).Device, false, false, "blocked")
 	if err := compareTokens(gradient(d.Device, false, false, fusedAttention), want); err != nil {
 		t.Errorf("in chunks, the gradient %v", err)
