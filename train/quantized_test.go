@@ -125,6 +125,12 @@ func TestShippedWeightsResume(t *testing.T) {
 	wantSameBits(t, succeed(t, resumed).dir, succeed(t, run).dir)
 }
 
+func TestResumingKeepsWhatIsQuantizedOnLoading(t *testing.T) {
+	run := adapting(tinyLlama).with(settings{"auto_resume_from_checkpoints": true})
+	run["output_dir"] = stopAfter(t, 1, 1, run.with(settings{"model_quantization_config": "FineGrainedFP8Config"}))
+	wantError(t, attempt(t, 1, run).err, "quantized on loading")
+}
+
 func TestShippedWeightsStayPackedInTheBaseModel(t *testing.T) {
 	run := adapting(shipped("nvfp4")).with(settings{"val_set_size": 3, "max_steps": 1})
 	o, m := succeed(t, run), planned(t, 1, run).Model

@@ -46,6 +46,10 @@ func (p *Plan) Identity(baseContent string) (checkpoint.Identity, error) {
 		id["peft_use_rslora"] = fmt.Sprint(c.LoRA.RankStabilized)
 		id["load_in_4bit"], id["load_in_8bit"] = fmt.Sprint(c.LoadIn4Bit), fmt.Sprint(c.LoadIn8Bit)
 	}
+	// Without any of these, load_in_4bit and load_in_8bit say it all, as they do in the checkpoints of earlier releases.
+	if c.Adapter != "" && (c.QuantizeExperts || c.Quantization.Method != "" || p.Model.QuantMethod() != "") {
+		id["the weights that are quantized on loading"] = describeQuantized(p.Model)
+	}
 	facts, err := ModelFacts(p.Model)
 	maps.Copy(id, facts)
 	return id, err
@@ -79,6 +83,18 @@ func describeTrainable(params *nn.Params) string {
 	}
 	slices.Sort(lines)
 	return fmt.Sprintf("%d blocks of rows with %s", len(lines), checkpoint.Checksum([]byte(strings.Join(lines, ""))))
+}
+
+// describeQuantized leaves out the weights that ship quantized, which have the same values if they are widened.
+func describeQuantized(m *assemble.Model) string {
+	var lines []string
+	for _, p := range m.Params.All() {
+		if p.Quantization() != 0 && !m.IsPacked(p) {
+			lines = append(lines, fmt.Sprintln(p.Name(), p.Quantization()))
+		}
+	}
+	slices.Sort(lines)
+	return fmt.Sprintf("%d matrices with %s", len(lines), checkpoint.Checksum([]byte(strings.Join(lines, ""))))
 }
 
 // Facts describes what this process made of its files, for comparing with the others.
