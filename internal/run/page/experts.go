@@ -99,7 +99,8 @@ func (l *Load) draw() *heatMap {
 	}
 	busiest := slices.Index(loads, slices.Max(loads))
 	h.Percents = strings.Join(lines, ",")
-	h.Summary = fmt.Sprintf("The busiest is expert %d of layer %d, with %s times an even share. No token chose %d of the %d.",
+	h.Summary = fmt.Sprintf("The busiest is expert %d of layer %d, with %s times an even share. "+
+		"Experts that no token chose: %d of %d.",
 		busiest%columns, l.Layers[busiest/columns], format(loads[busiest], 3), unused, len(loads))
 	return h
 }

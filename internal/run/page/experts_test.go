@@ -15,7 +15,7 @@ func TestTheLoadOnEachExpertIsShownOnlyForAMixture(t *testing.T) {
 	r.Experts.Add(5, 30, []float32{0.5, 0.5, 0.5, 0.5, 0, 1, 0, 1})
 	text := render(t, r)
 	for _, want := range []string{
-		"Balancing loss", "over steps 4 to 5", "expert 3 of layer 3, with 2 times", "chose 1 of the 8",
+		"Balancing loss", "over steps 4 to 5", "expert 3 of layer 3, with 2 times", "chose: 1 of 8",
 		`data-percents="100 100 100 100,50 150 0 200"`, `opacity="1" d="M2 1.5h1"`,
 	} {
 		if !strings.Contains(text, want) {
