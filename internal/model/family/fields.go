@@ -154,10 +154,11 @@ func (f *fields) indices(name string) []int {
 	}
 	found := make([]int, len(items))
 	for i, item := range items {
-		var ok bool
-		if found[i], ok = asInteger(item); !ok {
+		index, ok := asInteger(item)
+		if !ok {
 			f.failf(name, "must list whole numbers, not %s", show(item))
 		}
+		found[i] = index
 	}
 	return found
 }

@@ -40,7 +40,8 @@ func newHarness(t *testing.T, folder string, overrides object, working tensor.DT
 	check(t, err)
 	h := harness{T: t, model: m, evaluate: lossGraph(m, false)}
 	graphs := []*graph.Graph{h.evaluate}
-	if h.train = h.evaluate; m.HasDropout {
+	h.train = h.evaluate
+	if m.HasDropout {
 		h.train = lossGraph(m, true)
 		graphs = append(graphs, h.train)
 	}

@@ -65,7 +65,9 @@ func (r *router) weigh(logits, picked graph.Value) graph.Value {
 // share returns the softmax of some of the logits among all of them.
 func share(some, all graph.Value) graph.Value {
 	largest := spread(graph.Max(graph.Detach(all), 1))
-	return graph.Div(graph.Exp(graph.Sub(some, largest)), spread(graph.Sum(graph.Exp(graph.Sub(all, largest)), 1)))
+	sum := graph.Sum(graph.Exp(graph.Sub(all, largest)), 1)
+	// A quotient's gradient would read the result, which gradient checkpointing would then keep for every layer.
+	return graph.Mul(graph.Exp(graph.Sub(some, largest)), spread(graph.Div(all.Graph().Scalar(1), sum)))
 }
 
 // standing returns the numbers whose order decides which experts are chosen.

@@ -89,7 +89,8 @@ func readKinds(f *fields, name string, layers int, rule func(layer int) string, 
 			continue
 		}
 		kind, _ := listed[layer].(string)
-		if kind = cmp.Or(earlier[kind], kind); slices.Contains(supported, kind) {
+		kind = cmp.Or(earlier[kind], kind)
+		if slices.Contains(supported, kind) {
 			kinds[layer] = kind
 		} else {
 			f.failf(name, "%s is not supported; the supported types are %s", show(listed[layer]), strings.Join(supported, " and "))
