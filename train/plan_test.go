@@ -122,7 +122,7 @@ func TestRefusalListsOnlyWhatHelps(t *testing.T) {
 	if idle := regexp.MustCompile("checkpointing|micro_batch|bf16|sequence_len").FindString(err.Error()); idle != "" {
 		t.Errorf("%s saves nothing, but is in: %v", idle, err)
 	}
-	leanest := short.with(settings{"optimizer": "sgd", "adapter": "qlora"})
+	leanest := short.with(settings{"optimizer": "sgd", "adapter": "qlora", "gradient_checkpointing": true})
 	wantError(t, refusal(t, leanest, 0.9), "no setting would help")
 
 	lines := strings.Split(refusal(t, large(t), 0.25).Error(), "\n")
