@@ -38,6 +38,7 @@ func Cases() []Case {
 			training("train/pure-bf16", wide(pureBF16, 1, roundedToBF16)),
 			training("train/pure-bf16-8bit", wide(pureBF16.with(eightBit), 1, roundedToBF16)),
 			training("train/gpt2", way{model: gpt2}),
+			training("train/hybrid", way{model: hybrid, settings: packing}),
 			resuming("resume/on-the-cpu", way{model: llama, settings: dropout.with(warmUp)}, true),
 			resuming("resume/on-the-device", way{model: llama, settings: dropout.with(warmUp)}, false),
 			using("evaluate-generate/float32", false, 1e-5),

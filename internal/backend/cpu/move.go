@@ -138,3 +138,11 @@ func runTranspose(c *call) error {
 	})
 	return nil
 }
+
+func runResize(c *call) error {
+	x, y := c.args[0].Data, c.results[0].Data
+	kept := min(len(x), len(y))
+	c.copyUnlessSame(y[:kept], x[:kept])
+	clear(y[kept:])
+	return nil
+}

@@ -7,13 +7,6 @@ import (
 	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
-func init() {
-	routines[ir.Conv] = checkingPositions(2, byKernel(convArgs, (*kernel.Set).Conv, (*kernel.Set).ConvScratch))
-	routines[ir.ConvGrad] = checkingPositions(2, byKernel(convArgs, (*kernel.Set).ConvGrad, (*kernel.Set).ConvGradScratch))
-	routines[ir.Scan] = checkingPositions(4, byKernel(scanArgs, (*kernel.Set).Scan, (*kernel.Set).ScanScratch))
-	routines[ir.ScanGrad] = checkingPositions(4, byKernel(scanArgs, (*kernel.Set).ScanGrad, (*kernel.Set).ScanGradScratch))
-}
-
 // checkingPositions is r, once the positions in an argument have been found to be in order. The state, which makes them
 // those of one document, is two arguments further on.
 func checkingPositions(arg int, r routine) routine {

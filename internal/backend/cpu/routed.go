@@ -5,14 +5,6 @@ import (
 	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
-func init() {
-	routines[ir.TopK] = routine{run: runTopK, scratch: rowScratch}
-	routines[ir.Pick] = routine{run: runPick}
-	routines[ir.Unpick] = routine{run: runUnpick, scratch: rowScratch}
-	routines[ir.RoutedProduct] = byKernel(routedArgs, (*kernel.Set).RoutedProduct, (*kernel.Set).RoutedProductScratch)
-	routines[ir.RoutedOuter] = byKernel(routedArgs, (*kernel.Set).RoutedOuter, (*kernel.Set).RoutedOuterScratch)
-}
-
 func routedArgs(c *call) *kernel.RoutedArgs {
 	r, ids, out := c.Attr.(ir.Routing), &c.args[len(c.args)-1], &c.results[0]
 	args := &kernel.RoutedArgs{

@@ -71,6 +71,7 @@ var routines = [ir.OpCount]routine{
 	ir.Slice:      {run: runSlice},
 	ir.Overlay:    {run: runOverlay},
 	ir.Concat:     {run: runConcat},
+	ir.Resize:     {run: runResize},
 	ir.Gather:     {run: runGather},
 	ir.Scatter:    {run: runScatter, scratch: scatterScratch},
 	ir.Sum:        {run: runSum, scratch: sumScratch},
@@ -93,6 +94,17 @@ var routines = [ir.OpCount]routine{
 	ir.PickBlocks:        {run: runPickBlocks, scratch: pickBlocksScratch},
 	ir.LinearSoftmax:     {run: runLoss, scratch: lossScratch},
 	ir.LinearSoftmaxGrad: {run: runLoss, scratch: lossScratch},
+
+	ir.TopK:          {run: runTopK, scratch: rowScratch},
+	ir.Pick:          {run: runPick},
+	ir.Unpick:        {run: runUnpick, scratch: rowScratch},
+	ir.RoutedProduct: byKernel(routedArgs, (*kernel.Set).RoutedProduct, (*kernel.Set).RoutedProductScratch),
+	ir.RoutedOuter:   byKernel(routedArgs, (*kernel.Set).RoutedOuter, (*kernel.Set).RoutedOuterScratch),
+
+	ir.Conv:     checkingPositions(2, byKernel(convArgs, (*kernel.Set).Conv, (*kernel.Set).ConvScratch)),
+	ir.ConvGrad: checkingPositions(2, byKernel(convArgs, (*kernel.Set).ConvGrad, (*kernel.Set).ConvGradScratch)),
+	ir.Scan:     checkingPositions(4, byKernel(scanArgs, (*kernel.Set).Scan, (*kernel.Set).ScanScratch)),
+	ir.ScanGrad: checkingPositions(4, byKernel(scanArgs, (*kernel.Set).ScanGrad, (*kernel.Set).ScanGradScratch)),
 }
 
 // byKernel is the routine of an op that only hands its arguments to a kernel.

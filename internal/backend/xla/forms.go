@@ -60,6 +60,7 @@ func init() {
 		ir.Broadcast:  {one: (*lowering).broadcast},
 		ir.Slice:      {one: (*lowering).slice},
 		ir.Overlay:    {one: (*lowering).overlay},
+		ir.Resize:     {one: (*lowering).resize},
 		ir.Gather:     {one: (*lowering).gather},
 		ir.Scatter:    {one: (*lowering).scatter},
 		ir.Sum:        reduction(hlo.Value.Sum, 0),
@@ -78,10 +79,18 @@ func init() {
 		ir.PickBlocks:        {several: (*lowering).pickBlocks, scratch: pickBlocksScratch},
 		ir.LinearSoftmax:     {several: (*lowering).linearSoftmax, scratch: softmaxScratch},
 		ir.LinearSoftmaxGrad: {several: (*lowering).linearSoftmax, scratch: softmaxScratch},
+
+		ir.TopK:          {one: (*lowering).topK},
+		ir.Pick:          {one: (*lowering).pick},
+		ir.Unpick:        {one: (*lowering).unpick},
+		ir.RoutedProduct: {one: (*lowering).routedProduct, keepsZeros: true, scratch: routedScratch},
+		ir.RoutedOuter:   {one: (*lowering).routedOuter, keepsZeros: true, scratch: routedScratch},
+
+		ir.Conv:     {several: (*lowering).conv},
+		ir.ConvGrad: {several: (*lowering).convGrad},
+		ir.Scan:     {several: (*lowering).scan, scratch: scanScratch},
+		ir.ScanGrad: {several: (*lowering).scanGrad, scratch: scanScratch},
 	}
-	addRoutedForms()
-	addRecurrentForms()
-	addDispatchForms()
 }
 
 // by is the form of an op that needs only its arguments.

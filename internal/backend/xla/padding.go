@@ -76,3 +76,8 @@ func (l *lowering) masked(x hlo.Value, shape ir.Shape, fill float64, dims ...int
 	}
 	return x
 }
+
+// resize cleans its argument first, since the padding becomes rows of the result.
+func (l *lowering) resize(n *ir.Node, _ []hlo.Value) hlo.Value {
+	return l.clean(n.Args[0]).Fit(0, l.size(n.Attr.(ir.Dim)))
+}

@@ -7,14 +7,6 @@ import (
 	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
-func addRoutedForms() {
-	forms[ir.TopK] = form{one: (*lowering).topK}
-	forms[ir.Pick] = form{one: (*lowering).pick}
-	forms[ir.Unpick] = form{one: (*lowering).unpick}
-	forms[ir.RoutedProduct] = form{one: (*lowering).routedProduct, keepsZeros: true, scratch: routedScratch}
-	forms[ir.RoutedOuter] = form{one: (*lowering).routedOuter, keepsZeros: true, scratch: routedScratch}
-}
-
 // routedOperands returns the two operands as the term reads them.
 func (l *lowering) routedOperands(n *ir.Node) (a, b hlo.Value) {
 	term := n.Attr.(ir.Routing).Terms[0]

@@ -6,25 +6,6 @@ import (
 	"github.com/shoal/shoal/mesh"
 )
 
-// Between these ops, each rank along some axes works with values of its own. The place pass removes all but Resize.
-const (
-	Own      = recurrentOpsEnd + iota // x {Division}: this rank's share of the rows of x
-	Disown                            // share {Division}: the ranks' shares one under another, summed over other batches
-	Dispatch                          // x {Division}: the rows of x in every batch along the axes, each padded with zeros
-	Combine                           // y {Division}: the sum over the ranks of the rows that came from this batch
-	Resize                            // x {Dim}: the first rows of x, and zeros past its end
-
-	dispatchOpsEnd
-)
-
-func describeDispatch() {
-	ops[Own] = opInfo{name: "Own", args: "a", traits: moves, infer: inferOwn, grad: dualIs(Disown)}
-	ops[Disown] = opInfo{name: "Disown", args: "f", infer: inferDisown, grad: dualIs(Own)}
-	ops[Dispatch] = opInfo{name: "Dispatch", args: "a", infer: inferDispatch, grad: dualIs(Combine)}
-	ops[Combine] = opInfo{name: "Combine", args: "f", infer: inferCombine, grad: dualIs(Dispatch)}
-	ops[Resize] = opInfo{name: "Resize", args: "a", traits: Cheap, infer: inferResize}
-}
-
 // Division names the ranks that divide some work between them.
 type Division struct {
 	Axes []mesh.Axis

@@ -100,11 +100,29 @@ const (
 	LinearSoftmaxGrad // x, weight, labels, logSumExp?, dLogSumExp, dPicked, addend? {Softmax}:
 	//                   dx?, dWeight?, and LinearSoftmax's results if logSumExp is absent
 
-	coreOpsEnd
-)
+	// The ops of routed experts. In all of them, an id that is out of range picks nothing.
+	TopK   // scores {int: k}: the ids of each row's k largest
+	Pick   // x, ids: the elements of each row that its ids name
+	Unpick // picked, ids {Dim}: rows of that length, holding the sums of the elements that name each place
 
-// OpCount is the number of ops.
-const OpCount = dispatchOpsEnd
+	RoutedProduct // addend?, then x, weights, scales? for each term, and ids {Routing}: x times the matrices of its experts
+	RoutedOuter   // addend?, then dy, x, nothing for each term, and ids {Routing}: for each expert, the sum of its dyᵀ·x
+
+	// These carry something from token to token. With a state they continue one document, and return its next state.
+	Conv     // x, weight, positions, bias?, state? {Convolving}: out, state?
+	ConvGrad // x, weight, positions, bias?, dOut {Convolving}: dx?, dWeight?, dBias?
+	Scan     // q, k, v, logDecay, positions, beta?, state?: out, state?
+	ScanGrad // those, dOut, dState?: dq, dk, dv, dLogDecay, dBeta?, dState?
+
+	// Between these ops, each rank along some axes works with values of its own. The place pass removes all but Resize.
+	Own      // x {Division}: this rank's share of the rows of x
+	Disown   // share {Division}: the ranks' shares one under another, summed over other batches
+	Dispatch // x {Division}: the rows of x in every batch along the axes, each padded with zeros
+	Combine  // y {Division}: the sum over the ranks of the rows that came from this batch
+	Resize   // x {Dim}: the first rows of x, and zeros past its end
+
+	OpCount // is the number of ops
+)
 
 // Trait is a set of properties that passes ask about, so that they need not list ops.
 type Trait uint16

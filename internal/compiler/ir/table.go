@@ -145,10 +145,43 @@ func init() {
 			sign: labelled("r_ v_ r r r r v_ -> r_ v_ r r"), decompose: decomposeLinearSoftmaxGrad, flops: softmaxFLOPs,
 			addend: &Addend{Arg: 6, Result: 1, InPieces: true, Everywhere: true},
 		},
+
+		// A choice is saved, since a GPU may round recomputed scores otherwise, and the backward pass would then take other experts.
+		TopK:   primitive("TopK", "f", Saved, inferTopK, labelled("r_ -> r_"), zeroGrad),
+		Pick:   primitive("Pick", "ai", Cheap, inferPick, labelled("r_ r_ -> r_"), pickGrad),
+		Unpick: primitive("Unpick", "fi", 0, inferUnpick, labelled("r_ r_ -> r_"), unpickGrad),
+		RoutedProduct: {
+			name: "RoutedProduct", args: "*", infer: inferRoutedProduct, sign: signRoutedProduct, grad: each(routedProductGrad),
+			decompose: decomposeRoutedProduct, flops: routedFLOPs, addend: &Addend{Arg: 0, InPieces: true},
+		},
+		RoutedOuter: {
+			name: "RoutedOuter", args: "*", infer: inferRoutedOuter, sign: signRoutedOuter, grad: each(routedOuterGrad),
+			decompose: decomposeRoutedOuter, flops: routedFLOPs, addend: &Addend{Arg: 0, InPieces: true, Everywhere: true},
+		},
+
+		Conv: {
+			name: "Conv", args: "ffiFF", traits: Cheap, infer: inferConv, sign: labelled("_c c_ _ c _c -> _c _c"),
+			grad: convGrad, decompose: decomposeConv, inPlace: map[int]int{4: 1},
+		},
+		ConvGrad: {
+			name: "ConvGrad", args: "ffiFf", infer: inferConvGrad, sign: labelled("_c c_ _ c _c -> _c c_ c"),
+			decompose: decomposeConvGrad,
+		},
+		Scan: {
+			name: "Scan", args: "ffffiFF", infer: inferScan, sign: byScanHeads("_k_ _k_ _h_ _h _ _h h__ -> _h_ h__"),
+			grad: scanGrad, inPlace: map[int]int{6: 1}, flops: scanFLOPs(1),
+		},
+		ScanGrad: {
+			name: "ScanGrad", args: "ffffiFFfF", infer: inferScanGrad, flops: scanFLOPs(2),
+			sign: byScanHeads("_k_ _k_ _h_ _h _ _h h__ _h_ h__ -> _k_ _k_ _h_ _h _h h__"),
+		},
+
+		Own:      {name: "Own", args: "a", traits: moves, infer: inferOwn, grad: dualIs(Disown)},
+		Disown:   {name: "Disown", args: "f", infer: inferDisown, grad: dualIs(Own)},
+		Dispatch: {name: "Dispatch", args: "a", infer: inferDispatch, grad: dualIs(Combine)},
+		Combine:  {name: "Combine", args: "f", infer: inferCombine, grad: dualIs(Dispatch)},
+		Resize:   {name: "Resize", args: "a", traits: Cheap, infer: inferResize},
 	}
-	describeRouted()
-	describeRecurrent()
-	describeDispatch()
 }
 
 // primitive describes an op that has only the three rules which most need.

@@ -2,11 +2,7 @@ package family
 
 import "math"
 
-func gemma2Family() description { return gemmaFamily("gemma2", "Gemma2ForCausalLM", buildGemma2) }
-
-func gemmaFamily(modelType, class string, build func(*Model, *fields)) description {
-	return decoderFamily(modelType, class, build)
-}
+func gemma2Family() description { return decoderFamily("gemma2", "Gemma2ForCausalLM", buildGemma2) }
 
 func gemmaNorms() branchNorms {
 	return branchNorms{"input_layernorm", "post_attention_layernorm", "pre_feedforward_layernorm", "post_feedforward_layernorm"}

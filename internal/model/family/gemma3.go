@@ -1,9 +1,9 @@
 package family
 
-const gemma3TextType, gemma3TextClass = "gemma3_text", "Gemma3ForCausalLM"
+const gemma3TextType = "gemma3_text"
 
 func gemma3TextFamily() description {
-	return gemmaFamily(gemma3TextType, gemma3TextClass, buildGemma3Text)
+	return decoderFamily(gemma3TextType, "Gemma3ForCausalLM", buildGemma3Text)
 }
 
 func buildGemma3Text(m *Model, f *fields) {

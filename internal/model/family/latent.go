@@ -63,7 +63,7 @@ func (b layerBuilder) latentAttention() mixer {
 	b.model.kvHeads = append(b.model.kvHeads, b.heads)
 	a := &latentAttention{latentConfig: b.latent, scoring: b.scoring()}
 	b = b.in("self_attn").fork()
-	b.epsilon = 1e-6 // transformers gives these norms no epsilon from the config
+	b.epsilon = 1e-6                                               // transformers gives these norms no epsilon from the config
 	b.model.family.loraTargets = []string{"q_b_proj", "kv_b_proj"} // which hold the query and the value
 	if a.queryRank == 0 {
 		b.model.family.loraTargets[0] = "q_proj"
