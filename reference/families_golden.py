@@ -54,13 +54,17 @@ LATENT = WIDER | {
     "qk_rope_head_dim": 4,
     "v_head_dim": 5,
 }
-DELTA = HALF_TURNED | DAMPED | {
-    "layer_types": [LINEAR, FULL],
-    "linear_num_key_heads": 2,
-    "linear_num_value_heads": 4,
-    "linear_key_head_dim": 8,
-    "linear_value_head_dim": 6,
-}
+DELTA = (
+    HALF_TURNED
+    | DAMPED
+    | {
+        "layer_types": [LINEAR, FULL],
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 6,
+    }
+)
 MAMBA = {"mamba_n_heads": 4, "mamba_n_groups": 2, "mamba_d_state": 3, "mamba_chunk_size": 8}
 GEMMA4 = BASE | DAMPED | WINDOW | {"global_head_dim": 8, "final_logit_softcapping": 3.0}
 KEYS_AS_VALUES = {"attention_k_eq_v": True, "num_global_key_value_heads": 2, "num_key_value_heads": 4}
@@ -86,8 +90,12 @@ MODELS: dict[str, Settings] = {
     "granite": WIDER | GRANITE | {"mlp_bias": True, "tie_word_embeddings": True},
     "smollm3": BASE | {"no_rope_layers": [1, 0], "use_sliding_window": True, "sliding_window": 4},
     "olmo2": BASE | DAMPED,
-    "olmo3": BASE | DAMPED | WINDOW | {"rope_parameters": {FULL: YARN, SLIDING: {"rope_type": "default", "rope_theta": 20.0}}},
-    "ministral3": BASE | {"rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.4}},
+    "olmo3": BASE
+    | DAMPED
+    | WINDOW
+    | {"rope_parameters": {FULL: YARN, SLIDING: {"rope_type": "default", "rope_theta": 20.0}}},
+    "ministral3": BASE
+    | {"rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.4}},
     "glm4": BASE | DAMPED | {"head_dim": 8},
     "cohere2": WIDER | WINDOW | {"logit_scale": 0.5},
     "gemma4_text": GEMMA4
@@ -207,7 +215,7 @@ def write_model(name: str, settings: Settings, documents: list[torch.Tensor]) ->
     model_type = name.partition("-")[0]
     model = make_model(model_type, settings)
     losses = label_losses(model, documents)
-    losses.mean().backward()  # type: ignore[no-untyped-call]
+    losses.mean().backward()
     golden = {
         key: as_in_shoal(model_type, key, weight.grad)
         for key, weight in model.named_parameters()

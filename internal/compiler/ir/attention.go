@@ -23,7 +23,10 @@ const (
 )
 
 // CachedAttention takes its caches in place of the seeds.
-const KeysArg, ValuesArg = SeedsArg, SeedsArg + 1
+const (
+	KeysArg = SeedsArg + iota
+	ValuesArg
+)
 
 // keyHeads returns the number of heads that an op of attention has for its keys and values.
 func keyHeads(n *Node) Dim {

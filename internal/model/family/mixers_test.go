@@ -80,7 +80,7 @@ func TestTemperatureCountsWholePeriods(t *testing.T) {
 	check(t, err)
 	runner, err := program.Start()
 	check(t, err)
-	defer runner.Close()
+	t.Cleanup(func() { check(t, runner.Close()) })
 	want := []float32{1, 1, 1.6931472, 1.6931472, 2.0986123, 2.3862944, 8.625107} // 1 + ln of 1, 1, 2, 2, 3, 4 and 2049
 	compare(t, harness{T: t, runner: runner}.run(g, nil), results{"factors": want}, 1e-6)
 }

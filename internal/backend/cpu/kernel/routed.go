@@ -128,7 +128,7 @@ func (r *pieceRunner) submit(s *Set) {
 	next := r.spare()
 	next.Set = s
 	next.planDepth()
-	next.block.k, next.block.depth = 0, next.cutBefore(next.matMul.depth)
+	next.k, next.block.depth = 0, next.cutBefore(next.matMul.depth)
 	r.run(next.block, &next.matMul)
 	r.waiting = next
 }
