@@ -15,8 +15,8 @@ NEW_TOKENS = 24
 
 def describe(folder: Path) -> dict[str, Any]:
     """Return the greedy tokens with their logits, and the loss and the right guesses over the whole text."""
-    # The other implementations of attention leave out Gemma 2's cap on the scores.
-    model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager").eval()
+    # The other implementations of attention leave out Gemma 2's cap on the scores, and those of experts need wider ones.
+    model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager", experts_implementation="eager")
     model.generation_config.update(eos_token_id=None, pad_token_id=0)
     prompt = torch.tensor([PROMPT])
     output = model.generate(
@@ -24,6 +24,7 @@ def describe(folder: Path) -> dict[str, Any]:
         attention_mask=torch.ones_like(prompt),
         max_new_tokens=NEW_TOKENS,
         do_sample=False,
+        use_cache=False,  # with its cache, transformers leaves out Mamba-2's time_step_limit
         output_logits=True,
         return_dict_in_generate=True,
     )

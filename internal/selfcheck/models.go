@@ -40,10 +40,11 @@ var (
 	mixture = llama.with(settings{
 		"model_type": "mixtral", "num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 8,
 	})
-	// hybrid has the delta rule in one layer and gated attention in the other, each before experts.
+	// hybrid has the delta rule in one layer and gated attention in the other, each before experts. A narrower key could be
+	// near 0, and giving it unit length would then magnify its rounding.
 	hybrid = deepLlama.with(settings{
 		"model_type": "qwen3_next", "layer_types": []string{"linear_attention", "full_attention"}, "head_dim": 8,
-		"linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 4, "linear_value_head_dim": 4,
+		"linear_num_key_heads": 1, "linear_num_value_heads": 2, "linear_key_head_dim": 16, "linear_value_head_dim": 4,
 		"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8, "shared_expert_intermediate_size": 8,
 	})
 	gpt2 = settings{

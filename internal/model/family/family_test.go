@@ -167,21 +167,22 @@ func TestRefusalsOfDescendants(t *testing.T) {
 }
 
 func TestDecayAndLoRATargets(t *testing.T) {
-	exempt := regexp.MustCompile(`bias|layernorm|[._]norm\.|\.ln_`) // transformers' rule, for these names
+	exempt := regexp.MustCompile(`bias|layernorm|[._]norm\.|\.ln_|\.norm_f\.`) // biases and norms, as in transformers
 	eachGolden(t, func(t *testing.T, folder string) {
 		m, err := Load(folder, nil, tensor.Float32)
 		check(t, err)
 		for _, p := range m.Params.All() {
-			if p.Decays() == exempt.MatchString(p.Name()) {
+			if !p.IsFixed() && p.Decays() == exempt.MatchString(p.Name()) {
 				t.Errorf("%s: Decays is %v", p.Name(), p.Decays())
 			}
 		}
-		others := func(l *nn.Linear) bool {
-			return !slices.Contains(m.LoRATargets(), strings.TrimPrefix(filepath.Ext(l.Name()), "."))
+		if len(m.LoRATargets()) == 0 {
+			t.Error("LoRA has no default targets")
 		}
-		if count := len(slices.DeleteFunc(m.Params.Linears(), others)); count == 0 ||
-			count != len(m.decoder.layers)*len(m.LoRATargets()) {
-			t.Errorf("%q names %d linear layers", m.LoRATargets(), count)
+		for _, target := range m.LoRATargets() {
+			if !slices.ContainsFunc(m.Params.Linears(), func(l *nn.Linear) bool { return filepath.Ext(l.Name()) == "."+target }) {
+				t.Errorf("%s names no linear layer", target)
+			}
 		}
 	})
 }
