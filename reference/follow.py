@@ -129,6 +129,7 @@ def adapt(model: Any, folder: Path) -> tuple[Any, dict[str, Any]]:
     experts = [name for name, weight in model.named_parameters() if ".experts." in name and weight.dim() == 3]
     targets = sorted({name[name.index("experts.") :] for name in experts}) or None
     config = LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear", target_parameters=targets)
+    torch.manual_seed(0)
     adapted = get_peft_model(model, config)
     adapted.save_pretrained(str(folder))
     settings = {"adapter": "lora", "lora_r": RANK, "lora_alpha": 2 * RANK, "lora_target_linear": True}
