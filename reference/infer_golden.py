@@ -15,7 +15,7 @@ NEW_TOKENS = 24
 
 def describe(folder: Path) -> dict[str, Any]:
     """Return the greedy tokens with their logits, and the loss and the right guesses over the whole text."""
-    # The other implementations of attention leave out Gemma 2's cap on the scores, and those of experts need wider ones.
+    # Other implementations of attention leave out Gemma 2's cap on the scores, and those of experts need wider ones.
     model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager", experts_implementation="eager")
     model.generation_config.update(eos_token_id=None, pad_token_id=0)
     prompt = torch.tensor([PROMPT])
