@@ -24,6 +24,10 @@ func TestDeviceHoldsTheCases(t *testing.T) {
 	if os.Getenv("SHOAL_TEST_REQUIRE_TOOLS") == "1" {
 		pattern = ""
 	}
+	if tooltest.Device() == "xla:cpu" {
+		// Half of the time goes to LLVM's optimizer, which the engine's tests leave on for the same ops.
+		t.Setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")
+	}
 	ownFolder(t, "TMPDIR", "TMP")
 	ownFolder(t, "XDG_CACHE_HOME")
 	var out strings.Builder

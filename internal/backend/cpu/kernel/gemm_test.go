@@ -207,6 +207,9 @@ func TestMatMul(t *testing.T) {
 	}
 	pools := []*pool.Pool{newPool(t, 1), newPool(t, 2), newPool(t, 5)}
 	for _, shape := range shapes {
+		if testing.Short() && shape[0]*shape[1]*slices.Max(shape[2:]) > 4e6 {
+			continue // These few take minutes under emulation or the race detector.
+		}
 		t.Run(fmt.Sprint(shape), func(t *testing.T) {
 			for _, halves := range []int{0, 1 + rng.IntN(len(shape)-2)} {
 				c := newProductCase(t, rng, shape[0], shape[1], shape[2:], halves)
