@@ -25,8 +25,8 @@ func (a *architecture) checkOllama() error {
 	case "deepseek2", "llama4", "mistral3":
 		return fmt.Errorf("its code for %s reads other keys and tensors than llama.cpp's", a.name)
 	case "cohere2", "olmo2":
-		if a.window() > 0 && !slices.Equal(a.fullLayers(), everyNth(a.period, a.Layers)) {
-			return a.errOtherPeriod()
+		if a.window() > 0 {
+			return a.checkFixedPeriod()
 		}
 	case "glm4":
 		if a.Heads*a.HeadSize != a.model.Width {
@@ -40,7 +40,10 @@ func (a *architecture) checkOllama() error {
 	return nil
 }
 
-func (a *architecture) errOtherPeriod() error {
+func (a *architecture) checkFixedPeriod() error {
+	if a.Windows == nil || slices.Equal(a.fullLayers(), everyNth(a.period, a.Layers)) {
+		return nil
+	}
 	return fmt.Errorf("its %s always has one layer of full attention in every %d, and this model has another pattern",
 		a.name, a.period)
 }
@@ -49,10 +52,9 @@ func (a *architecture) checkOllamaGemma() error {
 	slides := 0 < a.window() && a.window() < a.Context
 	factor := cmp.Or(a.Rope.Factor, 1)
 	ropesDiffer := a.name == "gemma3" && (a.LocalRope.Theta != a.Rope.Theta || factor != 1)
-	for layer, size := range a.Windows {
-		isFullThere := (layer+1)%a.period == 0
-		if isFullThere != (size == 0) && (slides || ropesDiffer) {
-			return a.errOtherPeriod()
+	if slides || ropesDiffer {
+		if err := a.checkFixedPeriod(); err != nil {
+			return err
 		}
 	}
 	if a.name != "gemma3" || a.window() >= a.Context {
