@@ -84,7 +84,7 @@ func (s *scoring) options(p *pass, x graph.Value) graph.AttentionOptions {
 // attend is attention to the tokens of the pass and, if it has a cache, to those before them.
 func attend(p *pass, q, k, v graph.Value, options graph.AttentionOptions) (graph.Value, memory) {
 	if p.cache == nil {
-		return graph.Attention(q, k, v, p.positions, options), memory{k, v}
+		return attendWithin(p, q, k, v, options), memory{k, v}
 	}
 	g, heads := q.Graph(), k.Dim(1).Size()
 	keys := p.state("keys", k.DType(), heads, p.cache.capacity, k.Dim(2).Size())
@@ -95,10 +95,18 @@ func attend(p *pass, q, k, v graph.Value, options graph.AttentionOptions) (graph
 	return out, memory{allKeys, allValues}
 }
 
+// attendWithin is attention to the tokens of the pass alone.
+func attendWithin(p *pass, q, k, v graph.Value, options graph.AttentionOptions) graph.Value {
+	return p.across(func(whole unfolder) graph.Value {
+		options.Keys, options.Blocks = whole(options.Keys), whole(options.Blocks)
+		return graph.Attention(whole(q), whole(k), whole(v), whole(p.positions), options)
+	})
+}
+
 // attendAgain is attention to what an earlier layer attended to.
 func attendAgain(p *pass, q graph.Value, m memory, options graph.AttentionOptions) graph.Value {
 	if p.cache == nil {
-		return graph.Attention(q, m.keys, m.values, p.positions, options)
+		return attendWithin(p, q, m.keys, m.values, options)
 	}
 	return graph.AttendToCache(q, p.positions, m.keys, m.values, options)
 }

@@ -33,7 +33,9 @@ func (c *convolution) apply(p *pass, parts ...graph.Value) []graph.Value {
 
 func convolve(p *pass, name string, x, weight graph.Value, options graph.ConvOptions) graph.Value {
 	if p.cache == nil {
-		return graph.CausalConv(x, weight, p.positions, options)
+		return p.across(func(whole unfolder) graph.Value {
+			return graph.CausalConv(whole(x), weight, whole(p.positions), options)
+		})
 	}
 	shape := []int{weight.Dim(1).Size() - 1, weight.Dim(0).Size()}
 	return p.carry(name, shape, func(state graph.Value) (out, next graph.Value) {

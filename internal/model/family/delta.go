@@ -55,7 +55,9 @@ func (d *deltaNet) inputs(x graph.Value) (inputs []graph.Value) {
 
 func (d *deltaNet) recur(p *pass, q, k, v, logDecay, beta graph.Value) graph.Value {
 	if p.cache == nil {
-		return graph.DeltaRule(q, k, v, logDecay, beta, p.positions)
+		return p.across(func(whole unfolder) graph.Value {
+			return graph.DeltaRule(whole(q), whole(k), whole(v), whole(logDecay), whole(beta), whole(p.positions))
+		})
 	}
 	return p.carry("delta", []int{d.heads, d.keySize, d.valueSize}, func(state graph.Value) (out, next graph.Value) {
 		return graph.CachedDeltaRule(q, k, v, logDecay, beta, p.positions, state)

@@ -31,7 +31,9 @@ func (ix *indexer) Select(p *pass, x graph.Value, options *graph.AttentionOption
 	}
 	options.BlockSize = ix.blockSize
 	if p.cache == nil {
-		options.Blocks = graph.PickBlocks(q, k, p.positions, ix.blockSize, ix.count)
+		options.Blocks = p.across(func(whole unfolder) graph.Value {
+			return graph.PickBlocks(whole(q), whole(k), whole(p.positions), ix.blockSize, ix.count)
+		})
 		return
 	}
 	g, keys := x.Graph(), p.state("indexer.keys", k.DType(), p.cache.capacity, ix.headSize)

@@ -51,7 +51,9 @@ func (m *mamba) Forward(p *pass, x graph.Value) graph.Value {
 
 func (m *mamba) recur(p *pass, c, b, x, logDecay graph.Value) graph.Value {
 	if p.cache == nil {
-		return graph.StateSpace(c, b, x, logDecay, p.positions)
+		return p.across(func(whole unfolder) graph.Value {
+			return graph.StateSpace(whole(c), whole(b), whole(x), whole(logDecay), whole(p.positions))
+		})
 	}
 	return p.carry("mamba", []int{m.heads, m.stateSize, m.headSize}, func(state graph.Value) (out, next graph.Value) {
 		return graph.CachedStateSpace(c, b, x, logDecay, p.positions, state)
