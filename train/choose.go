@@ -86,6 +86,8 @@ func (s subject) checkWeights(ctx context.Context, m *assemble.Model, w *weights
 	switch {
 	case whole && w.Random():
 		return fmt.Errorf("%s has no weights; train again", s.Dir)
+	case whole && m.HasNewHead():
+		return fmt.Errorf("%s holds a language model and no classifier; use the config that trained it", s.Dir)
 	case whole:
 		return nil
 	case w.Random():

@@ -57,6 +57,9 @@ func Export(ctx context.Context, cfg *Config, options Options, which ExportOptio
 	if err != nil {
 		return e, err
 	}
+	if err := m.CheckWrites("export"); err != nil {
+		return e, err
+	}
 	if err := gguf.Clear(); err != nil {
 		return e, err
 	}

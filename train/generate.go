@@ -89,6 +89,9 @@ func NewGenerator(ctx context.Context, cfg *Config, options Options, which Gener
 	if err != nil {
 		return nil, err
 	}
+	if err := m.CheckWrites("inference"); err != nil {
+		return nil, err
+	}
 	limit := min(cmp.Or(m.MaxPositions, maxContextLength), maxContextLength)
 	length := cmp.Or(which.ContextLength, min(max(defaultContextLength, r.config.SequenceLen), limit))
 	if length < 2 || length > limit {

@@ -40,6 +40,9 @@ func (m *Model) remarkOnContext(at site.Site) {
 func (m *Model) SavedConfig(dtype tensor.DType) []byte {
 	config, _ := pyjson.Parse(m.Config(dtype)) // it has just been encoded
 	m.Vocab.SetRoles(config)
+	if pad, found := m.Padding(); found {
+		config.Set(family.PadField, pad.ID)
+	}
 	if m.raisesContext() {
 		pinRopes(config, m.Architecture())
 		config.Set(contextField, m.Context())

@@ -41,6 +41,7 @@ type Files struct {
 	generation generation
 	observed   answerEnds
 	stops      func() (Stops, error) // finds them once
+	padding    func() Padding        // likewise
 }
 
 // Open finds a model's files, downloads all but the weights, and builds it. Every process of the site must call it.
@@ -56,6 +57,7 @@ func Open(ctx context.Context, at site.Site, s Spec) (*Model, error) {
 		return nil, err
 	}
 	f.stops = sync.OnceValues(func() (Stops, error) { return f.findStops(s) })
+	f.padding = sync.OnceValue(f.findPadding)
 	return f.Build(s)
 }
 
@@ -109,7 +111,7 @@ func (f *Files) read(s Spec) (err error) {
 	maps.Copy(f.overrides, s.Overrides)
 	rows = max(rows, f.Added.End)
 	if s.LoRA.ModelDir != "" {
-		rows, err = f.readAdapter(s.LoRA.ModelDir, rows)
+		rows, err = f.readAdapter(s, rows)
 		if err != nil {
 			return s.Keys.Errorf("lora_model_dir", "%w", err)
 		}
@@ -133,17 +135,22 @@ func (f *Files) setChatTemplate(options chat.Options) error {
 	return f.Vocab.SetChatTemplate(encoder.Template())
 }
 
-// readAdapter returns the rows that the tables need under the adapter in dir, given those that the tokenizer needs.
-func (f *Files) readAdapter(dir string, rows int) (_ int, err error) {
-	f.adapter, err = peft.Inspect(dir, f.Published)
+// readAdapter returns the rows that the tables need under an earlier adapter, given those that the tokenizer needs.
+func (f *Files) readAdapter(s Spec, rows int) (int, error) {
+	dir := s.LoRA.ModelDir
+	base, err := family.LoadAs(f.Base.Dir, s.Overrides, tensor.Float32, &s.Head)
 	if err != nil {
 		return 0, err
 	}
-	untied, err := f.adapter.Unties(f.Published)
+	f.adapter, err = peft.Inspect(dir, base)
+	if err != nil {
+		return 0, err
+	}
+	untied, err := f.adapter.Unties(base)
 	if untied {
 		f.overrides["tie_word_embeddings"] = false
 	}
-	stored := f.adapter.Vocabulary(f.Published)
+	stored := f.adapter.Vocabulary(base)
 	knowsTokens := f.Vocab.Added.End > 0 || f.TokenizerDir != f.Base.Dir
 	if err == nil && stored > 0 && (stored < rows || stored > rows && !knowsTokens) {
 		err = fmt.Errorf("the embedding in %s has %d rows, but base_model with tokens and special_tokens has %d; "+

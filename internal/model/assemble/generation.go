@@ -75,12 +75,14 @@ func (f *Files) generationFromConfig() pyjson.Object {
 	return fields
 }
 
-// endsIn returns the eos_token_id of a file, which is an id or a list of them.
-func endsIn(fields pyjson.Object) []int32 {
-	if id := pyjson.Get[*int32](fields, eosField); id != nil {
+func endsIn(fields pyjson.Object) []int32 { return idsIn(fields, eosField) }
+
+// idsIn returns a field that is an id or a list of them.
+func idsIn(fields pyjson.Object, name string) []int32 {
+	if id := pyjson.Get[*int32](fields, name); id != nil {
 		return []int32{*id}
 	}
-	return pyjson.Get[[]int32](fields, eosField)
+	return pyjson.Get[[]int32](fields, name)
 }
 
 // Generation returns the generation_config.json to save with the model, or with its adapter. It makes transformers stop

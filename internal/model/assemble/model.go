@@ -29,7 +29,10 @@ type Model struct {
 
 // Build makes a model from the files. s may differ from the Spec that opened them in how it trains and computes.
 func (f *Files) Build(s Spec) (*Model, error) {
-	built, err := family.Load(f.Base.Dir, f.overrides, s.Working)
+	if err := f.checkHead(s); err != nil {
+		return nil, err
+	}
+	built, err := family.LoadAs(f.Base.Dir, f.overrides, s.Working, &s.Head)
 	if err != nil {
 		return nil, err
 	}
@@ -82,6 +85,8 @@ func (m *Model) chooseWhatTrains() (err error) {
 		whole = m.Adapter.Whole()
 	case len(s.Unfrozen) == 0:
 		return nil
+	case m.HasNewHead(): // it would be of no use as it starts
+		whole = m.Classifier()
 	}
 	m.Matches, m.notices, err = freeze.Apply(m.Model, s.Unfrozen, s.Keys, whole, m.Added)
 	return err
@@ -102,7 +107,11 @@ func (m *Model) Remark(at site.Site) {
 		}
 	}
 	m.remarkOnContext(at)
-	m.remarkOnStops(at)
+	if m.Head.IsClassifier() {
+		m.remarkOnHead(at)
+	} else {
+		m.remarkOnStops(at)
+	}
 	m.remarkOnQuantization(at)
 	for _, table := range m.ExtendedTables() {
 		covers := func(r graph.Range) bool { return r.Start <= m.Added.Start && m.Added.End <= r.End }

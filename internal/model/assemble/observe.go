@@ -15,7 +15,7 @@ type answerEnds [][2]int32
 // ObserveRows learns how answers end from the training rows, if some are already formatted so that no template tells.
 // A label is negative where it bears no loss. The call must come before that of [Files.Stops].
 func (m *Model) ObserveRows(rows int, row func(int) (ids, labels []int32)) {
-	if !m.Spec.Preformatted {
+	if !m.Spec.Preformatted || m.Head.IsClassifier() { // whose labels are not tokens
 		return
 	}
 	count := min(rows, maxObservedRows)

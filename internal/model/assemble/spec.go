@@ -4,6 +4,7 @@ package assemble
 
 import (
 	"github.com/shoal/shoal/internal/config"
+	"github.com/shoal/shoal/internal/model/family"
 	"github.com/shoal/shoal/internal/text/chat"
 	"github.com/shoal/shoal/tensor"
 )
@@ -18,6 +19,7 @@ type Spec struct {
 	Overrides           map[string]any // of config.json
 	Reinit              bool           // start from random weights
 	Seed                int
+	Head                family.Head // a classifier's is new, unless BaseModel has one
 
 	Tokenizer     string // empty for that of BaseModel
 	Tokens        []string
@@ -93,7 +95,7 @@ func (s Spec) Trained(dir string) (Spec, error) {
 	if !IsAdapter(dir) {
 		// The folder has its own tokenizer and config.json, with every change that the run made.
 		return Spec{
-			BaseModel: dir, Seed: s.Seed, Chat: s.Chat, Chats: s.Chats, SequenceLen: s.SequenceLen,
+			BaseModel: dir, Seed: s.Seed, Head: s.Head, Chat: s.Chat, Chats: s.Chats, SequenceLen: s.SequenceLen,
 			EndsWithEOS: s.EndsWithEOS, Preformatted: s.Preformatted,
 			Working: s.Working, Masters: s.Masters, NarrowAdapters: s.NarrowAdapters,
 			TensorRanks: s.TensorRanks, ExpertRanks: s.ExpertRanks, Keys: s.Keys,

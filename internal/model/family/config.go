@@ -25,6 +25,7 @@ const (
 	maxStreams     = 1 << 6
 	maxWidth       = 1 << 17
 	maxInner       = 1 << 20
+	maxClasses     = 1 << 16
 	maxVocabulary  = 1 << 24
 	maxPositions   = 1 << 24
 )

@@ -47,7 +47,7 @@ func parseText(t testing.TB, config, overrides string) (*Model, error) {
 	if overrides != "" {
 		check(t, json.Unmarshal([]byte(overrides), &changes))
 	}
-	return parse(ConfigFile, []byte(config), changes, tensor.Float32)
+	return parse(ConfigFile, []byte(config), changes, tensor.Float32, nil)
 }
 
 func mustParse(t *testing.T, config, overrides string) *Model {
@@ -109,7 +109,7 @@ func TestRefusals(t *testing.T) {
 		{llamaWith(`"id2label": ` + strings.Repeat("[", 40) + strings.Repeat("]", 40)), ``, "limit of 32 levels"},
 		{`{}`, ``, "model_type is missing"},
 		{`{"model_type": "mamba"}`, ``, `model_type "mamba" is not supported; the supported architectures are cohere2, `},
-		{llamaWith(`"architectures": ["LlamaForTokenClassification"]`), ``, `"LlamaForTokenClassification" is not`},
+		{llamaWith(`"architectures": ["LlamaForQuestionAnswering"]`), ``, `"LlamaForQuestionAnswering" is not`},
 		{llamaWith(`"quantization_config": {"bits": 4}`), ``, file + "quantization_config is not supported"},
 		{gpt2With(`"add_cross_attention": true`), ``, "add_cross_attention is not supported"},
 		{gpt2With(`"activation_function": "mish"`), ``, `activation_function "mish" is not supported`},
@@ -222,7 +222,7 @@ func FuzzConfig(f *testing.F) {
 	f.Add([]byte(gpt2With(`"n_layer": 1, "n_embd": 3, "x": 1`)), []byte(`{"x": null, "n_head": 3}`))
 	f.Fuzz(func(t *testing.T, config, overrides []byte) {
 		changes, _ := decodeObject(overrides) // none, if they are not an object
-		m, err := parse(ConfigFile, config, changes, tensor.BFloat16)
+		m, err := parse(ConfigFile, config, changes, tensor.BFloat16, nil)
 		if err != nil {
 			for line := range strings.Lines(err.Error()) {
 				if len(line) > 400 || !strings.HasPrefix(line, ConfigFile) && !strings.HasPrefix(line, overridesKey) {

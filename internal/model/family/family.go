@@ -13,7 +13,7 @@ import (
 // A description is all that is particular to one family.
 type description struct {
 	modelType string
-	class     string // the name of the causal language model in transformers
+	class     string // the name in transformers of the language model, or of the multimodal one around it
 	// prefix starts the name of every parameter but the head. A model saved without its head lacks it.
 	prefix string
 	// otherPrefixes may stand in its place in files that transformers would not load. savedPrefix, if there is one, does
@@ -48,7 +48,6 @@ func findFamily(f *fields) description {
 		supported = append(supported, w.modelType)
 	}
 	if d, found := lookUpFamily(modelType); found {
-		checkClass(f, d.class)
 		return d
 	}
 	for _, d := range families() {
@@ -93,17 +92,3 @@ func nearestFamily(modelType string, known []string) (nearest string) {
 
 // Type returns the model_type of the text model.
 func (m *Model) Type() string { return m.family.modelType }
-
-// checkClass refuses a model with the head of another task, such as a classifier. transformers goes by model_type
-// alone, so any other name is harmless, such as FSDPLlamaForCausalLM. It is corrected for the engines that go by it.
-func checkClass(f *fields, class string) {
-	const field = "architectures"
-	for _, listed := range f.list(field) {
-		name, _ := listed.(string)
-		if strings.HasSuffix(name, "Classification") || strings.HasSuffix(name, "QuestionAnswering") {
-			f.failf(field, "%s is not supported; this model_type is trained as %s", show(listed), class)
-		} else if !strings.EqualFold(name, class) { // early Llama files spell it "LLaMA"
-			f.values[field] = []any{class}
-		}
-	}
-}

@@ -11,7 +11,7 @@ import (
 // meanElements is about how many elements of a table are held at a time while its rows are averaged.
 const meanElements = 256 << 10
 
-// Inherit returns a source for m, which is base with perhaps a larger vocabulary, an untied head or adapters. source
+// Inherit returns a source for m, which is base with perhaps a larger vocabulary, another head or adapters. source
 // is base's, and rest has the parameters that base lacks. The rows of the added tokens, and any others that base's
 // tables lack, are the mean of the rows before added.Start.
 func (m *Model) Inherit(base *Model, source, rest Source, added graph.Range) Source {

@@ -23,13 +23,13 @@ func TestMissingFieldsTakeTransformersDefaults(t *testing.T) {
 	for _, c := range cases {
 		t.Run(c.Model, func(t *testing.T) {
 			folder := filepath.Join("testdata", c.Model)
-			m, err := parse(ConfigFile, c.Config, nil, tensor.Float32)
+			m, err := parse(ConfigFile, c.Config, nil, tensor.Float32, nil)
 			check(t, err)
 			h := harness{T: t, model: m, evaluate: lossGraph(m, false)}
 			h.runner = startModel(t, m, folder, engine.Options{}, h.evaluate)
 			compare(t, h.run(h.evaluate, readBatch(t)), h.golden(folder), 1e-5)
 
-			m, err = parse(ConfigFile, fmt.Appendf(nil, `{"model_type": %q}`, m.family.modelType), nil, tensor.Float32)
+			m, err = parse(ConfigFile, fmt.Appendf(nil, `{"model_type": %q}`, m.family.modelType), nil, tensor.Float32, nil)
 			check(t, err)
 			size := 0
 			for _, p := range m.Params.All() {
@@ -111,7 +111,7 @@ func TestBadSettingsOfMechanismsAreNamed(t *testing.T) {
 		{"olmo3", `"rope_parameters": {"rope_theta": 5}`, "must have an object for each"},
 		{"llama4_text", `"attention_chunk_size": null, "num_hidden_layers": 1, "layer_types": ["chunked_attention"]`, "is switched off"},
 	} {
-		_, err := parse(ConfigFile, fmt.Appendf(nil, `{"model_type": %q, %s}`, c[0], c[1]), nil, tensor.Float32)
+		_, err := parse(ConfigFile, fmt.Appendf(nil, `{"model_type": %q, %s}`, c[0], c[1]), nil, tensor.Float32, nil)
 		wantError(t, err, c[2])
 	}
 }
@@ -124,7 +124,7 @@ func TestPublishedSpellingsAreRead(t *testing.T) {
 		`"model_type": "llama4_text", "attn_temperature_tuning": 4, "no_rope_layers": [], "rope_scaling": {"rope_type": "llama3",
 			"factor": 16, "low_freq_factor": 1, "high_freq_factor": 1, "original_max_position_embeddings": 8192}`,
 	} {
-		m, err := parse(ConfigFile, []byte("{"+config+"}"), nil, tensor.Float32)
+		m, err := parse(ConfigFile, []byte("{"+config+"}"), nil, tensor.Float32, nil)
 		check(t, err)
 		if r := m.settings.rope; r != nil && slices.ContainsFunc(r.angles, func(angle float32) bool { return !(angle > 0) }) {
 			t.Errorf("%s gives the angles %v", config, r.angles)

@@ -22,8 +22,10 @@ const (
 	headName  = headLayer + ".weight"
 )
 
-// Model is a causal language model.
+// Model is a causal language model, or one with a classifier in place of its output layer.
 type Model struct {
+	// Head says which. A language model has Losses and Logits, and a classifier has Scores.
+	Head Head
 	// Params has the names and shapes that transformers gives them. A tied head is not listed a second time.
 	Params *nn.Params
 	// Vocabulary is the number of token ids.
@@ -51,9 +53,10 @@ type Model struct {
 	config  *fields
 	decoder decoder
 	tokens  *tokenEmbedding
-	head    *nn.Embedding // that of tokens, if they are tied
+	head    *nn.Embedding // that of tokens, if they are tied or the model is a classifier
 	kvHeads []int         // of each mixer that is split by its heads
 
+	classifier  *classifier    // nil for a language model
 	layerTokens *nn.Param      // the table of embeddings for each layer, or nil
 	settings    *decoderConfig // nil unless it descends from Llama
 	shipped     *scheme        // nil unless the weights ship quantized
@@ -64,15 +67,20 @@ type Model struct {
 // Load builds the model that folder's config.json describes, with activations of the working type. It reads no other
 // file. overrides are JSON values that are merged into the config, nested objects field by field; nil drops a field.
 func Load(folder string, overrides map[string]any, working tensor.DType) (*Model, error) {
+	return LoadAs(folder, overrides, working, nil)
+}
+
+// LoadAs is Load with a head in place of the one that the config describes, unless that is nil.
+func LoadAs(folder string, overrides map[string]any, working tensor.DType, head *Head) (*Model, error) {
 	path := filepath.Join(folder, ConfigFile)
 	text, err := textfile.Read(path, maxConfigBytes)
 	if err != nil {
 		return nil, err
 	}
-	return parse(path, text, overrides, working)
+	return parse(path, text, overrides, working, head)
 }
 
-func parse(path string, text []byte, overrides map[string]any, working tensor.DType) (*Model, error) {
+func parse(path string, text []byte, overrides map[string]any, working tensor.DType, head *Head) (*Model, error) {
 	f, err := parseConfig(path, text, overrides)
 	if err != nil {
 		return nil, err
@@ -81,7 +89,12 @@ func parse(path string, text []byte, overrides map[string]any, working tensor.DT
 	if m.family.build == nil {
 		return nil, f.err()
 	}
+	m.Head = readHead(f)
+	if head != nil {
+		m.Head = *head
+	}
 	m.family.build(m, f)
+	m.recordHead(f)
 	m.shipped = readScheme(f)
 	screenCommonFields(f, len(m.decoder.layers))
 	f.refuseTypos()
@@ -139,8 +152,12 @@ func (m *Model) Config(dtype tensor.DType) []byte {
 	return formatConfig(merge(m.config.values, changes))
 }
 
-// Embeddings returns the two tables that have a row for each token. They are one parameter if the model is tied.
+// Embeddings returns the two tables that have a row for each token. They are one parameter if the model is tied,
+// or is a classifier.
 func (m *Model) Embeddings() (input, head *nn.Param) { return m.tokens.Weight, m.head.Weight }
+
+// IsTied reports whether the embedding serves as the output layer too.
+func (m *Model) IsTied() bool { return m.head == m.tokens.Embedding && !m.Head.IsClassifier() }
 
 // Tables returns every parameter that has a row for each token, once.
 func (m *Model) Tables() []*nn.Param {
@@ -153,7 +170,7 @@ func (m *Model) Tables() []*nn.Param {
 
 // Names returns the names that p has in transformers: its own and, if it is a tied embedding, the head's.
 func (m *Model) Names(p *nn.Param) []string {
-	if p == m.head.Weight && p.Name() != headName {
+	if p == m.head.Weight && m.IsTied() {
 		return []string{p.Name(), headName}
 	}
 	return []string{p.Name()}
@@ -192,14 +209,6 @@ func (m *Model) LeftOut() []string { return slices.Clone(m.family.vision) }
 func (m *Model) dropout(name string, rate float64) *nn.Dropout {
 	m.HasDropout = m.HasDropout || rate > 0
 	return m.Params.Dropout(name, rate)
-}
-
-// addHead adds the output layer, after all others.
-func (m *Model) addHead(tied bool, init nn.Init) {
-	m.head = m.tokens.Embedding
-	if !tied {
-		m.head = m.Params.Embedding(headLayer, m.Vocabulary, m.Width, init)
-	}
 }
 
 // readSpecialTokens sets BOS and EOS. Small models often keep a large one's ids, which they cannot embed.

@@ -96,7 +96,7 @@ func (d description) cutPrefix(stored string) (prefix, rest string) {
 // fullName returns the name that a stored tensor has in memory, before any experts are stacked.
 func (d description) fullName(stored string) string {
 	_, name := d.cutPrefix(stored)
-	if strings.HasPrefix(name, headLayer+".") {
+	if IsLanguageHead(name) || isClassifierTensor(name) {
 		return name
 	}
 	for _, r := range d.renames {
@@ -117,6 +117,15 @@ func (m *Model) Aliases(name string) []string {
 	return []string{name}
 }
 
+// AdapterName returns the name by which an adapter's files know a module or a parameter. A classifier of transformers'
+// always keeps the wrapper.
+func (m *Model) AdapterName(name string) string {
+	if rest, ok := strings.CutPrefix(name, m.family.prefix); ok && m.IsWrapped() && m.Head.IsClassifier() {
+		return wrappedPrefix + rest
+	}
+	return name
+}
+
 // storedName is the reverse of fullName, for files with the given prefix.
 func (d description) storedName(name, prefix string) string {
 	for _, r := range d.renames {
@@ -125,7 +134,7 @@ func (d description) storedName(name, prefix string) string {
 	if rest, ok := strings.CutPrefix(name, d.prefix); ok {
 		return prefix + rest
 	}
-	if prefix == nestedPrefix { // the head is nested too
+	if prefix == nestedPrefix && IsLanguageHead(name) { // that is nested too
 		return outerPrefix + name
 	}
 	return name

@@ -81,7 +81,7 @@ func TestTensorParallelModelsMatchTransformers(t *testing.T) {
 }
 
 func TestHeadsThatDoNotDivideAreRefused(t *testing.T) {
-	m, err := parse("config.json", []byte(`{"model_type": "llama", "num_key_value_heads": 8}`), nil, tensor.Float32)
+	m, err := parse("config.json", []byte(`{"model_type": "llama", "num_key_value_heads": 8}`), nil, tensor.Float32, nil)
 	check(t, err)
 	wantError(t, m.Parallelize("tp", 3), "3 does not divide the model's 8 key-value heads; use one of 1, 2, 4, 8")
 	m.kvHeads[1] = 6

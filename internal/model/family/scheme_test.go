@@ -17,7 +17,7 @@ func quantizedModel(modelType, scheme string) (*Model, error) {
 	if modelType == "gemma3" {
 		text = fmt.Sprintf(`{"model_type": "gemma3", "text_config": {%s}, "quantization_config": %s}`, oneSmallLayer, scheme)
 	}
-	return parse(ConfigFile, []byte(text), nil, tensor.Float32)
+	return parse(ConfigFile, []byte(text), nil, tensor.Float32, nil)
 }
 
 func compressed(weights, rest string) string {

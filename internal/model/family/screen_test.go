@@ -139,12 +139,12 @@ func TestSettingsThatAreSetAsideDrawANotice(t *testing.T) {
 }
 
 func TestAFieldMayBeANumberThatOnlyPythonWrites(t *testing.T) {
-	m, err := parse(ConfigFile, []byte(`{"model_type": "gpt2", "limits": [0, Infinity], "best": NaN}`), nil, tensor.Float32)
+	m, err := parse(ConfigFile, []byte(`{"model_type": "gpt2", "limits": [0, Infinity], "best": NaN}`), nil, tensor.Float32, nil)
 	check(t, err)
 	saved := strings.Join(strings.Fields(string(m.Config(tensor.Float32))), "")
 	if !strings.Contains(saved, `"limits":[0,1e999]`) || !strings.Contains(saved, `"best":{"__float__":"NaN"}`) {
 		t.Errorf("the saved config is %s", saved)
 	}
-	_, err = parse(ConfigFile, []byte(`{"model_type": "gpt2", "layer_norm_epsilon": NaN}`), nil, tensor.Float32)
+	_, err = parse(ConfigFile, []byte(`{"model_type": "gpt2", "layer_norm_epsilon": NaN}`), nil, tensor.Float32, nil)
 	wantError(t, err, "layer_norm_epsilon must be a number")
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // explainUnused accepts the tensors that are carried to a saved model, which it returns, and those that are dropped:
-// buffers, and the layers that an override has cut off.
+// buffers, the layers that an override has cut off, and the output layer that a classifier once had.
 func (m *Model) explainUnused(unused byFullName) (carried []safetensors.Info, notices []string, err error) {
 	layers := len(m.decoder.layers)
 	depth, parts := layers, map[string]bool{}
@@ -24,6 +24,7 @@ func (m *Model) explainUnused(unused byFullName) (carried []safetensors.Info, no
 		case part != "":
 			carried, parts[part] = append(carried, unused[name]), true
 		case slices.ContainsFunc(m.family.buffers, func(end string) bool { return strings.HasSuffix(name, end) }):
+		case m.Head.IsClassifier() && IsLanguageHead(name):
 		default:
 			return nil, nil, fmt.Errorf("the model has no place for the stored tensor %s; %s",
 				printable(unused[name].Name), mismatchRemedy)

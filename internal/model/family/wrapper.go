@@ -70,7 +70,6 @@ func wrappers() []wrapper {
 
 // describe returns the family of the text model in outer, with the names that it has inside the wrapper.
 func (w wrapper) describe(outer *fields) description {
-	checkClass(outer, w.class)
 	text := w.textPart(outer)
 	modelType := w.texts[0]
 	if len(w.texts) > 1 {
@@ -101,7 +100,7 @@ func (w wrapper) describe(outer *fields) description {
 		text.known = slices.AppendSeq(text.known, maps.Keys(outer.stored))
 		text.refuseTypos()
 	}
-	d.outer, d.vision = outer, w.modules
+	d.class, d.outer, d.vision = w.class, outer, w.modules
 	d.prefix, d.savedPrefix, d.prefixes = w.prefix, d.prefix, w.stored
 	d.otherPrefixes = []string{plainPrefix, wrappedPrefix, outerPrefix, nestedPrefix}
 	return d
@@ -116,7 +115,9 @@ func (w wrapper) textPart(outer *fields) *fields {
 		nested = &fields{}
 	}
 	maps.Copy(stored, nested.stored)
-	for _, field := range []string{"bos_token_id", "eos_token_id", tiedField, "dtype", "torch_dtype"} {
+	for _, field := range []string{
+		"bos_token_id", "eos_token_id", tiedField, "dtype", "torch_dtype", headDropoutField, hiddenDropoutField, headBiasField,
+	} {
 		if outer.get(field) != nil && outer.stored[field] != nil && (field != tiedField || !w.textTies) {
 			stored[field] = outer.stored[field]
 		}
@@ -158,7 +159,8 @@ func (m *Model) Wrap(config []byte) []byte {
 			continue
 		}
 		_, isOuter := whole[field]
-		if _, isInner := nested[field]; isInner || field == tiedField || !isOuter && !isType {
+		isReadInside := field == tiedField || field == PadField && m.Head.IsClassifier()
+		if _, isInner := nested[field]; isInner || isReadInside || !isOuter && !isType {
 			text[field] = value
 		}
 		if isOuter || isType || field == tiedField {

@@ -61,14 +61,15 @@ type Options struct {
 // Attach adapts the model as the options say. If start is not nil, the adapter is that one, and it is an error for
 // the options to say otherwise. Attach freezes nothing.
 func Attach(m *family.Model, o Options, start *Stored) (*Adapter, error) {
+	if err := checkModulesToSave(m, o); err != nil {
+		return nil, err
+	}
+	o.ModulesToSave = withClassifier(m, o.ModulesToSave)
 	a := &Adapter{
 		settings: settings{
 			Rank: o.Rank, Alpha: o.Alpha, Dropout: o.Dropout, RankStabilized: o.RankStabilized, ModulesToSave: o.ModulesToSave,
 		},
 		model: m, pairs: map[*nn.Param]pair{}, start: start,
-	}
-	if err := checkModulesToSave(m, o); err != nil {
-		return nil, err
 	}
 	if start == nil {
 		if err := a.choose(o); err != nil {
@@ -77,7 +78,7 @@ func Attach(m *family.Model, o Options, start *Stored) (*Adapter, error) {
 		return a, a.addPairs()
 	}
 	a.settings, a.targets = start.settings, start.targets(m)
-	a.ModulesToSave = start.modulesToSave(m)
+	a.ModulesToSave = withClassifier(m, start.modulesToSave(m))
 	if err := start.checkAgreement(m, o); err != nil {
 		return nil, err
 	}

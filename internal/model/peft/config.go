@@ -33,7 +33,7 @@ func (a *Adapter) Config(baseModel, revision string) []byte {
 		InferenceMode bool     `json:"inference_mode"`
 		KeepsTies     bool     `json:"ensure_weight_tying,omitzero"`
 	}{
-		"LORA", "CAUSAL_LM", baseModel, revision, a.settings,
+		"LORA", taskOf(a.model.Head.Kind), baseModel, revision, a.settings,
 		shortNames(a.model, only(a.targets, target.isLayer), a.ModulesToSave),
 		shortNames(a.model, only(a.targets, target.isParameter), a.ModulesToSave),
 		a.excluded(), "none", a.Transposed(), true, a.savesTiedTable(),
@@ -45,6 +45,11 @@ func (a *Adapter) Config(baseModel, revision string) []byte {
 			if !isWhollyInside(name, file.ModulesToSave) {
 				file.ModulesToSave = append(file.ModulesToSave, moduleOf(name))
 			}
+		}
+	}
+	for _, names := range [][]string{file.Targets, file.Parameters, file.ModulesToSave} {
+		for i, name := range names {
+			names[i] = a.model.AdapterName(name)
 		}
 	}
 	text, _ := json.Marshal(file, json.FormatNilSliceAsNull(true), jsontext.WithIndent("  ")) // its numbers are finite
@@ -62,14 +67,15 @@ func (a *Adapter) excluded() string {
 
 // savesTiedTable reports whether a module to save is both the embedding and the head.
 func (a *Adapter) savesTiedTable() bool {
-	input, head := a.model.Embeddings()
-	return input == head && slices.Contains(a.Whole(), input)
+	input, _ := a.model.Embeddings()
+	return a.model.IsTied() && slices.Contains(a.Whole(), input)
 }
 
 // storedConfig is what is taken from a ConfigFile. Its tensors tell which layers an adapter has, but not which of
 // the experts' parameters.
 type storedConfig struct {
 	settings
+	Task       string   `json:"task_type"`
 	KeepsTies  bool     `json:"ensure_weight_tying"`
 	Parameters []string `json:"target_parameters"`
 }

@@ -45,7 +45,7 @@ func TestVariantsAreRefusedByNameWithTheirRemedy(t *testing.T) {
 		{`"init_lora_weights": "pissa_niter_4"`, `"pissa_niter_4"`, convertIt},
 		{`"init_lora_weights": "OLoRA"`, `"OLoRA"`, mergeIt},
 		{`"init_lora_weights": "lora_ga"`, `"lora_ga"`, convertIt},
-		{`"task_type": "SEQ_CLS"`, "SEQ_CLS", "causal language model"},
+		{`"task_type": "QUESTION_ANS"`, "QUESTION_ANS", "causal language model"},
 		{`"use_dora": true, "lora_bias": true`, "lora_bias", "DoRA"},
 	} {
 		_, err := parseConfig(lora(c.fields))

@@ -76,7 +76,7 @@ func (a *Adapter) Tensors(changed []*nn.Param) (tensors []family.Slab) {
 			continue
 		}
 		for _, name := range names {
-			tensors = append(tensors, slabOf(a.model, prefix+cmp.Or(keys[name], name), p))
+			tensors = append(tensors, slabOf(a.model, prefix+a.model.AdapterName(cmp.Or(keys[name], name)), p))
 		}
 	}
 	return tensors

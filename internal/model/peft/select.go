@@ -188,7 +188,7 @@ func expertsRemedy(m *family.Model) string {
 
 func checkModulesToSave(m *family.Model, o Options) error {
 	for i, name := range o.ModulesToSave {
-		if len(within(m, []string{name})) == 0 {
+		if len(within(m, []string{name})) == 0 && !family.IsLanguageHead(name) {
 			return o.Errorf(fmt.Sprintf("%s[%d]", savedKey, i), "`%s`: the model has no such module%s",
 				name, advise(name, endings(modules(m), 1)))
 		}

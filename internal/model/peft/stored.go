@@ -48,7 +48,10 @@ func Inspect(dir string, m *family.Model) (*Stored, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s, errors.Join(s.index(m, r.Tensors()), r.Close())
+	if err := errors.Join(s.index(m, r.Tensors()), r.Close()); err != nil {
+		return nil, err
+	}
+	return s, s.checkHead(m)
 }
 
 // index gives each tensor the name of its parameter.
@@ -63,10 +66,10 @@ func (s *Stored) index(m *family.Model, tensors []safetensors.Info) error {
 		}
 	}
 	for _, info := range tensors {
-		if isSpare(info.Name) {
+		key := m.FullName(strings.TrimPrefix(info.Name, prefix))
+		if isSpare(info.Name) || m.Head.IsClassifier() && family.IsLanguageHead(key) {
 			continue
 		}
-		key := m.FullName(strings.TrimPrefix(info.Name, prefix))
 		name := cmp.Or(params[key], strings.ReplaceAll(key, baseLayer, ""))
 		if params[key] == "" && strings.Contains(key, baseLayer+".lora_") {
 			name = key // which no parameter has
@@ -125,10 +128,10 @@ func (s *Stored) Vocabulary(m *family.Model) int {
 // once PEFT has trained a copy of either.
 func (s *Stored) Unties(m *family.Model) (bool, error) {
 	input, head := m.Embeddings()
-	if input == head && s.isCheckpoint { // which has a tied table only under its first name
+	if m.IsTied() && s.isCheckpoint { // which has a tied table only under its first name
 		return s.Has(m.Names(head)[1:]), nil
 	}
-	if input != head || s.KeepsTies || !slices.Contains(within(m, s.modulesToSave(m)), input) {
+	if !m.IsTied() || s.KeepsTies || !slices.Contains(within(m, s.modulesToSave(m)), input) {
 		return false, nil
 	}
 	names := m.Names(input)
@@ -176,7 +179,7 @@ func (s *Stored) checkAgreement(m *family.Model, o Options) error {
 				"remove the key, or name another adapter", fmt.Sprint(ours), field, s.path(ConfigFile), fmt.Sprint(theirs)))
 		}
 	}
-	saved := s.modulesToSave(m)
+	saved := withClassifier(m, s.modulesToSave(m))
 	compare("lora_r", o.Rank == s.Rank, o.Rank, "r", s.Rank)
 	compare("lora_alpha", o.Alpha == s.Alpha, o.Alpha, "lora_alpha", s.Alpha)
 	compare("lora_dropout", o.Dropout == s.Dropout, o.Dropout, "lora_dropout", s.Dropout)

@@ -4,7 +4,6 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -64,9 +63,9 @@ func refuseVariants(fields map[string]any) error {
 	return errors.Join(problems...)
 }
 
-// checkTask refuses the tasks that put another head on the model.
+// checkTask refuses the task whose head no model here has.
 func checkTask(task any) error {
-	if slices.Contains([]any{"SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS"}, task) {
+	if task == "QUESTION_ANS" {
 		return fmt.Errorf("task_type is %s; use the adapter of a causal language model", show(task))
 	}
 	return nil

@@ -3,6 +3,7 @@ package vocab
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -93,6 +94,25 @@ func (v *Vocabulary) Files() (map[string][]byte, error) {
 		followTemplate(files)
 	}
 	return files, nil
+}
+
+// SetPad makes a token that the tokenizer already has its padding, in the files that [Vocabulary.Files] returned.
+func SetPad(files map[string][]byte, content string) error {
+	if files[settingsFile] == nil {
+		files[settingsFile] = pyjson.Object{}.Text()
+	}
+	for _, name := range []string{settingsFile, rolesFile} {
+		if files[name] == nil {
+			continue
+		}
+		file, err := pyjson.Parse(files[name])
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		file.Set("pad_token", content)
+		files[name] = file.Text()
+	}
+	return nil
 }
 
 // Tokenizer loads the tokenizer from the very files that are saved, so the ids in training are those in use later.

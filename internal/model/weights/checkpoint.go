@@ -85,7 +85,8 @@ func (w *Initial) openFrozen(
 	if err != nil {
 		return nil, nil, err
 	}
-	return m.Inherit(published, base, nil, graph.Range{Start: c.Base.NewRows[0], End: c.Base.NewRows[1]}), base.layout, nil
+	added := graph.Range{Start: c.Base.NewRows[0], End: c.Base.NewRows[1]}
+	return m.Inherit(published, base, m.Random(uint64(c.Base.Seed), 1), added), base.layout, nil
 }
 
 // openLayout returns the layout of the files that the run of a checkpoint started from, with the tensors that they
@@ -150,10 +151,13 @@ func loadPublished(dir string, text jsontext.Value) (*family.Model, error) {
 	return family.Load(dir, overrides, tensor.Float32)
 }
 
-// checkGrown returns an error unless m is base, with perhaps more tokens.
+// checkGrown returns an error unless m is base, with perhaps more tokens or a new classifier.
 func checkGrown(m, base *family.Model) error {
 	origins := base.ByName()
 	for _, p := range m.Params.All() {
+		if !base.Head.IsClassifier() && slices.Contains(m.Classifier(), p) {
+			continue
+		}
 		from := 0
 		if slices.Contains(m.Tables(), p) {
 			from = 1

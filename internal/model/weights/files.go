@@ -9,6 +9,7 @@ import (
 	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/model/family"
 	"github.com/shoal/shoal/internal/model/peft"
+	"github.com/shoal/shoal/internal/model/vocab"
 	"github.com/shoal/shoal/internal/store/hub"
 	"github.com/shoal/shoal/tensor"
 )
@@ -30,7 +31,11 @@ func (o Output) Files(dtype tensor.DType) (map[string][]byte, error) {
 	} else {
 		files[family.ConfigFile] = m.SavedConfig(dtype)
 	}
-	files[assemble.GenerationFile], err = m.Generation(o.adapter != nil)
+	if pad, found := m.Padding(); found {
+		err = vocab.SetPad(files, pad.Token)
+	} else if !m.Head.IsClassifier() {
+		files[assemble.GenerationFile], err = m.Generation(o.adapter != nil)
+	}
 	return files, err
 }
 
