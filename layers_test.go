@@ -28,6 +28,7 @@ var layers = []string{
 	"foreach",
 	"nn",
 	"optim",
+	"objective",
 	"internal/cluster",
 	"internal/backend",
 	"engine",

@@ -44,8 +44,8 @@ func TestServicesWarnAndFeaturesAreRefused(t *testing.T) {
 		!strings.Contains(got, "c.yml:5: SwanLabPlugin: "+noLogger) {
 		t.Errorf("got:\n%s", got)
 	}
-	_, err := parse(minimal+"rl: dpo", nil)
-	wantProblem(t, err, "c.yml:4: rl: this version does not support preference")
+	_, err := parse(minimal+"rl: grpo", nil)
+	wantProblem(t, err, "c.yml:4: rl: this version does not support grpo")
 }
 
 func TestKeysAreClassedByWhatTheyDo(t *testing.T) {
@@ -63,7 +63,7 @@ func TestKeysAreClassedByWhatTheyDo(t *testing.T) {
 		"context_parallel: {size: 1, backend: ring}":                                         0,
 		"mixlora_top_k: 2\ncut_cross_entropy_c_grad_chunk_size: auto":                        0,
 		"fsdp: [full_shard]\nfsdp_config: {use_orig_params: true, sync_module_states: true}": 0, // of earlier versions
-		"coreweave: {bucket: b}":                                                             1,
+		"coreweave: {bucket: b}": 1,
 	} {
 		if c := mustParse(t, minimal+text, nil); len(c.Warnings) != warnings {
 			t.Errorf("%q: got the warnings %q", text, c.Warnings)

@@ -34,6 +34,8 @@ type Config struct {
 	LoadIn4Bit, LoadIn8Bit bool
 	QuantizeExperts        bool // only with one of the two above
 
+	Objective Objective
+
 	Datasets              []Dataset // from datasets, or from pretraining_dataset if Pretraining
 	Pretraining           bool
 	TestDatasets          []Dataset

@@ -15,6 +15,7 @@ type decoder struct {
 	readFile fileReader
 
 	// Values as written, which validate folds into the Config.
+	switches  methodSwitches
 	precision struct {
 		bf16                             string
 		bfloat16, fp16, float16, float32 bool

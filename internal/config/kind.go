@@ -64,8 +64,8 @@ var path = kind[string]{name: textType, parse: func(n *node) (string, error) {
 }}
 
 // orEmpty also takes "", with which some configs leave a key unset.
-func orEmpty(k kind[string]) kind[string] {
-	return kind[string]{name: k.name, parse: func(n *node) (string, error) {
+func orEmpty[V ~string](k kind[V]) kind[V] {
+	return kind[V]{name: k.name, words: k.words, parse: func(n *node) (V, error) {
 		if n.shape == scalar && n.text == "" {
 			return "", nil
 		}

@@ -22,7 +22,8 @@ type Recipe struct {
 
 // recipeKeys returns the keys that belong in a recipe.
 func (d *decoder) recipeKeys() table {
-	keys := slices.Concat(d.modelKeys(), d.partialKeys(), d.adapterKeys(), d.loraKeys(), d.dataKeys(), d.chatKeys())
+	keys := slices.Concat(d.modelKeys(), d.partialKeys(), d.adapterKeys(), d.loraKeys(), d.objectiveKeys(),
+		d.dataKeys(), d.chatKeys())
 	steps, _ := d.batchKeys().find("max_steps") // which decides how much of a pretraining_dataset is read
 	return slices.DeleteFunc(append(keys, steps), func(k Key) bool {
 		return k.Class != Honoured || k.Name == "lora_model_dir" || slices.Contains(laterKeys, k.Name)

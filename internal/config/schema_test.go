@@ -105,7 +105,7 @@ func TestSchemaFollowsTheTable(t *testing.T) {
 		keys["deepspeed"].Properties["zero_optimization"] == nil {
 		t.Errorf("got %+v", keys)
 	}
-	if _, offered := keys["rl"]; offered {
+	if _, offered := keys["trl"]; offered {
 		t.Error("a refused key is offered")
 	}
 }

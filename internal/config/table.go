@@ -8,6 +8,7 @@ func (d *decoder) keys() table {
 		d.modelKeys().about("Model"),
 		d.partialKeys().about("Freezing and new tokens"),
 		append(d.adapterKeys(), d.loraKeys()...).about("Adapters"),
+		d.objectiveKeys().about("Preferences, rewards and distillation"),
 		d.dataKeys().about("Data"),
 		d.chatKeys().about("Conversations"),
 		d.batchKeys().about("Batches and length"),

@@ -34,7 +34,7 @@ func noEffectKeys() table {
 			liger_kernel_impl expert_backend moe_grouped_backend moe_dequant_chunk_size moe_bnb_fast use_scattermoe
 			use_sonicmoe use_dsv4_kernels use_glm_dsa_kernels dsv4_fp8_lora_kernel dsv4_shared_mlp_lora_kernel
 			cut_cross_entropy_accum_c_fp32 cut_cross_entropy_c_grad_chunk_size autotune_cache_path autotune_profiles
-			autotune_neighborhood`),
+			autotune_neighborhood dpo_use_liger_kernel dpo_use_logits_to_keep`),
 		group(NoEffect, "shoal decides the precision of each tensor from the bf16 and master_weights keys", `
 			fp32_norms fp32_norm_classes embeddings_skip_upcast lora_fp32_gradients peft_autocast_adapter_dtype dsv4_bf16_all`),
 		group(NoEffect, "it concerns torch.compile, and shoal has its own compiler", `
@@ -56,7 +56,10 @@ func noEffectKeys() table {
 			streaming streaming_multipack_buffer_size skip_prepare_dataset dataset_processes dataset_num_proc
 			dataset_keep_in_memory num_dataset_shards_to_save preprocess_iterable remove_unused_columns
 			dataloader_num_workers dataloader_pin_memory dataloader_prefetch_factor`),
-		group(NoEffect, "shoal never pads a batch", "pad_to_sequence_len pad_to_multiple_of group_by_length batch_flattening"),
+		group(NoEffect, "shoal never pads a batch", "pad_to_sequence_len pad_to_multiple_of group_by_length batch_flattening "+
+			"dpo_padding_free"),
+		group(NoEffect, "shoal always scores the reference once, before the first step", "precompute_ref_log_probs"),
+		group(NoEffect, "shoal never cuts a prompt; sequence_len limits a prompt and its answer together", "max_prompt_len"),
 		group(NoEffect, "shoal has its own packing algorithm, and never lets one row attend to another", `
 			sample_packing_bin_size sample_packing_group_size sample_packing_sequentially
 			sample_packing_mp_start_method sample_packing_eff_est multipack_real_batches pretrain_multipack_attn
@@ -105,8 +108,8 @@ func skippedKeys() table {
 			do_bench_eval bench_dataset bench_split do_causal_lm_eval eval_causal_lm_metrics
 			lm_eval_tasks lm_eval_batch_size lm_eval_model lm_eval_post_train`),
 		group(Skipped, "shoal generates no sample text during training; run `shoal inference` afterwards", `
-			eval_table_size generate_samples num_generation_samples=3 generation_do_sample=true generation_max_new_tokens=50
-			generation_temperature=0.7 generation_top_k generation_top_p generation_prompt_ratio=0.5`),
+			dpo_generate_during_eval eval_table_size generate_samples num_generation_samples=3 generation_do_sample=true
+			generation_max_new_tokens=50 generation_temperature=0.7 generation_top_k generation_top_p generation_prompt_ratio=0.5`),
 		group(Skipped, "shoal has no Gradio interface; `shoal inference` chats in the terminal", `
 			gradio_title gradio_share gradio_server_name gradio_server_port gradio_max_new_tokens gradio_temperature`))
 }
@@ -145,16 +148,14 @@ func missingMethodKeys() table {
 		missing("DeepSeek-V4", "", "dsv4_fp8_nonexpert_mode dsv4_fp4_grouped_mode"),
 		table{{Name: "context_parallel", Class: Unsupported, read: (*decoder).readContextParallel, Doc: contextParallelism}},
 		missing(contextParallelism, "context_parallel_size=1 sequence_parallel_degree=1", "heads_k_stride ring_attn_func"),
-		missing("preference training or reinforcement learning", `
-			rl trl vllm rl_beta dpo_beta dpo_loss_type dpo_loss_weights dpo_label_smoothing dpo_use_weighting dpo_padding_free
-			dpo_use_liger_kernel precompute_ref_log_probs orpo_alpha rpo_alpha cpo_alpha simpo_gamma kto_desirable_weight
-			kto_undesirable_weight dpo_use_logits_to_keep dpo_generate_during_eval dpo_norm_loss dpo_ld_alpha`, "max_prompt_len"),
-		missing("reward models or classifiers", "reward_model process_reward_model num_labels center_rewards_coefficient"),
+		missing("reinforcement learning", "trl vllm"),
+		missing("weighting or reshaping DPO's loss through this key (dpo_loss_type has sft and sigmoid_norm)",
+			"dpo_use_weighting dpo_norm_loss dpo_ld_alpha rpo_alpha"),
 		missing("NeMo Gym", "nemo_gym_enabled", `nemo_gym_dir nemo_gym_auto_clone nemo_gym_auto_start nemo_gym_config_paths
 			nemo_gym_datasets nemo_gym_head_port nemo_gym_max_turns nemo_gym_model_name nemo_gym_multi_turn
 			nemo_gym_run_timeout nemo_gym_server_timeout nemo_gym_verify_timeout`),
-		missing("knowledge distillation", "kd_trainer", `kd_alpha kd_beta kd_ce_alpha kd_temperature kd_temperature_min
-			kd_normalize_topk kd_online_server kd_online_server_base_url kd_online_timeout kd_online_topk`),
+		missing("other kinds of distillation", "kd_beta kd_temperature_min kd_online_server_base_url",
+			"kd_normalize_topk kd_online_server kd_online_timeout kd_online_topk"),
 		missing("energy-based fine-tuning (EBFT)", "ebft"),
 		missing("NEFTune's noise on the embeddings", "neftune_noise_alpha noisy_embedding_alpha"),
 		missing("the entropy-aware focal loss (EAFT)", "use_eaft", "eaft_alpha eaft_k"),

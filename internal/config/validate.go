@@ -13,6 +13,7 @@ func (d *decoder) validate() {
 	if d.baseModelConfig != "" && d.baseModelConfig != d.BaseModel {
 		d.fail("base_model_config", errUnsupported(otherConfigJSON))
 	}
+	d.validateObjective()
 	d.validateData()
 	d.validateSharding()
 	d.validateBatch()

@@ -58,7 +58,7 @@ func (a *Account) add(d draft) {
 		a.Divided++
 	}
 	a.Read.Tokens += d.length
-	a.Longest = max(a.Longest, d.length)
+	a.Longest = max(a.Longest, d.longest)
 	for _, what := range d.leftOut {
 		if a.LeftOut == nil {
 			a.LeftOut = map[string]int{}

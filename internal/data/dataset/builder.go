@@ -12,6 +12,7 @@ type draft struct {
 	size
 	bytes   int    // of its words
 	length  int    // in tokens, before any truncation
+	longest int    // likewise, of its longest document
 	content uint64 // a hash of its ids
 	fate    fate
 	piece   int      // its index among the rows of its record
@@ -31,8 +32,9 @@ type block struct {
 type builder struct {
 	spec *Spec
 	*block
-	piece   int      // for the next draft
-	leftOut []string // likewise
+	piece   int       // for the next draft
+	leftOut []string  // likewise
+	values  []float32 // of the record, for the spec's Columns
 }
 
 // add keeps or drops a row with unshifted labels.
@@ -40,23 +42,40 @@ func (b *builder) add(ids, labels []int32) error {
 	if err := b.checkVocabulary(ids, labels); err != nil {
 		return err
 	}
-	d := draft{length: len(ids), piece: b.piece, leftOut: b.leftOut}
-	b.piece, b.leftOut = b.piece+1, nil
-	switch limit := b.spec.SequenceLen; {
-	case len(ids) < minTokens:
-		d.fate = tooShort
-	case len(ids) <= limit:
-		b.keep(&d, ids, labels)
-	case b.spec.Excess == Truncate:
-		b.keep(&d, ids[:limit], labels[:limit])
-	case b.spec.Excess == Raise:
-		return fmt.Errorf("the row has %d tokens, which is more than %s; %s, or set excess_length_strategy to drop or "+
-			"truncate", len(ids), b.spec.limitName(), b.spec.longerLimit())
-	default:
-		d.fate = tooLong
+	fate, err := b.fateOf(len(ids))
+	if err != nil {
+		return err
+	}
+	d := b.newDraft(len(ids), fate)
+	if fate == kept {
+		n := min(len(ids), b.spec.SequenceLen)
+		b.keep(&d, ids[:n], labels[:n])
+	}
+	if d.fate == kept && len(b.values) > 0 {
+		b.appendExtras(&d, example{})
 	}
 	b.rows = append(b.rows, d)
 	return nil
+}
+
+func (b *builder) newDraft(length int, fate fate) draft {
+	d := draft{length: length, longest: length, fate: fate, piece: b.piece, leftOut: b.leftOut}
+	b.piece, b.leftOut = b.piece+1, nil
+	return d
+}
+
+// fateOf decides by the length of a row's longest document. One that is kept may have to be truncated.
+func (b *builder) fateOf(length int) (fate, error) {
+	switch {
+	case length < minTokens:
+		return tooShort, nil
+	case length <= b.spec.SequenceLen || b.spec.Excess == Truncate:
+		return kept, nil
+	case b.spec.Excess == Raise:
+		return 0, fmt.Errorf("the row has %d tokens, which is more than %s; %s, or set excess_length_strategy to drop or "+
+			"truncate", length, b.spec.limitName(), b.spec.longerLimit())
+	}
+	return tooLong, nil
 }
 
 func (b *builder) checkVocabulary(ids, labels []int32) error {

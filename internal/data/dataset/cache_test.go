@@ -169,7 +169,7 @@ func TestConcurrentRanksTokeniseOnce(t *testing.T) {
 	var ranks sync.WaitGroup
 	for range 4 {
 		ranks.Go(func() {
-			if set, err := Load(t.Context(), c.Spec); err != nil || set.Train.Counts() != (Counts{5000, 25000, 20000, 5}) {
+			if set, err := Load(t.Context(), c.Spec); err != nil || set.Train.Counts() != textCounts(5000, 25000, 20000, 5) {
 				t.Errorf("got %+v and %v", set, err)
 			}
 		})

@@ -36,7 +36,7 @@ func TestHoldOutFindsTheHeldOutRowsUnderAnotherSeed(t *testing.T) {
 	d := loadLines(t, Spec{ShuffleMerged: true, ValSetSize: 9, Seed: 2}, lines)
 	missing := d.HoldOut(hashes)
 	found := d.Validation
-	if missing != 1 || d.Train.Len() != 24 || found.Counts() != (Counts{7, 21, 14, 3}) {
+	if missing != 1 || d.Train.Len() != 24 || found.Counts() != textCounts(7, 21, 14, 3) {
 		t.Fatalf("found %+v, with %d missing", found.Counts(), missing)
 	}
 	for i := range found.Len() {

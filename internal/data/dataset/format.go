@@ -35,6 +35,9 @@ func (c *converter) convert(object []byte, f format) error {
 	}
 	c.ids, c.labels, c.mask = c.ids[:0], c.labels[:0], c.mask[:0]
 	c.piece, c.leftOut = 0, c.remove(c.source.IgnoreColumns)
+	if err := c.readValues(); err != nil {
+		return err
+	}
 	return f(c)
 }
 

@@ -70,7 +70,7 @@ func TestRowsThatTruncationLeavesNoLabelAreCounted(t *testing.T) {
 	var b MicroBatch
 	s.Fill(&b, 0, 0)
 	s.Fill(&b, 0, 1)
-	if len(b.IDs)+len(b.Labels) > 0 || s.MicroBatches(0) != 1 || s.StepCounts(0) != (Counts{1, 2, 1, 2}) {
+	if len(b.IDs)+len(b.Labels) > 0 || s.MicroBatches(0) != 1 || s.StepCounts(0) != textCounts(1, 2, 1, 2) {
 		t.Errorf("the empty micro-batch is %+v, and the step has %+v", b, s.StepCounts(0))
 	}
 	spec.Sources[0].Path = write(t, "long.jsonl", long)

@@ -22,7 +22,7 @@ import (
 
 const (
 	// storeVersion must change with the store's layout, and with the rows that given files and settings make.
-	storeVersion = 3
+	storeVersion = 4
 
 	// headBytes is how much of a source tells its cache entries apart when it may not be read to its end.
 	headBytes = 64 << 10
@@ -34,6 +34,7 @@ func (r *recipe) key(ctx context.Context) (string, error) {
 	s := r.spec
 	facts := []any{
 		storeVersion, release(), s.SequenceLen, s.pieceLen(), s.VocabSize, cmp.Or(s.Excess, Drop), s.TrainOnInputs, s.Deduplicate,
+		s.Kind, s.Columns,
 	}
 	extent := int64(math.MaxInt64)
 	if r.limited() {

@@ -50,6 +50,7 @@ func (r *recipe) write(ctx context.Context, w *storeWriter) (err error) {
 			return fmt.Errorf("data set %s: %w", in.Path, err)
 		}
 	}
+	w.Kind, w.Columns = r.spec.Kind, r.spec.columns()
 	w.Accounts = make([]Account, len(r.inputs))
 	c := collector{recipe: r, storeWriter: w, earlier: map[rowHash]struct{}{}}
 	for i, in := range r.inputs {

@@ -5,6 +5,9 @@ import (
 	"encoding/binary"
 	"fmt"
 	"iter"
+	"math"
+
+	"github.com/shoal/shoal/objective"
 )
 
 const (
@@ -46,27 +49,55 @@ func (r Rows) Counts() Counts {
 	return total
 }
 
-// Lengths yields the number of tokens in each row, in no particular order and without reading the tokens.
+// Lengths yields the number of tokens in each row's longest document, in no particular order and without reading them.
 func (r Rows) Lengths() iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for _, size := range r.sizes() {
-			if !yield(int(size.tokens)) {
+			if !yield(int(size.longestDocument())) {
 				return
 			}
 		}
 	}
 }
 
-// Row returns copies of row i's ids and unshifted labels.
+// Row returns copies of the ids and the unshifted labels of row i, or of its chosen document if it is a pair.
 func (r Rows) Row(i int) (ids, labels []int32) {
 	var row row
-	r.store.read(&row, r.stored(i))
-	ids, labels = make([]int32, row.tokens), make([]int32, row.tokens)
-	for t := range ids {
-		ids[t], labels[t] = row.id(t), row.label(t)
+	r.read(&row, i)
+	return row.appendTo(nil, nil, 0, row.first)
+}
+
+// Rejected is Row for a pair's other document. It returns nothing for any other row.
+func (r Rows) Rejected(i int) (ids, labels []int32) {
+	var row row
+	if r.read(&row, i); !row.isPair() {
+		return nil, nil
+	}
+	ids, labels = row.appendTo(nil, nil, 0, row.shared)
+	return row.appendTo(ids, labels, row.first, row.tokens)
+}
+
+func (r *row) appendTo(ids, labels []int32, start, end int32) (_, _ []int32) {
+	for t := int(start); t < int(end); t++ {
+		ids, labels = append(ids, r.id(t)), append(labels, r.label(t))
 	}
 	return ids, labels
 }
+
+// Columns names the values that each row has.
+func (r Rows) Columns() []string { return r.store.Columns }
+
+// Values returns those of row i.
+func (r Rows) Values(i int) (values []float32) {
+	var row row
+	r.read(&row, i)
+	for k := range r.store.Columns {
+		values = append(values, math.Float32frombits(uint32(row.extra(k))))
+	}
+	return values
+}
+
+func (r Rows) read(into *row, i int) { r.store.read(into, r.stored(i)) }
 
 // Digest returns a SHA-256 in hex that changes with any id or label of the rows, and with their order. It reads no
 // tokens, and does not depend on the names or formats of the files, on the machine or on the cache.
@@ -122,35 +153,97 @@ func (r Rows) sizes() iter.Seq2[int, size] {
 	}
 }
 
-// Counts gives the size of some rows. Labels counts the tokens that bear loss, which a row's first never does.
-// Longest is the most tokens in a row.
-type Counts struct{ Rows, Tokens, Labels, Longest int }
+// Counts gives the size of some rows.
+type Counts struct {
+	Rows, Tokens int // a pair has its shared tokens once
+	Labels       int // the tokens that bear loss, which a document's first never does
+	Longest      int // the most tokens in a document
+
+	Rejected int // those of the Labels that belong to rejected answers
+	Prompt   int // the labels that Batching.ScorePrompts adds
+	Whole    int // the tokens of all documents
+	Top      int // the most top tokens that a label has
+}
+
+// countFields says how each count but Rows follows from the sizes of rows.
+var countFields = []struct {
+	in    func(*Counts) *int
+	of    func(size) int32
+	isMax bool
+}{
+	{func(c *Counts) *int { return &c.Tokens }, func(s size) int32 { return s.tokens }, false},
+	{func(c *Counts) *int { return &c.Labels }, func(s size) int32 { return s.labels }, false},
+	{func(c *Counts) *int { return &c.Longest }, size.longestDocument, true},
+	{func(c *Counts) *int { return &c.Rejected }, func(s size) int32 { return s.labels - s.firstLabels }, false},
+	{func(c *Counts) *int { return &c.Prompt }, func(s size) int32 { return s.first - 1 - s.firstLabels }, false},
+	{func(c *Counts) *int { return &c.Whole }, size.whole, false},
+	{func(c *Counts) *int { return &c.Top }, func(s size) int32 { return s.top }, true},
+}
 
 func (c *Counts) add(s size) {
 	c.Rows++
-	c.Tokens += int(s.tokens)
-	c.Labels += int(s.labels)
-	c.Longest = max(c.Longest, int(s.tokens))
+	for _, f := range countFields {
+		if count := f.in(c); f.isMax {
+			*count = max(*count, int(f.of(s)))
+		} else {
+			*count += int(f.of(s))
+		}
+	}
 }
 
 // Max returns the larger of each count.
 func (c Counts) Max(d Counts) Counts {
-	return Counts{max(c.Rows, d.Rows), max(c.Tokens, d.Tokens), max(c.Labels, d.Labels), max(c.Longest, d.Longest)}
+	c.Rows = max(c.Rows, d.Rows)
+	for _, f := range countFields {
+		*f.in(&c) = max(*f.in(&c), *f.in(&d))
+	}
+	return c
 }
 
-type size struct{ tokens, labels int32 }
+// LabelsIn returns the number of labels in some parts of the rows.
+func (c Counts) LabelsIn(parts objective.Part) (n int) {
+	for part, labels := range map[objective.Part]int{
+		objective.Prompt: c.Prompt, objective.Chosen: c.Labels - c.Rejected, objective.Rejected: c.Rejected,
+	} {
+		if parts&part != 0 {
+			n += labels
+		}
+	}
+	return n
+}
 
-// A row is one document, in little-endian 32-bit words. A label is nearly always the token's own id or [Ignore], so
-// one word holds both: the id, or its complement if the token is ignored. Only a row with other labels has them in a
-// second run of words.
+type size struct {
+	tokens, labels int32
+	// A row's first document has first tokens, and a pair's second has the first shared of those and then the rest. Without a
+	// second, shared is the length of any prompt.
+	shared, first, firstLabels int32
+	top                        int32 // tokens for each label
+}
+
+func (s size) isPair() bool { return s.first < s.tokens }
+
+func (s size) longestDocument() int32 { return max(s.first, s.whole()-s.first) }
+
+func (s size) whole() int32 {
+	if s.isPair() {
+		return s.tokens + s.shared
+	}
+	return s.tokens
+}
+
+// A row is little-endian 32-bit words. A label is nearly always the token's own id or [Ignore], so one word holds both: the
+// id, or its complement if the token is ignored. Only a row with other labels has them in a second run of words. Its extras
+// follow: a value for each column, and then an id and a log-probability for each top token of each label.
 type row struct {
-	words  []byte
-	tokens int
+	size
+	words, extras []byte
 }
 
 const wordBytes = 4
 
 func (r *row) word(t int) int32 { return int32(binary.LittleEndian.Uint32(r.words[t*wordBytes:])) }
+
+func (r *row) extra(i int) int32 { return int32(binary.LittleEndian.Uint32(r.extras[i*wordBytes:])) }
 
 func (r *row) id(t int) int32 { return max(r.word(t), ^r.word(t)) }
 
@@ -158,8 +251,8 @@ func (r *row) label(t int) int32 {
 	switch {
 	case r.word(t) < 0:
 		return Ignore
-	case len(r.words) > r.tokens*wordBytes:
-		return r.word(r.tokens + t)
+	case len(r.words) > int(r.tokens)*wordBytes:
+		return r.word(int(r.tokens) + t)
 	}
 	return r.word(t)
 }

@@ -22,6 +22,9 @@ type Batching struct {
 	// rows are packed once, whatever MicroBatches is, and Shuffle reorders the packs; so every epoch has the same steps.
 	Pack        bool
 	SequenceLen int // needed only to pack; the longest row takes its place if that is longer
+
+	ScorePrompts bool // as in an objective
+	Unordered    bool // the steps only divide up one pass, as in an evaluation, so no result may depend on them
 }
 
 // Limit returns how much data is enough for that many steps to pass within the first epoch.
@@ -145,13 +148,15 @@ func (s *Schedule) worstCase() Counts {
 		}
 		return sum
 	}
-	tokens := func(s size) int32 { return s.tokens }
-	return Counts{
-		Rows:    n,
-		Tokens:  sumOfLargest(n, tokens),
-		Labels:  sumOfLargest(n, func(s size) int32 { return s.labels }),
-		Longest: sumOfLargest(1, tokens),
+	most := Counts{Rows: n}
+	for _, c := range countFields {
+		rows := n
+		if c.isMax {
+			rows = 1
+		}
+		*c.in(&most) = sumOfLargest(rows, c.of)
 	}
+	return most
 }
 
 // count adds micro-batch j of a step to c.
@@ -187,36 +192,55 @@ func (s *Schedule) microBatch(step, j int) iter.Seq2[int, int] {
 	}
 }
 
-// A MicroBatch is some documents laid end to end, with no padding. The zero value is ready to fill.
-type MicroBatch struct {
-	IDs       []int32
-	Positions []int32 // each token's index in its document, so 0 marks a boundary
-	// Keys has random bits for each token's dropout. They depend on the seed, the step, the row's index in the global
-	// batch and the position, but not on how the batch is split.
-	Keys    []int32
-	LabelAt []int32 // ascending indices of the tokens whose next token, in the same document, bears a label
-	Labels  []int32 // those labels
-
-	row row // scratch space
-}
-
 // Fill overwrites b with micro-batch j of a step, reusing b's buffers.
 func (s *Schedule) Fill(b *MicroBatch, step, j int) {
-	*b = MicroBatch{b.IDs[:0], b.Positions[:0], b.Keys[:0], b.LabelAt[:0], b.Labels[:0], b.row}
+	b.reset()
 	for place, i := range s.microBatch(step, j) {
-		s.rows.store.read(&b.row, s.rows.stored(i))
-		b.add(&b.row, hash(s.batching.Seed, keyStream, step, place))
+		s.rows.read(&b.row, i)
+		b.add(s.rows.store, &b.row, hash(s.batching.Seed, keyStream, step, place), s.batching.ScorePrompts)
 	}
 }
 
-func (b *MicroBatch) add(r *row, key uint64) {
-	for t := range r.tokens {
-		if label := r.label(t); t > 0 && label != Ignore {
-			b.LabelAt = append(b.LabelAt, int32(len(b.IDs)-1))
-			b.Labels = append(b.Labels, label)
+// FillMismatched is Fill for Verdicts, with each answer after the prompt of the next row, and cut short if the two have more
+// tokens than length. The next row is that in the step, where the first follows the last. With Unordered, it is that in the
+// rows.
+func (s *Schedule) FillMismatched(b *MicroBatch, step, j, length int) {
+	b.reset()
+	own := s.rowsOf(step, j)
+	for k, i := range own {
+		var next int
+		switch {
+		case s.batching.Unordered:
+			next = (i + 1) % s.rows.Len()
+		case k+1 < len(own):
+			next = own[k+1]
+		default:
+			next = s.rowsOf(step, (j+1)%s.MicroBatches(step))[0]
 		}
-		b.IDs = append(b.IDs, r.id(t))
-		b.Positions = append(b.Positions, int32(t))
-		b.Keys = append(b.Keys, int32(mix(key, uint64(t))))
+		s.rows.read(&b.row, next)
+		s.rows.read(&b.other, i)
+		b.row.answerWith(&b.other, int32(length))
+		b.add(s.rows.store, &b.row, 0, false)
 	}
+}
+
+// MismatchedBounds returns bounds for what FillMismatched gives, from those for Fill.
+func (s *Schedule) MismatchedBounds(own Counts, length int) Counts {
+	var prompt, answer int32
+	for _, size := range s.rows.sizes() {
+		prompt, answer = max(prompt, size.shared), max(answer, size.tokens-size.shared)
+	}
+	own.Longest = min(length, int(prompt+answer))
+	own.Tokens += int(prompt) // a micro-batch loses its first prompt, and gains one
+	if s.batching.Unordered && s.batching.Pack {
+		own.Tokens += (own.Rows - 1) * int(prompt)
+	}
+	return own
+}
+
+func (s *Schedule) rowsOf(step, j int) (rows []int) {
+	for _, i := range s.microBatch(step, j) {
+		rows = append(rows, i)
+	}
+	return rows
 }

@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"slices"
 	"testing"
+
+	"github.com/shoal/shoal/objective"
 )
 
 func mustSchedule(t testing.TB, rows Rows, b Batching) *Schedule {
@@ -39,9 +41,12 @@ func TestLabelsStayInTheirDocument(t *testing.T) {
 		Keys:      got.Keys,
 		LabelAt:   []int32{1, 2, 4},
 		Labels:    []int32{3, 9, 6},
+		Parts:     slices.Repeat([]objective.Part{objective.Answer}, 3),
+		RowOf:     []int32{0, 0, 1},
+		Rows:      got.Rows,
 		row:       got.row,
 	}
-	if !reflect.DeepEqual(got, want) || rows.Counts() != (Counts{2, 6, 3, 4}) {
+	if !reflect.DeepEqual(got, want) || rows.Counts() != textCounts(2, 6, 3, 4) {
 		t.Errorf("got %+v with %+v, want %+v", got, rows.Counts(), want)
 	}
 	if n := testing.AllocsPerRun(10, func() { s.Fill(&got, 1, 0) }); n > 0 {
@@ -50,11 +55,11 @@ func TestLabelsStayInTheirDocument(t *testing.T) {
 }
 
 func countsOf(b *MicroBatch) Counts {
-	return Counts{len(rowNumbers(b)), len(b.IDs), len(b.Labels), int(slices.Max(append([]int32{-1}, b.Positions...))) + 1}
+	return textCounts(len(rowNumbers(b)), len(b.IDs), len(b.Labels), int(slices.Max(append([]int32{-1}, b.Positions...))) + 1)
 }
 
 func sumOf(a, b Counts) Counts {
-	return Counts{a.Rows + b.Rows, a.Tokens + b.Tokens, a.Labels + b.Labels, max(a.Longest, b.Longest)}
+	return textCounts(a.Rows + b.Rows, a.Tokens + b.Tokens, a.Labels + b.Labels, max(a.Longest, b.Longest))
 }
 
 func TestScheduleAgreesWithItsMicroBatches(t *testing.T) {
@@ -82,6 +87,7 @@ func TestScheduleAgreesWithItsMicroBatches(t *testing.T) {
 					total = sumOf(total, c)
 					most = Counts{
 						max(most.Rows, c.Rows), max(most.Tokens, c.Tokens), max(most.Labels, c.Labels), max(most.Longest, c.Longest),
+						0, max(most.Prompt, c.Prompt), max(most.Tokens, c.Tokens), 0,
 					}
 				}
 				if s.StepCounts(step) != total || total.Labels == 0 || s.Bounds(step+1) != most {
@@ -170,4 +176,9 @@ func TestBadBatchings(t *testing.T) {
 	if _, err := NewSchedule(Rows{}, Batching{MicroBatchSize: 1, MicroBatches: 1}); err == nil {
 		t.Error("no rows were accepted")
 	}
+}
+
+// textCounts returns the counts of rows that are plain texts.
+func textCounts(rows, tokens, labels, longest int) Counts {
+	return Counts{Rows: rows, Tokens: tokens, Labels: labels, Longest: longest, Prompt: tokens - rows - labels, Whole: tokens}
 }

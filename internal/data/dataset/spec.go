@@ -17,7 +17,9 @@ import (
 type Spec struct {
 	Sources       []Source // datasets or pretraining_dataset, concatenated in order
 	Tests         []Source // test_datasets, each kept apart
-	SequenceLen   int      // the most tokens in a row
+	Kind          Kind
+	Columns       []string // of numbers, that every row must have
+	SequenceLen   int      // the most tokens in a document
 	ModelLimit    bool     // SequenceLen is the model's limit, as the user has set none
 	PieceLen      int      // the length to which a text is divided, if that is less than SequenceLen
 	VocabSize     int      // the model's; every id and label must be below it

@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	entryBytes     = 24
-	summedBytes    = 16 // of an entry, that the store's Sum covers
+	entryBytes     = 40
+	contentAt      = 16 // in an entry
+	exampleAt      = 24
 	trailerBytes   = 8
 	maxFooterBytes = 16 << 20
 )
@@ -29,8 +30,8 @@ var errDamaged = errors.New("its checksum or layout is wrong")
 // A store holds tokenised rows, in the same little-endian form in a file and in memory:
 //
 //	words    of each row in turn
-//	index    for each row, its words' offset (8 bytes), its tokens and its labels (4 each) and a hash of its ids (8);
-//	         then the words' end, padded
+//	index    for each row, its words' offset (8 bytes), its tokens and its labels (4 each) and a hash of its ids (8),
+//	         and the rest of an example's size (4 each), which is zeros for a text; then the words' end, padded
 //	footer   in JSON
 //	trailer  the footer's length and the CRC-32 of everything before that (4 bytes each)
 type store struct {
@@ -43,6 +44,8 @@ type footer struct {
 	Rows      int
 	Accounts  []Account // one for each source, with only what its records decide
 	Parts     Parts
+	Kind      Kind
+	Columns   []string
 	FromText  bool // some rows needed the tokenizer
 	WordBytes int64
 	Sum       string    // the SHA-256 of the rows, which checkpoints depend on
@@ -95,20 +98,30 @@ func (s *store) indexFits(end int64) bool {
 	}
 	for i := range s.Rows {
 		start, stop, size := s.entry(i)
-		one := int64(size.tokens) * wordBytes
-		if start < 0 || stop < start || stop > s.WordBytes || stop-start != one && stop-start != 2*one ||
-			size.labels < 1 || size.labels >= size.tokens {
+		one, words := int64(size.tokens)*wordBytes, stop-start-s.extraBytes(size)
+		if start < 0 || stop < start || stop > s.WordBytes || words != one && words != 2*one ||
+			size.labels < 1 || size.labels >= size.tokens || size.top < 0 || size.top > MaxSequenceLen ||
+			size.shared < 0 || size.shared >= size.first || size.first > size.tokens {
 			return false
 		}
 	}
 	return true
 }
 
+func (s *store) extraBytes(size size) int64 {
+	return (int64(len(s.Columns)) + 2*int64(size.top)*int64(size.labels)) * wordBytes
+}
+
 func (s *store) entry(i int) (start, end int64, _ size) {
 	var b [entryBytes + 8]byte
 	s.memory.Copy(b[:], s.WordBytes+int64(i)*entryBytes)
 	le := binary.LittleEndian
-	return int64(le.Uint64(b[:])), int64(le.Uint64(b[entryBytes:])), size{int32(le.Uint32(b[8:])), int32(le.Uint32(b[12:]))}
+	at := func(offset int) int32 { return int32(le.Uint32(b[offset:])) }
+	size := size{at(8), at(12), at(exampleAt), at(exampleAt + 4), at(exampleAt + 8), at(exampleAt + 12)}
+	if size.first == 0 {
+		size.first, size.firstLabels = size.tokens, size.labels
+	}
+	return int64(le.Uint64(b[:])), int64(le.Uint64(b[entryBytes:])), size
 }
 
 func (s *store) size(i int) size {
@@ -119,15 +132,17 @@ func (s *store) size(i int) size {
 // content returns the hash of row i's ids.
 func (s *store) content(i int) uint64 {
 	var b [8]byte
-	s.memory.Copy(b[:], s.WordBytes+int64(i)*entryBytes+summedBytes)
+	s.memory.Copy(b[:], s.WordBytes+int64(i)*entryBytes+contentAt)
 	return binary.LittleEndian.Uint64(b[:])
 }
 
 // read overwrites r with row i, reusing r's buffer.
 func (s *store) read(r *row, i int) {
 	start, end, size := s.entry(i)
-	r.words, r.tokens = slices.Grow(r.words[:0], int(end-start))[:end-start], int(size.tokens)
-	s.memory.Copy(r.words, start)
+	all := slices.Grow(r.words[:0], int(end-start))[:end-start]
+	s.memory.Copy(all, start)
+	words := end - start - s.extraBytes(size)
+	*r = row{size, all[:words], all[words:]}
 }
 
 // A storeWriter writes a store row by row, with the index put by in a spool until the words are done. Writing
@@ -151,7 +166,10 @@ func (w *storeWriter) add(d draft, words []byte) error {
 	_, err := w.out.Write(words)
 	w.addEntry(d)
 	w.Rows++
-	w.sum.Write(w.entry[:summedBytes])
+	w.sum.Write(w.entry[:contentAt])
+	if d.first > 0 {
+		w.sum.Write(w.entry[exampleAt:])
+	}
 	w.sum.Write(words)
 	w.WordBytes += int64(len(words))
 	return asCacheError(err)
@@ -162,6 +180,9 @@ func (w *storeWriter) addEntry(d draft) {
 	w.entry = le.AppendUint64(w.entry[:0], uint64(w.WordBytes))
 	w.entry = le.AppendUint32(le.AppendUint32(w.entry, uint32(d.tokens)), uint32(d.labels))
 	w.entry = le.AppendUint64(w.entry, d.content)
+	for _, count := range []int32{d.shared, d.first, d.firstLabels, d.top} {
+		w.entry = le.AppendUint32(w.entry, uint32(count))
+	}
 	_, _ = w.index.Write(w.entry)
 }
 

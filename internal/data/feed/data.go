@@ -29,6 +29,7 @@ type Split struct {
 func Load(ctx context.Context, at site.Site, c *config.Config, m *assemble.Model, dataRanks int) (d Data, err error) {
 	spec := dataset.Spec{
 		Sources: Sources(c.Datasets), Tests: Sources(c.TestDatasets),
+		Kind: c.Objective.Rows(), Columns: c.Objective.Columns(),
 		SequenceLen: c.SequenceLen, PieceLen: c.SequenceLen, VocabSize: m.Vocabulary, InOrder: inOrder(c),
 		TrainOnInputs: c.TrainOnInputs, Deduplicate: c.Deduplicate, ShuffleMerged: c.ShuffleMergedDatasets,
 		ValSetSize: c.ValSetSize, Seed: int64(c.Seed), Threads: at.ProcessThreads(),
