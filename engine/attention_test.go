@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/shoal/shoal/engine"
@@ -17,15 +18,19 @@ import (
 type attentionForm struct {
 	window, chunk, blockSize int
 	keySize, valueSize       int
-	sinks                    bool
+	sinks, branches          bool
 }
 
 // graph has the output and all the gradients, for documents of those lengths.
 func (f attentionForm) graph(documents ...int) *graph.Graph {
-	g, rng, positions := graph.New("attention"), rand.New(rand.NewPCG(1, 2)), sample.Positions(documents...)
+	return f.graphAt(sample.Positions(documents...))
+}
+
+func (f attentionForm) graphAt(positions []int32) *graph.Graph {
+	g, rng := graph.New("attention"), rand.New(rand.NewPCG(1, 2))
 	heads := func(count, size int) graph.Value { return g.Constant(random(rng, len(positions), count, size)) }
 	xs := values{heads(2, f.keySize), heads(1, f.keySize), heads(1, f.valueSize)}
-	options := graph.AttentionOptions{Window: f.window, Chunk: f.chunk, BlockSize: f.blockSize}
+	options := graph.AttentionOptions{Window: f.window, Chunk: f.chunk, BlockSize: f.blockSize, Branches: f.branches}
 	options.SoftCap = float64(f.window % 2 * 3)
 	if f.sinks {
 		options.Sinks = g.Constant(random(rng, 2))
@@ -63,6 +68,55 @@ func TestAttentionMatchesTheDecompositionOverManyTiles(t *testing.T) {
 			requireAllClose(t, run(t, engine.Options{Threads: 8}, g, nil), got, 0)
 		})
 	}
+}
+
+// spans returns the positions from each even-numbered bound up to the next bound.
+func spans(bounds ...int32) (positions []int32) {
+	for span := range slices.Chunk(bounds, 2) {
+		for position := span[0]; position < span[1]; position++ {
+			positions = append(positions, position)
+		}
+	}
+	return positions
+}
+
+// The branches start inside, at the edge of and at the end of tiles, chunks and trunks, and some outgrow their trunks.
+func TestBranchesAttendAlikeEverywhere(t *testing.T) {
+	positions := spans(0, 150, 70, 160, 128, 131, 1, 3, 150, 152, 100, 101, 0, 1, 0, 5, 2, 80)
+	for _, form := range []attentionForm{
+		{}, {window: 1}, {window: 21}, {window: 65, sinks: true}, {chunk: 64}, {chunk: 100, window: 70},
+	} {
+		form.branches, form.keySize, form.valueSize = true, 8, 4
+		t.Run(fmt.Sprint(form), func(t *testing.T) {
+			g := form.graphAt(positions)
+			got := run(t, engine.Options{Threads: 1}, g, nil)
+			requireAllClose(t, got, run(t, engine.Options{Unfused: true}, g, nil), 1e-5)
+			requireAllClose(t, run(t, engine.Options{Threads: 8}, g, nil), got, 0)
+			d, _ := openDevice(t)
+			requireAllClose(t, run(t, engine.Options{Device: d.WithBlocks(32)}, g, nil), got, 1e-5)
+		})
+	}
+}
+
+func TestBranchesMustStartInTheirTrunk(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, d engine.Device) {
+		g, tokens := graph.New("attention"), graph.Dynamic("tokens", 8)
+		x := graph.Broadcast(g.Scalar(1), tokens, graph.Fixed(1), graph.Fixed(4))
+		g.Output("out", graph.Attention(x, x, x, g.Input("positions", tensor.Int32, tokens), graph.AttentionOptions{Branches: true}))
+		for want, positions := range map[string][]int32{
+			"<nil>":                   {0, 1, 2, 1, 3, 4, 1},
+			"token 0 has position 1":  {1, 2},
+			"token 2 has position 3":  {0, 1, 3},
+			"token 2 has position -1": {0, 1, -1},
+			"token 6 has position 3":  {0, 1, 1, 2, 3, 4, 3},
+			"token 5 has position 2":  {0, 1, 2, 3, 0, 2},
+		} {
+			_, err := start(t, engine.Options{Device: d}, g).Run(g, engine.Tensors{"positions": ints(positions...)})
+			if !strings.Contains(fmt.Sprint(err), want) {
+				t.Errorf("%v gives %v, want %s", positions, err, want)
+			}
+		}
+	})
 }
 
 // The documents start anywhere in the device's blocks, and so do their picked blocks.

@@ -54,6 +54,11 @@ type AttentionOptions struct {
 	// a token sees only the blocks that it lists, and its own unless it ends that one. -1 lists none. Each token must see a key.
 	Blocks    Value
 	BlockSize int
+	// Branches lets documents share their starts. A position that is neither 0 nor one more than the last then starts a
+	// branch, which continues that many tokens of the document's trunk, the run from its position 0. So 0 1 2 3 2 3 is two
+	// documents of four tokens that share two. A Packed dimension counts a trunk with its branches as one document.
+	// Branches goes with neither Blocks nor a cache.
+	Branches bool
 }
 
 // attend builds an op of attention, whose arguments are q, k, v, positions, those in the options and then more. k and v may
@@ -61,7 +66,7 @@ type AttentionOptions struct {
 func (o AttentionOptions) attend(name string, op ir.Op, results int, q, k, v, positions Value, more ...Value) []Value {
 	attr := ir.Attending{
 		Scale: float32(cmp.Or(o.Scale, 1/math.Sqrt(float64(q.Dim(-1).Size())))), SoftCap: float32(o.SoftCap),
-		Window: o.Window, Chunk: o.Chunk, BlockSize: o.BlockSize,
+		Window: o.Window, Chunk: o.Chunk, BlockSize: o.BlockSize, Branches: o.Branches,
 	}
 	if op == ir.Attention {
 		attr.Dropout = float32(o.Dropout)

@@ -29,7 +29,8 @@ func attentionArgs(c *call) *kernel.AttentionArgs {
 	args := &kernel.AttentionArgs{
 		Tokens: q.shape[0], Heads: q.shape[1], KVHeads: v.shape[1], HeadDim: q.shape[2], ValueDim: v.shape[2],
 		Scale: attr.Scale, Dropout: attr.Dropout, Window: attr.Window, Chunk: attr.Chunk, SoftCap: attr.SoftCap,
-		Q: q.Buf, K: c.args[ir.KArg].Buf, V: v.Buf, Sinks: c.args[ir.SinksArg].Float32s(), Picks: attentionPicks(c),
+		Branches: attr.Branches,
+		Q:        q.Buf, K: c.args[ir.KArg].Buf, V: v.Buf, Sinks: c.args[ir.SinksArg].Float32s(), Picks: attentionPicks(c),
 		Positions: c.args[ir.PositionsArg].Int32s(), Keys: c.args[ir.SeedsArg].Int32s(),
 	}
 	if c.Op == ir.AttentionGrad {
@@ -44,19 +45,10 @@ func attentionScratch(c *call) int { return c.kernels.AttentionScratch(attention
 
 func runAttention(c *call) error {
 	args := attentionArgs(c)
-	if err := checkDocumentPositions(args.Positions); err != nil {
+	if err := kernel.CheckPositions(args.Positions, args.Branches); err != nil {
 		return err
 	}
 	c.kernels.Attention(c.pool, c.scratch, args)
-	return nil
-}
-
-func checkDocumentPositions(positions []int32) error {
-	for t, position := range positions {
-		if position != 0 && (t == 0 || position != positions[t-1]+1) {
-			return fmt.Errorf("token %d has position %d; positions count up from 0 in each document", t, position)
-		}
-	}
 	return nil
 }
 
@@ -118,7 +110,7 @@ func pickBlocksScratch(c *call) int { return c.kernels.PickBlocksScratch(pickBlo
 func runPickBlocks(c *call) (err error) {
 	args := pickBlocksArgs(c)
 	if c.Args[3] == nil {
-		err = checkDocumentPositions(args.Positions)
+		err = kernel.CheckPositions(args.Positions, false)
 	} else {
 		args.Past, err = tokensBefore(args.Positions, c.args[3].shape[0])
 	}

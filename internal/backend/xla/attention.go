@@ -21,7 +21,7 @@ type attention struct {
 	ir.Attending
 	node   *ir.Node
 	tokens int // with the padding
-	// These bound the documents that are not padding. Each chunk of one counts as a document.
+	// These bound the documents that are not padding. Each chunk of one counts as a document, unless there are branches.
 	most, longest int
 }
 
@@ -42,7 +42,7 @@ func (l *lowering) attend(n *ir.Node, _ []hlo.Value) []hlo.Value {
 	}
 	if a.Chunk >= a.longest {
 		a.Chunk = 0
-	} else if a.Chunk > 0 {
+	} else if a.Chunk > 0 && !a.Branches {
 		a.most, a.longest = min(a.tokens, a.most+a.tokens/a.Chunk), a.Chunk
 	}
 	if a.Window >= a.longest {
@@ -77,13 +77,43 @@ func (a *attention) inChunks(positions hlo.Value) hlo.Value {
 	return positions.Apply("remainder", a.Chunk)
 }
 
+// follows reports which positions are one more than the last, or are the first and 0.
+func follows(positions hlo.Value) hlo.Value { return positions.Equal(positions.Add(1).Shift(1)) }
+
+// starts returns, for each token, the first token of its document's trunk, and that of its own trunk or branch.
+func (a *attention) starts(positions hlo.Value) (trunk, own hlo.Value) {
+	index := a.Iota(positions.Dims[0])
+	if !a.Branches {
+		trunk = index.Sub(positions)
+		return trunk, trunk
+	}
+	latest := func(marked hlo.Value) hlo.Value {
+		last := index.Where(marked, 0)
+		for distance := 1; distance < index.Dims[0]; distance *= 2 {
+			last = last.Max(last.Shift(distance))
+		}
+		return last
+	}
+	return latest(positions.Equal(0)), latest(follows(positions).Apply("not"))
+}
+
 func (a *attention) verifyPositions() {
 	positions := a.arg(positionsArg)
-	describe := func(token, position, _ int32) error {
-		return fmt.Errorf("token %d has position %d; positions count up from 0 in each document", token, position)
+	rule, kind := "positions count up from 0 in each document", ir.Fixed(-1)
+	if a.Branches {
+		rule, kind = "a branch must start within its document's trunk", ir.Fixed(-3)
 	}
-	a.verify(check{a.node, a.node.Args[positionsArg], ir.Fixed(-1), describe}, positions, func() hlo.Value {
-		return positions.Equal(0).Or(positions.Equal(positions.Add(1).Shift(1)))
+	describe := func(token, position, _ int32) error {
+		return fmt.Errorf("token %d has position %d; %s", token, position, rule)
+	}
+	a.verify(check{a.node, a.node.Args[positionsArg], kind, describe}, positions, func() hlo.Value {
+		valid := positions.Equal(0).Or(follows(positions))
+		if !a.Branches {
+			return valid
+		}
+		trunk, own := a.starts(positions)
+		parent := trunk.Add(positions).Sub(1) // the token that a branch follows
+		return valid.Or(parent.Within(trunk, own).And(own.Take(0, parent).Equal(trunk)))
 	})
 	most, longest := a.most, a.longest
 	if most == a.tokens && longest == a.tokens {
@@ -93,6 +123,7 @@ func (a *attention) verifyPositions() {
 		return fmt.Errorf("token %d breaks its dimension's bounds of %d documents and %d tokens in each", token, most, longest)
 	}
 	a.verify(check{a.node, a.node.Args[positionsArg], ir.Fixed(-2), describe}, positions, func() hlo.Value {
-		return positions.Less(longest).And(positions.Equal(0).To(hlo.I32).RunningSum().Less(most + 1))
+		trunk, _ := a.starts(positions)
+		return a.Iota(a.tokens).Sub(trunk).Less(longest).And(positions.Equal(0).To(hlo.I32).RunningSum().Less(most + 1))
 	})
 }

@@ -17,8 +17,9 @@ type blocked struct {
 	blocks, block  int
 	q, k, v, seeds hlo.Value
 	positions      hlo.Value
-	earliest       hlo.Value // for each query, the first key that it sees
-	picks          hlo.Value // if queries pick blocks of their document, the first token of each, or -BlockSize for none
+	earliest       hlo.Value    // for each query, the first key that it sees of its own trunk or branch
+	shared         [2]hlo.Value // with branches, the first key that each query takes from its trunk, and the end of those
+	picks          hlo.Value    // if queries pick blocks of their document, the first token of each, or -BlockSize for none
 }
 
 // The places of the tokens in those layouts.
@@ -36,6 +37,12 @@ func (a *attention) newBlocked() *blocked {
 	b.earliest = index.Sub(a.inChunks(b.positions))
 	if a.Window > 0 {
 		b.earliest = b.earliest.Max(index.Sub(a.Window - 1))
+	}
+	if a.Branches {
+		trunk, own := a.starts(b.positions)
+		back := index.Sub(b.positions).Sub(trunk) // from a token to its position in the trunk
+		b.shared = [2]hlo.Value{b.earliest.Sub(back), own.Sub(back)}
+		b.earliest = b.earliest.Max(own)
 	}
 	if a.has(picksArg) {
 		b.picks = b.pickedTokens(index.Sub(b.positions))
@@ -85,7 +92,7 @@ func (a *blocked) fromKeys(x hlo.Value) hlo.Value { return x.Transpose(1, 0, 2).
 // overPairs passes state through body for each pair of blocks, given by their first tokens.
 func (a *blocked) overPairs(state []hlo.Value, body func(query, key hlo.Value, state []hlo.Value) []hlo.Value) []hlo.Value {
 	reach := max(1, a.longest)
-	if a.Window > 0 {
+	if a.Window > 0 && !a.Branches { // a branch may lie far from the keys in its window
 		reach = a.Window
 	}
 	var queries, keys []int32
@@ -122,8 +129,12 @@ func (a *blocked) scores(query, key hlo.Value) (scores, slope hlo.Value) {
 	scores = dots(a.q.Block(queryDim, query, a.block), a.k.Block(keyDim, key, a.block)).Mul(float64(a.Scale))
 	scores, slope = softCap(scores, a.SoftCap)
 	pair := scores.Dims[2:]
-	earliest, end := a.earliest.Block(0, query, a.block).Spread(pair, 0), a.Iota(a.block).Add(query).Add(1).Spread(pair, 0)
-	seen := a.Iota(a.block).Add(key).Spread(pair, 1).Within(earliest, end)
+	ofQuery := func(x hlo.Value) hlo.Value { return x.Block(0, query, a.block).Spread(pair, 0) }
+	keys := a.Iota(a.block).Add(key).Spread(pair, 1)
+	seen := keys.Within(ofQuery(a.earliest), a.Iota(a.block).Add(query).Add(1).Spread(pair, 0))
+	if a.Branches {
+		seen = seen.Or(keys.Within(ofQuery(a.shared[0]), ofQuery(a.shared[1])))
+	}
 	if a.picks.Exists() {
 		seen = seen.And(a.picked(query, key))
 	}

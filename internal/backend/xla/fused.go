@@ -78,6 +78,8 @@ func (a *attention) fuse() (_ *fused, lack string) {
 		return nil, "cuDNN's has no soft cap"
 	case a.has(picksArg):
 		return nil, "cuDNN's cannot leave out blocks of keys"
+	case a.Branches:
+		return nil, "cuDNN's has no branches"
 	case kind.headSize%8 != 0 || kind.headSize > fusion.headSize:
 		return nil, fmt.Sprintf("cuDNN's needs a head size that is a multiple of 8, up to %d", fusion.headSize)
 	case a.longest < 2:

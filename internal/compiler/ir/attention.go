@@ -75,6 +75,7 @@ func inferAttending(n *Node, v *Value) Type {
 		n.require(picks.Rank() == 2 && picks.Shape[0] == tokens && picks.Shape[1].Extent == nil && picks.Shape[1].Size > 0,
 			"the picked blocks are %v, not [%v picks]", picks.Shape, tokens)
 		n.require(attend.BlockSize > 0, "picked blocks need a positive size")
+		n.require(!attend.Branches, "branches cannot pick blocks")
 	}
 	return Type{q.DType, Shape{tokens, heads, valueSize}}
 }
@@ -109,6 +110,7 @@ func inferCachedAttention(n *Node) []Type {
 		"the caches %v and %v are not [heads capacity size]", keys.Shape, values.Shape)
 	n.require((n.Args[KArg] == nil) == (n.Args[VArg] == nil), "k and v must come together")
 	n.require(n.Attr.(Attending).Dropout == 0, "has no dropout")
+	n.require(!n.Attr.(Attending).Branches, "has no branches")
 	cache := func(size Dim) Type { return Type{q.DType, Shape{keys.Shape[0], Fixed(keys.Shape[1].Size), size}} }
 	results := []Type{inferAttending(n, values), cache(q.Shape[2]), cache(values.Shape[2])}
 	n.require(keys.Equal(results[1]) && values.Equal(results[2]),
@@ -150,6 +152,28 @@ func (b *Builder) documentPairs(positions *Value) pairs {
 	tokens := positions.Shape[0]
 	index := b.float32(b.Emit(Iota, tokens))
 	return pairs{b, positions, positions, b.Apply(Sub, b.Broadcast(index, 1, tokens), b.Broadcast(index, 0, tokens))}
+}
+
+// branched returns the pairs of documents that have branches. Ages then go by positions, and are -1 between branches.
+func (p pairs) branched() pairs {
+	index, positions := p.float32(p.Emit(Iota, p.keys.Shape[0])), p.float32(p.keys)
+	key, later := p.ofKey(index), p.Apply(Less, p.age, p.Scalar(0))
+	// lastKey returns, for each query, the last key up to its own that has a mark, or -1.
+	lastKey := func(marks *Value) *Value {
+		candidates := p.Apply(Select, p.Apply(Less, later, marks), key, p.Scalar(-1))
+		return p.Reduce(Max, candidates, 1, 2)
+	}
+	age := p.Apply(Sub, p.ofQuery(positions), p.ofKey(positions))
+	trunk := lastKey(p.Apply(Equal, p.ofKey(positions), p.Scalar(0)))
+	// Within the query's own trunk or branch, and not just before it, positions and indices are equally far apart.
+	ownStart := p.Apply(Add, lastKey(p.Apply(Less, p.Scalar(0), p.Apply(Abs, p.Apply(Sub, age, p.age)))), p.Scalar(1))
+	shared := p.Apply(Sub, positions, p.Apply(Sub, index, ownStart))
+	within := func(first, end *Value) *Value {
+		return p.Apply(Less, p.Apply(Less, key, p.ofQuery(first)), p.Apply(Less, key, p.ofQuery(end)))
+	}
+	seen := p.Apply(Add, within(trunk, p.Apply(Add, trunk, shared)), within(ownStart, p.Apply(Add, index, p.Scalar(1))))
+	p.age = p.Apply(Select, seen, age, p.Scalar(-1))
+	return p
 }
 
 // cachePairs is for some tokens of one document, and a cache with a place for each of its positions.
@@ -224,7 +248,11 @@ func (b *Builder) mix(weights, values *Value) *Value {
 
 func decomposeAttention(b *Builder, attr any, args []*Value) []*Value {
 	attend, positions := attr.(Attending), args[PositionsArg]
-	weights, logSums := b.documentPairs(positions).weights(attend, args, b.swap(b.float32(args[KArg])))
+	related := b.documentPairs(positions)
+	if attend.Branches {
+		related = related.branched()
+	}
+	weights, logSums := related.weights(attend, args, b.swap(b.float32(args[KArg])))
 	if attend.Dropout > 0 {
 		seeds := b.Emit(Transpose, []int{1, 0}, args[SeedsArg])
 		weights = b.Drop(weights, b.Apply(Hash, b.perRow(seeds, weights), b.perColumn(positions, weights)), attend.Dropout)

@@ -111,6 +111,7 @@ type Attending struct {
 	SoftCap        float32 // see Softmax
 	Chunk          int     // unless 0, a document is cut into chunks of this length, which do not see each other
 	BlockSize      int     // the number of tokens in each of the blocks that queries pick, if they do
+	Branches       bool    // positions may jump, which starts a branch; see graph.AttentionOptions
 }
 
 // Rotation says which elements of a head are turned: as many pairs as there are angles, from Offset on. A pair's elements

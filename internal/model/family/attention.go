@@ -97,6 +97,10 @@ func attend(p *pass, q, k, v graph.Value, options graph.AttentionOptions) (graph
 
 // attendWithin is attention to the tokens of the pass alone.
 func attendWithin(p *pass, q, k, v graph.Value, options graph.AttentionOptions) graph.Value {
+	if p.forks.InAttention && options.BlockSize == 0 { // picked blocks are those of whole documents
+		options.Branches = true
+		return graph.Attention(q, k, v, p.positions, options)
+	}
 	return p.across(func(whole unfolder) graph.Value {
 		options.Keys, options.Blocks = whole(options.Keys), whole(options.Blocks)
 		return graph.Attention(whole(q), whole(k), whole(v), whole(p.positions), options)

@@ -24,6 +24,9 @@ func attentionCase(name string, shapes [][]int, options graph.AttentionOptions) 
 		if len(x) > 3 {
 			options.Sinks = x[3]
 		}
+		if options.Branches {
+			positions = Ints(0, 0, 1, 2, 1, 3, 4)
+		}
 		if options.BlockSize > 0 {
 			positions = Ints(0, 0, 1, 2, 3, 4, 5)
 			options.Blocks = g.Constant(tensor.FromInt32s([]int32{-1, -1, -1, 7, 0, -1, -1, -1, 1, 1, -1, 0, 1, 0}, 7, 2))
@@ -81,6 +84,7 @@ var attention = []Case{
 	attentionCase("AttentionWindow", usualHeads, graph.AttentionOptions{Window: 2, SoftCap: 1.5}),
 	attentionCase("AttentionSinksChunks", [][]int{{7, 4, 6}, {7, 2, 6}, {7, 2, 3}, {4}}, graph.AttentionOptions{Chunk: 2}),
 	attentionCase("AttentionDropoutBlocks", usualHeads, graph.AttentionOptions{Dropout: 0.25, BlockSize: 2}),
+	attentionCase("AttentionBranches", usualHeads, graph.AttentionOptions{Branches: true, Window: 4, Dropout: 0.25}),
 	cachedCase("CachedAttention", usualCaches, graph.AttentionOptions{BlockSize: 2}),
 	cachedCase("CachedAttentionWindow", narrowCaches, graph.AttentionOptions{Window: 2, SoftCap: 1.5, Chunk: 3}),
 	pickBlocksCase, gradientOf(attentionCase("Attention", usualHeads, graph.AttentionOptions{})),

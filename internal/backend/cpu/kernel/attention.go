@@ -2,7 +2,6 @@ package kernel
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 
 	"github.com/shoal/shoal/internal/base/pool"
@@ -19,7 +18,10 @@ type AttentionArgs struct {
 	Window int
 	// Chunk, unless 0, cuts each document into chunks of that length, which do not see each other.
 	Chunk int
-	Picks Picks
+	// Branches lets a position that is neither 0 nor one more than the last start a branch, which continues that many tokens
+	// of the document's trunk, the run from its position 0.
+	Branches bool
+	Picks    Picks
 	// Sinks, [Tokens, Heads] or empty, are scores that join the softmax and have no value.
 	Sinks []float32
 	// SoftCap, unless 0, replaces each scaled score s with SoftCap*tanh(s/SoftCap).
@@ -71,15 +73,10 @@ type attention struct {
 	AttentionArgs
 	threads     int
 	cap         *softCap
-	blocks      []tokenRun // of queries, and equally of keys
+	blocks      []tokenBlock
 	workers     []byte
 	workerBytes int
 }
-
-// tokenRun is consecutive tokens of one document.
-type tokenRun struct{ first, count int }
-
-func (r tokenRun) end() int { return r.first + r.count }
 
 func (a *attention) carveShared(c *carver) {
 	a.ValueDim = cmp.Or(a.ValueDim, a.HeadDim)
@@ -87,53 +84,16 @@ func (a *attention) carveShared(c *carver) {
 	a.carveTask(&worker)
 	a.workerBytes = worker.used
 	a.workers = carve[byte](c, a.threads*a.workerBytes)
-	a.blocks = carve[tokenRun](c, a.Tokens)[:0]
-}
-
-// findBlocks checks the layout and cuts each document into blocks.
-func (a *attention) findBlocks() {
-	if a.KVHeads <= 0 || a.Heads%a.KVHeads != 0 {
-		panic(fmt.Sprintf("kernel: %d heads cannot share %d key and value heads", a.Heads, a.KVHeads))
-	}
-	previous := int32(-1)
-	for token, position := range a.Positions[:a.Tokens:len(a.Positions)] {
-		if position != 0 && position != previous+1 {
-			panic(fmt.Sprintf("kernel: token %d has position %d, but should have 0 or %d", token, position, previous+1))
-		}
-		if a.inChunk(token)%attentionBlock == 0 {
-			a.blocks = append(a.blocks, tokenRun{first: token})
-		}
-		a.blocks[len(a.blocks)-1].count++
-		previous = position
-	}
-}
-
-// inChunk returns a token's position in its chunk. The kernel treats each chunk as a document.
-func (a *attention) inChunk(token int) int {
-	return KeysInReach(int(a.Positions[token]), 0, a.Chunk) - 1
+	a.blocks = carve[tokenBlock](c, a.Tokens)[:0]
 }
 
 func (a *attention) group() int { return a.Heads / a.KVHeads }
 
 // queryTask numbers the pairs of a block and a head. Those that share keys are neighbours,
 // and a document's late blocks, which take longest, come first.
-func (a *attention) queryTask(task int) (queries tokenRun, head int) {
+func (a *attention) queryTask(task int) (queries *tokenBlock, head int) {
 	member, rest := task%a.group(), task/a.group()
-	return a.blocks[len(a.blocks)-1-rest%len(a.blocks)], rest/len(a.blocks)*a.group() + member
-}
-
-// visible returns the blocks of keys that any of the queries sees.
-func (a *attention) visible(queries tokenRun) tokenRun {
-	before := a.inChunk(queries.first)
-	if a.Window > 0 {
-		before = min(before, roundUp(a.Window-1, attentionBlock))
-	}
-	return tokenRun{queries.first - before, before + queries.count}
-}
-
-// block returns the part of r that is in the block at a token.
-func (r tokenRun) block(first int) tokenRun {
-	return tokenRun{first, min(attentionBlock, r.end()-first)}
+	return &a.blocks[len(a.blocks)-1-rest%len(a.blocks)], rest/len(a.blocks)*a.group() + member
 }
 
 // headRows is one head of a buffer, as a matrix with a row for each token.
@@ -159,12 +119,13 @@ func (a *attention) work(worker, task int) {
 	t := a.task(worker)
 	if next := task + a.threads; next < len(a.blocks)*a.Heads {
 		queries, head := a.queryTask(next)
-		t.hint(a.likeQ(a.Q, head), queries)
+		t.hint(a.likeQ(a.Q, head), queries.tokenRun)
 	}
 	t.forward(a.queryTask(task))
 }
 
-func (t *attentionTask) forward(queries tokenRun, head int) {
+func (t *attentionTask) forward(block *tokenBlock, head int) {
+	queries := block.tokenRun
 	t.hint(t.likeOut(t.Out, head), queries)
 	t.loadQueries(queries, head)
 	fillFloats(t.maxima, -math.MaxFloat32) // finite, since a window may hide a whole tile from a query
@@ -175,16 +136,8 @@ func (t *attentionTask) forward(queries tokenRun, head int) {
 		}
 	}
 	clear(t.resT[:t.ValueDim*attentionBlock])
-	visible := t.visible(queries)
-	t.loadPicks(queries, visible)
-	for first := visible.first; first < visible.end(); {
-		p := t.pair(queries, visible, first, head)
-		t.score(&p, nil)
-		t.attend.softmaxStep(t.scores, t.maxima[p.col:], t.sums[p.col:], t.factors, p.keys.count, p.cols)
-		t.drop(t.scores, &p)
-		t.attend.scaleColumns(t.resT[p.col:], t.factors, t.ValueDim, p.cols)
-		t.sumOverKeys(p.v, t.scores, &p)
-		first = p.keys.end()
+	for _, run := range block.seen {
+		t.mix(queries, run, head)
 	}
 	for j := range queries.count {
 		t.factors[j] = 1 / t.sums[j]
@@ -192,4 +145,18 @@ func (t *attentionTask) forward(queries tokenRun, head int) {
 	}
 	t.attend.scaleColumns(t.resT, t.factors, t.ValueDim, queries.count)
 	t.storeResult(t.likeOut(t.Out, head), queries)
+}
+
+// mix extends the running softmax of one head's queries, and their results, by a run of keys.
+func (t *attentionTask) mix(queries, run tokenRun, head int) {
+	t.loadPicks(queries, run)
+	for first := run.first; first < run.end(); {
+		p := t.pair(queries, run, first, head)
+		t.score(&p, nil)
+		t.attend.softmaxStep(t.scores, t.maxima[p.col:], t.sums[p.col:], t.factors, p.keys.count, p.cols)
+		t.drop(t.scores, &p)
+		t.attend.scaleColumns(t.resT[p.col:], t.factors, t.ValueDim, p.cols)
+		t.sumOverKeys(p.v, t.scores, &p)
+		first = p.keys.end()
+	}
 }

@@ -38,26 +38,42 @@ func (s *Set) AttentionGrad(p *pool.Pool, scratch []byte, args *AttentionArgs) {
 // of queries and, within each, over heads; both ways to split the work keep to that.
 type attentionGrad struct {
 	attention
-	documents []tokenRun // longest first
+	documents []blockRun // longest first
 	keySums   []float32  // DK and DV in float32, in one slot per worker or per head, whichever are fewer
 }
 
+// blockRun is consecutive blocks, by their indices.
+type blockRun struct{ first, end int }
+
 func (g *attentionGrad) carveShared(c *carver) {
 	g.attention.carveShared(c)
-	g.documents = carve[tokenRun](c, g.Tokens)[:0]
+	g.documents = carve[blockRun](c, g.Tokens)[:0]
 	g.keySums = carve[float32](c, min(g.threads, g.KVHeads)*g.Tokens*g.sumsPerKey())
 }
 
 func (g *attentionGrad) sumsPerKey() int { return headStride(g.HeadDim) + headStride(g.ValueDim) }
 
+// tokensOf returns the tokens in some blocks.
+func (g *attentionGrad) tokensOf(r blockRun) tokenRun {
+	first := g.blocks[r.first].first
+	return tokenRun{first, g.blocks[r.end-1].end() - first}
+}
+
+// startsDocument reports whether no block from this one on sees an earlier one. So a chunk counts as a document, unless a
+// branch may reach back past it.
+func (g *attentionGrad) startsDocument(block int) bool {
+	first := g.blocks[block].first
+	return g.Positions[first] == 0 || !g.Branches && g.inChunk(first) == 0
+}
+
 func (g *attentionGrad) findDocuments() {
-	for _, b := range g.blocks {
-		if g.inChunk(b.first) == 0 {
-			g.documents = append(g.documents, tokenRun{first: b.first})
+	for i := range g.blocks {
+		if g.startsDocument(i) {
+			g.documents = append(g.documents, blockRun{first: i})
 		}
-		g.documents[len(g.documents)-1].count += b.count
+		g.documents[len(g.documents)-1].end = i + 1
 	}
-	slices.SortFunc(g.documents, func(a, b tokenRun) int { return cmp.Compare(b.count, a.count) })
+	slices.SortFunc(g.documents, func(a, b blockRun) int { return cmp.Compare(g.tokensOf(b).count, g.tokensOf(a).count) })
 }
 
 // documentsFillThreads reports whether a task for each document and key head would finish
@@ -66,38 +82,37 @@ func (g *attentionGrad) documentsFillThreads() bool {
 	const blockwiseCost = 1.6
 	var total float64
 	for _, d := range g.documents {
-		total += float64(d.count) * float64(d.count) * float64(g.KVHeads)
+		length := float64(g.tokensOf(d).count)
+		total += length * length * float64(g.KVHeads)
 	}
-	longest := float64(g.documents[0].count)
+	longest := float64(g.tokensOf(g.documents[0]).count)
 	return longest*longest <= blockwiseCost*total/float64(g.threads)
 }
 
 func (g *attentionGrad) workOnDocument(worker, task int) {
 	document := g.documents[task/g.KVHeads]
-	g.keyGrads(worker, document, document, task%g.KVHeads, true)
+	g.keyGrads(worker, document, g.tokensOf(document), task%g.KVHeads, true)
 }
 
 func (g *attentionGrad) workOnBlock(worker, task int) {
 	if keyTasks := len(g.blocks) * g.KVHeads; task >= keyTasks {
 		t := g.task(worker)
 		queries, head := g.queryTask(task - keyTasks)
-		t.backward(queries, g.visible(queries), head, true, nil, nil)
+		t.backward(queries, tokenRun{0, g.Tokens}, head, true, nil, nil)
 		return
 	}
 	index := task / g.KVHeads
-	keys := g.blocks[index]
-	queries := keys
-	for _, b := range g.blocks[index+1:] {
-		if g.visible(b).first > keys.first {
-			break
+	keys, queries := g.blocks[index].tokenRun, blockRun{index, index + 1}
+	for i := index + 1; i < len(g.blocks) && !g.startsDocument(i); i++ {
+		if g.blocks[i].sees(keys) {
+			queries.end = i + 1
 		}
-		queries.count += b.count
 	}
 	g.keyGrads(worker, queries, keys, task%g.KVHeads, false)
 }
 
-// keyGrads writes DK and DV of some keys, given all the queries that see them.
-func (g *attentionGrad) keyGrads(worker int, queries, keys tokenRun, kvHead int, withDQ bool) {
+// keyGrads writes DK and DV of some keys, given blocks that hold all the queries that see them.
+func (g *attentionGrad) keyGrads(worker int, queries blockRun, keys tokenRun, kvHead int, withDQ bool) {
 	slot, size := kvHead*g.Tokens+keys.first, keys.count*headStride(g.HeadDim)
 	if g.threads <= g.KVHeads {
 		slot = worker * g.Tokens
@@ -106,58 +121,73 @@ func (g *attentionGrad) keyGrads(worker int, queries, keys tokenRun, kvHead int,
 	clear(sums)
 	dK, dV := sums[:size], sums[size:]
 	t := g.task(worker)
-	for first := queries.first; first < queries.end(); first += attentionBlock {
-		block := queries.block(first)
-		seen := tokenRun{keys.first, min(keys.end(), block.end()) - keys.first}
+	for i := queries.first; i < queries.end; i++ {
+		block := &g.blocks[i]
+		if !block.sees(keys) {
+			continue
+		}
+		var following tokenRun
+		if i+1 < queries.end {
+			following = g.blocks[i+1].tokenRun
+		}
 		firstHead := kvHead * g.group()
 		for member := range g.group() {
-			next := block
+			next := block.tokenRun
 			if member+1 == g.group() {
-				next = queries.block(block.end())
+				next = following
 			}
 			t.hints.reset()
 			nextHead := firstHead + (member+1)%g.group()
 			t.hint(g.likeQ(g.Q, nextHead), next)
 			t.hint(g.likeOut(g.Out, nextHead), next)
 			t.hint(g.likeOut(g.DOut, nextHead), next)
-			t.backward(block, seen, firstHead+member, withDQ, dK, dV)
+			t.backward(block, keys, firstHead+member, withDQ, dK, dV)
 		}
 	}
 	t.writeRows(g.likeK(g.DK, kvHead), keys, dK)
 	t.writeRows(g.likeV(g.DV, kvHead), keys, dV)
 }
 
-// backward takes one head's block of queries past a run of keys. It writes DQ and DSinks if asked,
+// backward takes one head's block of queries past those of some keys that it sees. It writes DQ and DSinks if asked,
 // and adds to the keys' rows of dK and dV unless those are nil.
-func (t *attentionTask) backward(queries, run tokenRun, head int, withDQ bool, dK, dV []float32) {
+func (t *attentionTask) backward(block *tokenBlock, keys tokenRun, head int, withDQ bool, dK, dV []float32) {
+	queries := block.tokenRun
 	t.loadQueryGrads(queries, head)
 	if withDQ {
 		clear(t.resT)
 		t.hint(t.likeQ(t.DQ, head), queries)
 		t.storeSinkGrads(queries, head)
 	}
-	t.loadPicks(queries, run)
-	for first := max(run.first, t.visible(queries).first); first < run.end(); {
-		p := t.pair(queries, run, first, head)
-		t.score(&p, t.slopes)
-		t.dotPairs(t.grads, p.v, t.dOutT, &p)
-		t.drop(t.grads, &p)
-		t.attend.softmaxGrad(t.scores, t.grads, t.logSums[p.col:], t.dots[p.col:], t.Scale, p.keys.count, p.cols)
-		if t.cap != nil {
-			t.cap.chain(t.grads[:p.keys.count*attentionBlock], t.slopes)
+	for _, seen := range block.seen {
+		run := seen.within(keys)
+		t.loadPicks(queries, run)
+		for first := run.first; first < run.end(); {
+			p := t.pair(queries, run, first, head)
+			t.scoreGrads(&p)
+			if withDQ {
+				t.sumOverKeys(p.k, t.grads, &p)
+			}
+			if dK != nil {
+				t.sumOverQueries(dK, first-keys.first, t.grads, t.q, t.HeadDim, &p)
+				t.drop(t.scores, &p)
+				t.sumOverQueries(dV, first-keys.first, t.scores, t.dOut, t.ValueDim, &p)
+			}
+			first = p.keys.end()
 		}
-		if withDQ {
-			t.sumOverKeys(p.k, t.grads, &p)
-		}
-		if dK != nil {
-			t.sumOverQueries(dK, first-run.first, t.grads, t.q, t.HeadDim, &p)
-			t.drop(t.scores, &p)
-			t.sumOverQueries(dV, first-run.first, t.scores, t.dOut, t.ValueDim, &p)
-		}
-		first = p.keys.end()
 	}
 	if withDQ {
 		t.storeResult(t.likeQ(t.DQ, head), queries)
+	}
+}
+
+// scoreGrads fills scores with the probabilities, and grads with the gradients of the scores.
+func (t *attentionTask) scoreGrads(p *pairing) {
+	t.score(p, t.slopes)
+	t.dotPairs(t.grads, p.v, t.dOutT, p)
+	t.drop(t.grads, p)
+	t.attend.softmaxGrad(t.scores, t.grads, t.logSums[p.col:], t.dots[p.col:], t.Scale, p.keys.count, p.cols)
+	if t.cap != nil {
+		t.cap.chain(t.grads[:p.keys.count*attentionBlock], t.slopes)
 	}
 }
 

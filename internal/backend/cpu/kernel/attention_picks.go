@@ -53,7 +53,7 @@ func (p *Picks) hideInRow(scores []float32, first, token int, picked []bool) {
 
 // loadPicks fills pickers for the blocks that hold some keys.
 func (t *attentionTask) loadPicks(queries, keys tokenRun) {
-	if t.Picks.BlockSize == 0 {
+	if t.Picks.BlockSize == 0 || keys.count == 0 {
 		return
 	}
 	position := int(t.Positions[keys.first])

@@ -51,7 +51,7 @@ func fillFloats(values []float32, x float32) {
 type pairing struct {
 	keys      tokenRun
 	col, cols int  // the queries, counted from the block's first; column 0 of scores is query col
-	distance  int  // from the first key to the first query
+	distance  int  // from the first key's position to the first query's
 	diagonal  bool // the first query and the first key are the same token
 	k, v      strided
 }
@@ -67,7 +67,8 @@ type strided struct {
 // nothing of the second.
 func (t *attentionTask) pair(queries, run tokenRun, first, head int) pairing {
 	p := pairing{keys: run.block(first), col: max(0, first-queries.first), diagonal: first >= queries.first}
-	p.cols, p.distance = queries.count-p.col, queries.first+p.col-first
+	p.cols = queries.count - p.col
+	p.distance = int(t.Positions[queries.first]-t.Positions[first]) + p.col
 	if p.diagonal {
 		p.keys.count = min(p.keys.count, attentionBlock/2)
 	}

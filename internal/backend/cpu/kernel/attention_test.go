@@ -60,6 +60,36 @@ func runAttention(t *testing.T, s *Set, p *pool.Pool, inputs AttentionArgs) map[
 	return map[string]Buf{"Out": out, "LogSumExp": Float32Buf(a.LogSumExp), "DQ": a.DQ, "DK": a.DK, "DV": a.DV}
 }
 
+// withBranches turns the tokens from each key of starts on into a branch that starts at that position.
+func withBranches(a AttentionArgs, starts map[int]int32) AttentionArgs {
+	a.Branches, a.Positions = true, slices.Clone(a.Positions)
+	for token, position := range a.Positions {
+		if start, ok := starts[token]; ok {
+			a.Positions[token] = start
+		} else if position != 0 {
+			a.Positions[token] = a.Positions[token-1] + 1
+		}
+	}
+	return a
+}
+
+// histories returns, for each token, the tokens of its whole document up to itself.
+func histories(positions []int32) [][]int {
+	all, trunk := make([][]int, len(positions)), 0
+	for token, position := range positions {
+		switch {
+		case position == 0:
+			trunk = token
+		case position == positions[token-1]+1:
+			all[token] = all[token-1]
+		default:
+			all[token] = all[trunk+int(position)-1]
+		}
+		all[token] = slices.Concat(all[token], []int{token})
+	}
+	return all
+}
+
 // attentionInFloat64 follows the definition, one query at a time. It also stores the
 // rounded a.Out, because that is an input of the gradients.
 func attentionInFloat64(a *AttentionArgs) map[string][]float64 {
@@ -74,10 +104,11 @@ func attentionInFloat64(a *AttentionArgs) map[string][]float64 {
 	q, k, v, dOut := wide(a.Q), wide(a.K), wide(a.V), wide(a.DOut)
 	out, dQ, logSums := make([]float64, len(q)), make([]float64, len(q)), make([]float64, a.Tokens*a.Heads)
 	dK, dV := make([]float64, len(k)), make([]float64, len(k))
+	history := histories(a.Positions)
 	for query := range logSums {
 		token, qAt, seen := query/a.Heads, query*a.HeadDim, int(a.Positions[query/a.Heads])+1
 		kAt := func(j int) int {
-			return ((token+1-seen+j)*a.KVHeads + query%a.Heads/(a.Heads/a.KVHeads)) * a.HeadDim
+			return (history[token][j]*a.KVHeads + query%a.Heads/(a.Heads/a.KVHeads)) * a.HeadDim
 		}
 		scores, grads, kept := make([]float64, seen), make([]float64, seen), make([]float64, seen)
 		for j := range seen {
@@ -130,7 +161,7 @@ func checkAttention(t *testing.T, got map[string]Buf, want map[string][]float64,
 }
 
 func TestAttention(t *testing.T) {
-	pools := []*pool.Pool{newPool(t, 1), newPool(t, 2), newPool(t, 5), newPool(t, 16)}
+	pools := attentionPools(t)
 	for _, shape := range []attentionShape{
 		{nil, 2, 1, 8, 0},
 		{[]int{1}, 1, 1, 1, 0},
@@ -142,22 +173,36 @@ func TestAttention(t *testing.T) {
 		{[]int{50, 66}, 1, 1, 256, 0},
 	} {
 		for _, dtype := range floatTypes() {
-			t.Run(fmt.Sprint(shape, dtype), func(t *testing.T) {
-				inputs := shape.inputs(t, dtype)
-				want := attentionInFloat64(&inputs)
-				eachLevel(t, func(t *testing.T, s *Set) {
-					got := runAttention(t, s, pools[0], inputs)
-					checkAttention(t, got, want, 1e-5)
-					for _, p := range pools[1:] {
-						for name, b := range runAttention(t, s, p, inputs) {
-							if !bytes.Equal(b.Data, got[name].Data) {
-								t.Errorf("%s has other bits on %d threads", name, p.Threads())
-							}
-						}
-					}
-				})
-			})
+			t.Run(fmt.Sprint(shape, dtype), func(t *testing.T) { checkOnEachPool(t, pools, shape.inputs(t, dtype)) })
 		}
+	}
+}
+
+// attentionPools has so few and so many threads that the backward pass splits its work in both ways.
+func attentionPools(t *testing.T) []*pool.Pool {
+	return []*pool.Pool{newPool(t, 1), newPool(t, 2), newPool(t, 5), newPool(t, 16)}
+}
+
+func checkOnEachPool(t *testing.T, pools []*pool.Pool, inputs AttentionArgs) {
+	want := attentionInFloat64(&inputs)
+	eachLevel(t, func(t *testing.T, s *Set) {
+		got := runAttention(t, s, pools[0], inputs)
+		checkAttention(t, got, want, 1e-5)
+		for _, p := range pools[1:] {
+			for name, b := range runAttention(t, s, p, inputs) {
+				if !bytes.Equal(b.Data, got[name].Data) {
+					t.Errorf("%s has other bits on %d threads", name, p.Threads())
+				}
+			}
+		}
+	})
+}
+
+func TestAttentionWithBranches(t *testing.T) {
+	starts := map[int]int32{3: 1, 155: 70, 230: 128, 233: 1, 235: 150, 237: 64}
+	for _, dtype := range []tensor.DType{tensor.Float32, tensor.BFloat16} {
+		inputs := attentionShape{[]int{5, 240, 9}, 4, 2, 12, 0.2}.inputs(t, dtype)
+		checkOnEachPool(t, attentionPools(t), withBranches(inputs, starts))
 	}
 }
 
@@ -171,6 +216,7 @@ func TestAttentionSurvivesScoresThatWouldOverflow(t *testing.T) {
 func TestAttentionIgnoresNeighbouringDocuments(t *testing.T) {
 	const before, length = 37, 100
 	all := attentionShape{[]int{before, length, 20}, 2, 1, 24, 0.2}.inputs(t, tensor.Float32)
+	all = withBranches(all, map[int]int32{30: 11, before + 80: 70})
 	middle := func(b Buf) Buf { return b.Slice(before*b.Len()/all.Tokens, (before+length)*b.Len()/all.Tokens) }
 	alone := all
 	alone.Tokens, alone.Positions, alone.Keys = length, all.Positions[before:], all.Keys[before*all.Heads:]
