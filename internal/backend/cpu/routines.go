@@ -94,6 +94,8 @@ var routines = [ir.OpCount]routine{
 	ir.PickBlocks:        {run: runPickBlocks, scratch: pickBlocksScratch},
 	ir.LinearSoftmax:     {run: runLoss, scratch: lossScratch},
 	ir.LinearSoftmaxGrad: {run: runLoss, scratch: lossScratch},
+	ir.Distil:            {run: runLoss, scratch: lossScratch},
+	ir.DistilGrad:        {run: runLoss, scratch: lossScratch},
 
 	ir.TopK:          {run: runTopK, scratch: rowScratch},
 	ir.Pick:          {run: runPick},

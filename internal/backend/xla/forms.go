@@ -79,6 +79,8 @@ func init() {
 		ir.PickBlocks:        {several: (*lowering).pickBlocks, scratch: pickBlocksScratch},
 		ir.LinearSoftmax:     {several: (*lowering).linearSoftmax, scratch: softmaxScratch},
 		ir.LinearSoftmaxGrad: {several: (*lowering).linearSoftmax, scratch: softmaxScratch},
+		ir.Distil:            {several: (*lowering).distil, scratch: distilScratch},
+		ir.DistilGrad:        {several: (*lowering).distil, scratch: distilScratch},
 
 		ir.TopK:          {one: (*lowering).topK},
 		ir.Pick:          {one: (*lowering).pick},

@@ -12,8 +12,9 @@ type softmax struct {
 	*lowering
 	ir.Softmax
 	node              *ir.Node
-	block             int
+	blocks, block     int
 	x, weight, labels hlo.Value
+	firstClass        hlo.Value // which of all classes the weight's first row is
 	classes           hlo.Value // how many of the weight's rows are not padding
 	// These are absent unless the node has them.
 	logSums, dLogSums, dPicked hlo.Value
@@ -23,24 +24,39 @@ type softmax struct {
 const dxAt, dWeightAt, logSumsAt, pickedAt = 0, 1, 2, 3
 
 func (l *lowering) linearSoftmax(n *ir.Node, args []hlo.Value) []hlo.Value {
-	s := &softmax{lowering: l, Softmax: n.Attr.(ir.Softmax), node: n}
-	rows, local, as := args[0].Dims[0], n.Args[1].Shape[0], hlo.ElementOf(s.As)
+	s := l.newSoftmax(n, n.Attr.(ir.Softmax), args, l.tuning.logits)
+	s.logSums, s.dLogSums, s.dPicked = s.rowsOf(3), s.rowsOf(4), s.rowsOf(5)
+	return s.sweep(args, []hlo.Type{s.statistic(), s.statistic()}, s.addBlock)
+}
+
+// newSoftmax takes the arguments that all losses have, and cuts their rows into blocks of about that many logits.
+func (l *lowering) newSoftmax(n *ir.Node, attr ir.Softmax, args []hlo.Value, logits int) *softmax {
+	s := &softmax{lowering: l, Softmax: attr, node: n}
+	local, as := n.Args[1].Shape[0], hlo.ElementOf(s.As)
 	if !s.SomeClasses {
 		l.verifyRange(n, "label", 2, args[2], wholeOf(s.Window, local))
 	}
-	blocks, block := cut(rows, max(l.tuning.leastRows, l.tuning.logits/max(1, args[1].Dims[0])/bucketUnit*bucketUnit))
-	perRow := func(arg int) hlo.Value {
-		if arg >= len(args) || !args[arg].Exists() {
-			return hlo.Value{}
-		}
-		return l.clean(n.Args[arg]).Fit(0, blocks*block)
-	}
-	first, classes := l.window(s.Window, local)
-	s.block, s.classes = block, classes
-	s.x, s.weight, s.labels = perRow(0).To(as), l.clean(n.Args[1]).To(as), perRow(2).Sub(first)
-	s.logSums, s.dLogSums, s.dPicked = perRow(3), perRow(4), perRow(5)
+	s.blocks, s.block = cut(args[0].Dims[0], max(l.tuning.leastRows, logits/max(1, args[1].Dims[0])/bucketUnit*bucketUnit))
+	s.firstClass, s.classes = l.window(s.Window, local)
+	s.x, s.weight, s.labels = s.rowsOf(0).To(as), l.clean(n.Args[1]).To(as), s.rowsOf(2).Sub(s.firstClass)
+	return s
+}
 
-	statistics := hlo.Type{Element: hlo.F32, Dims: s.x.Dims[:1]}
+// rowsOf returns an argument, if the node has it, padded with zeros to whole blocks.
+func (s *softmax) rowsOf(arg int) hlo.Value {
+	if arg >= len(s.node.Args) || s.node.Args[arg] == nil {
+		return hlo.Value{}
+	}
+	return s.clean(s.node.Args[arg]).Fit(0, s.blocks*s.block)
+}
+
+// statistic is the type of a result with a number for each row.
+func (s *softmax) statistic() hlo.Type { return hlo.Type{Element: hlo.F32, Dims: s.x.Dims[:1]} }
+
+// sweep returns the node's results, given the types of the forward op's and what each block does to them all.
+func (s *softmax) sweep(
+	args []hlo.Value, statistics []hlo.Type, addBlock func(first hlo.Value, results []hlo.Value) []hlo.Value,
+) []hlo.Value {
 	dxType, dWeightType := hlo.Type{Element: hlo.F32}, hlo.Type{Element: hlo.F32} // scalars stand in for the unwanted
 	if s.wants(dxAt) {
 		dxType = hlo.Type{Element: hlo.ElementOf(s.Grads[dxAt]), Dims: s.x.Dims}
@@ -48,27 +64,32 @@ func (l *lowering) linearSoftmax(n *ir.Node, args []hlo.Value) []hlo.Value {
 	if s.wants(dWeightAt) {
 		dWeightType.Dims = s.weight.Dims
 	}
-	results := []hlo.Value{l.Full(dxType, 0), l.Full(dWeightType, 0), l.Full(statistics, 0), l.Full(statistics, 0)}
-	if addend := n.Op.Addend(); addend != nil && args[addend.Arg].Exists() {
+	results := []hlo.Value{s.Full(dxType, 0), s.Full(dWeightType, 0)}
+	for _, t := range statistics {
+		results = append(results, s.Full(t, 0))
+	}
+	if addend := s.node.Op.Addend(); addend != nil && args[addend.Arg].Exists() {
 		results[dWeightAt] = args[addend.Arg]
 	}
-	results = l.Loop(blocks, results, func(i hlo.Value, results []hlo.Value) []hlo.Value {
-		return s.addBlock(i.Mul(block), results)
+	results = s.Loop(s.blocks, results, func(i hlo.Value, results []hlo.Value) []hlo.Value {
+		return addBlock(i.Mul(s.block), results)
 	})
 	for i, result := range results {
 		if i != dWeightAt && len(result.Dims) > 0 {
-			results[i] = result.Fit(0, rows)
+			results[i] = result.Fit(0, args[0].Dims[0])
 		}
 	}
-	if n.Op == ir.LinearSoftmax {
+	if !s.isGrad() {
 		return results[logSumsAt:]
 	}
 	return results
 }
 
-func (s *softmax) wants(grad int) bool {
-	return s.node.Op == ir.LinearSoftmaxGrad && s.Grads[grad] != 0
+func (s *softmax) isGrad() bool {
+	return s.node.Op == ir.LinearSoftmaxGrad || s.node.Op == ir.DistilGrad
 }
+
+func (s *softmax) wants(grad int) bool { return s.isGrad() && s.Grads[grad] != 0 }
 
 func (s *softmax) addBlock(first hlo.Value, results []hlo.Value) []hlo.Value {
 	own := func(x hlo.Value) hlo.Value { return x.Block(0, first, s.block) }

@@ -38,9 +38,11 @@ func gemmFLOPs(n *Node, count counter) float64 {
 	return 2 * count(n.Results[0].Shape...) * depth
 }
 
-func softmaxFLOPs(n *Node, count counter) float64 {
+func softmaxFLOPs(n *Node, count counter) float64 { return n.Attr.(Softmax).flops(n, count) }
+
+func (s Softmax) flops(n *Node, count counter) float64 {
 	products := 1.0
-	for _, dtype := range n.Attr.(Softmax).Grads {
+	for _, dtype := range s.Grads {
 		if dtype != 0 {
 			products++
 		}

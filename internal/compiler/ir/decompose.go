@@ -105,15 +105,22 @@ func (b *Builder) Drop(x, hashes *Value, rate float32) *Value {
 }
 
 func decomposeLinearSoftmax(b *Builder, attr any, args []*Value) []*Value {
-	product := Product{TransposeB: true, As: attr.(Softmax).As, Out: tensor.Float32}
-	return b.Softmax(b.softCap(b.Emit(MatMul, product, args[0], args[1]), attr.(Softmax).SoftCap), args[2])
+	return b.Softmax(b.logits(args[0], args[1], attr.(Softmax).As, attr.(Softmax).SoftCap), args[2])
+}
+
+func (b *Builder) logits(x, weight *Value, as tensor.DType, softCap float32) *Value {
+	return b.softCap(b.Emit(MatMul, Product{TransposeB: true, As: as, Out: tensor.Float32}, x, weight), softCap)
+}
+
+// requireWithin returns the indices by looking them up, which refuses one that is out of range.
+func (b *Builder) requireWithin(indices *Value, limit Dim) *Value {
+	return b.Emit(Gather, Lookup{Rows: limit, Out: tensor.Int32}, b.Emit(Iota, limit), indices)
 }
 
 // Softmax returns the results of LinearSoftmax for logits that are held whole.
 func (b *Builder) Softmax(logits, labels *Value) []*Value {
 	classes := b.Emit(Iota, logits.Shape[1])
-	// Looking the labels up refuses one that is out of range.
-	labels = b.Emit(Gather, Lookup{Rows: logits.Shape[1], Out: tensor.Int32}, classes, labels)
+	labels = b.requireWithin(labels, logits.Shape[1])
 	chosen := b.Apply(Equal, b.perColumn(b.float32(classes), logits), b.perRow(b.float32(labels), logits))
 	return []*Value{b.LogSumExp(logits), b.Reduce(Sum, b.Apply(Select, chosen, logits, b.Scalar(0)), 1, 2)}
 }

@@ -194,12 +194,18 @@ func normGrad(p *pullback) []*Value {
 	return p.EmitAll(NormGrad, attr, p.x(), p.node.Args[1], p.dy(0), nil)
 }
 
+// softmaxGrads returns the types of the gradients of the states and the weight that logits are made from.
+func (p *pullback) softmaxGrads() [2]tensor.DType {
+	grads := [2]tensor.DType{p.wants[0]}
+	if p.wants[1] != 0 {
+		grads[1] = tensor.Float32 // it is summed over chunks of rows
+	}
+	return grads
+}
+
 func linearSoftmaxGrad(p *pullback) []*Value {
 	attr := p.node.Attr.(Softmax)
-	attr.Grads[0] = p.wants[0]
-	if p.wants[1] != 0 {
-		attr.Grads[1] = tensor.Float32 // it is summed over chunks of rows
-	}
+	attr.Grads = p.softmaxGrads()
 	args := append(slices.Clone(p.node.Args), p.y(), p.dy(0), p.dy(1), nil)
 	return p.EmitAll(LinearSoftmaxGrad, attr, args...)[:2]
 }

@@ -17,13 +17,17 @@ func inferNormGrad(n *Node) []Type {
 }
 
 func inferLinearSoftmax(n *Node) []Type {
-	x, weight := n.Args[0], n.Args[1]
+	perRow := n.requireLogits(n.Args[0], n.Args[1], n.Attr.(Softmax).SoftCap)
+	n.requireShape("labels", n.Args[2], perRow.Shape...)
+	return []Type{perRow, perRow}
+}
+
+// requireLogits checks what logits are made from, and returns the type of a statistic of each row.
+func (n *Node) requireLogits(x, weight *Value, softCap float32) Type {
 	n.require(x.Rank() == 2 && weight.Rank() == 2 && x.Shape[1] == weight.Shape[1],
 		"%v and %v are not [rows width] and [classes width]", x.Shape, weight.Shape)
-	n.require(n.Attr.(Softmax).SoftCap >= 0, "the soft cap must not be negative")
-	n.requireShape("labels", n.Args[2], x.Shape[0])
-	perRow := Type{tensor.Float32, x.Shape[:1]}
-	return []Type{perRow, perRow}
+	n.require(softCap >= 0, "the soft cap must not be negative")
+	return Type{tensor.Float32, x.Shape[:1]}
 }
 
 func inferLinearSoftmaxGrad(n *Node) []Type {

@@ -99,6 +99,8 @@ const (
 	LinearSoftmax     // x, weight, labels {Softmax}: the logits' logSumExp, the labels' logits
 	LinearSoftmaxGrad // x, weight, labels, logSumExp?, dLogSumExp, dPicked, addend? {Softmax}:
 	//                   dx?, dWeight?, and LinearSoftmax's results if logSumExp is absent
+	Distil     // x, weight, labels, ids?, teacherX?, teacherWeight? {Distilling}: see the attribute
+	DistilGrad // those, three logSumExps?, five gradients, addend? {Distilling}: as LinearSoftmaxGrad, for the student
 
 	// The ops of routed experts. In all of them, an id that is out of range picks nothing.
 	TopK   // scores {int: k}: the ids of each row's k largest

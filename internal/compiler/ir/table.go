@@ -145,6 +145,16 @@ func init() {
 			sign: labelled("r_ v_ r r r r v_ -> r_ v_ r r"), decompose: decomposeLinearSoftmaxGrad, flops: softmaxFLOPs,
 			addend: &Addend{Arg: 6, Result: 1, InPieces: true, Everywhere: true},
 		},
+		Distil: {
+			name: "Distil", args: "ffiIFF", infer: inferDistil, sign: labelled("r_ v_ r r_ r_ v_ -> r r r r_ r r"),
+			grad: distilGrad, decompose: decomposeDistil, flops: distilFLOPs,
+		},
+		DistilGrad: {
+			name: "DistilGrad", args: "ffiIFFFFFfffFFF", traits: Saved, infer: inferDistilGrad,
+			sign:      labelled("r_ v_ r r_ r_ v_ r r r r r r r_ r v_ -> r_ v_ r r r r_ r r"),
+			decompose: decomposeDistilGrad, flops: distilFLOPs,
+			addend: &Addend{Arg: DistilAddend, Result: 1, InPieces: true, Everywhere: true},
+		},
 
 		// A choice is saved, since a GPU may round recomputed scores otherwise, and the backward pass would then take other experts.
 		TopK:   primitive("TopK", "f", Saved, inferTopK, labelled("r_ -> r_"), zeroGrad),

@@ -6,24 +6,36 @@ import (
 	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
-// mergeLoss computes a LinearSoftmax and its gradient in one sweep over the logits, which
-// saves making them twice: a quarter of the work on the model's largest matrix. It applies
-// when the incoming gradients do not depend on the softmax, as for any weighted sum of
-// cross-entropies.
+// lossGrad says where the arguments of a loss's gradient lie. They are those of the forward op, the statistics that it
+// saved, the incoming gradients and an addend.
+type lossGrad struct {
+	forward    ir.Op
+	saved, dys int
+}
+
+var lossGrads = map[ir.Op]lossGrad{
+	ir.LinearSoftmaxGrad: {ir.LinearSoftmax, 3, 4},
+	ir.DistilGrad:        {ir.Distil, ir.DistilSaved, ir.DistilDys},
+}
+
+// mergeLoss computes a loss and its gradient in one sweep over the logits, which saves making them twice: a quarter of
+// the work on the model's largest matrix. It applies when the incoming gradients do not depend on the softmax, as for
+// any weighted sum of cross-entropies and divergences from a teacher.
 func mergeLoss(f *ir.Func) {
 	renamed := renaming{}
 	for _, grad := range f.Nodes {
-		if grad.Op != ir.LinearSoftmaxGrad {
+		at, isLoss := lossGrads[grad.Op]
+		if !isLoss {
 			continue
 		}
-		forward := grad.Args[3].Node
-		mergeable := forward.Op == ir.LinearSoftmax && renamed[forward.Results[0]] == nil &&
-			slices.Equal(forward.Args, grad.Args[:3]) && isLight(grad.Args[4:6], map[*ir.Node]bool{})
+		forward := grad.Args[at.saved].Node
+		mergeable := forward.Op == at.forward && renamed[forward.Results[0]] == nil &&
+			slices.Equal(forward.Args, grad.Args[:at.saved]) && isLight(grad.Args[at.dys:], map[*ir.Node]bool{})
 		if !mergeable {
 			continue
 		}
 		args := slices.Clone(grad.Args)
-		args[3] = nil
+		clear(args[at.saved:at.dys])
 		merged := ir.NewNode(forward.Origin, grad.Op, grad.Attr, args...)
 		renamed.add(grad.Results[:2], merged.Results)
 		renamed.add(forward.Results, merged.Results[2:])

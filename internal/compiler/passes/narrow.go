@@ -69,7 +69,7 @@ func (w *narrower) slice(at *ir.Node, v *ir.Value, s ir.Selection) *ir.Value {
 		lookup.Rows = ir.Fixed(s.Len() + 1) // a last row takes what the others do not
 		table := w.emit(n, n.Op, lookup, n.Args[0], w.renumber(n, n.Args[1], v.Shape[0], s), nil)
 		return w.emit(n, ir.Slice, ir.Between(0, 0, s.Len()), table.Results[0]).Results[0]
-	case n.Op == ir.LinearSoftmaxGrad && v.Index() == 1 && s.Dim == 0:
+	case (n.Op == ir.LinearSoftmaxGrad || n.Op == ir.DistilGrad) && v.Index() == 1 && s.Dim == 0:
 		return w.sliceClasses(n, s)
 	case n.Op == ir.RoutedOuter && s.Dim == 0:
 		v, s = w.keepExperts(n, s)
@@ -83,11 +83,37 @@ func (w *narrower) slice(at *ir.Node, v *ir.Value, s ir.Selection) *ir.Value {
 // sliceClasses takes the weight's gradient away from n, and makes it for the selected classes
 // alone. That costs their logits a second time, and nothing for the others.
 func (w *narrower) sliceClasses(n *ir.Node, s ir.Selection) *ir.Value {
-	rest, selected, args := n.Attr.(ir.Softmax), n.Attr.(ir.Softmax), slices.Clone(n.Args)
-	rest.Grads[1], selected.Grads[0], selected.SomeClasses = 0, 0, true
-	n.Attr, n.Results[1] = rest, nil
-	args[1], args[2] = w.slice(n, args[1], s), w.renumber(n, args[2], args[1].Shape[0], s)
+	args, classes := slices.Clone(n.Args), n.Args[1].Shape[0]
+	args[1], args[2] = w.slice(n, args[1], s), w.renumber(n, args[2], classes, s)
+	var selected any
+	switch attr := n.Attr.(type) {
+	case ir.Softmax:
+		n.Attr, selected = partGradients(attr)
+	case ir.Distilling:
+		some := attr
+		attr.Softmax, some.Softmax = partGradients(attr.Softmax)
+		some.Classes = 0
+		for _, span := range s.Spans {
+			some.Classes += max(0, min(span.End, attr.Classes)-span.Start)
+		}
+		if ids := args[ir.DistilIDs]; ids != nil {
+			args[ir.DistilIDs] = w.renumber(n, ids, classes, s)
+		}
+		if weight := args[ir.DistilTeacherWeight]; weight != nil {
+			args[ir.DistilTeacherWeight] = w.slice(n, weight, s)
+		}
+		n.Attr, selected = attr, some
+	}
+	n.Results[1] = nil
 	return w.emit(n, n.Op, selected, args...).Results[1]
+}
+
+// partGradients returns attributes for the gradient of the states, and for that of some of the weight's rows.
+func partGradients(both ir.Softmax) (states, rows ir.Softmax) {
+	states, rows = both, both
+	states.Grads[1] = 0
+	rows.Grads[0], rows.SomeClasses = 0, true
+	return states, rows
 }
 
 // renumber maps indices of rows to their places among the selected ones, or to one past those.

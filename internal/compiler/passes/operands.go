@@ -38,14 +38,25 @@ func foldOperands(f *ir.Func) {
 			foldTerm(n, &attr.Terms[0].Term)
 			n.Attr = attr
 		case ir.Softmax:
-			if weight, as := asStored(n.Args[1], attr.As); as == attr.As {
-				n.Args[1] = weight
-			}
+			foldTable(n, 1, attr.As)
+		case ir.Distilling:
+			foldTable(n, 1, attr.As)
+			foldTable(n, ir.DistilTeacherWeight, attr.TeacherAs)
 		case ir.Lookup:
-			if table, as := asStored(n.Args[0], attr.Out); n.Op == ir.Gather && as == attr.Out {
-				n.Args[0] = table
+			if n.Op == ir.Gather {
+				foldTable(n, 0, attr.Out)
 			}
 		}
+	}
+}
+
+// foldTable folds an argument, if it is present, that the kernel can read only as one type.
+func foldTable(n *ir.Node, arg int, as tensor.DType) {
+	if n.Args[arg] == nil {
+		return
+	}
+	if table, readAs := asStored(n.Args[arg], as); readAs == as {
+		n.Args[arg] = table
 	}
 }
 

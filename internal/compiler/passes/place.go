@@ -122,8 +122,8 @@ func (pl *placing) emit(n *ir.Node, sig ir.Signature, strategies []strategy, imp
 		results[i].local = local
 	}
 	for axis, s := range strategies {
-		if n.Op == ir.LinearSoftmax && s.splits(ir.TableRows) {
-			results[0].local, results[0].layout[axis] = pl.combineLogSumExp(results[0].local, axis), mesh.Replicate
+		if s.splits(ir.TableRows) {
+			pl.combineClasses(n, results, axis)
 		}
 	}
 	return results
@@ -174,17 +174,11 @@ func (pl *placing) localAttr(n *ir.Node, args []*ir.Value, results []form, windo
 	case ir.Softmax:
 		attr.Window = window
 		return attr
+	case ir.Distilling:
+		attr.Window = window
+		return attr
 	}
 	return n.Attr
-}
-
-// combineLogSumExp makes the logSumExp over all classes from that over each rank's.
-func (pl *placing) combineLogSumExp(local *ir.Value, axis int) *ir.Value {
-	rows, count := local.Shape[0], pl.axes[axis].Size
-	all := pl.b.Emit(ir.AllGather, ir.Exchange{
-		Axis: axis, Count: count, Split: ir.Whole, Join: 0, Shape: ir.Shape{ir.Fixed(count), rows}, Keep: true,
-	}, pl.b.Reshape(local, ir.Fixed(1), rows))
-	return pl.b.LogSumExp(pl.b.Emit(ir.Transpose, []int{1, 0}, all))
 }
 
 // get returns v in a layout. A value that depends on the batch stays where it is along the

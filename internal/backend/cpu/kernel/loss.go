@@ -30,6 +30,8 @@ type LossArgs struct {
 	DWeightAddend       []float32 // optional; may be DWeight
 
 	Stats, WantDX, WantDWeight bool
+
+	Tempered *Tempered // optional
 }
 
 // The logits exist one chunk of rows at a time.
@@ -83,10 +85,24 @@ func (s *Set) LossScratch(args *LossArgs, threads int) int {
 		product = max(product, s.MatMulScratch(&dWeight, threads))
 	}
 	logitBytes, dxBytes := args.scratchLayout()
-	if args.SoftCap != 0 { // between products, their scratch holds a row of the cap's slopes for each thread
-		product = max(product, scratchRowsSize(threads, args.Vocab))
+	product = max(product, scratchRowsSize(threads*args.spareRows(), args.Vocab))
+	if args.hasTeacher() {
+		teacher := args.teacherProduct(0, forward.M)
+		return 2*logitBytes + dxBytes + max(product, s.MatMulScratch(&teacher, threads))
 	}
 	return logitBytes + dxBytes + product
+}
+
+// spareRows is how many rows of logits each thread needs, in the scratch of the products while none runs. The first
+// holds the cap's slopes.
+func (a *LossArgs) spareRows() int {
+	switch {
+	case a.Tempered != nil:
+		return 3
+	case a.SoftCap != 0:
+		return 1
+	}
+	return 0
 }
 
 // Loss computes what Stats, WantDX and WantDWeight ask for, without ever holding all logits. The gradient of the
@@ -109,20 +125,33 @@ func (s *Set) lossChunk(p *pool.Pool, scratch []byte, args *LossArgs, first, row
 	forward, dx, dWeight := args.products(rows, x, Buf{DType: tensor.Float32, Data: scratch[:logitBytes]})
 	productScratch := scratch[logitBytes+dxBytes:]
 
+	var teacherLogits scratchRows
+	if args.hasTeacher() {
+		teacherLogits, _ = cutScratchRows(productScratch, rows, paddedStride(args.Vocab))
+		productScratch = productScratch[logitBytes:]
+		teacher := args.teacherProduct(first, rows)
+		teacher.Out = teacherLogits.data
+		s.MatMul(p, productScratch, &teacher)
+	}
 	forward.Out = logits.data
 	s.MatMul(p, productScratch, &forward)
-	limit := s.newSoftCap(args.SoftCap)
+	limit, tempering := s.newSoftCap(args.SoftCap), s.newTempering(args, teacherLogits, first)
+	spare, _ := cutScratchRows(productScratch, p.Threads()*args.spareRows(), args.Vocab)
 	splitRows(p, rows, args.Vocab, func(worker, from, to int) {
+		own := worker * args.spareRows()
 		for row := from; row < to; row++ {
 			values := logits.row(row)[:args.Vocab]
-			if limit == nil {
-				s.softmaxRow(args, first+row, values)
-				continue
+			if limit != nil {
+				limit.apply(values, spare.row(own))
 			}
-			slopes, _ := cutScratchRows(productScratch, p.Threads(), args.Vocab)
-			limit.apply(values, slopes.row(worker))
-			s.softmaxRow(args, first+row, values)
-			limit.chain(values, slopes.row(worker))
+			if tempering != nil {
+				tempering.softmaxRow(first+row, values, spare.row(own+1), spare.row(own+2))
+			} else {
+				s.softmaxRow(args, first+row, values)
+			}
+			if limit != nil {
+				limit.chain(values, spare.row(own))
+			}
 		}
 	})
 	if args.WantDWeight {
@@ -149,27 +178,34 @@ func (s *Set) lossChunk(p *pool.Pool, scratch []byte, args *LossArgs, first, row
 func (s *Set) softmaxRow(args *LossArgs, row int, logits []float32) {
 	label := int(args.Labels[row])
 	labelled := label >= 0 && label < len(logits)
-	total := 1.0
 	if args.Stats {
 		args.Picked[row] = 0
 		if labelled {
 			args.Picked[row] = logits[label]
 		}
-		shift := s.largestLogit(unsafe.SliceData(logits), len(logits))
-		if math.IsInf(float64(shift), 0) {
-			shift = 0 // so that the sum is 0 or infinite rather than NaN
-		}
-		total = s.exponentiateRow(logits, shift)
-		args.LogSumExp[row] = float32(float64(shift) + math.Log(total))
-	} else {
-		s.exponentiateRow(logits, args.LogSumExp[row])
 	}
+	total := s.weighRow(logits, &args.LogSumExp[row], args.Stats)
 	if args.WantDX || args.WantDWeight {
 		s.scaleLogits(unsafe.SliceData(logits), len(logits), float32(float64(args.DLogSumExp[row])/total))
 		if labelled {
 			logits[label] += args.DPicked[row]
 		}
 	}
+}
+
+// weighRow replaces logits with their probabilities times the total that it returns. It reads logSumExp, or finds it.
+func (s *Set) weighRow(logits []float32, logSumExp *float32, find bool) (total float64) {
+	if !find {
+		s.exponentiateRow(logits, *logSumExp)
+		return 1
+	}
+	shift := s.largestLogit(unsafe.SliceData(logits), len(logits))
+	if math.IsInf(float64(shift), 0) {
+		shift = 0 // so that the sum is 0 or infinite rather than NaN
+	}
+	total = s.exponentiateRow(logits, shift)
+	*logSumExp = float32(float64(shift) + math.Log(total))
+	return total
 }
 
 // exponentiateRow sums short runs in float32 and those in float64, or a confident row would lose its small terms.
