@@ -154,8 +154,8 @@ func (d *decoder) objectiveKeys() table {
 		honour("reward_model", &d.switches.reward, boolean, "false", "Train a reward model, which gives a text one score."),
 		honour("process_reward_model", &d.switches.processReward, boolean, "false",
 			"Train a process reward model, which judges each step of an answer."),
-		honour("num_labels", &o.Classes, integer(0, maxSize), "",
-			"The number of outputs: 1 for a reward model, and 2 for a process reward model."),
+		honour("num_labels", &o.Classes, integer(1, maxClasses), "",
+			"The number of outputs. A reward model has 1, and a process reward model has 2 by default."),
 		honour("center_rewards_coefficient", &o.Centering, nonNegative, "0",
 			"The weight of a term that keeps a reward model's scores around 0."),
 
@@ -208,6 +208,24 @@ func (d *decoder) validateObjective() {
 		o.ORPOAlpha = o.Beta
 	}
 	d.validatePairLosses()
+	d.validateClasses()
+}
+
+// maxClasses is the most outputs that a saved classifier may have.
+const maxClasses = 1 << 16
+
+func (d *decoder) validateClasses() {
+	const key = "num_labels"
+	switch o := &d.Objective; {
+	case o.Method == Reward && o.Classes > 1:
+		d.fail(key, errors.New("a reward model gives a text one score; set it to 1, or remove it"))
+	case o.Method == Reward:
+		o.Classes = 1
+	case o.Method == ProcessReward && o.Classes == 1:
+		d.fail(key, errors.New("a process reward model has a class for wrong steps and one for right ones; set it to 2"))
+	case o.Method == ProcessReward:
+		o.Classes = max(o.Classes, 2)
+	}
 }
 
 func (d *decoder) chooseMethod() {

@@ -51,7 +51,7 @@ type Spec struct {
 func SpecOf(c *config.Config) Spec {
 	s := Spec{
 		BaseModel: c.BaseModel, Revision: c.Revision, Overrides: c.ModelOverrides, Reinit: c.ReinitWeights, Seed: c.Seed,
-		Tokenizer: c.TokenizerConfig, Tokens: c.Tokens, SpecialTokens: c.SpecialTokens,
+		Head: headOf(c.Objective), Tokenizer: c.TokenizerConfig, Tokens: c.Tokens, SpecialTokens: c.SpecialTokens,
 		Adapted: c.Adapter != "", LoRA: c.LoRA, Unfrozen: c.UnfrozenParameters,
 		QuantizeExperts: c.QuantizeExperts, Shipped: c.Quantization, KeepPacked: c.Adapter != "" && !c.Quantization.Dequantize,
 		Working: tensor.Float32, Masters: c.MasterWeights, Keys: c,
