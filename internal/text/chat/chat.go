@@ -120,6 +120,10 @@ func (e *Encoder) Encode(row []byte) (Encoding, error) {
 	if err != nil {
 		return Encoding{}, err
 	}
+	return e.encode(c, leftOut)
+}
+
+func (e *Encoder) encode(c conversation, leftOut []string) (Encoding, error) {
 	text, err := e.template.render(e.style.dress(c, nil))
 	if err != nil {
 		return Encoding{}, e.explain(c, err)

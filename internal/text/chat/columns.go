@@ -29,8 +29,20 @@ func (o Options) Columns() (key, all []string) {
 	})
 }
 
-// parseRow makes null of each column that cannot be part of a conversation, so it costs little and meets no limit.
-func (r *reader) parseRow(d *jsontext.Decoder) (jinja.Value, error) {
+// parseRow reads the named columns of a row, and its system prompts.
+func parseRow(text []byte, columns []string) (jinja.Value, error) {
+	row, err := parseWhole(text, func(d *jsontext.Decoder) (jinja.Value, error) { return parseColumns(d, columns) })
+	if err != nil {
+		return row, fmt.Errorf("the row is %w", err)
+	}
+	if !row.IsDict() {
+		return row, errors.New("the row is not a JSON object")
+	}
+	return row, nil
+}
+
+// parseColumns makes null of each column that cannot be part of a conversation, so it costs little and meets no limit.
+func parseColumns(d *jsontext.Decoder, columns []string) (jinja.Value, error) {
 	if d.PeekKind() != '{' {
 		return parseValue(d)
 	}
@@ -42,7 +54,7 @@ func (r *reader) parseRow(d *jsontext.Decoder) (jinja.Value, error) {
 			return row, err
 		}
 		name, value := key.String(), jinja.None()
-		if slices.Contains(r.columns, name) || MeaningOf(name) == SystemPrompt {
+		if slices.Contains(columns, name) || MeaningOf(name) == SystemPrompt {
 			value, err = parseValue(d)
 		} else {
 			err = d.SkipValue()

@@ -49,19 +49,22 @@ func (r *reader) leaves(k kind) bool { return slices.Contains(r.LeaveOut, string
 
 // read returns the conversation in a row, and names what the settings left out of it.
 func (r *reader) read(text []byte) (c conversation, leftOut []string, err error) {
-	row, err := parseWhole(text, r.parseRow)
+	row, err := parseRow(text, r.columns)
 	if err != nil {
-		return c, nil, fmt.Errorf("the row is %w", err)
-	}
-	if !row.IsDict() {
-		return c, nil, errors.New("the row is not a JSON object")
+		return c, nil, err
 	}
 	c.columns, err = r.readTurns(&c, row)
 	if err != nil {
 		return c, nil, err
 	}
-	if err := r.readColumns(&c, row); err != nil {
-		return c, nil, err
+	leftOut, err = r.complete(&c, row)
+	return c, leftOut, err
+}
+
+// complete adds the rest of a row to a conversation that has its turns, and applies the settings.
+func (r *reader) complete(c *conversation, row jinja.Value) (leftOut []string, _ error) {
+	if err := r.readColumns(c, row); err != nil {
+		return nil, err
 	}
 	c.original = c.turns
 	r.style.settleCalls(c.turns)
@@ -75,15 +78,15 @@ func (r *reader) read(text []byte) (c conversation, leftOut []string, err error)
 		}
 	}
 	if len(c.unread) > 0 {
-		return c, nil, fmt.Errorf("%s; to train without that, %s", c.unread[0].fault, leaveOutAdvice(c.unread[0].kind))
+		return nil, fmt.Errorf("%s; to train without that, %s", c.unread[0].fault, leaveOutAdvice(c.unread[0].kind))
 	}
 	if len(c.turns) == 0 {
-		return c, nil, errors.New("the row has only messages that drop_system_message or leave_out drops")
+		return nil, errors.New("the row has only messages that drop_system_message or leave_out drops")
 	}
 	for i := range c.turns {
 		r.style.settleThought(&c.turns[i])
 	}
-	return c, leftOut, nil
+	return leftOut, nil
 }
 
 // readTurns reads a row's messages, of which there is at least one. It returns the columns that they came from.
