@@ -34,6 +34,8 @@ type DataSet struct {
 	Longest int `json:"longest"`
 	// LeftOut counts the rows that lack each thing that a setting or the chat template leaves out on purpose.
 	LeftOut map[string]int `json:"left_out"`
+	// Unusable has the rows that skip_unusable_rows dropped, by a phrase for their cause. Their tokens are not counted.
+	Unusable map[string]Skipped `json:"unusable,omitempty"`
 
 	// HeldOut counts the kept rows that val_set_size holds out.
 	HeldOut int `json:"held_out"`
@@ -46,6 +48,12 @@ type DataSet struct {
 type Amount = struct {
 	Rows   int `json:"rows"`
 	Tokens int `json:"tokens"`
+}
+
+// Skipped counts some rows, and names the file and the line of the first.
+type Skipped = struct {
+	Rows  int    `json:"rows"`
+	First string `json:"first"`
 }
 
 // String describes the data set in one line, and leaves out what did not happen. Its wording may change between releases.

@@ -102,19 +102,19 @@ func (d *decoder) decodeEach(key string, n *node, read func(key string, e entry)
 // validateChat hands the top level's keys down to the conversations.
 func (d *decoder) validateChat() {
 	top, used := d.chat, false
-	for _, list := range [][]Dataset{d.Datasets, d.TestDatasets} {
-		for i := range list {
-			if list[i].Type != ChatTemplate {
-				continue
-			}
-			o := &list[i].Chat
-			if inherits(*o, top) {
-				o.ChatTemplate, o.Jinja = top.ChatTemplate, top.Jinja
-			}
-			o.Kwargs, o.EOTTokens = top.Kwargs, top.EOTTokens
-			used = true
+	d.eachDataset(func(key string, ds *Dataset) {
+		o := &ds.Chat
+		if !d.mayConverse(*ds) {
+			*o = chat.Options{}
+			d.idleWithin(key, conversationKeys(o).names()...)
+			return
 		}
-	}
+		if inherits(*o, top) {
+			o.ChatTemplate, o.Jinja = top.ChatTemplate, top.Jinja
+		}
+		o.Kwargs, o.EOTTokens = top.Kwargs, top.EOTTokens
+		used = true
+	})
 	if d.mistralCommon {
 		d.notice("tokenizer_use_mistral_common", "shoal uses the model's tokenizer.json and chat template in place of "+
 			"mistral-common; unlike that, the template may give a default system message to a conversation that has none")
@@ -122,6 +122,11 @@ func (d *decoder) validateChat() {
 	if !used {
 		d.idleIfSet("chat_template_kwargs", "eot_tokens")
 	}
+}
+
+// mayConverse reports whether some rows of a data set may go through a chat template.
+func (c *Config) mayConverse(ds Dataset) bool {
+	return ds.Type == ChatTemplate || ds.Type == Pretokenized && c.judgesAnswers()
 }
 
 // inherits reports whether an entry uses the top level's template. axolotl gives the tokenizer that template, so it is
@@ -148,7 +153,7 @@ func replacesTemplate(o chat.Options) bool {
 // that it trains on, or else the top level's. It reports false if the run leaves the model's template as it is.
 func (c *Config) ChatTemplate() (chat.Options, bool) {
 	for _, ds := range c.Datasets {
-		if ds.Type == ChatTemplate {
+		if ds.Type == ChatTemplate || replacesTemplate(ds.Chat) {
 			return ds.Chat, true
 		}
 	}

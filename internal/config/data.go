@@ -38,6 +38,11 @@ type Dataset struct {
 	Custom CustomFormat // for Custom
 	Chat   chat.Options // for ChatTemplate, with the top level's chat keys folded in
 
+	Answers AnswerFormat
+	Steps   StepFormat
+	Top     TopFormat
+
+	SkipUnusable  bool
 	IgnoreColumns []string
 }
 
@@ -61,6 +66,7 @@ const (
 	Custom       DatasetType = "custom"
 	InputOutput  DatasetType = "input_output"
 	Pretrain     DatasetType = "pretrain"
+	Stepwise     DatasetType = "stepwise_supervised"
 )
 
 // ExcessLength says what happens to a row of more than sequence_len tokens.
@@ -142,12 +148,6 @@ func (d *decoder) decodeDataset(key string, usual DatasetType, n *node) Dataset 
 		ds.Field = ""
 		d.idleIfSet(nested(key, "field"))
 	}
-	if ds.Type != ChatTemplate {
-		ds.Chat = chat.Options{}
-		for _, k := range conversationKeys(&chat.Options{}) {
-			d.idleIfSet(nested(key, k.Name))
-		}
-	}
 	if f := ds.Custom; f.Format != "" && f.NoInputFormat == "" && !strings.Contains(f.Format, "{input}") {
 		d.notice(nested(key, "type.format"),
 			"as in axolotl, this format applies only to rows that have an input; set no_input_format for the others")
@@ -157,7 +157,7 @@ func (d *decoder) decodeDataset(key string, usual DatasetType, n *node) Dataset 
 
 // datasetKeys returns the table for one entry of a list of data sets.
 func datasetKeys(ds *Dataset) table {
-	return slices.Concat(sourceKeys(ds), conversationKeys(&ds.Chat),
+	return slices.Concat(sourceKeys(ds), conversationKeys(&ds.Chat), exampleKeys(ds),
 		group(NoEffect,
 			"it tunes Python's data loading, and shoal reads the files itself", "trust_remote_code preprocess_shards"),
 		group(NoEffect, "it belongs to the sharegpt type, which axolotl has removed", "conversation field_human field_model"),
@@ -166,11 +166,8 @@ func datasetKeys(ds *Dataset) table {
 			"sharding or weighting a data set (a slice in split takes a part of one)", "shards=1 shards_idx weight=1"),
 		group(Unsupported, "transforming rows with Python", "input_format input_transform"),
 		group(Unsupported, "training on only parts of a message", "message_field_training_detail"),
-		group(Unsupported, "data for preference training or reward models", `
-			field_chosen field_rejected step_separator max_completion_length train_on_last_step_only`),
 		group(Unsupported, "generating random rows", `
-			length sequence_length min_input_id max_input_id seed min_turns max_turns min_turn_length input_fraction`),
-		group(Unsupported, "knowledge distillation", "logprobs_field temperature"))
+			length sequence_length min_input_id max_input_id seed min_turns max_turns min_turn_length input_fraction`))
 }
 
 // sourceKeys returns the keys of an entry that say where its rows are, and of what type.
@@ -198,16 +195,19 @@ func sourceKeys(ds *Dataset) table {
 
 func typeKey(ds *Dataset) Key {
 	types := choice([]spelling[DatasetType]{
-		{Alpaca, "alpaca"}, {ChatTemplate, "chat_template"}, {Completion, "completion"},
-		{InputOutput, "input_output"}, {Pretrain, "pretrain"}, {Pretokenized, "none"},
+		{Alpaca, "alpaca"}, {ChatTemplate, "chat_template " + strings.Join(variantNames(), " ")}, {Completion, "completion"},
+		{InputOutput, "input_output"}, {Pretrain, "pretrain"}, {Stepwise, "stepwise_supervised"},
+		{Pretokenized, "none passthrough passthrough.default"},
 	}, `sharegpt alpaca_chat alpaca_instruct alpaca_w_system gpteacher oasst jeopardy reflection explainchoice
-		concisechoice summarizetldr context_qa llama2_chat metharme pygmalion orcamini stepwise_supervised _synthetic`)
+		concisechoice summarizetldr context_qa llama2_chat metharme pygmalion orcamini zephyr.nectar _synthetic`)
 	k := honour("type", &ds.Type, types, "",
-		"alpaca, chat_template, completion, input_output, pretrain, a map with your own format, or none for token ids.")
+		"alpaca, chat_template, completion, input_output, pretrain, a map with your own format, or none for token ids. "+
+			"docs/preference-data.md has those for other objectives.")
 	readName := k.read
-	k.inner = customFormatKeys(&ds.Custom)
+	k.inner = slices.Concat(customFormatKeys(&ds.Custom), customAnswerKeys(&ds.Answers))
 	k.Type, k.read = "string or map", func(d *decoder, key string, n *node) error {
 		if n.shape != mapping {
+			ds.useVariant(strings.ToLower(strings.TrimSpace(n.text)))
 			return readName(d, key, n)
 		}
 		ds.Type = Custom
@@ -218,21 +218,17 @@ func typeKey(ds *Dataset) Key {
 
 // customFormatKeys returns the table for a type that is a map.
 func customFormatKeys(f *CustomFormat) table {
-	return slices.Concat(
-		table{
-			honour("field_instruction", &f.FieldInstruction, verbatim, "", "The column that fills {instruction}."),
-			honour("field_input", &f.FieldInput, verbatim, "", "The column that fills {input}."),
-			honour("field_output", &f.FieldOutput, verbatim, "", "The column with the answer to train on."),
-			honour("field_system", &f.FieldSystem, verbatim, "", "The column that fills {system}."),
-			honour("field_history", &f.FieldHistory, verbatim, "", "The column with earlier questions and their answers."),
-			honour("system_prompt", &f.SystemPrompt, verbatim, "", "The text for {system} in rows that lack one."),
-			honour("system_format", &f.SystemFormat, verbatim, "", "The text before the prompt, if there is a system prompt."),
-			honour("format", &f.Format, verbatim, "", "The prompt for a row that has an input."),
-			honour("no_input_format", &f.NoInputFormat, verbatim, "", "The prompt for a row that has no input."),
-		},
-		group(Unsupported, "data for preference training or reward models", `
-			field_prompt field_chosen field_rejected field_completion field_label prompt_format chosen_format
-			rejected_format completion_format`))
+	return table{
+		honour("field_instruction", &f.FieldInstruction, verbatim, "", "The column that fills {instruction}."),
+		honour("field_input", &f.FieldInput, verbatim, "", "The column that fills {input}."),
+		honour("field_output", &f.FieldOutput, verbatim, "", "The column with the answer to train on."),
+		honour("field_system", &f.FieldSystem, verbatim, "", "The column that fills {system}."),
+		honour("field_history", &f.FieldHistory, verbatim, "", "The column with earlier questions and their answers."),
+		honour("system_prompt", &f.SystemPrompt, verbatim, "", "The text for {system} in rows that lack one."),
+		honour("system_format", &f.SystemFormat, verbatim, "", "The text before the prompt, if there is a system prompt."),
+		honour("format", &f.Format, verbatim, "", "The prompt for a row that has an input."),
+		honour("no_input_format", &f.NoInputFormat, verbatim, "", "The prompt for a row that has no input."),
+	}
 }
 
 func (d *decoder) validateData() {
@@ -246,7 +242,21 @@ func (d *decoder) validateData() {
 	if !d.IsSet("eval_sample_packing") {
 		d.EvalSamplePacking = d.SamplePacking
 	}
+	d.eachDataset(d.validateExamples)
 	d.validateChat()
+}
+
+func (d *decoder) eachDataset(visit func(key string, ds *Dataset)) {
+	key := datasetsKey
+	if d.Pretraining {
+		key = pretrainingKey
+	}
+	for i := range d.Datasets {
+		visit(indexed(key, i), &d.Datasets[i])
+	}
+	for i := range d.TestDatasets {
+		visit(indexed(testsKey, i), &d.TestDatasets[i])
+	}
 }
 
 // Truncating returns a copy of c that is as if sequence_len were set to length, and excess_length_strategy to truncate.

@@ -37,7 +37,7 @@ type Format struct {
 }
 
 // NewFormat goes by the config's first data set of conversations, as the saved template does, or else by its first of all.
-// parts is what its alpaca or custom rows had.
+// parts is what its other rows had.
 func NewFormat(c *config.Config, m *assemble.Model, parts dataset.Parts) (f *Format, err error) {
 	sources := feed.Sources(c.Datasets)
 	f = &Format{rows: sources[0], parts: parts}
@@ -48,7 +48,7 @@ func NewFormat(c *config.Config, m *assemble.Model, parts dataset.Parts) (f *For
 	options, named := c.ChatTemplate()
 	isChat := func(s dataset.Source) bool { return s.Type == dataset.ChatTemplate }
 	preformatted := f.rows.Type == "" || f.rows.Type == dataset.InputOutput
-	if slices.ContainsFunc(sources, isChat) || named && preformatted {
+	if slices.ContainsFunc(sources, isChat) || parts.Messages || named && preformatted {
 		f.Template, err = chat.New(f.Tokenizer, m.TokenizerDir, options)
 		if err != nil {
 			return nil, c.Errorf("chat_template", "%w", err)

@@ -23,6 +23,7 @@ type Account struct {
 	TooLong, TooShort, NoLabel, Duplicate Amount
 	Divided, Longest                      int
 	LeftOut                               map[string]int
+	Unusable                              map[string]Skipped
 
 	HeldOut, Overlap int
 }
@@ -36,10 +37,21 @@ const (
 	tooShort
 	noLabel
 	duplicate
+	skipped
 )
 
 // add counts a row.
 func (a *Account) add(d draft) {
+	switch d.piece {
+	case 0:
+		a.Read.Rows++
+	case 1:
+		a.Divided++
+	}
+	if d.fate == skipped {
+		a.skip(d.flaw)
+		return
+	}
 	share := [...]*Amount{
 		kept: &a.Kept, tooLong: &a.TooLong, tooShort: &a.TooShort, noLabel: &a.NoLabel, duplicate: &a.Duplicate,
 	}[d.fate]
@@ -51,12 +63,6 @@ func (a *Account) add(d draft) {
 	} else {
 		share.Tokens += d.length
 	}
-	switch d.piece {
-	case 0:
-		a.Read.Rows++
-	case 1:
-		a.Divided++
-	}
 	a.Read.Tokens += d.length
 	a.Longest = max(a.Longest, d.longest)
 	for _, what := range d.leftOut {
@@ -67,9 +73,24 @@ func (a *Account) add(d draft) {
 	}
 }
 
+func (a *Account) skip(f *flaw) {
+	if a.Unusable == nil {
+		a.Unusable = map[string]Skipped{}
+	}
+	s := a.Unusable[string(f.cause)]
+	if s.Rows++; s.Rows == 1 {
+		s.First = strings.ToValidUTF8(f.place.String(), "\uFFFD") // The cache holds it as JSON.
+	}
+	a.Unusable[string(f.cause)] = s
+}
+
 // Dropped returns the number of rows left out, for any cause.
 func (a Account) Dropped() int {
-	return a.TooLong.Rows + a.TooShort.Rows + a.NoLabel.Rows + a.Duplicate.Rows
+	rows := a.TooLong.Rows + a.TooShort.Rows + a.NoLabel.Rows + a.Duplicate.Rows
+	for _, s := range a.Unusable {
+		rows += s.Rows
+	}
+	return rows
 }
 
 // Whole reports whether all that was read is in the kept rows.
@@ -122,6 +143,9 @@ func (a Account) causes() string {
 	note(a.TooShort, "shorter than 2 tokens")
 	note(a.NoLabel, "with no label to learn from")
 	note(a.Duplicate, "equal to an earlier row")
+	for _, cause := range slices.Sorted(maps.Keys(a.Unusable)) {
+		causes = append(causes, fmt.Sprintf("%d with %s (first at %s)", a.Unusable[cause].Rows, cause, a.Unusable[cause].First))
+	}
 	return strings.Join(causes, ", ")
 }
 
@@ -145,6 +169,8 @@ func (a Account) check(spec *Spec, needed bool) error {
 		remedy = a.longerLimit(spec) + ", or set excess_length_strategy: truncate"
 	case tooLong:
 		remedy = a.longerLimit(spec)
+	case len(a.Unusable) > 0:
+		remedy = "check that the right columns are read"
 	case a.NoLabel.Rows > 0:
 		remedy = "check that the outputs are not empty and the labels not all -100"
 	}

@@ -15,6 +15,7 @@ type draft struct {
 	longest int    // likewise, of its longest document
 	content uint64 // a hash of its ids
 	fate    fate
+	flaw    *flaw    // why it was skipped
 	piece   int      // its index among the rows of its record
 	leftOut []string // what its record lost on purpose, if it is the first of them
 }

@@ -45,7 +45,7 @@ func convertAll(ctx context.Context, in input, f format, spec *Spec, collect fun
 	threads.Go(func() {
 		defer close(waiting)
 		defer close(ordered)
-		deal(ctx, in, free, func(r *run) { waiting <- r; ordered <- r })
+		deal(ctx, in, spec.Kind, free, func(r *run) { waiting <- r; ordered <- r })
 	})
 	for range spec.threads() {
 		threads.Go(func() {
@@ -73,9 +73,9 @@ func convertAll(ctx context.Context, in input, f format, spec *Spec, collect fun
 }
 
 // deal fills free runs with the input's records, and sends each on.
-func deal(ctx context.Context, in input, free <-chan *run, send func(*run)) {
+func deal(ctx context.Context, in input, k Kind, free <-chan *run, send func(*run)) {
 	r := <-free
-	for record, err := range in.records.Records(ctx, in.keyColumns()) {
+	for record, err := range in.records.Records(ctx, in.keyColumns(k)) {
 		r.err = err
 		if err != nil {
 			break
@@ -101,7 +101,7 @@ func (r *run) convert(ctx context.Context, c *converter, f format) {
 		if ctx.Err() != nil {
 			break
 		}
-		if err := c.convert(r.text[s.start:s.end], f); err != nil {
+		if err := c.settle(c.convert(r.text[s.start:s.end], f), s.place); err != nil {
 			r.err = fmt.Errorf("%v: %w", s.place, err) // It precedes any error from reading this run.
 			break
 		}

@@ -113,7 +113,7 @@ func (s *Spec) recipes(ctx context.Context) ([]*recipe, error) {
 }
 
 func (s *Spec) locate(ctx context.Context, source Source, defaultSplit string) (input, error) {
-	if err := source.check(); err != nil {
+	if err := source.check(s.Kind); err != nil {
 		return input{}, fmt.Errorf("data set %s: %w", source.Path, err)
 	}
 	if f := source.Custom; f.Format != "" && f.NoInputFormat == "" {

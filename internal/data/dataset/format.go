@@ -2,10 +2,7 @@ package dataset
 
 import (
 	"cmp"
-	"fmt"
-
-	"github.com/shoal/shoal/internal/text/chat"
-	"github.com/shoal/shoal/internal/text/tokenizer"
+	"slices"
 )
 
 // A format makes rows of the converter's record and adds them to it. Threads share a format, but not a converter.
@@ -18,6 +15,7 @@ type converter struct {
 	source            *Source
 	named             []namedColumn
 	ids, labels, mask []int32 // scratch space for a format
+	isChat            bool    // the record went through a chat template
 }
 
 func newConverter(source *Source, spec *Spec) *converter {
@@ -34,7 +32,7 @@ func (c *converter) convert(object []byte, f format) error {
 		}
 	}
 	c.ids, c.labels, c.mask = c.ids[:0], c.labels[:0], c.mask[:0]
-	c.piece, c.leftOut = 0, c.remove(c.source.IgnoreColumns)
+	c.piece, c.leftOut, c.isChat = 0, c.remove(c.source.IgnoreColumns), false
 	if err := c.readValues(); err != nil {
 		return err
 	}
@@ -43,17 +41,21 @@ func (c *converter) convert(object []byte, f format) error {
 
 // newFormat returns the format of a source that has passed its check.
 func newFormat(source Source, spec *Spec) (format, error) {
-	if source.Type == "" {
+	if source.Type == "" && spec.Kind == Texts {
 		return untyped(spec), nil
 	}
 	t, err := spec.LoadTokenizer()
 	if err != nil {
 		return nil, err
 	}
-	switch source.Type {
-	case InputOutput:
+	switch {
+	case judgesAnswers(spec.Kind):
+		return answers(t, source, spec)
+	case spec.Kind == Steps:
+		return steps(t, source.Steps)
+	case source.Type == InputOutput:
 		return inputOutput(t), nil
-	case ChatTemplate:
+	case source.Type == ChatTemplate:
 		return conversation(t, spec, source.Chat)
 	}
 	e, err := newEncoder(t)
@@ -66,7 +68,15 @@ func newFormat(source Source, spec *Spec) (format, error) {
 func (s Source) textColumn() string { return cmp.Or(s.Field, "text") }
 
 // keyColumns returns names of which a table of the source's type has at least one, and by which its header is known.
-func (s Source) keyColumns() []string {
+func (s Source) keyColumns(k Kind) []string {
+	switch {
+	case k == Verdicts:
+		return slices.Concat(s.Answers.label(), s.Answers.chosen())
+	case judgesAnswers(k):
+		return s.Answers.chosen()
+	case k == Steps:
+		return []string{stepsColumn}
+	}
 	switch s.Type {
 	case "":
 		return []string{"input_ids", completionColumn}
@@ -92,40 +102,4 @@ func (c *converter) label(trained bool) {
 		}
 		c.labels = append(c.labels, id)
 	}
-}
-
-// conversation leaves the whole record to a chat template.
-func conversation(t Tokenizer, spec *Spec, options chat.Options) (format, error) {
-	full, ok := t.(*tokenizer.Tokenizer)
-	if !ok {
-		return nil, fmt.Errorf("a chat template cannot use a tokenizer of type %T", t)
-	}
-	options.TrainOnInputs = options.TrainOnInputs || spec.TrainOnInputs
-	key, columns := options.Columns()
-	template, err := chat.New(full, spec.TokenizerDir, options)
-	return func(c *converter) error {
-		if !c.hasAny(key) {
-			return c.missing(key[0], c.hint())
-		}
-		encoded, err := template.Encode(c.respelt(columns...))
-		if err != nil {
-			return err
-		}
-		r := reading{columns: encoded.Columns, has: encoded.Has}
-		if err := cmp.Or(c.checkVerdict("label", "kto_tag"), c.checkUnread(encoded.Missed, r)); err != nil {
-			return err
-		}
-		for _, column := range c.columns {
-			if encoded.Waived != 0 && c.isLost(column, encoded.Waived, r) {
-				c.leftOut = append(c.leftOut, fmt.Sprintf("column %.40q", column.name))
-			}
-		}
-		for t, id := range encoded.IDs {
-			c.ids = append(c.ids, id)
-			c.label(encoded.Trained[t])
-		}
-		c.leftOut = append(c.leftOut, encoded.LeftOut...)
-		c.seen |= encoded.Named << len(c.named)
-		return c.add(c.ids, c.labels)
-	}, err
 }

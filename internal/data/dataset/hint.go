@@ -34,6 +34,8 @@ func (c *converter) hint() string {
 	switch talk := slices.IndexFunc(c.columns, func(k column) bool { return c.holdsMessages(string(k.name)) }); {
 	case c.has("input_ids"):
 		return "remove type, as the rows are pretokenized"
+	case c.preferenceHint() != "":
+		return c.preferenceHint()
 	case c.has("messages"), c.has("conversations"), c.holdsMessages(promptColumn) && c.has(completionColumn):
 		return c.setType(ChatTemplate)
 	case c.has("segments"):
@@ -60,6 +62,45 @@ func (c *converter) hint() string {
 		return exchange
 	}
 	return exchange + "; for a text that is whole in one column, set type: completion and field: COLUMN"
+}
+
+// preferenceHint returns the settings for a record that has what another objective reads, or else nothing.
+func (c *converter) preferenceHint() (advice string) {
+	var usual AnswerFormat
+	switch label := c.find("label").Kind(); {
+	case c.hasAny(usual.chosen()) && c.hasAny(usual.rejected()):
+		advice = "set rl: dpo, since the rows are pairs of a chosen and a rejected answer"
+	case c.has(stepsColumn) && c.has(stepLabelsColumn):
+		advice = "set process_reward_model: true, since the rows are steps with labels"
+	case c.has("kto_tag"), c.has(completionColumn) && (label == 't' || label == 'f'):
+		advice = "set rl: kto, since the rows are answers that are marked as good or bad"
+	default:
+		return ""
+	}
+	if c.source.Type != "" && c.source.Type != ChatTemplate {
+		return "remove type and " + advice
+	}
+	return advice
+}
+
+// orPreferenceHint adds that advice to an error, for a record whose conversation has its answers elsewhere.
+func (c *converter) orPreferenceHint(err error) error {
+	if advice := c.preferenceHint(); advice != "" {
+		return fmt.Errorf("%w; or %s", err, advice)
+	}
+	return err
+}
+
+// answersHint is for a record that lacks the answers or the label that the objective needs.
+func (c *converter) answersHint() string {
+	const naming = "name other columns with "
+	switch advice := c.preferenceHint(); {
+	case advice != "" && c.source.Answers.FieldChosen+c.source.Answers.FieldRejected+c.source.Answers.FieldLabel == "":
+		return advice
+	case c.spec.Kind == Verdicts:
+		return "each row needs an answer and a label that is true or false; " + naming + "type: {field_completion: COLUMN, field_label: COLUMN}"
+	}
+	return "each row needs a chosen and a rejected answer; " + naming + "field_chosen and field_rejected"
 }
 
 // customType advises a custom format for the named columns, of which given may be empty, and for any system prompt.

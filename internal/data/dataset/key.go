@@ -50,7 +50,11 @@ func (r *recipe) key(ctx context.Context) (string, error) {
 		undated := in.Chat // or a template that shows no date would get a new entry each day
 		undated.Date = time.Time{}
 		facts = append(facts, content, in.Type, in.Field, in.Custom, in.IgnoreColumns, undated, hashTemplate(in.Chat.Jinja))
-		if in.Type == ChatTemplate {
+		facts = append(facts, in.Answers, in.Steps, in.Top)
+		if in.SkipUnusable { // Its account names the file of a skipped row.
+			facts = append(facts, in.Path)
+		}
+		if in.Type == ChatTemplate || in.Type == "" && judgesAnswers(s.Kind) {
 			facts = append(facts, chat.ShownDate(s.TokenizerDir, in.Chat))
 		}
 	}

@@ -19,9 +19,13 @@ type Question struct {
 type Parts struct {
 	System  bool `json:"system"`
 	History bool `json:"history"`
+	// Messages says that rows with no type went through the chat template.
+	Messages bool `json:"messages,omitzero"`
 }
 
-func (p Parts) with(q Parts) Parts { return Parts{p.System || q.System, p.History || q.History} }
+func (p Parts) with(q Parts) Parts {
+	return Parts{p.System || q.System, p.History || q.History, p.Messages || q.Messages}
+}
 
 // A Turn is an earlier exchange.
 type Turn struct{ Instruction, Input, Output string }
@@ -32,6 +36,9 @@ func (s Source) Prompt(q Question, eos string) string {
 		return alpacaPrompt(q, eos)
 	}
 	q.System = cmp.Or(q.System, s.Custom.SystemPrompt)
+	if s.Answers != (AnswerFormat{}) {
+		return s.Answers.prompt(q.System, q.Instruction)
+	}
 	return s.Custom.withDefaults().prompt(q, eos)
 }
 
@@ -82,35 +89,43 @@ func (f CustomFormat) withDefaults() CustomFormat {
 // braces matches what Python's str.format does not copy: a doubled brace, a placeholder or a stray brace.
 var braces = regexp.MustCompile(`\{\{|\}\}|\{[^{}]*\}|[{}]`)
 
-func (f CustomFormat) check() error {
-	check := func(key, text string, placeholders ...string) error {
-		for _, found := range braces.FindAllString(text, -1) {
-			if found != "{{" && found != "}}" && !slices.Contains(placeholders, found) {
-				return fmt.Errorf("%s has %.40q, but may use only %s, and {{ or }} for a brace; "+
-					"the field_ keys say which columns fill them", key, found, strings.Join(placeholders, " and "))
-			}
+func checkPlaceholders(key, text string, placeholders ...string) error {
+	for _, found := range braces.FindAllString(text, -1) {
+		if found != "{{" && found != "}}" && !slices.Contains(placeholders, found) {
+			return fmt.Errorf("%s has %.40q, but may use only %s, and {{ or }} for a brace; "+
+				"the field_ keys say which columns fill them", key, found, strings.Join(placeholders, " and "))
 		}
-		return nil
 	}
+	return nil
+}
+
+// fill replaces the placeholders in a text that has passed that check.
+func fill(text string, values map[string]string) string {
+	return braces.ReplaceAllStringFunc(text, func(found string) string {
+		if found == "{{" || found == "}}" {
+			return found[1:]
+		}
+		return values[found]
+	})
+}
+
+func (f CustomFormat) check() error {
 	return cmp.Or(
-		check("system_format", f.SystemFormat, "{system}"),
-		check("format", f.Format, "{instruction}", "{input}"),
-		check("no_input_format", f.NoInputFormat, "{instruction}"))
+		checkPlaceholders("system_format", f.SystemFormat, "{system}"),
+		checkPlaceholders("format", f.Format, "{instruction}", "{input}"),
+		checkPlaceholders("no_input_format", f.NoInputFormat, "{instruction}"))
 }
 
 func (f CustomFormat) prompt(q Question, eos string) string {
-	fill := func(text, instruction, input string) string {
-		values := map[string]string{"{{": "{", "}}": "}", "{system}": q.System, "{instruction}": instruction, "{input}": input}
-		return braces.ReplaceAllStringFunc(text, func(found string) string { return values[found] })
-	}
 	ask := func(parts []string, instruction, input string) []string {
+		text := f.Format
 		if input == "" {
-			return append(parts, fill(f.NoInputFormat, instruction, ""))
+			text = f.NoInputFormat
 		}
-		return append(parts, fill(f.Format, instruction, input))
+		return append(parts, fill(text, map[string]string{"{instruction}": instruction, "{input}": input}))
 	}
 	if q.System == "" {
 		return q.spell("", ask, eos)
 	}
-	return q.spell(fill(f.SystemFormat, "", ""), ask, eos)
+	return q.spell(fill(f.SystemFormat, map[string]string{"{system}": q.System}), ask, eos)
 }

@@ -55,11 +55,11 @@ func TestLabelsStayInTheirDocument(t *testing.T) {
 }
 
 func countsOf(b *MicroBatch) Counts {
-	return textCounts(len(rowNumbers(b)), len(b.IDs), len(b.Labels), int(slices.Max(append([]int32{-1}, b.Positions...))) + 1)
+	return textCounts(len(rowNumbers(b)), len(b.IDs), len(b.Labels), int(slices.Max(append([]int32{-1}, b.Positions...)))+1)
 }
 
 func sumOf(a, b Counts) Counts {
-	return textCounts(a.Rows + b.Rows, a.Tokens + b.Tokens, a.Labels + b.Labels, max(a.Longest, b.Longest))
+	return textCounts(a.Rows+b.Rows, a.Tokens+b.Tokens, a.Labels+b.Labels, max(a.Longest, b.Longest))
 }
 
 func TestScheduleAgreesWithItsMicroBatches(t *testing.T) {

@@ -61,11 +61,16 @@ type Source struct {
 	Skip      int      // records to pass over at the start
 	Lines     []byte   // unless nil, the records themselves, a JSON object on each line; Path only names them
 
-	Type   string       // one of the constants [Alpaca] to [Pretrain], or empty for pretokenized rows
+	Type   string       // one of the constants [Alpaca] to [Stepwise], or empty for pretokenized rows
 	Field  string       // the text column of types completion and pretrain; empty means "text"
 	Custom CustomFormat // for type [Custom]
 	Chat   chat.Options // for type [ChatTemplate]; Spec.TrainOnInputs sets its TrainOnInputs too
 
+	Answers AnswerFormat // for Pairs, RatedPairs and Verdicts, which may be conversations with no type too
+	Steps   StepFormat
+	Top     TopFormat
+
+	SkipUnusable  bool     // drop an example from which nothing could be learnt, and do not fail
 	IgnoreColumns []string // left out on purpose: rows are read as if they lacked these
 }
 
@@ -77,6 +82,7 @@ const (
 	Custom       = "custom" // in a config, a type that is a map
 	InputOutput  = "input_output"
 	Pretrain     = "pretrain"
+	Stepwise     = "stepwise_supervised"
 )
 
 // A CustomFormat makes a prompt of a row's columns. An empty field takes the default in its comment.
@@ -160,15 +166,18 @@ func (s Source) name() string {
 	return fmt.Sprintf("%s (%s)", s.Path, strings.Join(details, ", "))
 }
 
-func (s Source) check() error {
+func (s Source) check(k Kind) error {
+	if err := s.checkSuits(k); err != nil {
+		return err
+	}
 	if s.Field != "" && s.Type != Completion && s.Type != Pretrain {
 		return errors.New("field applies only to types completion and pretrain; set one of them or remove field")
 	}
 	switch s.Type {
-	case "", Alpaca, ChatTemplate, Completion, InputOutput, Pretrain:
+	case "", Alpaca, ChatTemplate, Completion, InputOutput, Pretrain, Stepwise:
 		return nil
 	case Custom:
-		return s.Custom.withDefaults().check()
+		return cmp.Or(s.Custom.withDefaults().check(), s.Answers.check())
 	}
 	return fmt.Errorf("type %q is not supported; use alpaca, chat_template, completion, input_output, pretrain, "+
 		"a map of fields and formats, or none for pretokenized rows", s.Type)

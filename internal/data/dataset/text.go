@@ -96,13 +96,17 @@ func (c *converter) addPair(e encoder) error {
 		return err
 	}
 	c.label(true)
-	for t := range min(len(c.mask), len(c.ids)) {
-		if c.spec.TrainOnInputs || c.mask[t] != c.ids[t] {
-			break
-		}
-		c.labels[t] = Ignore
+	if !c.spec.TrainOnInputs {
+		maskPrompt(document{c.ids, c.labels}, c.mask)
 	}
 	return c.add(c.ids, c.labels)
+}
+
+// maskPrompt takes the labels off a document up to its first token that the prompt alone does not give.
+func maskPrompt(d document, prompt []int32) {
+	for t := 0; t < min(len(prompt), len(d.ids)) && prompt[t] == d.ids[t]; t++ {
+		d.labels[t] = Ignore
+	}
 }
 
 // inputOutput joins segments of text that are tokenised apart, and adds no token of its own.

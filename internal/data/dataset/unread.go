@@ -88,15 +88,19 @@ var customKeys = map[chat.Meaning]string{
 
 func (c *converter) refuseUnread(name string, m chat.Meaning) error {
 	remedy := "join it to the text"
-	switch isChat := c.source.Type == ChatTemplate; {
+	switch {
 	case m == chat.Media || m == chat.MediaLink:
 		remedy = "shoal trains on text alone, so use other data"
-	case m == chat.Messages && isChat:
+	case m == chat.Messages && c.isChat:
 		remedy = "choose one conversation with field_messages"
 	case m == chat.Messages:
 		remedy = "give the conversations a data set of type: chat_template"
-	case isChat:
+	case m == chat.Answer && c.preferenceHint() != "":
+		remedy = c.preferenceHint()
+	case c.isChat:
 		remedy = "add it to the messages"
+	case c.spec.Kind != Texts:
+		remedy = "join it to the prompt or the answers"
 	case m == chat.Tools:
 		remedy = "write the row as messages for type: chat_template"
 	case m == chat.Reasoning:
@@ -156,7 +160,7 @@ func (c *converter) checkVerdict(names ...string) error {
 	for _, name := range names {
 		if c.find(name).Kind() == 'f' {
 			return fmt.Errorf("column %q is false, which marks an answer to avoid, but it would be trained; "+
-				"remove such rows, or %s", name, leaveOut(name))
+				"set rl: kto to learn from both kinds, remove such rows, or %s", name, leaveOut(name))
 		}
 	}
 	return nil

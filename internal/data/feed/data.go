@@ -67,7 +67,8 @@ func Sources(datasets []config.Dataset) (list []dataset.Source) {
 			Path: ds.Path, Format: ds.DSType, Name: ds.Name, Split: ds.Split, DataFiles: ds.DataFiles,
 			Revision: ds.Revision, Skip: ds.Skip, Lines: ds.Rows,
 			Type: string(ds.Type), Field: ds.Field, Custom: dataset.CustomFormat(ds.Custom), Chat: ds.Chat,
-			IgnoreColumns: ds.IgnoreColumns,
+			Answers: dataset.AnswerFormat(ds.Answers), Steps: dataset.StepFormat(ds.Steps), Top: dataset.TopFormat(ds.Top),
+			SkipUnusable: ds.SkipUnusable, IgnoreColumns: ds.IgnoreColumns,
 		})
 	}
 	return list

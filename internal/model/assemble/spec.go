@@ -65,6 +65,7 @@ func SpecOf(c *config.Config) Spec {
 			s.Chats = append(s.Chats, ds.Chat)
 		case config.Pretokenized, config.InputOutput:
 			s.Preformatted = true
+		case config.Stepwise: // Its steps end with no token of their own.
 		default:
 			s.EndsWithEOS = true
 		}

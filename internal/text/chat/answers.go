@@ -1,15 +1,16 @@
 package chat
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/ardanlabs/jinja"
 )
 
-// ErrNoAnswer is in the error for a row whose answer is empty.
-var ErrNoAnswer = errors.New("has no answer")
+// A NoAnswerError names a column that should have an answer, and is empty or ends with another turn.
+type NoAnswerError struct{ Column string }
+
+func (e NoAnswerError) Error() string { return fmt.Sprintf("column %.40q has no answer", e.Column) }
 
 // Answers holds a conversation for each answer of a row. Only the answer is trained in it.
 type Answers struct {
@@ -47,7 +48,7 @@ func (e *Encoder) EncodeAnswers(text []byte, prompt string, answers ...string) (
 			return Answers{}, err
 		}
 		if !slices.ContainsFunc(s.turns, func(t turn) bool { return t.trained && !t.isEmpty() }) {
-			return Answers{}, errNoAnswer(s.name)
+			return Answers{}, NoAnswerError{s.name}
 		}
 		encoding, err := e.encode(s.conversation, leftOut)
 		if err != nil {
@@ -57,8 +58,6 @@ func (e *Encoder) EncodeAnswers(text []byte, prompt string, answers ...string) (
 	}
 	return all, nil
 }
-
-func errNoAnswer(column string) error { return fmt.Errorf("column %.40q %w", column, ErrNoAnswer) }
 
 // A side is the conversation that ends with one answer.
 type side struct {
@@ -70,7 +69,7 @@ type side struct {
 func (r *reader) readSide(s *side, row jinja.Value, prompt, name string) (err error) {
 	s.name, s.columns = name, []string{name}
 	if !filled(get(row, name)) && !get(row, name).IsNumber() {
-		return errNoAnswer(name)
+		return NoAnswerError{name}
 	}
 	if prompt != "" {
 		s.columns = append(s.columns, prompt)
@@ -134,7 +133,7 @@ func (s *side) join(copied bool) (start int, _ error) {
 		s.turns = slices.Concat(s.prompt, s.answer)
 		return len(s.prompt), nil
 	case s.answer[last].role != assistant:
-		return 0, errNoAnswer(s.name)
+		return 0, NoAnswerError{s.name}
 	case copied || len(s.prompt) == 0:
 		s.turns = s.answer
 	case allSaid(s.answer[:last], s.prompt):

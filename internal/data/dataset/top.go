@@ -1,0 +1,167 @@
+package dataset
+
+import (
+	"cmp"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// topIDsColumn has the ids for a column that lists bare log-probabilities.
+const topIDsColumn = "target_token_ids"
+
+// A TopFormat says where a row has a teacher's likeliest tokens.
+type TopFormat struct {
+	Field       string  // empty means "logprobs"
+	Temperature float64 // at which the teacher gave them; 0 means 1
+}
+
+func (f TopFormat) column() string { return cmp.Or(f.Field, "logprobs") }
+
+// A guess is one of the tokens that a teacher found likeliest at some place.
+type guess struct {
+	id      int32
+	logProb float32
+}
+
+// addTopTokens adds a conversation with the teacher's guesses at each of its labels.
+func (c *converter) addTopTokens(d document) error {
+	listed, err := c.readGuesses()
+	if err != nil {
+		return err
+	}
+	guesses, err := c.placeGuesses(d, listed)
+	if err != nil {
+		return err
+	}
+	width, unguessed := 0, false
+	for t, label := range d.labels {
+		if t == 0 || len(guesses[t]) == 0 {
+			d.labels[t], unguessed = Ignore, unguessed || t > 0 && label != Ignore
+		} else if label != Ignore {
+			width = max(width, len(guesses[t]))
+		}
+	}
+	if unguessed {
+		c.leftOut = append(c.leftOut, "the loss of tokens that have no log-probabilities")
+	}
+	e := example{documents: []document{d}}
+	for t, label := range d.labels {
+		if label == Ignore {
+			continue
+		}
+		for k := range width {
+			g := guess{logProb: float32(math.Inf(-1))}
+			if k < len(guesses[t]) {
+				g = guesses[t][k]
+			}
+			e.topIDs, e.topLogProbs = append(e.topIDs, g.id), append(e.topLogProbs, g.logProb)
+		}
+	}
+	return c.addExample(e)
+}
+
+// placeGuesses returns the guesses at each token of a document. A list has an entry for each label, or else for each of the
+// last tokens. Those may end with the last label, if the template puts more after it than the teacher wrote.
+func (c *converter) placeGuesses(d document, listed [][]guess) ([][]guess, error) {
+	var labelled []int
+	for t := d.firstLabel(); t < len(d.labels); t++ {
+		if d.labels[t] != Ignore {
+			labelled = append(labelled, t)
+		}
+	}
+	guesses := make([][]guess, len(d.ids))
+	switch {
+	case len(labelled) == 0:
+		return nil, emptyAnswer
+	case len(listed) > len(d.ids):
+		return nil, fmt.Errorf("column %.40q has %d entries, but the conversation has only %d tokens; "+
+			"use the tokenizer and the chat_template that the teacher had", c.source.Top.column(), len(listed), len(d.ids))
+	case len(listed) == len(labelled):
+		for i, t := range labelled {
+			guesses[t] = listed[i]
+		}
+		return guesses, nil
+	}
+	end := len(d.ids)
+	if early := labelled[len(labelled)-1] + 1; early >= len(listed) && agreement(d.ids[:early], listed) > agreement(d.ids, listed) {
+		end = early
+	}
+	copy(guesses[end-len(listed):], listed)
+	return guesses, nil
+}
+
+// agreement counts the last ids that are among the guesses at them.
+func agreement(ids []int32, listed [][]guess) (n int) {
+	for i, id := range ids[len(ids)-len(listed):] {
+		if slices.ContainsFunc(listed[i], func(g guess) bool { return g.id == id }) {
+			n++
+		}
+	}
+	return n
+}
+
+// readGuesses reads either of axolotl's forms, and undoes the teacher's temperature.
+func (c *converter) readGuesses() ([][]guess, error) {
+	name := c.source.Top.column()
+	if c.find(name) == nil {
+		return nil, c.missing(name, "set logprobs_field to the column with the teacher's log-probabilities, or set kd_teacher_model")
+	}
+	var entries [][]jsontext.Value
+	var ids [][]int32
+	if json.Unmarshal(c.list(name), &entries) != nil || c.has(topIDsColumn) && json.Unmarshal(c.list(topIDsColumn), &ids) != nil {
+		return nil, errGuesses(name, "is not a list of lists")
+	}
+	listed, found := make([][]guess, len(entries)), false
+	for i, entry := range entries {
+		for k, v := range entry {
+			g, ok := parseGuess(v)
+			if v.Kind() == '0' {
+				if len(ids) != len(entries) || len(ids[i]) != len(entry) {
+					return nil, errGuesses(name, fmt.Sprintf("has numbers in entry %d without as many in %s", i+1, topIDsColumn))
+				}
+				g.id = ids[i][k]
+			}
+			switch {
+			case !ok:
+				return nil, errGuesses(name, fmt.Sprintf("has %.40s in entry %d", v, i+1))
+			case g.id < 0 || int(g.id) >= c.spec.VocabSize:
+				return nil, fmt.Errorf("the teacher's token id %d is outside the model's vocabulary of %d; "+
+					"use a teacher with the same tokenizer", g.id, c.spec.VocabSize)
+			}
+			g.logProb = max(g.logProb*float32(cmp.Or(c.source.Top.Temperature, 1)), -math.MaxFloat32)
+			listed[i], found = append(listed[i], g), true
+		}
+	}
+	if !found {
+		return nil, noGuesses
+	}
+	return listed, nil
+}
+
+// parseGuess reads a bare log-probability, or one with its token as vLLM writes it.
+func parseGuess(v jsontext.Value) (g guess, ok bool) {
+	const rounding = 1e-3
+	if v.Kind() == '0' {
+		return g, json.Unmarshal(v, &g.logProb) == nil && g.logProb <= rounding
+	}
+	var object struct {
+		Token   string   `json:"token"`
+		LogProb *float32 `json:"logprob"`
+	}
+	if json.Unmarshal(v, &object) != nil || object.LogProb == nil {
+		return g, false
+	}
+	digits, named := strings.CutPrefix(object.Token, "token_id:")
+	id, err := strconv.ParseInt(digits, 10, 32)
+	return guess{int32(id), *object.LogProb}, named && err == nil && *object.LogProb <= rounding
+}
+
+func errGuesses(column, fault string) error {
+	return fmt.Errorf(`column %.40q %s; give each token a list such as [{"token": "token_id:7", "logprob": -0.1}], `+
+		"or a list of log-probabilities with their ids in %s", column, fault, topIDsColumn)
+}
