@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/shoal/shoal/internal/text/chat"
@@ -101,26 +102,39 @@ func (d *decoder) decodeEach(key string, n *node, read func(key string, e entry)
 
 // validateChat hands the top level's keys down to the conversations.
 func (d *decoder) validateChat() {
-	top, used := d.chat, false
+	used := false
 	d.eachDataset(func(key string, ds *Dataset) {
-		o := &ds.Chat
-		if !d.mayConverse(*ds) {
-			*o = chat.Options{}
-			d.idleWithin(key, conversationKeys(o).names()...)
+		if d.mayConverse(*ds) {
+			used = true
 			return
 		}
-		if inherits(*o, top) {
-			o.ChatTemplate, o.Jinja = top.ChatTemplate, top.Jinja
-		}
-		o.Kwargs, o.EOTTokens = top.Kwargs, top.EOTTokens
-		used = true
+		ds.Chat = chat.Options{}
+		d.idleWithin(key, conversationKeys(&ds.Chat).names()...)
 	})
+	d.handDownChat()
 	if d.mistralCommon {
 		d.notice("tokenizer_use_mistral_common", "shoal uses the model's tokenizer.json and chat template in place of "+
 			"mistral-common; unlike that, the template may give a default system message to a conversation that has none")
 	}
 	if !used {
 		d.idleIfSet("chat_template_kwargs", "eot_tokens")
+	}
+}
+
+// handDownChat gives the conversations the top level's keys, in copies of the lists of data sets.
+func (c *Config) handDownChat() {
+	c.Datasets, c.TestDatasets = slices.Clone(c.Datasets), slices.Clone(c.TestDatasets)
+	for _, list := range [][]Dataset{c.Datasets, c.TestDatasets} {
+		for i := range list {
+			if !c.mayConverse(list[i]) {
+				continue
+			}
+			o := &list[i].Chat
+			if inherits(*o, c.chat) {
+				o.ChatTemplate, o.Jinja = c.chat.ChatTemplate, c.chat.Jinja
+			}
+			o.Kwargs, o.EOTTokens = c.chat.Kwargs, c.chat.EOTTokens
+		}
 	}
 }
 

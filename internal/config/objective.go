@@ -101,6 +101,7 @@ func (c *Config) WithObjective(own objective.Objective) (*Config, error) {
 	own.Columns = slices.Clone(own.Columns)
 	changed := *c
 	changed.Objective = Objective{Method: OwnLoss, Own: &own}
+	changed.handDownChat() // rows with no type may be conversations now
 	return &changed, nil
 }
 
