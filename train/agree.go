@@ -20,7 +20,7 @@ func launchFacts(c *config.Config) []site.Fact {
 	facts := []site.Fact{{Name: "the binary", Value: describeBinary()}}
 	settings := *c
 	settings.Notices, settings.Warnings, settings.OffloadNotices = nil, nil, nil // they name the file, which may lie anywhere
-	if own := c.Objective.Own; own != nil { // its address differs between processes
+	if own := c.Objective.Own; own != nil {                                      // its address differs between processes
 		facts, settings.Objective.Own = append(facts, site.Fact{Name: "the objective", Value: own.Name}), nil
 	}
 	for field, value := range reflect.ValueOf(settings).Fields() {

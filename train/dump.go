@@ -14,7 +14,8 @@ import (
 )
 
 // Dump writes the input_ids and labels of each row as a line of JSON: the training rows, and then the others with the
-// name of their split. It replaces no file but an earlier dump, and none that cfg reads. The path may also be a pipe.
+// name of their split. A pair also has rejected_ids and rejected_labels, and a row with [Split.Values] has values. It
+// replaces no file but an earlier dump, and none that cfg reads. The path may also be a pipe.
 func Dump(ctx context.Context, cfg *Config, options Options, data *Data, path string) (err error) {
 	at := site.Alone(1)
 	at.Warning = func(message string) { tell(options.Warning, message) }
@@ -34,9 +35,12 @@ func Dump(ctx context.Context, cfg *Config, options Options, data *Data, path st
 
 func writeRows(ctx context.Context, file io.Writer, data *Data) error {
 	var row struct {
-		IDs    []int32 `json:"input_ids"`
-		Labels []int32 `json:"labels"`
-		Split  string  `json:"split,omitempty"`
+		IDs            []int32            `json:"input_ids"`
+		Labels         []int32            `json:"labels"`
+		RejectedIDs    []int32            `json:"rejected_ids,omitempty"`
+		RejectedLabels []int32            `json:"rejected_labels,omitempty"`
+		Values         map[string]float64 `json:"values,omitempty"`
+		Split          string             `json:"split,omitempty"`
 	}
 	w := bufio.NewWriter(file)
 	encoder := jsontext.NewEncoder(w, jsontext.AllowInvalidUTF8(true), jsontext.EscapeForHTML(true))
@@ -46,7 +50,9 @@ func writeRows(ctx context.Context, file io.Writer, data *Data) error {
 		}
 		for r := range split.Rows {
 			row.IDs, row.Labels = split.Row(r)
-			if err := errors.Join(ctx.Err(), json.MarshalEncode(encoder, row)); err != nil {
+			row.RejectedIDs, row.RejectedLabels = split.Rejected(r)
+			row.Values = split.Values(r)
+			if err := errors.Join(ctx.Err(), json.MarshalEncode(encoder, row, json.Deterministic(true))); err != nil {
 				return err
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/shoal/shoal/internal/data/feed"
 	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/run/plan"
+	"github.com/shoal/shoal/objective"
 )
 
 // IgnoreLabel is the label of a token that bears no loss.
@@ -17,6 +18,8 @@ const IgnoreLabel = dataset.Ignore
 
 // Data is the tokenised rows of a run.
 type Data struct {
+	// Kind is that of the rows, which the objective decides.
+	Kind objective.Rows
 	// Splits has the training rows, then those that val_set_size holds out if there are any, then each test set.
 	Splits []Split
 	// DataSets says what became of the rows of each data set, and then of each test set.
@@ -37,10 +40,23 @@ type Split struct {
 	rows dataset.Rows
 }
 
-// Row returns the ids and the unshifted labels of row i, which the caller may keep.
+// Row returns the ids and the unshifted labels of row i, which the caller may keep. Of a pair, they are those of the
+// prompt and the chosen answer. The label at the end of a step is 1 if the step is right, and 0 if it is wrong.
 func (s Split) Row(i int) (ids, labels []int32) { return s.rows.Row(i) }
 
-// Lengths yields the number of tokens in each row, in no particular order.
+// Rejected is Row for a pair's prompt and its rejected answer. It returns nothing for any other row.
+func (s Split) Rejected(i int) (ids, labels []int32) { return s.rows.Rejected(i) }
+
+// Values returns the numbers that the objective reads from row i, such as [objective.Label], by their names.
+func (s Split) Values(i int) map[string]float64 {
+	values := map[string]float64{}
+	for k, value := range s.rows.Values(i) {
+		values[s.rows.Columns()[k]] = float64(value)
+	}
+	return values
+}
+
+// Lengths yields the number of tokens in each row, in no particular order. A pair counts as its longer answer and the prompt.
 func (s Split) Lengths() iter.Seq[int] { return s.rows.Lengths() }
 
 // Preprocess tokenises the data that cfg describes into the cache, where Run then finds it. It neither reads nor
@@ -69,6 +85,7 @@ func Preprocess(ctx context.Context, cfg *Config, options Options) (_ *Data, err
 	}
 	rows.Remark(at)
 	d := describeData(rows)
+	d.Kind = c.Objective.Rows()
 	if rows.FromText {
 		tokenizer, err := m.Vocab.Tokenizer()
 		if err != nil {

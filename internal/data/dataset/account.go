@@ -78,7 +78,8 @@ func (a *Account) skip(f *flaw) {
 		a.Unusable = map[string]Skipped{}
 	}
 	s := a.Unusable[string(f.cause)]
-	if s.Rows++; s.Rows == 1 {
+	s.Rows++
+	if s.Rows == 1 {
 		s.First = strings.ToValidUTF8(f.place.String(), "\uFFFD") // The cache holds it as JSON.
 	}
 	a.Unusable[string(f.cause)] = s

@@ -103,7 +103,8 @@ func (c *converter) verdictLayout(prompt string) (layout, error) {
 	if answer == "" && named == "" && prompt != promptColumn && c.isMessages(prompt) {
 		return layout{answers: []string{prompt}}, nil
 	}
-	if answer = cmp.Or(answer, c.first(names)); answer == "" {
+	answer = cmp.Or(answer, c.first(names))
+	if answer == "" {
 		return layout{}, c.missing(names[0], "give each row its answer there, or name another column in type: {field_completion: COLUMN}")
 	}
 	return layout{prompt, []string{answer}}, nil

@@ -3,13 +3,17 @@ package dataset
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"slices"
 )
 
 // Hash identifies row i by its ids and labels. It is the first 8 bytes, big-endian, of the SHA-256 of the ids and then
-// the unshifted labels, as little-endian 32-bit numbers. Output folders store it, so it must never change.
+// the unshifted labels, as little-endian 32-bit numbers. Those of a rejected document follow, and then the row's values.
+// Output folders store it, so it must never change.
 func (r Rows) Hash(i int) uint64 {
 	ids, labels := r.Row(i)
-	words, _ := binary.Append(nil, binary.LittleEndian, append(ids, labels...)) // The type has a fixed size.
+	otherIDs, otherLabels := r.Rejected(i)
+	words, _ := binary.Append(nil, binary.LittleEndian, slices.Concat(ids, labels, otherIDs, otherLabels)) // The types have a fixed size.
+	words, _ = binary.Append(words, binary.LittleEndian, r.Values(i))
 	sum := sha256.Sum256(words)
 	return binary.BigEndian.Uint64(sum[:])
 }

@@ -34,17 +34,20 @@ func steps(t Tokenizer, f StepFormat) (format, error) {
 		if bos, ok := t.BOS(); ok {
 			c.ids = append(c.ids, bos)
 		}
-		if c.ids, err = t.Append(c.ids, prompt); err != nil {
+		c.ids, err = t.Append(c.ids, prompt)
+		if err != nil {
 			return err
 		}
 		c.ids = slices.Delete(c.ids, 0, tokenizer.SpareBOS(t, c.ids))
 		start := len(c.ids)
 		for i, text := range texts {
 			before := len(c.ids)
-			if c.ids, err = t.Append(c.ids, text); err != nil {
+			c.ids, err = t.Append(c.ids, text)
+			if err != nil {
 				return err
 			}
-			if c.ids = append(c.ids, separator...); len(c.ids) == before {
+			c.ids = append(c.ids, separator...)
+			if len(c.ids) == before {
 				return errEmpty(stepsColumn)
 			}
 			c.label(false)
@@ -54,7 +57,8 @@ func steps(t Tokenizer, f StepFormat) (format, error) {
 		}
 		d := document{c.ids, c.labels}
 		if f.MaxTokens > 0 && len(d.ids)-start > f.MaxTokens {
-			if d = d.cut(start + f.MaxTokens); !d.hasLabel() {
+			d = d.cut(start + f.MaxTokens)
+			if !d.hasLabel() {
 				return noStepLeft
 			}
 			c.leftOut = append(c.leftOut, "the steps beyond max_completion_length")
@@ -70,7 +74,8 @@ func (c *converter) readSteps() (prompt string, texts []string, verdicts []int32
 			return "", nil, nil, c.missing(name, "a process reward model needs a prompt, its steps in completions, and their labels")
 		}
 	}
-	if prompt, err = c.text(promptColumn); err != nil {
+	prompt, err = c.text(promptColumn)
+	if err != nil {
 		return "", nil, nil, err
 	}
 	var labels []jsontext.Value

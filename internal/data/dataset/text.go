@@ -104,7 +104,10 @@ func (c *converter) addPair(e encoder) error {
 
 // maskPrompt takes the labels off a document up to its first token that the prompt alone does not give.
 func maskPrompt(d document, prompt []int32) {
-	for t := 0; t < min(len(prompt), len(d.ids)) && prompt[t] == d.ids[t]; t++ {
+	for t := range min(len(prompt), len(d.ids)) {
+		if prompt[t] != d.ids[t] {
+			break
+		}
 		d.labels[t] = Ignore
 	}
 }

@@ -41,7 +41,8 @@ func (c *converter) addTopTokens(d document) error {
 	width, unguessed := 0, false
 	for t, label := range d.labels {
 		if t == 0 || len(guesses[t]) == 0 {
-			d.labels[t], unguessed = Ignore, unguessed || t > 0 && label != Ignore
+			d.labels[t] = Ignore
+			unguessed = unguessed || t > 0 && label != Ignore
 		} else if label != Ignore {
 			width = max(width, len(guesses[t]))
 		}

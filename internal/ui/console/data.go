@@ -13,6 +13,7 @@ import (
 
 	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/base/units"
+	"github.com/shoal/shoal/objective"
 	"github.com/shoal/shoal/train"
 )
 
@@ -39,9 +40,7 @@ func Data(w io.Writer, d *train.Data, samples int) error {
 
 	mark := highlightFor(w)
 	for i := range min(samples, training.Rows) {
-		ids, labels := training.Row(i)
-		fmt.Fprintf(&b, "\nRow %d has %s, and those that are trained on are shown %s\n%s\n",
-			i+1, units.Plural(len(ids), "token"), mark.legend, mark.row(ids, labels, d.Decode))
+		fmt.Fprintf(&b, "\nRow %d %s\n", i+1, mark.sample(d, i))
 	}
 	_, err := io.WriteString(w, b.String())
 	return err
@@ -77,6 +76,47 @@ func highlightFor(w io.Writer) highlight {
 		return highlight{"\x1b[32m", "\x1b[0m", "in green"}
 	}
 	return highlight{"«", "»", "between « and »"}
+}
+
+// sample describes a training row, in words that follow its number, and shows it.
+func (h highlight) sample(d *train.Data, i int) string {
+	training := d.Splits[0]
+	ids, labels := training.Row(i)
+	size, shown := units.Plural(len(ids), "token"), h.row(ids, labels, d.Decode)
+	if otherIDs, otherLabels := training.Rejected(i); len(otherIDs) > 0 {
+		size = fmt.Sprintf("%s with its chosen answer and %d with its rejected one", size, len(otherIDs))
+		shown = fmt.Sprintf("Chosen:\n%s\nRejected:\n%s", shown, h.row(otherIDs, otherLabels, d.Decode))
+	}
+	marked := "those that are trained on are"
+	switch values := training.Values(i); {
+	case d.Kind == objective.Verdicts:
+		size += fmt.Sprintf(" and the label %t", values[objective.Label] == 1)
+	case d.Kind == objective.Steps:
+		marked, shown = "the label of each step is", h.steps(ids, labels, d.Decode)
+	case d.Kind == objective.RatedPairs:
+		marked = "the token that is scored is"
+		if margin := values[objective.Margin]; margin != 0 {
+			size += fmt.Sprintf(", a margin of %.6g", margin)
+		}
+	}
+	return fmt.Sprintf("has %s, and %s shown %s\n%s", size, marked, h.legend, shown)
+}
+
+// steps puts each label after the token that has it.
+func (h highlight) steps(ids, labels []int32, decode func([]int32) string) string {
+	var b strings.Builder
+	start := 0
+	for t, label := range labels {
+		if label != train.IgnoreLabel {
+			text, broken := strings.CutSuffix(visible(abridge(ids[start:t+1], decode)), "\n")
+			fmt.Fprintf(&b, "%s%s%t%s", text, h.open, label == 1, h.close)
+			if broken {
+				b.WriteByte('\n')
+			}
+			start = t + 1
+		}
+	}
+	return strings.TrimSuffix(b.String()+visible(abridge(ids[start:], decode)), "\n")
 }
 
 // row decodes whole stretches, since a token alone may be only part of a character.
