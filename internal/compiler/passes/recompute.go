@@ -72,7 +72,9 @@ func (r *recomputer) decide(v *ir.Value) bool {
 		return false
 	case r.blocks && n.Block != 0:
 		return !r.leavesBlock[v]
-	case !n.Op.Is(ir.Cheap):
+	case copiesTokens(n) && v.Bytes() > n.Args[0].Bytes(): // its source is the smaller one to save
+		return true
+	case !n.Op.Is(ir.Cheap) && !copiesTokens(n):
 		return false
 	}
 	for arg := range n.Operands() {
@@ -82,4 +84,14 @@ func (r *recomputer) decide(v *ir.Value) bool {
 		}
 	}
 	return true
+}
+
+// copiesTokens reports whether n lays tokens out as other documents. That is cheap, unlike a lookup in a weight, which may
+// have to be gathered from other ranks first.
+func copiesTokens(n *ir.Node) bool {
+	if n.Op != ir.Gather || n.Args[0].Shape[0].Extent == nil || n.Args[1].Rank() != 1 {
+		return false
+	}
+	tokens := n.Args[1].Shape[0].Extent
+	return tokens != nil && tokens.Documents != ir.Documents{}
 }
