@@ -77,6 +77,13 @@ func lossGraph(m *Model, training bool) *graph.Graph {
 		m.Params.Train(input("keys", tokens))
 	}
 	losses := m.Losses(input("ids", tokens), input("positions", tokens), input("labelAt", labels), input("labels", labels))
+	outputGradients(m, losses)
+	return g
+}
+
+// outputGradients makes results of losses, and of the gradients of their mean.
+func outputGradients(m *Model, losses graph.Value) {
+	g := losses.Graph()
 	g.Output("losses", losses)
 
 	var names []string
@@ -86,11 +93,10 @@ func lossGraph(m *Model, training bool) *graph.Graph {
 			names, weights = append(names, piece.Variable.Name()), append(weights, g.Read(piece.Variable))
 		}
 	}
-	mean := graph.Div(graph.Sum(losses), graph.Sum(graph.Broadcast(g.Scalar(1), labels)))
+	mean := graph.Div(graph.Sum(losses), graph.Sum(graph.Broadcast(g.Scalar(1), losses.Dim(0))))
 	for i, grad := range graph.Grad(mean, weights...) {
 		g.Output(names[i], grad)
 	}
-	return g
 }
 
 type results map[string][]float32

@@ -13,16 +13,30 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
-// runSplit computes the losses and gradients with the model split between as many ranks as its heads and experts allow.
-func runSplit(t *testing.T, folder string, options engine.Options) (got results, explanation string) {
-	m, err := Load(folder, nil, tensor.Float32)
-	check(t, err)
+// splitWidely splits a model between as many ranks as its heads and experts allow.
+func splitWidely(t *testing.T, m *Model) mesh.Axis {
 	ranks := m.kvHeads[0]
 	for slices.ContainsFunc(append(m.kvHeads, m.Experts), func(count int) bool { return count%ranks != 0 }) {
 		ranks--
 	}
 	check(t, m.Parallelize("tp", ranks))
-	options.Mesh, err = mesh.New(mesh.Axis{Name: "tp", Size: ranks})
+	return mesh.Axis{Name: "tp", Size: ranks}
+}
+
+// runSplit computes the losses and gradients under tensor parallelism.
+func runSplit(t *testing.T, folder string, options engine.Options) (got results, explanation string) {
+	m, err := Load(folder, nil, tensor.Float32)
+	check(t, err)
+	axis := splitWidely(t, m)
+	return runAlong(t, axis, m, folder, options, lossGraph(m, false), readBatch(t))
+}
+
+// runAlong returns the first rank's results of a graph of m, which has been split along an axis. The ranks take the batches in turn.
+func runAlong(
+	t *testing.T, axis mesh.Axis, m *Model, folder string, options engine.Options, g *graph.Graph, batches ...engine.Tensors,
+) (got results, explanation string) {
+	var err error
+	options.Mesh, err = mesh.New(axis)
 	check(t, err)
 	options.Layouts = map[*graph.Variable]mesh.Layout{}
 	for _, p := range m.Params.All() {
@@ -30,14 +44,13 @@ func runSplit(t *testing.T, folder string, options engine.Options) (got results,
 			options.Layouts[piece.Variable] = piece.Layout
 		}
 	}
-	g := lossGraph(m, false)
 	program, err := engine.Compile(options, g)
 	check(t, err)
 	source, _, err := m.Bind(openWeights(t, folder))
 	check(t, err)
 
-	batch, got := readBatch(t), results{}
-	check(t, engine.Launch(t.Context(), ranks, func(_ context.Context, rank *engine.Rank) error {
+	got = results{}
+	check(t, engine.Launch(t.Context(), axis.Size, func(_ context.Context, rank *engine.Rank) error {
 		runner, err := program.StartOn(rank)
 		if err != nil {
 			return err
@@ -52,7 +65,7 @@ func runSplit(t *testing.T, folder string, options engine.Options) (got results,
 				}))
 			}
 		}
-		outputs, runErr := runner.Run(g, batch)
+		outputs, runErr := runner.Run(g, batches[rank.ID()%len(batches)])
 		for name, output := range outputs {
 			if rank.ID() == 0 {
 				got[name] = output.Float32s()
@@ -63,17 +76,21 @@ func runSplit(t *testing.T, folder string, options engine.Options) (got results,
 	return got, program.Explain()
 }
 
+// sharesWithAllHeads reports whether every rank needs all of a value: an indexer's query and keys, or the B and C of a
+// recurrence with one group.
+func sharesWithAllHeads(m *Model) bool {
+	return m.config.has("indexer_budget") || m.settings != nil && m.settings.mamba.groups == 1
+}
+
 func TestTensorParallelModelsMatchTransformers(t *testing.T) {
 	eachGolden(t, func(t *testing.T, folder string) {
 		m, err := Load(folder, nil, tensor.Float32)
 		check(t, err)
 		want := harness{T: t, model: m}.golden(folder)
-		// Every rank needs all of an indexer's query and keys, and the B and C of a recurrence with one group.
-		sharesWithAllHeads := m.config.has("indexer_budget") || m.settings != nil && m.settings.mamba.groups == 1
 		for _, options := range []engine.Options{{}, {Recompute: true}, {Unfused: true}} {
 			got, explanation := runSplit(t, folder, options)
 			compare(t, got, want, 1e-5)
-			if !options.Unfused && !sharesWithAllHeads && strings.Contains(explanation, "implicit") {
+			if !options.Unfused && !sharesWithAllHeads(m) && strings.Contains(explanation, "implicit") {
 				t.Errorf("the table leaves a gather that nobody asked for:\n%s", explanation)
 			}
 		}

@@ -138,23 +138,31 @@ func BenchmarkAttention(b *testing.B) {
 			{[]int{512, 512}, 9, 3, 64, 0}, {[]int{130, 90, 170, 110}, 9, 3, 64, 0},
 			{[]int{4096}, 9, 3, 64, 0}, {[]int{1024}, 32, 8, 128, 0},
 		} {
-			name, flops := fmt.Sprintf("%dx%dx%d", shape.documents[0], shape.heads, shape.headDim), 0
-			for _, length := range shape.documents {
-				flops += length * (length + 1) * shape.heads * shape.headDim
-			}
-			timed := func(products int, kernel func(*Set, *pool.Pool, []byte, *AttentionArgs)) func(*testing.B) {
-				return func(b *testing.B) {
-					a, p := withAttentionOutputs(b, shape.inputs(b, dtype)), newPool(b, runtime.GOMAXPROCS(0))
-					for _, buf := range []*Buf{&a.Q, &a.K, &a.V, &a.Out, &a.DOut, &a.DQ, &a.DK, &a.DV} {
-						buf.Data = append(arenaMemory(b, len(buf.Data))[:0], buf.Data...)
-					}
-					scratch := arenaMemory(b, s.AttentionGradScratch(a, p.Threads()))
-					s.Attention(p, scratch, a)
-					reportShareOfPeak(b, s, products*flops, func() { kernel(s, p, scratch, a) })
-				}
-			}
-			b.Run(name+"/forward", timed(2, (*Set).Attention))
-			b.Run(name+"/backward", timed(5, (*Set).AttentionGrad))
+			timeAttention(b, s, fmt.Sprintf("%dx%dx%d", shape.documents[0], shape.heads, shape.headDim), shape.inputs(b, dtype))
 		}
+		// A prompt of 384 tokens with two answers of 64, as two documents and as one with a branch.
+		timeAttention(b, s, "pair/apart", attentionShape{[]int{448, 448}, 9, 3, 64, 0}.inputs(b, dtype))
+		shared := attentionShape{[]int{512}, 9, 3, 64, 0}.inputs(b, dtype)
+		timeAttention(b, s, "pair/shared", withBranches(shared, map[int]int32{448: 384}))
 	})
+}
+
+func timeAttention(b *testing.B, s *Set, name string, inputs AttentionArgs) {
+	flops := 0
+	for _, position := range inputs.Positions {
+		flops += 2 * int(position+1) * inputs.Heads * inputs.HeadDim
+	}
+	timed := func(products int, kernel func(*Set, *pool.Pool, []byte, *AttentionArgs)) func(*testing.B) {
+		return func(b *testing.B) {
+			a, p := withAttentionOutputs(b, inputs), newPool(b, runtime.GOMAXPROCS(0))
+			for _, buf := range []*Buf{&a.Q, &a.K, &a.V, &a.Out, &a.DOut, &a.DQ, &a.DK, &a.DV} {
+				buf.Data = append(arenaMemory(b, len(buf.Data))[:0], buf.Data...)
+			}
+			scratch := arenaMemory(b, s.AttentionGradScratch(a, p.Threads()))
+			s.Attention(p, scratch, a)
+			reportShareOfPeak(b, s, products*flops, func() { kernel(s, p, scratch, a) })
+		}
+	}
+	b.Run(name+"/forward", timed(2, (*Set).Attention))
+	b.Run(name+"/backward", timed(5, (*Set).AttentionGrad))
 }
