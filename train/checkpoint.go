@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/shoal/shoal/internal/run/loss"
 	"github.com/shoal/shoal/internal/run/provenance"
 	"github.com/shoal/shoal/internal/run/record"
 	"github.com/shoal/shoal/internal/store/checkpoint"
@@ -74,6 +75,9 @@ func (w *worker) checkpointFiles() (map[string][]byte, error) {
 	files[provenance.File], err = w.made.Encode(w.out.Path(w.progress.Step))
 	if err != nil {
 		return nil, err
+	}
+	if w.steps.NeedsReference() {
+		files[loss.ReferenceFile] = w.steps.Reference.Encode()
 	}
 	files[record.StateFile], err = w.log.State()
 	return files, err

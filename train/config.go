@@ -8,6 +8,7 @@ import (
 
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/format/table"
+	"github.com/shoal/shoal/objective"
 )
 
 // Config holds the checked settings of a run. It never changes, so any number of calls may share it.
@@ -31,6 +32,12 @@ func newConfig(settings *config.Config, err error) (*Config, error) {
 		return nil, err
 	}
 	return &Config{settings}, nil
+}
+
+// WithObjective returns a copy of c that minimises the objective, in place of the cross-entropy. The config must not choose
+// a loss of its own with a key such as rl.
+func (c *Config) WithObjective(o objective.Objective) (*Config, error) {
+	return newConfig(c.settings.WithObjective(o))
 }
 
 // WithRows returns a copy of c in which rows take the place of every data set that has that path, which then need not

@@ -67,7 +67,7 @@ func (w *worker) checkFinalWeights(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	result, err := w.plan.Graphs.Run(ctx, w.runner, firstOf(rows), 0)
+	result, err := w.steps.Run(ctx, firstOf(rows), 0)
 	switch {
 	case err != nil:
 		return err

@@ -3,15 +3,20 @@ package train
 import (
 	"cmp"
 	"context"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
 
+	"github.com/shoal/shoal/internal/cluster/comm"
+	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/data/dataset"
 	"github.com/shoal/shoal/internal/data/feed"
 	"github.com/shoal/shoal/internal/infer"
 	"github.com/shoal/shoal/internal/model/assemble"
+	"github.com/shoal/shoal/internal/run/loss"
+	"github.com/shoal/shoal/internal/run/step"
 )
 
 // EvaluateOptions says what Evaluate measures. The zero value is the run's result and its base, on the held-out rows.
@@ -43,6 +48,18 @@ type Score struct {
 	Perplexity float64 `json:"perplexity"`
 	// Accuracy is the share of them that were the model's likeliest token.
 	Accuracy float64 `json:"accuracy"`
+	// Measures is set if the run has an objective other than the cross-entropy. It is then as in [Metrics], with the base as
+	// the reference. Loss is that objective's, and there is neither Perplexity nor Accuracy.
+	Measures map[string]float64 `json:"measures,omitzero"`
+}
+
+// MarshalJSON leaves out the figures that the score does not have.
+func (s Score) MarshalJSON() ([]byte, error) {
+	if s.Measures != nil {
+		return json.Marshal(map[string]any{"loss": s.Loss, "measures": s.Measures}, json.Deterministic(true))
+	}
+	type plain Score
+	return json.Marshal(plain(s))
 }
 
 // Evaluate measures the base and the tuned model on the rows that its run held out and on each of test_datasets,
@@ -97,9 +114,10 @@ func Evaluate(ctx context.Context, cfg *Config, options Options, which EvaluateO
 // An evaluator scores models on the same sets of rows.
 type evaluator struct {
 	forwardRun
-	data    feed.Data
-	sets    []*feed.Fixed
-	largest dataset.Counts
+	data feed.Data
+	sets []*feed.Fixed
+	// reference has the base's scores, if the objective needs them. The base is measured first.
+	reference loss.Reference
 
 	progress    func(done, total int64)
 	done, total int64
@@ -125,7 +143,7 @@ func (e *evaluator) load(ctx context.Context, m *assemble.Model, training bool) 
 	} else if !training {
 		e.at.Notice("no rows are held out, so these are the training rows; set val_set_size or test_datasets")
 	}
-	e.sets, e.largest, err = feed.Evaluation(c, splits, 1)
+	e.sets, err = e.data.Evaluation(c, splits, 1)
 	return err
 }
 
@@ -134,7 +152,14 @@ func (e *evaluator) score(ctx context.Context, m *assemble.Model) (scores []Scor
 	if err := e.data.CheckPositions(m); err != nil {
 		return nil, err
 	}
-	scorer := infer.NewScorer(m.Model, e.largest)
+	if e.config.Objective.Method != config.Supervised {
+		return e.measure(ctx, m)
+	}
+	var largest dataset.Counts
+	for _, set := range e.sets {
+		largest = largest.Max(set.Bounds())
+	}
+	scorer := infer.NewScorer(m.Model, largest)
 	runner, err := e.start(ctx, m, scorer.Graphs(), "lower eval_batch_size")
 	if err != nil {
 		return nil, err
@@ -143,18 +168,51 @@ func (e *evaluator) score(ctx context.Context, m *assemble.Model) (scores []Scor
 	var batch dataset.MicroBatch
 	for _, set := range e.sets {
 		var tally infer.Tally
-		for step := range set.Steps {
-			set.Fill(&batch, step, 0)
+		for n := range set.Steps {
+			set.Fill(&batch, n, 0)
 			if err := scorer.Add(ctx, runner, &batch, &tally); err != nil {
 				return nil, err
 			}
-			e.done += int64(len(batch.IDs))
-			if e.progress != nil {
-				e.progress(e.done, e.total)
+			e.advance(len(batch.IDs))
+		}
+		mean := tally.Loss / float64(tally.Labels)
+		scores = append(scores, Score{Loss: mean, Perplexity: math.Exp(mean), Accuracy: float64(tally.Correct) / float64(tally.Labels)})
+	}
+	return scores, nil
+}
+
+func (e *evaluator) advance(tokens int) {
+	e.done += int64(tokens)
+	if e.progress != nil {
+		e.progress(e.done, e.total)
+	}
+}
+
+// measure is score for any objective but the cross-entropy.
+func (e *evaluator) measure(ctx context.Context, m *assemble.Model) (scores []Score, err error) {
+	graphs := step.BuildEvaluation(e.device.Loss(e.config, m), e.sets)
+	runner, err := e.start(ctx, m, graphs.All(), "lower eval_batch_size")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, runner.Close()) }()
+	steps := step.Runner{Graphs: graphs, Engine: runner, Rank: comm.Alone(), Reference: &e.reference}
+	for _, set := range e.sets {
+		if graphs.NeedsReference() {
+			all := []step.Span{{Fixed: set, End: set.Steps}}
+			if err := steps.ScoreReference(ctx, all, func() bool { return false }, func(int, int) {}); err != nil {
+				return nil, err
 			}
 		}
-		loss := tally.Loss / float64(tally.Labels)
-		scores = append(scores, Score{loss, math.Exp(loss), float64(tally.Correct) / float64(tally.Labels)})
+		tally, err := steps.Evaluate(ctx, set, func(measured int) (bool, error) {
+			e.advance(measured)
+			return true, nil
+		})
+		if err != nil {
+			return nil, err
+		}
+		total, others := graphs.Means(tally)
+		scores = append(scores, Score{Loss: total, Measures: others})
 	}
 	return scores, nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/shoal/shoal/internal/cluster/site"
 	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/model/weights"
+	"github.com/shoal/shoal/internal/run/loss"
 	"github.com/shoal/shoal/internal/run/outdir"
 	"github.com/shoal/shoal/internal/run/plan"
 	"github.com/shoal/shoal/internal/run/provenance"
@@ -33,6 +34,7 @@ type process struct {
 	out       outdir.Dir
 	weights   []*weights.Initial // for each of the objective's models, of which the first trains
 	start     outdir.Start
+	reference loss.Reference
 	made      provenance.Record // only the leading process has it
 	closers   []func() error
 }
@@ -126,7 +128,7 @@ func (p *process) admit(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, m := range p.plan.Objective.Models() {
+	for _, m := range p.plan.Loss.Models() {
 		if err := p.openWeights(ctx, m); err != nil {
 			return err
 		}
@@ -188,5 +190,8 @@ func (p *process) findStart(ctx context.Context) error {
 	if p.start.From != nil {
 		p.closers = append(p.closers, p.start.From.Close)
 	}
-	return err
+	if err != nil || p.start.From == nil || !p.plan.Graphs.NeedsReference() {
+		return err
+	}
+	return readReference(p.start.From, &p.reference)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/shoal/shoal/internal/run/plan"
 	"github.com/shoal/shoal/internal/run/provenance"
 	"github.com/shoal/shoal/internal/run/record"
+	"github.com/shoal/shoal/internal/run/step"
 	"github.com/shoal/shoal/internal/store/checkpoint"
 )
 
@@ -27,12 +28,12 @@ type worker struct {
 	start   outdir.Start
 	made    provenance.Record
 
-	rank     *comm.Rank
-	runner   *engine.Runner
-	dataRank int
-	rows     feed.Reader
-	log      *record.Recorder  // nil but on rank 0
-	profile  *profile.Recorder // nil without Options.Profile
+	rank    *comm.Rank
+	runner  *engine.Runner
+	steps   step.Runner
+	rows    feed.Reader
+	log     *record.Recorder  // nil but on rank 0
+	profile *profile.Recorder // nil without Options.Profile
 
 	// These are the same on every rank, so all of them take each decision alike.
 	progress  checkpoint.Progress // without the totals that the log adds
@@ -110,6 +111,6 @@ func (w *worker) step(ctx context.Context, done int) (record.Step, error) {
 	if err != nil {
 		return record.Step{}, err
 	}
-	result, err := w.plan.Graphs.Run(ctx, w.runner, rows, rate)
+	result, err := w.steps.Run(ctx, rows, rate)
 	return record.Step{Result: result, Number: done + 1, Rate: rate, Size: rows.Size, Took: time.Since(start)}, err
 }

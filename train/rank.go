@@ -8,6 +8,7 @@ import (
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/internal/cluster/comm"
 	"github.com/shoal/shoal/internal/run/record"
+	"github.com/shoal/shoal/internal/run/step"
 	"github.com/shoal/shoal/internal/store/checkpoint"
 )
 
@@ -49,27 +50,32 @@ func (p *process) newWorker(ctx context.Context, rank *comm.Rank) (*worker, erro
 	if rank.ID() != 0 {
 		w.options.Callbacks = Callbacks{}
 	}
-	w.dataRank, _ = p.plan.Mesh.Batch(rank.ID())
-	w.rows = p.plan.Feed.Open(w.dataRank)
-	ctx, cancel := p.options.Control.untilStopped(ctx)
-	defer cancel()
-	// A rank that failed to load waits too, or it might close the files under the others.
-	if err := cmp.Or(p.load(ctx, w), rank.Barrier()); err != nil {
+	dataRank, _ := p.plan.Mesh.Batch(rank.ID())
+	w.rows = p.plan.Feed.Open(dataRank)
+	w.steps = step.Runner{Graphs: p.plan.Graphs, Engine: runner, Rank: rank, DataRank: dataRank, Reference: &p.reference}
+	if err := p.load(ctx, w); err != nil {
 		return nil, errors.Join(err, runner.Close())
 	}
 	return w, nil
 }
 
 func (p *process) load(ctx context.Context, w *worker) error {
+	wanted, cancel := p.options.Control.untilStopped(ctx)
+	defer cancel()
+	var err error
 	for _, initial := range p.weights {
-		if err := initial.Load(ctx, w.runner); err != nil {
-			return err
+		if err == nil {
+			err = initial.Load(wanted, w.runner)
 		}
 	}
-	if p.start.From == nil {
-		return nil
+	// A rank that failed to load waits too, or it might close the files under the others.
+	if err := cmp.Or(err, w.rank.Barrier()); err != nil {
+		return err
 	}
-	return w.restore(ctx, p.start.From)
+	if err := w.scoreReference(ctx); err != nil || p.start.From == nil {
+		return err
+	}
+	return cmp.Or(w.restore(wanted, p.start.From), w.rank.Barrier())
 }
 
 // lead is the run of rank 0, which keeps the logs and writes the model.

@@ -55,6 +55,8 @@ type Callbacks struct {
 	Warning func(message string)
 	// Download is called as the download of a file starts and as its bytes arrive.
 	Download func(Download)
+	// Reference is called as the reference of an objective such as DPO is scored, which comes before Start.
+	Reference func(Progress)
 	// Start is called once the weights are in memory, before any step.
 	Start func(Forecast)
 	// Step is called after every step, with what that step alone measured.
@@ -77,6 +79,9 @@ type Download struct {
 	Done, Total int64
 }
 
+// Progress is how far some work has got, in units of its own.
+type Progress struct{ Done, Total int }
+
 // Checkpoint is a saved state of a run.
 type Checkpoint struct {
 	// Step is the number of steps done.
@@ -90,7 +95,7 @@ type Metrics struct {
 	// Step is the latest of them. The first of a run is 1.
 	Step  int
 	Epoch float64
-	// Loss is the mean of those steps' losses, each the mean over all of its label tokens.
+	// Loss is the mean of those steps' losses, each a mean over all of its label tokens, or for preferences its rows.
 	Loss float64
 	// GradNorm is the latest step's global gradient norm, before clipping.
 	GradNorm float64
@@ -103,6 +108,9 @@ type Metrics struct {
 	DevicePeakBytes int64
 	// Skipped says that Loss or GradNorm is not finite, so that the step changed nothing.
 	Skipped bool
+	// Measures has the means of whatever else the objective measures, under their names in the log, such as
+	// "rewards/margins". It is nil if there are none.
+	Measures map[string]float64
 }
 
 // Evaluation is the result of one pass over the validation rows and the test sets.
@@ -110,14 +118,16 @@ type Evaluation struct {
 	// Step is the number of steps done, so 0 for the model as it was loaded.
 	Step  int
 	Epoch float64
-	// Loss is the mean over all label tokens of the validation rows, or if there are none, of all test sets.
+	// Loss is the mean over all the validation rows, or if there are none, of all test sets.
 	Loss float64
 	// Tests has an entry for each of test_datasets.
 	Tests   []TestLoss
 	Runtime time.Duration
+	// Measures is as in [Metrics], for the same rows as Loss.
+	Measures map[string]float64
 }
 
-// TestLoss is the mean loss over all label tokens of one test set.
+// TestLoss is the mean loss over one test set.
 type TestLoss struct {
 	// Name is made from the last part of the set's path, and differs from that of any other.
 	Name string

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/shoal/shoal/internal/data/feed"
 	"github.com/shoal/shoal/internal/run/step"
+	"github.com/shoal/shoal/objective"
 )
 
 // validateIfDue measures the loss on the held-out rows and the test sets: before the first step, at the set interval and
@@ -16,46 +16,47 @@ func (w *worker) validateIfDue(ctx context.Context) error {
 		w.progress.Evaluated = true
 		return nil
 	}
-	start, tests := time.Now(), map[string]float64{}
+	if w.stopping() {
+		return nil
+	}
+	start, logged := time.Now(), map[string]float64{}
 	e := Evaluation{Step: done, Epoch: p.Training.EpochAfter(done - 1)}
-	var overall step.Mean
+	goOn := func(int) (bool, error) {
+		err := w.poll()
+		return !w.stopping(), err
+	}
+	var overall step.Tally
 	for _, set := range p.Evaluation {
-		loss, err := w.meanLoss(ctx, set)
+		tally, err := w.steps.Evaluate(ctx, set, goOn)
 		if err != nil || w.stopping() {
 			return err
 		}
 		if set.Test {
-			e.Tests = append(e.Tests, TestLoss{set.Name, loss.Value()})
-			tests[set.Name] = loss.Value()
+			loss, others := p.Graphs.Means(tally)
+			e.Tests = append(e.Tests, TestLoss{set.Name, loss})
+			addMeasures(logged, set.Name+"_", loss, others)
 		}
 		if !set.Test || p.Data.Validation.Len() == 0 {
-			overall.Sum += loss.Sum
-			overall.Divisor += loss.Divisor
+			overall.Add(tally)
 		}
 	}
 	w.progress.Evaluated, w.validated = true, true
-	e.Loss, e.Runtime = overall.Value(), time.Since(start)
-	if err := w.log.Evaluation(done, e.Loss, tests, e.Runtime); err != nil {
+	loss, others := p.Graphs.Means(overall)
+	addMeasures(logged, "", loss, others)
+	e.Loss, e.Runtime = loss, time.Since(start)
+	if len(others) > 0 {
+		e.Measures = others
+	}
+	if err := w.log.Evaluation(done, logged, e.Runtime); err != nil {
 		return err
 	}
 	tell(w.options.Evaluate, e)
 	return nil
 }
 
-// meanLoss makes one pass over a set, unless the run is asked to stop.
-func (w *worker) meanLoss(ctx context.Context, set *feed.Fixed) (loss step.Mean, err error) {
-	read := set.Open(w.dataRank)
-	for n := range set.Steps {
-		if err := w.poll(); err != nil || w.stopping() {
-			return loss, err
-		}
-		rows, err := read(ctx, n)
-		if err != nil {
-			return loss, err
-		}
-		if err := w.plan.Graphs.Evaluate(ctx, w.runner, w.dataRank, rows, &loss); err != nil {
-			return loss, err
-		}
+func addMeasures(to map[string]float64, prefix string, loss float64, others map[string]float64) {
+	to[prefix+objective.Loss] = loss
+	for name, value := range others {
+		to[prefix+name] = value
 	}
-	return loss, nil
 }

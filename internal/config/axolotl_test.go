@@ -63,7 +63,7 @@ func TestKeysAreClassedByWhatTheyDo(t *testing.T) {
 		"context_parallel: {size: 1, backend: ring}":                                         0,
 		"mixlora_top_k: 2\ncut_cross_entropy_c_grad_chunk_size: auto":                        0,
 		"fsdp: [full_shard]\nfsdp_config: {use_orig_params: true, sync_module_states: true}": 0, // of earlier versions
-		"coreweave: {bucket: b}": 1,
+		"coreweave: {bucket: b}":                                                             1,
 	} {
 		if c := mustParse(t, minimal+text, nil); len(c.Warnings) != warnings {
 			t.Errorf("%q: got the warnings %q", text, c.Warnings)

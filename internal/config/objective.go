@@ -85,6 +85,11 @@ func (o Objective) Columns() []string {
 	return o.Own.Columns
 }
 
+// ScoresPrompts reports whether the loss needs labels for the prompts.
+func (o Objective) ScoresPrompts() bool {
+	return o.Method == ORPO || o.Own != nil && o.Own.ScorePrompts
+}
+
 // WithObjective returns a copy of c that trains with a program's own loss.
 func (c *Config) WithObjective(own objective.Objective) (*Config, error) {
 	switch {

@@ -28,10 +28,12 @@ const (
 // labelsOwnToken reports whether a label of the kind judges its token. Otherwise the token before it predicts it.
 func labelsOwnToken(k Kind) bool { return k == RatedPairs || k == Steps }
 
-// columns returns the names of the values that each row has.
-func (s *Spec) columns() []string {
-	return slices.Concat(map[Kind][]string{Verdicts: {objective.Label}, RatedPairs: {objective.Margin}}[s.Kind], s.Columns)
+// ColumnsOf returns the names of the values that each row of a kind has, if an objective asks for some of its own.
+func ColumnsOf(k Kind, own []string) []string {
+	return slices.Concat(map[Kind][]string{Verdicts: {objective.Label}, RatedPairs: {objective.Margin}}[k], own)
 }
+
+func (s *Spec) columns() []string { return ColumnsOf(s.Kind, s.Columns) }
 
 // A document is ids, each with a label or [Ignore]. In a prompt and its answer, only the answer has labels.
 type document struct{ ids, labels []int32 }

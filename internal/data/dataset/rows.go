@@ -165,12 +165,23 @@ type Counts struct {
 	Top      int // the most top tokens that a label has
 }
 
-// countFields says how each count but Rows follows from the sizes of rows.
-var countFields = []struct {
+// A countField says how a count follows from the sizes of rows.
+type countField struct {
 	in    func(*Counts) *int
 	of    func(size) int32
-	isMax bool
-}{
+	isMax bool // and not a sum
+}
+
+func (f countField) add(c *Counts, n int) {
+	if count := f.in(c); f.isMax {
+		*count = max(*count, n)
+	} else {
+		*count += n
+	}
+}
+
+// countFields has all but Rows.
+var countFields = []countField{
 	{func(c *Counts) *int { return &c.Tokens }, func(s size) int32 { return s.tokens }, false},
 	{func(c *Counts) *int { return &c.Labels }, func(s size) int32 { return s.labels }, false},
 	{func(c *Counts) *int { return &c.Longest }, size.longestDocument, true},
@@ -183,12 +194,17 @@ var countFields = []struct {
 func (c *Counts) add(s size) {
 	c.Rows++
 	for _, f := range countFields {
-		if count := f.in(c); f.isMax {
-			*count = max(*count, int(f.of(s)))
-		} else {
-			*count += int(f.of(s))
-		}
+		f.add(c, int(f.of(s)))
 	}
+}
+
+// Plus returns the size of both sets of rows together.
+func (c Counts) Plus(d Counts) Counts {
+	c.Rows += d.Rows
+	for _, f := range countFields {
+		f.add(&c, *f.in(&d))
+	}
+	return c
 }
 
 // Max returns the larger of each count.

@@ -4,6 +4,7 @@ import (
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/data/dataset"
+	"github.com/shoal/shoal/objective"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -17,12 +18,29 @@ const (
 
 // A Shape holds the lengths that vary between micro-batches. They are bounded by the largest, so one compiled program
 // serves every packing.
-type Shape struct{ Tokens, Labels graph.Dim }
+type Shape struct {
+	Tokens, Labels, Rows graph.Dim
+	// Pairs says that each row is two documents which share their start. Whole is then the tokens of all documents.
+	Pairs bool
+	Whole graph.Dim
+}
 
-// NewShape returns the shape of micro-batches up to that size.
-func NewShape(largest dataset.Counts) Shape {
-	tokens := graph.Packed("tokens", largest.Tokens, largest.Rows, largest.Longest)
-	return Shape{tokens, graph.Dynamic("labels", largest.Labels)}
+// NewShape returns the shape of micro-batches of texts up to that size.
+func NewShape(largest dataset.Counts) Shape { return ShapeFor(objective.Objective{}, largest) }
+
+// ShapeFor returns the shape of an objective's micro-batches up to that size.
+func ShapeFor(o objective.Objective, largest dataset.Counts) Shape {
+	s := Shape{Rows: graph.Dynamic("rows", largest.Rows), Pairs: o.Rows == dataset.Pairs || o.Rows == dataset.RatedPairs}
+	documents, longest, labels := largest.Rows, largest.Longest, largest.Labels
+	if s.Pairs {
+		s.Whole = graph.Packed("whole", largest.Whole, 2*documents, longest)
+		documents, longest = 2*documents, min(2*longest, largest.Tokens)
+	}
+	if o.ScorePrompts {
+		labels = min(labels+largest.Prompt, largest.Tokens)
+	}
+	s.Tokens, s.Labels = graph.Packed("tokens", largest.Tokens, documents, longest), graph.Dynamic("labels", labels)
+	return s
 }
 
 // A Batch is a [dataset.MicroBatch] as a graph sees it.

@@ -15,7 +15,10 @@ import (
 )
 
 // Data is the tokenised rows of a run.
-type Data struct{ *dataset.Dataset }
+type Data struct {
+	*dataset.Dataset
+	limit int // the most tokens in a document that is made of two rows
+}
 
 // A Split is the rows that a run trains on, those that it holds out, or those of a test set.
 type Split struct {
@@ -40,6 +43,7 @@ func Load(ctx context.Context, at site.Site, c *config.Config, m *assemble.Model
 	if !c.IsSet("sequence_len") {
 		spec.SequenceLen, spec.ModelLimit = min(m.Architecture().Context, dataset.MaxSequenceLen), true
 	}
+	d.limit = min(spec.SequenceLen, cmp.Or(m.MaxPositions, spec.SequenceLen))
 	if c.IsSet("excess_length_strategy") {
 		spec.Excess = dataset.Excess(c.ExcessLengthStrategy)
 	}

@@ -15,6 +15,8 @@ import (
 type Feed interface {
 	// Bounds returns the most that any micro-batch holds. The program is compiled for that size.
 	Bounds() dataset.Counts
+	// MismatchedBounds is Bounds for a step's Mismatched.
+	MismatchedBounds() dataset.Counts
 	// Open returns the reader of one rank. Ranks that have the same index along the data axes get the same rows.
 	Open(dataRank int) Reader
 }
@@ -29,6 +31,8 @@ type Step struct {
 	// Batches yields this rank's micro-batches, each valid until the next. All ranks get equally many, of which some may
 	// be empty.
 	Batches iter.Seq[*dataset.MicroBatch]
+	// Mismatched, for Verdicts, yields the same with each answer after the next row's prompt.
+	Mismatched iter.Seq[*dataset.MicroBatch]
 }
 
 // A Fixed feed has all its rows before the run starts.
@@ -41,11 +45,13 @@ type Fixed struct {
 
 	batching  dataset.Batching
 	dataRanks int
+	bounds    func() dataset.Counts
+	limit     int // the most tokens in a document
 }
 
 // Training returns the feed of the training rows, and the length and intervals of the run that they make.
 func (d Data) Training(c *config.Config, dataRanks int) (*Fixed, config.Steps, error) {
-	f, err := newFixed(d.Splits()[0], trainingBatches(c, dataRanks), dataRanks)
+	f, err := d.newFixed(d.Splits()[0], trainingBatches(c, dataRanks), dataRanks)
 	if err != nil {
 		return nil, config.Steps{}, err
 	}
@@ -62,44 +68,52 @@ func trainingBatches(c *config.Config, dataRanks int) dataset.Batching {
 	return dataset.Batching{
 		MicroBatchSize: c.MicroBatchSize, MicroBatches: c.GradientAccumulationSteps * dataRanks,
 		Shuffle: !c.CurriculumSampling, Seed: int64(c.Seed), Pack: c.SamplePacking, SequenceLen: c.SequenceLen,
+		ScorePrompts: c.Objective.ScoresPrompts(),
 	}
 }
 
 // Evaluation returns a feed for each split, which passes over it once. Each step has one micro-batch for each data rank.
-// most is the bound of them all.
-func Evaluation(c *config.Config, splits []Split, dataRanks int) (feeds []*Fixed, most dataset.Counts, err error) {
+func (d Data) Evaluation(c *config.Config, splits []Split, dataRanks int) (feeds []*Fixed, _ error) {
 	batching := dataset.Batching{
 		MicroBatchSize: c.EvalBatchSize, MicroBatches: dataRanks, Pack: c.EvalSamplePacking, SequenceLen: c.SequenceLen,
+		ScorePrompts: c.Objective.ScoresPrompts(), Unordered: true,
 	}
 	for _, split := range splits {
-		f, err := newFixed(split, batching, dataRanks)
+		f, err := d.newFixed(split, batching, dataRanks)
 		if err != nil {
-			return nil, most, err
+			return nil, err
 		}
 		feeds = append(feeds, f)
-		most = most.Max(f.Bounds())
 	}
-	return feeds, most, nil
+	return feeds, nil
 }
 
 // newFixed returns the feed of one epoch.
-func newFixed(split Split, batching dataset.Batching, dataRanks int) (*Fixed, error) {
+func (d Data) newFixed(split Split, batching dataset.Batching, dataRanks int) (*Fixed, error) {
 	schedule, err := dataset.NewSchedule(split.Rows, batching)
 	if err != nil {
 		return nil, err
 	}
 	f := &Fixed{Schedule: schedule, Split: split, Steps: schedule.StepsPerEpoch(), batching: batching, dataRanks: dataRanks}
-	f.Volume = sync.OnceValue(f.addUp)
+	f.limit, f.Volume = d.limit, sync.OnceValue(f.addUp)
+	f.bounds = sync.OnceValue(func() dataset.Counts { return schedule.Bounds(f.Steps) })
 	return f, nil
 }
 
 // Bounds implements Feed.
-func (f *Fixed) Bounds() dataset.Counts { return f.Schedule.Bounds(f.Steps) }
+func (f *Fixed) Bounds() dataset.Counts { return f.bounds() }
+
+// MismatchedBounds implements Feed.
+func (f *Fixed) MismatchedBounds() dataset.Counts {
+	return f.Schedule.MismatchedBounds(f.Bounds(), f.limit)
+}
 
 // Open implements Feed. Micro-batch j of a step goes to data rank j mod their number.
 func (f *Fixed) Open(dataRank int) Reader {
 	r := &prefetcher{Fixed: f, dataRank: dataRank, step: -1}
-	return func(_ context.Context, n int) (Step, error) { return Step{f.StepCounts(n), r.batches(n)}, nil }
+	return func(_ context.Context, n int) (Step, error) {
+		return Step{f.StepCounts(n), r.batches(n), r.mismatched(n)}, nil
+	}
 }
 
 // A prefetcher makes a rank's next micro-batch while the current one runs.
@@ -132,6 +146,18 @@ func (r *prefetcher) batches(step int) iter.Seq[*dataset.MicroBatch] {
 	}
 }
 
+func (r *prefetcher) mismatched(step int) iter.Seq[*dataset.MicroBatch] {
+	return func(yield func(*dataset.MicroBatch) bool) {
+		var b dataset.MicroBatch
+		for first := 0; first < r.MicroBatches(step); first += r.dataRanks {
+			r.FillMismatched(&b, step, first+r.dataRank, r.limit)
+			if !yield(&b) {
+				return
+			}
+		}
+	}
+}
+
 // RowsIn returns the rows in that many full micro-batches. If they are packed, it is their mean number.
 func (f *Fixed) RowsIn(microBatches int) int {
 	if !f.batching.Pack {
@@ -142,7 +168,7 @@ func (f *Fixed) RowsIn(microBatches int) int {
 }
 
 // A Volume is the size of many steps.
-type Volume struct{ Rows, Tokens, Labels int64 }
+type Volume struct{ Rows, Tokens, Labels, Whole int64 }
 
 // addUp visits only the steps of an unfinished last epoch.
 func (f *Fixed) addUp() (v Volume) {
@@ -150,6 +176,10 @@ func (f *Fixed) addUp() (v Volume) {
 		v.Rows += int64(c.Rows) * int64(times)
 		v.Tokens += int64(c.Tokens) * int64(times)
 		v.Labels += int64(c.Labels) * int64(times)
+		v.Whole += int64(c.Whole) * int64(times)
+		if f.batching.ScorePrompts {
+			v.Labels += int64(c.Prompt) * int64(times)
+		}
 	}
 	epochs := f.Steps / f.StepsPerEpoch()
 	add(f.Rows.Counts(), epochs)

@@ -26,7 +26,7 @@ func TestReadersGiveEachRankItsBatchesInAnyOrder(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		ranks, accumulation := rapid.IntRange(1, 4).Draw(t, "ranks"), rapid.IntRange(1, 3).Draw(t, "accumulation")
 		batching := dataset.Batching{MicroBatchSize: 2, MicroBatches: ranks * accumulation, Shuffle: true}
-		f, err := newFixed(Split{Rows: rows.Train}, batching, ranks)
+		f, err := Data{}.newFixed(Split{Rows: rows.Train}, batching, ranks)
 		if err != nil {
 			t.Fatal(err)
 		}

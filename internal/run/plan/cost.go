@@ -5,6 +5,8 @@ import (
 
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/base/host"
+	"github.com/shoal/shoal/internal/data/feed"
+	"github.com/shoal/shoal/internal/run/loss"
 	"github.com/shoal/shoal/internal/run/step"
 )
 
@@ -51,6 +53,21 @@ func (p *Plan) dataBytes() int64 {
 	return bytes
 }
 
+// referenceBytes returns the most memory that the reference's scores will take.
+func (p *Plan) referenceBytes() int64 {
+	if !p.Graphs.NeedsReference() {
+		return 0
+	}
+	var answers int64
+	for _, f := range append([]*feed.Fixed{p.Training}, p.Evaluation...) {
+		answers += min(f.Volume().Rows, int64(f.Rows.Len())) * int64(p.Graphs.AnswersPerRow())
+		if p.Graphs.NeedsKL() {
+			answers += f.Volume().Rows
+		}
+	}
+	return answers * loss.ReferenceBytes
+}
+
 // Memory adds up the program's variables by their roles.
 func (p *Plan) Memory(process Footprint) Memory {
 	bytesOf := func(role step.Role) (sum int64) {
@@ -61,7 +78,7 @@ func (p *Plan) Memory(process Footprint) Memory {
 	}
 	m := Memory{
 		Weights: bytesOf(step.Weight) + bytesOf(step.Frozen), Gradients: bytesOf(step.Accumulator),
-		Optimizer: bytesOf(step.Optimizer), Data: p.dataBytes(), Process: process.overhead + GrowthBytes,
+		Optimizer: bytesOf(step.Optimizer), Data: p.dataBytes() + p.referenceBytes(), Process: process.overhead + GrowthBytes,
 	}
 	planned := p.Program.Memory()
 	m.Workspace = planned.Variables + planned.Workspace - m.ofRank() // with the padding between variables
@@ -106,5 +123,12 @@ func (p *Plan) meanLengths(count int) map[graph.Dim]int {
 		return min(int((total*int64(count)+all.Rows/2)/all.Rows), bound.Size())
 	}
 	shape := p.Graphs.Shape
-	return map[graph.Dim]int{shape.Tokens: mean(all.Tokens, shape.Tokens), shape.Labels: mean(all.Labels, shape.Labels)}
+	lengths := map[graph.Dim]int{
+		shape.Tokens: mean(all.Tokens, shape.Tokens), shape.Labels: mean(all.Labels, shape.Labels),
+		shape.Rows: mean(all.Rows, shape.Rows),
+	}
+	if shape.Pairs {
+		lengths[shape.Whole] = mean(all.Whole, shape.Whole)
+	}
+	return lengths
 }

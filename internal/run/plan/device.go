@@ -7,6 +7,7 @@ import (
 	"github.com/shoal/shoal/internal/cluster/site"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/model/assemble"
+	"github.com/shoal/shoal/internal/run/loss"
 )
 
 // A Device is where a run computes, with what a plan must know of it.
@@ -73,4 +74,9 @@ func (d Device) Spec(c *config.Config, spread config.Spread) assemble.Spec {
 	s.NarrowAdapters = !d.IsHost()
 	s.TensorRanks, s.ExpertRanks = spread.Tensor, spread.Expert
 	return s
+}
+
+// Loss returns a config's loss for a model, as it runs on the device.
+func (d Device) Loss(c *config.Config, m *assemble.Model) loss.Loss {
+	return loss.Loss{Objective: loss.Of(c.Objective), Model: m, ForksInAttention: d.IsHost()}
 }

@@ -37,7 +37,7 @@ func (p *Plan) Identity(baseContent string) (checkpoint.Identity, error) {
 		"curriculum_sampling":      fmt.Sprint(c.CurriculumSampling),
 		weights.ContentFact:        baseContent,
 	}
-	maps.Copy(id, p.Objective.Identity())
+	maps.Copy(id, p.Loss.Identity())
 	if c.SamplePacking { // these two decide which rows share a step
 		id["sample_packing"] = fmt.Sprintf("micro_batch_size %d times sequence_len %d", c.MicroBatchSize, c.SequenceLen)
 	}

@@ -11,10 +11,9 @@ import (
 	"github.com/shoal/shoal/internal/cluster/comm"
 	"github.com/shoal/shoal/internal/cluster/site"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/data/dataset"
 	"github.com/shoal/shoal/internal/data/feed"
 	"github.com/shoal/shoal/internal/model/assemble"
-	"github.com/shoal/shoal/internal/run/objective"
+	"github.com/shoal/shoal/internal/run/loss"
 	"github.com/shoal/shoal/internal/run/step"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/optim"
@@ -34,10 +33,10 @@ type Plan struct {
 	Evaluation []*feed.Fixed // empty if the run never evaluates
 	Steps      config.Steps
 
-	Feed      feed.Feed
-	Objective objective.Objective
-	Graphs    *step.Graphs
-	Program   *engine.Program
+	Feed    feed.Feed
+	Loss    loss.Loss
+	Graphs  *step.Graphs
+	Program *engine.Program
 
 	rateShare optim.Schedule
 }
@@ -81,6 +80,9 @@ func newOn(ctx context.Context, at site.Site, c *config.Config, layout config.La
 	p.Model.ObserveRows(p.Data.Train.Len(), p.Data.Train.Row)
 	if err := p.compile(nil); err != nil {
 		return nil, err
+	}
+	if p.Loss.NoDropout && c.Adapter != "" && c.LoRA.Dropout > 0 {
+		at.Notice(c.Errorf("lora_dropout", "it has no effect, since this loss switches dropout off, as TRL does").Error())
 	}
 	p.Model.Remark(at)
 	p.Data.Remark(at)
@@ -133,9 +135,8 @@ func (p *Plan) compile(similar *engine.Program) (err error) {
 	if err != nil {
 		return err
 	}
-	var evaluated dataset.Counts
 	if p.Steps.Eval > 0 {
-		p.Evaluation, evaluated, err = feed.Evaluation(c, p.Data.Splits()[1:], dataRanks)
+		p.Evaluation, err = p.Data.Evaluation(c, p.Data.Splits()[1:], dataRanks)
 		if err != nil {
 			return err
 		}
@@ -145,8 +146,8 @@ func (p *Plan) compile(similar *engine.Program) (err error) {
 		return err
 	}
 	p.rateShare = rateSchedule(c, p.Steps)
-	p.Feed, p.Objective = p.Training, objective.Supervised{Model: p.Model}
-	p.Graphs = step.Build(p.Objective, c, p.Layout, p.Feed.Bounds(), evaluated)
+	p.Feed, p.Loss = p.Training, p.Device.Loss(c, p.Model)
+	p.Graphs = step.Build(p.Loss, c, p.Layout, p.Feed, p.Evaluation)
 	p.Program, err = engine.Compile(engine.Options{
 		Device: p.Device.Device, Threads: p.Site.Threads, Recompute: c.GradientCheckpointing, Unfused: !c.Compile,
 		Mesh: p.Mesh, Layouts: p.Graphs.Layouts, Reproducible: c.Reproducible, EstimateFrom: similar,

@@ -19,7 +19,7 @@ import (
 	"github.com/shoal/shoal/internal/base/units"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/format/tensorboard"
-	"github.com/shoal/shoal/internal/run/objective"
+	"github.com/shoal/shoal/internal/run/loss"
 	"github.com/shoal/shoal/internal/run/page"
 	"github.com/shoal/shoal/internal/run/plan"
 	"github.com/shoal/shoal/internal/store/checkpoint"
@@ -119,7 +119,7 @@ func (c *charts) add(line []byte) {
 	step, scalars, r := int(at), map[string]float64{}, &c.run
 	charted := map[string]*page.Series{
 		"loss": &r.Loss, "grad_norm": &r.GradNorm, "learning_rate": &r.LearningRate, "tokens_per_second": &r.TokensPerSecond,
-		objective.Balance: &r.Balance, imbalanceKey: &r.Imbalance,
+		loss.Balance: &r.Balance, imbalanceKey: &r.Imbalance,
 	}
 	// In this order the overall evaluation loss comes before those of the test sets.
 	for _, key := range slices.SortedFunc(maps.Keys(entry), byLength) {

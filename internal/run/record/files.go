@@ -43,13 +43,13 @@ type stepEntry struct {
 	Others          map[string]number `json:",embed"`
 }
 
-func newStepEntry(m Metrics, others map[string]float64) stepEntry {
+func newStepEntry(m Metrics) stepEntry {
 	entry := stepEntry{
 		Step: m.Step, Loss: number(m.Loss), GradNorm: number(m.GradNorm), LearningRate: m.LearningRate, Epoch: m.Epoch,
 		TokensPerSecond: m.TokensPerSecond, MemoryBytes: m.MemoryBytes, DevicePeakBytes: m.DevicePeakBytes,
 		Skipped: m.Skipped, Others: map[string]number{},
 	}
-	for name, value := range others {
+	for name, value := range m.Measures {
 		entry.Others[name] = number(value)
 	}
 	return entry

@@ -3,17 +3,19 @@ package record
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/base/host"
 	"github.com/shoal/shoal/internal/data/dataset"
-	"github.com/shoal/shoal/internal/run/objective"
+	"github.com/shoal/shoal/internal/run/loss"
 	"github.com/shoal/shoal/internal/run/page"
 	"github.com/shoal/shoal/internal/run/plan"
 	"github.com/shoal/shoal/internal/run/step"
 	"github.com/shoal/shoal/internal/store/checkpoint"
+	"github.com/shoal/shoal/objective"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -32,6 +34,7 @@ type Metrics struct {
 	Epoch, Loss, GradNorm, LearningRate, TokensPerSecond float64
 	MemoryBytes, DevicePeakBytes                         int64
 	Skipped                                              bool
+	Measures                                             map[string]float64
 }
 
 // A Recorder keeps the records of a run. Only rank 0 has one: a nil Recorder takes every event, and records nothing.
@@ -45,8 +48,7 @@ type Recorder struct {
 	start  time.Time // as if the run had never been interrupted
 
 	sinceLog, whole checkpoint.Totals
-	unlogged        *Metrics           // the latest step, unless the log has it
-	others          map[string]float64 // the latest step's other measures
+	unlogged        *Metrics // the latest step, unless the log has it
 }
 
 // New starts the logs, or goes on with those of a checkpoint unless that is nil.
@@ -89,20 +91,25 @@ func (r *Recorder) Step(s Step) error {
 	if r == nil {
 		return nil
 	}
+	if load := s.Tables[loss.ExpertLoad]; load != nil && !s.Skipped() {
+		s.Others[imbalanceKey] = imbalance(load)
+		r.charts.run.Experts.Add(s.Number, s.Size.Tokens, load.Float32s())
+	}
 	s.addTo(&r.whole)
 	s.addTo(&r.sinceLog)
+	s.addMeasures(&r.sinceLog)
 	resident, _ := host.ResidentMemory()
 	m := Metrics{
 		Step: s.Number, Epoch: r.plan.Training.EpochAfter(s.Number - 1), Loss: s.Loss, GradNorm: s.GradNorm,
 		LearningRate: s.Rate, TokensPerSecond: perSecond(int64(s.Size.Tokens), s.Took.Seconds()),
 		MemoryBytes: resident.Current, DevicePeakBytes: r.plan.Device.PeakMemory(), Skipped: s.Skipped(),
 	}
-	r.OnStep(m)
-	r.unlogged, r.others = &m, s.Others
-	if load := s.Tables[objective.ExpertLoad]; load != nil && !m.Skipped {
-		r.others[imbalanceKey] = imbalance(load)
-		r.charts.run.Experts.Add(s.Number, s.Size.Tokens, load.Float32s())
+	if len(s.Others) > 0 {
+		m.Measures = s.Others
 	}
+	r.unlogged = new(m)
+	m.Measures = maps.Clone(m.Measures) // a callback may keep it or change it
+	r.OnStep(m)
 
 	if m.Skipped {
 		r.plan.Site.Warning(fmt.Sprintf("step %d was skipped: its loss is %.4g and its gradient's norm is %.4g",
@@ -142,6 +149,19 @@ func (s Step) addTo(t *checkpoint.Totals) {
 	}
 }
 
+// addMeasures leaves out those that are not finite, which a checkpoint could not hold.
+func (s Step) addMeasures(t *checkpoint.Totals) {
+	for name, value := range s.Others {
+		if s.Skipped() || !arith.IsFinite(value) {
+			continue
+		}
+		if t.Measures == nil {
+			t.Measures = map[string]checkpoint.Measure{}
+		}
+		t.Measures[name] = checkpoint.Measure{Sum: t.Measures[name].Sum + value, Steps: t.Measures[name].Steps + 1}
+	}
+}
+
 // Flush writes the line that ends with the latest step, unless the log has it.
 func (r *Recorder) Flush() error {
 	if r == nil || r.unlogged == nil {
@@ -152,28 +172,32 @@ func (r *Recorder) Flush() error {
 	m.TokensPerSecond = perSecond(r.sinceLog.Tokens, r.sinceLog.Seconds)
 	if !m.Skipped {
 		m.Loss = MeanLoss(r.sinceLog)
+		if len(r.sinceLog.Measures) > 0 {
+			m.Measures = map[string]float64{}
+		}
+		for name, measure := range r.sinceLog.Measures {
+			m.Measures[name] = measure.Sum / float64(measure.Steps)
+		}
 		r.sinceLog = checkpoint.Totals{}
 	}
-	if err := r.log(newStepEntry(m, r.others)); err != nil {
+	if err := r.log(newStepEntry(m)); err != nil {
 		return err
 	}
 	r.OnLine(m)
 	return nil
 }
 
-// Evaluation records the loss after that many steps: that of the validation rows, and that of each test set by name.
-func (r *Recorder) Evaluation(done int, loss float64, tests map[string]float64, took time.Duration) error {
+// Evaluation records measures after that many steps. Their names lack the prefix that the log gives them.
+func (r *Recorder) Evaluation(done int, measures map[string]float64, took time.Duration) error {
 	if r == nil {
 		return nil
 	}
-	if !arith.IsFinite(loss) {
-		r.plan.Site.Warning(fmt.Sprintf("the evaluation loss at step %d is %v", done, loss))
+	if total := measures[objective.Loss]; !arith.IsFinite(total) {
+		r.plan.Site.Warning(fmt.Sprintf("the evaluation loss at step %d is %v", done, total))
 	}
-	entry := map[string]any{
-		"step": done, "epoch": r.plan.Training.EpochAfter(done - 1), "eval_loss": number(loss), "eval_runtime": took.Seconds(),
-	}
-	for name, loss := range tests {
-		entry["eval_"+name+"_loss"] = number(loss)
+	entry := map[string]any{"step": done, "epoch": r.plan.Training.EpochAfter(done - 1), "eval_runtime": took.Seconds()}
+	for name, value := range measures {
+		entry["eval_"+name] = number(value)
 	}
 	return r.log(entry)
 }

@@ -10,15 +10,15 @@ import (
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/data/dataset"
 	"github.com/shoal/shoal/internal/data/feed"
-	"github.com/shoal/shoal/internal/run/objective"
+	"github.com/shoal/shoal/internal/run/loss"
 	"github.com/shoal/shoal/mesh"
+	"github.com/shoal/shoal/objective"
 	"github.com/shoal/shoal/optim"
 	"github.com/shoal/shoal/tensor"
 )
 
 // The names of the graphs' inputs and outputs, besides those of the micro-batch and of the objective's sums.
 const (
-	inKeys  = "keys"   // dropout's random bits for each token
 	inScale = "scale." // before the name of a sum: 1 / its divisor for the whole step
 	inOwn   = "own"    // a vector over the data ranks, with a 1 for this one
 	inRate  = "learning_rate"
@@ -33,41 +33,77 @@ type Graphs struct {
 	MicroStep, Update *graph.Graph
 	Shape             feed.Shape // of MicroStep
 
-	evaluate  *graph.Graph // nil if the run never evaluates
-	objective objective.Objective
-	sums      map[string]objective.Sum // of MicroStep
-	measures  []string                 // their names, sorted
+	training *loss.Pass
+	sums     map[string]loss.Sum // of MicroStep
+	measures []string            // their names, sorted
+
+	evaluation *evaluation // nil if the run never evaluates
+	scoring    *scoring    // nil if the objective has no reference
 }
 
-// Build builds the graphs for micro-batches up to the given sizes. evaluation is zero if the run never evaluates.
-func Build(o objective.Objective, c *config.Config, layout config.Layout, training, evaluation dataset.Counts) *Graphs {
-	gs := &Graphs{State: newState(o.Models(), c, layout), Shape: feed.NewShape(training), objective: o}
+// Build builds the graphs that train on a feed, and that evaluate on some others.
+func Build(l loss.Loss, c *config.Config, layout config.Layout, training feed.Feed, evaluated []*feed.Fixed) *Graphs {
+	gs := &Graphs{State: newState(l.Models(), c, layout)}
 	if layout.Accumulation == 1 {
 		g := graph.New("step")
 		gs.MicroStep, gs.Update = g, g
-		gs.descend(gs.differentiate(), c.MaxGradNorm)
+		gs.descend(gs.differentiate(l, training), c.MaxGradNorm)
 	} else {
 		gs.MicroStep, gs.Update = graph.New("micro-step"), graph.New("update")
-		gs.descend(gs.accumulate(gs.differentiate()), c.MaxGradNorm)
+		gs.descend(gs.accumulate(gs.differentiate(l, training)), c.MaxGradNorm)
 		sums := gs.Variables[Accumulator]
 		foreach.Write(sums, foreach.Zero(foreach.Read(gs.Update, sums)))
 	}
-	if evaluation.Rows > 0 {
-		g := graph.New("evaluate")
-		// Each data rank's loss comes out on its own, so that they are added in one order under any layout.
-		own := g.BatchInput(inOwn, tensor.Float32, graph.Fixed(layout.DataRanks()))
-		loss := o.Sums(feed.NewShape(evaluation).Declare(g))[objective.Loss]
-		g.Output(objective.Loss, graph.SumBatches(graph.Mul(own, loss.Value)))
-		gs.evaluate = g
+	feeds := asFeeds(evaluated)
+	if len(feeds) > 0 {
+		gs.evaluation = newEvaluation(l, largest(feeds, false), layout.DataRanks())
 	}
+	gs.addScoring(gs.training, append(feeds, training))
 	return gs
 }
 
+// BuildEvaluation builds only the graphs that evaluate, for one rank.
+func BuildEvaluation(l loss.Loss, evaluated []*feed.Fixed) *Graphs {
+	feeds := asFeeds(evaluated)
+	gs := &Graphs{evaluation: newEvaluation(l, largest(feeds, false), 1)}
+	gs.addScoring(gs.evaluation.pass, feeds)
+	return gs
+}
+
+func (gs *Graphs) addScoring(p *loss.Pass, feeds []feed.Feed) {
+	if p.NeedsReference {
+		gs.scoring = newScoring(p.Loss, largest(feeds, p.NeedsKL), p.NeedsKL)
+	}
+}
+
+func asFeeds(sets []*feed.Fixed) (feeds []feed.Feed) {
+	for _, set := range sets {
+		feeds = append(feeds, set)
+	}
+	return feeds
+}
+
+// largest returns the bounds of the feeds' micro-batches, and if asked to of their mismatched ones too.
+func largest(feeds []feed.Feed, mismatched bool) (most dataset.Counts) {
+	for _, f := range feeds {
+		most = most.Max(f.Bounds())
+		if mismatched {
+			most = most.Max(f.MismatchedBounds())
+		}
+	}
+	return most
+}
+
 // All returns each graph once.
-func (gs *Graphs) All() []*graph.Graph {
-	all := slices.Compact([]*graph.Graph{gs.MicroStep, gs.Update})
-	if gs.evaluate != nil {
-		all = append(all, gs.evaluate)
+func (gs *Graphs) All() (all []*graph.Graph) {
+	if gs.MicroStep != nil {
+		all = slices.Compact([]*graph.Graph{gs.MicroStep, gs.Update})
+	}
+	if gs.evaluation != nil {
+		all = append(all, gs.evaluation.graph)
+	}
+	if gs.scoring != nil {
+		all = append(all, gs.scoring.graph)
 	}
 	return all
 }
@@ -76,19 +112,21 @@ func (gs *Graphs) All() []*graph.Graph {
 type terms struct{ measures, grads foreach.List }
 
 // differentiate builds a micro-batch's share of the step. The shares add up to the same, however the step is split.
-func (gs *Graphs) differentiate() (share terms) {
+func (gs *Graphs) differentiate(l loss.Loss, rows feed.Feed) (share terms) {
 	g := gs.MicroStep
-	gs.objective.Models()[0].Params.Train(g.BatchInput(inKeys, tensor.Int32, gs.Shape.Tokens))
-	gs.sums = gs.objective.Sums(gs.Shape.Declare(g))
+	gs.training = l.In(g, rows.Bounds())
+	gs.training.Train()
+	gs.Shape, gs.sums = gs.training.Shape(), gs.training.Sums()
+	maps.Copy(gs.sums, gs.training.ExpertSums())
 	gs.measures = slices.Sorted(maps.Keys(gs.sums))
 	for _, name := range gs.measures {
 		scale := g.Input(inScale+name, tensor.Float32)
 		share.measures = append(share.measures, graph.Mul(graph.SumBatches(gs.sums[name].Value), scale))
 	}
-	loss := &share.measures[slices.Index(gs.measures, objective.Loss)]
+	total := &share.measures[slices.Index(gs.measures, objective.Loss)]
 	for i, name := range gs.measures {
 		if weight := gs.sums[name].Weight; weight != 0 {
-			*loss = graph.Add(*loss, graph.Scale(share.measures[i], weight))
+			*total = graph.Add(*total, graph.Scale(share.measures[i], weight))
 		}
 	}
 	share.grads = graph.Grad(gs.lossIn(share), foreach.Read(g, gs.Variables[Weight])...)

@@ -6,10 +6,21 @@ import (
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/base/arith"
+	"github.com/shoal/shoal/internal/cluster/comm"
 	"github.com/shoal/shoal/internal/data/feed"
-	"github.com/shoal/shoal/internal/run/objective"
+	"github.com/shoal/shoal/internal/run/loss"
+	"github.com/shoal/shoal/objective"
 	"github.com/shoal/shoal/tensor"
 )
+
+// A Runner runs the graphs on one rank. All ranks must make the same calls.
+type Runner struct {
+	*Graphs
+	Engine    *engine.Runner
+	Rank      *comm.Rank
+	DataRank  int
+	Reference *loss.Reference
+}
 
 // A Result is what a step measured. It is the same on every rank.
 type Result struct {
@@ -21,73 +32,52 @@ type Result struct {
 // Skipped reports whether the update changed nothing, because the loss or its gradient was not finite.
 func (r Result) Skipped() bool { return !arith.IsFinite(r.Loss) || !arith.IsFinite(r.GradNorm) }
 
-// Run makes one step at that learning rate. Every rank must call it.
-func (gs *Graphs) Run(ctx context.Context, runner *engine.Runner, s feed.Step, rate float64) (r Result, err error) {
-	rateInput := tensor.Scalar(float32(rate))
+// Run makes one step at that learning rate.
+func (r Runner) Run(ctx context.Context, s feed.Step, rate float64) (result Result, err error) {
+	var drift drift
+	if err := r.addDrift(ctx, s, &drift); err != nil {
+		return result, err
+	}
+	given, rateInput := loss.Given{Reference: r.Reference, KL: drift.kl()}, tensor.Scalar(float32(rate))
 	var outputs engine.Tensors
-	for batch := range s.Batches {
-		inputs := feed.Tensors(batch)
-		inputs[inKeys] = feed.Vector(batch.Keys...)
-		for name, sum := range gs.sums {
-			inputs[inScale+name] = tensor.Scalar(1 / float32(sum.Per(s.Size)))
+	for given.MicroBatch = range s.Batches {
+		inputs := r.training.Tensors(given)
+		for name, sum := range r.sums {
+			inputs[inScale+name] = tensor.Scalar(1 / float32(max(1, sum.Per(s.Size))))
 		}
-		if gs.MicroStep == gs.Update {
+		if r.MicroStep == r.Update {
 			inputs[inRate] = rateInput
 		}
-		outputs, err = call(ctx, runner, gs.MicroStep, inputs)
+		outputs, err = r.call(ctx, r.MicroStep, inputs)
 		if err != nil {
-			return r, err
+			return result, err
 		}
 	}
-	if gs.MicroStep != gs.Update {
-		outputs, err = call(ctx, runner, gs.Update, engine.Tensors{inRate: rateInput})
+	if r.MicroStep != r.Update {
+		outputs, err = r.call(ctx, r.Update, engine.Tensors{inRate: rateInput})
 		if err != nil {
-			return r, err
+			return result, err
 		}
 	}
 	scalar := func(name string) float64 { return float64(outputs[name].Float32s()[0]) }
-	r = Result{scalar(objective.Loss), scalar(outNorm), map[string]float64{}, map[string]*tensor.Tensor{}}
-	for name, sum := range gs.sums {
+	result = Result{scalar(objective.Loss), scalar(outNorm), map[string]float64{}, map[string]*tensor.Tensor{}}
+	for name, sum := range r.sums {
 		if len(sum.Dims()) > 0 {
-			r.Tables[name] = outputs[name]
+			result.Tables[name] = outputs[name]
 		} else if name != objective.Loss {
-			r.Others[name] = scalar(name)
+			result.Others[name] = scalar(name)
 		}
 	}
-	return r, nil
-}
-
-// A Mean is a loss that is being added up.
-type Mean struct{ Sum, Divisor float64 }
-
-// Value returns the mean so far.
-func (m Mean) Value() float64 { return m.Sum / m.Divisor }
-
-// Evaluate adds the loss of a step's rows to a mean, and trains nothing. Every rank must call it.
-func (gs *Graphs) Evaluate(ctx context.Context, runner *engine.Runner, dataRank int, s feed.Step, mean *Mean) error {
-	own := tensor.New(tensor.Float32, gs.layout.DataRanks())
-	own.Float32s()[dataRank] = 1
-	for batch := range s.Batches {
-		inputs := feed.Tensors(batch)
-		inputs[inOwn] = own
-		outputs, err := call(ctx, runner, gs.evaluate, inputs)
-		if err != nil {
-			return err
-		}
-		for _, loss := range outputs[objective.Loss].Float32s() {
-			mean.Sum += float64(loss)
-		}
-	}
-	mean.Divisor += float64(gs.sums[objective.Loss].Per(s.Size))
-	return nil
+	loss.Finish(result.Others)
+	return result, nil
 }
 
 // call runs one entry point, unless the run has been cancelled.
-func call(ctx context.Context, runner *engine.Runner, g *graph.Graph, inputs engine.Tensors) (engine.Tensors, error) {
+func (r Runner) call(ctx context.Context, g *graph.Graph, inputs engine.Tensors) (engine.Tensors, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	outputs, err := runner.Run(g, inputs)
+	outputs, err := r.Engine.Run(g, inputs)
 	if err != nil && ctx.Err() != nil {
 		return nil, ctx.Err() // another rank saw it first, and left
 	}

@@ -5,13 +5,15 @@ import (
 	"testing"
 
 	"github.com/shoal/shoal/engine"
+	"github.com/shoal/shoal/graph"
+	"github.com/shoal/shoal/internal/cluster/comm"
 	"github.com/shoal/shoal/internal/cluster/site"
 	"github.com/shoal/shoal/internal/config"
-	"github.com/shoal/shoal/internal/data/dataset"
 	"github.com/shoal/shoal/internal/data/feed"
 	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/model/weights"
-	"github.com/shoal/shoal/internal/run/objective"
+	"github.com/shoal/shoal/internal/run/loss"
+	"github.com/shoal/shoal/objective"
 )
 
 func must[T any](value T, err error) T {
@@ -21,21 +23,15 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// excess minimises how far the loss is above that of a second model, and reports that model's loss too.
-type excess struct {
-	objective.Supervised
-	reference *assemble.Model
-}
+// excess minimises how far the loss is above that of the reference, and reports the reference's loss too.
+var excess = objective.Objective{Name: "excess", Means: func(b objective.Batch) objective.Means {
+	return objective.Means{
+		objective.Loss: {Of: graph.Neg(b.LogProbs()), Per: objective.Answer},
+		"a_reference":  {Of: graph.Neg(b.Reference(objective.Answer)), Per: objective.Answer, Weight: -1},
+	}
+}}
 
-func (e excess) Models() []*assemble.Model { return []*assemble.Model{e.Model, e.reference} }
-
-func (e excess) Sums(b feed.Batch) map[string]objective.Sum {
-	reference := objective.Supervised{Model: e.reference}.Sums(b)[objective.Loss]
-	reference.Weight = -1
-	return map[string]objective.Sum{objective.Loss: e.Supervised.Sums(b)[objective.Loss], "a_reference": reference}
-}
-
-// twoSteps trains a model beside a frozen copy of itself, on three rows that are split between micro-batches as given.
+// twoSteps trains a model on three rows that are split between micro-batches as given.
 func twoSteps(t *testing.T, batching string) (*Graphs, [2]Result) {
 	t.Helper()
 	c := must(config.Parse(`{base_model: ../../config/starter/files/from-scratch/tiny-llama, datasets: [{path: rows}],
@@ -46,34 +42,36 @@ learning_rate: 0.01, bf16: false, max_steps: 2, `+batching+`}`, nil))
 `)))
 	ctx, at, layout := t.Context(), site.Alone(1), must(c.Layout(1))
 	model := must(assemble.Open(ctx, at, assemble.SpecOf(c)))
-	o := excess{objective.Supervised{Model: model}, must(model.Build(model.Spec.Base()))}
-	for _, p := range o.reference.Params.All() {
-		p.Freeze()
-	}
 	rows, _, err := must(feed.Load(ctx, at, c, model, 1)).Training(c, 1)
-	gs := Build(o, c, must(layout, err), rows.Bounds(), dataset.Counts{})
+	gs := Build(loss.Loss{Objective: excess, Model: model}, c, must(layout, err), rows, nil)
 	runner := must(must(engine.Compile(engine.Options{Mesh: must(layout.Mesh()), Layouts: gs.Layouts}, gs.All()...)).Start())
 	t.Cleanup(func() { _ = runner.Close() })
-	for _, m := range o.Models() {
-		if err := must(weights.Open(ctx, at, m)).Load(ctx, runner); err != nil {
-			t.Fatal(err)
-		}
+	if err := must(weights.Open(ctx, at, model)).Load(ctx, runner); err != nil {
+		t.Fatal(err)
+	}
+	steps := Runner{Graphs: gs, Engine: runner, Rank: comm.Alone(), Reference: new(loss.Reference)}
+	scored := 0
+	if err := steps.ScoreReference(ctx, []Span{{rows, 0, 2}}, func() bool { return false }, func(int, int) { scored++ }); err != nil {
+		t.Fatal(err)
+	}
+	if scored != 1 {
+		t.Errorf("the reference took %d steps, though the second has the rows of the first", scored)
 	}
 	var results [2]Result
 	read := rows.Open(0)
 	for n := range results {
-		results[n] = must(gs.Run(ctx, runner, must(read(ctx, n)), c.LearningRate))
+		results[n] = must(steps.Run(ctx, must(read(ctx, n)), c.LearningRate))
 	}
 	return gs, results
 }
 
-func TestAnObjectiveMayHaveSeveralModelsAndMeasures(t *testing.T) {
+func TestAnObjectiveMayHaveAReferenceAndMeasures(t *testing.T) {
 	near := func(a, b float64) bool { return math.Abs(a-b) <= 1e-5 }
 	_, whole := twoSteps(t, "micro_batch_size: 3")
 	gs, split := twoSteps(t, "micro_batch_size: 1, gradient_accumulation_steps: 3")
 	reference := whole[0].Others["a_reference"]
 	if !near(whole[0].Loss, 0) || !(whole[1].Loss < -0.1) || !(math.Abs(reference-math.Log(257)) < 0.5) {
-		t.Errorf("got %+v, want a model that starts level with its random copy and then beats it", whole)
+		t.Errorf("got %+v, want a model that starts level with the reference and then beats it", whole)
 	}
 	for n, r := range split {
 		if !near(r.Loss, whole[n].Loss) || !near(r.Others["a_reference"], reference) {
@@ -81,7 +79,7 @@ func TestAnObjectiveMayHaveSeveralModelsAndMeasures(t *testing.T) {
 		}
 	}
 	trained, roles := len(gs.Variables[Weight]), gs.Variables
-	if len(roles[Frozen]) != trained || len(roles[Optimizer]) != 2*trained+1 || len(roles[Accumulator]) != trained+2 {
+	if len(roles[Frozen]) != 0 || len(roles[Optimizer]) != 2*trained+1 || len(roles[Accumulator]) != trained+2 {
 		t.Errorf("%d weights have %d frozen twins, %d variables of state and %d accumulators",
 			trained, len(roles[Frozen]), len(roles[Optimizer]), len(roles[Accumulator]))
 	}

@@ -88,6 +88,14 @@ type Totals struct {
 	Rows    int64   `json:"rows"`
 	Tokens  int64   `json:"tokens"`
 	Seconds float64 `json:"seconds"`
+	// Measures has the objective's others, for the steps that the log has yet to cover.
+	Measures map[string]Measure `json:"measures,omitempty"`
+}
+
+// A Measure is a sum over the steps that had a value.
+type Measure struct {
+	Sum   float64 `json:"sum"`
+	Steps int     `json:"steps"`
 }
 
 type manifest struct {

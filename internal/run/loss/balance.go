@@ -1,4 +1,4 @@
-package objective
+package loss
 
 import (
 	"github.com/shoal/shoal/graph"
