@@ -77,10 +77,10 @@ func withBranches(a AttentionArgs, starts map[int]int32) AttentionArgs {
 func histories(positions []int32) [][]int {
 	all, trunk := make([][]int, len(positions)), 0
 	for token, position := range positions {
-		switch {
-		case position == 0:
+		switch position {
+		case 0:
 			trunk = token
-		case position == positions[token-1]+1:
+		case positions[token-1] + 1:
 			all[token] = all[token-1]
 		default:
 			all[token] = all[trunk+int(position)-1]
