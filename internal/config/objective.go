@@ -31,13 +31,6 @@ type Objective struct {
 	Distillation Distillation
 }
 
-// Distillation holds the kd_ keys.
-type Distillation struct {
-	Teacher        string // a folder or a Hub id; empty if the rows have a teacher's likeliest tokens
-	Alpha, CEAlpha float64
-	Temperature    float64
-}
-
 // A Method is a kind of loss.
 type Method string
 
@@ -133,7 +126,7 @@ var smoothedLosses = []string{"robust", "udpo", "exo_pair"}
 type methodSwitches struct{ reward, processReward, distil bool }
 
 func (d *decoder) objectiveKeys() table {
-	o, kd := &d.Objective, &d.Objective.Distillation
+	o := &d.Objective
 	methods := choice([]spelling[Method]{
 		{DPO, "dpo"}, {IPO, "ipo"}, {ORPO, "orpo"}, {SimPO, "simpo"}, {KTO, "kto"}, {Supervised, "none false"},
 	}, "grpo gdpo ebft")
@@ -141,7 +134,7 @@ func (d *decoder) objectiveKeys() table {
 	for _, name := range PairLosses {
 		losses = append(losses, spelling[string]{name, name})
 	}
-	return table{
+	return append(table{
 		honour("rl", &o.Method, orEmpty(methods), "", "Train on preferences, with dpo, ipo, orpo, simpo or kto."),
 		honour("rl_beta", &o.Beta, nonNegative, "0.1",
 			"The factor from a log-ratio to a reward. A larger one keeps the model nearer to where it started.").alias("dpo_beta"),
@@ -164,14 +157,7 @@ func (d *decoder) objectiveKeys() table {
 			"The number of outputs. A reward model has 1, and a process reward model has 2 by default."),
 		honour("center_rewards_coefficient", &o.Centering, nonNegative, "0",
 			"The weight of a term that keeps a reward model's scores around 0."),
-
-		honour("kd_trainer", &d.switches.distil, boolean, "false", "Distil: train the model to predict as a teacher does."),
-		honour("kd_teacher_model", &kd.Teacher, path, "",
-			"The teacher, as a folder or a Hub id. Without it, the rows must hold a teacher's predictions. axolotl has no such key."),
-		honour("kd_alpha", &kd.Alpha, nonNegative, "1", "The weight of the divergence from the teacher."),
-		honour("kd_ce_alpha", &kd.CEAlpha, nonNegative, "0", "The weight of the labels' cross-entropy in distillation."),
-		honour("kd_temperature", &kd.Temperature, nonNegative, "1", "The temperature at which the two models are compared."),
-	}
+	}, d.distillationKeys()...)
 }
 
 // tunes lists the methods that each key applies to.
@@ -180,7 +166,7 @@ var tunes = map[string][]Method{
 	"orpo_alpha": {ORPO}, "simpo_gamma": {SimPO}, "cpo_alpha": {SimPO},
 	"kto_desirable_weight": {KTO}, "kto_undesirable_weight": {KTO},
 	"num_labels": {Reward, ProcessReward}, "center_rewards_coefficient": {Reward},
-	"kd_alpha": {Distil}, "kd_ce_alpha": {Distil}, "kd_temperature": {Distil},
+	"kd_alpha": {Distil}, "kd_ce_alpha": {Distil}, "kd_temperature": {Distil}, "kd_beta": {Distil},
 }
 
 // positiveKeys may be 0 only while they have no effect.
@@ -200,9 +186,7 @@ func (d *decoder) validateObjective() {
 			d.fail(k.Name, errors.New("0 leaves the loss undefined; give a larger number"))
 		}
 	}
-	if o.Distillation.Teacher != "" && o.Method != Distil {
-		d.fail("kd_teacher_model", errors.New("set kd_trainer: true too, or remove this key"))
-	}
+	d.validateDistillation()
 	if rows := o.Rows(); rows != objective.Texts && rows != objective.TopTokens {
 		d.idleIfSet("train_on_inputs")
 		d.TrainOnInputs = false

@@ -154,8 +154,8 @@ func missingMethodKeys() table {
 		missing("NeMo Gym", "nemo_gym_enabled", `nemo_gym_dir nemo_gym_auto_clone nemo_gym_auto_start nemo_gym_config_paths
 			nemo_gym_datasets nemo_gym_head_port nemo_gym_max_turns nemo_gym_model_name nemo_gym_multi_turn
 			nemo_gym_run_timeout nemo_gym_server_timeout nemo_gym_verify_timeout`),
-		missing("other kinds of distillation", "kd_beta kd_temperature_min kd_online_server_base_url",
-			"kd_normalize_topk kd_online_server kd_online_timeout kd_online_topk"),
+		missing("distilling from a server (kd_teacher_model runs the teacher here)", "kd_online_server_base_url",
+			"kd_temperature_min kd_online_server kd_online_timeout kd_online_topk"),
 		missing("energy-based fine-tuning (EBFT)", "ebft"),
 		missing("NEFTune's noise on the embeddings", "neftune_noise_alpha noisy_embedding_alpha"),
 		missing("the entropy-aware focal loss (EAFT)", "use_eaft", "eaft_alpha eaft_k"),
@@ -221,6 +221,7 @@ func pluginKeys() table {
 		group(NoEffect, ownKernels, "LigerPlugin CutCrossEntropyPlugin KernelsPlugin FlaSm120ShimPlugin"),
 		group(NoEffect, "it does nothing with a context_parallel_size of 1, and any other is refused", "ContextParallelPlugin"),
 		group(NoEffect, "expert_parallel_size works without it", "ExpertParallelPlugin"),
+		group(NoEffect, "kd_trainer works without it", "KDPlugin"),
 		group(Skipped, noCoreWeave, "CoreWeavePlugin"),
 		group(Skipped, noLogger, "SwanLabPlugin"),
 		group(Skipped, noBenchmarks, "LMEvalPlugin"))

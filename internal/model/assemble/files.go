@@ -1,6 +1,7 @@
 package assemble
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -116,7 +117,7 @@ func (f *Files) read(s Spec) (err error) {
 			return s.Keys.Errorf("lora_model_dir", "%w", err)
 		}
 	}
-	if rows != f.Published.Vocabulary {
+	if rows = cmp.Or(s.Rows, rows); rows != f.Published.Vocabulary {
 		f.overrides["vocab_size"] = rows
 	}
 	return nil

@@ -64,7 +64,7 @@ func (m *Model) split() error {
 			return s.Keys.Errorf("tensor_parallel_size", "%w", err)
 		}
 	}
-	if s.ExpertRanks > 1 {
+	if s.ExpertRanks > 1 && (m.Experts > 0 || !s.Teaches) {
 		if err := m.SpreadExperts(mesh.Axis{Name: config.ExpertAxis, Size: s.ExpertRanks, Data: true}); err != nil {
 			return s.Keys.Errorf("expert_parallel_size", "%w", err)
 		}
@@ -76,6 +76,11 @@ func (m *Model) chooseWhatTrains() (err error) {
 	var whole []*nn.Param
 	s := m.Spec
 	switch {
+	case s.Teaches:
+		for _, p := range m.Params.All() {
+			p.Freeze()
+		}
+		return nil
 	case s.Adapted:
 		m.StartAdapter = m.adapter
 		m.Adapter, err = peft.Attach(m.Model, peft.Options{LoRAOptions: s.LoRA, Origins: s.Keys}, m.StartAdapter)

@@ -33,6 +33,8 @@ type Spec struct {
 	Adapted  bool
 	LoRA     config.LoRAOptions
 	Unfrozen []string // the patterns of unfrozen_parameters
+	Teaches  bool     // nothing of it trains
+	Rows     int      // of the tables of tokens, if not 0 for as many as they need
 
 	Working         tensor.DType
 	Quantization    tensor.Quantization // of the frozen linear layers, or 0

@@ -99,6 +99,9 @@ func (w *Initial) openBase(ctx context.Context, from *hub.Model, m *family.Model
 		return baseWeights{}, err
 	}
 	reader, err := safetensors.Open(from.Dir)
+	if errors.Is(err, safetensors.ErrNoWeights) && w.model.Spec.Teaches {
+		return baseWeights{}, w.model.Spec.Keys.Errorf("base_model", "%s has no weights, so it has nothing to teach", from.Dir)
+	}
 	if errors.Is(err, safetensors.ErrNoWeights) && from == w.model.Base {
 		w.at.Notice(w.model.Spec.BaseModel + " has no weights, so training starts from random weights")
 		return w.random(m, w.model.Spec.Seed), nil
