@@ -77,6 +77,13 @@ type Batch interface {
 	// over the step of the log-ratio of each answer after the next row's prompt, or 0 if that is negative. It has no
 	// gradient, costs a forward pass, and needs rows that are Verdicts.
 	KL() graph.Value
+	// Divergence returns each label's KL(teacher ‖ model) over the whole vocabulary, with the logits of both divided by the
+	// temperature. It needs kd_teacher_model. If it is called before LogProbs, the two share one pass over the logits.
+	Divergence(temperature float64) graph.Value
+	// TopLogProbs returns two tables [labels k]: the teacher's and the model's log-probabilities, at the temperature, of
+	// the tokens that rows of TopTokens list. The teacher's probabilities add up to 1, and the model's are those of its
+	// whole vocabulary. Where a list is shorter than k, both have -1e30. It shares a pass as Divergence does.
+	TopLogProbs(temperature float64) (teacher, model graph.Value)
 }
 
 // Loss names the mean that training minimises, after any others that have a Weight are added to it.

@@ -16,6 +16,7 @@ import (
 	"github.com/shoal/shoal/internal/infer"
 	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/run/loss"
+	"github.com/shoal/shoal/internal/run/plan"
 	"github.com/shoal/shoal/internal/run/step"
 )
 
@@ -63,7 +64,8 @@ func (s Score) MarshalJSON() ([]byte, error) {
 }
 
 // Evaluate measures the base and the tuned model on the rows that its run held out and on each of test_datasets,
-// tokenised and masked as for training. One model is in memory at a time, and nothing is written to output_dir.
+// tokenised and masked as for training. One model is in memory at a time, beside a teacher if the run has one, and
+// nothing is written to output_dir.
 func Evaluate(ctx context.Context, cfg *Config, options Options, which EvaluateOptions) ([]Comparison, error) {
 	r, err := newForwardRun(cfg, options, which.Model)
 	if err != nil {
@@ -86,6 +88,10 @@ func Evaluate(ctx context.Context, cfg *Config, options Options, which EvaluateO
 			cmp.Or(chosen.Spec.LoRA.ModelDir, chosen.Spec.BaseModel), chosen.Vocabulary, base.Vocabulary)
 	}
 	e := &evaluator{forwardRun: r, progress: which.Progress}
+	e.teacher, err = plan.OpenTeacher(ctx, r.at, r.config, base)
+	if err != nil {
+		return nil, err
+	}
 	if err := e.load(ctx, base, which.Training); err != nil { // the base's tokenizer is that of training
 		return nil, err
 	}
@@ -114,8 +120,9 @@ func Evaluate(ctx context.Context, cfg *Config, options Options, which EvaluateO
 // An evaluator scores models on the same sets of rows.
 type evaluator struct {
 	forwardRun
-	data feed.Data
-	sets []*feed.Fixed
+	data    feed.Data
+	sets    []*feed.Fixed
+	teacher *assemble.Model // nil if the run has none
 	// reference has the base's scores, if the objective needs them. The base is measured first.
 	reference loss.Reference
 
@@ -149,11 +156,12 @@ func (e *evaluator) load(ctx context.Context, m *assemble.Model, training bool) 
 
 // score loads a model, and measures it on each set.
 func (e *evaluator) score(ctx context.Context, m *assemble.Model) (scores []Score, err error) {
-	if err := e.data.CheckPositions(m); err != nil {
+	l := e.device.Loss(e.config, m, e.teacher)
+	if err := e.data.CheckPositions(l.Models()...); err != nil {
 		return nil, err
 	}
 	if e.config.Objective.Method != config.Supervised {
-		return e.measure(ctx, m)
+		return e.measure(ctx, l)
 	}
 	var largest dataset.Counts
 	for _, set := range e.sets {
@@ -189,13 +197,16 @@ func (e *evaluator) advance(tokens int) {
 }
 
 // measure is score for any objective but the cross-entropy.
-func (e *evaluator) measure(ctx context.Context, m *assemble.Model) (scores []Score, err error) {
-	graphs := step.BuildEvaluation(e.device.Loss(e.config, m), e.sets)
-	runner, err := e.start(ctx, m, graphs.All(), "lower eval_batch_size")
+func (e *evaluator) measure(ctx context.Context, l loss.Loss) (scores []Score, err error) {
+	graphs := step.BuildEvaluation(l, e.sets)
+	runner, err := e.start(ctx, l.Model, graphs.All(), "lower eval_batch_size")
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, runner.Close()) }()
+	if err := e.loadTeacher(ctx, runner); err != nil {
+		return nil, err
+	}
 	steps := step.Runner{Graphs: graphs, Engine: runner, Rank: comm.Alone(), Reference: &e.reference}
 	for _, set := range e.sets {
 		if graphs.NeedsReference() {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"time"
@@ -185,6 +186,13 @@ func (p *process) findStart(ctx context.Context) error {
 	identity, err := p.plan.Identity(content)
 	if err != nil {
 		return err
+	}
+	if teacher := p.plan.Teacher; teacher != nil {
+		facts, err := plan.TeacherFacts(ctx, teacher, p.weights[1])
+		if err != nil {
+			return err
+		}
+		maps.Copy(identity, facts)
 	}
 	p.start, err = p.out.FindStart(ctx, identity, p.plan.Steps.Total)
 	if p.start.From != nil {

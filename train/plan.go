@@ -17,6 +17,9 @@ type Forecast struct {
 	Parameters int64  `json:"parameters"`
 	// TrainableParameters counts the elements that train. Like Parameters, it includes an adapter's.
 	TrainableParameters int64 `json:"trainable_parameters"`
+	// Teacher is kd_teacher_model, if the run has one. Its parameters are not among those above, but they are in Memory.
+	Teacher           string `json:"teacher,omitempty"`
+	TeacherParameters int64  `json:"teacher_parameters,omitzero"`
 	// Patterns has an entry for each of unfrozen_parameters.
 	Patterns []Pattern `json:"unfrozen_parameters,omitempty"`
 	// Precision is the type of the activations: "float32" or "bfloat16".
@@ -157,6 +160,10 @@ func forecast(p *plan.Plan, process plan.Footprint) Forecast {
 		Memory: Memory(p.Memory(process)), program: p.Program,
 	}
 	f.Parameters, f.TrainableParameters = p.Model.Parameters()
+	if p.Teacher != nil {
+		f.Teacher = p.Teacher.Spec.BaseModel
+		f.TeacherParameters, _ = p.Teacher.Parameters()
+	}
 	f.PeakBytes, f.OneProcessBytes = p.Peaks(process)
 	for _, split := range p.Data.Splits()[1:] {
 		f.ValidationRows += split.Rows.Len()

@@ -77,6 +77,7 @@ func (d *decoder) merge(c *Config, r Recipe, at place) (entries []entry, passedO
 // overruledBy gives, for a key of a recipe, the flag beside which it makes no sense.
 var overruledBy = map[string]string{
 	"revision_of_model": "base_model", "chat_template": "chat_template_jinja", "chat_template_jinja": "chat_template",
+	"kd_teacher_revision": "kd_teacher_model",
 }
 
 // useTemplate puts a template's text wherever the config chooses it, since its file may have changed.

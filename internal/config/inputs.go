@@ -27,6 +27,7 @@ func (c *Config) Inputs() (inputs []Input) {
 	}
 	add("the config", c.file)
 	add("base_model", c.BaseModel)
+	add("kd_teacher_model", c.Objective.Distillation.Teacher)
 	add("tokenizer_config", c.TokenizerConfig)
 	add("lora_model_dir", c.LoRA.ModelDir)
 	add("chat_template_jinja", c.chat.Jinja)

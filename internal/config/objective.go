@@ -85,20 +85,22 @@ func (o Objective) ScoresPrompts() bool {
 
 // WithObjective returns a copy of c that trains with a program's own loss.
 func (c *Config) WithObjective(own objective.Objective) (*Config, error) {
+	distils := c.Objective.Method == Distil && own.Rows == c.Objective.Rows() // the keys then only say where the teacher is
 	switch {
 	case own.Name == "" || own.Means == nil:
 		return nil, errors.New("an objective needs a Name and Means")
+	case distils:
 	case !slices.Contains([]objective.Rows{objective.Texts, objective.Pairs, objective.Verdicts}, own.Rows):
 		return nil, fmt.Errorf("the objective's Rows are %q, but must be Texts, Pairs or Verdicts", own.Rows)
 	}
 	for _, key := range methodKeys {
-		if m := c.Objective.Method; m != Supervised && m.key() == key {
+		if m := c.Objective.Method; m != Supervised && m.key() == key && !distils {
 			return nil, c.Errorf(key, "the program has an objective of its own; remove this key")
 		}
 	}
 	own.Columns = slices.Clone(own.Columns)
 	changed := *c
-	changed.Objective = Objective{Method: OwnLoss, Own: &own}
+	changed.Objective = Objective{Method: OwnLoss, Own: &own, Distillation: c.Objective.Distillation}
 	changed.handDownChat() // rows with no type may be conversations now
 	return &changed, nil
 }

@@ -82,7 +82,7 @@ type pathField struct {
 func (c *Config) paths() []pathField {
 	fields := []pathField{
 		{"base_model", "base", &c.BaseModel}, {"tokenizer_config", "tokenizer", &c.TokenizerConfig},
-		{"lora_model_dir", "adapter", &c.LoRA.ModelDir},
+		{"lora_model_dir", "adapter", &c.LoRA.ModelDir}, {"kd_teacher_model", "teacher", &c.Objective.Distillation.Teacher},
 	}
 	key := datasetsKey
 	if c.Pretraining {

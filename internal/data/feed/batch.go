@@ -23,6 +23,7 @@ type Shape struct {
 	// Pairs says that each row is two documents which share their start. Whole is then the tokens of all documents.
 	Pairs bool
 	Whole graph.Dim
+	Top   graph.Dim // the most of a teacher's likeliest tokens that a label has
 }
 
 // NewShape returns the shape of micro-batches of texts up to that size.
@@ -40,6 +41,7 @@ func ShapeFor(o objective.Objective, largest dataset.Counts) Shape {
 		labels = min(labels+largest.Prompt, largest.Tokens)
 	}
 	s.Tokens, s.Labels = graph.Packed("tokens", largest.Tokens, documents, longest), graph.Dynamic("labels", labels)
+	s.Top = graph.Fixed(largest.Top)
 	return s
 }
 

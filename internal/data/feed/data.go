@@ -118,11 +118,13 @@ func (d Data) Longest() (longest int) {
 	return longest
 }
 
-// CheckPositions returns an error if a row is longer than the model can take.
-func (d Data) CheckPositions(m *assemble.Model) error {
-	if limit, longest := m.MaxPositions, d.Longest(); limit > 0 && longest > limit {
-		return m.Spec.Keys.Errorf("sequence_len", "a row has %d tokens, but the model has only %d positions; "+
-			"set sequence_len to %[2]d or less", longest, limit)
+// CheckPositions returns an error if a row is longer than one of the models can take.
+func (d Data) CheckPositions(models ...*assemble.Model) error {
+	for _, m := range models {
+		if limit, longest := m.MaxPositions, d.Longest(); limit > 0 && longest > limit {
+			return m.Spec.Keys.Errorf("sequence_len", "a row has %d tokens, but the model has only %d positions; "+
+				"set sequence_len to %[2]d or less", longest, limit)
+		}
 	}
 	return nil
 }

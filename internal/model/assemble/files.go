@@ -117,7 +117,8 @@ func (f *Files) read(s Spec) (err error) {
 			return s.Keys.Errorf("lora_model_dir", "%w", err)
 		}
 	}
-	if rows = cmp.Or(s.Rows, rows); rows != f.Published.Vocabulary {
+	rows = cmp.Or(s.Rows, rows)
+	if rows != f.Published.Vocabulary {
 		f.overrides["vocab_size"] = rows
 	}
 	return nil

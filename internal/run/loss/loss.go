@@ -15,7 +15,8 @@ import (
 // A Loss is an objective, with the models that it reads.
 type Loss struct {
 	objective.Objective
-	Model *assemble.Model
+	Model   *assemble.Model
+	Teacher *assemble.Model // nil if the run has none
 	// ForksInAttention says that the device's attention takes a pair's answers as they lie.
 	ForksInAttention bool
 }
@@ -33,6 +34,8 @@ func Of(c config.Objective) objective.Objective {
 		return simpo(c)
 	case config.KTO:
 		return kto(c)
+	case config.Distil:
+		return distil(c)
 	}
 	return supervised
 }
@@ -43,7 +46,12 @@ var supervised = objective.Objective{Means: func(b objective.Batch) objective.Me
 }}
 
 // Models lists the model that trains, and then any that are only read. Those are frozen, and each has a scope.
-func (l Loss) Models() []*assemble.Model { return []*assemble.Model{l.Model} }
+func (l Loss) Models() []*assemble.Model {
+	if l.Teacher == nil {
+		return []*assemble.Model{l.Model}
+	}
+	return []*assemble.Model{l.Model, l.Teacher}
+}
 
 // Identity returns the settings that must stay the same for a run to be resumed.
 func (l Loss) Identity() checkpoint.Identity {

@@ -40,13 +40,16 @@ func (d Dir) errorf(format string, args ...any) error {
 
 // Claim makes and locks the folder. It finds out now, not after hours of training, whether the model can go there.
 func (d Dir) Claim(m *assemble.Model) (release func() error, err error) {
+	teacher := d.config.Objective.Distillation.Teacher
 	switch {
+	case sameFile(d.Dir, teacher):
+		return nil, d.errorf("%s is the folder of kd_teacher_model, which would be lost; choose another", d.Dir)
 	case sameFile(d.Dir, m.Base.Dir):
 		return nil, d.errorf("%s is the folder of base_model, which would be lost; choose another", d.Dir)
 	case sameFile(d.Dir, m.Spec.LoRA.ModelDir):
 		return nil, d.errorf("%s is lora_model_dir, whose adapter would be lost; choose another", d.Dir)
 	}
-	for _, start := range []string{m.Base.Dir, m.Spec.LoRA.ModelDir} {
+	for _, start := range []string{m.Base.Dir, m.Spec.LoRA.ModelDir, teacher} {
 		if _, numbered := checkpoint.StepOf(start); numbered && d.holds(start) {
 			return nil, d.errorf("%s holds %s, which would be lost; choose another folder, or give the checkpoint as %s",
 				d.Dir, start, resumeKey)

@@ -71,7 +71,7 @@ func (p *Plan) remedies() []remedy {
 	if most := p.mostExpertRanks(); most > p.Layout.Expert {
 		sharding = append(sharding, shardAll(p.Layout, most))
 	}
-	return slices.Concat(sharding, []remedy{recompute, splitBatch}, halving,
+	return slices.Concat(sharding, []remedy{recompute, splitBatch}, halving, []remedy{quantizeTeacher},
 		[]remedy{useAdapter(len(p.Model.Params.Mixtures()) > 0), shortenRows(p.Data.Longest(), p.Config.IsSet("sequence_len")), useSGD})
 }
 

@@ -76,7 +76,7 @@ func (d Device) Spec(c *config.Config, spread config.Spread) assemble.Spec {
 	return s
 }
 
-// Loss returns a config's loss for a model, as it runs on the device.
-func (d Device) Loss(c *config.Config, m *assemble.Model) loss.Loss {
-	return loss.Loss{Objective: loss.Of(c.Objective), Model: m, ForksInAttention: d.IsHost()}
+// Loss returns a config's loss for a model and its teacher, which may be nil, as it runs on the device.
+func (d Device) Loss(c *config.Config, m, teacher *assemble.Model) loss.Loss {
+	return loss.Loss{Objective: loss.Of(c.Objective), Model: m, Teacher: teacher, ForksInAttention: d.IsHost()}
 }

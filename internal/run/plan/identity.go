@@ -11,6 +11,7 @@ import (
 	"github.com/shoal/shoal/internal/cluster/site"
 	"github.com/shoal/shoal/internal/data/dataset"
 	"github.com/shoal/shoal/internal/model/assemble"
+	"github.com/shoal/shoal/internal/model/family"
 	"github.com/shoal/shoal/internal/model/weights"
 	"github.com/shoal/shoal/internal/store/checkpoint"
 	"github.com/shoal/shoal/nn"
@@ -60,6 +61,10 @@ const ModelFactPrefix = "the model's "
 
 // ModelFacts returns the part of an identity that a model's config.json decides.
 func ModelFacts(m *assemble.Model) (checkpoint.Identity, error) {
+	return configFacts(ModelFactPrefix, m.Model)
+}
+
+func configFacts(prefix string, m *family.Model) (checkpoint.Identity, error) {
 	id := checkpoint.Identity{}
 	var fields map[string]jsontext.Value
 	if err := json.Unmarshal(m.Config(tensor.Float32), &fields); err != nil {
@@ -68,7 +73,7 @@ func ModelFacts(m *assemble.Model) (checkpoint.Identity, error) {
 	incidental := []string{"_name_or_path", "dtype", "torch_dtype", "transformers_version", "use_cache"}
 	for name, value := range fields {
 		if value.Compact() == nil && !slices.Contains(incidental, name) {
-			id[ModelFactPrefix+name] = string(value)
+			id[prefix+name] = string(value)
 		}
 	}
 	return id, nil
@@ -103,6 +108,10 @@ func (p *Plan) Facts() []site.Fact {
 		{Name: "the model's config.json", Value: checkpoint.Checksum(p.Model.Config(tensor.Float32))},
 		{Name: RowsFact, Value: DescribeRows(p.Data.Train)},
 		{Name: "the validation data", Value: DescribeRows(p.Data.Validation)},
+	}
+	if p.Teacher != nil {
+		config := p.Teacher.Config(tensor.Float32)
+		facts = append(facts, site.Fact{Name: "the teacher's config.json", Value: checkpoint.Checksum(config)})
 	}
 	for _, t := range p.Data.Tests {
 		facts = append(facts, site.Fact{Name: "the test set " + t.Name, Value: DescribeRows(t.Rows)})

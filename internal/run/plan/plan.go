@@ -28,6 +28,7 @@ type Plan struct {
 	Mesh   mesh.Mesh
 
 	Model      *assemble.Model // the one that trains
+	Teacher    *assemble.Model // nil if there is none
 	Data       feed.Data
 	Training   *feed.Fixed   // the rows from which the run is forecast
 	Evaluation []*feed.Fixed // empty if the run never evaluates
@@ -73,6 +74,10 @@ func newOn(ctx context.Context, at site.Site, c *config.Config, layout config.La
 	if err != nil {
 		return nil, err
 	}
+	p.Teacher, err = OpenTeacher(ctx, at, c, p.Model)
+	if err != nil {
+		return nil, err
+	}
 	p.Data, err = feed.Load(ctx, at, c, p.Model, layout.DataRanks())
 	if err != nil {
 		return nil, err
@@ -110,7 +115,7 @@ func (p *Plan) with(ctx context.Context, c *config.Config) (*Plan, error) {
 		return nil, err
 	}
 	v := &Plan{Site: p.Site, Device: p.Device, Config: c.WithLayout(layout), Layout: layout, Data: p.Data}
-	v.Model, err = p.Model.Build(p.Device.Spec(c, layout.Spread))
+	v.Model, v.Teacher, err = p.build(c, layout.Spread)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +133,8 @@ func (p *Plan) with(ctx context.Context, c *config.Config) (*Plan, error) {
 // compile fills in all that follows from the model and the data. Memory is estimated from similar, unless that is nil.
 func (p *Plan) compile(similar *engine.Program) (err error) {
 	c, dataRanks := p.Config, p.Layout.DataRanks()
-	if err := p.Data.CheckPositions(p.Model); err != nil {
+	p.Loss = p.Device.Loss(c, p.Model, p.Teacher)
+	if err := p.Data.CheckPositions(p.Loss.Models()...); err != nil {
 		return err
 	}
 	p.Training, p.Steps, err = p.Data.Training(c, dataRanks)
@@ -146,7 +152,7 @@ func (p *Plan) compile(similar *engine.Program) (err error) {
 		return err
 	}
 	p.rateShare = rateSchedule(c, p.Steps)
-	p.Feed, p.Loss = p.Training, p.Device.Loss(c, p.Model)
+	p.Feed = p.Training
 	p.Graphs = step.Build(p.Loss, c, p.Layout, p.Feed, p.Evaluation)
 	p.Program, err = engine.Compile(engine.Options{
 		Device: p.Device.Device, Threads: p.Site.Threads, Recompute: c.GradientCheckpointing, Unfused: !c.Compile,

@@ -58,12 +58,12 @@ func (p *Plan) candidates() (layouts []config.Layout) {
 	return layouts
 }
 
-// canSplit reports whether the model allows a spread's Expert and Tensor.
+// canSplit reports whether the models allow a spread's Expert and Tensor.
 func (p *Plan) canSplit(spread config.Spread) bool {
 	if spread.Expert > 1 && (p.Config.Reproducible || len(p.Model.Params.Mixtures()) == 0) {
 		return false
 	}
-	_, err := p.Model.Build(p.Device.Spec(p.Config, spread))
+	_, _, err := p.build(p.Config, spread)
 	return err == nil
 }
 

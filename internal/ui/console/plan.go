@@ -24,6 +24,9 @@ func Plan(f train.Forecast) string {
 		share := 100 * float64(f.TrainableParameters) / float64(f.Parameters)
 		fact("Trainable", "%s (%.3g%%)", units.Count(f.TrainableParameters), share)
 	}
+	if f.Teacher != "" {
+		fact("Teacher", "%s, with %s parameters", f.Teacher, units.Count(f.TeacherParameters))
+	}
 	for _, set := range f.DataSets {
 		fact("Data", "%s", escapeName(set.String()))
 	}
