@@ -104,7 +104,7 @@ func (d *decoder) decodeEach(key string, n *node, read func(key string, e entry)
 func (d *decoder) validateChat() {
 	used := false
 	d.eachDataset(func(key string, ds *Dataset) {
-		if d.mayConverse(*ds) {
+		if d.MayConverse(*ds) {
 			used = true
 			return
 		}
@@ -126,7 +126,7 @@ func (c *Config) handDownChat() {
 	c.Datasets, c.TestDatasets = slices.Clone(c.Datasets), slices.Clone(c.TestDatasets)
 	for _, list := range [][]Dataset{c.Datasets, c.TestDatasets} {
 		for i := range list {
-			if !c.mayConverse(list[i]) {
+			if !c.MayConverse(list[i]) {
 				continue
 			}
 			o := &list[i].Chat
@@ -138,8 +138,8 @@ func (c *Config) handDownChat() {
 	}
 }
 
-// mayConverse reports whether some rows of a data set may go through a chat template.
-func (c *Config) mayConverse(ds Dataset) bool {
+// MayConverse reports whether some rows of a data set may go through a chat template.
+func (c *Config) MayConverse(ds Dataset) bool {
 	return ds.Type == ChatTemplate || ds.Type == Pretokenized && c.judgesAnswers()
 }
 

@@ -122,7 +122,7 @@ func (d *decoder) validateExamples(key string, ds *Dataset) {
 		}
 		ds.Chat.ChatTemplate = template
 	}
-	if d.judgesAnswers() && d.mayConverse(*ds) { // Exactly the answer is trained.
+	if d.judgesAnswers() && d.MayConverse(*ds) { // Exactly the answer is trained.
 		d.idleWithin(key, "roles_to_train", "train_on_eos", "train_on_eot")
 		ds.Chat.RolesToTrain, ds.Chat.TrainOnEOS, ds.Chat.TrainOnEOT = nil, "", ""
 	}

@@ -94,7 +94,7 @@ func (c *Config) useTemplate(text string) {
 	replace(&c.chat.ChatTemplate, &c.chat.Jinja)
 	for _, list := range [][]Dataset{c.Datasets, c.TestDatasets} {
 		for i := range list {
-			if c.mayConverse(list[i]) {
+			if c.MayConverse(list[i]) {
 				replace(&list[i].Chat.ChatTemplate, &list[i].Chat.Jinja)
 			}
 		}

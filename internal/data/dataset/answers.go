@@ -199,11 +199,7 @@ func (c *converter) addRated(documents []document) error {
 		margin = float32(number)
 	}
 	for _, d := range documents {
-		last := len(d.ids) - 1
-		for t := range last {
-			d.labels[t] = Ignore
-		}
-		d.labels[last] = d.ids[last]
+		d.labelLast()
 	}
 	return c.addExample(example{documents: documents, value: margin})
 }

@@ -55,6 +55,15 @@ func (d document) cut(limit int) document {
 	return document{d.ids[:n], d.labels[:n]}
 }
 
+// labelLast leaves a label on the last token alone, which is where a reward model scores a text.
+func (d document) labelLast() {
+	last := len(d.ids) - 1
+	for t := range last {
+		d.labels[t] = Ignore
+	}
+	d.labels[last] = d.ids[last]
+}
+
 // An example is a row of any kind but Texts.
 type example struct {
 	documents []document // whole; a pair has the chosen and then the rejected
@@ -98,6 +107,9 @@ func (b *builder) addExample(e example) error {
 		cut := make([]document, len(e.documents))
 		for i, d := range e.documents {
 			cut[i] = d.cut(b.spec.SequenceLen)
+			if b.spec.Kind == RatedPairs {
+				cut[i].labelLast()
+			}
 		}
 		if checkUsable(cut) != nil {
 			return cutToNothing

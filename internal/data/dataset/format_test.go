@@ -78,7 +78,7 @@ func TestRowsThatTruncationLeavesNoLabelAreCounted(t *testing.T) {
 }
 
 // chatSpec has a real tokenizer, and a template that shows a tool call's arguments.
-func chatSpec(t *testing.T, text string) (Spec, *tokenizer.Tokenizer) {
+func chatSpec(t testing.TB, text string) (Spec, *tokenizer.Tokenizer) {
 	const dir = "../../text/chat/testdata"
 	tok, err := tokenizer.Load(dir)
 	if err != nil {

@@ -67,7 +67,8 @@ func (c *converter) addTopTokens(d document) error {
 }
 
 // placeGuesses returns the guesses at each token of a document. A list has an entry for each label, or else for each of the
-// last tokens. Those may end with the last label, if the template puts more after it than the teacher wrote.
+// last tokens. If the tokens agree better with that, it stops at the last label, which the template may put more after, or just
+// before it, since a server may not report the token that it stopped at.
 func (c *converter) placeGuesses(d document, listed [][]guess) ([][]guess, error) {
 	var labelled []int
 	for t := d.firstLabel(); t < len(d.labels); t++ {
@@ -88,9 +89,11 @@ func (c *converter) placeGuesses(d document, listed [][]guess) ([][]guess, error
 		}
 		return guesses, nil
 	}
-	end := len(d.ids)
-	if early := labelled[len(labelled)-1] + 1; early >= len(listed) && agreement(d.ids[:early], listed) > agreement(d.ids, listed) {
-		end = early
+	end, last := len(d.ids), labelled[len(labelled)-1]
+	for _, early := range []int{last + 1, last} {
+		if early >= len(listed) && agreement(d.ids[:early], listed) > agreement(d.ids[:end], listed) {
+			end = early
+		}
 	}
 	copy(guesses[end-len(listed):], listed)
 	return guesses, nil
@@ -106,7 +109,7 @@ func agreement(ids []int32, listed [][]guess) (n int) {
 	return n
 }
 
-// readGuesses reads either of axolotl's forms, and undoes the teacher's temperature.
+// readGuesses reads either of axolotl's forms.
 func (c *converter) readGuesses() ([][]guess, error) {
 	name := c.source.Top.column()
 	if c.find(name) == nil {
@@ -134,14 +137,29 @@ func (c *converter) readGuesses() ([][]guess, error) {
 				return nil, fmt.Errorf("the teacher's token id %d is outside the model's vocabulary of %d; "+
 					"use a teacher with the same tokenizer", g.id, c.spec.VocabSize)
 			}
-			g.logProb = max(g.logProb*float32(cmp.Or(c.source.Top.Temperature, 1)), -math.MaxFloat32)
 			listed[i], found = append(listed[i], g), true
 		}
+		normalize(listed[i], cmp.Or(c.source.Top.Temperature, 1))
 	}
 	if !found {
 		return nil, noGuesses
 	}
 	return listed, nil
+}
+
+// normalize undoes the temperature at which some guesses were made, and makes their probabilities add up to 1, as axolotl does.
+func normalize(guesses []guess, temperature float64) {
+	most, sum := math.Inf(-1), 0.0
+	for _, g := range guesses {
+		most = max(most, float64(g.logProb))
+	}
+	logit := func(g guess) float64 { return (float64(g.logProb) - most) * temperature }
+	for _, g := range guesses {
+		sum += math.Exp(logit(g))
+	}
+	for i, g := range guesses {
+		guesses[i].logProb = float32(max(logit(g)-math.Log(sum), -math.MaxFloat32))
+	}
 }
 
 // parseGuess reads a bare log-probability, or one with its token as vLLM writes it.

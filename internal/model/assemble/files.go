@@ -103,6 +103,8 @@ func (f *Files) read(s Spec) (err error) {
 		if err := f.setChatTemplate(*s.Chat); err != nil {
 			return s.Keys.Errorf("chat_template", "%w", err)
 		}
+	} else if s.MayChat {
+		_ = f.setChatTemplate(chat.Options{}) // Only a row that is a conversation needs one, and that row reports any fault.
 	}
 	rows := f.Published.Vocabulary
 	f.Added = graph.Range{Start: rows, End: rows}

@@ -26,6 +26,7 @@ type Spec struct {
 	SpecialTokens config.SpecialTokens
 	Chat          *chat.Options  // the template to save with the model, if it is to have one
 	Chats         []chat.Options // those of each data set of conversations that it trains on
+	MayChat       bool           // some data set has no type, and may turn out to use the model's own template
 	EndsWithEOS   bool           // shoal ends the rows of some data set with the tokenizer's EOS
 	Preformatted  bool           // the rows of some data set bring their own endings
 	SequenceLen   int            // the length of row that it must be said to take, or 0
@@ -67,6 +68,7 @@ func SpecOf(c *config.Config) Spec {
 			s.Chats = append(s.Chats, ds.Chat)
 		case config.Pretokenized, config.InputOutput:
 			s.Preformatted = true
+			s.MayChat = s.MayChat || c.MayConverse(ds)
 		case config.Stepwise: // Its steps end with no token of their own.
 		default:
 			s.EndsWithEOS = true
