@@ -63,7 +63,7 @@ func TestEntriesThatContradictThemselves(t *testing.T) {
 
 func TestAProgramsOwnPairsGetTheChatTemplate(t *testing.T) {
 	before := mustParse(t, withEntry("chat_template: gemma", ""), nil)
-	own := objective.Objective{Name: "own", Rows: objective.Pairs, Means: objective.DPO_PLACEHOLDER}
+	own := objective.Objective{Name: "own", Rows: objective.Pairs, Means: func(objective.Batch) objective.Means { return nil }}
 	after, err := before.WithObjective(own)
 	if err != nil {
 		t.Fatal(err)
