@@ -36,6 +36,8 @@ type DataSet struct {
 	LeftOut map[string]int `json:"left_out"`
 	// Unusable has the rows that skip_unusable_rows dropped, by a phrase for their cause. Their tokens are not counted.
 	Unusable map[string]Skipped `json:"unusable,omitempty"`
+	// FirstTooLong names the file and the line of the first of TooLong, unless the rows are plain texts or conversations.
+	FirstTooLong string `json:"first_too_long,omitempty"`
 
 	// HeldOut counts the kept rows that val_set_size holds out.
 	HeldOut int `json:"held_out"`

@@ -1,6 +1,7 @@
 package dataset
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -23,7 +24,8 @@ type Account struct {
 	TooLong, TooShort, NoLabel, Duplicate Amount
 	Divided, Longest                      int
 	LeftOut                               map[string]int
-	Unusable                              map[string]Skipped
+	Unusable                              map[string]Skipped `json:",omitzero"`
+	FirstTooLong                          string
 
 	HeldOut, Overlap int
 }
@@ -49,13 +51,16 @@ func (a *Account) add(d draft) {
 		a.Divided++
 	}
 	if d.fate == skipped {
-		a.skip(d.flaw)
+		a.skip(d)
 		return
 	}
 	share := [...]*Amount{
 		kept: &a.Kept, tooLong: &a.TooLong, tooShort: &a.TooShort, noLabel: &a.NoLabel, duplicate: &a.Duplicate,
 	}[d.fate]
 	share.Rows++
+	if d.fate == tooLong && a.FirstTooLong == "" {
+		a.FirstTooLong = d.place
+	}
 	if d.fate == kept && int(d.tokens) < d.length {
 		share.Tokens += int(d.tokens)
 		a.Truncated.Rows++
@@ -73,16 +78,14 @@ func (a *Account) add(d draft) {
 	}
 }
 
-func (a *Account) skip(f *flaw) {
+func (a *Account) skip(d draft) {
 	if a.Unusable == nil {
 		a.Unusable = map[string]Skipped{}
 	}
-	s := a.Unusable[string(f.cause)]
+	s := a.Unusable[string(d.cause)]
 	s.Rows++
-	if s.Rows == 1 {
-		s.First = strings.ToValidUTF8(f.place.String(), "\uFFFD") // The cache holds it as JSON.
-	}
-	a.Unusable[string(f.cause)] = s
+	s.First = cmp.Or(s.First, d.place)
+	a.Unusable[string(d.cause)] = s
 }
 
 // Dropped returns the number of rows left out, for any cause.
@@ -141,6 +144,9 @@ func (a Account) causes() string {
 		}
 	}
 	note(a.TooLong, "longer than "+a.Limit)
+	if a.FirstTooLong != "" {
+		causes[0] = fmt.Sprintf("%s, first at %s)", strings.TrimSuffix(causes[0], ")"), a.FirstTooLong)
+	}
 	note(a.TooShort, "shorter than 2 tokens")
 	note(a.NoLabel, "with no label to learn from")
 	note(a.Duplicate, "equal to an earlier row")

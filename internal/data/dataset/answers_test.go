@@ -269,6 +269,15 @@ func TestUnusableRowsAreNamedOrCounted(t *testing.T) {
 	}
 }
 
+func TestADroppedPairIsNamed(t *testing.T) {
+	spec, _ := exampleSpec(t, Pairs, "", `{"prompt": "?", `+yesOrNo+"}\n"+`{"prompt": "?", "chosen": "Y", "rejected": "NNNNNN"}`)
+	spec.SequenceLen = 4
+	want := "dropped 1 longer than sequence_len 4 (10 tokens, first at " + spec.Sources[0].Path + ": line 2)"
+	if got := mustLoad(t, spec).Accounts[0].String(); !strings.HasSuffix(got, want) {
+		t.Errorf("got %q\nwant %q", got, want)
+	}
+}
+
 func TestATruncatedTextIsRatedAtItsNewEnd(t *testing.T) {
 	spec, tok := exampleSpec(t, RatedPairs, "", `{"prompt": "?", "chosen": "YYYYYY", "rejected": "N"}`)
 	spec.SequenceLen, spec.Excess = 4, Truncate

@@ -15,7 +15,8 @@ type draft struct {
 	longest int    // likewise, of its longest document
 	content uint64 // a hash of its ids
 	fate    fate
-	flaw    *flaw    // why it was skipped
+	cause   unusable // why it was skipped
+	place   string   // of its record, if it is an example that was dropped
 	piece   int      // its index among the rows of its record
 	leftOut []string // what its record lost on purpose, if it is the first of them
 }

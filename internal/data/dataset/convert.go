@@ -101,7 +101,7 @@ func (r *run) convert(ctx context.Context, c *converter, f format) {
 		if ctx.Err() != nil {
 			break
 		}
-		if err := c.settle(c.convert(r.text[s.start:s.end], f), s.place); err != nil {
+		if err := c.take(r.text[s.start:s.end], s.place, f); err != nil {
 			r.err = fmt.Errorf("%v: %w", s.place, err) // It precedes any error from reading this run.
 			break
 		}

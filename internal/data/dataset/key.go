@@ -51,8 +51,8 @@ func (r *recipe) key(ctx context.Context) (string, error) {
 		undated.Date = time.Time{}
 		facts = append(facts, content, in.Type, in.Field, in.Custom, in.IgnoreColumns, undated, hashTemplate(in.Chat.Jinja))
 		facts = append(facts, in.Answers, in.Steps, in.Top)
-		if in.SkipUnusable { // Its account names the file of a skipped row.
-			facts = append(facts, in.Path)
+		if s.Kind != Texts { // Its account names the file of a dropped row.
+			facts = append(facts, in.SkipUnusable, in.Path, in.DataFiles)
 		}
 		if in.Type == ChatTemplate || in.Type == "" && judgesAnswers(s.Kind) {
 			facts = append(facts, chat.ShownDate(s.TokenizerDir, in.Chat))

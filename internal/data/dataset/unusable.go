@@ -1,8 +1,10 @@
 package dataset
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/shoal/shoal/internal/data/corpus"
 )
@@ -23,29 +25,26 @@ type Skipped = struct {
 	First string
 }
 
-// A flaw is why a record was skipped.
-type flaw struct {
-	cause unusable
-	place corpus.Place
+// take converts a record, and notes its place in each example that it loses. An unusable one is an error unless it may be skipped.
+func (c *converter) take(object []byte, place corpus.Place, f format) error {
+	start := len(c.rows)
+	err := c.convert(object, f)
+	if cause, ok := errors.AsType[unusable](err); ok && c.source.SkipUnusable {
+		d := c.newDraft(0, skipped)
+		d.cause = cause
+		c.rows, err = append(c.rows, d), nil
+	} else if ok {
+		return c.refuseUnusable(err, cause)
+	}
+	for i := start; i < len(c.rows); i++ {
+		if d := &c.rows[i]; d.fate != kept && c.spec.Kind != Texts {
+			d.place = strings.ToValidUTF8(place.String(), "\uFFFD") // The cache holds it as JSON.
+		}
+	}
+	return err
 }
 
-// settle returns the error that a record's conversion ended with, unless the record is unusable and may be skipped.
-func (c *converter) settle(err error, place corpus.Place) error {
-	cause, ok := errors.AsType[unusable](err)
-	if !ok {
-		return err
-	}
-	if c.source.SkipUnusable {
-		d := c.newDraft(0, skipped)
-		d.flaw, d.leftOut = &flaw{cause, place}, nil
-		c.rows = append(c.rows, d)
-		return nil
-	}
-	remedy := "correct it"
-	if cause == cutToNothing {
-		remedy = c.spec.longerLimit()
-	} else if cause == noStepLeft {
-		remedy = "raise that"
-	}
+func (c *converter) refuseUnusable(err error, cause unusable) error {
+	remedy := cmp.Or(map[unusable]string{cutToNothing: c.spec.longerLimit(), noStepLeft: "raise that"}[cause], "correct it")
 	return fmt.Errorf("%w; %s, or drop such rows with skip_unusable_rows: true in the data set's entry", err, remedy)
 }

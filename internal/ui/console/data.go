@@ -88,12 +88,12 @@ func (h highlight) sample(d *train.Data, i int) string {
 		shown = fmt.Sprintf("Chosen:\n%s\nRejected:\n%s", shown, h.row(otherIDs, otherLabels, d.Decode))
 	}
 	marked := "those that are trained on are"
-	switch values := training.Values(i); {
-	case d.Kind == objective.Verdicts:
+	switch values := training.Values(i); d.Kind {
+	case objective.Verdicts:
 		size += fmt.Sprintf(" and the label %t", values[objective.Label] == 1)
-	case d.Kind == objective.Steps:
+	case objective.Steps:
 		marked, shown = "the label of each step is", h.steps(ids, labels, d.Decode)
-	case d.Kind == objective.RatedPairs:
+	case objective.RatedPairs:
 		marked = "the token that is scored is"
 		if margin := values[objective.Margin]; margin != 0 {
 			size += fmt.Sprintf(", a margin of %.6g", margin)
