@@ -112,6 +112,15 @@ func TestFinetune(t *testing.T) {
 	must(os.Stat(filepath.Join(dir, "out", "facts", "merged", "model.safetensors")))
 }
 
+func TestObjective(t *testing.T) {
+	binary := build(t, "objective")
+	serveTinyModel(t)
+	output := run(t, t.TempDir(), binary)
+	if chances := numbers(output, `token (\S+)`); len(chances) < 2 || chances[len(chances)-1] < 2*chances[0] {
+		t.Errorf("want a rising chance:\n%s", output)
+	}
+}
+
 func TestSharded(t *testing.T) {
 	binary := build(t, "sharded")
 	one, three := run(t, ".", binary), run(t, ".", binary, "-ranks", "3")

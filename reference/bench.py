@@ -29,6 +29,7 @@ from bench_process import Failure, Measurement, measure
 from bench_results import SHOAL, Outcome, Results, Round, Side
 
 PEER = [sys.executable, str(Path(__file__).with_name("bench_peer.py"))]
+TRL = [sys.executable, str(Path(__file__).with_name("bench_trl.py"))]
 PACKAGES = ["torch", "transformers", "peft"]
 LABELS = {
     "eager": "PyTorch eager",
@@ -36,6 +37,7 @@ LABELS = {
     "unpadded": "PyTorch, row by row",
     "fsdp2": "FSDP2",
     "deepspeed": "DeepSpeed ZeRO-3",
+    "trl": "TRL",
 }
 LORA_LABELS = {"eager": "PEFT", "compile": "PEFT, compiled"}
 COMPILING = {"compile", "deepspeed"}
@@ -49,7 +51,7 @@ def processor(field: str) -> str:
 
 
 def peer_versions() -> str:
-    names = [name for name in sorted([*PACKAGES, "deepspeed"]) if importlib.util.find_spec(name)]
+    names = [name for name in sorted([*PACKAGES, "deepspeed", "trl"]) if importlib.util.find_spec(name)]
     return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in names)
 
 
@@ -150,6 +152,8 @@ class Bench:
             launcher = [*shlex.split(self.options.mpirun), "--bind-to", "none", "-n", str(case.ranks)]
         if side == SHOAL:
             command, variables = [self.options.shoal, "train", self.config(settings), "--threads", str(threads)], {}
+        elif side == "trl":
+            command, variables = [*TRL, self.config(settings)], self.peer_variables(threads)
         else:
             config = self.config(settings | {"bf16": self.peers_use_bf16(case)})
             flags += ("--device", peer_device(case))

@@ -2,6 +2,7 @@
 
 import json
 import random
+import string
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
@@ -13,6 +14,8 @@ Rows = list[dict[str, list[int]]]
 MASKED = -100
 # In each packed row. A fixed number keeps the shapes fixed, so that no side compiles twice.
 DOCUMENTS = 8
+# It gives each ASCII character one token.
+TOKENIZER = Path(__file__).resolve().parents[1] / "internal/config/starter/files/from-scratch/tiny-llama"
 LORA: Settings = {"adapter": "lora", "lora_r": 16, "lora_alpha": 32, "lora_target_linear": True}
 
 
@@ -57,6 +60,7 @@ class Case:
     steps: int = 3
     uneven: bool = False
     packed: bool = False  # each row is filled with documents
+    pairs: bool = False  # each row is a prompt with two answers, each an eighth of its tokens, for DPO
     # How many packed rows are done at a time. The steps are the same whatever it is, so results stay comparable.
     micro_rows: int = field(default=2, compare=False)
     lora: bool = False
@@ -76,6 +80,8 @@ class Case:
 
     def peers(self) -> list[str]:
         """Returns the ways in which PyTorch can do this work."""
+        if self.pairs:
+            return ["trl"]
         if self.ranks > 1:
             return ["fsdp2", "deepspeed"]
         # A compiled model would be compiled again when the length changes.
@@ -106,6 +112,8 @@ class Case:
         if self.lora:
             # With one starting adapter for all, every step is comparable and not only the first.
             settings |= LORA | {"lora_model_dir": f"{model}-adapter"}
+        if self.pairs:
+            settings |= {"rl": "dpo", "tokenizer_config": str(TOKENIZER), "learning_rate": 1e-6}
         if self.ranks > 1:
             settings["deepspeed"] = {"zero_optimization": {"stage": 3}}
         return settings
@@ -124,9 +132,18 @@ def draw_row(rng: random.Random, case: Case) -> list[tuple[int, int]]:
     return [(case.tokens, 0)]
 
 
+def draw_pair(rng: random.Random, tokens: int) -> dict[str, str]:
+    answer = tokens // 8  # with the token that ends it
+    lengths = {"prompt": tokens - 2 * answer, "chosen": answer - 1, "rejected": answer - 1}
+    return {column: "".join(rng.choices(string.ascii_letters, k=length)) for column, length in lengths.items()}
+
+
 def write_rows(path: Path, case: Case) -> list[list[int]]:
     """Writes documents of random tokens, and returns the lengths of those in each step."""
     rng, vocabulary = random.Random(1), SHAPES[case.shape]["vocab_size"]
+    if case.pairs:
+        path.write_text("".join(json.dumps(draw_pair(rng, case.tokens)) + "\n" for _ in range(case.steps * case.rows)))
+        return [[case.tokens] * case.rows] * case.steps
     steps: list[list[int]] = [[] for _ in range(case.steps)]
     with path.open("w") as file:
         for row in range(case.steps * case.rows):
@@ -152,6 +169,7 @@ SUITES = {
         Case("lora-bf16", "LoRA, bf16", lora=True, bf16=True),
         Case("uneven", "Uneven rows, masked prompts", rows=8, tokens=256, uneven=True),
         Case("zero3", "ZeRO-3 on 2 ranks", ranks=2),
+        Case("dpo", "DPO", pairs=True),
     ],
     "shapes": [
         *full_and_lora(Case("qwen", SHAPE_NAMES["0.5b"], shape="0.5b", rows=1, steps=2)),

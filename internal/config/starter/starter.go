@@ -24,6 +24,7 @@ var files embed.FS
 
 // Examples describes each example in one line, by its name. Its config is the file NAME.yml.
 var Examples = map[string]string{
+	"dpo":          "Teach SmolLM2-135M-Instruct to prefer short answers, with DPO (downloads the model)",
 	"finetune":     "Fine-tune SmolLM2-135M-Instruct to answer like a ship's captain (downloads the model)",
 	"from-scratch": "Train a tiny Llama from random weights (needs no download)",
 }

@@ -12,7 +12,9 @@ import (
 )
 
 func TestEveryExampleLoadsWithoutRemark(t *testing.T) {
-	columns := map[config.DatasetType][]string{config.Alpaca: {"instruction", "output"}, config.Completion: {"text"}}
+	columns := map[string][]string{
+		"finetune": {"instruction", "output"}, "from-scratch": {"text"}, "dpo": {"messages", "chosen", "rejected"},
+	}
 	for name := range Examples {
 		t.Run(name, func(t *testing.T) {
 			t.Chdir(t.TempDir())
@@ -31,7 +33,7 @@ func TestEveryExampleLoadsWithoutRemark(t *testing.T) {
 				if !slices.Contains(paths, dataset.Path) {
 					t.Errorf("%s is not among %q", dataset.Path, paths)
 				}
-				checkRows(t, dataset.Path, columns[dataset.Type])
+				checkRows(t, dataset.Path, columns[name])
 			}
 		})
 	}
@@ -45,9 +47,9 @@ func checkRows(t *testing.T, path string, columns []string) {
 	}
 	seen := map[string]bool{}
 	for line := range strings.Lines(string(data)) {
-		var row map[string]string
+		var row map[string]any
 		err := json.Unmarshal([]byte(line), &row)
-		if err != nil || seen[line] || slices.ContainsFunc(columns, func(c string) bool { return row[c] == "" }) {
+		if err != nil || seen[line] || slices.ContainsFunc(columns, func(c string) bool { return row[c] == nil || row[c] == "" }) {
 			t.Errorf("%s: a bad or repeated row (%v): %s", path, err, line)
 		}
 		seen[line] = true
@@ -99,7 +101,7 @@ func TestWriteKeepsAnEditedFileAndWritesNothing(t *testing.T) {
 }
 
 func TestUnknownNameListsTheExamples(t *testing.T) {
-	const want = `unknown example "fine-tune" (the examples are finetune, from-scratch); did you mean finetune?`
+	const want = `unknown example "fine-tune" (the examples are dpo, finetune, from-scratch); did you mean finetune?`
 	if _, err := Write("fine-tune", t.TempDir()); err == nil || err.Error() != want {
 		t.Errorf("got %v", err)
 	}

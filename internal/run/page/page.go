@@ -5,6 +5,7 @@ import (
 	_ "embed" // for the template
 	"html/template"
 	"io"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -35,6 +36,8 @@ type Run struct {
 
 	Loss, GradNorm, LearningRate, TokensPerSecond Series
 	evaluations                                   []*Series
+
+	measures map[string]*[2]Series // the objective's others, in training and in evaluation
 
 	// These are shown only if they have values, as for a mixture of experts.
 	Balance, Imbalance Series
@@ -69,6 +72,20 @@ func (r *Run) Evaluation(name string) *Series {
 	return r.evaluations[i]
 }
 
+// Measure returns the series of one of the objective's other measures. Each gets a chart.
+func (r *Run) Measure(name string, evaluated bool) *Series {
+	if r.measures == nil {
+		r.measures = map[string]*[2]Series{}
+	}
+	if r.measures[name] == nil {
+		r.measures[name] = &[2]Series{{Name: name}, {Name: "eval_" + name}}
+	}
+	if evaluated {
+		return &r.measures[name][1]
+	}
+	return &r.measures[name][0]
+}
+
 //go:embed page.html
 var source string
 
@@ -92,6 +109,9 @@ func (r *Run) Write(w io.Writer) error {
 		newChart("Gradient norm", r.Steps, false, &r.GradNorm), newChart("Learning rate", r.Steps, true, &r.LearningRate),
 		newChart("Tokens per second", r.Steps, true, &r.TokensPerSecond),
 	}}
+	for _, name := range slices.Sorted(maps.Keys(r.measures)) {
+		view.Charts = append(view.Charts, newChart(name, r.Steps, false, &r.measures[name][0], &r.measures[name][1]))
+	}
 	for _, c := range []chart{
 		newChart("Balancing loss", r.Steps, false, &r.Balance),
 		newChart("Busiest expert's load, in even shares", r.Steps, false, &r.Imbalance),

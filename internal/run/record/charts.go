@@ -41,6 +41,9 @@ type charts struct {
 	run    page.Run
 	events io.WriteCloser // nil without use_tensorboard, or after a failure
 	warned bool
+
+	measures []string // that the objective logs besides its loss
+	tests    []string // what goes before "loss" in the name of each test set's
 }
 
 func newCharts(p *plan.Plan, m plan.Memory) *charts {
@@ -55,7 +58,10 @@ func newCharts(p *plan.Plan, m plan.Memory) *charts {
 			{Name: "Tokenized data", Bytes: m.Data}, {Name: "Code and buffers", Bytes: m.Process},
 		},
 	}}
-	c.run.Experts.Layers = p.Model.ExpertLayers
+	c.run.Experts.Layers, c.measures = p.Model.ExpertLayers, append(p.Graphs.Measures(), loss.RewardMargin)
+	for _, test := range p.Data.Tests {
+		c.tests = append(c.tests, test.Name+"_")
+	}
 	for i, s := range c.run.Settings {
 		if s.Key == "sequence_len" && s.Source == "" {
 			c.run.Settings[i].Value = "as long as the rows"
@@ -131,10 +137,12 @@ func (c *charts) add(line []byte) {
 		}
 		name, evaluated := strings.CutPrefix(key, "eval_")
 		switch set, isLoss := strings.CutSuffix(name, "loss"); {
-		case evaluated && isLoss:
-			r.Evaluation(strings.TrimSuffix(set, "_")).Add(step, value)
 		case charted[key] != nil:
 			charted[key].Add(step, value)
+		case evaluated && isLoss && (set == "" || slices.Contains(c.tests, set)):
+			r.Evaluation(strings.TrimSuffix(set, "_")).Add(step, value)
+		case slices.Contains(c.measures, name):
+			r.Measure(name, evaluated).Add(step, value)
 		case key == "memory_bytes":
 			r.Resident = max(r.Resident, int64(value))
 		}

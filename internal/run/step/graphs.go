@@ -94,6 +94,9 @@ func largest(feeds []feed.Feed, mismatched bool) (most dataset.Counts) {
 	return most
 }
 
+// Measures returns the names of the sums that training measures.
+func (gs *Graphs) Measures() []string { return slices.Clone(gs.measures) }
+
 // All returns each graph once.
 func (gs *Graphs) All() (all []*graph.Graph) {
 	if gs.MicroStep != nil {

@@ -29,10 +29,11 @@ type Console struct {
 	mu  sync.Mutex // lets a notice come from any goroutine
 	bar *bar       // nil unless one is on the screen; changed only under mu
 
-	download      string // the file that is arriving
-	downloadTenth int64  // how much of it has been reported
-	steps         int
-	stepped       bool
+	download string // the file that is arriving
+	scoring  bool   // the reference
+	tenth    int64  // how much of either has been reported
+	steps    int
+	stepped  bool
 }
 
 // New returns a console that draws progress bars only if both streams are terminals. Close it after the run.
@@ -59,6 +60,7 @@ func (c *Console) Callbacks() train.Callbacks {
 		Notice:     func(message string) { c.printf(c.remarks, "note: %s", message) },
 		Warning:    func(message string) { c.printf(c.remarks, "warning: %s", message) },
 		Download:   c.showDownload,
+		Reference:  c.showReference,
 		Start:      c.start,
 		Step:       c.step,
 		Log:        c.log,
@@ -125,14 +127,28 @@ func (c *Console) showDownload(d train.Download) {
 		return
 	}
 	if file != c.download {
-		c.download, c.downloadTenth = file, -1
+		c.download, c.tenth = file, -1
 		c.begin(path.Base(file), done, total)
 	}
-	amount := units.Bytes(done) + " of " + units.Bytes(total)
+	c.advance("downloading "+escapeName(file), units.Bytes(done)+" of "+units.Bytes(total), done, total)
+}
+
+func (c *Console) showReference(p train.Progress) {
+	const what = "scoring the reference"
+	done, total := int64(p.Done), int64(p.Total)
+	if !c.scoring {
+		c.scoring, c.tenth = true, -1
+		c.begin(what, done, total)
+	}
+	c.advance(what, fmt.Sprintf("%d%%", 100*done/total), done, total)
+}
+
+// advance moves the bar of some work before the run. Without a bar, it prints a line for each tenth.
+func (c *Console) advance(what, amount string, done, total int64) {
 	c.draw(done, total, amount+"  ")
-	if tenth := 10 * done / total; c.bar == nil && tenth != c.downloadTenth {
-		c.downloadTenth = tenth
-		c.printf(c.remarks, "downloading %s: %s", escapeName(file), amount)
+	if tenth := 10 * done / total; c.bar == nil && tenth != c.tenth {
+		c.tenth = tenth
+		c.printf(c.remarks, "%s: %s", what, amount)
 	}
 	if done >= total {
 		c.Close()
@@ -180,15 +196,26 @@ func (c *Console) log(m train.Metrics) {
 	if m.Skipped {
 		end += "  skipped"
 	}
-	c.printf(c.results, "%s  loss %.4f  grad_norm %#.4g  lr %.2e  %.0f tokens/s  %s%s", c.position(m.Step, m.Epoch),
-		m.Loss, m.GradNorm, m.LearningRate, m.TokensPerSecond, units.Bytes(cmp.Or(m.DevicePeakBytes, m.MemoryBytes)), end)
+	c.printf(c.results, "%s  loss %.4f%s  grad_norm %#.4g  lr %.2e  %.0f tokens/s  %s%s", c.position(m.Step, m.Epoch),
+		m.Loss, headlines("", m.Measures), m.GradNorm, m.LearningRate, m.TokensPerSecond,
+		units.Bytes(cmp.Or(m.DevicePeakBytes, m.MemoryBytes)), end)
+}
+
+// headlines returns the few of an objective's measures that a line has room for. The log files have them all.
+func headlines(prefix string, measures map[string]float64) (text string) {
+	for _, name := range []string{"rewards/margins", "rewards/accuracies", "kl", "margin", "accuracy"} {
+		if value, found := measures[name]; found {
+			text += fmt.Sprintf("  %s%s %.3f", prefix, name, value)
+		}
+	}
+	return text
 }
 
 func (c *Console) evaluation(e train.Evaluation) {
 	if e.Step == 0 {
 		c.pace.start = time.Now() // or the first steps would seem as slow as a whole evaluation
 	}
-	line := fmt.Sprintf("%s  eval_loss %.4f", c.position(e.Step, e.Epoch), e.Loss)
+	line := fmt.Sprintf("%s  eval_loss %.4f%s", c.position(e.Step, e.Epoch), e.Loss, headlines("eval_", e.Measures))
 	for _, test := range e.Tests {
 		line += fmt.Sprintf("  eval_%s_loss %.4f", escapeName(test.Name), test.Loss)
 	}

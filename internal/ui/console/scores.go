@@ -2,16 +2,22 @@ package console
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/shoal/shoal/internal/base/units"
 	"github.com/shoal/shoal/train"
 )
 
-// Scores returns a table with a line for each set of rows, and the models' figures side by side.
+// Scores returns a table with the models' figures side by side. It has a line for each set of rows or, if the run has an
+// objective other than the cross-entropy, for each of its measures on each.
 func Scores(comparisons []train.Comparison) string {
 	table := "set\trows\tlabel tokens\tloss\tperplexity\ttoken accuracy\n"
 	legend := "The figures are for the base model.\n\n"
+	if comparisons[0].Base.Measures != nil {
+		table = "set\trows\tmeasure\tvalue\n"
+	}
 	for _, c := range comparisons {
 		cells := figures(c.Base)
 		if c.Tuned != nil {
@@ -20,13 +26,26 @@ func Scores(comparisons []train.Comparison) string {
 				cells[i] += " -> " + tuned
 			}
 		}
-		table += fmt.Sprintf("%s\t%d\t%d\t%s\n", escapeName(c.Name), c.Rows, c.Labels, strings.Join(cells, "\t"))
+		if c.Base.Measures == nil {
+			table += fmt.Sprintf("%s\t%d\t%d\t%s\n", escapeName(c.Name), c.Rows, c.Labels, strings.Join(cells, "\t"))
+			continue
+		}
+		for i, name := range append([]string{"loss"}, slices.Sorted(maps.Keys(c.Base.Measures))...) {
+			table += fmt.Sprintf("%s\t%d\t%s\t%s\n", escapeName(c.Name), c.Rows, escapeName(name), cells[i])
+		}
 	}
 	return legend + align(table, 3)
 }
 
 func figures(s train.Score) []string {
-	return []string{fmt.Sprintf("%.4f", s.Loss), fmt.Sprintf("%.5g", s.Perplexity), fmt.Sprintf("%.1f%%", 100*s.Accuracy)}
+	cells := []string{fmt.Sprintf("%.4f", s.Loss)}
+	if s.Measures == nil {
+		return append(cells, fmt.Sprintf("%.5g", s.Perplexity), fmt.Sprintf("%.1f%%", 100*s.Accuracy))
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Measures)) {
+		cells = append(cells, fmt.Sprintf("%.4f", s.Measures[name]))
+	}
+	return cells
 }
 
 // Evaluating shows on a terminal how far an evaluation has got.
