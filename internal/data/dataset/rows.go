@@ -70,7 +70,8 @@ func (r Rows) Row(i int) (ids, labels []int32) {
 // Rejected is Row for a pair's other document. It returns nothing for any other row.
 func (r Rows) Rejected(i int) (ids, labels []int32) {
 	var row row
-	if r.read(&row, i); !row.isPair() {
+	r.read(&row, i)
+	if !row.isPair() {
 		return nil, nil
 	}
 	ids, labels = row.appendTo(nil, nil, 0, row.shared)

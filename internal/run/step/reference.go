@@ -72,7 +72,8 @@ func (r Runner) ScoreReference(ctx context.Context, spans []Span, stop func() bo
 			if err != nil {
 				return err
 			}
-			if done, worked = done+1, worked || scored; worked {
+			done, worked = done+1, worked || scored
+			if worked {
 				progress(done, total)
 			}
 		}
