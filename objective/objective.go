@@ -84,6 +84,11 @@ type Batch interface {
 	// the tokens that rows of TopTokens list. The teacher's probabilities add up to 1, and the model's are those of its
 	// whole vocabulary. Where a list is shorter than k, both have -1e30. It shares a pass as Divergence does.
 	TopLogProbs(temperature float64) (teacher, model graph.Value)
+	// Scores returns a table [labels num_labels] of what a classifier makes of each labelled token. It needs reward_model or
+	// process_reward_model, and the model then has neither LogProbs nor a Reference.
+	Scores() graph.Value
+	// Classes returns the int32 class of each label in rows of Steps: 1 for a right step, and 0 for a wrong one.
+	Classes() graph.Value
 }
 
 // Loss names the mean that training minimises, after any others that have a Weight are added to it.

@@ -35,7 +35,8 @@ func newConfig(settings *config.Config, err error) (*Config, error) {
 }
 
 // WithObjective returns a copy of c that minimises the objective, in place of the cross-entropy. The config must not choose
-// a loss of its own with a key such as rl.
+// a loss of its own with a key such as rl. It keeps reward_model for RatedPairs, and process_reward_model for Steps,
+// which give the model its head.
 func (c *Config) WithObjective(o objective.Objective) (*Config, error) {
 	return newConfig(c.settings.WithObjective(o))
 }

@@ -85,22 +85,24 @@ func (o Objective) ScoresPrompts() bool {
 
 // WithObjective returns a copy of c that trains with a program's own loss.
 func (c *Config) WithObjective(own objective.Objective) (*Config, error) {
-	distils := c.Objective.Method == Distil && own.Rows == c.Objective.Rows() // the keys then only say where the teacher is
+	// With these the keys only say where the teacher is, or which head the model has.
+	equips := slices.Contains([]Method{Distil, Reward, ProcessReward}, c.Objective.Method) && own.Rows == c.Objective.Rows()
 	switch {
 	case own.Name == "" || own.Means == nil:
 		return nil, errors.New("an objective needs a Name and Means")
-	case distils:
+	case equips:
 	case !slices.Contains([]objective.Rows{objective.Texts, objective.Pairs, objective.Verdicts}, own.Rows):
-		return nil, fmt.Errorf("the objective's Rows are %q, but must be Texts, Pairs or Verdicts", own.Rows)
+		return nil, fmt.Errorf("the objective's Rows are %q, but must be Texts, Pairs or Verdicts, "+
+			"or the kind that the config's reward_model, process_reward_model or kd_trainer reads", own.Rows)
 	}
 	for _, key := range methodKeys {
-		if m := c.Objective.Method; m != Supervised && m.key() == key && !distils {
+		if m := c.Objective.Method; m != Supervised && m.key() == key && !equips {
 			return nil, c.Errorf(key, "the program has an objective of its own; remove this key")
 		}
 	}
 	own.Columns = slices.Clone(own.Columns)
 	changed := *c
-	changed.Objective = Objective{Method: OwnLoss, Own: &own, Distillation: c.Objective.Distillation}
+	changed.Objective = Objective{Method: OwnLoss, Own: &own, Classes: c.Objective.Classes, Distillation: c.Objective.Distillation}
 	changed.handDownChat() // rows with no type may be conversations now
 	return &changed, nil
 }

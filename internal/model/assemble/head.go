@@ -7,18 +7,20 @@ import (
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/format/pyjson"
 	"github.com/shoal/shoal/internal/model/family"
+	"github.com/shoal/shoal/objective"
 	"github.com/shoal/shoal/tensor"
 )
 
 // headOf returns the head that an objective trains.
 func headOf(o config.Objective) family.Head {
-	kind, classifies := map[config.Method]family.HeadKind{
-		config.Reward: family.SequenceClassifier, config.ProcessReward: family.TokenClassifier,
-	}[o.Method]
-	if !classifies {
+	switch o.Rows() {
+	case objective.RatedPairs:
+		return family.Head{Kind: family.SequenceClassifier, Classes: o.Classes}
+	case objective.Steps:
+		return family.Head{Kind: family.TokenClassifier, Classes: o.Classes}
+	default:
 		return family.Head{}
 	}
-	return family.Head{Kind: kind, Classes: o.Classes}
 }
 
 // checkHead refuses a base model that is a classifier, unless that very classifier is asked for.

@@ -34,6 +34,10 @@ func Of(c config.Objective) objective.Objective {
 		return simpo(c)
 	case config.KTO:
 		return kto(c)
+	case config.Reward:
+		return reward(c)
+	case config.ProcessReward:
+		return processReward
 	case config.Distil:
 		return distil(c)
 	}

@@ -24,8 +24,8 @@ type Pass struct {
 	shape  feed.Shape
 	inputs map[string]input
 
-	states, logProbs graph.Value
-	routes           []family.Route
+	states, logProbs, scores graph.Value
+	routes                   []family.Route
 }
 
 // Given is a micro-batch, with what the run knows about it.
@@ -153,6 +153,7 @@ func (p *Pass) checkPart(method string, part objective.Part) {
 
 // LogProbs implements objective.Batch.
 func (p *Pass) LogProbs() graph.Value {
+	p.checkPredicts("LogProbs")
 	if p.logProbs == (graph.Value{}) {
 		p.logProbs = graph.Neg(p.Model.LossesOf(p.forward(), p.labelAt(), p.labels()))
 	}
@@ -211,6 +212,7 @@ func (p *Pass) Answers() []objective.Part {
 
 // Reference implements objective.Batch.
 func (p *Pass) Reference(answer objective.Part) graph.Value {
+	p.checkPredicts("Reference")
 	i := slices.Index(p.Answers(), answer)
 	if i < 0 {
 		p.g.Failf("Reference", "the part must be Chosen or, for Pairs, Rejected")
