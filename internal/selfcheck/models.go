@@ -87,6 +87,18 @@ func countingRows() (rows []settings) {
 	return rows
 }
 
+// spellingPairs returns prompts that start the alphabet. The chosen answer goes on with it, and the rejected one skips a letter.
+func spellingPairs() (rows []settings) {
+	const count, letters = 16, "abcdefghijklmnopqrstuvwxyz"
+	rng := rand.New(rand.NewPCG(1, 2))
+	for range count {
+		end := 1 + rng.IntN(12)
+		answer := func(first int) string { return letters[first:][:1+rng.IntN(8)] }
+		rows = append(rows, settings{"prompt": letters[:end], "chosen": answer(end), "rejected": answer(end + 1)})
+	}
+	return rows
+}
+
 // rowsPath stands for the rows in a config. They stay in memory, and so out of the user's cache of tokens.
 const rowsPath = "rows.jsonl"
 

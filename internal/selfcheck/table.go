@@ -39,6 +39,7 @@ func Cases() []Case {
 			training("train/pure-bf16-8bit", wide(pureBF16.with(eightBit), 1, roundedToBF16)),
 			training("train/gpt2", way{model: gpt2}),
 			training("train/hybrid", way{model: hybrid, settings: packing}),
+			training("train/dpo-bf16", onPairs(wide(dpo.with(bf16), 1, roundedToBF16))),
 			resuming("resume/on-the-cpu", way{model: llama, settings: dropout.with(warmUp)}, true),
 			resuming("resume/on-the-device", way{model: llama, settings: dropout.with(warmUp)}, false),
 			using("evaluate-generate/float32", false, 1e-5),
@@ -72,6 +73,7 @@ var (
 	packing         = settings{"sample_packing": true, "micro_batch_size": 2}
 	lora            = settings{"adapter": "lora", "lora_target_linear": true, "lora_dropout": 0.1}
 	qlora           = lora.with(settings{"adapter": "qlora", "load_in_4bit": true})
+	dpo             = settings{"rl": "dpo", "dpo_loss_type": []string{"sigmoid", "sft"}}
 	eightBit        = settings{"optimizer": "adamw_bnb_8bit"}
 	pureBF16        = bf16.with(settings{"master_weights": false})
 	dropout         = settings{"overrides_of_model_config": settings{"attention_dropout": 0.2}}
@@ -94,4 +96,9 @@ func zero(stage int) settings {
 // wide returns a run of wideLlama. At the usual rate its loss would leap about, and magnify every rounding.
 func wide(changes settings, ranks int, coarse *limits) way {
 	return way{model: wideLlama, settings: changes.with(settings{"learning_rate": 1e-3}), ranks: ranks, coarse: coarse}
+}
+
+func onPairs(w way) way {
+	w.pairs = true
+	return w
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/shoal/shoal/engine"
+	"github.com/shoal/shoal/internal/config/starter"
 	"github.com/shoal/shoal/internal/format/safetensors"
 	"github.com/shoal/shoal/internal/model/peft"
 	"github.com/shoal/shoal/tensor"
@@ -40,6 +41,7 @@ var (
 type way struct {
 	model    settings
 	settings settings // that differ from usualRun
+	pairs    bool     // its rows are text, for a preference loss
 	ranks    int
 	coarse   *limits // nil for a run that is all in float32
 }
@@ -72,6 +74,14 @@ func resuming(name string, w way, deviceFirst bool) Case {
 
 // compare compares the run that carryOut completes with one on the CPU.
 func (w way) compare(t *Trial, carryOut func(*run) error) error {
+	rows, tokenizer := countingRows(), settings{}
+	if w.pairs {
+		if _, err := starter.Write("from-scratch", t.dir); err != nil { // its model has a token for each byte
+			return err
+		}
+		rows, tokenizer["tokenizer_config"] = spellingPairs(), filepath.Join(t.dir, "tiny-llama")
+		w.model = w.model.with(settings{"vocab_size": 257})
+	}
 	model, err := t.writeModel(w.model)
 	if err != nil {
 		return err
@@ -79,7 +89,7 @@ func (w way) compare(t *Trial, carryOut func(*run) error) error {
 	newRun := func(folder string) *run {
 		dir := model + "-" + folder
 		changes := settings{"base_model": model, "output_dir": dir}
-		return &run{trial: t, settings: usualRun.with(w.settings, changes), ranks: w.ranks, dir: dir}
+		return &run{trial: t, settings: usualRun.with(w.settings, tokenizer, changes), rows: rows, ranks: w.ranks, dir: dir}
 	}
 	got, want := newRun("got"), newRun("want")
 	if err := want.train(onCPU, 0); err != nil {
@@ -99,6 +109,7 @@ func (w way) compare(t *Trial, carryOut func(*run) error) error {
 type run struct {
 	trial    *Trial
 	settings settings
+	rows     []settings
 	ranks    int
 	dir      string
 
@@ -108,7 +119,7 @@ type run struct {
 
 // train carries out the run on a device. Unless stopAfter is 0, it asks the run to stop after that step.
 func (r *run) train(d engine.Device, stopAfter int) error {
-	cfg, err := configure(r.settings.with(settings{"device": d.String()}), countingRows())
+	cfg, err := configure(r.settings.with(settings{"device": d.String()}), r.rows)
 	if err != nil {
 		return err
 	}

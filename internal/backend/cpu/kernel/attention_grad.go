@@ -103,7 +103,10 @@ func (g *attentionGrad) workOnBlock(worker, task int) {
 	}
 	index := task / g.KVHeads
 	keys, queries := g.blocks[index].tokenRun, blockRun{index, index + 1}
-	for i := index + 1; i < len(g.blocks) && !g.startsDocument(i); i++ {
+	for i := index + 1; i < len(g.blocks); i++ {
+		if g.startsDocument(i) {
+			break
+		}
 		if g.blocks[i].sees(keys) {
 			queries.end = i + 1
 		}
