@@ -2,6 +2,7 @@ package train
 
 import (
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -99,6 +100,9 @@ func TestATeacherIsPlannedForAndMayBeQuantized(t *testing.T) {
 	if added := taught.Memory.Weights - alone.Memory.Weights; added != 4*taught.TeacherParameters || added == 0 {
 		t.Errorf("a teacher of %d parameters adds %d bytes", taught.TeacherParameters, added)
 	}
+	large := copyOf(t, gemmaTeacher, "config.json", `"intermediate_size": 16`, `"intermediate_size": 1000000`)
+	refusal := attemptWith(t, Options{MaxMemory: 1 << 20}, distilling(t, settings{"kd_teacher_model": large})).err
+	wantError(t, refusal, "kd_teacher_load_in_4bit: true")
 	want := distilRuns(t)["teacher"].Log[1]["kl"]
 	for key, tolerance := range map[string]float64{"kd_teacher_load_in_8bit": 0.01, "kd_teacher_load_in_4bit": 0.1} {
 		o := succeed(t, distilling(t, settings{key: true}))
@@ -108,6 +112,23 @@ func TestATeacherIsPlannedForAndMayBeQuantized(t *testing.T) {
 			t.Errorf("%s gives %v from %d bytes of weights", key, got, o.forecast.Memory.Weights)
 		}
 	}
+}
+
+// A model does not diverge from itself, whatever it does to its logits and however its weights ship.
+func TestAModelOfAnyKindCanTeach(t *testing.T) {
+	const families = "../internal/model/family/testdata/"
+	for _, model := range []string{families + "cohere2", families + "qwen3_next", "../internal/format/packed/testdata/mxfp4"} {
+		changes := settings{"base_model": model, "kd_trainer": true, "kd_teacher_model": model, "max_steps": 2}
+		log := entries(t, succeed(t, changes.with(settings{"kd_ce_alpha": 1})).dir)
+		if first, second := log[0]["kl"].(float64), log[1]["kl"].(float64); math.Abs(first) > 1e-6 || !(second > 1e-5) {
+			t.Errorf("%s diverges from itself by %v, and by %v after a step", model, first, second)
+		}
+	}
+}
+
+func TestATeachersPaddingTokenMayBeCutOff(t *testing.T) {
+	teacher := copyOf(t, gemmaTeacher, "config.json", `"pad_token_id": null`, `"pad_token_id": 33`)
+	compareLog(t, entries(t, succeed(t, distilling(t, settings{"kd_teacher_model": teacher})).dir), distilRuns(t)["teacher"].Log)
 }
 
 func TestLayoutsMustSuitTheTeacherToo(t *testing.T) {

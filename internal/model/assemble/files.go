@@ -123,6 +123,9 @@ func (f *Files) read(s Spec) (err error) {
 	if rows != f.Published.Vocabulary {
 		f.overrides["vocab_size"] = rows
 	}
+	if rows < f.Published.Vocabulary {
+		f.overrides[family.PadField] = nil // its row may be cut off, and it only matters to gradients
+	}
 	return nil
 }
 
