@@ -43,7 +43,12 @@ def make_text(rng: random.Random) -> str:
 
 def make_pair(rng: random.Random) -> Settings:
     """Returns a row for a reward model."""
-    return {"prompt": make_text(rng), "chosen": make_text(rng), "rejected": make_text(rng), "margin": rng.randint(0, 4) / 4}
+    return {
+        "prompt": make_text(rng),
+        "chosen": make_text(rng),
+        "rejected": make_text(rng),
+        "margin": rng.randint(0, 4) / 4,
+    }
 
 
 def make_steps(rng: random.Random) -> Settings:
@@ -120,7 +125,9 @@ def main() -> None:
     """Writes a folder for each kind of model."""
     torch.manual_seed(1)
     rng = random.Random(1)
-    llama = transformers.LlamaForSequenceClassification(transformers.LlamaConfig(num_labels=1, intermediate_size=6, **SHAPE))
+    llama = transformers.LlamaForSequenceClassification(
+        transformers.LlamaConfig(num_labels=1, intermediate_size=6, **SHAPE)
+    )
     record(OUT / "reward" / "pairs", llama, "SEQ_CLS", [make_pair(rng) for _ in range(STEPS * ROWS)], measure_pairs)
     gpt2 = transformers.GPT2ForTokenClassification(
         transformers.GPT2Config(classifier_dropout=0.0, n_inner=6, **NO_DROPOUT, **SHAPE)

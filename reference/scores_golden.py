@@ -20,12 +20,15 @@ TASKS = {
 }
 
 
-@torch.no_grad()
 def describe(folder: Path, task: str) -> dict[str, Any]:
     """Returns a classifier's class, the names of its head, and its scores of the last token under a known head."""
     factory: Any = getattr(transformers, "AutoModelFor" + task)
     model, report = factory.from_pretrained(
-        folder, num_labels=CLASSES, attn_implementation="eager", experts_implementation="eager", output_loading_info=True
+        folder,
+        num_labels=CLASSES,
+        attn_implementation="eager",
+        experts_implementation="eager",
+        output_loading_info=True,
     )
     head = {name: weight for name, weight in model.named_parameters() if name in report["missing_keys"]}
     for weight in head.values():
@@ -36,6 +39,7 @@ def describe(folder: Path, task: str) -> dict[str, Any]:
 
 def main() -> None:
     """Writes a line for each classifier that transformers has."""
+    torch.set_grad_enabled(False)
     lines = []
     for folder in sorted(path.parent for path in OUT.glob("*/golden.safetensors")):
         model_type = json.loads((folder / "config.json").read_text())["model_type"]

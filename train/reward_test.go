@@ -7,9 +7,11 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/base/durable"
 	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/model/peft"
+	"github.com/shoal/shoal/objective"
 )
 
 // The files come from reference/reward_golden.py.
@@ -180,14 +182,39 @@ func TestAFamilyWithoutAClassTrainsWithANotice(t *testing.T) {
 	wantWords(t, o.remarks, "transformers has no AutoModelForTokenClassification")
 }
 
+func TestAProgramsObjectiveReadsTheScores(t *testing.T) {
+	of := func(rows objective.Rows, terms func(objective.Batch) graph.Value) objective.Objective {
+		return objective.Objective{Name: "own", Rows: rows, Means: func(b objective.Batch) objective.Means {
+			return objective.Means{objective.Loss: {Of: terms(b)}}
+		}}
+	}
+	pairs := rating(pairsGolden)
+	logs := must(runWith(t, of(objective.RatedPairs, objective.Batch.Scores), 1, pairs))
+	golden := readJSON[map[string][]map[string]float64](t, pairsGolden, "golden.json")
+	wantNear(t, "the sum of a pair's scores", logs[0].Loss, 2*golden["full"][0]["mean_reward"], 1e-5)
+
+	for want, c := range map[string]struct {
+		objective.Objective
+		settings
+	}{
+		"predicts no token; use Scores": {of(objective.RatedPairs, objective.Batch.LogProbs), pairs},
+		"needs rows that are Steps":     {of(objective.RatedPairs, objective.Batch.Classes), pairs},
+		"the model is no classifier":    {of(objective.Texts, objective.Batch.Scores), nil},
+		"the config's reward_model":     {of(objective.RatedPairs, objective.Batch.Scores), nil},
+	} {
+		_, err := runWith(t, c.Objective, 1, c.settings)
+		wantError(t, err, want)
+	}
+}
+
 func TestRefusalsOfClassifiers(t *testing.T) {
 	pairs, steps, base := rating(pairsGolden), rating(stepsGolden), languageBase(t)
 	for want, run := range map[string]settings{
-		"to train it as one, set reward_model: true": {"base_model": pairs["base_model"]},
-		"set process_reward_model instead":           pairs.with(settings{"base_model": steps["base_model"]}),
-		"num_labels: it is 3, but the head of":       steps.with(settings{"num_labels": 3}),
-		"SEQ_CLS; set reward_model: true":            base.with(goldenAdapter(pairsGolden)),
-		"the head has 2 labels, but num_labels is 3": steps.with(goldenAdapter(stepsGolden)).with(settings{"num_labels": 3}),
+		"train this one further, set reward_model: true": {"base_model": pairs["base_model"]},
+		"set process_reward_model instead":               pairs.with(settings{"base_model": steps["base_model"]}),
+		"num_labels: it is 3, but the head of":           steps.with(settings{"num_labels": 3}),
+		"SEQ_CLS; set reward_model: true":                base.with(goldenAdapter(pairsGolden)),
+		"the head has 2 labels, but num_labels is 3":     steps.with(goldenAdapter(stepsGolden)).with(settings{"num_labels": 3}),
 	} {
 		wantError(t, attempt(t, 1, run).err, want)
 	}

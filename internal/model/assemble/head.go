@@ -31,7 +31,7 @@ func (f *Files) checkHead(s Spec) error {
 		return nil
 	case !wanted.IsClassifier():
 		return s.Keys.Errorf("base_model", "%s is a classifier (%s), and cannot predict tokens; "+
-			"to train it as one, set %s: true", s.BaseModel, stored.Kind.Task(), stored.Kind.Key())
+			"use a language model, or to train this one further, set %s: true", s.BaseModel, stored.Kind.Task(), stored.Kind.Key())
 	case stored.Kind != wanted.Kind:
 		return s.Keys.Errorf(wanted.Kind.Key(), "%s is another kind of classifier (%s); "+
 			"set %s instead, or start from a language model", s.BaseModel, stored.Kind.Task(), stored.Kind.Key())
@@ -70,7 +70,7 @@ func (m *Model) remarkOnHead(at site.Site) {
 	}
 	config, _ := pyjson.Parse(m.Config(tensor.Float32)) // it has just been encoded
 	if m.Adapter != nil && !slices.Equal(idsIn(config, family.PadField), []int32{pad.ID}) {
-		remark("an adapter has no config.json, so to load this one, give base_model num_labels=%d and %s=%d",
+		remark("an adapter has no config.json, so before PEFT loads it, give the base model num_labels=%d and %s=%d",
 			m.Head.Classes, family.PadField, pad.ID)
 	}
 }
