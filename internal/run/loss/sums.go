@@ -106,8 +106,10 @@ func (p *Pass) ExpertSums() map[string]Sum {
 
 // The names that TRL gives the rewards which a preference loss implies.
 const (
-	ChosenReward, RejectedReward = "rewards/chosen", "rewards/rejected"
-	RewardMargin, RewardAccuracy = "rewards/margins", "rewards/accuracies"
+	ChosenReward   = "rewards/chosen"
+	RejectedReward = "rewards/rejected"
+	RewardMargin   = "rewards/margins"
+	RewardAccuracy = "rewards/accuracies"
 )
 
 // Finish turns the scalar sums of a step, each already divided as its Per says, into the measures to log.
