@@ -1,6 +1,7 @@
 package train
 
 import (
+	"cmp"
 	"testing"
 
 	"github.com/shoal/shoal/graph"
@@ -38,6 +39,18 @@ func TestAnObjectiveReadsItsRowsColumns(t *testing.T) {
 			wantNear(t, "the gradient's norm", m.GradNorm, want[i].GradNorm, 1e-5)
 			wantNear(t, "the mean length", m.Measures["length"], 10.0/3, 1e-6)
 		}
+	}
+}
+
+func TestEvaluateMeasuresAProgramsOwnObjective(t *testing.T) {
+	rows := dataOf(t, row(9, 4).with(settings{"weight": 2}), row(6, 2).with(settings{"weight": 1}))
+	cfg := must(configure(t, settings{"datasets": rows, "micro_batch_size": 2, "max_steps": 2}).WithObjective(weighted))
+	var first float64
+	must(Run(t.Context(), cfg, Options{Log: func(m Metrics) { first = cmp.Or(first, m.Loss) }}))
+	got := must(Evaluate(t.Context(), cfg, Options{}, EvaluateOptions{}))[0]
+	wantNear(t, "the base's loss", got.Base.Loss, first, 1e-6)
+	if !(got.Tuned.Loss < first) || got.Tuned.Measures["length"] != 10.0/3 {
+		t.Errorf("got %+v, from a loss of %v", got.Tuned, first)
 	}
 }
 

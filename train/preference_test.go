@@ -124,6 +124,12 @@ func TestAnotherLossIsNotResumed(t *testing.T) {
 	wantError(t, attempt(t, 1, run.with(settings{"rl_beta": 0.5})).err, "the objective", "beta 0.3", "beta 0.5")
 }
 
+func TestKTORefusesStepsOfOneRow(t *testing.T) {
+	run := preferenceRuns(t)["kto"].Settings.with(settings{"batch_size": 1, "micro_batch_size": 1})
+	wantError(t, attempt(t, 1, run).err, "a step has one row", "gradient_accumulation_steps")
+	succeedOn(t, 2, run)
+}
+
 func TestAStopDoesNotWaitForTheReference(t *testing.T) {
 	control, steps := new(Control), 0
 	stop := func(Progress) {

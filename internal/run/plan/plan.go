@@ -154,6 +154,10 @@ func (p *Plan) compile(similar *engine.Program) (err error) {
 	p.rateShare = rateSchedule(c, p.Steps)
 	p.Feed = p.Training
 	p.Graphs = step.Build(p.Loss, c, p.Layout, p.Feed, p.Evaluation)
+	if p.Graphs.NeedsKL() && p.Training.RowsIn(c.GradientAccumulationSteps*dataRanks) < 2 {
+		return c.Errorf("micro_batch_size", "a step has one row, but this loss compares each answer with another row's prompt; "+
+			"raise this key or gradient_accumulation_steps")
+	}
 	p.Program, err = engine.Compile(engine.Options{
 		Device: p.Device.Device, Threads: p.Site.Threads, Recompute: c.GradientCheckpointing, Unfused: !c.Compile,
 		Mesh: p.Mesh, Layouts: p.Graphs.Layouts, Reproducible: c.Reproducible, EstimateFrom: similar,
