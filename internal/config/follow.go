@@ -17,6 +17,9 @@ func (c *Config) Following(r Recipe, source string) (_ *Config, passedOver []str
 	d.decodeEntries("", d.keys(), entries)
 	d.checkRequired("", d.recipeKeys())
 	f, err := d.finish()
+	if own := c.Objective.Own; err == nil && own != nil { // no recipe can hold it
+		f, err = f.WithObjective(*own)
+	}
 	if err != nil {
 		return nil, nil, err
 	}
