@@ -158,7 +158,7 @@ func join(documents []document) (j joined) {
 	if len(documents) == 2 {
 		j.document = document{slices.Concat(first.ids, last.ids[j.shared:]), slices.Concat(first.labels, last.labels[j.shared:])}
 		if len(last.ids) > 0 && j.shared == 0 {
-			j.document.labels[j.first] = Ignore // nothing comes before it
+			j.labels[j.first] = Ignore // nothing comes before it
 		}
 	}
 	return j
