@@ -14,7 +14,7 @@ import transformers
 import trl
 
 
-class Log(transformers.TrainerCallback):
+class Log(transformers.TrainerCallback):  # type: ignore[misc]  # the linter does not install transformers
     def __init__(self, path: Path, tokens: int) -> None:
         self.path, self.tokens, self.began = path, tokens, 0.0
 
@@ -24,8 +24,9 @@ class Log(transformers.TrainerCallback):
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
         if "loss" in logs:
             entry = {"step": state.global_step, "loss": logs["loss"], "grad_norm": logs["grad_norm"]}
+            entry["tokens_per_second"] = self.tokens / (time.monotonic() - self.began)
             with self.path.open("a") as file:
-                print(json.dumps(entry | {"tokens_per_second": self.tokens / (time.monotonic() - self.began)}), file=file)
+                print(json.dumps(entry), file=file)
 
 
 def main() -> None:
