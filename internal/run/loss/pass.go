@@ -227,6 +227,7 @@ func (p *Pass) Reference(answer objective.Part) graph.Value {
 func (p *Pass) KL() graph.Value {
 	if p.Rows != objective.Verdicts {
 		p.g.Failf("KL", "it needs rows that are Verdicts")
+		return p.g.Scalar(0)
 	}
 	p.NeedsReference, p.NeedsKL = true, true
 	return p.input("kl", tensor.Float32, func(b Given) *tensor.Tensor { return tensor.Scalar(float32(b.KL)) })
