@@ -194,6 +194,12 @@ func (p *process) findStart(ctx context.Context) error {
 		}
 		maps.Copy(identity, facts)
 	}
+	if p.plan.Graphs.NeedsReference() { // which a resumed run may have to score again
+		identity["the reference's adapter, from lora_model_dir"], err = p.weights[0].AdapterContent()
+		if err != nil {
+			return err
+		}
+	}
 	p.start, err = p.out.FindStart(ctx, identity, p.plan.Steps.Total)
 	if p.start.From != nil {
 		p.closers = append(p.closers, p.start.From.Close)

@@ -124,6 +124,15 @@ func TestAnotherLossIsNotResumed(t *testing.T) {
 	wantError(t, attempt(t, 1, run.with(settings{"rl_beta": 0.5})).err, "the objective", "beta 0.3", "beta 0.5")
 }
 
+func TestAnotherReferenceIsNotResumed(t *testing.T) {
+	run := withLoRA(preferenceRuns(t)["sigmoid"].Settings)
+	first, second := succeed(t, run).dir, succeed(t, run.with(settings{"max_steps": 1})).dir
+	run = resumable(t, run.with(settings{"lora_model_dir": first}))
+	stopAfter(t, 1, 1, run)
+	wantError(t, attempt(t, 1, run.with(settings{"lora_model_dir": second})).err, "the reference's adapter")
+	succeed(t, run)
+}
+
 func TestKTORefusesStepsOfOneRow(t *testing.T) {
 	run := preferenceRuns(t)["kto"].Settings.with(settings{"batch_size": 1, "micro_batch_size": 1})
 	wantError(t, attempt(t, 1, run).err, "a step has one row", "gradient_accumulation_steps")

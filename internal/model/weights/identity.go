@@ -16,6 +16,7 @@ import (
 	"github.com/shoal/shoal/internal/format/safetensors"
 	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/store/checkpoint"
+	"github.com/shoal/shoal/tensor"
 )
 
 // ContentFact is the name under which a run's identity has [Initial.Content].
@@ -23,6 +24,29 @@ const ContentFact = "the content of base_model"
 
 // Content describes every byte of the base model's weights, which may mean reading them. Every process must call it.
 func (w *Initial) Content(ctx context.Context) (string, error) { return w.base.content(ctx) }
+
+// AdapterContent describes every value that the model takes from the adapter that it starts from.
+func (w *Initial) AdapterContent() (string, error) {
+	m, sum := w.model, crc32.New(crc32.MakeTable(crc32.Castagnoli))
+	if m.StartAdapter == nil {
+		return "none", nil
+	}
+	for _, p := range m.Params.All() {
+		if !m.StartAdapter.Has(m.Names(p)) {
+			continue
+		}
+		size, offset := p.Shape(), make([]int, len(p.Shape()))
+		for rows := range chunks(size[0], size[1:].Len()*tensor.Float32.Size()) {
+			offset[0], size[0] = rows.Start, length(rows)
+			part := tensor.New(tensor.Float32, size...)
+			if err := w.Fill(p, offset, part); err != nil {
+				return "", err
+			}
+			_, _ = sum.Write(part.Bytes()) // a hash takes all that it is given
+		}
+	}
+	return "weights with " + checkpoint.Checksum(sum.Sum(nil)), nil
+}
 
 // Headers describes the stored tensors without reading them.
 func (w *Initial) Headers() string {
