@@ -25,6 +25,19 @@ func TestBalanceIsTakenForEachDocumentOverAllLayers(t *testing.T) {
 	}
 	g.Output(Balance, balance(routes, g.Constant(tensor.FromInt32s([]int32{0, 1, 0}, 3))))
 	g.Output(ExpertLoad, expertLoad(routes))
+	got := outputsOf(t, g)
+	first, second := 4*(0.75*0.35+1*0.4+0.25*0.15), 4*(0.5*0.3+0.5*0.25+1*0.45)
+	if sum := float64(got[Balance].Float32s()[0]); !(math.Abs(sum-(first+second)) < 1e-5) {
+		t.Errorf("the sum is %v, want %v + %v", sum, first, second)
+	}
+	if load := got[ExpertLoad].Float32s(); !slices.Equal(load, []float32{1, 2, 2, 1, 3, 2, 0, 1}) {
+		t.Errorf("the load is %v", load)
+	}
+}
+
+// outputsOf runs a graph that has no inputs.
+func outputsOf(t *testing.T, g *graph.Graph) engine.Tensors {
+	t.Helper()
 	program, err := engine.Compile(engine.Options{}, g)
 	if err != nil {
 		t.Fatal(err)
@@ -34,15 +47,9 @@ func TestBalanceIsTakenForEachDocumentOverAllLayers(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = runner.Close() })
-	got, err := runner.Run(g, nil)
+	outputs, err := runner.Run(g, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
-	first, second := 4*(0.75*0.35+1*0.4+0.25*0.15), 4*(0.5*0.3+0.5*0.25+1*0.45)
-	if sum := float64(got[Balance].Float32s()[0]); !(math.Abs(sum-(first+second)) < 1e-5) {
-		t.Errorf("the sum is %v, want %v + %v", sum, first, second)
-	}
-	if load := got[ExpertLoad].Float32s(); !slices.Equal(load, []float32{1, 2, 2, 1, 3, 2, 0, 1}) {
-		t.Errorf("the load is %v", load)
-	}
+	return outputs
 }

@@ -3,7 +3,6 @@ package loss
 import (
 	"testing"
 
-	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/config"
@@ -57,19 +56,7 @@ func TestPreferenceLossesAndTheirGradientsAreFiniteAtAnyMargin(t *testing.T) {
 		grads := graph.Grad(graph.Sum(losses), b.chosen, b.rejected)
 		g.Output(name, graph.Concat(0, losses, grads[0], grads[1]))
 	}
-	program, err := engine.Compile(engine.Options{}, g)
-	if err != nil {
-		t.Fatal(err)
-	}
-	runner, err := program.Start()
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = runner.Close() })
-	outputs, err := runner.Run(g, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
+	outputs := outputsOf(t, g)
 	for name := range objectives {
 		for i, x := range outputs[name].Float32s() {
 			if !arith.IsFinite(float64(x)) {
