@@ -87,9 +87,7 @@ func (b *distilBlock) chances(logits, counts hlo.Value, result int) hlo.Value {
 	if b.saved[result].Exists() {
 		logSums = b.own(b.saved[result])
 	} else {
-		top := logits.Largest(1)
-		top = top.Where(top.Apply("abs").Less(math.Inf(1)), 0) // so that no classes sum to 0, and not to NaN
-		logSums = top.Add(logits.Sub(b.perRow(top)).Exp().Sum(1).Apply("log"))
+		logSums = logSumExp(logits)
 		b.give(result, logSums)
 	}
 	return logits.Sub(b.perRow(logSums)).Exp().Where(counts, 0)
@@ -128,15 +126,5 @@ func (b *distilBlock) add() {
 		dTempered = dTempered.Reshape(b.dims[0]*b.dims[1]).AddRows(places, b.own(b.dys[ir.PicksResult])).Reshape(b.dims...)
 	}
 	dLogits := plain.Mul(b.dy(ir.LogSumResult)).Add(b.dy(ir.PickedResult).Where(chosen, 0)).Add(dTempered.Mul(cooling))
-	b.addGradients(x, chain(dLogits, slope).To(x.Element))
-}
-
-func (b *distilBlock) addGradients(x, dLogits hlo.Value) {
-	if b.wants(dxAt) {
-		dx := dLogits.Dot(b.weight, productType(x, b.Grads[dxAt]), 0, []int{1}, []int{0})
-		b.results[dxAt] = b.results[dxAt].WithBlock(0, b.first, dx.To(b.results[dxAt].Element))
-	}
-	if b.wants(dWeightAt) {
-		b.results[dWeightAt] = b.results[dWeightAt].Add(dLogits.Dot(x, hlo.F32, 0, []int{0}, []int{0}))
-	}
+	b.results = b.addGradients(b.results, b.first, x, chain(dLogits, slope).To(x.Element))
 }

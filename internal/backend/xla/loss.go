@@ -105,9 +105,7 @@ func (s *softmax) addBlock(first hlo.Value, results []hlo.Value) []hlo.Value {
 	if s.logSums.Exists() {
 		logSums = own(s.logSums)
 	} else {
-		top := logits.Largest(1)
-		top = top.Where(top.Apply("abs").Less(math.Inf(1)), 0) // so that no classes sum to 0, and not to NaN
-		logSums = top.Add(logits.Sub(perRow(top)).Exp().Sum(1).Apply("log"))
+		logSums = logSumExp(logits)
 		results[logSumsAt] = results[logSumsAt].WithBlock(0, first, logSums)
 		results[pickedAt] = results[pickedAt].WithBlock(0, first, logits.Where(chosen, 0).Sum(1))
 	}
@@ -116,6 +114,18 @@ func (s *softmax) addBlock(first hlo.Value, results []hlo.Value) []hlo.Value {
 	}
 	dLogits := logits.Sub(perRow(logSums)).Exp().Mul(perRow(own(s.dLogSums))).Where(exists, 0)
 	dLogits = chain(dLogits.Add(perRow(own(s.dPicked)).Where(chosen, 0)), slope).To(x.Element)
+	return s.addGradients(results, first, x, dLogits)
+}
+
+// logSumExp returns that of each row.
+func logSumExp(logits hlo.Value) hlo.Value {
+	top := logits.Largest(1)
+	top = top.Where(top.Apply("abs").Less(math.Inf(1)), 0) // so that no classes sum to 0, and not to NaN
+	return top.Add(logits.Sub(top.Spread(logits.Dims, 0)).Exp().Sum(1).Apply("log"))
+}
+
+// addGradients adds those that are wanted to the results, for the block x that starts at a row.
+func (s *softmax) addGradients(results []hlo.Value, first, x, dLogits hlo.Value) []hlo.Value {
 	if s.wants(dxAt) {
 		dx := dLogits.Dot(s.weight, productType(x, s.Grads[dxAt]), 0, []int{1}, []int{0})
 		results[dxAt] = results[dxAt].WithBlock(0, first, dx.To(results[dxAt].Element))

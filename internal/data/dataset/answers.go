@@ -3,9 +3,7 @@ package dataset
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -191,12 +189,12 @@ func (c *converter) addRated(documents []document) error {
 	var margin float32
 	if c.firstFilled(objective.Margin) != "" {
 		v := c.find(objective.Margin)
-		number, err := strconv.ParseFloat(strings.Trim(string(v), `" `), 32) // a CSV file has only text
-		if err != nil || math.IsNaN(number) || math.IsInf(number, 0) {
+		number, ok := parseFinite(string(v))
+		if !ok {
 			return fmt.Errorf("column %q must be a number, not %s; correct it, or %s",
 				objective.Margin, table.Describe(v), leaveOut(objective.Margin))
 		}
-		margin = float32(number)
+		margin = number
 	}
 	for _, d := range documents {
 		d.labelLast()

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/format/table"
 	"github.com/shoal/shoal/objective"
 )
@@ -192,12 +193,17 @@ func (c *converter) readValues() error {
 		if v == nil {
 			return c.missing(name, "the objective reads it, so give every row a number there")
 		}
-		text := strings.TrimSpace(strings.Trim(string(v), `"`)) // a CSV file has only text
-		value, err := strconv.ParseFloat(strings.NewReplacer("true", "1", "false", "0").Replace(strings.ToLower(text)), 32)
-		if err != nil || math.IsNaN(value) || math.IsInf(value, 0) {
+		value, ok := parseFinite(strings.NewReplacer("true", "1", "false", "0").Replace(strings.ToLower(string(v))))
+		if !ok {
 			return fmt.Errorf("column %q must be a number or a boolean, since the objective reads it, not %s", name, table.Describe(v))
 		}
-		c.values = append(c.values, float32(value))
+		c.values = append(c.values, value)
 	}
 	return nil
+}
+
+// parseFinite reads a column's value as a number. It may be in quotes, since a CSV file has only text.
+func parseFinite(value string) (_ float32, ok bool) {
+	number, err := strconv.ParseFloat(strings.TrimSpace(strings.Trim(value, `"`)), 32)
+	return float32(number), err == nil && arith.IsFinite(number)
 }

@@ -22,12 +22,6 @@ type TopFormat struct {
 
 func (f TopFormat) column() string { return cmp.Or(f.Field, "logprobs") }
 
-// A guess is one of the tokens that a teacher found likeliest at some place.
-type guess struct {
-	id      int32
-	logProb float32
-}
-
 // addTopTokens adds a conversation with the teacher's guesses at each of its labels.
 func (c *converter) addTopTokens(d document) error {
 	listed, err := c.readGuesses()
@@ -56,11 +50,11 @@ func (c *converter) addTopTokens(d document) error {
 			continue
 		}
 		for k := range width {
-			g := guess{logProb: float32(math.Inf(-1))}
+			g := TopToken{LogProb: float32(math.Inf(-1))}
 			if k < len(guesses[t]) {
 				g = guesses[t][k]
 			}
-			e.topIDs, e.topLogProbs = append(e.topIDs, g.id), append(e.topLogProbs, g.logProb)
+			e.topIDs, e.topLogProbs = append(e.topIDs, g.ID), append(e.topLogProbs, g.LogProb)
 		}
 	}
 	return c.addExample(e)
@@ -69,14 +63,14 @@ func (c *converter) addTopTokens(d document) error {
 // placeGuesses returns the guesses at each token of a document. A list has an entry for each label, or else for each of the
 // last tokens. If the tokens agree better with that, it stops at the last label, which the template may put more after, or just
 // before it, since a server may not report the token that it stopped at.
-func (c *converter) placeGuesses(d document, listed [][]guess) ([][]guess, error) {
+func (c *converter) placeGuesses(d document, listed [][]TopToken) ([][]TopToken, error) {
 	var labelled []int
 	for t := d.firstLabel(); t < len(d.labels); t++ {
 		if d.labels[t] != Ignore {
 			labelled = append(labelled, t)
 		}
 	}
-	guesses := make([][]guess, len(d.ids))
+	guesses := make([][]TopToken, len(d.ids))
 	switch {
 	case len(labelled) == 0:
 		return nil, emptyAnswer
@@ -100,9 +94,9 @@ func (c *converter) placeGuesses(d document, listed [][]guess) ([][]guess, error
 }
 
 // agreement counts the last ids that are among the guesses at them.
-func agreement(ids []int32, listed [][]guess) (n int) {
+func agreement(ids []int32, listed [][]TopToken) (n int) {
 	for i, id := range ids[len(ids)-len(listed):] {
-		if slices.ContainsFunc(listed[i], func(g guess) bool { return g.id == id }) {
+		if slices.ContainsFunc(listed[i], func(g TopToken) bool { return g.ID == id }) {
 			n++
 		}
 	}
@@ -110,7 +104,7 @@ func agreement(ids []int32, listed [][]guess) (n int) {
 }
 
 // readGuesses reads either of axolotl's forms.
-func (c *converter) readGuesses() ([][]guess, error) {
+func (c *converter) readGuesses() ([][]TopToken, error) {
 	name := c.source.Top.column()
 	if c.find(name) == nil {
 		return nil, c.missing(name, "set logprobs_field to the column with the teacher's log-probabilities, or set kd_teacher_model")
@@ -120,7 +114,7 @@ func (c *converter) readGuesses() ([][]guess, error) {
 	if json.Unmarshal(c.list(name), &entries) != nil || c.has(topIDsColumn) && json.Unmarshal(c.list(topIDsColumn), &ids) != nil {
 		return nil, errGuesses(name, "is not a list of lists")
 	}
-	listed, found := make([][]guess, len(entries)), false
+	listed, found := make([][]TopToken, len(entries)), false
 	for i, entry := range entries {
 		for k, v := range entry {
 			g, ok := parseGuess(v)
@@ -128,14 +122,14 @@ func (c *converter) readGuesses() ([][]guess, error) {
 				if len(ids) != len(entries) || len(ids[i]) != len(entry) {
 					return nil, errGuesses(name, fmt.Sprintf("has numbers in entry %d without as many in %s", i+1, topIDsColumn))
 				}
-				g.id = ids[i][k]
+				g.ID = ids[i][k]
 			}
 			switch {
 			case !ok:
 				return nil, errGuesses(name, fmt.Sprintf("has %.40s in entry %d", v, i+1))
-			case g.id < 0 || int(g.id) >= c.spec.VocabSize:
+			case g.ID < 0 || int(g.ID) >= c.spec.VocabSize:
 				return nil, fmt.Errorf("the teacher's token id %d is outside the model's vocabulary of %d; "+
-					"use a teacher with the same tokenizer", g.id, c.spec.VocabSize)
+					"use a teacher with the same tokenizer", g.ID, c.spec.VocabSize)
 			}
 			listed[i], found = append(listed[i], g), true
 		}
@@ -148,25 +142,25 @@ func (c *converter) readGuesses() ([][]guess, error) {
 }
 
 // normalize undoes the temperature at which some guesses were made, and makes their probabilities add up to 1, as axolotl does.
-func normalize(guesses []guess, temperature float64) {
+func normalize(guesses []TopToken, temperature float64) {
 	most, sum := math.Inf(-1), 0.0
 	for _, g := range guesses {
-		most = max(most, float64(g.logProb))
+		most = max(most, float64(g.LogProb))
 	}
-	logit := func(g guess) float64 { return (float64(g.logProb) - most) * temperature }
+	logit := func(g TopToken) float64 { return (float64(g.LogProb) - most) * temperature }
 	for _, g := range guesses {
 		sum += math.Exp(logit(g))
 	}
 	for i, g := range guesses {
-		guesses[i].logProb = float32(max(logit(g)-math.Log(sum), -math.MaxFloat32))
+		guesses[i].LogProb = float32(max(logit(g)-math.Log(sum), -math.MaxFloat32))
 	}
 }
 
 // parseGuess reads a bare log-probability, or one with its token as vLLM writes it.
-func parseGuess(v jsontext.Value) (g guess, ok bool) {
+func parseGuess(v jsontext.Value) (g TopToken, ok bool) {
 	const rounding = 1e-3
 	if v.Kind() == '0' {
-		return g, json.Unmarshal(v, &g.logProb) == nil && g.logProb <= rounding
+		return g, json.Unmarshal(v, &g.LogProb) == nil && g.LogProb <= rounding
 	}
 	var object struct {
 		Token   string   `json:"token"`
@@ -177,7 +171,7 @@ func parseGuess(v jsontext.Value) (g guess, ok bool) {
 	}
 	digits, named := strings.CutPrefix(object.Token, "token_id:")
 	id, err := strconv.ParseInt(digits, 10, 32)
-	return guess{int32(id), *object.LogProb}, named && err == nil && *object.LogProb <= rounding
+	return TopToken{int32(id), *object.LogProb}, named && err == nil && *object.LogProb <= rounding
 }
 
 func errGuesses(column, fault string) error {
