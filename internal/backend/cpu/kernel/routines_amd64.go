@@ -31,13 +31,7 @@ func (s *Set) useAssembly() {
 		attentionRoutines{scaleColumnsAVX2, dotColumnsAVX2, softmaxStepAVX2, softmaxGradAVX2, dropScoresAVX2},
 		attentionRoutines{scaleColumnsAVX512, dotColumnsAVX512, softmaxStepAVX512, softmaxGradAVX512, dropScoresAVX512},
 	)
-	s.row = pick(level, rowRoutines{
-		dot:     [...]rowFunc{dotRowsF32AVX2, dotRowsBF16AVX2, dotRowsF16AVX2},
-		combine: [...]rowFunc{combineRowsF32AVX2, combineRowsBF16AVX2, combineRowsF16AVX2},
-	}, rowRoutines{
-		dot:     [...]rowFunc{dotRowsF32AVX512, dotRowsBF16AVX512, dotRowsF16AVX512},
-		combine: [...]rowFunc{combineRowsF32AVX512, combineRowsBF16AVX512, combineRowsF16AVX512},
-	})
+	s.row = rowRoutinesOf(level)
 	s.normalize = pick(level, normalizeAVX2, normalizeAVX512)
 	s.normSums = pick(level, normSumsAVX2, normSumsAVX512)
 	s.normInputGrad = pick(level, normInputGradAVX2, normInputGradAVX512)

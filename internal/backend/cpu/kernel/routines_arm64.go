@@ -7,8 +7,7 @@ func (s *Set) useAssembly() {
 	s.gemm.multiply = multiplyNEON
 	s.gemm.spin, s.gemm.spinChains = peakNEON, 24
 	s.attend = attentionRoutines{scaleColumnsNEON, dotColumnsNEON, softmaxStepNEON, softmaxGradNEON, dropScoresNEON}
-	s.row.dot = [...]rowFunc{dotRowsF32NEON, dotRowsBF16NEON, dotRowsF16NEON}
-	s.row.combine = [...]rowFunc{combineRowsF32NEON, combineRowsBF16NEON, combineRowsF16NEON}
+	s.row = rowRoutinesNEON()
 	s.normalize = normalizeNEON
 	s.normSums = normSumsNEON
 	s.normInputGrad = normInputGradNEON
