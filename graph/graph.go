@@ -76,6 +76,20 @@ func (g *Graph) Write(v *Variable, x Value) {
 	})
 }
 
+// Substitute runs build with other variables in the place of the map's keys, so that the same layers can run on a copy of
+// their weights. Read of a key reads its substitute and casts that to the key's type, and Write writes the substitute. The
+// two must have one shape. Calls may nest, and the innermost one that has a key decides.
+func (g *Graph) Substitute(with map[*Variable]*Variable, build func()) {
+	substitutes := make(map[*ir.Variable]*ir.Variable, len(with))
+	for v, other := range with {
+		if v == nil || other == nil || !slices.Equal(v.Shape(), other.Shape()) {
+			g.Failf("Substitute", "each variable needs a substitute of its own shape")
+		}
+		substitutes[(*ir.Variable)(v)] = (*ir.Variable)(other)
+	}
+	g.builder().Substitute(substitutes, build)
+}
+
 // Block marks what build adds as one of a model's repeated blocks, such as a decoder
 // layer. With recomputation on, only the values that leave a block are kept for the
 // backward pass.

@@ -45,6 +45,10 @@ func TestMisuseIsAnErrorAndNoPanic(t *testing.T) {
 		"outside [0, 1)":            func(x, ids graph.Value) { graph.Dropout(x, ids, 1) },
 		"negative size":             func(x, _ graph.Value) { x.Graph().Iota(graph.Fixed(-1)) },
 		"variable v is float32[2]":  func(x, _ graph.Value) { x.Graph().Write(graph.NewVariable("v", tensor.Float32, 2), x) },
+		"a substitute of its own shape": func(x, _ graph.Value) {
+			with := map[*graph.Variable]*graph.Variable{graph.NewVariable("v", tensor.Float32, 2): graph.NewVariable("w", tensor.Float32)}
+			x.Graph().Substitute(with, func() {})
+		},
 		"f has no gradient": func(x, _ graph.Value) {
 			f := graph.Function{Name: "f", Results: []graph.Type{x.Type()}, Run: func(_, _ []*tensor.Tensor) error { return nil }}
 			graph.Grad(graph.Sum(graph.Opaque(f, x)[0]), x)

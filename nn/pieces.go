@@ -60,7 +60,8 @@ type section struct {
 	trains []graph.Range // counted from the section's first row
 
 	training, frozen, scales *graph.Variable // frozen holds codes if there are scales
-	values                   map[*graph.Graph]graph.Value
+	// merged has the whole section for each value of the training rows. A graph has several if it substitutes them.
+	merged map[graph.Value]graph.Value
 }
 
 func (p *Param) settle() []*section {
@@ -71,7 +72,7 @@ func (p *Param) settle() []*section {
 }
 
 func (p *Param) newSection(index int) *section {
-	s := &section{Param: p, offset: make([]int, len(p.shape)), size: p.Shape(), values: map[*graph.Graph]graph.Value{}}
+	s := &section{Param: p, offset: make([]int, len(p.shape)), size: p.Shape(), merged: map[graph.Value]graph.Value{}}
 	name := p.name
 	if d := p.sectionDim; len(p.sections) > 1 {
 		s.size[d] = p.sections[index]
@@ -141,15 +142,16 @@ func (s *section) value(g *graph.Graph) graph.Value {
 	case s.training == nil:
 		return g.Read(s.frozen)
 	}
-	if _, done := s.values[g]; !done {
-		rows := graph.Cast(g.Read(s.training), s.frozen.DType())
+	training := g.Read(s.training)
+	if _, done := s.merged[training]; !done {
+		rows := graph.Cast(training, s.frozen.DType())
 		for axis, placement := range s.layout {
 			if placement == mesh.Shard(0) { // any of the rows may belong to any rank
 				rows = graph.Redistribute(rows, mesh.Layout{axis: mesh.Replicate})
 			}
 		}
-		s.values[g] = graph.ReplaceRows(g.Read(s.frozen), rows, s.trains...)
-		g.Write(s.frozen, s.values[g])
+		s.merged[training] = graph.ReplaceRows(g.Read(s.frozen), rows, s.trains...)
+		g.Write(s.frozen, s.merged[training])
 	}
-	return s.values[g]
+	return s.merged[training]
 }

@@ -1,6 +1,7 @@
 package ir
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -25,13 +26,16 @@ type Builder struct {
 	current map[*Variable]*Value
 	written []*Node
 	moved   map[move]*Value
+	// substitutes are those in force, and recast has the values that they were read as.
+	substitutes map[*Variable]*Variable
+	recast      map[recasting]*Value
 }
 
 // NewBuilder returns a builder of an empty function.
 func NewBuilder(name string) *Builder {
 	return &Builder{
 		name: name, scalars: map[uint32]*Value{}, batchExtents: map[*Extent]bool{},
-		current: map[*Variable]*Value{}, moved: map[move]*Value{},
+		current: map[*Variable]*Value{}, moved: map[move]*Value{}, recast: map[recasting]*Value{},
 	}
 }
 
@@ -214,9 +218,32 @@ func (b *Builder) Block(build func()) {
 	build()
 }
 
+// Substitute makes Load and Store, within build, use the values of a map in place of its keys.
+func (b *Builder) Substitute(with map[*Variable]*Variable, build func()) {
+	outer := b.substitutes
+	defer func() { b.substitutes = outer }()
+	b.substitutes = map[*Variable]*Variable{}
+	maps.Copy(b.substitutes, outer)
+	maps.Copy(b.substitutes, with)
+	build()
+}
+
+type recasting struct {
+	value *Value
+	dtype tensor.DType
+}
+
 // Load returns the latest value of v: what Store last gave it, or else its value at
-// the start of a run.
+// the start of a run. Until either changes, it returns the same value.
 func (b *Builder) Load(v *Variable) *Value {
+	key := recasting{b.latest(cmp.Or(b.substitutes[v], v)), v.typ.DType}
+	if b.recast[key] == nil {
+		b.recast[key] = b.Cast(key.value, key.dtype)
+	}
+	return b.recast[key]
+}
+
+func (b *Builder) latest(v *Variable) *Value {
 	if b.current[v] == nil {
 		b.current[v] = b.Emit(Read, v)
 	}
@@ -225,6 +252,9 @@ func (b *Builder) Load(v *Variable) *Value {
 
 // Store makes x the value of v from here on, and after the run.
 func (b *Builder) Store(v *Variable, x *Value) {
+	if other := b.substitutes[v]; other != nil {
+		v, x = other, b.Cast(x, other.typ.DType)
+	}
 	write := NewNode(b.origin, Write, v, x)
 	write.require(!x.Batch, "the value for %s depends on a batch input; pass it through SumBatches", v.name)
 	b.written = slices.DeleteFunc(b.written, func(n *Node) bool { return n.Attr == write.Attr })
