@@ -36,6 +36,7 @@ const (
 	RatedPairs Rows = "rated pairs" // for a reward model: a pair with a label on each answer's last token, and a [Margin]
 	Steps      Rows = "steps"       // for a process reward model: a text with a class as the label of each step's last token
 	TopTokens  Rows = "top tokens"  // a text with a teacher's likeliest tokens for each label
+	Prompts    Rows = "prompts"     // a prompt that the model answers during the run; each answer is a row of the Batch
 )
 
 // The columns that come with a kind of row.
