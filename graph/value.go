@@ -21,6 +21,12 @@ func Dynamic(name string, bound int) Dim {
 	return wrap(ir.Dim{Size: bound, Extent: &ir.Extent{Name: name}})
 }
 
+// Steady is Dynamic for a dimension that XLA always pads to its bound, so that the kernels, and with them the bits of each
+// row's results, never change with its length.
+func Steady(name string, bound int) Dim {
+	return wrap(ir.Dim{Size: bound, Extent: &ir.Extent{Name: name, Steady: true}})
+}
+
 // Packed is Dynamic for tokens that form at most that many documents, none longer than longest. On a GPU, Attention then
 // takes less time and memory, and a run fails if its positions break those bounds.
 func Packed(name string, bound, documents, longest int) Dim {

@@ -22,16 +22,20 @@ const (
 	DOutArg
 )
 
-// CachedAttention takes its caches in place of the seeds.
+// PagedAttention takes its caches and their pages in place of the seeds.
 const (
 	KeysArg = SeedsArg + iota
 	ValuesArg
+	PagesArg
 )
 
 // keyHeads returns the number of heads that an op of attention has for its keys and values.
 func keyHeads(n *Node) Dim {
 	if n.Op == CachedAttention {
 		return n.Args[KeysArg].Shape[0]
+	}
+	if n.Op == PagedAttention {
+		return n.Args[KeysArg].Shape[1]
 	}
 	return n.Args[KArg].Shape[1]
 }
@@ -57,7 +61,7 @@ func pairingFLOPs(overKeys, overValues float64) func(*Node, counter) float64 {
 // inferAttending checks what all ops of attention share, and returns the type of the output. v is the values or their cache.
 func inferAttending(n *Node, v *Value) Type {
 	q, sinks, picks, attend := n.Args[QArg], n.Args[SinksArg], n.Args[PicksArg], n.Attr.(Attending)
-	tokens, heads, kvHeads, valueSize := q.Shape[0], q.Shape[1], keyHeads(n), v.Shape[2]
+	tokens, heads, kvHeads, valueSize := q.Shape[0], q.Shape[1], keyHeads(n), v.Shape[v.Rank()-1]
 	n.requireShape("k", n.Args[KArg], tokens, kvHeads, q.Shape[2])
 	n.requireShape("v", n.Args[VArg], tokens, kvHeads, valueSize)
 	n.require(valueSize == q.Shape[2] || min(valueSize.Size, q.Shape[2].Size) > 0, "a head of q or of v is empty")
@@ -226,15 +230,19 @@ func (b *Builder) forEachQueryHead(x *Value, heads Dim) *Value {
 	return b.Reshape(b.Broadcast(b.float32(x), 1, Fixed(heads.Size/x.Shape[0].Size)), heads, x.Shape[1], x.Shape[2])
 }
 
-// weights returns attention's [heads queries keys], for keys [kvHeads keys size], and the logarithms of their denominators.
-func (p pairs) weights(attend Attending, args []*Value, keys *Value) (weights, logSums *Value) {
-	q, product := p.swap(p.float32(args[QArg])), Product{TransposeB: true, As: tensor.Float32, Out: tensor.Float32}
-	scores := p.Scale(p.Emit(MatMul, product, q, p.forEachQueryHead(keys, q.Shape[0])), float64(attend.Scale))
-	scores = p.softCap(scores, attend.SoftCap)
+// dots returns the products [heads queries keys] of q [queries heads size] with keys [kvHeads keys size].
+func (b *Builder) dots(q, keys *Value) *Value {
+	product := Product{TransposeB: true, As: tensor.Float32, Out: tensor.Float32}
+	return b.Emit(MatMul, product, b.swap(b.float32(q)), b.forEachQueryHead(keys, q.Shape[1]))
+}
+
+// weights turns dots into attention's weights, and also returns the logarithms of their denominators.
+func (p pairs) weights(attend Attending, args []*Value, dots *Value) (weights, logSums *Value) {
+	scores := p.softCap(p.Scale(dots, float64(attend.Scale)), attend.SoftCap)
 	scores = p.Apply(Select, p.perColumn(p.hidden(attend, args[PicksArg]), scores), p.Scalar(math.Inf(-1)), scores)
 	logSums = p.LogSumExp(scores)
 	if sinks := args[SinksArg]; sinks != nil {
-		column := func(x *Value) *Value { return p.Reshape(x, q.Shape[0], q.Shape[1], Fixed(1)) }
+		column := func(x *Value) *Value { return p.Reshape(x, dots.Shape[0], dots.Shape[1], Fixed(1)) }
 		logSums = p.LogSumExp(p.Emit(Concat, 2, column(logSums), column(p.Emit(Transpose, []int{1, 0}, sinks))))
 	}
 	return p.Apply(Exp, p.Apply(Sub, scores, p.perRow(logSums, scores))), logSums
@@ -252,7 +260,7 @@ func decomposeAttention(b *Builder, attr any, args []*Value) []*Value {
 	if attend.Branches {
 		related = related.branched()
 	}
-	weights, logSums := related.weights(attend, args, b.swap(b.float32(args[KArg])))
+	weights, logSums := related.weights(attend, args, b.dots(args[QArg], b.swap(b.float32(args[KArg]))))
 	if attend.Dropout > 0 {
 		seeds := b.Emit(Transpose, []int{1, 0}, args[SeedsArg])
 		weights = b.Drop(weights, b.Apply(Hash, b.perRow(seeds, weights), b.perColumn(positions, weights)), attend.Dropout)
@@ -286,7 +294,7 @@ func decomposeCachedAttention(b *Builder, attr any, args []*Value) []*Value {
 		values = b.swap(b.putRows(b.swap(b.float32(values)), args[VArg], positions))
 		results[1], results[2] = keys, values
 	}
-	weights, _ := b.cachePairs(positions, keys.Shape[1]).weights(attr.(Attending), args, keys)
+	weights, _ := b.cachePairs(positions, keys.Shape[1]).weights(attr.(Attending), args, b.dots(args[QArg], keys))
 	results[0] = b.mix(weights, values)
 	return results
 }

@@ -11,15 +11,21 @@ type Picking struct {
 	BlockSize, Count int
 }
 
-func inferPickBlocks(n *Node) []Type {
-	q, k, cache, picking := n.Args[0], n.Args[1], n.Args[3], n.Attr.(Picking)
+// inferPicks checks what both ops that pick blocks share, and returns the type of the picks.
+func inferPicks(n *Node) Type {
+	q, k, picking := n.Args[0], n.Args[1], n.Attr.(Picking)
 	n.require(q.Rank() == 3 && q.Shape[1].Extent == nil && q.Shape[2].Extent == nil && q.Shape[1:].Len() > 0,
 		"%v is not [tokens heads size]", q.Shape)
 	tokens, size := q.Shape[0], q.Shape[2]
 	n.require(k.Equal(Type{q.DType, Shape{tokens, size}}), "k is %v, which does not go with q of %v", k.Type, q.Type)
 	n.requireShape("positions", n.Args[2], tokens)
 	n.require(picking.BlockSize > 0 && picking.Count > 0, "the size and the count of the blocks must be positive")
-	results := []Type{{tensor.Int32, Shape{tokens, Fixed(picking.Count)}}, {}}
+	return Type{tensor.Int32, Shape{tokens, Fixed(picking.Count)}}
+}
+
+func inferPickBlocks(n *Node) []Type {
+	results := []Type{inferPicks(n), {}}
+	q, cache, size := n.Args[0], n.Args[3], n.Args[0].Shape[2]
 	if cache != nil {
 		n.require(cache.Rank() == 2 && cache.Equal(Type{q.DType, Shape{Fixed(cache.Shape[0].Size), size}}),
 			"the cache is %v, not %v [capacity %v]", cache.Type, q.DType, size)
@@ -39,7 +45,7 @@ func pickBlocksFLOPs(n *Node, count counter) float64 {
 
 func decomposePickBlocks(b *Builder, attr any, args []*Value) []*Value {
 	picking, q, positions, cache := attr.(Picking), b.float32(args[0]), args[2], args[3]
-	tokens, heads := q.Shape[0], q.Shape[1]
+	tokens := q.Shape[0]
 	// keys has a fixed number of rows, and starts says where each token's document begins in it.
 	var keys, starts, newCache *Value
 	if cache == nil {
@@ -50,16 +56,17 @@ func decomposePickBlocks(b *Builder, attr any, args []*Value) []*Value {
 		keys, starts = b.putRows(cache, args[1], positions), b.Zeros(positions.Type)
 		newCache = keys
 	}
-	product := Product{TransposeB: true, As: tensor.Float32, Out: tensor.Float32}
-	dots := b.Emit(MatMul, product, b.swap(q), b.Broadcast(keys, 0, heads))
-	scores := b.Reduce(Sum, b.Apply(Maximum, dots, b.Scalar(0)), 0, 1)
+	return []*Value{b.bestBlocks(picking, b.dots(q, b.Broadcast(keys, 0, Fixed(1))), positions, starts), newCache}
+}
 
-	blocks, size := Fixed(max(picking.Count, keys.Shape[0].Size/picking.BlockSize)), picking.BlockSize
+// bestBlocks picks by dots [heads tokens keys]. starts says at which key each token's document begins.
+func (b *Builder) bestBlocks(picking Picking, dots, positions, starts *Value) *Value {
+	tokens, scores := positions.Shape[0], b.Reduce(Sum, b.Apply(Maximum, dots, b.Scalar(0)), 0, 1)
+	blocks, size := Fixed(max(picking.Count, dots.Shape[2].Size/picking.BlockSize)), picking.BlockSize
 	all := b.Reshape(b.Emit(Iota, Fixed(blocks.Size*size)), blocks, Fixed(size))
 	ends := b.Broadcast(b.Reshape(b.Emit(Slice, Between(1, size-1, size), all), blocks), 0, tokens)
 	unfinished := b.Apply(Less, b.perRow(b.float32(positions), ends), b.float32(ends))
 	scores = b.Apply(Pick, scores, b.Apply(Add, ends, b.perRow(starts, ends)))
 	best := b.Emit(TopK, picking.Count, b.Apply(Select, unfinished, b.Scalar(math.Inf(-1)), scores))
-	none := b.Emit(Constant, tensor.FromInt32s([]int32{-1}))
-	return []*Value{b.Apply(Select, b.Apply(Pick, unfinished, best), none, best), newCache}
+	return b.Apply(Select, b.Apply(Pick, unfinished, best), b.integer(-1), best)
 }

@@ -52,31 +52,32 @@ func convGrad(p *pullback) []*Value {
 }
 
 func decomposeConv(b *Builder, attr any, args []*Value) []*Value {
-	x, weight, bias, state := b.float32(args[0]), b.float32(args[1]), args[3], args[4]
-	taps := weight.Shape[1].Size
-	seen, y := make([]*Value, taps), b.Scalar(0)
-	if bias != nil {
-		y = b.perColumn(b.float32(bias), x)
+	x, state := b.float32(args[0]), args[4]
+	seen := make([]*Value, args[1].Shape[1].Size)
+	for tap := range seen {
+		seen[tap] = b.earlier(x, args[2], state, len(seen)-1-tap)
 	}
-	for tap := range taps {
-		seen[tap] = b.earlier(x, args[2], state, taps-1-tap)
-		factors := b.Reshape(b.Emit(Slice, Between(1, tap, tap+1), weight), x.Shape[1])
-		y = b.Apply(Add, y, b.Apply(Mul, seen[tap], b.perColumn(factors, x)))
-	}
-	if attr.(Convolving).SiLU {
-		y = silu(b, y)
-	}
-	if state == nil || taps == 1 {
+	y := b.convolve(attr.(Convolving), seen, args[1], args[3])
+	if state == nil || len(seen) == 1 {
 		return []*Value{y, state}
 	}
-	tokens := b.Reduce(Sum, b.Broadcast(b.Scalar(1), 0, x.Shape[0]), 0, 1)
-	isLast := b.Apply(Equal, b.float32(b.Emit(Iota, x.Shape[0])), b.Apply(Sub, tokens, b.Scalar(1)))
-	var rows []*Value
-	for _, all := range seen[1:] {
-		last := b.Reduce(Sum, b.Apply(Select, b.perRow(isLast, all), all, b.Scalar(0)), 0, 1)
-		rows = append(rows, b.Reshape(last, Fixed(1), x.Shape[1]))
+	return []*Value{y, b.lastRows(seen[1:], state)}
+}
+
+// convolve returns the convolution, given for each tap the rows that it multiplies.
+func (b *Builder) convolve(attr Convolving, seen []*Value, weight, bias *Value) *Value {
+	y := b.Scalar(0)
+	if bias != nil {
+		y = b.perColumn(b.float32(bias), seen[0])
 	}
-	return []*Value{y, b.Apply(Select, tokens, b.Emit(Concat, 0, rows...), state)}
+	for tap, rows := range seen {
+		factors := b.Reshape(b.Emit(Slice, Between(1, tap, tap+1), b.float32(weight)), rows.Shape[1])
+		y = b.Apply(Add, y, b.Apply(Mul, rows, b.perColumn(factors, rows)))
+	}
+	if attr.SiLU {
+		return silu(b, y)
+	}
+	return y
 }
 
 // earlier returns for each token the row of x that lies a distance before it, or zeros if its document starts after that.
@@ -85,17 +86,18 @@ func (b *Builder) earlier(x, positions, state *Value, distance int) *Value {
 	if distance == 0 {
 		return x
 	}
-	integer := func(i int) *Value { return b.Emit(Constant, tensor.FromInt32s([]int32{int32(i)})) }
-	rowsOf := func(table, at *Value) *Value {
-		return b.Emit(Gather, Lookup{Rows: table.Shape[0], Out: tensor.Float32}, table, at)
-	}
-	index := b.Apply(Sub, b.Emit(Iota, x.Shape[0]), integer(distance))
+	index := b.Apply(Sub, b.Emit(Iota, x.Shape[0]), b.integer(distance))
 	outside := b.Apply(Less, b.float32(index), b.Scalar(0))
-	rows := rowsOf(x, b.Apply(Select, outside, integer(0), index))
+	rows := b.rowsAt(x, b.Apply(Select, outside, b.integer(0), index))
 	if state != nil {
-		stored := rowsOf(state, b.Apply(Select, outside, b.Apply(Add, index, integer(state.Shape[0].Size)), integer(0)))
+		stored := b.rowsAt(state, b.Apply(Select, outside, b.Apply(Add, index, b.integer(state.Shape[0].Size)), b.integer(0)))
 		rows = b.Apply(Select, b.perRow(outside, rows), stored, rows)
 	}
+	return b.unlessBeforeStart(rows, positions, distance)
+}
+
+// unlessBeforeStart zeroes the rows of the tokens whose document has no token at that distance before them.
+func (b *Builder) unlessBeforeStart(rows, positions *Value, distance int) *Value {
 	hidden := b.Apply(Less, b.float32(positions), b.Scalar(float64(distance)))
 	return b.Apply(Select, b.perRow(hidden, rows), b.Scalar(0), rows)
 }

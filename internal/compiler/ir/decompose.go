@@ -24,6 +24,15 @@ func (b *Builder) Decompose(op Op, attr any, args []*Value) []*Value {
 
 func (b *Builder) float32(x *Value) *Value { return b.Cast(x, tensor.Float32) }
 
+func (b *Builder) integer(i int) *Value {
+	return b.Emit(Constant, tensor.FromInt32s([]int32{int32(i)}))
+}
+
+// rowsAt returns the rows of a table at some indices.
+func (b *Builder) rowsAt(table, indices *Value) *Value {
+	return b.Emit(Gather, Lookup{Rows: table.Shape[0], Out: table.DType}, table, indices)
+}
+
 // perRow repeats v along the last dimension of like, and perColumn along all others.
 func (b *Builder) perRow(v, like *Value) *Value {
 	return b.Broadcast(v, v.Rank(), like.Shape[v.Rank():]...)

@@ -116,6 +116,15 @@ const (
 	Scan     // q, k, v, logDecay, positions, beta?, state?: out, state?
 	ScanGrad // those, dOut, dState?: dq, dk, dv, dLogDecay, dBeta?, dState?
 
+	// These are for decoding. Pages and slots have one row for all tokens, whose positions then count up by one, or a row for
+	// each token, whose sequences then all differ. Package graph defines them.
+	PagedAttention  // q, k?, v?, positions, sinks?, picks?, keys, values, pages {Attending}: out, and the caches if k and v go in
+	PagedPickBlocks // q, k, positions, keys, pages {Picking}: the picks, and the keys with k put in
+	SlottedConv     // x, weight, positions, bias?, states, slots {Convolving}: out, states
+	SlottedScan     // q, k, v, logDecay, positions, beta?, states, slots: out, states
+	CopyRows        // table, from, to: the table, with its rows at to replaced by those at from
+	Sample          // see LogitsArg {int: the longest list}: ids, logProbs, topIDs, topLogProbs
+
 	// Between these ops, each rank along some axes works with values of its own. The place pass removes all but Resize.
 	Own      // x {Division}: this rank's share of the rows of x
 	Disown   // share {Division}: the ranks' shares one under another, summed over other batches

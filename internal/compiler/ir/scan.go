@@ -8,7 +8,8 @@ import (
 // Scan is the gated delta rule, or without beta Mamba-2's scan. It is a primitive, because no other op can express a loop
 // over tokens. graph.DeltaRule defines it.
 
-func inferScan(n *Node) []Type {
+// checkScan checks what all scans share, and returns the shape of a state.
+func checkScan(n *Node) Shape {
 	q, v := n.Args[0], n.Args[2]
 	n.require(q.Rank() == 3 && v.Rank() == 3, "%v and %v are not [tokens heads size]", q.Shape, v.Shape)
 	tokens, keyHeads, heads := q.Shape[0], q.Shape[1], v.Shape[1]
@@ -22,7 +23,11 @@ func inferScan(n *Node) []Type {
 	n.requireFloat32("logDecay", n.Args[3], tokens, heads)
 	n.requireShape("positions", n.Args[4], tokens)
 	n.requireFloat32("beta", n.Args[5], tokens, heads)
-	return []Type{v.Type, n.requireFloat32("the state", n.Args[6], heads, q.Shape[2], v.Shape[2])}
+	return Shape{heads, q.Shape[2], v.Shape[2]}
+}
+
+func inferScan(n *Node) []Type {
+	return []Type{n.Args[2].Type, n.requireFloat32("the state", n.Args[6], checkScan(n)...)}
 }
 
 func inferScanGrad(n *Node) []Type {

@@ -186,11 +186,34 @@ func init() {
 			sign: byScanHeads("_k_ _k_ _h_ _h _ _h h__ _h_ h__ -> _k_ _k_ _h_ _h _h h__"),
 		},
 
+		PagedAttention: {
+			name: "PagedAttention", args: "fFFiFIffi", infer: inferPagedAttention,
+			sign:      signAttention("_h_ _h_ _h_ _ _h __ _h__ _h__ __ -> _h_ _h__ _h__"),
+			decompose: decomposePagedAttention, flops: pagedAttentionFLOPs, inPlace: map[int]int{KeysArg: 1, ValuesArg: 2},
+		},
+		PagedPickBlocks: {
+			name: "PagedPickBlocks", args: "ffifi", infer: inferPagedPickBlocks, sign: signWhole, grad: pickBlocksGrad,
+			decompose: decomposePagedPickBlocks, flops: pagedPickBlocksFLOPs, inPlace: map[int]int{3: 1},
+		},
+		SlottedConv: {
+			name: "SlottedConv", args: "ffiFfi", infer: inferSlottedConv, sign: labelled("_c c_ _ c __c _ -> _c __c"),
+			decompose: decomposeSlottedConv, inPlace: map[int]int{4: 1},
+		},
+		SlottedScan: {
+			name: "SlottedScan", args: "ffffiFfi", infer: inferSlottedScan,
+			sign: byScanHeads("_k_ _k_ _h_ _h _ _h _h__ _ -> _h_ _h__"), inPlace: map[int]int{6: 1}, flops: scanFLOPs(1),
+		},
+		CopyRows: {
+			name: "CopyRows", args: "fii", infer: inferCopyRows, sign: signCopyRows, decompose: decomposeCopyRows,
+			inPlace: map[int]int{0: 0},
+		},
+		Sample: {name: "Sample", args: "ffiffiifffi", infer: inferSample, sign: labelled("r_ r r r r r r_ r_ r_ r r -> r r r_ r_")},
+
 		Own:      {name: "Own", args: "a", traits: moves, infer: inferOwn, grad: dualIs(Disown)},
 		Disown:   {name: "Disown", args: "f", infer: inferDisown, grad: dualIs(Own)},
 		Dispatch: {name: "Dispatch", args: "a", infer: inferDispatch, grad: dualIs(Combine)},
 		Combine:  {name: "Combine", args: "f", infer: inferCombine, grad: dualIs(Dispatch)},
-		Resize:   {name: "Resize", args: "a", traits: Cheap, infer: inferResize},
+		Resize:   {name: "Resize", args: "a", traits: Cheap, infer: inferResize, sign: signResize},
 	}
 }
 

@@ -11,11 +11,13 @@ var fromLaterPasses = []Op{GEMM, Fused, Chunk, Lead, AllGather, AllReduce, Post,
 
 // withoutGradient gives the reason for each other op that takes floats but has neither a gradient nor a decomposition.
 var withoutGradient = map[Op]string{
-	Output:     "it has no result",
-	Write:      "it has no result",
-	Quantize:   "its codes are integers",
-	Dequantize: "quantized weights are frozen",
-	ScanGrad:   "no op can express its loop, so it has no decomposition to differentiate",
+	Output:      "it has no result",
+	Write:       "it has no result",
+	Quantize:    "its codes are integers",
+	Dequantize:  "quantized weights are frozen",
+	ScanGrad:    "no op can express its loop, so it has no decomposition to differentiate",
+	SlottedScan: "it is only for decoding",
+	Sample:      "it is only for decoding",
 }
 
 // placedByHand lists the ops that the place pass deals with itself, since they say where a value lies.

@@ -16,6 +16,8 @@ type Extent struct {
 	Part *Part // nil for an input's extent
 	// Documents bounds how the extent is divided, if it counts tokens.
 	Documents Documents
+	// Steady asks a back end that pads to pad to the bound every time, so that its kernels never change.
+	Steady bool
 }
 
 // Documents bounds the number of documents in a run of tokens, and the tokens in each. Zero is no bound.
