@@ -1,50 +1,14 @@
 package cli
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/shoal/shoal/internal/base/arith"
 	"github.com/shoal/shoal/internal/base/units"
 	"github.com/shoal/shoal/internal/model/export"
-	"github.com/shoal/shoal/internal/ui/console"
 	"github.com/shoal/shoal/train"
 )
-
-func newEvaluate() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "evaluate CONFIG.yml",
-		Short: "Compare the base and the tuned model on the held-out rows",
-		Long: "Print the loss, perplexity and token accuracy of the base and the tuned model, on the validation rows\n" +
-			"and on each of test_datasets.",
-		Example: `  shoal evaluate finetune.yml
-  shoal evaluate finetune.yml --checkpoint out/finetune/checkpoint-20 --json
-  shoal evaluate finetune.yml --base --test-datasets '[{path: other.jsonl, type: alpaca}]'`,
-	}
-	var which train.EvaluateOptions
-	cmd.Flags().BoolVar(&which.Model.Base, "base", false, "Measure only the base model.")
-	cmd.Flags().StringVar(&which.Model.Checkpoint, "checkpoint", "", checkpointHelp)
-	cmd.Flags().BoolVar(&which.Training, "training-rows", false, "Also measure the training rows.")
-	asJSON := cmd.Flags().Bool("json", false, "Print the figures as a JSON object.")
-	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
-		screen := console.New(cmd.OutOrStdout(), cmd.ErrOrStderr())
-		defer screen.Close()
-		options.Callbacks, which.Progress = screen.Callbacks(), screen.Evaluating
-		sets, err := train.Evaluate(cmd.Context(), cfg, options, which)
-		if err != nil {
-			return err
-		}
-		for _, set := range sets {
-			if *asJSON && (!arith.IsFinite(set.Base.Perplexity) || set.Tuned != nil && !arith.IsFinite(set.Tuned.Perplexity)) {
-				return fmt.Errorf("a result is NaN or infinite, which JSON cannot hold; if training diverged, lower learning_rate\n%s",
-					console.Scores(sets))
-			}
-		}
-		return show(cmd, map[string]any{"sets": sets}, console.Scores(sets))
-	})
-}
 
 const checkpointHelp = "The folder of a checkpoint, adapter or model to use instead of the one in output_dir."
 
