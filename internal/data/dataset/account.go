@@ -162,6 +162,9 @@ func (a Account) check(spec *Spec, needed bool) error {
 	rows := a.Kept.Rows + a.Dropped()
 	tooLong := a.Longest > spec.SequenceLen
 	switch {
+	case spec.Kind == Prompts && a.TooLong.Rows > 0 && (spec.Excess == "" && 2*a.TooLong.Rows > rows || needed):
+		return fmt.Errorf("%d of its %s would be dropped as longer than %s, since a prompt is never cut; %s, or set "+
+			"excess_length_strategy: drop to train on any others", a.TooLong.Rows, units.Plural(rows, "prompt"), a.Limit, a.longerLimit(spec))
 	case spec.Excess == "" && 2*a.TooLong.Rows > rows:
 		return fmt.Errorf("%d of its %s would be dropped as longer than %s; %s, or set excess_length_strategy to "+
 			"truncate or drop", a.TooLong.Rows, units.Plural(rows, "row"), a.Limit, a.longerLimit(spec))

@@ -169,6 +169,9 @@ func (c *converter) addAnswers(documents []document) error {
 	if !ok {
 		return fmt.Errorf("%w: column %.40q is %.24s", noBoolean, name, c.find(name))
 	}
+	if good == 0 {
+		c.note = nil // A bad answer is not one to expect.
+	}
 	return c.addExample(example{documents: documents, value: float32(good)})
 }
 

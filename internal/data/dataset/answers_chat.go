@@ -34,6 +34,9 @@ func (c *converter) addChatAnswers(template *chat.Encoder, l layout) error {
 	if err := c.accountFor(slices.Concat(read, l.answers), encoded.Encodings...); err != nil {
 		return err
 	}
+	if err := c.askConversation(template, encoded.Encodings[0]); err != nil {
+		return err
+	}
 	documents := make([]document, len(encoded.Encodings))
 	for i, e := range encoded.Encodings {
 		documents[i] = documentOf(e)

@@ -49,7 +49,7 @@ func (c *converter) addPlainAnswers(t Tokenizer, l layout) error {
 		return err
 	}
 	c.mask, err = e.appendWhole(c.mask, prompt)
-	if err != nil {
+	if err := cmp.Or(err, c.askText(t, prompt, strings.TrimPrefix(texts[0], prompt))); err != nil {
 		return err
 	}
 	documents := make([]document, len(texts))

@@ -19,6 +19,7 @@ type draft struct {
 	place   string   // of its record, if it is an example that was dropped
 	piece   int      // its index among the rows of its record
 	leftOut []string // what its record lost on purpose, if it is the first of them
+	note    note     // nil unless it is a question
 }
 
 // A block holds the rows made from one run of records, and their words end to end.
@@ -37,10 +38,15 @@ type builder struct {
 	piece   int       // for the next draft
 	leftOut []string  // likewise
 	values  []float32 // of the record, for the spec's Columns
+	note    note      // for the next draft
+	prompt  []int32   // the ids of that question
 }
 
-// add keeps or drops a row with unshifted labels.
+// add keeps or drops a row with unshifted labels. Of the kind [Prompts], only its question is kept.
 func (b *builder) add(ids, labels []int32) error {
+	if b.spec.Kind == Prompts {
+		return b.addPrompt()
+	}
 	if err := b.checkVocabulary(ids, labels); err != nil {
 		return err
 	}
@@ -61,8 +67,8 @@ func (b *builder) add(ids, labels []int32) error {
 }
 
 func (b *builder) newDraft(length int, fate fate) draft {
-	d := draft{length: length, longest: length, fate: fate, piece: b.piece, leftOut: b.leftOut}
-	b.piece, b.leftOut = b.piece+1, nil
+	d := draft{length: length, longest: length, fate: fate, piece: b.piece, leftOut: b.leftOut, note: b.note}
+	b.piece, b.leftOut, b.note = b.piece+1, nil, nil
 	return d
 }
 
@@ -112,7 +118,7 @@ func (b *builder) keep(d *draft, ids, labels []int32) {
 			d.labels++
 		}
 	}
-	if d.labels == 0 {
+	if d.labels == 0 && b.spec.Kind != Prompts {
 		b.words, d.fate = b.words[:start], noLabel
 		return
 	}

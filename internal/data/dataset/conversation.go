@@ -35,6 +35,9 @@ func conversation(t Tokenizer, spec *Spec, options chat.Options) (format, error)
 		if err := c.accountFor(nil, encoded); err != nil {
 			return err
 		}
+		if err := c.askConversation(template, encoded); err != nil {
+			return err
+		}
 		d := documentOf(encoded)
 		if spec.Kind == TopTokens {
 			return c.addTopTokens(d)

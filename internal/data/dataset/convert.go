@@ -49,7 +49,7 @@ func convertAll(ctx context.Context, in input, f format, spec *Spec, collect fun
 	})
 	for range spec.threads() {
 		threads.Go(func() {
-			c := newConverter(&in.Source, spec)
+			c := newConverter(&in, spec)
 			for r := range waiting {
 				r.convert(ctx, c, f)
 			}
@@ -75,7 +75,11 @@ func convertAll(ctx context.Context, in input, f format, spec *Spec, collect fun
 // deal fills free runs with the input's records, and sends each on.
 func deal(ctx context.Context, in input, k Kind, free <-chan *run, send func(*run)) {
 	r := <-free
-	for record, err := range in.records.Records(ctx, in.keyColumns(k)) {
+	records := in.records.Records(ctx, in.keyColumns(k))
+	if in.Transform != nil {
+		records = in.Transform(ctx, records)
+	}
+	for record, err := range records {
 		r.err = err
 		if err != nil {
 			break

@@ -28,6 +28,8 @@ func (byteTokenizer) EOS() (int32, bool) { return eos, true }
 
 func (byteTokenizer) Token(id int32) string { return string(id) }
 
+func (byteTokenizer) Decode(ids []int32, _ bool) string { return string(ids) }
+
 func (byteTokenizer) AppendInput(dst []int32, text string, limit int) ([]int32, bool, error) {
 	dst = append(dst, bos)
 	for i := range min(len(text), limit-1) {
@@ -337,7 +339,7 @@ func FuzzFormats(f *testing.F) {
 		}
 		for _, kind := range []string{"", Alpaca, Completion, Custom, InputOutput, Pretrain} {
 			format, _ := newFormat(Source{Type: kind}, spec)
-			c := newConverter(&Source{Type: kind, IgnoreColumns: []string{"id"}}, spec)
+			c := newConverter(&input{Source: Source{Type: kind, IgnoreColumns: []string{"id"}}, asked: true}, spec)
 			c.block = new(block)
 			_ = c.convert(object, format)
 			for _, r := range c.rows {
@@ -350,16 +352,21 @@ func FuzzFormats(f *testing.F) {
 }
 
 func FuzzStore(f *testing.F) {
-	memory := mustLoad(f, specOf(f, "", numbered(3))).Train.store.memory
-	whole := make([]byte, memory.Len())
-	memory.Copy(whole, 0)
-	f.Add(whole)
+	noted := specOf(f, "", `{"prompt": "a", "b": 1}`)
+	noted.Kind = Prompts
+	for _, spec := range []Spec{specOf(f, "", numbered(3)), noted} {
+		memory := mustLoad(f, spec).Train.store.memory
+		whole := make([]byte, memory.Len())
+		memory.Copy(whole, 0)
+		f.Add(whole)
+	}
 	f.Fuzz(func(_ *testing.T, file []byte) {
 		if end := len(file) - trailerBytes; end >= 0 { // Mend the checksum, or nothing would get past it.
 			file = binary.LittleEndian.AppendUint32(slices.Clone(file[:end+4]), crc32.ChecksumIEEE(file[:end]))
 		}
 		if s, err := openStore(mapped.Of(file)); err == nil {
 			show(Rows{store: s, n: s.Rows})
+			queries(Rows{store: s, n: s.Rows})
 		}
 	})
 }

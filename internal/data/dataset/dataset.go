@@ -94,6 +94,7 @@ func (s *Spec) recipes(ctx context.Context) ([]*recipe, error) {
 		if err != nil {
 			return nil, err
 		}
+		in.asked = s.asks(source, s.Ask == AskAll || s.Ask == AskHeldOut && (s.ValSetSize > 0 || len(s.Tests) == 0))
 		training.inputs = append(training.inputs, in)
 	}
 	recipes := []*recipe{training}
@@ -107,6 +108,7 @@ func (s *Spec) recipes(ctx context.Context) ([]*recipe, error) {
 				return nil, fmt.Errorf("test set %s: %w", source.Path, err)
 			}
 		}
+		in.asked = s.asks(source, s.Ask != AskNone)
 		recipes = append(recipes, &recipe{spec: s, inputs: []input{in}})
 	}
 	return recipes, nil
@@ -124,7 +126,7 @@ func (s *Spec) locate(ctx context.Context, source Source, defaultSplit string) (
 		Path: source.Path, Format: source.Format, Name: source.Name, Split: source.Split, DefaultSplit: defaultSplit,
 		DataFiles: source.DataFiles, Revision: source.Revision, Skip: source.Skip, Lines: source.Lines,
 	}, s.Hub)
-	return input{source, records}, err
+	return input{Source: source, records: records}, err
 }
 
 func (d *Dataset) addTest(s *store, source Source) {

@@ -21,6 +21,8 @@ type Tokenizer interface {
 	EOS() (int32, bool)
 	// Token returns the spelling of an id.
 	Token(id int32) string
+	// Decode returns the text of ids.
+	Decode(ids []int32, skipSpecial bool) string
 }
 
 // An encoder is a tokenizer that is known to have an end-of-sequence token.

@@ -24,6 +24,7 @@ const (
 	RatedPairs = objective.RatedPairs
 	Steps      = objective.Steps
 	TopTokens  = objective.TopTokens
+	Prompts    = objective.Prompts
 )
 
 // labelsOwnToken reports whether a label of the kind judges its token. Otherwise the token before it predicts it.

@@ -138,6 +138,9 @@ func (c *converter) addExchange(e encoder, prompt, output string) (err error) {
 	if err != nil {
 		return err
 	}
+	if err := c.askExchange(e, c.ids, prompt, output); err != nil {
+		return err
+	}
 	c.label(c.spec.TrainOnInputs)
 	start := len(c.ids)
 	c.ids, err = e.appendEnded(c.ids, output)

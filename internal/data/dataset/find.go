@@ -7,13 +7,16 @@ import (
 )
 
 // Hash identifies row i by its ids and labels. It is the first 8 bytes, big-endian, of the SHA-256 of the ids and then
-// the unshifted labels, as little-endian 32-bit numbers. Those of a rejected document follow, and then the row's values.
-// Output folders store it, so it must never change.
+// the unshifted labels, as little-endian 32-bit numbers. Those of a rejected document follow, then the row's values, and
+// then the note of a prompt. Output folders store it, so it must never change.
 func (r Rows) Hash(i int) uint64 {
 	ids, labels := r.Row(i)
 	otherIDs, otherLabels := r.Rejected(i)
 	words, _ := binary.Append(nil, binary.LittleEndian, slices.Concat(ids, labels, otherIDs, otherLabels)) // The types have a fixed size.
 	words, _ = binary.Append(words, binary.LittleEndian, r.Values(i))
+	if r.store.Kind == Prompts {
+		words = append(words, r.store.note(r.stored(i)).content()...)
+	}
 	sum := sha256.Sum256(words)
 	return binary.BigEndian.Uint64(sum[:])
 }

@@ -3,6 +3,8 @@ package dataset
 import (
 	"cmp"
 	"slices"
+
+	"github.com/shoal/shoal/internal/data/corpus"
 )
 
 // A format makes rows of the converter's record and adds them to it. Threads share a format, but not a converter.
@@ -15,11 +17,14 @@ type converter struct {
 	source            *Source
 	named             []namedColumn
 	ids, labels, mask []int32 // scratch space for a format
+	answers           []int32 // likewise: the labels that there would be without train_on_inputs
 	isChat            bool    // the record went through a chat template
+	asking            bool    // rows keep their questions
+	place             corpus.Place
 }
 
-func newConverter(source *Source, spec *Spec) *converter {
-	return &converter{builder: builder{spec: spec}, source: source, named: source.optionalColumns()}
+func newConverter(in *input, spec *Spec) *converter {
+	return &converter{builder: builder{spec: spec}, source: &in.Source, named: in.optionalColumns(), asking: in.asked}
 }
 
 func (c *converter) convert(object []byte, f format) error {
@@ -32,7 +37,7 @@ func (c *converter) convert(object []byte, f format) error {
 		}
 	}
 	c.ids, c.labels, c.mask = c.ids[:0], c.labels[:0], c.mask[:0]
-	c.piece, c.leftOut, c.isChat = 0, c.remove(c.source.IgnoreColumns), false
+	c.piece, c.leftOut, c.note, c.isChat = 0, c.remove(c.source.IgnoreColumns), nil, false
 	if err := c.readValues(); err != nil {
 		return err
 	}
@@ -51,6 +56,8 @@ func newFormat(source Source, spec *Spec) (format, error) {
 	switch {
 	case judgesAnswers(spec.Kind):
 		return answers(t, source, spec)
+	case spec.Kind == Prompts && (source.Type == "" || source.Type == ChatTemplate):
+		return prompts(t, source, spec), nil
 	case spec.Kind == Steps:
 		return steps(t, source.Steps)
 	case source.Type == InputOutput:
@@ -76,6 +83,10 @@ func (s Source) keyColumns(k Kind) []string {
 		return s.Answers.chosen()
 	case k == Steps:
 		return []string{stepsColumn}
+	case s.Transform != nil:
+		return nil
+	case k == Prompts && (s.Type == "" || s.Type == ChatTemplate):
+		return or(s.Chat.FieldMessages, promptColumn, "messages", "conversations")
 	}
 	switch s.Type {
 	case "":

@@ -19,6 +19,7 @@ func FuzzExamples(f *testing.F) {
 	var readers []reader
 	for kind, types := range map[Kind][]string{
 		Pairs: {"", ChatTemplate, Custom}, RatedPairs: {""}, Verdicts: {"", Custom}, Steps: {Stepwise}, TopTokens: {ChatTemplate},
+		Prompts: {"", ChatTemplate, Alpaca},
 	} {
 		for _, name := range types {
 			spec, _ := exampleSpec(f, kind, name, "")
@@ -27,7 +28,7 @@ func FuzzExamples(f *testing.F) {
 			if err != nil {
 				f.Fatal(err)
 			}
-			readers = append(readers, reader{newConverter(&spec.Sources[0], &spec), format})
+			readers = append(readers, reader{newConverter(&input{Source: spec.Sources[0], asked: true}, &spec), format})
 		}
 	}
 	f.Fuzz(func(t *testing.T, object []byte) {
@@ -40,6 +41,9 @@ func FuzzExamples(f *testing.F) {
 			for _, d := range r.rows {
 				isPair := r.spec.Kind == Pairs || r.spec.Kind == RatedPairs
 				sound := d.firstLabels > 0 && (d.labels > d.firstLabels) == isPair && int(d.longestDocument()) <= r.spec.SequenceLen
+				if r.spec.Kind == Prompts {
+					sound = d.labels == 0 && d.note != nil && int(d.tokens) == d.length && d.length <= r.spec.SequenceLen
+				}
 				if d.fate == kept && !sound {
 					t.Errorf("kept a row of %s with the size %+v", r.spec.Kind, d.size)
 				}

@@ -51,10 +51,13 @@ func (r *recipe) key(ctx context.Context) (string, error) {
 		undated.Date = time.Time{}
 		facts = append(facts, content, in.Type, in.Field, in.Custom, in.IgnoreColumns, undated, hashTemplate(in.Chat.Jinja))
 		facts = append(facts, in.Answers, in.Steps, in.Top)
-		if s.Kind != Texts { // Its account names the file of a dropped row.
+		if s.Kind != Texts || in.asked { // Its account names the file of a dropped row, and a question names its own.
 			facts = append(facts, in.SkipUnusable, in.Path, in.DataFiles)
 		}
-		if in.Type == ChatTemplate || in.Type == "" && judgesAnswers(s.Kind) {
+		if in.asked {
+			facts = append(facts, "asked", in.Transform != nil)
+		}
+		if in.Type == ChatTemplate || in.Type == "" && (judgesAnswers(s.Kind) || s.Kind == Prompts) {
 			facts = append(facts, chat.ShownDate(s.TokenizerDir, in.Chat))
 		}
 	}
@@ -138,7 +141,12 @@ func (r *recipe) witnesses(ctx context.Context) (witnesses []witness, err error)
 	return witnesses, nil
 }
 
+// confirms reports whether an entry with the recipe's key has its rows. That is never known of a transform, which may read
+// anything, so its entry only keeps the rows out of memory.
 func (r *recipe) confirms(ctx context.Context, witnesses []witness) bool {
+	if slices.ContainsFunc(r.inputs, func(in input) bool { return in.Transform != nil }) {
+		return false
+	}
 	return !r.limited() || slices.EqualFunc(r.inputs, witnesses, func(in input, w witness) bool {
 		now, err := in.records.Fingerprint(ctx, w.Extent)
 		return err == nil && now == w.Fingerprint

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/shoal/shoal/internal/base/mapped"
 	"github.com/shoal/shoal/internal/data/corpus"
@@ -29,6 +30,7 @@ type recipe struct {
 type input struct {
 	Source
 	records *corpus.Corpus
+	asked   bool // its rows keep their questions
 }
 
 func (r *recipe) limited() bool { return r.limit != Limit{} }
@@ -51,6 +53,7 @@ func (r *recipe) write(ctx context.Context, w *storeWriter) (err error) {
 		}
 	}
 	w.Kind, w.Columns = r.spec.Kind, r.spec.columns()
+	w.Noted = slices.ContainsFunc(r.inputs, func(in input) bool { return in.asked })
 	w.Accounts = make([]Account, len(r.inputs))
 	c := collector{recipe: r, storeWriter: w, earlier: map[rowHash]struct{}{}}
 	for i, in := range r.inputs {
@@ -94,7 +97,7 @@ func (c *collector) collect(b *block) error {
 	for _, d := range b.rows {
 		words := rest[:d.bytes]
 		rest = rest[d.bytes:]
-		if d.fate == kept && c.spec.Deduplicate && c.repeats(d.size, words) {
+		if d.fate == kept && c.spec.Deduplicate && c.repeats(d, words) {
 			d.fate = duplicate
 		}
 		c.account.add(d)
@@ -117,10 +120,13 @@ func (c *collector) collect(b *block) error {
 }
 
 // repeats reports whether it has seen a row before.
-func (c *collector) repeats(size size, words []byte) bool {
+func (c *collector) repeats(d draft, words []byte) bool {
 	sum := sha256.Sum256(words)
+	if c.Kind == Prompts { // The rewards may tell two rows with one prompt apart.
+		sum = sha256.Sum256(append(sum[:], d.note.content()...))
+	}
 	key := rowHash(sum[:])
-	key[0] ^= byte(len(words) / int(size.tokens)) // Ids with a run of labels are not a row of twice the length.
+	key[0] ^= byte(len(words) / int(d.tokens)) // Ids with a run of labels are not a row of twice the length.
 	_, seen := c.earlier[key]
 	c.earlier[key] = struct{}{}
 	return seen

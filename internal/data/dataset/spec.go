@@ -2,13 +2,16 @@ package dataset
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"math"
 	"runtime"
 	"slices"
 	"strings"
 
+	"github.com/shoal/shoal/internal/data/corpus"
 	"github.com/shoal/shoal/internal/store/hub"
 	"github.com/shoal/shoal/internal/text/chat"
 )
@@ -18,6 +21,7 @@ type Spec struct {
 	Sources       []Source // datasets or pretraining_dataset, concatenated in order
 	Tests         []Source // test_datasets, each kept apart
 	Kind          Kind
+	Ask           Asking
 	Columns       []string // of numbers, that every row must have
 	SequenceLen   int      // the most tokens in a document
 	ModelLimit    bool     // SequenceLen is the model's limit, as the user has set none
@@ -50,6 +54,22 @@ type Spec struct {
 	Hub hub.Options
 }
 
+// Asking says which rows keep their [Query], if they have an answer. Rows of the kind [Prompts] always do.
+type Asking int
+
+// The choices.
+const (
+	AskNone    Asking = iota
+	AskHeldOut        // the validation rows and the test sets, or the training rows if there are neither
+	AskAll
+)
+
+// asks reports whether the rows of a source keep their questions, given whether they are wanted.
+func (s *Spec) asks(source Source, wanted bool) bool {
+	classified := labelsOwnToken(s.Kind)
+	return s.Kind == Prompts || wanted && !classified && source.Type != Pretrain && s.LoadTokenizer != nil
+}
+
 // A Source is one entry of the config's datasets, test_datasets or pretraining_dataset.
 type Source struct {
 	Path      string   // a local file, folder or glob, or a Hub data set
@@ -66,6 +86,8 @@ type Source struct {
 	Custom CustomFormat // for type [Custom]
 	Chat   chat.Options // for type [ChatTemplate]; Spec.TrainOnInputs sets its TrainOnInputs too
 
+	Transform Transform // unless nil, the records pass through it first
+
 	Answers AnswerFormat // for Pairs, RatedPairs and Verdicts, which may be conversations with no type too
 	Steps   StepFormat
 	Top     TopFormat
@@ -73,6 +95,12 @@ type Source struct {
 	SkipUnusable  bool     // drop an example from which nothing could be learnt, and do not fail
 	IgnoreColumns []string // left out on purpose: rows are read as if they lacked these
 }
+
+// Records yields records that are each valid until the next, and ends after any error.
+type Records = iter.Seq2[corpus.Record, error]
+
+// A Transform makes other records of those that are read.
+type Transform func(context.Context, Records) Records
 
 // The values of [Source.Type].
 const (

@@ -29,7 +29,7 @@ var errDamaged = errors.New("its checksum or layout is wrong")
 
 // A store holds tokenised rows, in the same little-endian form in a file and in memory:
 //
-//	words    of each row in turn
+//	words    of each row in turn; if the store is Noted, they follow the length of the row's note (4 bytes) and the note
 //	index    for each row, its words' offset (8 bytes), its tokens and its labels (4 each) and a hash of its ids (8),
 //	         and the rest of an example's size (4 each), which is zeros for a text; then the words' end, padded
 //	footer   in JSON
@@ -47,6 +47,7 @@ type footer struct {
 	Kind      Kind
 	Columns   []string
 	FromText  bool // some rows needed the tokenizer
+	Noted     bool `json:",omitzero"` // rows have notes, which are empty for those that are not questions
 	WordBytes int64
 	Sum       string    // the SHA-256 of the rows, which checkpoints depend on
 	Witnesses []witness // one for each source, if reading may have stopped early
@@ -98,9 +99,12 @@ func (s *store) indexFits(end int64) bool {
 	}
 	for i := range s.Rows {
 		start, stop, size := s.entry(i)
-		one, words := int64(size.tokens)*wordBytes, stop-start-s.extraBytes(size)
-		if start < 0 || stop < start || stop > s.WordBytes || words != one && words != 2*one ||
-			size.labels < 1 || size.labels >= size.tokens || size.top < 0 || size.top > MaxSequenceLen ||
+		if start < 0 || stop < start || stop > s.WordBytes {
+			return false
+		}
+		one, words := int64(size.tokens)*wordBytes, stop-s.afterNote(start)-s.extraBytes(size)
+		if words != one && words != 2*one || size.labels < 0 || (size.labels == 0) != (s.Kind == Prompts) ||
+			size.labels >= size.tokens || size.top < 0 || size.top > MaxSequenceLen ||
 			size.shared < 0 || size.shared >= size.first || size.first > size.tokens {
 			return false
 		}
@@ -124,6 +128,28 @@ func (s *store) entry(i int) (start, end int64, _ size) {
 	return int64(le.Uint64(b[:])), int64(le.Uint64(b[entryBytes:])), size
 }
 
+// afterNote returns where the words start, in a row that starts at an offset.
+func (s *store) afterNote(start int64) int64 {
+	if !s.Noted {
+		return start
+	}
+	var length [wordBytes]byte
+	s.memory.Copy(length[:], start)
+	return start + wordBytes + int64(binary.LittleEndian.Uint32(length[:]))
+}
+
+func (s *store) noteBytes(i int) int64 {
+	start, _, _ := s.entry(i)
+	return max(s.afterNote(start)-start-wordBytes, 0)
+}
+
+func (s *store) note(i int) note {
+	start, _, _ := s.entry(i)
+	n := make(note, s.noteBytes(i))
+	s.memory.Copy(n, start+wordBytes)
+	return n
+}
+
 func (s *store) size(i int) size {
 	_, _, size := s.entry(i)
 	return size
@@ -139,6 +165,7 @@ func (s *store) content(i int) uint64 {
 // read overwrites r with row i, reusing r's buffer.
 func (s *store) read(r *row, i int) {
 	start, end, size := s.entry(i)
+	start = s.afterNote(start)
 	all := slices.Grow(r.words[:0], int(end-start))[:end-start]
 	s.memory.Copy(all, start)
 	words := end - start - s.extraBytes(size)
@@ -154,6 +181,7 @@ type storeWriter struct {
 	crc        stdhash.Hash32
 	sum        stdhash.Hash
 	entry      []byte
+	noted      int64 // the bytes that notes have taken so far
 }
 
 func newStoreWriter(out, index io.Writer, spool io.Reader) *storeWriter {
@@ -163,16 +191,32 @@ func newStoreWriter(out, index io.Writer, spool io.Reader) *storeWriter {
 }
 
 func (w *storeWriter) add(d draft, words []byte) error {
-	_, err := w.out.Write(words)
 	w.addEntry(d)
+	w.addToSum(d, words)
+	if w.Noted {
+		_, _ = w.out.Write(binary.LittleEndian.AppendUint32(nil, uint32(len(d.note))))
+		_, _ = w.out.Write(d.note)
+		w.noted += wordBytes + int64(len(d.note))
+		w.WordBytes += wordBytes + int64(len(d.note))
+	}
+	_, err := w.out.Write(words)
 	w.Rows++
+	w.WordBytes += int64(len(words))
+	return asCacheError(err)
+}
+
+// addToSum goes by the entry that a row would have without notes, so that a run can be resumed with questions or without.
+// Only the rewards of Prompts depend on a note.
+func (w *storeWriter) addToSum(d draft, words []byte) {
+	binary.LittleEndian.PutUint64(w.entry, uint64(w.WordBytes-w.noted))
 	w.sum.Write(w.entry[:contentAt])
 	if d.first > 0 {
 		w.sum.Write(w.entry[exampleAt:])
 	}
 	w.sum.Write(words)
-	w.WordBytes += int64(len(words))
-	return asCacheError(err)
+	if w.Kind == Prompts {
+		w.sum.Write(d.note.content())
+	}
 }
 
 func (w *storeWriter) addEntry(d draft) {

@@ -23,6 +23,8 @@ func (s Source) checkSuits(k Kind) error {
 		return errors.New("type stepwise_supervised is for steps with labels; set process_reward_model: true, or use another type")
 	case k == Steps && s.Type != Stepwise && s.Type != "":
 		return fmt.Errorf("%s has no steps for process_reward_model; set type: stepwise_supervised", name)
+	case k == Prompts && s.Type == Pretrain:
+		return errors.New("type pretrain has no prompts to answer; give each row a column named prompt, and list it in datasets with no type")
 	case k == TopTokens && s.Type != ChatTemplate:
 		return errors.New("kd_trainer needs a teacher; set kd_teacher_model, or for conversations that hold the teacher's " +
 			"log-probabilities, set type: axolotl.integrations.kd.chat_template")

@@ -92,7 +92,7 @@ func (c *converter) addPair(e encoder) error {
 	} else {
 		c.ids, err2 = e.appendEnded(c.ids, text)
 	}
-	if err := cmp.Or(err1, err2); err != nil {
+	if err := cmp.Or(err1, err2, c.askText(e, prompt, answer)); err != nil {
 		return err
 	}
 	c.label(true)
@@ -127,7 +127,7 @@ func inputOutput(t Tokenizer) format {
 		if err != nil {
 			return fmt.Errorf("segments must be a list such as %s", shape)
 		}
-		var whole strings.Builder
+		texts, trained := make([]string, len(segments)), make([]bool, len(segments))
 		for i, segment := range segments {
 			switch {
 			case segment.Label == nil:
@@ -135,14 +135,15 @@ func inputOutput(t Tokenizer) format {
 			case segment.Text == nil:
 				return fmt.Errorf(`segment %d has no "text"; segments must be a list such as %s`, i+1, shape)
 			}
-			whole.WriteString(*segment.Text)
+			texts[i], trained[i] = *segment.Text, *segment.Label
 			c.ids, err = t.Append(c.ids, *segment.Text)
 			if err != nil {
 				return err
 			}
 			c.label(*segment.Label || c.spec.TrainOnInputs)
 		}
-		if err := c.checkUnread(besideExchange&^(chat.Question|chat.Messages), reading{has: holding(whole.String())}); err != nil {
+		unread := c.checkUnread(besideExchange&^(chat.Question|chat.Messages), reading{has: holding(strings.Join(texts, ""))})
+		if err := cmp.Or(unread, c.askSegments(t, texts, trained)); err != nil {
 			return err
 		}
 		return c.add(c.ids, c.labels)

@@ -56,6 +56,7 @@ func (c *converter) addTokens() (err error) {
 	}
 	labelled := len(c.labels) > 0
 	c.label(true)
+	c.answers = append(c.answers[:0], c.labels...)
 	if !slices.ContainsFunc(c.columns, isUnusual) {
 		return c.addDocuments(nil) // There is no other column to look for.
 	}
@@ -113,6 +114,9 @@ func (c *converter) applyMasks() (found bool, _ error) {
 			}
 			for t, m := range c.mask {
 				found = true
+				if m == 0 {
+					c.answers[t] = Ignore
+				}
 				if m == 0 && !idle {
 					c.labels[t] = Ignore
 				}
@@ -141,7 +145,13 @@ func (c *converter) addDocuments(positions []int32) error {
 		return err
 	}
 	ids, labels, positions := c.unpadded(c.ids), c.unpadded(c.labels), c.unpadded(positions)
-	start := 0
+	answers, start := c.unpadded(c.answers), 0
+	addUpTo := func(end int) error {
+		if err := c.askTokens(ids[start:end], answers[start:end]); err != nil {
+			return err
+		}
+		return c.add(ids[start:end], labels[start:end])
+	}
 	for t := 1; t < len(positions); t++ {
 		if positions[t] == positions[t-1]+1 {
 			continue
@@ -150,12 +160,12 @@ func (c *converter) addDocuments(positions []int32) error {
 			return fmt.Errorf("position_ids goes from %d to %d; it may only count up, or start a document at 0",
 				positions[t-1], positions[t])
 		}
-		if err := c.add(ids[start:t], labels[start:t]); err != nil {
+		if err := addUpTo(t); err != nil {
 			return err
 		}
 		start = t
 	}
-	return c.add(ids[start:], labels[start:])
+	return addUpTo(len(ids))
 }
 
 // readPositions returns each token's index in its document, or nothing if the record does not tell.

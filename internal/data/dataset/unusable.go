@@ -28,6 +28,7 @@ type Skipped = struct {
 // take converts a record, and notes its place in each example that it loses. An unusable one is an error unless it may be skipped.
 func (c *converter) take(object []byte, place corpus.Place, f format) error {
 	start := len(c.rows)
+	c.place = place
 	err := c.convert(object, f)
 	if cause, ok := errors.AsType[unusable](err); ok && c.source.SkipUnusable {
 		d := c.newDraft(0, skipped)

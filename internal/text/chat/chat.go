@@ -105,8 +105,10 @@ type Encoding struct {
 	Columns        []string
 	Missed, Waived Meaning
 
-	text  string
-	turns []turn
+	text      string
+	turns     []turn
+	shown     conversation
+	stretches []stretch // of its turns
 }
 
 // Has reports whether the conversation has a text, or had it until a setting or the template removed it.
@@ -145,6 +147,7 @@ func (e *Encoder) encode(c conversation, leftOut []string) (Encoding, error) {
 	return Encoding{
 		IDs: ids[spare:], Trained: overlapping(ends, e.trainedSpans(text, stretches))[spare:], LeftOut: leftOut,
 		Named: c.named, Columns: c.columns, Missed: missed, Waived: waived, text: text, turns: c.original,
+		shown: c, stretches: stretches,
 	}, nil
 }
 
