@@ -11,6 +11,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/shoal/shoal/internal/text/tokenizer"
@@ -52,6 +53,8 @@ type Encoder struct {
 	closing   string          // what follows the arguments of a turn's last call
 	openings  map[gap]opening // those of ordinary rows
 	usual     opening         // that of an answer to a question
+
+	callFormat func() *callFormat // learns it once
 }
 
 // New returns an encoder for the tokenizer that was loaded from tokenizerDir, where the model's template also is.
@@ -85,6 +88,7 @@ func New(tok *tokenizer.Tokenizer, tokenizerDir string, options Options) (*Encod
 	e.eot.texts = slices.Concat(options.EOTTokens, e.findEndings())
 	e.endings = slices.Concat(e.eot.texts, e.eos.texts)
 	e.learnOpenings()
+	e.callFormat = sync.OnceValue(e.learnCallFormat)
 	return e, nil
 }
 

@@ -29,6 +29,9 @@ const (
 	fallbackPrefix   = "tokenizer_default_fallback_"
 )
 
+// ErrNoTemplate is matched by the error for a model that has no template of its own.
+var ErrNoTemplate = errors.New("has no chat template")
+
 //go:embed templates/*.jinja
 var builtIn embed.FS
 
@@ -59,8 +62,8 @@ func findSource(dir string, config jinja.Value, options *Options) (source, error
 		}
 	}
 	if own.text == "" {
-		return own, fmt.Errorf("%s has no chat template; set chat_template to a name such as chatml, "+
-			"or set chat_template_jinja", dir)
+		return own, fmt.Errorf("%s %w; set chat_template to a name such as chatml, or set chat_template_jinja",
+			dir, ErrNoTemplate)
 	}
 	return own, nil
 }
