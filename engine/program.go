@@ -136,6 +136,12 @@ func checkLayouts(options Options, variables []*ir.Variable) (map[*ir.Variable]m
 		if !v.Type().DType.IsFloat() && slices.Contains(slices.Collect(maps.Values(layout)), mesh.Partial) {
 			return nil, fmt.Errorf("the layout of %s: %v cannot be Partial, since only floats are summed", v.Name(), v.Type())
 		}
+		for _, axis := range options.Mesh.Axes() {
+			if v.Batch() && axis.Data && layout[axis.Name] != mesh.Replicate {
+				return nil, fmt.Errorf("the layout of %s: each batch has its own, so it cannot be %v along the data axis %s",
+					v.Name(), layout[axis.Name], axis.Name)
+			}
+		}
 		layouts[v] = layout
 	}
 	return layouts, nil

@@ -10,9 +10,17 @@ import (
 // its own, with its own lengths. Ranks that differ only along other axes supply the same.
 //
 // What is computed from it stays with that batch, and so does an Output of it. It reaches a
-// variable only as a gradient or through SumBatches. On one rank it is an ordinary Input.
+// variable only as a gradient or through SumBatches, unless that is a batch variable. On one
+// rank it is an ordinary Input.
 func (g *Graph) BatchInput(name string, dtype tensor.DType, dims ...Dim) Value {
 	return g.leaf(ir.Input, ir.Port{Name: name, Type: ir.Type{DType: dtype, Shape: shapeOf(dims)}, Batch: true})
+}
+
+// NewBatchVariable returns a variable of which each position along the mesh's data axes has its own, such as a cache for
+// decoding. It may be written with what depends on a BatchInput, and what is read from it counts as such. Its layout may
+// split it only along the other axes.
+func NewBatchVariable(name string, dtype tensor.DType, shape ...int) *Variable {
+	return (*Variable)(ir.NewBatchVariable(name, ir.Type{DType: dtype, Shape: ir.FixedShape(shape...)}))
 }
 
 // SumBatches returns the sum of x over the batches of one run. On one rank that is x.

@@ -74,7 +74,8 @@ func (b *Builder) EmitAll(op Op, attr any, args ...*Value) []*Value {
 // markBatch finds whether n's results depend on a batch, be it only on its length.
 func (b *Builder) markBatch(n *Node) {
 	port, _ := n.Attr.(Port)
-	batch := port.Batch || AnyBatch(n.Args) || n.variesByBatch()
+	variable, _ := n.Attr.(*Variable)
+	batch := port.Batch || variable != nil && variable.batch || AnyBatch(n.Args) || n.variesByBatch()
 	for result := range n.Values() {
 		for _, dim := range result.Shape {
 			if port.Batch && dim.Extent != nil {
@@ -256,7 +257,7 @@ func (b *Builder) Store(v *Variable, x *Value) {
 		v, x = other, b.Cast(x, other.typ.DType)
 	}
 	write := NewNode(b.origin, Write, v, x)
-	write.require(!x.Batch, "the value for %s depends on a batch input; pass it through SumBatches", v.name)
+	write.require(v.batch || !x.Batch, "the value for %s depends on a batch input; pass it through SumBatches", v.name)
 	b.written = slices.DeleteFunc(b.written, func(n *Node) bool { return n.Attr == write.Attr })
 	b.written = append(b.written, write)
 	b.current[v] = x

@@ -49,12 +49,21 @@ func AnyBatch(values []*Value) bool {
 
 // Variable is state that outlives a run and is shared by a program's entry points.
 type Variable struct {
-	name string
-	typ  Type
+	name  string
+	typ   Type
+	batch bool
 }
 
 // NewVariable returns a variable, which starts as zeros.
 func NewVariable(name string, typ Type) *Variable { return &Variable{name: name, typ: typ} }
+
+// NewBatchVariable returns a variable of which each batch has its own.
+func NewBatchVariable(name string, typ Type) *Variable {
+	return &Variable{name: name, typ: typ, batch: true}
+}
+
+// Batch reports whether the variable differs along data axes.
+func (v *Variable) Batch() bool { return v.batch }
 
 // Name returns the name, which is unique in a program.
 func (v *Variable) Name() string { return v.name }

@@ -45,8 +45,7 @@ func (pl *placing) layoutOfValue(v *ir.Value) layout { return pl.forms[v][0].lay
 func (pl *placing) visit(n *ir.Node) []form {
 	switch n.Op {
 	case ir.Read:
-		v := n.Attr.(*ir.Variable)
-		return []form{{pl.b.Emit(ir.Read, pl.Local(v)), pl.layoutOf(v)}}
+		return []form{pl.read(n.Attr.(*ir.Variable))}
 	case ir.Write:
 		pl.requireCombined(n)
 		v := n.Attr.(*ir.Variable)
@@ -69,6 +68,17 @@ func (pl *placing) visit(n *ir.Node) []form {
 	}
 	pl.chosen[n] = strategies
 	return pl.emit(n, sig, strategies, true)
+}
+
+// read returns a variable as it lies. Each position along the data axes keeps its own batch variable.
+func (pl *placing) read(v *ir.Variable) form {
+	l := pl.layoutOf(v)
+	for i, axis := range pl.axes {
+		if v.Batch() && axis.Data && axis.Size > 1 {
+			l[i] = varying
+		}
+	}
+	return form{pl.b.Emit(ir.Read, pl.Local(v)), l}
 }
 
 // destination returns the layout that a Redistribute asks for.
