@@ -29,6 +29,7 @@ var layers = []string{
 	"nn",
 	"optim",
 	"objective",
+	"reward",
 	"internal/cluster",
 	"internal/backend",
 	"engine",
