@@ -9,6 +9,7 @@ import (
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/format/table"
 	"github.com/shoal/shoal/objective"
+	"github.com/shoal/shoal/reward"
 )
 
 // Config holds the checked settings of a run. It never changes, so any number of calls may share it.
@@ -39,6 +40,12 @@ func newConfig(settings *config.Config, err error) (*Config, error) {
 // which give the model its head.
 func (c *Config) WithObjective(o objective.Objective) (*Config, error) {
 	return newConfig(c.settings.WithObjective(o))
+}
+
+// WithRewards returns a copy of c that has these rewards, in place of any from an earlier call. With rl: grpo, the run learns
+// from them and from any in reward_funcs. Otherwise they score the answers of an evaluation, after any in eval_reward_funcs.
+func (c *Config) WithRewards(funcs ...reward.Func) (*Config, error) {
+	return newConfig(c.settings.WithRewards(funcs))
 }
 
 // WithRows returns a copy of c in which rows take the place of every data set that has that path, which then need not

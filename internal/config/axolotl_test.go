@@ -44,8 +44,8 @@ func TestServicesWarnAndFeaturesAreRefused(t *testing.T) {
 		!strings.Contains(got, "c.yml:5: SwanLabPlugin: "+noLogger) {
 		t.Errorf("got:\n%s", got)
 	}
-	_, err := parse(minimal+"rl: grpo", nil)
-	wantProblem(t, err, "c.yml:4: rl: this version does not support grpo")
+	_, err := parse(minimal+"rl: ebft", nil)
+	wantProblem(t, err, "c.yml:4: rl: this version does not support ebft")
 }
 
 func TestKeysAreClassedByWhatTheyDo(t *testing.T) {

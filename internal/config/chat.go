@@ -140,7 +140,7 @@ func (c *Config) handDownChat() {
 
 // MayConverse reports whether some rows of a data set may go through a chat template.
 func (c *Config) MayConverse(ds Dataset) bool {
-	return ds.Type == ChatTemplate || ds.Type == Pretokenized && c.judgesAnswers()
+	return ds.Type == ChatTemplate || ds.Type == Pretokenized && (c.judgesAnswers() || c.Objective.Samples())
 }
 
 // inherits reports whether an entry uses the top level's template. axolotl gives the tokenizer that template, so it is

@@ -34,7 +34,9 @@ type Config struct {
 	LoadIn4Bit, LoadIn8Bit bool
 	QuantizeExperts        bool // only with one of the two above
 
-	Objective Objective
+	Objective     Objective
+	Answering     Answering
+	RewardTimeout float64 // in seconds
 
 	Datasets              []Dataset // from datasets, or from pretraining_dataset if Pretraining
 	Pretraining           bool
@@ -114,9 +116,12 @@ type Config struct {
 
 	chat   chat.Options // the top level's; see [Config.ChatTemplate]
 	file   string
+	folder string           // of the file; empty if the config is not in one
 	places map[string]place // where each key that is set was written
 	given  []given
 	flags  []string
+
+	ownRewards []RewardFunc // a program's
 }
 
 // AutoDevice is the Device that stands for the best one.

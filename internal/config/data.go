@@ -33,6 +33,9 @@ type Dataset struct {
 	Skip      int
 	Rows      Rows // unless nil, they stand in for whatever Path names
 
+	// Transform is a Python function, as module.name, which makes the rows of GRPO from those that are read. Type is then empty.
+	Transform string
+
 	Type   DatasetType
 	Field  string       // the column of text, for Completion and Pretrain
 	Custom CustomFormat // for Custom
@@ -164,7 +167,8 @@ func datasetKeys(ds *Dataset) table {
 		group(NoEffect, "shoal finds the field in which the chat template looks for reasoning", "template_thinking_key"),
 		group(Unsupported,
 			"sharding or weighting a data set (a slice in split takes a part of one)", "shards=1 shards_idx weight=1"),
-		group(Unsupported, "transforming rows with Python", "input_format input_transform"),
+		group(Unsupported, "transforming rows through these keys (with GRPO, type may name a Python function)",
+			"input_format input_transform"),
 		group(Unsupported, "training on only parts of a message", "message_field_training_detail"),
 		group(Unsupported, "generating random rows", `
 			length sequence_length min_input_id max_input_id seed min_turns max_turns min_turn_length input_fraction`))
@@ -193,19 +197,29 @@ func sourceKeys(ds *Dataset) table {
 	}
 }
 
-func typeKey(ds *Dataset) Key {
-	types := choice([]spelling[DatasetType]{
+// lackingTypes are those of axolotl that are refused.
+const lackingTypes = `sharegpt alpaca_chat alpaca_instruct alpaca_w_system gpteacher oasst jeopardy reflection explainchoice
+	concisechoice summarizetldr context_qa llama2_chat metharme pygmalion orcamini zephyr.nectar _synthetic`
+
+func datasetTypes() kind[DatasetType] {
+	return choice([]spelling[DatasetType]{
 		{Alpaca, "alpaca"}, {ChatTemplate, "chat_template " + strings.Join(variantNames(), " ")}, {Completion, "completion"},
 		{InputOutput, "input_output"}, {Pretrain, "pretrain"}, {Stepwise, "stepwise_supervised"},
 		{Pretokenized, "none passthrough passthrough.default"},
-	}, `sharegpt alpaca_chat alpaca_instruct alpaca_w_system gpteacher oasst jeopardy reflection explainchoice
-		concisechoice summarizetldr context_qa llama2_chat metharme pygmalion orcamini zephyr.nectar _synthetic`)
-	k := honour("type", &ds.Type, types, "",
+	}, lackingTypes)
+}
+
+func typeKey(ds *Dataset) Key {
+	k := honour("type", &ds.Type, datasetTypes(), "",
 		"alpaca, chat_template, completion, input_output, pretrain, a map with your own format, or none for token ids. "+
-			"docs/preference-data.md has those for other objectives.")
+			"docs/preference-data.md has those for other objectives. With GRPO, it may name a Python transform as module.function.")
 	readName := k.read
 	k.inner = slices.Concat(customFormatKeys(&ds.Custom), customAnswerKeys(&ds.Answers))
 	k.Type, k.read = "string or map", func(d *decoder, key string, n *node) error {
+		if name := strings.TrimSpace(n.text); isTransform(name) {
+			ds.Transform = name
+			return nil
+		}
 		if n.shape != mapping {
 			ds.useVariant(strings.ToLower(strings.TrimSpace(n.text)))
 			return readName(d, key, n)

@@ -16,6 +16,7 @@ type decoder struct {
 
 	// Values as written, which validate folds into the Config.
 	switches  methodSwitches
+	trl       trlSettings
 	precision struct {
 		bf16                             string
 		bfloat16, fp16, float16, float32 bool
@@ -137,6 +138,9 @@ func (d *decoder) adviseOnUnknown(parent string, keys table, name string) string
 	}
 	if _, inDataset := datasetKeys(new(Dataset)).find(name); inDataset && !inDeepSpeed {
 		return " here; it belongs in an entry of datasets"
+	}
+	if _, inTRL := d.trlKeys().find(name); inTRL && parent == "" {
+		return " here; it belongs in the block trl"
 	}
 	return "; remove it, or look it up in docs/config.md"
 }

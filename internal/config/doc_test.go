@@ -71,6 +71,7 @@ func renderDoc(t *testing.T) string {
 		"Schedule": append(d.scheduleKeys(), d.loggingKeys()...), "Engine": d.engineKeys(), "Plugins": pluginKeys(),
 		"Sharding": d.shardingKeys(), "FSDP": d.fsdpKeys(), "DeepSpeed": flatten("", d.deepSpeedKeys()),
 		"Partial": d.partialKeys(), "LoRA": append(d.adapterKeys(), d.loraKeys()...), "SpecialTokens": specialTokenKeys(new(SpecialTokens)),
+		"TRL": d.trlKeys(), "Reward": rewardKeys(new(RewardFunc)), "Answering": d.answeringKeys(),
 		"Saving": d.savingKeys(), "Stock": stockConfigs,
 		"MaxKiB": maxFileBytes >> 10, "MaxValues": maxValues, "MaxDepth": maxDepth, "MaxKeyBytes": yamlparse.MaxKeyBytes,
 		"MaxProblems": maxProblems, "MaxTabs": yamlparse.MaxTabs,

@@ -115,6 +115,10 @@ func (c *Config) judgesAnswers() bool {
 
 // validateExamples settles an entry's keys for the objective. Whether its type suits that is for package dataset to say.
 func (d *decoder) validateExamples(key string, ds *Dataset) {
+	if ds.Transform != "" && d.Objective.Method != GRPO && !d.problems.concern(methodKeys...) {
+		_, unknown := datasetTypes().parse(literal(ds.Transform))
+		d.fail(nested(key, "type"), fmt.Errorf("only rl: grpo and gdpo take a Python transform: %w", unknown))
+	}
 	if template := variants[ds.Answers.Variant].template; template != "" {
 		if replacesTemplate(ds.Chat) && ds.Chat.ChatTemplate != template {
 			d.fail(nested(key, "type"), fmt.Errorf("it always uses the template %s, but the entry names another; "+

@@ -13,6 +13,7 @@ import (
 // passes over. Messages name the recipe as source.
 func (c *Config) Following(r Recipe, source string) (_ *Config, passedOver []string, err error) {
 	d := &decoder{Config: Config{file: c.file, places: map[string]place{}, flags: c.flags}}
+	d.folder, d.ownRewards = c.folder, c.ownRewards
 	entries, passedOver := d.merge(c, r, place{source: source})
 	d.decodeEntries("", d.keys(), entries)
 	d.checkRequired("", d.recipeKeys())

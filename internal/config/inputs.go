@@ -31,6 +31,11 @@ func (c *Config) Inputs() (inputs []Input) {
 	add("tokenizer_config", c.TokenizerConfig)
 	add("lora_model_dir", c.LoRA.ModelDir)
 	add("chat_template_jinja", c.chat.Jinja)
+	for _, f := range slices.Concat(c.Rewards(), c.Answering.rewards) {
+		if f.Kind == ModelReward {
+			add("a reward model", f.Source, f.Tokenizer)
+		}
+	}
 	for _, g := range c.given {
 		if g.key == deepSpeedKey {
 			add("the DeepSpeed config", g.value.text)

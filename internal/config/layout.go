@@ -119,6 +119,9 @@ func (c *Config) Layout(ranks int) (Layout, error) {
 	if err != nil {
 		return Layout{}, err
 	}
+	if err := c.checkGroups(l); err != nil {
+		return Layout{}, err
+	}
 	return l, nil
 }
 

@@ -18,7 +18,12 @@ func Load(path string, overrides map[string]string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	return decode(path, text, overrides, readFile)
+	c, err := decode(path, text, overrides, readFile)
+	if err != nil {
+		return nil, err
+	}
+	c.folder = folderOf(path)
+	return c, nil
 }
 
 // Parse is [Load] for text that is not in a file. Messages call it "config".

@@ -52,7 +52,7 @@ func mustParse(t *testing.T, text string, overrides map[string]string) *Config {
 // settings strips c of what depends on how it was written.
 func settings(c *Config) Config {
 	s := *c
-	s.file, s.places, s.given, s.flags = "", nil, nil, nil
+	s.file, s.folder, s.places, s.given, s.flags = "", "", nil, nil, nil
 	s.Notices, s.Warnings, s.OffloadNotices = nil, nil, nil
 	return s
 }
@@ -66,6 +66,7 @@ func defaults() Config {
 		LRScheduler: Cosine, Device: AutoDevice, GPUMemoryFraction: 0.9,
 		BF16: true, BF16IsAuto: true, MasterWeights: true, LoRA: LoRAOptions{Rank: 8, Alpha: 8},
 		SaveTotalLimit: 4, LossWatchdogPatience: 3, Compile: true, DDPTimeout: 1800,
+		Answering: Answering{Rows: 100, MaxTokens: 128}, RewardTimeout: 600,
 		Objective: Objective{
 			Beta: 0.1, ORPOAlpha: 0.1, SimPOGamma: 0.5, CPOAlpha: 1, DesirableWeight: 1, UndesirableWeight: 1,
 			Distillation: Distillation{Alpha: 1, Temperature: 1},

@@ -29,6 +29,7 @@ type Objective struct {
 	Centering float64
 
 	Distillation Distillation
+	GRPO         GRPOOptions
 }
 
 // A Method is a kind of loss.
@@ -42,6 +43,7 @@ const (
 	ORPO          Method = "orpo"
 	SimPO         Method = "simpo"
 	KTO           Method = "kto"
+	GRPO          Method = "grpo" // and GDPO, which is one of its options
 	Reward        Method = "reward_model"
 	ProcessReward Method = "process_reward_model"
 	Distil        Method = "kd_trainer"
@@ -59,6 +61,8 @@ func (o Objective) Rows() objective.Rows {
 		return objective.RatedPairs
 	case ProcessReward:
 		return objective.Steps
+	case GRPO:
+		return objective.Prompts
 	case OwnLoss:
 		return o.Own.Rows
 	case Distil:
@@ -69,6 +73,9 @@ func (o Objective) Rows() objective.Rows {
 	}
 	return objective.Texts
 }
+
+// Samples reports whether the model writes the answers that it trains on.
+func (o Objective) Samples() bool { return o.Rows() == objective.Prompts }
 
 // Columns returns the columns of numbers that the loss reads, besides those that come with its rows.
 func (o Objective) Columns() []string {
@@ -85,15 +92,15 @@ func (o Objective) ScoresPrompts() bool {
 
 // WithObjective returns a copy of c that trains with a program's own loss.
 func (c *Config) WithObjective(own objective.Objective) (*Config, error) {
-	// With these the keys only say where the teacher is, or which head the model has.
-	equips := slices.Contains([]Method{Distil, Reward, ProcessReward}, c.Objective.Method) && own.Rows == c.Objective.Rows()
+	// With these the keys only say where the teacher is, which head the model has, or how answers are sampled and rewarded.
+	equips := slices.Contains([]Method{Distil, Reward, ProcessReward, GRPO}, c.Objective.Method) && own.Rows == c.Objective.Rows()
 	switch {
 	case own.Name == "" || own.Means == nil:
 		return nil, errors.New("an objective needs a Name and Means")
 	case equips:
 	case !slices.Contains([]objective.Rows{objective.Texts, objective.Pairs, objective.Verdicts}, own.Rows):
 		return nil, fmt.Errorf("the objective's Rows are %q, but must be Texts, Pairs or Verdicts, "+
-			"or the kind that the config's reward_model, process_reward_model or kd_trainer reads", own.Rows)
+			"or the kind that the config's reward_model, process_reward_model, kd_trainer or rl: grpo reads", own.Rows)
 	}
 	for _, key := range methodKeys {
 		if m := c.Objective.Method; m != Supervised && m.key() == key && !equips {
@@ -102,7 +109,9 @@ func (c *Config) WithObjective(own objective.Objective) (*Config, error) {
 	}
 	own.Columns = slices.Clone(own.Columns)
 	changed := *c
-	changed.Objective = Objective{Method: OwnLoss, Own: &own, Classes: c.Objective.Classes, Distillation: c.Objective.Distillation}
+	changed.Objective = Objective{
+		Method: OwnLoss, Own: &own, Classes: c.Objective.Classes, Distillation: c.Objective.Distillation, GRPO: c.Objective.GRPO,
+	}
 	changed.handDownChat() // rows with no type may be conversations now
 	return &changed, nil
 }
@@ -111,13 +120,17 @@ func (c *Config) WithObjective(own objective.Objective) (*Config, error) {
 var methodKeys = []string{"rl", string(Reward), string(ProcessReward), string(Distil)}
 
 func (m Method) key() string {
-	if slices.Contains(preferenceMethods, m) {
+	if slices.Contains(rlMethods, m) {
 		return "rl"
 	}
 	return string(m)
 }
 
-var preferenceMethods = []Method{DPO, IPO, ORPO, SimPO, KTO}
+// rlMethods are those that the key rl chooses.
+var rlMethods = []Method{DPO, IPO, ORPO, SimPO, KTO, GRPO}
+
+// gdpo is a value of rl that becomes GRPO.
+const gdpo Method = "gdpo"
 
 // PairLosses are the values of dpo_loss_type.
 var PairLosses = strings.Fields(
@@ -127,19 +140,22 @@ var PairLosses = strings.Fields(
 var smoothedLosses = []string{"robust", "udpo", "exo_pair"}
 
 // methodSwitches holds the keys that choose a method by being true.
-type methodSwitches struct{ reward, processReward, distil bool }
+type methodSwitches struct{ reward, processReward, distil, gdpo bool }
 
 func (d *decoder) objectiveKeys() table {
 	o := &d.Objective
 	methods := choice([]spelling[Method]{
-		{DPO, "dpo"}, {IPO, "ipo"}, {ORPO, "orpo"}, {SimPO, "simpo"}, {KTO, "kto"}, {Supervised, "none false"},
-	}, "grpo gdpo ebft")
+		{DPO, "dpo"}, {IPO, "ipo"}, {ORPO, "orpo"}, {SimPO, "simpo"}, {KTO, "kto"}, {GRPO, "grpo"}, {gdpo, "gdpo"},
+		{Supervised, "none false"},
+	}, "ebft")
 	var losses []spelling[string]
 	for _, name := range PairLosses {
 		losses = append(losses, spelling[string]{name, name})
 	}
 	return append(table{
-		honour("rl", &o.Method, orEmpty(methods), "", "Train on preferences, with dpo, ipo, orpo, simpo or kto."),
+		honour("rl", &o.Method, orEmpty(methods), "",
+			"Train on preferences, with dpo, ipo, orpo, simpo or kto, or on rewards, with grpo or gdpo."),
+		d.trlKey(),
 		honour("rl_beta", &o.Beta, nonNegative, "0.1",
 			"The factor from a log-ratio to a reward. A larger one keeps the model nearer to where it started.").alias("dpo_beta"),
 		honourList("dpo_loss_type", &o.Losses, choice(losses, "aot aot_unpaired aot_pair"),
@@ -166,7 +182,7 @@ func (d *decoder) objectiveKeys() table {
 
 // tunes lists the methods that each key applies to.
 var tunes = map[string][]Method{
-	"rl_beta": preferenceMethods, "dpo_loss_type": {DPO}, "dpo_loss_weights": {DPO}, "dpo_label_smoothing": {DPO},
+	"rl_beta": rlMethods, "dpo_loss_type": {DPO}, "dpo_loss_weights": {DPO}, "dpo_label_smoothing": {DPO},
 	"orpo_alpha": {ORPO}, "simpo_gamma": {SimPO}, "cpo_alpha": {SimPO},
 	"kto_desirable_weight": {KTO}, "kto_undesirable_weight": {KTO},
 	"num_labels": {Reward, ProcessReward}, "center_rewards_coefficient": {Reward},
@@ -182,10 +198,12 @@ func (d *decoder) validateObjective() {
 	if d.problems.concern(methodKeys...) {
 		return
 	}
+	d.validateTRL()
 	for _, k := range d.objectiveKeys() {
 		switch methods := tunes[k.Name]; {
 		case methods != nil && !slices.Contains(methods, o.Method):
 			d.idleIfSet(k.Name)
+		case o.Method == GRPO: // whose beta may be 0
 		case slices.Contains(positiveKeys, k.Name) && *k.field.(*float64) == 0 && !d.problems.concern(k.Name):
 			d.fail(k.Name, errors.New("0 leaves the loss undefined; give a larger number"))
 		}
@@ -223,6 +241,9 @@ func (d *decoder) validateClasses() {
 }
 
 func (d *decoder) chooseMethod() {
+	if d.Objective.Method == gdpo {
+		d.Objective.Method, d.switches.gdpo = GRPO, true
+	}
 	o, on := &d.Objective, d.switches
 	for _, s := range []struct {
 		Method

@@ -31,7 +31,10 @@ func (d *decoder) recipeKeys() table {
 }
 
 // laterKeys are those that a later verb takes from the config of the day, beside the device and the precision.
-var laterKeys = []string{"output_dir", "overwrite_output_dir", testsKey, "dataset_prepared_path", "eval_sample_packing"}
+var laterKeys = []string{
+	"output_dir", "overwrite_output_dir", testsKey, "dataset_prepared_path", "eval_sample_packing",
+	"eval_generate", "eval_generate_rows", "eval_max_new_tokens", evalRewardsKey, "reward_timeout",
+}
 
 // Recipe returns the recipe of a run that trains with that chat template.
 func (c *Config) Recipe(template string) Recipe {
@@ -83,6 +86,11 @@ func (c *Config) paths() []pathField {
 	fields := []pathField{
 		{"base_model", "base", &c.BaseModel}, {"tokenizer_config", "tokenizer", &c.TokenizerConfig},
 		{"lora_model_dir", "adapter", &c.LoRA.ModelDir}, {"kd_teacher_model", "teacher", &c.Objective.Distillation.Teacher},
+	}
+	for i := range c.Objective.GRPO.rewards {
+		if f := &c.Objective.GRPO.rewards[i]; f.Kind == ModelReward {
+			fields = append(fields, pathField{"trl", f.Key, &f.Source}, pathField{"trl", f.Key + ".tokenizer", &f.Tokenizer})
+		}
 	}
 	key := datasetsKey
 	if c.Pretraining {

@@ -27,6 +27,9 @@ type given struct {
 // meant to be published with the model, so it has only honoured keys, and masks what looks like a credential.
 func (c *Config) Resolved() (settings []Setting) {
 	d := &decoder{Config: *c, checkpointing: strconv.FormatBool(c.GradientCheckpointing)}
+	if c.Objective.GRPO.NormalizeEach {
+		d.Objective.Method = gdpo
+	}
 	d.precision.bf16 = strconv.FormatBool(c.BF16)
 	add := func(key, value string) {
 		s := Setting{Key: key, Value: Redact(value)}
@@ -39,7 +42,8 @@ func (c *Config) Resolved() (settings []Setting) {
 		written := slices.ContainsFunc(c.given, func(g given) bool { return g.key == k.Name })
 		switch field := reflect.Indirect(reflect.ValueOf(k.field)); {
 		case !field.IsValid() || !field.Comparable():
-		case !field.IsZero(), !written && c.IsSet(k.Name) && k.Type != "bool": // the latter by the DeepSpeed config
+		case k.Name == "rl_beta" && c.Objective.Method == GRPO, // whose default is another
+			!field.IsZero(), !written && c.IsSet(k.Name) && k.Type != "bool": // the last by the DeepSpeed config
 			add(k.Name, fmt.Sprint(field))
 			continue
 		case !written && k.Default != "" && !c.IsSet(k.Name):

@@ -17,7 +17,7 @@ func renderSchema(t *testing.T) string {
 	root := schema{
 		"$schema": "http://json-schema.org/draft-07/schema#", "title": "shoal config", "type": "object",
 		"$comment":    "Generated from the table of keys: go test ./internal/config -run Doc -update",
-		"definitions": schema{"dataset": schemaOfTable(datasetKeys(new(Dataset)))},
+		"definitions": schema{"dataset": schemaOfTable(datasetKeys(new(Dataset))), "reward": schemaOfTable(rewardKeys(new(RewardFunc)))},
 	}
 	maps.Copy(root, schemaOfTable(Keys()))
 	text, err := json.Marshal(root, json.Deterministic(true), jsontext.WithIndent(" "), jsontext.EscapeForHTML(true))
@@ -58,8 +58,10 @@ func schemaOfKey(k Key) schema {
 		s["default"], _ = jsonScalar(literal(k.Default))
 	}
 	switch numeric := k.Type == "integer" || k.Type == "number"; {
+	case strings.HasSuffix(k.Name, "reward_funcs"):
+		s["items"] = schema{"$ref": "#/definitions/reward"}
 	case k.inner != nil && k.Type == "list":
-		s["items"] = schema{"$ref": "#/definitions/dataset"} // the only list of maps
+		s["items"] = schema{"$ref": "#/definitions/dataset"} // the only other list of maps
 	case k.inner != nil:
 		maps.Copy(s, schemaOfTable(k.inner))
 		if k.words != nil {
@@ -105,7 +107,7 @@ func TestSchemaFollowsTheTable(t *testing.T) {
 		keys["deepspeed"].Properties["zero_optimization"] == nil {
 		t.Errorf("got %+v", keys)
 	}
-	if _, offered := keys["trl"]; offered {
+	if _, offered := keys["qat"]; offered {
 		t.Error("a refused key is offered")
 	}
 }

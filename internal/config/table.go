@@ -14,7 +14,7 @@ func (d *decoder) keys() table {
 		d.batchKeys().about("Batches and length"),
 		d.optimizerKeys().about("Optimizer"),
 		d.scheduleKeys().about("Learning-rate schedule"),
-		d.loggingKeys().about("Logging and evaluation"),
+		append(d.loggingKeys(), d.answeringKeys()...).about("Logging and evaluation"),
 		d.savingKeys().about("Checkpoints"),
 		d.engineKeys().about("Device and precision"),
 		d.shardingKeys().about("Ranks and sharding"),

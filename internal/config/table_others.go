@@ -14,7 +14,8 @@ const (
 	onlyTensorBoard    = "shoal ignores this setting; to log to TensorBoard, set use_tensorboard: true in the YAML"
 	noCoreWeave        = "shoal publishes no weights to CoreWeave; the results stay in output_dir"
 	contextParallelism = "context parallelism"
-	noBenchmarks       = "shoal runs no benchmarks; evaluation during training reports only the loss"
+	noBenchmarks       = "shoal runs no benchmarks; eval_generate: true scores the model's answers for held-out rows"
+	noVLLM             = "it configures vLLM, and shoal samples with the model that it trains"
 )
 
 // noEffectKeys returns axolotl's keys that cannot change what a run computes here. Each reason completes
@@ -77,7 +78,8 @@ func noEffectKeys() table {
 		group(NoEffect, "shoal always refuses an unknown key or flag", "strict"),
 		group(NoEffect, "shoal always logs the same fields, as they were measured", `
 			include_tkps include_tokens_per_second logging_nan_inf_filter`),
-		group(NoEffect, "shoal generates no text during evaluation", "eval_max_new_tokens eval_table_max_new_tokens"))
+		group(NoEffect, noVLLM, "vllm"),
+		group(NoEffect, "eval_max_new_tokens limits the answers of an evaluation", "eval_table_max_new_tokens"))
 }
 
 // skippedKeys returns axolotl's keys for services that a run can do without. Each reason is the warning.
@@ -107,7 +109,7 @@ func skippedKeys() table {
 		group(Skipped, noBenchmarks, `
 			do_bench_eval bench_dataset bench_split do_causal_lm_eval eval_causal_lm_metrics
 			lm_eval_tasks lm_eval_batch_size lm_eval_model lm_eval_post_train`),
-		group(Skipped, "shoal generates no sample text during training; run `shoal inference` afterwards", `
+		group(Skipped, "shoal continues no sample rows during training; eval_generate: true answers held-out rows instead", `
 			dpo_generate_during_eval eval_table_size generate_samples num_generation_samples=3 generation_do_sample=true
 			generation_max_new_tokens=50 generation_temperature=0.7 generation_top_k generation_top_p generation_prompt_ratio=0.5`),
 		group(Skipped, "shoal has no Gradio interface; `shoal inference` chats in the terminal", `
@@ -148,7 +150,6 @@ func missingMethodKeys() table {
 		missing("DeepSeek-V4", "", "dsv4_fp8_nonexpert_mode dsv4_fp4_grouped_mode"),
 		table{{Name: "context_parallel", Class: Unsupported, read: (*decoder).readContextParallel, Doc: contextParallelism}},
 		missing(contextParallelism, "context_parallel_size=1 sequence_parallel_degree=1", "heads_k_stride ring_attn_func"),
-		missing("reinforcement learning", "trl vllm"),
 		missing("weighting or reshaping DPO's loss through this key (dpo_loss_type has sft and sigmoid_norm)",
 			"dpo_use_weighting dpo_norm_loss dpo_ld_alpha rpo_alpha"),
 		missing("NeMo Gym", "nemo_gym_enabled", `nemo_gym_dir nemo_gym_auto_clone nemo_gym_auto_start nemo_gym_config_paths

@@ -69,7 +69,9 @@ func (r Record) RowsConfig(c *config.Config) (_ *config.Config, err error) {
 	}
 	single := *c
 	single.Sharding = config.Sharding{} // however many ranks trained it
-	layout, err := single.Layout(1)
+	ungrouped := single
+	ungrouped.Objective = config.Objective{} // one rank's batch need not hold GRPO's groups
+	layout, err := ungrouped.Layout(1)
 	if err != nil {
 		return nil, err
 	}
