@@ -9,6 +9,7 @@ type Error struct {
 	Err    error
 }
 
+// Error names the reward and the row.
 func (e *Error) Error() string {
 	switch s := e.Sample; {
 	case s == nil:
