@@ -29,9 +29,20 @@ type Split struct {
 
 // Load tokenises the config's data sets for a model, or finds them in the cache. The number of data ranks matters only
 // to how much of a pretraining_dataset is read. Every process of the site must call it.
-func Load(ctx context.Context, at site.Site, c *config.Config, m *assemble.Model, dataRanks int) (d Data, err error) {
+func Load(ctx context.Context, at site.Site, c *config.Config, m *assemble.Model, dataRanks int) (Data, error) {
+	ask := dataset.AskNone
+	if c.Answering.InRun && (c.ValSetSize > 0 || len(c.TestDatasets) > 0) {
+		ask = dataset.AskHeldOut
+	}
+	return LoadAsking(ctx, at, c, m, dataRanks, ask)
+}
+
+// LoadAsking is Load with a choice of the rows that keep their questions.
+func LoadAsking(ctx context.Context, at site.Site, c *config.Config, m *assemble.Model, dataRanks int, ask dataset.Asking) (
+	d Data, err error,
+) {
 	spec := dataset.Spec{
-		Sources: Sources(c.Datasets), Tests: Sources(c.TestDatasets),
+		Sources: transformed(c, m, c.Datasets), Tests: transformed(c, m, c.TestDatasets), Ask: ask,
 		Kind: c.Objective.Rows(), Columns: c.Objective.Columns(),
 		SequenceLen: c.SequenceLen, PieceLen: c.SequenceLen, VocabSize: m.Vocabulary, InOrder: inOrder(c),
 		TrainOnInputs: c.TrainOnInputs, Deduplicate: c.Deduplicate, ShuffleMerged: c.ShuffleMergedDatasets,
@@ -42,6 +53,9 @@ func Load(ctx context.Context, at site.Site, c *config.Config, m *assemble.Model
 	}
 	if !c.IsSet("sequence_len") {
 		spec.SequenceLen, spec.ModelLimit = min(m.Architecture().Context, dataset.MaxSequenceLen), true
+		if spec.Kind == dataset.Prompts {
+			spec.SequenceLen-- // which leaves a position for an answer
+		}
 	}
 	d.limit = min(spec.SequenceLen, cmp.Or(m.MaxPositions, spec.SequenceLen))
 	if c.IsSet("excess_length_strategy") {
