@@ -99,10 +99,14 @@ func tokensBefore(positions []int32, capacity int) (past int, err error) {
 
 func pickBlocksArgs(c *call) *kernel.PickBlocksArgs {
 	attr, q := c.Attr.(ir.Picking), &c.args[0]
-	return &kernel.PickBlocksArgs{
+	args := &kernel.PickBlocksArgs{
 		Tokens: q.shape[0], Heads: q.shape[1], HeadDim: q.shape[2], Q: q.Buf, Keys: c.args[1].Buf, Positions: c.args[2].Int32s(),
 		Picks: kernel.Picks{BlockSize: attr.BlockSize, Count: attr.Count, Blocks: c.results[0].Int32s()},
 	}
+	if c.Op == ir.PagedPickBlocks {
+		args.Pages, args.Cache = pagesOf(&c.args[4], c.args[3].shape[1]), c.results[1].Buf
+	}
+	return args
 }
 
 func pickBlocksScratch(c *call) int { return c.kernels.PickBlocksScratch(pickBlocksArgs(c), c.threads) }

@@ -33,9 +33,16 @@ func convArgs(c *call) *kernel.ConvArgs {
 		Tokens: x.shape[0], Channels: x.shape[1], Taps: weight.shape[1], SiLU: c.Attr.(ir.Convolving).SiLU,
 		X: x.Buf, Weight: weight.Buf, Positions: c.args[2].Int32s(), Bias: c.args[3].Buf,
 	}
-	if c.Op == ir.Conv {
-		args.Out, args.State, args.NewState = c.results[0].Buf, c.args[4].Float32s(), c.results[1].Float32s()
-	} else {
+	switch c.Op {
+	case ir.Conv:
+		args.Out = c.results[0].Buf
+		if c.Args[4] != nil {
+			args.Slots, args.States = []int32{0}, c.results[1].Float32s()
+			copy(args.States, c.args[4].Float32s())
+		}
+	case ir.SlottedConv:
+		args.Out, args.Slots, args.States = c.results[0].Buf, c.args[5].Int32s(), c.results[1].Float32s()
+	default:
 		args.DOut, args.DX, args.DWeight, args.DBias = c.args[4].Buf, c.results[0].Buf, c.results[1].Buf, c.results[2].Buf
 	}
 	return args
@@ -48,7 +55,7 @@ func scanArgs(c *call) *kernel.ScanArgs {
 		Q: q.Buf, K: c.args[1].Buf, V: v.Buf, LogDecay: c.args[3].Float32s(), Positions: c.args[4].Int32s(),
 		Delta: c.Args[5] != nil, Beta: c.args[5].Float32s(), State: c.args[6].Float32s(),
 	}
-	if c.Op == ir.Scan {
+	if c.Op != ir.ScanGrad {
 		args.Out, args.NewState = c.results[0].Buf, c.results[1].Float32s()
 		return args
 	}

@@ -107,6 +107,13 @@ var routines = [ir.OpCount]routine{
 	ir.ConvGrad: checkingPositions(2, byKernel(convArgs, (*kernel.Set).ConvGrad, (*kernel.Set).ConvGradScratch)),
 	ir.Scan:     checkingPositions(4, byKernel(scanArgs, (*kernel.Set).Scan, (*kernel.Set).ScanScratch)),
 	ir.ScanGrad: checkingPositions(4, byKernel(scanArgs, (*kernel.Set).ScanGrad, (*kernel.Set).ScanGradScratch)),
+
+	ir.PagedAttention:  {run: runPagedAttention, scratch: pagedAttentionScratch},
+	ir.PagedPickBlocks: {run: runPagedPickBlocks, scratch: pickBlocksScratch},
+	ir.SlottedConv:     inSlots(2, byKernel(convArgs, (*kernel.Set).Conv, (*kernel.Set).ConvScratch)),
+	ir.SlottedScan:     inSlots(4, byKernel(slottedScanArgs, (*kernel.Set).SlottedScan, (*kernel.Set).SlottedScanScratch)),
+	ir.CopyRows:        {run: runCopyRows},
+	ir.Sample:          {run: runSample, scratch: sampleScratch},
 }
 
 // byKernel is the routine of an op that only hands its arguments to a kernel.

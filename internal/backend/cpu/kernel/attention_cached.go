@@ -118,7 +118,7 @@ func (s *Set) attendToCache(space cachedSpace, a *CachedAttentionArgs, head, fir
 		if softCap != nil {
 			softCap.apply(row, nil)
 		}
-		a.Picks.hideInRow(row, from, to-1-a.Past, space.picked)
+		a.Picks.hideInRow(row, from, to-1-a.Past, to-1, space.picked)
 		sink := float32(math.Inf(-1))
 		if len(a.Sinks) > 0 {
 			sink = a.Sinks[index(i)]

@@ -34,16 +34,15 @@ func (p *Picks) each(token, position, first, end int, see func(block int)) {
 	}
 }
 
-// hideInRow hides what a token has not picked from its scores, which are for the positions from first up to its own.
+// hideInRow hides what a token at a position has not picked from its scores, which are for the positions from first on.
 // picked is room for a flag for each block.
-func (p *Picks) hideInRow(scores []float32, first, token int, picked []bool) {
+func (p *Picks) hideInRow(scores []float32, first, token, position int, picked []bool) {
 	if p.BlockSize == 0 {
 		return
 	}
-	end := first + len(scores)
-	picked = picked[:p.blocksIn(end)]
-	clear(picked)
-	p.each(token, end-1, 0, len(picked), func(block int) { picked[block] = true })
+	picked = picked[:p.blocksIn(first+len(scores))]
+	clear(picked[first/p.BlockSize:])
+	p.each(token, position, first/p.BlockSize, len(picked), func(block int) { picked[block] = true })
 	for block := first / p.BlockSize; block < len(picked); block++ {
 		if start := block*p.BlockSize - first; !picked[block] {
 			fillFloats(scores[max(0, start):min(len(scores), start+p.BlockSize)], float32(math.Inf(-1)))

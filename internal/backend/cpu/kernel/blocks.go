@@ -16,6 +16,9 @@ type PickBlocksArgs struct {
 	Q, Keys   Buf
 	Past      int
 	Positions []int32
+	// With Pages, the tokens continue sequences, and their keys join the earlier ones in Cache, [pages, Pages.Size, HeadDim].
+	Pages Pages
+	Cache Buf
 	// Picks receives each token's blocks, the best first and the earlier of two that tie, and then -1 if it has too few.
 	Picks Picks
 }
@@ -28,6 +31,7 @@ type pickingSpace struct {
 	dots, scores []float32
 	best         [pickingTokens]shortlist
 	products     []byte
+	keys         []byte // of a tile, gathered from pages
 }
 
 func (s *Set) carvePickingSpace(c *carver, a *PickBlocksArgs) *pickingSpace {
@@ -35,6 +39,9 @@ func (s *Set) carvePickingSpace(c *carver, a *PickBlocksArgs) *pickingSpace {
 	space := &pickingSpace{
 		dots: carve[float32](c, rows*paddedStride(pickingBlocks)), scores: carve[float32](c, pickingBlocks),
 		products: carve[byte](c, s.MatMulScratch(&MatMulArgs{M: rows, N: pickingBlocks, K: a.HeadDim}, 1)),
+	}
+	if a.Pages.Size > 0 {
+		space.keys = carve[byte](c, pickingBlocks*a.HeadDim*a.Cache.DType.Size())
 	}
 	for i := range space.best {
 		space.best[i] = shortlist{want: a.Picks.Count, room: carve[uint64](c, 2*a.Picks.Count)}
@@ -51,10 +58,19 @@ func (s *Set) PickBlocksScratch(a *PickBlocksArgs, threads int) int {
 
 // PickBlocks writes the picks, in memory that does not grow with the tokens.
 func (s *Set) PickBlocks(p *pool.Pool, scratch []byte, a *PickBlocksArgs) {
-	tasks, workerBytes := arith.CeilDiv(a.Tokens, pickingTokens), s.PickBlocksScratch(a, 1)
+	step := pickingTokens
+	if a.Pages.Sequences > 1 {
+		step = 1
+	}
+	if a.Pages.Size > 0 {
+		for token, position := range a.Positions {
+			copy(a.cached(token, int(position)), a.Keys.From(token*a.HeadDim).Data)
+		}
+	}
+	tasks, workerBytes := arith.CeilDiv(a.Tokens, step), s.PickBlocksScratch(a, 1)
 	p.Run(tasks, func(worker, task int) {
-		first := (tasks - 1 - task) * pickingTokens // the last tokens see the most
-		for end := min(a.Tokens, first+pickingTokens); end > first; {
+		first := (tasks - 1 - task) * step // the last tokens see the most
+		for end := min(a.Tokens, first+step); end > first; {
 			start := max(first, end-1-int(a.Positions[end-1]))
 			space := s.carvePickingSpace(&carver{memory: scratch[worker*workerBytes:]}, a)
 			s.pickInDocument(space, a, tokenRun{start, end - start})
@@ -63,15 +79,37 @@ func (s *Set) PickBlocks(p *pool.Pool, scratch []byte, a *PickBlocksArgs) {
 	})
 }
 
+// cached returns the place of the key at a position of a token's sequence.
+func (a *PickBlocksArgs) cached(token, position int) []byte {
+	page, place := a.Pages.find(token, position)
+	row := page*a.Pages.Size + place
+	return a.Cache.Slice(row*a.HeadDim, (row+1)*a.HeadDim).Data
+}
+
+// keysOf returns the keys of some blocks of a token's document.
+func (a *PickBlocksArgs) keysOf(space *pickingSpace, token int, blocks tokenRun) Operand {
+	size := a.Picks.BlockSize
+	first := (blocks.first+1)*size - 1
+	if a.Pages.Size == 0 {
+		start := a.Past + token - int(a.Positions[token])
+		return Operand{Buf: a.Keys.From((start + first) * a.HeadDim), Stride: size * a.HeadDim, Transposed: true}
+	}
+	keys := Buf{a.Cache.DType, space.keys}
+	for i := range blocks.count {
+		copy(keys.From(i*a.HeadDim).Data, a.cached(token, first+i*size))
+	}
+	return Operand{Buf: keys, Stride: a.HeadDim, Transposed: true}
+}
+
 func (s *Set) pickInDocument(space *pickingSpace, a *PickBlocksArgs, tokens tokenRun) {
 	size, position, stride := a.Picks.BlockSize, int(a.Positions[tokens.first]), paddedStride(pickingBlocks)
-	firstKey, blocks, thread := a.Past+tokens.first-position+size-1, (position+tokens.count)/size, pool.New(1)
+	blocks, thread := (position+tokens.count)/size, pool.New(1)
 	for first := 0; first < blocks; first += pickingBlocks {
 		count := min(pickingBlocks, blocks-first)
 		s.MatMul(thread, space.products, &MatMulArgs{
 			M: tokens.count * a.Heads, N: count, K: a.HeadDim, Out: space.dots, OutStride: stride,
 			A: Operand{Buf: a.Q.From(tokens.first * a.Heads * a.HeadDim), Stride: a.HeadDim},
-			B: Operand{Buf: a.Keys.From((firstKey + first*size) * a.HeadDim), Stride: size * a.HeadDim, Transposed: true},
+			B: a.keysOf(space, tokens.first, tokenRun{first, count}),
 		})
 		for i := range tokens.count {
 			scores := space.scores[:max(0, min(count, (position+i+1)/size-first))]

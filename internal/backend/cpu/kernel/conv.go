@@ -16,9 +16,10 @@ type ConvArgs struct {
 	Positions []int32
 	// X and Out are [Tokens, Channels]. Weight is [Channels, Taps], and its last tap is for the token itself. Bias is optional.
 	X, Weight, Bias, Out Buf
-	// State, [Taps-1, Channels], holds the rows before X, if the first position is not 0. NewState is optional, gets the
-	// rows before the next token, and may be State.
-	State, NewState []float32
+	// Slots and States are optional. With them, the tokens continue one sequence, or one each. States is
+	// [slots, Taps-1, Channels], holds each sequence's latest rows of X, and is updated in place.
+	Slots  []int32
+	States []float32
 	// The gradients are for ConvGrad, which reads DOut and overwrites those of the other three that are present.
 	DOut, DX, DWeight, DBias Buf
 }
@@ -68,10 +69,9 @@ func (s *Set) ConvScratch(args *ConvArgs, threads int) int {
 	return c.used
 }
 
-// Conv writes Out and NewState, in one pass over X.
+// Conv writes Out and updates the states, in one pass over X.
 func (s *Set) Conv(p *pool.Pool, scratch []byte, args *ConvArgs) {
 	if args.Tokens == 0 || args.Channels == 0 {
-		copy(args.NewState, args.State)
 		return
 	}
 	requireLen("Conv's scratch", len(scratch), s.ConvScratch(args, p.Threads()))
@@ -82,22 +82,30 @@ func (s *Set) Conv(p *pool.Pool, scratch []byte, args *ConvArgs) {
 		t := v.task(worker, task)
 		t.forward()
 	})
-	if len(v.NewState) > 0 {
-		v.shiftState()
-	}
+	splitRows(p, len(v.Slots), v.Taps*v.Channels, func(_, first, end int) {
+		for sequence := first; sequence < end; sequence++ {
+			v.shiftState(tokensOf(sequence, len(v.Slots), v.Tokens))
+		}
+	})
+}
+
+// stored returns the row that lies a distance before the first token of a token's sequence.
+func (v *convolution) stored(token, distance int) []float32 {
+	slot := int(v.Slots[sequenceOf(token, len(v.Slots))])
+	return v.States[((slot+1)*(v.Taps-1)-distance)*v.Channels:][:v.Channels]
 }
 
 // shiftState goes from the oldest row on, so it never reads one that it has overwritten.
-func (v *convolution) shiftState() {
-	for i := range v.Taps - 1 {
-		row, age := v.NewState[i*v.Channels:][:v.Channels], v.Taps-2-i
-		switch token := v.Tokens - 1 - age; {
-		case age > int(v.Positions[v.Tokens-1]):
+func (v *convolution) shiftState(tokens tokenRun) {
+	last := tokens.end() - 1
+	for distance := v.Taps - 1; distance > 0; distance-- {
+		switch row := v.stored(last, distance); {
+		case distance > int(v.Positions[last])+1:
 			clear(row)
-		case token < 0:
-			copy(row, v.State[(i+v.Tokens)*v.Channels:])
+		case distance > tokens.count:
+			copy(row, v.stored(last, distance-tokens.count))
 		default:
-			copy(row, v.loadRow(v.X, token*v.Channels, row))
+			copy(row, v.loadRow(v.X, (last+1-distance)*v.Channels, row))
 		}
 	}
 }
@@ -137,11 +145,15 @@ func (t *convTask) load(token int) {
 	t.loadRow(t.X, t.at(token), t.inputs.row(token % t.Taps)[:t.width])
 }
 
-// input returns one of the latest rows that were loaded, or one of the state.
-func (t *convTask) input(token int) []float32 {
-	if token < 0 {
-		return t.State[t.at(t.Taps-1+token):][:t.width]
+// input returns the row at a distance before a token: one of the latest that were loaded, or one of a state.
+func (t *convTask) input(token, distance int) []float32 {
+	if len(t.Slots) > 1 && distance > 0 {
+		return t.stored(token, distance)[t.first:][:t.width]
 	}
+	if distance > token {
+		return t.stored(token, distance-token)[t.first:][:t.width]
+	}
+	token -= distance
 	return rowBuffer(t.X, t.at(token), t.inputs.row(token % t.Taps)[:t.width])
 }
 
@@ -158,7 +170,7 @@ func (t *convTask) convolve(dst []float32, token int) {
 	t.load(token)
 	sum := t.factors.row(t.Taps)[t.first:]
 	for distance := t.reach(token); distance >= 0; distance-- {
-		t.mulAdd(dst, t.input(token-distance), t.factor(distance), sum, t.upcoming(t.X, token))
+		t.mulAdd(dst, t.input(token, distance), t.factor(distance), sum, t.upcoming(t.X, token))
 		sum = dst
 	}
 }

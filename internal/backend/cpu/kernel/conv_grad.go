@@ -88,7 +88,7 @@ func (g *convGrad) addToSums(t *convTask, token int) {
 	if g.DWeight.Data != nil {
 		for distance := range t.reach(token) + 1 {
 			sum := g.sums.row(first + g.Taps - 1 - distance)[t.first:][:t.width]
-			t.mulAdd(sum, slope, t.input(token-distance), sum, t.upcoming(t.X, token))
+			t.mulAdd(sum, slope, t.input(token, distance), sum, t.upcoming(t.X, token))
 		}
 	}
 }

@@ -30,6 +30,7 @@ type Set struct {
 	ropeRoutines
 	lossRoutines
 	quantizeRoutines
+	decodeRoutines
 }
 
 // New returns the kernels of a level, which must be one of Levels.
@@ -46,6 +47,7 @@ func New(level Level) *Set {
 		normRoutines:   normRoutines{normalizePlain, normSumsPlain, normInputGradPlain},
 		ropeRoutines:   ropeRoutines{rotateHeadsPlain, rotateNeighboursPlain},
 		lossRoutines:   lossRoutines{largestLogitPlain, expLogitsPlain, scaleLogitsPlain},
+		decodeRoutines: plainDecodeRoutines(),
 	}
 	if level != Plain {
 		s.useAssembly()
