@@ -65,7 +65,7 @@ func TestEveryOpAgreesAcrossTypesAndCompilation(t *testing.T) {
 // withoutCase gives the reason for each op that no case in opcases builds.
 var withoutCase = map[ir.Op]string{
 	ir.Read: variables, ir.Write: variables, ir.SumBatches: meshes, ir.Redistribute: meshes,
-	ir.Own: meshes, ir.Disown: meshes, ir.Dispatch: meshes, ir.Combine: meshes, ir.Resize: compiled,
+	ir.Own: meshes, ir.Disown: meshes, ir.Dispatch: meshes, ir.Combine: meshes,
 	ir.Quantize: formats, ir.Dequantize: formats, ir.RoundRandom: formats,
 	ir.GEMM: compiled, ir.Fused: compiled, ir.Chunk: compiled, ir.Lead: compiled, ir.AllGather: compiled,
 	ir.AllReduce: compiled, ir.Post: compiled, ir.Await: compiled, ir.AwaitSum: compiled,

@@ -7,7 +7,7 @@ import (
 )
 
 // The ops that exist only once gradients have been taken and values placed.
-var fromLaterPasses = []Op{GEMM, Fused, Chunk, Lead, AllGather, AllReduce, Post, Await, AwaitSum, Resize}
+var fromLaterPasses = []Op{GEMM, Fused, Chunk, Lead, AllGather, AllReduce, Post, Await, AwaitSum}
 
 // withoutGradient gives the reason for each other op that takes floats but has neither a gradient nor a decomposition.
 var withoutGradient = map[Op]string{
@@ -16,6 +16,7 @@ var withoutGradient = map[Op]string{
 	Quantize:    "its codes are integers",
 	Dequantize:  "quantized weights are frozen",
 	ScanGrad:    "no op can express its loop, so it has no decomposition to differentiate",
+	Resize:      "decompositions give it only integers, and the place pass comes after the gradients",
 	SlottedScan: "it is only for decoding",
 	Sample:      "it is only for decoding",
 }

@@ -28,7 +28,7 @@ type Group struct {
 
 // Groups holds every case.
 var Groups = []Group{{"binary", binary}, {"unary", unary}, {"shapes", shapes}, {"layers", layers},
-	{"attention", attention}, {"routed", routed}, {"recurrent", recurrent}, {"distil", distil}}
+	{"attention", attention}, {"routed", routed}, {"recurrent", recurrent}, {"distil", distil}, {"decoding", decoding}}
 
 func unaryCase(name string, f func(graph.Value) graph.Value) Case {
 	return Case{name, [][]int{{5, 7}}, func(x values) graph.Value { return f(x[0]) }}
