@@ -44,7 +44,7 @@ type callFormat struct {
 const (
 	nameMark   = marker + "1"
 	keyMark    = marker + "2"
-	textMark   = marker + "3"
+	textMark   = marker + "text"
 	numberMark = 730591826
 	idMark     = "730591824" // Mistral's templates demand nine characters.
 )
