@@ -102,7 +102,7 @@ func (d *decoder) decodeEach(key string, n *node, read func(key string, e entry)
 
 // validateChat hands the top level's keys down to the conversations.
 func (d *decoder) validateChat() {
-	used := false
+	used := d.IsModelOnly()
 	d.eachDataset(func(key string, ds *Dataset) {
 		if d.MayConverse(*ds) {
 			used = true
@@ -170,6 +170,9 @@ func (c *Config) ChatTemplate() (chat.Options, bool) {
 		if ds.Type == ChatTemplate || replacesTemplate(ds.Chat) {
 			return ds.Chat, true
 		}
+	}
+	if c.IsModelOnly() {
+		return c.chat, replacesTemplate(c.chat)
 	}
 	top := chat.Options{ChatTemplate: c.chat.ChatTemplate, Jinja: c.chat.Jinja, Date: c.chat.Date}
 	return top, replacesTemplate(top)

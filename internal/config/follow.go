@@ -16,7 +16,9 @@ func (c *Config) Following(r Recipe, source string) (_ *Config, passedOver []str
 	d.folder, d.ownRewards = c.folder, c.ownRewards
 	entries, passedOver := d.merge(c, r, place{source: source})
 	d.decodeEntries("", d.keys(), entries)
-	d.checkRequired("", d.recipeKeys())
+	if !c.IsModelOnly() {
+		d.checkRequired("", d.recipeKeys())
+	}
 	f, err := d.finish()
 	if own := c.Objective.Own; err == nil && own != nil { // no recipe can hold it
 		f, err = f.WithObjective(*own)
@@ -71,7 +73,7 @@ func (d *decoder) merge(c *Config, r Recipe, at place) (entries []entry, passedO
 			}
 			entries = append(entries, entry{k.Name, at, value})
 		}
-		if set || wasSet {
+		if set || wasSet && !c.IsModelOnly() {
 			passedOver = append(passedOver, k.Name)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/shoal/shoal/internal/config"
@@ -37,10 +38,13 @@ type Format struct {
 }
 
 // NewFormat goes by the config's first data set of conversations, as the saved template does, or else by its first of all.
-// parts is what its other rows had.
+// parts is what its other rows had. With no data sets, it goes by the model's own template, if there is one.
 func NewFormat(c *config.Config, m *assemble.Model, parts dataset.Parts) (f *Format, err error) {
 	sources := feed.Sources(c.Datasets)
-	f = &Format{rows: sources[0], parts: parts}
+	f = &Format{parts: parts}
+	if len(sources) > 0 {
+		f.rows = sources[0]
+	}
 	f.Tokenizer, err = m.Vocab.Tokenizer()
 	if err != nil {
 		return nil, err
@@ -48,9 +52,9 @@ func NewFormat(c *config.Config, m *assemble.Model, parts dataset.Parts) (f *For
 	options, named := c.ChatTemplate()
 	isChat := func(s dataset.Source) bool { return s.Type == dataset.ChatTemplate }
 	preformatted := f.rows.Type == "" || f.rows.Type == dataset.InputOutput
-	if slices.ContainsFunc(sources, isChat) || parts.Messages || named && preformatted {
+	if slices.ContainsFunc(sources, isChat) || parts.Messages || named && preformatted || c.IsModelOnly() {
 		f.Template, err = chat.New(f.Tokenizer, m.TokenizerDir, options)
-		if err != nil {
+		if err != nil && !(c.IsModelOnly() && errors.Is(err, chat.ErrNoTemplate)) {
 			return nil, c.Errorf("chat_template", "%w", err)
 		}
 	}
@@ -84,8 +88,7 @@ func (f *Format) Text(messages []chat.Message) (string, error) {
 		if !f.Converses() {
 			q.History = nil
 		}
-		eos, _ := f.Tokenizer.EOS()
-		return f.rows.Prompt(q, f.Tokenizer.Token(eos)), nil
+		return f.rows.Prompt(q, f.eos()), nil
 	}
 }
 
@@ -128,18 +131,45 @@ func (f *Format) Encode(messages []chat.Message) (ids []int32, err error) {
 		return nil, err
 	}
 	if f.Template != nil {
-		ids, err = f.Tokenizer.Append(nil, text)
-	} else {
-		ids, _, err = f.Tokenizer.AppendInput(nil, text, math.MaxInt32)
+		return f.encodeRendered(text)
 	}
-	if eos, ok := f.Tokenizer.EOS(); ok && f.plain() && len(ids) > 1 && ids[len(ids)-1] == eos {
-		ids = ids[:len(ids)-1] // the text is to go on
+	return f.encodeInput(text)
+}
+
+// encodeRendered encodes what a template wrote, which has its own BOS.
+func (f *Format) encodeRendered(text string) ([]int32, error) {
+	return f.finish(f.Tokenizer.Append(nil, text))
+}
+
+// encodeInput encodes a text with the special tokens that the tokenizer adds, as training did.
+func (f *Format) encodeInput(text string) ([]int32, error) {
+	if f.plain() {
+		return f.EncodeText(text)
 	}
+	ids, _, err := f.Tokenizer.AppendInput(nil, text, math.MaxInt32)
+	return f.finish(ids, err)
+}
+
+// EncodeText returns the ids of a text that is to go on as it stands: with any BOS, and no EOS but its own.
+func (f *Format) EncodeText(text string) ([]int32, error) {
+	ids, _, err := f.Tokenizer.AppendInput(nil, text, math.MaxInt32)
+	if eos, ok := f.Tokenizer.EOS(); ok && len(ids) > 1 && ids[len(ids)-1] == eos && !strings.HasSuffix(text, f.eos()) {
+		ids = ids[:len(ids)-1]
+	}
+	return f.finish(ids, err)
+}
+
+func (f *Format) finish(ids []int32, err error) ([]int32, error) {
 	ids = ids[tokenizer.SpareBOS(f.Tokenizer, ids):]
 	if err == nil && len(ids) == 0 {
 		err = errors.New("the prompt is empty; give some text to continue")
 	}
 	return ids, err
+}
+
+func (f *Format) eos() string {
+	eos, _ := f.Tokenizer.EOS()
+	return f.Tokenizer.Token(eos)
 }
 
 // Decode returns the text of ids, special tokens included.

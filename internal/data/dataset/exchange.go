@@ -55,18 +55,24 @@ func (c *converter) readExchange(f CustomFormat) (q Question, output string, _ e
 		}
 		return q, "", c.missing(n.column, c.hint())
 	}
-	var errs [5]error
+	q, err := c.question(f)
+	output, outputErr := c.text(f.FieldOutput)
+	return q, output, cmp.Or(err, outputErr)
+}
+
+// question reads all that comes before the output.
+func (r *record) question(f CustomFormat) (q Question, _ error) {
+	var errs [4]error
 	q.System = f.SystemPrompt
-	if c.has(f.FieldSystem) {
-		q.System, errs[0] = c.text(f.FieldSystem)
+	if r.has(f.FieldSystem) {
+		q.System, errs[0] = r.text(f.FieldSystem)
 	}
-	q.Instruction, errs[1] = c.text(f.FieldInstruction)
-	q.Input, errs[2] = c.text(f.FieldInput)
-	output, errs[3] = c.text(f.FieldOutput)
+	q.Instruction, errs[1] = r.text(f.FieldInstruction)
+	q.Input, errs[2] = r.text(f.FieldInput)
 	if !slices.Contains([]string{f.FieldSystem, f.FieldInstruction, f.FieldInput, f.FieldOutput}, f.FieldHistory) {
-		q.History, errs[4] = c.history(f.FieldHistory)
+		q.History, errs[3] = r.history(f.FieldHistory)
 	}
-	return q, output, cmp.Or(errs[:]...)
+	return q, cmp.Or(errs[:]...)
 }
 
 // history reads earlier turns: pairs of a question and its answer, as LLaMA-Factory writes them, or messages.

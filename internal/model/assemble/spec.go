@@ -59,8 +59,12 @@ func SpecOf(c *config.Config) Spec {
 		QuantizeExperts: c.QuantizeExperts, Shipped: c.Quantization, KeepPacked: c.Adapter != "" && !c.Quantization.Dequantize,
 		Working: tensor.Float32, Masters: c.MasterWeights, Keys: c,
 	}
-	if options, inUse := c.ChatTemplate(); inUse {
+	options, inUse := c.ChatTemplate()
+	if inUse {
 		s.Chat = &options
+	}
+	if c.IsModelOnly() {
+		s.Chats, s.KeepPacked = []chat.Options{options}, !c.Quantization.Dequantize
 	}
 	for _, ds := range c.Datasets {
 		switch ds.Type {

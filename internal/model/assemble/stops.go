@@ -1,6 +1,7 @@
 package assemble
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -65,6 +66,9 @@ func (f *Files) templates(t *tokenizer.Tokenizer, s Spec) (templates []*chat.Enc
 	}
 	for _, options := range all {
 		template, err := chat.New(t, f.TokenizerDir, options)
+		if s.Chat == nil && errors.Is(err, chat.ErrNoTemplate) { // A model that is only used need not have one.
+			continue
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -30,11 +30,12 @@ const (
 type kind string
 
 const (
-	logKind    kind = "log"
-	modelKind  kind = "model"
-	mergeKind  kind = "merge"
-	exportKind kind = "export"
-	dumpKind   kind = "dump"
+	logKind     kind = "log"
+	modelKind   kind = "model"
+	mergeKind   kind = "merge"
+	exportKind  kind = "export"
+	dumpKind    kind = "dump"
+	answersKind kind = "file of answers"
 )
 
 // A ledger tells the files that shoal wrote, and that nobody has changed since, from all others, which are strangers.

@@ -23,9 +23,12 @@ func (d Dir) Export(path string) Loose { return Loose{Path: path, dir: d, kind: 
 // Dump returns the file of a dump of rows. It is no part of the output folder, wherever it lies.
 func (d Dir) Dump(path string) Loose { return Loose{Path: path, dir: d, kind: dumpKind} }
 
+// Answers returns a file of a model's answers, which is kept as a dump is.
+func (d Dir) Answers(path string) Loose { return Loose{Path: path, dir: d, kind: answersKind} }
+
 // place returns the file's ledger, and its path as that ledger spells it.
 func (f Loose) place() (*ledger, string) {
-	if f.kind == dumpKind { // which is written through a link, whereas an export replaces it
+	if f.kind != exportKind { // The others are written through a link, whereas an export replaces it.
 		return userLedger(f.dir.Disk), host.RealPath(f.Path)
 	}
 	path := host.RealPlace(f.Path)

@@ -14,6 +14,8 @@ import (
 // Asking says how a row is put to the model. The zero value takes all of it as it stands, whatever the encoder's data
 // set calls its fields or leaves out, and lets the model choose what to do with any tools.
 type Asking struct {
+	// Column has the messages, or a text that is the user's. By default it is messages.
+	Column string
 	// AsTrained reads the row as one of the encoder's data set, and drops an answer at its end.
 	AsTrained bool
 	// MustCall begins the answer with a call, which is of Tool unless that is empty.
@@ -29,9 +31,9 @@ type Query struct {
 	HasTools bool
 }
 
-// Ask returns the question in a row, a JSON object with messages or a prompt. It fails if the text would lack any of it.
+// Ask returns the question in a row, which is a JSON object. It fails if the text would lack any of it.
 func (e *Encoder) Ask(row []byte, how Asking) (q Query, err error) {
-	c, err := e.readQuestion(row, how.AsTrained)
+	c, err := e.readQuestion(row, how)
 	if err == nil {
 		err = e.checkShown(c)
 	}
@@ -51,25 +53,26 @@ func (e *Encoder) Ask(row []byte, how Asking) (q Query, err error) {
 	return q, err
 }
 
-func (e *Encoder) readQuestion(text []byte, asTrained bool) (c conversation, err error) {
+func (e *Encoder) readQuestion(text []byte, how Asking) (c conversation, err error) {
 	r := e.reader
-	if !asTrained {
+	if !how.AsTrained {
 		r, _ = newReader(&Options{}, e.template, e.style) // Only a setting can be wrong.
 	}
-	row, err := parseRow(text, r.columns)
+	name := cmp.Or(how.Column, "messages")
+	row, err := parseRow(text, append(slices.Clip(r.columns), name))
 	if err != nil {
 		return c, err
 	}
-	name, role := firstFilled(row, cmp.Or(r.FieldMessages, "messages"), "messages", "conversations", promptColumn), ""
-	if name == promptColumn {
-		role = user
+	role := user // With none, a text is the JSON of messages, and an error about one does not name the column.
+	if name == "messages" {
+		role = ""
 	}
 	c.columns = []string{name}
 	c.turns, err = r.turnsIn(&c, row, name, role)
 	if err != nil {
 		return c, err
 	}
-	if last := len(c.turns) - 1; asTrained && last > 0 && c.turns[last].role == assistant {
+	if last := len(c.turns) - 1; how.AsTrained && last > 0 && c.turns[last].role == assistant {
 		c.turns = c.turns[:last]
 	}
 	for i := range c.turns {
@@ -90,6 +93,12 @@ func (e *Encoder) checkShown(c conversation) error {
 		return err
 	}
 	return nil
+}
+
+// TextOf returns the text of a message's content, given as JSON, unless it has more than that.
+func TextOf(content []byte) (string, bool) {
+	v, _ := parseJSON(content) // What is not JSON has no text.
+	return plainText(v)
 }
 
 var trainingAdvice = regexp.MustCompile(`(?s);[^;]*(to train without|with ignore_columns).*`)

@@ -1,7 +1,6 @@
 package tokenizer
 
 import (
-	"strconv"
 	"strings"
 	"unicode/utf8"
 )
@@ -90,11 +89,9 @@ func decodeFallbackBytes(tokens []string) []string {
 		run = run[:0]
 	}
 	for _, token := range tokens {
-		if len(token) == len("<0x00>") && strings.HasPrefix(token, "<0x") && strings.HasSuffix(token, ">") {
-			if b, err := strconv.ParseUint(token[3:5], 16, 8); err == nil {
-				run = append(run, byte(b))
-				continue
-			}
+		if b, isByte := fallbackByte(token); isByte {
+			run = append(run, b)
+			continue
 		}
 		flush()
 		out = append(out, token)
