@@ -8,16 +8,19 @@ import (
 
 // Memory is the bytes that each rank's Runner allocates.
 type Memory struct {
-	// Variables is the state that outlives a run.
+	// Variables is the state that outlives a run, but for Options.Transient.
 	Variables int64
 	// Workspace is the activations, temporaries and scratch of the hungriest graph.
 	Workspace int64
+	// Workspace is the larger of these two: that of the graphs which mention a transient variable, together with all such
+	// variables, and that of the other graphs.
+	WithTransient, WithoutTransient int64
 }
 
 // Memory returns exactly what Start allocates on the CPU. For another device it is XLA's figure.
 func (p *Program) Memory() Memory {
-	variables, workspace := p.backend.Memory()
-	return Memory{int64(variables), int64(workspace)}
+	variables, w := p.backend.Memory()
+	return Memory{int64(variables), int64(w.Bytes()), int64(w.WithTransient), int64(w.WithoutTransient)}
 }
 
 // VariableBytes returns the storage that each rank has for v, or 0 if no graph mentions it.

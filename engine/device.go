@@ -112,7 +112,7 @@ func (d Device) PeakMemory() int64 {
 // HasBFloat16 reports whether the device computes well with bfloat16.
 func (d Device) HasBFloat16() bool { return d.xla == nil || d.xla.HasBFloat16() }
 
-func (d Device) plan(options Options, funcs []*ir.Func, variables []*ir.Variable) (backend.Program, error) {
+func (d Device) plan(options Options, funcs []*ir.Func, variables backend.Variables) (backend.Program, error) {
 	if d.xla != nil && options.EstimateFrom != nil {
 		if similar, ok := options.EstimateFrom.backend.(*xla.Program); ok {
 			return xla.Estimate(similar, funcs, variables, options.Mesh), nil

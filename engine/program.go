@@ -39,6 +39,9 @@ type Options struct {
 	// EstimateFrom, unless nil, is a similar program for the same Device. XLA's compiler is then
 	// spared: the new program estimates its Memory, and cannot start. The CPU has no need of it.
 	EstimateFrom *Program
+	// Transient lists variables that share their memory with the workspace of the graphs that mention none of them, as a
+	// cache for sampling can with training. Once such a graph has run, they may hold anything.
+	Transient []*graph.Variable
 
 	// Mesh arranges the ranks that run the program. The zero Mesh is one rank.
 	Mesh mesh.Mesh
@@ -114,15 +117,38 @@ func Compile(options Options, graphs ...*graph.Graph) (*Program, error) {
 	if breaks := p.breaks(); options.FullGraph && len(breaks) > 0 {
 		return nil, fmt.Errorf("graph break: %v; write it with graph ops, or turn FullGraph off", breaks[0])
 	}
-	for i, v := range variables {
-		variables[i] = placer.Local(v)
-		p.locals[(*graph.Variable)(v)] = variables[i]
+	for _, v := range variables {
+		p.locals[(*graph.Variable)(v)] = placer.Local(v)
 	}
-	p.backend, err = options.Device.plan(options, funcs, variables)
+	p.backend, err = options.Device.plan(options, funcs, p.byLifetime(variables, options.Transient))
 	if err != nil {
 		return nil, err
 	}
 	return p, nil
+}
+
+// byLifetime divides a rank's parts of the variables by how long they keep their values.
+func (p *Program) byLifetime(variables []*ir.Variable, transient []*graph.Variable) backend.Variables {
+	isTransient := map[*ir.Variable]bool{}
+	for _, v := range transient {
+		isTransient[(*ir.Variable)(v)] = true
+	}
+	divided := backend.Variables{Users: map[*ir.Func]bool{}}
+	for _, v := range variables {
+		if local := p.locals[(*graph.Variable)(v)]; isTransient[v] {
+			divided.Transient = append(divided.Transient, local)
+		} else {
+			divided.Lasting = append(divided.Lasting, local)
+		}
+	}
+	for g, f := range p.funcs {
+		for _, n := range (*ir.Builder)(g).Func().Nodes { // as it was written, so that no pass changes what a run keeps
+			if v, ok := n.Attr.(*ir.Variable); ok && isTransient[v] {
+				divided.Users[f] = true
+			}
+		}
+	}
+	return divided
 }
 
 // checkLayouts returns a copy of the variables' layouts.

@@ -8,12 +8,38 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
+// Variables is a rank's parts of a program's variables.
+type Variables struct {
+	// The Transient ones lose their values when a function runs that is not among their Users.
+	Lasting, Transient []*ir.Variable
+	Users              map[*ir.Func]bool
+}
+
+// Workspace is the bytes that the hungriest of a program's functions need besides the lasting variables: of those that use
+// the transient ones, which count too, and of the others. Only one function runs at a time, so a rank needs the larger.
+type Workspace struct{ WithTransient, WithoutTransient int }
+
+// Workspace returns that of functions which each need some bytes, and whose transient variables take that many.
+func (v Variables) Workspace(funcs []*ir.Func, transient int, need func(*ir.Func) int) (w Workspace) {
+	for _, f := range funcs {
+		if v.Users[f] {
+			w.WithTransient = max(w.WithTransient, transient+need(f))
+		} else {
+			w.WithoutTransient = max(w.WithoutTransient, need(f))
+		}
+	}
+	return w
+}
+
+// Bytes returns the larger of the two.
+func (w Workspace) Bytes() int { return max(w.WithTransient, w.WithoutTransient) }
+
 // A Program is functions, and the variables that they share, with their memory planned. It is safe for concurrent use.
 type Program interface {
 	// Kernels names what does the arithmetic.
 	Kernels() string
-	// Memory returns the bytes that a rank takes for variables, and for everything else.
-	Memory() (variables, workspace int)
+	// Memory returns the bytes that a rank takes for lasting variables, and for everything else.
+	Memory() (variables int, workspace Workspace)
 	// Start gives one rank its memory, in which the variables are zeros. All ranks of the mesh must call it.
 	Start(grid mesh.Mesh, rank *comm.Rank) (Machine, error)
 }

@@ -46,8 +46,7 @@ type step struct {
 // Start allocates the program's memory and makes all of it resident, so that a run which
 // does not fit ends here and not hours later, at its longest batch.
 func (p *Program) Start(grid mesh.Mesh, rank *comm.Rank) (backend.Machine, error) {
-	variables, workspace := p.Memory()
-	block, err := host.Alloc(variables + workspace + passes.Alignment)
+	block, err := host.Alloc(p.variableBytes + p.workspace.Bytes() + passes.Alignment)
 	if err != nil {
 		return nil, err
 	}

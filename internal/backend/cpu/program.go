@@ -3,6 +3,7 @@
 package cpu
 
 import (
+	"github.com/shoal/shoal/internal/backend"
 	"github.com/shoal/shoal/internal/backend/cpu/kernel"
 	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/internal/compiler/passes"
@@ -11,8 +12,9 @@ import (
 
 // Program is functions with their memory planned. It is immutable and holds no tensor.
 //
-// Its block of memory has the variables, then each thread's scratch for fused loops, then
-// the arena, which the functions share because only one runs at a time.
+// Its block of memory has the lasting variables, then each thread's scratch for fused loops,
+// then the arena, which the functions share because only one runs at a time. The transient
+// variables end the block, where the arena of a function that uses them does not reach.
 type Program struct {
 	kernels *kernel.Set
 	threads int
@@ -22,29 +24,37 @@ type Program struct {
 	summations map[tensor.DType]summation
 
 	variables     map[*ir.Variable]int // offsets
-	variableBytes int
-	loopScratch   int // for each thread
-	arenaBytes    int
+	variableBytes int                  // of the lasting ones
+	loopScratch   int                  // for each thread
+	workspace     backend.Workspace
 }
 
 // Plan lays out the variables and the functions for a number of threads.
-func Plan(funcs []*ir.Func, variables []*ir.Variable, kernels *kernel.Set, threads int) *Program {
+func Plan(funcs []*ir.Func, variables backend.Variables, kernels *kernel.Set, threads int) *Program {
 	p := &Program{
 		kernels: kernels, threads: threads, layouts: map[*ir.Func]*passes.Layout{},
 		loops: map[*ir.Node]*loop{}, summations: map[tensor.DType]summation{}, variables: map[*ir.Variable]int{},
-	}
-	for _, v := range variables {
-		p.variables[v] = p.variableBytes
-		p.variableBytes += passes.Align(v.Type().Bytes())
 	}
 	for _, f := range funcs {
 		for _, n := range f.Nodes {
 			p.prepareLoops(n)
 		}
 		p.layouts[f] = passes.PlanMemory(f, planning{p})
-		p.arenaBytes = max(p.arenaBytes, p.layouts[f].Arena)
 	}
+	p.variableBytes = p.place(variables.Lasting, 0)
+	transient := p.place(variables.Transient, 0)
+	p.workspace = variables.Workspace(funcs, transient, func(f *ir.Func) int { return threads*p.loopScratch + p.layouts[f].Arena })
+	p.place(variables.Transient, p.variableBytes+p.workspace.Bytes()-transient)
 	return p
+}
+
+// place lays out variables from an offset on, and returns the bytes that they take.
+func (p *Program) place(variables []*ir.Variable, start int) (bytes int) {
+	for _, v := range variables {
+		p.variables[v] = start + bytes
+		bytes += passes.Align(v.Type().Bytes())
+	}
+	return bytes
 }
 
 func (p *Program) prepareLoops(n *ir.Node) {
@@ -65,8 +75,8 @@ func (p *Program) prepareLoops(n *ir.Node) {
 func (p *Program) Kernels() string { return p.kernels.Level().String() }
 
 // Memory implements backend.Program.
-func (p *Program) Memory() (variables, workspace int) {
-	return p.variableBytes, p.threads*p.loopScratch + p.arenaBytes
+func (p *Program) Memory() (variables int, workspace backend.Workspace) {
+	return p.variableBytes, p.workspace
 }
 
 // offset returns where a buffer lies in the block.

@@ -3,6 +3,7 @@ package xla
 import (
 	"slices"
 
+	"github.com/shoal/shoal/internal/backend"
 	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/mesh"
 )
@@ -10,15 +11,27 @@ import (
 // Estimate is Plan without XLA's compiler, which takes up to a minute for each of the many variants of a run that a search
 // compares. The program tells its memory, corrected by how far XLA's figure was from the estimate for a similar one, and
 // cannot start.
-func Estimate(similar *Program, funcs []*ir.Func, variables []*ir.Variable, grid mesh.Mesh) *Program {
+func Estimate(similar *Program, funcs []*ir.Func, variables backend.Variables, grid mesh.Mesh) *Program {
 	p := newProgram(similar.device, grid, funcs, variables)
-	p.workspace, p.isEstimate = p.estimated, true
-	if similar.estimated > 0 {
-		// What the estimate misses may be fixed or may grow with the workspace. The mean of the two is nearer than either.
-		scaled := float64(p.estimated) * float64(similar.workspace) / float64(similar.estimated)
-		p.workspace = max(0, p.estimated+similar.workspace-similar.estimated+int(scaled)) / 2
+	p.isEstimate = true
+	p.workspace.WithoutTransient = corrected(p.estimated.WithoutTransient,
+		similar.estimated.WithoutTransient, similar.workspace.WithoutTransient)
+	if len(variables.Users) > 0 { // the transient variables' own size is exact
+		own, others := bytesOf(variables.Transient), bytesOf(similar.variables.Transient)
+		p.workspace.WithTransient = own + corrected(p.estimated.WithTransient-own,
+			similar.estimated.WithTransient-others, similar.workspace.WithTransient-others)
 	}
 	return p
+}
+
+// corrected adjusts an estimate by another one, whose true figure is known.
+func corrected(estimate, other, figure int) int {
+	if other <= 0 {
+		return estimate
+	}
+	// What the estimate misses may be fixed or may grow with the workspace. The mean of the two is nearer than either.
+	scaled := float64(estimate) * float64(figure) / float64(other)
+	return max(0, estimate+figure-other+int(scaled)) / 2
 }
 
 // estimate returns the most bytes that are live at once, if XLA keeps the order of the stages and fuses all light work.

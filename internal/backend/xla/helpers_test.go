@@ -78,7 +78,7 @@ func startGraphs(t *testing.T, d *Device, recompute bool, graphs ...*graph.Graph
 		s.funcs[g] = must(passes.Compile(must((*ir.Builder)(g).Func(), g.Err())(t), options))(t)
 		funcs = append(funcs, s.funcs[g])
 	}
-	s.Program = must(Plan(d, funcs, nil, mesh.Mesh{}))(t)
+	s.Program = must(Plan(d, funcs, backend.Variables{}, mesh.Mesh{}))(t)
 	s.machine = must(s.Start(mesh.Mesh{}, comm.Alone()))(t)
 	t.Cleanup(func() { must(0, s.machine.Close())(t) })
 	return s

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/shoal/shoal/internal/backend"
 	"github.com/shoal/shoal/internal/compiler/ir"
 	"github.com/shoal/shoal/mesh"
 )
@@ -26,14 +27,15 @@ var usualTuning = tuning{attentionBlock: 512, logits: 1 << 27, leastRows: bucket
 
 // Program is functions that are compiled for the largest bucket, and for others as they are needed.
 type Program struct {
-	device               *Device
-	grid                 mesh.Mesh
-	variables, workspace int
-	bucketed             map[*ir.Func]ir.Shape // the dimensions that choose a function's bucket
-	roundings            map[*ir.Func]*region
-	attention            []string
-	estimated            int // what Estimate makes of the workspace
-	isEstimate           bool
+	device     *Device
+	grid       mesh.Mesh
+	variables  backend.Variables
+	workspace  backend.Workspace
+	bucketed   map[*ir.Func]ir.Shape // the dimensions that choose a function's bucket
+	roundings  map[*ir.Func]*region
+	attention  []string
+	estimated  backend.Workspace // what Estimate makes of the workspace
+	isEstimate bool
 
 	mutex    sync.Mutex
 	compiled map[variant][]*region
@@ -48,17 +50,12 @@ type variant struct {
 	bucket
 }
 
-func newProgram(d *Device, grid mesh.Mesh, funcs []*ir.Func, variables []*ir.Variable) *Program {
+func newProgram(d *Device, grid mesh.Mesh, funcs []*ir.Func, variables backend.Variables) *Program {
 	p := &Program{
-		device: d, grid: grid, bucketed: map[*ir.Func]ir.Shape{}, roundings: map[*ir.Func]*region{},
+		device: d, grid: grid, variables: variables, bucketed: map[*ir.Func]ir.Shape{}, roundings: map[*ir.Func]*region{},
 		compiled: map[variant][]*region{}, zeros: map[string]*region{},
 	}
-	for _, v := range variables {
-		p.variables += v.Type().Bytes()
-	}
-	for _, f := range funcs {
-		p.estimated = max(p.estimated, p.estimate(f))
-	}
+	p.estimated = variables.Workspace(funcs, bytesOf(variables.Transient), p.estimate)
 	compiled, roundings, zeros := p.compiled, p.roundings, p.zeros
 	runtime.AddCleanup(p, func(struct{}) {
 		for _, regions := range compiled {
@@ -70,8 +67,15 @@ func newProgram(d *Device, grid mesh.Mesh, funcs []*ir.Func, variables []*ir.Var
 	return p
 }
 
+func bytesOf(variables []*ir.Variable) (bytes int) {
+	for _, v := range variables {
+		bytes += v.Type().Bytes()
+	}
+	return bytes
+}
+
 // Plan compiles functions, in which the only composites are those that Keeps reports, for the ranks of a mesh.
-func Plan(d *Device, funcs []*ir.Func, variables []*ir.Variable, grid mesh.Mesh) (*Program, error) {
+func Plan(d *Device, funcs []*ir.Func, variables backend.Variables, grid mesh.Mesh) (*Program, error) {
 	if have := len(d.units); grid.Size() > have {
 		return nil, fmt.Errorf("%d ranks need a device each, but %s has %d; use fewer, or the CPU", grid.Size(), d.Name, have)
 	}
@@ -86,11 +90,13 @@ func Plan(d *Device, funcs []*ir.Func, variables []*ir.Variable, grid mesh.Mesh)
 		if err != nil {
 			return nil, err
 		}
-		p.workspace = max(p.workspace, workspaceOf(append([]*region{rounding}, regions...)))
 		for _, r := range regions {
 			p.attention = append(p.attention, r.attentions...)
 		}
 	}
+	p.workspace = variables.Workspace(funcs, bytesOf(variables.Transient), func(f *ir.Func) int {
+		return workspaceOf(append([]*region{p.roundings[f]}, p.compiled[variant{f, fullBucket}]...))
+	})
 	slices.Sort(p.attention)
 	p.attention = slices.Compact(p.attention)
 	return p, nil
@@ -120,7 +126,9 @@ func workspaceOf(regions []*region) (most int) {
 func (p *Program) Kernels() string { return p.device.Name }
 
 // Memory implements backend.Program.
-func (p *Program) Memory() (variables, workspace int) { return p.variables, p.workspace }
+func (p *Program) Memory() (variables int, workspace backend.Workspace) {
+	return bytesOf(p.variables.Lasting), p.workspace
+}
 
 // Attention says which forms the program's attention takes, and why, or is empty if it has none.
 func (p *Program) Attention() string { return strings.Join(p.attention, "; ") }

@@ -8,20 +8,28 @@ import (
 )
 
 // hoistedRoundings returns the nodes that round variables which f does not write, such as a micro-step's weights. They form
-// a region of their own, whose results serve every run of f until another function runs or a variable is edited.
+// a region of their own, whose results serve every run of f until another function runs or a variable is edited. A rounding
+// that goes into another variable is left where it is, since keeping it would take its memory twice.
 func hoistedRoundings(f *ir.Func) map[*ir.Node]bool {
-	written, hoisted := map[any]bool{}, map[*ir.Node]bool{}
+	written, stored, hoisted := map[any]bool{}, map[*ir.Value]bool{}, map[*ir.Node]bool{}
 	for _, n := range f.Nodes {
 		if n.Op == ir.Write {
-			written[n.Attr] = true
+			written[n.Attr], stored[beforeGathering(n.Args[0])] = true, true
 		}
 	}
 	for _, n := range f.Nodes {
-		if n.RoundsVariable() && !written[n.Args[0].Node.Attr] {
+		if n.RoundsVariable() && !written[n.Args[0].Node.Attr] && !stored[n.Results[0]] {
 			hoisted[n] = true
 		}
 	}
 	return hoisted
+}
+
+func beforeGathering(v *ir.Value) *ir.Value {
+	for v.Node.Op == ir.AllGather {
+		v = v.Node.Args[0]
+	}
+	return v
 }
 
 func (p *Program) compileRounding(f *ir.Func) (*region, error) {

@@ -102,11 +102,26 @@ func (t *team) replace(rank int, v *ir.Variable, b pjrt.Buffer) {
 func (t *team) run(f *ir.Func) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
+	if !t.program.variables.Users[f] {
+		t.dropTransient()
+	}
 	r := &run{team: t, bucket: t.bucketFor(t.program.bucketed[f]), values: map[placed]pjrt.Buffer{}}
 	defer func() { t.client.Free(slices.Collect(maps.Values(r.values))...) }()
 	err := r.all(f)
 	for _, c := range t.calls {
 		c.err = err
+	}
+}
+
+// dropTransient frees the buffers of the transient variables, which are zeros from then on.
+func (t *team) dropTransient() {
+	for _, held := range t.variables {
+		for _, v := range t.program.variables.Transient {
+			if held[v] != 0 {
+				t.client.Free(held[v])
+				delete(held, v)
+			}
+		}
 	}
 }
 

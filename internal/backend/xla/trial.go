@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/shoal/shoal/internal/backend"
 	"github.com/shoal/shoal/internal/backend/sample"
 	"github.com/shoal/shoal/internal/cluster/comm"
 	"github.com/shoal/shoal/internal/compiler/ir"
@@ -103,7 +104,7 @@ func (t trial) inputs(documents []int) map[string]*tensor.Tensor {
 func (t trial) run(d Device, how fusion) (all []map[string]*tensor.Tensor, err error) {
 	d.fusion = how
 	f := t.function()
-	p := newProgram(&d, mesh.Mesh{}, nil, nil)
+	p := newProgram(&d, mesh.Mesh{}, nil, backend.Variables{})
 	p.compiled[variant{f, fullBucket}], err = p.compileRegions(variant{f, fullBucket}, approach{fusion: how})
 	if err != nil {
 		return nil, err
