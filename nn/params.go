@@ -28,6 +28,7 @@ type Params struct {
 	mixtures         []*Mixture
 	between          mesh.Layout // of the activations between the layers that Parallelize has split
 	keys             map[*graph.Graph]graph.Value
+	assumeMerged     map[*graph.Graph]bool
 }
 
 // NewParams returns an empty model whose activations have the working type: Float32, or
@@ -36,6 +37,7 @@ func NewParams(working tensor.DType) *Params {
 	return &Params{
 		working: working, trained: tensor.Float32, adapterPath: tensor.Float32,
 		layers: map[string]layer{}, between: mesh.Layout{}, keys: map[*graph.Graph]graph.Value{},
+		assumeMerged: map[*graph.Graph]bool{},
 	}
 }
 

@@ -131,6 +131,22 @@ func (s *section) rowsOf(v *graph.Variable) []graph.Range {
 	return []graph.Range{{End: s.rows()}}
 }
 
+// MergeRows makes g copy the training rows of each partly frozen parameter over the frozen piece's, as any graph that reads
+// the parameter does.
+func (ps *Params) MergeRows(g *graph.Graph) {
+	for _, p := range ps.all {
+		for _, s := range p.settle() {
+			if s.training != nil && s.frozen != nil {
+				s.value(g)
+			}
+		}
+	}
+}
+
+// AssumeMerged spares g that copy: it reads only the frozen pieces. That is for a graph that runs many times between updates,
+// and after one that has MergeRows.
+func (ps *Params) AssumeMerged(g *graph.Graph) { ps.assumeMerged[g] = true }
+
 // value returns the section in the type that it is stored or dequantized in.
 func (s *section) value(g *graph.Graph) graph.Value {
 	switch {
@@ -139,7 +155,7 @@ func (s *section) value(g *graph.Graph) graph.Value {
 	case s.scales != nil:
 		_, columns := s.quantizedSize()
 		return graph.Dequantize(g.Read(s.frozen), g.Read(s.scales), s.quantization, columns)
-	case s.training == nil:
+	case s.training == nil || s.owner.assumeMerged[g]:
 		return g.Read(s.frozen)
 	}
 	training := g.Read(s.training)

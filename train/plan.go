@@ -109,15 +109,18 @@ type Memory struct {
 	Optimizer int64 `json:"optimizer_bytes"`
 	// Workspace holds the activations and all other temporaries of the largest micro-batch.
 	Workspace int64 `json:"workspace_bytes"`
+	// Sampling holds the cache, the temporaries and any copies of weights while a run generates text. It reuses the memory of
+	// Workspace, so only the larger of the two counts.
+	Sampling int64 `json:"sampling_bytes,omitzero"`
 	// Data is the tokenised rows.
 	Data int64 `json:"data_bytes"`
 	// Process is the rest: code, the compiled program, and buffers for loading and saving.
 	Process int64 `json:"process_bytes"`
 }
 
-// Total returns the sum of all kinds.
+// Total returns what all kinds take together.
 func (m Memory) Total() int64 {
-	return m.Weights + m.Gradients + m.Optimizer + m.Workspace + m.Data + m.Process
+	return m.Weights + m.Gradients + m.Optimizer + max(m.Workspace, m.Sampling) + m.Data + m.Process
 }
 
 // Plan forecasts the run that cfg describes, on any number of ranks, without starting them. It tokenises the data and

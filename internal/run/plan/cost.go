@@ -11,10 +11,12 @@ import (
 )
 
 // Memory gives the bytes that a process holds for one rank, by kind. Package train documents each.
-type Memory struct{ Weights, Gradients, Optimizer, Workspace, Data, Process int64 }
+type Memory struct{ Weights, Gradients, Optimizer, Workspace, Sampling, Data, Process int64 }
 
 // ofRank returns the total of the kinds that each rank has for itself, and that a GPU would hold.
-func (m Memory) ofRank() int64 { return m.Weights + m.Gradients + m.Optimizer + m.Workspace }
+func (m Memory) ofRank() int64 {
+	return m.Weights + m.Gradients + m.Optimizer + max(m.Workspace, m.Sampling)
+}
 
 // ofProcess returns the total for a process with that many ranks, which share the data and the program.
 func (m Memory) ofProcess(ranks int) int64 { return m.Data + m.Process + int64(ranks)*m.ofRank() }
@@ -81,7 +83,11 @@ func (p *Plan) Memory(process Footprint) Memory {
 		Optimizer: bytesOf(step.Optimizer), Data: p.dataBytes() + p.referenceBytes(), Process: process.overhead + GrowthBytes,
 	}
 	planned := p.Program.Memory()
-	m.Workspace = planned.Variables + planned.Workspace - m.ofRank() // with the padding between variables
+	padding := planned.Variables - m.ofRank() // between the variables
+	m.Workspace = padding + planned.WithoutTransient
+	if p.Samples() {
+		m.Sampling = padding + planned.WithTransient
+	}
 	return m
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/shoal/shoal/internal/cluster/site"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/data/feed"
+	"github.com/shoal/shoal/internal/infer"
 	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/run/loss"
 	"github.com/shoal/shoal/internal/run/step"
@@ -38,6 +39,8 @@ type Plan struct {
 	Loss    loss.Loss
 	Graphs  *step.Graphs
 	Program *engine.Program
+	// Sampling is what each data rank can sample at once. It is zero if the run never samples.
+	Sampling infer.Limits
 
 	rateShare optim.Schedule
 }
@@ -158,10 +161,12 @@ func (p *Plan) compile(similar *engine.Program) (err error) {
 		return c.Errorf("micro_batch_size", "a step has one row, but this loss compares each answer with another row's prompt; "+
 			"raise this key or gradient_accumulation_steps")
 	}
+	p.addSampling() // with what each part of the run needs
 	p.Program, err = engine.Compile(engine.Options{
 		Device: p.Device.Device, Threads: p.Site.Threads, Recompute: c.GradientCheckpointing, Unfused: !c.Compile,
 		Mesh: p.Mesh, Layouts: p.Graphs.Layouts, Reproducible: c.Reproducible, EstimateFrom: similar,
 		KeepGathered: p.Layout.Stage == config.WeightStage && !p.Layout.ReshardAfterForward,
+		Transient:    p.Graphs.Variables[step.Sampling],
 	}, p.Graphs.All()...)
 	if err != nil {
 		return fmt.Errorf("compiling %s: %w", c.BaseModel, err)

@@ -115,6 +115,7 @@ func divisors(n int) (all []int) {
 func (p *Plan) leastState(l config.Layout) (least int64) {
 	variables := maps.Clone(p.Graphs.Variables)
 	delete(variables, step.Accumulator)
+	delete(variables, step.Sampling) // which depends on the layout
 	if l.Accumulation > 1 {
 		variables[step.Accumulator] = variables[step.Weight] // whose accumulators are no narrower
 	}

@@ -58,6 +58,9 @@ func newCharts(p *plan.Plan, m plan.Memory) *charts {
 			{Name: "Tokenized data", Bytes: m.Data}, {Name: "Code and buffers", Bytes: m.Process},
 		},
 	}}
+	if m.Sampling > m.Workspace {
+		c.run.Memory = append(c.run.Memory, page.Share{Name: "Sampling, beyond the workspace", Bytes: m.Sampling - m.Workspace})
+	}
 	c.run.Experts.Layers, c.measures = p.Model.ExpertLayers, append(p.Graphs.Measures(), loss.RewardMargin)
 	for _, test := range p.Data.Tests {
 		c.tests = append(c.tests, test.Name+"_")

@@ -39,6 +39,7 @@ type Graphs struct {
 
 	evaluation *evaluation // nil if the run never evaluates
 	scoring    *scoring    // nil if the objective has no reference
+	sampling   *sampling   // nil if the run never samples
 }
 
 // Build builds the graphs that train on a feed, and that evaluate on some others.
@@ -107,6 +108,9 @@ func (gs *Graphs) All() (all []*graph.Graph) {
 	}
 	if gs.scoring != nil {
 		all = append(all, gs.scoring.graph)
+	}
+	if gs.sampling != nil {
+		all = append(all, gs.sampling.all()...)
 	}
 	return all
 }

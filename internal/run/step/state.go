@@ -2,6 +2,7 @@ package step
 
 import (
 	"maps"
+	"math"
 
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/config"
@@ -21,13 +22,14 @@ const (
 	Frozen                  // a weight that does not
 	Accumulator             // a sum over the micro-batches of a step
 	Optimizer               // the optimizer's state
+	Sampling                // the cache, or a copy of a weight; it is transient, and ZeRO never shards it
 )
 
 // Stage returns the first ZeRO stage at which variables of the role are sharded.
 func (r Role) Stage() int {
 	return [...]int{
 		Weight: config.WeightStage, Frozen: config.WeightStage,
-		Accumulator: config.GradientStage, Optimizer: config.StateStage,
+		Accumulator: config.GradientStage, Optimizer: config.StateStage, Sampling: math.MaxInt,
 	}[r]
 }
 

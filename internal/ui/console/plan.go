@@ -57,6 +57,9 @@ func Plan(f train.Forecast) string {
 	} else {
 		size("gradients, activations and workspace", f.Memory.Workspace)
 	}
+	if f.Memory.Sampling > 0 {
+		size("sampling, which reuses the workspace", f.Memory.Sampling)
+	}
 	if f.DeviceBytes > 0 {
 		size("peak", f.PeakBytes)
 		size("available to XLA", f.DeviceBytes)
