@@ -30,6 +30,7 @@ type call struct {
 	pool          *pool.Pool
 	machine       *Machine
 	loop          *loopCall
+	matMul        *matMulCall // made by the first run
 }
 
 func (p *Program) newCall(n *ir.Node) *call {

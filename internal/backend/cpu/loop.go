@@ -193,11 +193,10 @@ func (l *loop) bind(c *call) *loopCall {
 	return bound
 }
 
-// matrices returns all that an epilogue streams through, from an element on.
-func (l *loopCall) matrices(first int) []kernel.Operand {
-	matrices := make([]kernel.Operand, len(l.whole))
-	for i, v := range l.whole {
-		matrices[i] = kernel.Operand{Buf: v.From(first), Stride: l.shape[len(l.shape)-1]}
+// appendMatrices lists all that an epilogue streams through, from an element on.
+func (l *loopCall) appendMatrices(matrices []kernel.Operand, first int) []kernel.Operand {
+	for _, v := range l.whole {
+		matrices = append(matrices, kernel.Operand{Buf: v.From(first), Stride: l.shape[len(l.shape)-1]})
 	}
 	return matrices
 }

@@ -21,68 +21,76 @@ func operand(v *view, index int, transposed bool, as tensor.DType) kernel.Operan
 // viewOf returns the argument that a member of c's node takes.
 func (c *call) viewOf(v *ir.Value) *view { return &c.args[slices.Index(c.Args, v)] }
 
-// matMulArgs describes product number index of a stack, but not where it goes.
-func matMulArgs(c *call, index int) *kernel.MatMulArgs {
-	n, out := productOf(c.Node), c.results[0].shape
-	rows, columns := out[len(out)-2], out[len(out)-1]
-	terms := make([]kernel.Term, len(n.Attr.(ir.Products).Terms))
+// matMulCall is a product's arguments, which each run fills in again, so that it allocates nothing.
+type matMulCall struct {
+	*call
+	kernel.MatMulArgs
+	terms    []kernel.Term
+	firstRow int // of the matrix in hand, in the stack of results
+}
+
+func newMatMulCall(c *call) *matMulCall {
+	m := &matMulCall{call: c, terms: make([]kernel.Term, len(productOf(c.Node).Attr.(ir.Products).Terms))}
+	if c.loop != nil {
+		m.Epilogue = m.runLoop
+	}
+	return m
+}
+
+// describe fills in product number index of a stack, but not where it goes.
+func (m *matMulCall) describe(index int) {
+	n, out := productOf(m.Node), m.results[0].shape
+	m.M, m.N = out[len(out)-2], out[len(out)-1]
 	for i, t := range n.Attr.(ir.Products).Terms {
 		aValue, bValue, scales := n.Term(i)
-		a, term := c.viewOf(aValue), &terms[i]
+		a, term := m.viewOf(aValue), &m.terms[i]
 		term.K = a.shape[len(a.shape)-1]
 		if t.TransposeA {
 			term.K = a.shape[len(a.shape)-2]
 		}
-		term.A, term.B = operand(a, index, t.TransposeA, t.A), operand(c.viewOf(bValue), index, t.TransposeB, t.B)
+		term.A, term.B = operand(a, index, t.TransposeA, t.A), operand(m.viewOf(bValue), index, t.TransposeB, t.B)
 		if scales != nil {
-			term.B.Format, term.B.Scales, term.B.Stride = t.Format, c.viewOf(scales).Float32s(), columns
+			term.B.Format, term.B.Scales, term.B.Stride = t.Format, m.viewOf(scales).Float32s(), m.N
 			if t.TransposeB {
 				term.B.Stride = term.K
 			}
 		}
 	}
-	return &kernel.MatMulArgs{
-		M: rows, N: columns, OutStride: columns, K: terms[0].K, A: terms[0].A, B: terms[0].B, More: terms[1:],
-	}
+	m.K, m.A, m.B, m.More = m.terms[0].K, m.terms[0].A, m.terms[0].B, m.terms[1:]
+	m.OutStride, m.firstRow = m.N, index*m.M
 }
 
-// isOneRow reports whether a GEMM is a row times stored weights in every run. A dynamic dimension that happens to be 1
-// does not count, or a token's bits would depend on how many others share its micro-batch.
-func isOneRow(product *ir.Node) bool {
-	p := product.Attr.(ir.Products)
-	transposes := slices.ContainsFunc(p.Terms, func(term ir.Term) bool { return term.TransposeA })
-	return !transposes && p.Result.Rank() == 2 && p.Result.Shape[0] == ir.Fixed(1)
+func (m *matMulCall) runLoop(worker int, t kernel.Tile) {
+	m.loop.Run(m.machine.loopScratch(worker), &m.loop.args, kernel.Block{
+		Row: m.firstRow + t.Row, Col: t.Col, Rows: t.Rows, Cols: t.Cols, Tile: t.Data, TileStride: t.Stride,
+	})
 }
 
-func matMulScratch(c *call) int {
-	if isOneRow(productOf(c.Node)) {
-		return c.kernels.RowProductScratch(matMulArgs(c, 0), c.threads)
-	}
-	return c.kernels.MatMulScratch(matMulArgs(c, 0), c.threads)
+// firstMatMul describes the first product of a stack.
+func firstMatMul(c *call) *kernel.MatMulArgs {
+	m := newMatMulCall(c)
+	m.describe(0)
+	return &m.MatMulArgs
 }
+
+func matMulScratch(c *call) int { return c.kernels.MatMulScratch(firstMatMul(c), c.threads) }
 
 func runMatMul(c *call) error {
-	out := &c.results[0]
+	if c.matMul == nil {
+		c.matMul = newMatMulCall(c)
+	}
+	m, out := c.matMul, &c.results[0]
 	for i := range out.shape[:len(out.shape)-2].Len() {
-		args := matMulArgs(c, i)
-		if l := c.loop; l != nil {
-			l.args.Width, args.Touched = args.N, l.matrices(i*args.M*args.N)
-			args.Epilogue = func(worker int, t kernel.Tile) {
-				l.Run(c.machine.loopScratch(worker), &l.args, kernel.Block{
-					Row: i*args.M + t.Row, Col: t.Col, Rows: t.Rows, Cols: t.Cols, Tile: t.Data, TileStride: t.Stride,
-				})
-			}
+		m.describe(i)
+		if first, l := m.firstRow*m.N, c.loop; l != nil {
+			l.args.Width, m.Touched = m.N, l.appendMatrices(m.Touched[:0], first)
 		} else {
-			args.Out = out.From(i * args.M * args.N).Float32s()
+			m.Out = out.From(first).Float32s()
 			if c.Args[0] != nil {
-				args.Addend = c.args[0].From(i * args.M * args.N).Float32s()
+				m.Addend = c.args[0].From(first).Float32s()
 			}
 		}
-		if isOneRow(productOf(c.Node)) {
-			c.kernels.RowProduct(c.pool, c.scratch, args)
-		} else {
-			c.kernels.MatMul(c.pool, c.scratch, args)
-		}
+		c.kernels.MatMul(c.pool, c.scratch, &m.MatMulArgs)
 	}
 	return nil
 }

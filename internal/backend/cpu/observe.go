@@ -92,7 +92,7 @@ func (c *call) describe() string {
 	if productOf(c.Node) == nil {
 		return cmp.Or(strings.Join(ops, " "), ir.Broadcast.String())
 	}
-	args := matMulArgs(c.machine.program.callAtBounds(c.Node), 0)
+	args := firstMatMul(c.machine.program.callAtBounds(c.Node))
 	letter := map[bool]string{false: "n", true: "t"}
 	name := fmt.Sprintf("gemm %s%s %dx%dx%d", letter[args.A.Transposed], letter[args.B.Transposed], args.M, args.N, args.K)
 	for _, term := range args.More {

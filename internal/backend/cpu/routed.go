@@ -10,7 +10,7 @@ func routedArgs(c *call) *kernel.RoutedArgs {
 	args := &kernel.RoutedArgs{
 		IDs: ids.Int32s(), Tokens: ids.shape[0], Slots: ids.shape[1], Experts: r.Experts,
 		Out: out.Buf, Addend: c.args[0].Float32s(), Width: out.shape[len(out.shape)-1],
-		Summed: r.Sum, OneRow: c.IDs().Shape[0] == ir.Fixed(1), // not a dynamic 1, for the reason that isOneRow gives
+		Summed: r.Sum,
 	}
 	if c.machine != nil {
 		first, _ := c.window(r.Window, 0)

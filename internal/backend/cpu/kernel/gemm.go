@@ -54,9 +54,10 @@ const (
 
 // MatMulScratch returns the scratch bytes that MatMul needs. It depends only on M, N and each term's K.
 func (s *Set) MatMulScratch(args *MatMulArgs, threads int) int {
-	// Whatever the sizes, a smaller product may be a narrow one.
+	// Whatever the sizes, a smaller product may be a narrow one, or have few rows.
 	flipped := MatMulArgs{M: min(args.N, s.gemm.lanes), N: args.M, K: args.K}
-	return max(s.plannedScratch(args, threads), s.flippedTilesSize(args.M, threads)+s.plannedScratch(&flipped, threads))
+	narrow := s.flippedTilesSize(args.M, threads) + s.plannedScratch(&flipped, threads)
+	return max(s.plannedScratch(args, threads), narrow, threads*s.rowWorkerBytes(args))
 }
 
 func (s *Set) plannedScratch(args *MatMulArgs, threads int) int {
@@ -67,7 +68,7 @@ func (s *Set) plannedScratch(args *MatMulArgs, threads int) int {
 }
 
 // MatMul multiplies two matrices. Each element is a single chain of float32 multiply-adds
-// over k, so its bits depend on neither threads, blocks nor vector width. (At level Plain they
+// over k, so its bits depend on neither M, threads, blocks nor vector width. (At level Plain they
 // are fused only where Go fuses them, which by default is not on amd64.)
 func (s *Set) MatMul(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 	if args.M == 0 || args.N == 0 {
@@ -82,9 +83,12 @@ func (s *Set) MatMul(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 			panic("kernel: MatMul's A is quantized")
 		}
 	}
-	if s.isNarrow(args) {
+	switch {
+	case s.isNarrow(args):
 		s.multiplyFlipped(p, scratch, args)
-	} else {
+	case s.hasFewRows(args):
+		s.multiplyFewRows(p, scratch, args)
+	default:
 		s.multiply(p, scratch, args)
 	}
 }

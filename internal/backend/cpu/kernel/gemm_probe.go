@@ -9,7 +9,7 @@ import (
 
 // probeProducts reads B in every format and both orders.
 func (p *prober) probeProducts() {
-	const side = 19
+	const side = 35
 	var operands []Operand
 	for _, dtype := range floatTypes() {
 		operands = append(operands, Operand{Buf: p.random(dtype, side*side), Stride: side})
@@ -28,21 +28,22 @@ func (p *prober) probeProducts() {
 	multiply := func(m, n int, a, b Operand) {
 		out := p.floats(m * n)
 		args := &MatMulArgs{M: m, N: n, K: side, A: a, B: b, Out: out, OutStride: n, Addend: out}
-		if m == 1 {
-			p.RowProduct(p.thread, p.scratch(p.RowProductScratch(args, 1)), args)
-		} else {
-			p.MatMul(p.thread, p.scratch(p.MatMulScratch(args, 1)), args)
-		}
+		p.MatMul(p.thread, p.scratch(p.MatMulScratch(args, 1)), args)
 		p.record(out...)
 	}
-	for _, b := range operands {
-		for _, rows := range []int{1, 2} {
-			multiply(rows, side, operands[0], b)
-			multiply(rows, side, operands[0], b.transpose())
-		}
-		if b.readsAsBFloat16() {
-			multiply(2, side, b, b)
-			multiply(2, side, b.transpose(), b.transpose())
+	for _, stored := range operands {
+		for _, b := range []Operand{stored, stored.transpose()} {
+			as := []Operand{operands[0]}
+			if b.readsAsBFloat16() {
+				as = append(as, stored)
+			}
+			for _, a := range as {
+				multiply(1, side, a, b)
+				multiply(1, side, a.transpose(), b) // which packs B
+				if b.Transposed && b.Format == 0 && b.Round == 0 {
+					multiply(9, side, a, b) // which spreads it
+				}
+			}
 		}
 	}
 	multiply(side, probeLength, operands[0], Operand{Buf: p.random(tensor.Float32, side*probeLength), Stride: probeLength})

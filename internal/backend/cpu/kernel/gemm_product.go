@@ -95,6 +95,9 @@ func (h *hintList) add(o *Operand, row, col, rows, cols int) {
 	first := uintptr(unsafe.Pointer(unsafe.SliceData(o.span(row, col, rows, cols).Data)))
 	rows, cols = o.stored(rows, cols)
 	length, stride := uintptr(cols*o.DType.Size()), uintptr(o.Stride*o.DType.Size())
+	if length == stride && length*uintptr(rows) < maxHints/2*h.step {
+		rows, length, stride = 1, length*uintptr(rows), 0 // No hint need then reach past the end of a row.
+	}
 	// Row starts differ in alignment only if the stride does, and then any row may need the slack.
 	slack := first % cacheLine
 	if stride%cacheLine != 0 {

@@ -19,8 +19,6 @@ type RoutedArgs struct {
 	Width  int
 	// Summed gives a RoutedProduct one row for each token, and not one for each slot.
 	Summed bool
-	// OneRow lets a RoutedProduct add up in RowProduct's order.
-	OneRow bool
 }
 
 // RoutedTerm is one product of a sum. Of each expert's Height stored rows, Rows take part, from FirstRow on.

@@ -20,7 +20,7 @@ type routedCase struct {
 
 func (c routedCase) benchmark(b *testing.B, s *Set, dtype tensor.DType, pass string) {
 	const experts, slots, beyondCaches = 32, 8, 64 << 20
-	args, rng := &RoutedArgs{Tokens: c.tokens, Slots: slots, Experts: experts, OneRow: c.tokens == 1}, rand.New(rand.NewPCG(1, 2))
+	args, rng := &RoutedArgs{Tokens: c.tokens, Slots: slots, Experts: experts}, rand.New(rand.NewPCG(1, 2))
 	for range c.tokens {
 		for _, id := range rng.Perm(experts)[:slots] {
 			args.IDs = append(args.IDs, int32(id))

@@ -134,17 +134,13 @@ type routedTask struct {
 	*routedProduct
 	pieceRunner
 	col, cols int
-	// These serve products of one row.
-	x   []float32
-	row rowSpace
+	few       rowSpace // for experts with few rows
 }
 
 func (r *routedProduct) carveTask(c *carver) *routedTask {
 	t := &routedTask{routedProduct: r}
 	t.task.matMulSpace = r.bounds.carvePieceSpace(c)
-	if r.OneRow {
-		t.x, t.row = carve[float32](c, r.bounds.allK+depthUnit), carveRowSpace(c, r.Width)
-	}
+	t.few = r.carveRowSpace(c, &r.bounds.MatMulArgs)
 	return t
 }
 
@@ -183,17 +179,18 @@ func (t *routedTask) sumTokens(first, count int) {
 
 // multiply computes a part of the sorted slots, which have one expert.
 func (t *routedTask) multiply(expert, from, to int) {
-	if t.OneRow && t.Set.row.dot[formatF32] != nil {
-		for at := from; at < to; at++ {
-			t.multiplyRow(expert, at)
-		}
-		return
-	}
 	parts := arith.CeilDiv(max(0, to-from), t.bounds.maxRows())
 	for part := range parts {
 		first, count := evenPart(to-from, tileRows, parts, part)
 		p := t.spare()
 		t.describe(&p.MatMulArgs, expert, from+first, from+first+count)
+		if t.hasFewRows(&p.MatMulArgs) {
+			t.finish() // Sums are added in the order of the experts.
+			var few rowProduct
+			few.plan(t.Set, &p.MatMulArgs)
+			p.Epilogue(0, few.multiplyCols(&t.few, t.col, t.cols))
+			continue
+		}
 		p.block = block{rows: count, col: t.col, cols: t.cols}
 		t.submit(t.Set)
 	}
@@ -223,19 +220,6 @@ func (t *routedTask) describe(args *MatMulArgs, expert, from, to int) {
 			t.deliverRow(row, tile.Data[i*tile.Stride:][:tile.Cols])
 		}
 	}
-}
-
-func (t *routedTask) multiplyRow(expert, at int) {
-	sums := t.row.sums[:t.cols]
-	clear(sums)
-	for i := range t.Terms {
-		term := &t.Terms[i]
-		if term.K > 0 {
-			t.pack.read(t.x, 0, &term.A.Operand, int(t.rows(term.A.PerToken, at, at+1)[0]), 0, 1, term.K)
-			t.addRowProduct(sums, t.x[:term.K], new(term.matrixOf(expert)), t.col, t.row.block)
-		}
-	}
-	t.deliverRow(t.rows(t.Summed, at, at+1)[0], sums)
 }
 
 // deliverRow sends the task's columns of a finished product to a row of the result.

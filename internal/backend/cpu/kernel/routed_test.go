@@ -68,15 +68,10 @@ func (a *RoutedArgs) gathered(o RoutedOperand, slots []int) Operand {
 	return copied
 }
 
-// denseProduct runs MatMul, or RowProduct for each row.
-func denseProduct(s *Set, m, n int, terms []Term, byRows bool) []float32 {
+func denseProduct(s *Set, m, n int, terms []Term) []float32 {
 	args := MatMulArgs{M: m, N: n, K: terms[0].K, A: terms[0].A, B: terms[0].B, More: terms[1:], OutStride: n}
 	args.Out = make([]float32, m*n)
-	if byRows {
-		s.RowProduct(pool.New(1), make([]byte, s.RowProductScratch(&args, 1)), &args)
-	} else {
-		s.MatMul(pool.New(1), make([]byte, s.MatMulScratch(&args, 1)), &args)
-	}
+	s.MatMul(pool.New(1), make([]byte, s.MatMulScratch(&args, 1)), &args)
 	return args.Out
 }
 
@@ -141,7 +136,7 @@ func TestRoutedProductsHaveTheBitsOfEachExpertsProduct(t *testing.T) {
 		pools := []*pool.Pool{newPool(t, 1), newPool(t, 2), newPool(t, 7)}
 		for trial := range 16 {
 			a := randomRouting(rng, trial)
-			a.Summed, a.OneRow, a.Out.DType = trial%2 == 1, trial%5 == 4, floatTypes()[rng.IntN(5)%3]
+			a.Summed, a.Out.DType = trial%2 == 1, floatTypes()[rng.IntN(5)%3]
 			for range 1 + rng.IntN(3) {
 				a.addRandomProduct(t, rng, trial%3 == 1)
 			}
@@ -157,7 +152,7 @@ func TestRoutedProductsHaveTheBitsOfEachExpertsProduct(t *testing.T) {
 						matrix := storedRows(term.B.Operand, expert*term.Height+term.FirstRow, a.Experts*term.Height)
 						terms = append(terms, Term{term.K, a.gathered(term.A, []int{slot}), matrix})
 					}
-					for col, x := range denseProduct(s, 1, a.Width, terms, a.OneRow) {
+					for col, x := range denseProduct(s, 1, a.Width, terms) {
 						want[slot/perRow*a.Width+col] += x
 					}
 				}
@@ -189,7 +184,7 @@ func TestRoutedOuterHasTheBitsOfEachExpertsProduct(t *testing.T) {
 				for expert := range a.Experts {
 					slots := a.slotsOf(expert)
 					terms := []Term{{len(slots), a.gathered(term.A, slots), a.gathered(term.B, slots)}}
-					for at, x := range denseProduct(s, term.Rows, a.Width, terms, false) {
+					for at, x := range denseProduct(s, term.Rows, a.Width, terms) {
 						want[(expert*height+term.FirstRow)*a.Width+at] += x
 					}
 				}

@@ -1,8 +1,9 @@
 package kernel
 
 func rowRoutinesNEON() rowRoutines {
-	return rowRoutines{
-		dot:     [...]rowFunc{dotRowsF32NEON, dotRowsBF16NEON, dotRowsF16NEON},
-		combine: [...]rowFunc{combineRowsF32NEON, combineRowsBF16NEON, combineRowsF16NEON},
-	}
+	return rowRoutines{fetch: fetchNEON, single: rowTable{
+		dot:     {dotF32NEON, dotBF16NEON, dotF16NEON},
+		combine: {combineF32NEON, combineBF16NEON, combineF16NEON},
+		spread:  {spreadF32NEON},
+	}}
 }

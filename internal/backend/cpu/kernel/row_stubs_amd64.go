@@ -3,37 +3,295 @@
 package kernel
 
 //go:noescape
-func dotRowsF32AVX2(sums []float32, x []float32, weights []byte, stride int)
+func dotF32AVX2(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
 
 //go:noescape
-func combineRowsF32AVX2(sums []float32, x []float32, weights []byte, stride int)
+func combineF32AVX2(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
 
 //go:noescape
-func dotRowsBF16AVX2(sums []float32, x []float32, weights []byte, stride int)
+func dotBF16AVX2(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
 
 //go:noescape
-func combineRowsBF16AVX2(sums []float32, x []float32, weights []byte, stride int)
+func combineBF16AVX2(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
 
 //go:noescape
-func dotRowsF16AVX2(sums []float32, x []float32, weights []byte, stride int)
+func dotF16AVX2(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
 
 //go:noescape
-func combineRowsF16AVX2(sums []float32, x []float32, weights []byte, stride int)
+func combineF16AVX2(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
 
 //go:noescape
-func dotRowsF32AVX512(sums []float32, x []float32, weights []byte, stride int)
+func spreadF32AVX2(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
 
 //go:noescape
-func combineRowsF32AVX512(sums []float32, x []float32, weights []byte, stride int)
+func fetchAVX2(hints []uintptr)
 
 //go:noescape
-func dotRowsBF16AVX512(sums []float32, x []float32, weights []byte, stride int)
+func dotF32AVX512(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
 
 //go:noescape
-func combineRowsBF16AVX512(sums []float32, x []float32, weights []byte, stride int)
+func combineF32AVX512(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
 
 //go:noescape
-func dotRowsF16AVX512(sums []float32, x []float32, weights []byte, stride int)
+func dotBF16AVX512(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
 
 //go:noescape
-func combineRowsF16AVX512(sums []float32, x []float32, weights []byte, stride int)
+func combineBF16AVX512(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
+
+//go:noescape
+func dotF16AVX512(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
+
+//go:noescape
+func combineF16AVX512(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
+
+//go:noescape
+func spreadF32AVX512(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
+
+//go:noescape
+func dotPairedBF16AVX512(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
+
+//go:noescape
+func combinePairedF32AVX512(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
+
+//go:noescape
+func combinePairedBF16AVX512(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
+
+//go:noescape
+func spreadPairedBF16AVX512(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
+
+//go:noescape
+func fetchAVX512(hints []uintptr)

@@ -3,19 +3,116 @@
 package kernel
 
 //go:noescape
-func dotRowsF32NEON(sums []float32, x []float32, weights []byte, stride int)
+func dotF32NEON(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
 
 //go:noescape
-func combineRowsF32NEON(sums []float32, x []float32, weights []byte, stride int)
+func combineF32NEON(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
 
 //go:noescape
-func dotRowsBF16NEON(sums []float32, x []float32, weights []byte, stride int)
+func dotBF16NEON(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
 
 //go:noescape
-func combineRowsBF16NEON(sums []float32, x []float32, weights []byte, stride int)
+func combineBF16NEON(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
 
 //go:noescape
-func dotRowsF16NEON(sums []float32, x []float32, weights []byte, stride int)
+func dotF16NEON(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
 
 //go:noescape
-func combineRowsF16NEON(sums []float32, x []float32, weights []byte, stride int)
+func combineF16NEON(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
+
+//go:noescape
+func spreadF32NEON(t struct {
+	rows      int
+	cols      int
+	depth     int
+	sums      *float32
+	sumStride int
+	x         *float32
+	xStride   int
+	weights   *byte
+	stride    int
+	swap      int
+	hints     *uintptr
+	pace      int
+})
+
+//go:noescape
+func fetchNEON(hints []uintptr)
