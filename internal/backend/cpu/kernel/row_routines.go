@@ -23,13 +23,13 @@ const paceBits = 16
 type rowShape uint8
 
 const (
-	// dot is for stored rows that run along k. It transposes squares of them in registers.
-	dot rowShape = iota
-	// combine is for stored rows that run across k.
-	combine
-	// spread is for dot's weights and enough rows of x to fill vectors. X and the sums are transposed, and each weight
+	// dotShape is for stored rows that run along k. It transposes squares of them in registers.
+	dotShape rowShape = iota
+	// combineShape is for stored rows that run across k.
+	combineShape
+	// spreadShape is for dot's weights and enough rows of x to fill vectors. X and the sums are transposed, and each weight
 	// is broadcast.
-	spread
+	spreadShape
 	rowShapes
 )
 
@@ -66,9 +66,9 @@ func (s *Set) rowKernel(shape rowShape, f format, paired bool) rowKernel {
 		perWord = 2
 	}
 	switch shape {
-	case dot:
+	case dotShape:
 		return rowKernel{run, lanes, perWord * lanes, 4 * perWord * lanes}
-	case combine:
+	case combineShape:
 		return rowKernel{run, 2 * lanes, 1, 4 * lanes}
 	default:
 		return rowKernel{run, s.gemm.spreadCols(), perWord, 4 * perWord * s.gemm.spreadCols()}

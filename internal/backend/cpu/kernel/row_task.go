@@ -64,20 +64,20 @@ func (t *rowTask) addTerm(index, depth int, a, b *Operand) {
 }
 
 func (t *rowTask) chooseKernels(b *Operand, paired bool) {
-	t.b, t.paired, t.shape, t.wordShift = b, paired, combine, 0
+	t.b, t.paired, t.shape, t.wordShift = b, paired, combineShape, 0
 	if t.spreads {
-		t.shape = spread
+		t.shape = spreadShape
 	} else if b.Transposed {
-		t.shape = dot
+		t.shape = dotShape
 	}
 	staged := formatF32
-	if paired && t.shape != combine {
+	if paired && t.shape != combineShape {
 		staged, t.wordShift = formatBF16, 1
 	}
 	t.inPlace, t.converted = rowKernel{}, t.rowKernel(t.shape, staged, paired)
 	// Spread comes back to each line many times, so its rows must not all fall into one set of the cache.
 	const cacheWay = 4096
-	if b.Format == 0 && (t.shape != spread || b.Stride*b.DType.Size()%cacheWay != 0) {
+	if b.Format == 0 && (t.shape != spreadShape || b.Stride*b.DType.Size()%cacheWay != 0) {
 		t.inPlace = t.rowKernel(t.shape, b.format(), paired)
 	}
 }
@@ -85,7 +85,7 @@ func (t *rowTask) chooseKernels(b *Operand, paired bool) {
 // cutBand returns the first few stored rows of a patch, and the rest.
 func (t *rowTask) cutBand(p patch) (band, rest patch) {
 	band, rest = p, p
-	if t.shape == combine {
+	if t.shape == combineShape {
 		band.depth = min(p.depth, combineBand)
 		rest.k, rest.depth = p.k+band.depth, p.depth-band.depth
 	} else {
