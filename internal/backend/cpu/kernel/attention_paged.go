@@ -29,8 +29,8 @@ const (
 	segmentLength = 256
 	// A task takes as many tokens of a sequence as have about this many queries for a head of the caches.
 	pagedQueries = 24
-	// maxSharedBytes bounds the memory for the segments that threads share.
-	maxSharedBytes = 32 << 20
+	// Threads share segments if there are at most fewUnits units for each, and their softmaxes fit in maxSharedBytes.
+	fewUnits, maxSharedBytes = 2, 32 << 20
 )
 
 // lowest stands for the largest of no scores. Unlike -Inf, it can be subtracted from itself.
@@ -40,11 +40,12 @@ const lowest = -math.MaxFloat32
 type pagedAttention struct {
 	*Set
 	*PagedAttentionArgs
-	group      int // the queries of a token that share a head of the caches
-	unitTokens int
-	softCap    *softCap
-	workers    []pagedTask
-	shared     partials // for each unit and segment
+	group       int // the queries of a token that share a head of the caches
+	unitTokens  int
+	softCap     *softCap
+	workers     []byte
+	workerBytes int
+	shared      partials // for each unit and segment
 }
 
 // partials has a row for each query, with a softmax over some keys that is not yet divided by its total.
@@ -54,10 +55,11 @@ type partials struct {
 	values          scratchRows
 }
 
-// carvePartials gives the values room for a whole last call of multiplyStrips.
+// valueWidth has room for a whole last call of multiplyStrips.
+func (a *pagedAttention) valueWidth() int { return roundUp(a.ValueDim, maxStrips*stripWidth) }
+
 func (a *pagedAttention) carvePartials(c *carver, rows int) partials {
-	width := roundUp(a.ValueDim, maxStrips*stripWidth)
-	return partials{carve[float32](c, rows), carve[float32](c, rows), carveRows(c, rows, width)}
+	return partials{carve[float32](c, rows), carve[float32](c, rows), carveRows(c, rows, a.valueWidth())}
 }
 
 func (p partials) from(row int) partials {
@@ -66,21 +68,23 @@ func (p partials) from(row int) partials {
 
 func (s *Set) planPagedAttention(c *carver, args *PagedAttentionArgs, threads int) *pagedAttention {
 	a := &pagedAttention{Set: s, PagedAttentionArgs: args, group: args.Heads / args.KVHeads, unitTokens: 1}
-	a.workers = make([]pagedTask, threads)
-	for i := range a.workers {
-		a.workers[i] = a.carveTask(c)
+	var worker carver
+	a.carveTask(&worker)
+	a.workers, a.workerBytes = carve[byte](c, threads*worker.used), worker.used
+	if threads > 1 {
+		const alignment = 2 * 64
+		segments, rowBytes := arith.CeilDiv(a.Pages.Width*a.Pages.Size, segmentLength), 4*(2+a.valueWidth())
+		bytes := min(min(a.Tokens*a.KVHeads, fewUnits*threads)*a.group*segments*rowBytes, maxSharedBytes)
+		a.shared = a.carvePartials(&carver{memory: carve[byte](c, bytes+alignment)}, bytes/rowBytes)
 	}
-	a.shared = a.carvePartials(c, a.sharedRows(threads))
 	return a
 }
 
-// sharedRows is the most queries times segments that are worth sharing among threads.
-func (a *pagedAttention) sharedRows(threads int) int {
-	if threads == 1 {
-		return 0
-	}
-	segments := arith.CeilDiv(a.Pages.Width*a.Pages.Size, segmentLength)
-	return min(min(a.Tokens*a.KVHeads, 2*threads)*a.group*segments, maxSharedBytes/(4*a.ValueDim))
+// task returns a worker's memory, for a unit.
+func (a *pagedAttention) task(worker int, tokens tokenRun, head int) pagedTask {
+	t := a.carveTask(&carver{memory: a.workers[worker*a.workerBytes:]})
+	t.tokens, t.head = tokens, head
+	return t
 }
 
 // PagedAttentionScratch returns the scratch bytes that PagedAttention needs.
@@ -104,7 +108,8 @@ func (s *Set) PagedAttention(p *pool.Pool, scratch []byte, args *PagedAttentionA
 	if a.sharesSequence() && len(a.K.Data) > 0 {
 		a.storeAll(p)
 	}
-	if units := a.Tokens * a.KVHeads; segments > 1 && units <= 2*p.Threads() && units*a.group*segments <= len(a.shared.totals) {
+	units := a.Tokens * a.KVHeads
+	if segments > 1 && units <= fewUnits*p.Threads() && units*a.group*segments <= len(a.shared.totals) {
 		a.attendBySegments(p, segments)
 	} else {
 		a.attendByUnits(p)
@@ -153,8 +158,7 @@ func (a *pagedAttention) attendByUnits(p *pool.Pool) {
 	runs := arith.CeilDiv(a.Tokens, a.unitTokens)
 	p.Run(runs*a.KVHeads, func(worker, unit int) {
 		first := (runs - 1 - unit/a.KVHeads) * a.unitTokens // the last tokens of a sequence see the most
-		t := &a.workers[worker]
-		t.begin(tokenRun{first, min(a.unitTokens, a.Tokens-first)}, unit%a.KVHeads)
+		t := a.task(worker, tokenRun{first, min(a.unitTokens, a.Tokens-first)}, unit%a.KVHeads)
 		t.loadQueries()
 		t.clearMerged()
 		segments := a.segmentsOf(t.tokens)
@@ -170,9 +174,8 @@ func (a *pagedAttention) mostUnitTokens() int { return max(1, min(a.Tokens, page
 
 // attendBySegments is for too few units to keep the threads busy. Each has one token, and at most that many segments.
 func (a *pagedAttention) attendBySegments(p *pool.Pool, most int) {
-	begin := func(worker, unit int) (*pagedTask, tokenRun) {
-		t := &a.workers[worker]
-		t.begin(tokenRun{unit / a.KVHeads, 1}, unit%a.KVHeads)
+	begin := func(worker, unit int) (pagedTask, tokenRun) {
+		t := a.task(worker, tokenRun{unit / a.KVHeads, 1}, unit%a.KVHeads)
 		return t, a.segmentsOf(t.tokens)
 	}
 	units := a.Tokens * a.KVHeads

@@ -18,7 +18,7 @@ type pagedTask struct {
 	runs            []rowRun
 	offsets         []int // of a segment's strips in the keys
 	picked          []bool
-	factor          [1]float32
+	factor          []float32 // one
 }
 
 func (a *pagedAttention) carveTask(c *carver) pagedTask {
@@ -29,13 +29,12 @@ func (a *pagedAttention) carveTask(c *carver) pagedTask {
 		scores:         carveRows(c, queries, paddedStride(segmentLength+maxStrips*stripWidth)),
 		latest:         a.carvePartials(c, queries),
 		merged:         a.carvePartials(c, queries),
+		factor:         carve[float32](c, 1),
 		runs:           carve[rowRun](c, segmentLength+maxStrips),
 		offsets:        carve[int](c, segmentLength/stripWidth+maxStrips),
 		picked:         carve[bool](c, a.Picks.blocksIn(a.Pages.Width*a.Pages.Size)),
 	}
 }
-
-func (t *pagedTask) begin(tokens tokenRun, head int) { t.tokens, t.head = tokens, head }
 
 // eachQuery yields each of the unit's queries, with its index among all tokens' heads.
 func (t *pagedTask) eachQuery(yield func(query, index int) bool) {
@@ -242,7 +241,7 @@ func (t *pagedTask) merge(next partials) {
 			t.merged.largest[query], t.merged.totals[query] = next.largest[query], decay*t.merged.totals[query]
 		}
 		t.merged.totals[query] += t.factor[0] * next.totals[query]
-		t.addWeightedRows[tensor.Float32](values, t.factor[:], firstByte(next.values.row(query)), 0)
+		t.addWeightedRows[tensor.Float32](values, t.factor, firstByte(next.values.row(query)), 0)
 	}
 }
 

@@ -16,7 +16,7 @@ const (
 
 // A rowRun is count rows of a matrix, at least one, which start at an offset in bytes. While a routine reads them, it
 // prefetches as many bytes from the address ahead.
-type rowRun struct {
+type rowRun = struct {
 	offset, count int
 	ahead         uintptr
 }

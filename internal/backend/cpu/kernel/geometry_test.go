@@ -78,12 +78,13 @@ func scratchNeeds(s *Set, tokens, width, vocab, threads int) map[string]int {
 	half := Buf{DType: tensor.BFloat16}
 	loss := LossArgs{Rows: tokens, Width: width, Vocab: vocab, X: half, DX: half, WantDX: true, WantDWeight: true}
 	whole := AttentionArgs{Tokens: tokens, Heads: 4, KVHeads: 2, HeadDim: width}
-	cached := CachedAttentionArgs{Tokens: tokens, Heads: 4, KVHeads: 2, HeadDim: width, Capacity: vocab}
+	paged := PagedAttentionArgs{Tokens: tokens, Heads: 4, KVHeads: 2, HeadDim: width, ValueDim: width}
+	paged.Pages = Pages{Size: 16, Width: vocab}
 	return map[string]int{
-		"Loss":            s.LossScratch(&loss, threads),
-		"Attention":       s.AttentionScratch(&whole, threads),
-		"AttentionGrad":   s.AttentionGradScratch(&whole, threads),
-		"CachedAttention": s.CachedAttentionScratch(&cached, threads),
+		"Loss":           s.LossScratch(&loss, threads),
+		"Attention":      s.AttentionScratch(&whole, threads),
+		"AttentionGrad":  s.AttentionGradScratch(&whole, threads),
+		"PagedAttention": s.PagedAttentionScratch(&paged, threads),
 	}
 }
 

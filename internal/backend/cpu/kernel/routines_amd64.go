@@ -32,6 +32,7 @@ func (s *Set) useAssembly() {
 		attentionRoutines{scaleColumnsAVX512, dotColumnsAVX512, softmaxStepAVX512, softmaxGradAVX512, dropScoresAVX512},
 	)
 	s.row = rowRoutinesOf(level)
+	s.decodeRoutines = decodeRoutinesOf(level)
 	s.normalize = pick(level, normalizeAVX2, normalizeAVX512)
 	s.normSums = pick(level, normSumsAVX2, normSumsAVX512)
 	s.normInputGrad = pick(level, normInputGradAVX2, normInputGradAVX512)

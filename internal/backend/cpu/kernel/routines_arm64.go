@@ -8,6 +8,7 @@ func (s *Set) useAssembly() {
 	s.gemm.spin, s.gemm.spinChains = peakNEON, 24
 	s.attend = attentionRoutines{scaleColumnsNEON, dotColumnsNEON, softmaxStepNEON, softmaxGradNEON, dropScoresNEON}
 	s.row = rowRoutinesNEON()
+	s.decodeRoutines = decodeRoutinesNEON()
 	s.normalize = normalizeNEON
 	s.normSums = normSumsNEON
 	s.normInputGrad = normInputGradNEON

@@ -250,7 +250,8 @@ func (r *sampler) race(winner int, floor, temperature float32, key uint32) int {
 		for j, logit := range r.block(i) {
 			id, score := i*logitBlock+j, (logit-r.largest)/temperature
 			if hash := Hash(key, uint32(id)); logit >= floor && score+noiseBound(hash)+slack >= best {
-				if score += noise(hash); score > best || score == best && id < winner {
+				score += noise(hash)
+				if score > best || score == best && id < winner {
 					winner, best = id, score
 				}
 			}

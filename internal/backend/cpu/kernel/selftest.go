@@ -29,6 +29,7 @@ func (s *Set) selfTest() error {
 		{"quantization", (*prober).probeQuantization},
 		{"matrix products", (*prober).probeProducts},
 		{"attention", (*prober).probeAttention},
+		{"decoding", (*prober).probeDecoding},
 	} {
 		tested.results, twin.results = tested.results[:0], twin.results[:0]
 		family.probe(tested)

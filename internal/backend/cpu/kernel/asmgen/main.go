@@ -30,6 +30,7 @@ import (
 func families() map[string]func(*isa) {
 	return map[string]func(*isa){
 		"attention": attention,
+		"decode":    decodeFamily,
 		"gemm":      gemm,
 		"pack":      pack,
 		"pairs":     pairsFamily,
