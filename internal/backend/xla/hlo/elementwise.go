@@ -78,6 +78,9 @@ func (v Value) Exp() Value { return v.Apply("exponential") }
 func (v Value) compare(direction string, x Operand) Value {
 	operands := alike(v, v.module.operand(x, v.Element))
 	attribute := fmt.Sprintf("comparison_direction = #stablehlo<comparison_direction %s>", direction)
+	if v.Element == I32 { // without this, StableHLO's folding of constants takes them to be unsigned
+		attribute += ", compare_type = #stablehlo<comparison_type SIGNED>"
+	}
 	return v.module.one("compare", Type{Bool, operands[0].Dims}, attribute, operands...)
 }
 
