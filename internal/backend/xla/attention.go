@@ -99,14 +99,11 @@ func (a *attention) starts(positions hlo.Value) (trunk, own hlo.Value) {
 
 func (a *attention) verifyPositions() {
 	positions := a.arg(positionsArg)
-	rule, kind := "positions count up from 0 in each document", ir.Fixed(-1)
+	rule := inDocuments
 	if a.Branches {
-		rule, kind = "a branch must start within its document's trunk", ir.Fixed(-3)
+		rule = "a branch must start within its document's trunk"
 	}
-	describe := func(token, position, _ int32) error {
-		return fmt.Errorf("token %d has position %d; %s", token, position, rule)
-	}
-	a.verify(check{a.node, a.node.Args[positionsArg], kind, describe}, positions, func() hlo.Value {
+	a.verify(checkOfPositions(a.node, positionsArg, rule), positions, func() hlo.Value {
 		valid := positions.Equal(0).Or(follows(positions))
 		if !a.Branches {
 			return valid
@@ -119,10 +116,11 @@ func (a *attention) verifyPositions() {
 	if most == a.tokens && longest == a.tokens {
 		return
 	}
-	describe = func(token, _, _ int32) error {
+	c := checkOfPositions(a.node, positionsArg, "bounds")
+	c.describe = func(token, _, _ int32) error {
 		return fmt.Errorf("token %d breaks its dimension's bounds of %d documents and %d tokens in each", token, most, longest)
 	}
-	a.verify(check{a.node, a.node.Args[positionsArg], ir.Fixed(-2), describe}, positions, func() hlo.Value {
+	a.verify(c, positions, func() hlo.Value {
 		trunk, _ := a.starts(positions)
 		return a.Iota(a.tokens).Sub(trunk).Less(longest).And(positions.Equal(0).To(hlo.I32).RunningSum().Less(most + 1))
 	})

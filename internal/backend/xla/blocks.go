@@ -47,9 +47,11 @@ func (l *lowering) putRows(n *ir.Node, cache, rows, positions hlo.Value) hlo.Val
 	return rows.Take(0, token).Where(token.Within(0, l.length(n.Args[2].Shape[0])).Spread(cache.Dims, 0), cache)
 }
 
+// sortedCopies counts the scores and their indices, before and after a sort.
+const sortedCopies = 4
+
 // pickBlocksScratch is that of one turn's products and of sorting their sums.
 func pickBlocksScratch(d *Device, n *ir.Node) int {
-	const sortedCopies = 4
 	q, keys := n.Args[0].Shape, n.Args[0].Shape[0].Size
 	if cache := n.Args[3]; cache != nil {
 		keys = cache.Shape[0].Size

@@ -1,8 +1,6 @@
 package xla
 
 import (
-	"fmt"
-
 	"github.com/shoal/shoal/internal/backend/xla/hlo"
 	"github.com/shoal/shoal/internal/compiler/ir"
 )
@@ -13,25 +11,21 @@ type convolution struct {
 	*lowering
 	taps, tokens            int
 	weight, positions, bias hlo.Value
-	rows                    hlo.Value // the state or zeros, and then x
+	earlier                 func(distance int) hlo.Value // for each token, the row of x at a distance before it
 }
 
-func (l *lowering) newConvolution(args []hlo.Value, state hlo.Value) *convolution {
+func (l *lowering) newConvolution(args []hlo.Value) *convolution {
 	x := args[0].To(hlo.F32)
 	c := &convolution{
 		lowering: l, taps: args[1].Dims[1], tokens: x.Dims[0], weight: args[1].To(hlo.F32), positions: args[2], bias: args[3],
 	}
-	if state.Exists() {
-		c.rows = hlo.Concat(0, state, x)
-	} else {
-		c.rows = x.Fit(0, c.tokens+c.taps-1).Shift(c.taps - 1)
-	}
+	c.earlier = c.shifting(x.Fit(0, c.tokens+c.taps-1).Shift(c.taps - 1))
 	return c
 }
 
-// earlier returns, for each token, the row of x at a distance before it.
-func (c *convolution) earlier(distance int) hlo.Value {
-	return c.rows.Slice(0, c.taps-1-distance, c.taps-1-distance+c.tokens)
+// shifting returns earlier for the rows of x, which follow one fewer others than there are taps.
+func (c *convolution) shifting(rows hlo.Value) func(distance int) hlo.Value {
+	return func(distance int) hlo.Value { return rows.Slice(0, c.taps-1-distance, c.taps-1-distance+c.tokens) }
 }
 
 // within returns x for the tokens whose document reaches that far back, and zeros for the others.
@@ -56,24 +50,30 @@ func (c *convolution) sum() hlo.Value {
 	return y
 }
 
+func (c *convolution) result(n *ir.Node) hlo.Value {
+	y := c.sum()
+	if n.Attr.(ir.Convolving).SiLU {
+		return y.Mul(y.Apply("logistic"))
+	}
+	return y
+}
+
 func (l *lowering) conv(n *ir.Node, args []hlo.Value) []hlo.Value {
 	state := args[4]
 	l.verifyOrder(n, 2, state.Exists())
-	c := l.newConvolution(args, state)
-	y := c.sum()
-	if n.Attr.(ir.Convolving).SiLU {
-		y = y.Mul(y.Apply("logistic"))
-	}
+	c := l.newConvolution(args)
 	if state.Exists() && c.taps > 1 {
+		rows := hlo.Concat(0, state, args[0].To(hlo.F32))
+		c.earlier = c.shifting(rows)
 		length := l.length(n.Args[0].Shape[0])
 		seen := c.positions.Block(0, length.Sub(1), 1).Reshape().Add(1).Where(length.AtLeast(1), c.taps)
-		state = c.rows.Block(0, length, c.taps-1).Where(l.Iota(c.taps-1).Add(seen).AtLeast(c.taps-1).Spread(state.Dims, 0), 0)
+		state = rows.Block(0, length, c.taps-1).Where(l.Iota(c.taps-1).Add(seen).AtLeast(c.taps-1).Spread(state.Dims, 0), 0)
 	}
-	return []hlo.Value{y, state}
+	return []hlo.Value{c.result(n), state}
 }
 
 func (l *lowering) convGrad(n *ir.Node, args []hlo.Value) []hlo.Value {
-	c, slope := l.newConvolution(args, hlo.Value{}), args[4].To(hlo.F32)
+	c, slope := l.newConvolution(args), args[4].To(hlo.F32)
 	if n.Attr.(ir.Convolving).SiLU {
 		y := c.sum()
 		gate := y.Apply("logistic")
@@ -93,18 +93,10 @@ func (l *lowering) convGrad(n *ir.Node, args []hlo.Value) []hlo.Value {
 
 // verifyOrder checks the positions in an argument: those of whole documents, or of one that continues.
 func (l *lowering) verifyOrder(n *ir.Node, arg int, continues bool) {
-	positions, key, rule := l.value(n.Args[arg]), ir.Fixed(-1), "from 0 in each document"
 	if continues {
-		key, rule = ir.Fixed(-3), "by one"
+		l.verifySequences(n, arg, true)
+		return
 	}
-	describe := func(token, position, _ int32) error {
-		return fmt.Errorf("token %d has position %d; positions count up %s", token, position, rule)
-	}
-	l.verify(check{n, n.Args[arg], key, describe}, positions, func() hlo.Value {
-		follows := positions.Equal(positions.Add(1).Shift(1))
-		if continues {
-			return follows.Or(l.Iota(positions.Dims[0]).Equal(0)).And(positions.AtLeast(0))
-		}
-		return follows.Or(positions.Equal(0))
-	})
+	positions := l.value(n.Args[arg])
+	l.verify(checkOfPositions(n, arg, inDocuments), positions, func() hlo.Value { return follows(positions).Or(positions.Equal(0)) })
 }

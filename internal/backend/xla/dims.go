@@ -23,7 +23,7 @@ const bucketUnit = 128
 // size returns the padded length of a dimension.
 func (b bucket) size(d ir.Dim) int {
 	switch {
-	case d.Extent == nil:
+	case d.Extent == nil || d.Extent.Steady:
 		return d.Size
 	case d.Extent.Part != nil:
 		return arith.CeilDiv(b.size(d.Extent.Part.Whole), d.Extent.Part.Count)

@@ -92,6 +92,13 @@ func init() {
 		ir.ConvGrad: {several: (*lowering).convGrad},
 		ir.Scan:     {several: (*lowering).scan, scratch: scanScratch},
 		ir.ScanGrad: {several: (*lowering).scanGrad, scratch: scanScratch},
+
+		ir.PagedAttention:  {several: (*lowering).attendToPages, scratch: pagedAttentionScratch},
+		ir.PagedPickBlocks: {several: (*lowering).pickPagedBlocks, scratch: pagedPicksScratch},
+		ir.SlottedConv:     {several: (*lowering).slottedConv},
+		ir.SlottedScan:     {several: (*lowering).slottedScan, scratch: slottedScanScratch},
+		ir.CopyRows:        {one: (*lowering).copyRows},
+		ir.Sample:          {several: (*lowering).sample, scratch: sampleScratch},
 	}
 }
 

@@ -56,19 +56,37 @@ func (x labelled) like(y labelled) hlo.Value {
 func (x labelled) plus(y labelled) labelled  { return labelled{x.value.Add(y.like(x)), x.labels} }
 func (x labelled) minus(y labelled) labelled { return labelled{x.value.Sub(y.like(x)), x.labels} }
 func (x labelled) times(y labelled) labelled { return labelled{x.value.Mul(y.like(x)), x.labels} }
+func (x labelled) over(y labelled) labelled  { return labelled{x.value.Div(y.like(x)), x.labels} }
+func (x labelled) max(y labelled) labelled   { return labelled{x.value.Max(y.like(x)), x.labels} }
+
+// within reports where first ≤ x ≤ last.
+func (x labelled) within(first, last labelled) labelled {
+	return labelled{x.value.Within(first.like(x), last.like(x).Add(1)), x.labels}
+}
+
+// repeated gives x one more dimension, at the end.
+func (x labelled) repeated(label string, size int) labelled {
+	dims := x.value.Dims
+	return labelled{x.value.Spread(slices.Concat(dims, []int{size}), hlo.Run(0, len(dims))...), x.labels + label}
+}
 
 // where returns x where a condition holds, and zeros elsewhere.
-func (x labelled) where(condition labelled) labelled {
-	return labelled{x.value.Where(condition.like(x), 0), x.labels}
+func (x labelled) where(condition labelled) labelled { return x.whereElse(condition, 0) }
+
+func (x labelled) whereElse(condition labelled, fill float64) labelled {
+	return labelled{x.value.Where(condition.like(x), fill), x.labels}
 }
 
 func (x labelled) apply(op string) labelled { return labelled{x.value.Apply(op), x.labels} }
 
 func (x labelled) to(e hlo.Element) labelled { return labelled{x.value.To(e), x.labels} }
 
-func (x labelled) sum(over string) labelled {
+func (x labelled) sum(over string) labelled     { return x.reduce(hlo.Value.Sum, over) }
+func (x labelled) largest(over string) labelled { return x.reduce(hlo.Value.Largest, over) }
+
+func (x labelled) reduce(by func(x hlo.Value, dims ...int) hlo.Value, over string) labelled {
 	_, rest := divide(x.labels, over)
-	return labelled{x.value.Sum(placesIn(x.labels, over)...), rest}
+	return labelled{by(x.value, placesIn(x.labels, over)...), rest}
 }
 
 // at picks one index of a dimension, and removes the dimension.
@@ -96,7 +114,7 @@ func (x labelled) dot(y labelled, over string) labelled {
 }
 
 // loop is Module.Loop for labelled arrays, which body may return in another order of dimensions.
-func (l *lowering) loop(count int, state []labelled, body func(index hlo.Value, state []labelled) []labelled) []labelled {
+func (l *lowering) loop(count hlo.Operand, state []labelled, body func(index hlo.Value, state []labelled) []labelled) []labelled {
 	unwrap := func(arrays []labelled) (values []hlo.Value) {
 		for i, x := range arrays {
 			values = append(values, x.ordered(state[i].labels).value)

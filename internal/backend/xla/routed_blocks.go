@@ -82,7 +82,7 @@ func (l *lowering) route(n *ir.Node, ids hlo.Value) *routing {
 func (r *routing) loop(x hlo.Value, body func(turn, x hlo.Value) hlo.Value) hlo.Value {
 	step := func(turn hlo.Value, state []hlo.Value) []hlo.Value { return []hlo.Value{body(turn, state[0])} }
 	if r.needed.Exists() {
-		return r.LoopUpTo(r.needed, []hlo.Value{x}, step)[0]
+		return r.Loop(r.needed, []hlo.Value{x}, step)[0]
 	}
 	return r.Loop(r.turns, []hlo.Value{x}, step)[0]
 }

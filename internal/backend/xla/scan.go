@@ -170,8 +170,8 @@ func (s *scan) invert(lower labelled) {
 }
 
 // passState returns the state before each chunk, W, and the state after the last chunk.
-func (s *scan) passState() (states, written, final labelled) {
-	first := s.stateIn(stateArg).where(s.starts.at("c", s.Int(0)).at("i", s.Int(0)).apply("not"))
+func (s *scan) passState(first labelled) (states, written, final labelled) {
+	first = first.where(s.starts.at("c", s.Int(0)).at("i", s.Int(0)).apply("not"))
 	carried := []labelled{first, s.filled("chmkv", 0).to(s.operands)}
 	if s.isDelta {
 		carried = append(carried, s.filled("chmjv", 0))
@@ -193,13 +193,18 @@ func (s *scan) passState() (states, written, final labelled) {
 	return carried[1], s.v.to(hlo.F32), carried[0]
 }
 
+// forward returns the output, and the state after the last token.
+func (s *scan) forward(first labelled) (out hlo.Value, final labelled) {
+	states, written, final := s.passState(first)
+	read := s.product(s.weights.times(s.product(s.q, s.k, "k")), written, "j")
+	return s.result(0, read.plus(s.product(s.q, states, "k").times(s.sinceStart)), "cihmv"), final
+}
+
 func (l *lowering) scan(n *ir.Node, args []hlo.Value) []hlo.Value {
 	l.verifyOrder(n, scanPositionsArg, args[stateArg].Exists())
 	s := l.newScan(n)
-	states, written, final := s.passState()
-	out := s.product(s.weights.times(s.product(s.q, s.k, "k")), written, "j")
-	out = out.plus(s.product(s.q, states, "k").times(s.sinceStart))
-	return []hlo.Value{s.result(0, out, "cihmv"), s.result(1, final, "hmkv")}
+	out, final := s.forward(s.stateIn(stateArg))
+	return []hlo.Value{out, s.result(1, final, "hmkv")}
 }
 
 // scanScratch counts, for each token and head, a share of a state, rows of a chunk's square matrices, and rows of values.

@@ -16,7 +16,7 @@ type scanGrads struct {
 
 func (l *lowering) scanGrad(n *ir.Node, _ []hlo.Value) []hlo.Value {
 	s := &scanGrads{scan: l.newScan(n)}
-	s.states, s.written, _ = s.passState()
+	s.states, s.written, _ = s.passState(s.stateIn(stateArg))
 	dOut := s.arg(dScanArg, "cihmv").to(hlo.F32)
 	dNext, dV, dState := s.passBack(dOut)
 

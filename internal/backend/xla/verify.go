@@ -14,6 +14,7 @@ type check struct {
 	node     *ir.Node
 	indices  *ir.Value
 	limit    ir.Dim // of the indices
+	rule     any    // tells apart the checks of the same indices and limit; one that repeats is left out
 	describe func(position, index, limit int32) error
 }
 
@@ -21,7 +22,9 @@ type check struct {
 // position, the index and the limit. The earliest one stays.
 func (l *lowering) verify(c check, indices hlo.Value, passes func() hlo.Value) {
 	count := tensor.Shape(indices.Dims).Len()
-	same := func(other check) bool { return other.indices == c.indices && other.limit == c.limit }
+	same := func(other check) bool {
+		return other.indices == c.indices && other.limit == c.limit && other.rule == c.rule
+	}
 	if count == 0 || slices.ContainsFunc(l.checks, same) {
 		return
 	}
@@ -37,8 +40,21 @@ func (l *lowering) verify(c check, indices hlo.Value, passes func() hlo.Value) {
 }
 
 func (l *lowering) verifyRange(n *ir.Node, what string, arg int, indices hlo.Value, limit ir.Dim) {
-	describe := func(position, index, limit int32) error {
+	c := check{node: n, indices: n.Args[arg], limit: limit, describe: outside(what)}
+	l.verify(c, indices, func() hlo.Value { return indices.Within(0, l.length(limit)) })
+}
+
+func outside(what string) func(position, index, limit int32) error {
+	return func(position, index, limit int32) error {
 		return fmt.Errorf("%s %d, at position %d, is outside [0, %d)", what, index, position, limit)
 	}
-	l.verify(check{n, n.Args[arg], limit, describe}, indices, func() hlo.Value { return indices.Within(0, l.length(limit)) })
+}
+
+const inDocuments = "positions count up from 0 in each document"
+
+// checkOfPositions is for those in an argument, which must follow a rule.
+func checkOfPositions(n *ir.Node, arg int, rule string) check {
+	return check{node: n, indices: n.Args[arg], rule: rule, describe: func(token, position, _ int32) error {
+		return fmt.Errorf("token %d has position %d; %s", token, position, rule)
+	}}
 }

@@ -214,17 +214,12 @@ func (m *Module) Iota(size int) Value {
 	return m.one("iota", Type{I32, []int{size}}, "iota_dimension = 0 : i64")
 }
 
-// Loop passes state through body for each I32 index up to count. The count is a constant because the host would otherwise
-// wait for a GPU at each turn, to learn whether there is another.
-func (m *Module) Loop(count int, state []Value, body func(index Value, state []Value) []Value) []Value {
-	if count == 1 {
+// Loop passes state through body for each I32 index up to count. Unless the count is a constant, the host waits for a GPU at
+// each turn, to learn whether there is another. So a computed count must save more work than those waits cost.
+func (m *Module) Loop(count Operand, state []Value, body func(index Value, state []Value) []Value) []Value {
+	if constant, ok := count.(int); ok && constant == 1 {
 		return body(m.Int(0), state)
 	}
-	return m.LoopUpTo(count, state, body)
-}
-
-// LoopUpTo is Loop for a count that may be a computed I32. It is for turns so long that a wait at each does not matter.
-func (m *Module) LoopUpTo(count Operand, state []Value, body func(index Value, state []Value) []Value) []Value {
 	operands := slices.Concat([]Value{m.Int(0)}, state)
 	types := typesOf(operands)
 	condition := func(p []Value) []Value { return []Value{p[0].Less(count)} }

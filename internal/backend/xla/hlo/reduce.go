@@ -30,12 +30,16 @@ func without(sizes, dims []int) (rest []int) {
 // Sum adds along dimensions.
 func (v Value) Sum(dims ...int) Value { return v.reduce("add", 0, dims) }
 
-// Largest returns the maximum of floats, or of unsigned integers, along dimensions.
+// Largest returns the maximum of floats, I32s or U32s along dimensions.
 func (v Value) Largest(dims ...int) Value {
-	if v.Element == U32 {
+	switch v.Element {
+	case U32:
 		return v.reduce("maximum", 0, dims)
+	case I32:
+		return v.reduce("maximum", math.MinInt32, dims)
+	default:
+		return v.reduce("maximum", math.Inf(-1), dims)
 	}
-	return v.reduce("maximum", math.Inf(-1), dims)
 }
 
 // Least returns the minimum of I32s along dimensions.
@@ -51,11 +55,16 @@ func (v Value) RunningSum() Value {
 
 // Sorted returns the last dimension in ascending order, and the index that each element had. Equal ones keep their order.
 func (v Value) Sorted() (sorted, from Value) {
-	key, index := Type{Element: v.Element}, Type{Element: I32}
-	less := region{[]Type{key, key, index, index}, func(p []Value) []Value { return []Value{p[0].Less(p[1])} }}
 	last := len(v.Dims) - 1
-	operands := []Value{v, v.module.Iota(v.Dims[last]).Spread(v.Dims, last)}
-	attributes := fmt.Sprintf("dimension = %d : i64, is_stable = true", last)
+	return v.SortedWith(v.module.Iota(v.Dims[last]).Spread(v.Dims, last))
+}
+
+// SortedWith is Sorted, but moves the elements of another array along with v's.
+func (v Value) SortedWith(other Value) (sorted, moved Value) {
+	key, load := Type{Element: v.Element}, Type{Element: other.Element}
+	less := region{[]Type{key, key, load, load}, func(p []Value) []Value { return []Value{p[0].Less(p[1])} }}
+	operands := []Value{v, other}
+	attributes := fmt.Sprintf("dimension = %d : i64, is_stable = true", len(v.Dims)-1)
 	results := v.module.emit("sort", typesOf(operands), operands, attributes, less)
 	return results[0], results[1]
 }

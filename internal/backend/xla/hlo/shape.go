@@ -112,11 +112,39 @@ func (v Value) Take(dim int, indices Value) Value {
 	return v.module.one("gather", t, attributes, v, indices)
 }
 
+// TakeEach picks from each row of a matrix by its own row of indices. One that is out of range picks some other element.
+func (v Value) TakeEach(indices Value) Value {
+	rows, width := v.Dims[0], v.Dims[1]
+	return v.Reshape(rows*width).Take(0, v.module.Iota(rows).Mul(width).Spread(indices.Dims, 0).Add(indices))
+}
+
 // AddRows adds each of rows to the row of v that its index names, if there is one.
 func (v Value) AddRows(indices, rows Value) Value {
+	return v.scatterRows(indices, rows, v.combiner("add"))
+}
+
+// WithRows puts each of rows in place of the row of v that its index names, if there is one.
+func (v Value) WithRows(indices, rows Value) Value { return v.scatterRows(indices, rows, v.replacer()) }
+
+func (v Value) scatterRows(indices, rows Value, combine region) Value {
 	rank := len(indices.Dims)
 	attributes := fmt.Sprintf("scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [%s], "+
 		"inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = %d>",
 		list(Run(rank, len(rows.Dims))), rank)
-	return v.module.emit("scatter", []Type{v.Type}, []Value{v, indices, rows}, attributes, v.combiner("add"))[0]
+	return v.module.emit("scatter", []Type{v.Type}, []Value{v, indices, rows}, attributes, combine)[0]
+}
+
+// WithBlocks puts each of blocks, which have one dimension more than v, where its row of corners says. It drops a block that
+// does not fit. A corner has an index for every dimension, since XLA would transpose v to bring the indexed ones to the front.
+func (v Value) WithBlocks(corners, blocks Value) Value {
+	rank := len(v.Dims)
+	attributes := fmt.Sprintf("scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [%s], "+
+		"scatter_dims_to_operand_dims = [%s], index_vector_dim = 1>", list(Run(1, rank+1)), list(Run(0, rank)))
+	return v.module.emit("scatter", []Type{v.Type}, []Value{v, corners, blocks}, attributes, v.replacer())[0]
+}
+
+// replacer returns the region that keeps the second of two of v's elements.
+func (v Value) replacer() region {
+	scalar := Type{Element: v.Element}
+	return region{[]Type{scalar, scalar}, func(p []Value) []Value { return p[1:] }}
 }
