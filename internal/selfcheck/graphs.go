@@ -91,6 +91,46 @@ func (gt graphTest) run(t *Trial) error {
 	return nil
 }
 
+// runLikeTheCPU checks that a graph gives the CPU's outputs for the good batches, and the CPU's errors for the bad ones.
+func (t *Trial) runLikeTheCPU(g *graph.Graph, compare comparison, good, bad []engine.Tensors) error {
+	onCPU, err := engine.Compile(engine.Options{Threads: 1}, g)
+	if err != nil {
+		return fmt.Errorf("on the CPU: %w", err)
+	}
+	onDevice, err := engine.Compile(engine.Options{Device: t.device}, g)
+	if err != nil {
+		return err
+	}
+	for i, batch := range good {
+		want, err := runOnce(onCPU, g, batch)
+		if err != nil {
+			return fmt.Errorf("on the CPU: %w", err)
+		}
+		got, err := runOnce(onDevice, g, batch)
+		if err != nil {
+			return err
+		}
+		t.tensors(numbered("batch", i, len(good)), got, want, compare)
+	}
+	for i, batch := range bad {
+		_, want := runOnce(onCPU, g, batch)
+		_, got := runOnce(onDevice, g, batch)
+		same := got != nil && want != nil && got.Error() == want.Error()
+		t.expect(same, "bad batch %d gives the error %q, want %q", i, fmt.Sprint(got), fmt.Sprint(want))
+	}
+	return nil
+}
+
+// runOnce gives each run a runner of its own, since an error may end one.
+func runOnce(program *engine.Program, g *graph.Graph, inputs engine.Tensors) (engine.Tensors, error) {
+	runner, err := program.Start()
+	if err != nil {
+		return nil, err
+	}
+	outputs, err := runner.Run(g, inputs)
+	return outputs, errors.Join(err, runner.Close())
+}
+
 // numbered returns a prefix that tells one of several things from the others.
 func numbered(thing string, i, count int) string {
 	if count == 1 {

@@ -22,6 +22,12 @@ func Cases() []Case {
 		attention("128-gqa", attentionTest{heads: 4, kvHeads: 2, size: 128, bounded: true}),
 		attention("64-gqa-window", attentionTest{heads: 4, kvHeads: 1, size: 64, window: 100, bounded: true}),
 		[]Case{
+			cacheTest{dtype: tensor.Float32, isOne: true}.asCase("paged/float32/prompt"),
+			cacheTest{dtype: tensor.Float32}.asCase("paged/float32/batch"),
+			cacheTest{dtype: tensor.BFloat16, isOne: true}.asCase("paged/bfloat16/prompt"),
+			cacheTest{dtype: tensor.BFloat16}.asCase("paged/bfloat16/batch"),
+			{Name: "sampling", Run: sampling},
+
 			training("train/float32", way{model: llama, settings: validation}),
 			training("train/bf16", wide(bf16, 1, roundedToBF16)),
 			training("train/accumulation", way{model: llama, settings: accumulation}),

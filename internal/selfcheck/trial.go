@@ -69,9 +69,13 @@ func (t *Trial) near(what string, got, want, limit float64) {
 // A comparison compares two tensors of the same type and shape.
 type comparison func(t *Trial, what string, got, want *tensor.Tensor)
 
-// within allows an error of limit times the largest wanted magnitude, or 1 if that is more.
+// within allows an error of limit times the largest wanted magnitude, or 1 if that is more. Integers must be equal.
 func within(limit float64) comparison {
 	return func(t *Trial, what string, got, want *tensor.Tensor) {
+		if want.DType() == tensor.Int32 {
+			sameBits(t, what, got, want)
+			return
+		}
 		scale := 1.0
 		for _, x := range want.Float32s() {
 			if magnitude := math.Abs(float64(x)); magnitude > scale && !math.IsInf(magnitude, 0) {
