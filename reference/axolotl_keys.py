@@ -57,6 +57,7 @@ def main() -> None:
         "datasets": entry,
         "pretraining_dataset": fields_of(schemas, "PretrainingDataset"),
         "fsdp_config": fields_of(schemas, "FSDPConfig"),
+        "trl": fields_of(schemas, "TRLConfig"),
         "type": fields_of(schemas, "UserDefinedPrompterType"),
     }
     OUTPUT.write_text(json.dumps(places, indent=1, sort_keys=True) + "\n")

@@ -24,6 +24,7 @@ func TestEveryKeyOfAxolotlPassesAtItsDefault(t *testing.T) {
 		"datasets":            rest + "datasets: [{<<: %s, path: a}]",
 		"pretraining_dataset": rest + "pretraining_dataset: [{<<: %s, path: a}]",
 		"type":                rest + "datasets: [{path: a, type: %s}]",
+		"trl":                 grpo + "trl: %s",
 		"fsdp_config":         minimal + "fsdp_config: %s",
 	} {
 		keys, err := json.Marshal(places[place])

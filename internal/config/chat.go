@@ -143,6 +143,11 @@ func (c *Config) MayConverse(ds Dataset) bool {
 	return ds.Type == ChatTemplate || ds.Type == Pretokenized && (c.judgesAnswers() || c.Objective.Samples())
 }
 
+// TemplateVariables returns the options that hold for any model's template.
+func (c *Config) TemplateVariables() chat.Options {
+	return chat.Options{Kwargs: c.chat.Kwargs, Date: c.chat.Date}
+}
+
 // inherits reports whether an entry uses the top level's template. axolotl gives the tokenizer that template, so it is
 // also the tokenizer's default.
 func inherits(entry, top chat.Options) bool {

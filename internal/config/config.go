@@ -36,6 +36,7 @@ type Config struct {
 
 	Objective     Objective
 	Answering     Answering
+	SamplingBatch int     // 0 leaves it to the device
 	RewardTimeout float64 // in seconds
 
 	Datasets              []Dataset // from datasets, or from pretraining_dataset if Pretraining

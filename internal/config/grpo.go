@@ -62,9 +62,6 @@ type trlSettings struct {
 	templateKwargs map[string]any
 }
 
-// usualEvalTokens is axolotl's default for eval_max_new_tokens.
-const usualEvalTokens = 128
-
 func (d *decoder) trlKey() Key {
 	k := block("trl", d.trlKeys())
 	k.Doc = "The settings of rl: grpo and rl: gdpo, under TRL's names."
@@ -188,7 +185,7 @@ func (d *decoder) validateTRL() {
 			}
 		}
 	}
-	d.Answering.MaxTokens = cmp.Or(d.Answering.MaxTokens, o.GRPO.MaxCompletion, usualEvalTokens)
+	d.Answering.MaxTokens = cmp.Or(d.Answering.MaxTokens, o.GRPO.MaxCompletion)
 }
 
 func (d *decoder) validateGRPO() {

@@ -66,7 +66,7 @@ func defaults() Config {
 		LRScheduler: Cosine, Device: AutoDevice, GPUMemoryFraction: 0.9,
 		BF16: true, BF16IsAuto: true, MasterWeights: true, LoRA: LoRAOptions{Rank: 8, Alpha: 8},
 		SaveTotalLimit: 4, LossWatchdogPatience: 3, Compile: true, DDPTimeout: 1800,
-		Answering: Answering{Rows: 100, MaxTokens: 128}, RewardTimeout: 600,
+		Answering: Answering{Rows: 100}, RewardTimeout: 600,
 		Objective: Objective{
 			Beta: 0.1, ORPOAlpha: 0.1, SimPOGamma: 0.5, CPOAlpha: 1, DesirableWeight: 1, UndesirableWeight: 1,
 			Distillation: Distillation{Alpha: 1, Temperature: 1},

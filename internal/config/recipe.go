@@ -33,7 +33,7 @@ func (d *decoder) recipeKeys() table {
 // laterKeys are those that a later verb takes from the config of the day, beside the device and the precision.
 var laterKeys = []string{
 	"output_dir", "overwrite_output_dir", testsKey, "dataset_prepared_path", "eval_sample_packing",
-	"eval_generate", "eval_generate_rows", "eval_max_new_tokens", evalRewardsKey, "reward_timeout",
+	"eval_generate", "eval_generate_rows", "eval_max_new_tokens", evalRewardsKey, "sampling_batch_size", "reward_timeout",
 }
 
 // Recipe returns the recipe of a run that trains with that chat template.

@@ -19,6 +19,8 @@ const (
 	evalRewardsKey = "eval_reward_funcs"
 )
 
+const maxSamplingBatch = 4096
+
 // A RewardFunc is an entry of reward_funcs or eval_reward_funcs, or a program's own reward.
 type RewardFunc struct {
 	Key    string // where it is written, such as trl.reward_funcs[0]; empty if it is not
@@ -64,7 +66,7 @@ var pythonName = regexp.MustCompile(`^[\pL\pN_-]+(\.[\pL\pN_-]+)*\.[\pL_][\pL\pN
 type Answering struct {
 	InRun     bool // eval_generate
 	Rows      int  // of each held-out set; 0 for all
-	MaxTokens int
+	MaxTokens int  // 0 leaves it to the expected answers
 
 	rewards []RewardFunc // see [Config.EvalRewards]
 }
@@ -78,9 +80,13 @@ func (d *decoder) answeringKeys() table {
 		honour("eval_generate_rows", &a.Rows, integer(0, maxExact), "100",
 			"The most rows of each held-out set that are answered, or 0 for all."+own),
 		honour("eval_max_new_tokens", &a.MaxTokens, integer(1, maxSize), "",
-			"The most tokens in such an answer. The default is 128, or with GRPO max_completion_length."),
+			"The most tokens in such an answer. The default is twice the longest expected answer plus 16, "+
+				"or with GRPO max_completion_length."),
 		rewardList(evalRewardsKey, &a.rewards,
 			"The rewards that score those answers. The default is exact_match, or with GRPO the run's rewards."+own),
+		honour("sampling_batch_size", &d.SamplingBatch, integer(1, maxSamplingBatch), "",
+			"The most answers that each data rank generates at once in a run. Fewer take less memory, and on the CPU give the "+
+				"same answers. The default is 64 on the CPU and 256 on a GPU, with a cache no larger than the weights."+own),
 		honour("reward_timeout", &d.RewardTimeout, positiveUpTo(maxSize), "600",
 			"The seconds that a reward function or a data transform may take for one batch."+own),
 	}
