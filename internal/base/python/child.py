@@ -57,7 +57,9 @@ class LazyTokenizer:
         try:
             transformers = importlib.import_module("transformers")
         except ModuleNotFoundError:
-            raise Refusal(f"it uses its tokenizer, which needs transformers; install that for {sys.executable}") from None
+            raise Refusal(
+                f"it uses its tokenizer, which needs transformers; install that for {sys.executable}"
+            ) from None
         tokenizer = transformers.AutoTokenizer.from_pretrained(self._folder)
         tokenizer.chat_template = self._template or tokenizer.chat_template
         return tokenizer
@@ -103,8 +105,7 @@ def finish(result: Any) -> Any:
 def reseed(seed: str) -> None:
     random.seed(seed)
     if "numpy" in sys.modules:
-        sys.modules["numpy"].random.seed(random.getrandbits(32))
-        random.seed(seed)
+        sys.modules["numpy"].random.seed(random.Random(seed).getrandbits(32))
 
 
 def plain(value: Any) -> Any:
@@ -173,7 +174,9 @@ class Transform:
         made = function(cfg, dataset_idx=index)
         self.function, given = made if isinstance(made, tuple) else (made, {})
         if not callable(self.function):
-            raise Refusal(f"it returned {made!r:.60}; return a function of a row, alone or with a dict of map's arguments")
+            raise Refusal(
+                f"it returned {made!r:.60}; return a function of a row, alone or with a dict of map's arguments"
+            )
         options = {key: value for key, value in given.items() if key not in IDLE_MAP_ARGUMENTS}
         removed = options.pop("remove_columns", None) or []
         self.removed = [removed] if isinstance(removed, str) else removed
@@ -195,7 +198,9 @@ class Transform:
         changes = dict(changes or {})
         if self.batched:
             if any(len(values) != 1 for values in changes.values()):
-                raise Refusal("it changes the number of rows, which this version does not support; prepare them beforehand")
+                raise Refusal(
+                    "it changes the number of rows, which this version does not support; prepare them beforehand"
+                )
             changes = {key: values[0] for key, values in changes.items()}
         kept = {key: value for key, value in row.items() if key not in self.removed and self.removed != ["__all__"]}
         return plain(kept | changes)
@@ -205,18 +210,20 @@ class Session:
     """Its methods are the requests."""
 
     describe, score = staticmethod(describe), staticmethod(score)
+    row: int | None = None  # the one that is being transformed
 
     def open_transform(self, **arguments: Any) -> None:
         self.transform = Transform(**arguments)
 
     def transform_rows(self, rows: list[dict[str, Any]]) -> list[Any]:
         done: list[Any] = []
-        for self.row, row in enumerate(rows):
+        for row in rows:
+            self.row = len(done)
             done.append(self.transform.apply(row))
         return done
 
     def answer(self, line: bytes) -> str:
-        self.row: int | None = None
+        self.row = None
         try:
             request = json.loads(line)
             return json.dumps({"result": getattr(self, request["do"])(**request["with"])})

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/shoal/shoal/internal/base/python"
@@ -41,7 +43,7 @@ func (m miscount) Error() string {
 
 // blame finds the sample that has caused err, by trying each alone if the error does not say.
 func blame(ctx context.Context, s scorer, samples []reward.Sample, c call, err error) *reward.Error {
-	if known, ok := err.(*reward.Error); ok && known.Sample != nil { //nolint:errorlint // a wrapped one is not a scorer's own
+	if known, ok := err.(*reward.Error); ok { //nolint:errorlint // a wrapped one is not a scorer's own
 		return known
 	}
 	failure := &reward.Error{Err: err}
@@ -55,12 +57,27 @@ func blame(ctx context.Context, s scorer, samples []reward.Sample, c call, err e
 		_, alone := scoreChecked(ctx, s, samples[i:i+1], c)
 		if alone != nil && kindOf(alone) == kindOf(err) {
 			failure.Sample = &samples[i]
+			return failure
 		}
-		if failure.Sample != nil || ctx.Err() != nil || time.Now().After(end) {
+		if ctx.Err() != nil || time.Now().After(end) {
 			break
 		}
 	}
+	failure.Err = fmt.Errorf("%w\nno single row was found at fault; the batch has %s", err, listRows(samples))
 	return failure
+}
+
+func listRows(samples []reward.Sample) string {
+	const most = 8
+	var origins []string
+	for _, s := range samples {
+		origins = append(origins, s.Origin)
+	}
+	origins = slices.Compact(origins)
+	if len(origins) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(origins[:most], ", "), len(origins)-most)
+	}
+	return strings.Join(origins, ", ")
 }
 
 // kindOf tells failures apart roughly. A function may fail in another way only because it is given one sample.

@@ -99,9 +99,8 @@ func (m *model) openTokenizer(c *config.Config) (err error) {
 	if err != nil {
 		return err
 	}
-	own, _ := c.ChatTemplate()
 	m.template = sync.OnceValues(func() (*chat.Encoder, error) {
-		return chat.New(m.tokenizer, m.TokenizerDir, chat.Options{Kwargs: own.Kwargs, Date: own.Date})
+		return chat.New(m.tokenizer, m.TokenizerDir, c.TemplateVariables())
 	})
 	m.pad = -1
 	if id, ok := m.tokenizer.Pad(); ok {

@@ -126,12 +126,11 @@ func (f *pythonFunc) arguments(samples []reward.Sample) map[string][]any {
 
 func (f *pythonFunc) score(ctx context.Context, samples []reward.Sample, c call) ([]float64, error) {
 	p, err := f.child.running(ctx)
-	if err != nil {
-		return nil, err
+	if err == nil { // The import comes first, so that neither its time nor its failure is held against a row.
+		_, err = p.Required(ctx, f.Source)
 	}
-	// After a restart the import comes first, so that its time is not held against a row.
-	if _, err := p.Required(ctx, f.Source); err != nil {
-		return nil, fmt.Errorf("importing it: %s", err.Error())
+	if err != nil {
+		return nil, &reward.Error{Err: err}
 	}
 	result, err := p.Score(ctx, python.RewardCall{
 		Function: f.Source, Seed: fmt.Sprint(f.config.Seed, "/", c.Step, "/", f.Source), Arguments: f.arguments(samples),
