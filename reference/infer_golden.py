@@ -14,7 +14,7 @@ NEW_TOKENS = 24
 
 
 def describe(folder: Path) -> dict[str, Any]:
-    """Return the greedy tokens with their logits, and the loss and the right guesses over the whole text."""
+    """Return the greedy tokens with their log-probabilities, and the loss and the right guesses over the whole text."""
     # Other implementations of attention leave out Gemma 2's cap on the scores, and those of experts need wider ones.
     model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager", experts_implementation="eager")
     model.generation_config.update(eos_token_id=None, pad_token_id=0)
@@ -32,7 +32,7 @@ def describe(folder: Path) -> dict[str, Any]:
     logits = model(text[None]).logits[0, :-1]
     return {
         "tokens": text[len(PROMPT) :].tolist(),
-        "logits": [round(float(step.max()), 6) for step in output.logits],
+        "logprobs": [round(float(step.log_softmax(-1).max()), 6) for step in output.logits],
         "loss": float(torch.nn.functional.cross_entropy(logits, text[1:], reduction="sum")),
         "correct": int((logits.argmax(-1) == text[1:]).sum()),
     }

@@ -3,79 +3,74 @@ package train
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"math/rand/v2"
-	"time"
+	"slices"
+	"sync"
 
 	"github.com/shoal/shoal/engine"
-	"github.com/shoal/shoal/internal/base/arith"
+	"github.com/shoal/shoal/internal/base/splitmix"
 	"github.com/shoal/shoal/internal/infer"
+	"github.com/shoal/shoal/internal/model/assemble"
 	"github.com/shoal/shoal/internal/text/chat"
 )
 
 const (
 	defaultContextLength = 4096
 	maxContextLength     = 1 << 24 // positions are exact in float32 up to here
+	maxSequences         = 4096
+	maxAnswers           = 1 << 16
 )
 
-// ErrPromptTooLong is matched by the error of a request whose prompt leaves no room for an answer.
-var ErrPromptTooLong = infer.ErrPromptTooLong
+var (
+	// ErrPromptTooLong is matched by the error of a request whose prompt leaves no room for an answer.
+	ErrPromptTooLong = infer.ErrPromptTooLong
+	// ErrBusy is the error of a request that finds a Generator's queue full.
+	ErrBusy = infer.ErrBusy
+)
 
 // GeneratorOptions says what NewGenerator loads. The zero value is the result of the config's run.
 type GeneratorOptions struct {
 	Model ModelChoice
-	// ContextLength is the most tokens in a prompt and its answer together, for which memory is set aside. Zero means
-	// the larger of 4096 and sequence_len, or the model's own limit if that is lower.
+	// ContextLength is the most tokens in a prompt and its answer together. Zero means the larger of 4096 and
+	// sequence_len, or the model's own limit if that is lower.
 	ContextLength int
+	// Sequences is how many answers are written at once, in one batch. Zero means 1.
+	Sequences int
+	// CacheTokens is how many tokens those may have in all, for which memory is set aside. Zero means a whole context
+	// for each. With less, an answer may have to wait for room, but it does not change.
+	CacheTokens int
+	// Queue, unless 0, is the most answers that wait for a place in the batch. A request beyond that gets ErrBusy.
+	Queue int
 }
 
-// Message is a turn of a conversation.
-type Message struct {
-	// Role is "system", "user" or "assistant". For a model trained on alpaca or custom rows, "input" gives the input
-	// that goes with the user's instruction before it.
-	Role    string
-	Content string
-}
-
-// Request asks for one answer. With only Messages set, the answer is greedy.
-type Request struct {
-	// Messages is the conversation so far. A model that was not trained on conversations sees only the user's last.
-	Messages []Message
-	// MaxTokens, unless 0, is the most tokens in the answer.
-	MaxTokens int
-	// Temperature divides the logits. At 0 the likeliest token is always taken.
-	Temperature float64
-	// TopP, unless 0, draws from only the fewest likeliest tokens whose probabilities add up to it.
-	TopP float64
-	// Seed, unless 0, starts the random numbers afresh. Otherwise they go on from the previous request, and at first
-	// from the config's seed.
-	Seed int64
-	// Stream, unless nil, gets each piece of the answer's text, in whole characters. Its error ends the answer.
-	Stream func(text string) error
-}
-
-// Answer is what a model wrote.
-type Answer struct {
-	// Text leaves out what ended the answer.
-	Text string
-	// Tokens has the id of every token that was chosen, with any that ended the answer.
-	Tokens       []int32
-	PromptTokens int
-	// Ended says that the model ended the answer itself, within MaxTokens and the context.
-	Ended bool
-	// FirstToken is the time until the first token was chosen, and Runtime until the last.
-	FirstToken, Runtime time.Duration
+// limits returns the sizes that the options come to for a model that was trained on rows of that length.
+func (o GeneratorOptions) limits(m *assemble.Model, sequenceLen int) (l infer.Limits, _ error) {
+	most := min(cmp.Or(m.MaxPositions, maxContextLength), maxContextLength)
+	l.Context = cmp.Or(o.ContextLength, min(max(defaultContextLength, sequenceLen), most))
+	l.Sequences, l.CacheTokens = cmp.Or(o.Sequences, 1), o.CacheTokens
+	switch {
+	case l.Context < 2 || l.Context > most:
+		return l, fmt.Errorf("the context length is %d; with this model, choose one from 2 to %d", l.Context, most)
+	case l.Sequences < 1 || l.Sequences > maxSequences:
+		return l, fmt.Errorf("%d sequences are asked for; choose from 1 to %d", l.Sequences, maxSequences)
+	case l.CacheTokens < 0 || o.Queue < 0:
+		return l, fmt.Errorf("the cache has %d tokens and the queue %d places; neither can be negative", l.CacheTokens, o.Queue)
+	}
+	return l, nil
 }
 
 // Generator is a model in memory that answers as it was trained to: with the same template, and stopping where its
-// answers did. It keeps what it last read, so each turn of a conversation costs only what is new. It is not safe for
-// concurrent use.
+// answers did. It keeps recent prompts, so a conversation or a system prompt is not read again for each answer.
+//
+// It is safe for concurrent use. Requests that overlap share a batch, which does not change their answers.
 type Generator struct {
 	format  *infer.Format
-	decoder *infer.Decoder
-	runner  *engine.Runner
-	random  *rand.Rand
+	service *infer.Service
+
+	mutex  sync.Mutex
+	runner *engine.Runner
+	seed   int64
+	asked  uint64 // requests since the seed was set
 }
 
 // NewGenerator loads a model that cfg leads to, with the config's precision and quantization. It reads no data set,
@@ -92,27 +87,35 @@ func NewGenerator(ctx context.Context, cfg *Config, options Options, which Gener
 	if err := m.CheckWrites("inference"); err != nil {
 		return nil, err
 	}
-	limit := min(cmp.Or(m.MaxPositions, maxContextLength), maxContextLength)
-	length := cmp.Or(which.ContextLength, min(max(defaultContextLength, r.config.SequenceLen), limit))
-	if length < 2 || length > limit {
-		return nil, fmt.Errorf("the context length is %d; with this model, choose one from 2 to %d", length, limit)
+	limits, err := which.limits(m, r.config.SequenceLen)
+	if err != nil {
+		return nil, err
 	}
-	g := &Generator{decoder: infer.NewDecoder(m.Model, length), random: newRandom(int64(cfg.settings.Seed))}
+	g := &Generator{seed: int64(cfg.settings.Seed)}
 	g.format, err = infer.NewFormat(r.config, m, r.Record.Parts)
 	if err != nil {
 		return nil, err
 	}
-	g.runner, err = r.start(ctx, m, g.decoder.Graphs(), fmt.Sprint("choose a context length below ", length))
+	remedy := fmt.Sprint("choose a context length below ", limits.Context)
+	if limits.Sequences > 1 {
+		remedy += ", fewer sequences or a smaller cache"
+	}
+	graphs := infer.NewGraphs(m.Model, limits, nil)
+	g.runner, err = r.start(ctx, m, graphs.All(), remedy)
 	if err != nil {
 		return nil, err
 	}
+	g.service = infer.NewService(infer.NewBatcher(graphs, g.runner), which.Queue)
 	return g, nil
 }
 
-func newRandom(seed int64) *rand.Rand { return rand.New(rand.NewPCG(uint64(seed), 0)) }
-
-// Close frees the model's memory and stops its threads. Closing twice is harmless.
-func (g *Generator) Close() error { return g.runner.Close() }
+// Close fails the requests that are left, frees the model's memory and stops its threads. Closing twice is harmless.
+func (g *Generator) Close() error {
+	g.service.Close()
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	return g.runner.Close()
+}
 
 // Converses reports whether the model sees a request's earlier turns, as it does if its training rows had any.
 func (g *Generator) Converses() bool { return g.format.Converses() }
@@ -130,33 +133,63 @@ func turns(messages []Message) (turns []chat.Message) {
 	return turns
 }
 
-// Validate returns the error that Generate would for the request's numbers, without needing a model.
-func (r Request) Validate() error {
-	switch {
-	case r.MaxTokens < 0:
-		return fmt.Errorf("the limit on the tokens in an answer is %d; make it 1 or more, or 0 for no limit", r.MaxTokens)
-	case r.Temperature < 0 || !arith.IsFinite(r.Temperature):
-		return fmt.Errorf("the temperature is %v; make it a number above 0, or 0 for the likeliest answer", r.Temperature)
-	case !(0 <= r.TopP && r.TopP <= 1):
-		return fmt.Errorf("top-p is %v; make it a number between 0 and 1", r.TopP)
-	case r.Temperature == 0 && 0 < r.TopP && r.TopP < 1:
-		return errors.New("top-p has no effect at a temperature of 0; set one, such as 0.7")
-	}
-	return nil
-}
-
 // Generate answers a request. After an error, such as a cancelled ctx, it returns the answer as far as it got, and the
 // Generator can still be used.
-func (g *Generator) Generate(ctx context.Context, r Request) (a Answer, err error) {
+func (g *Generator) Generate(ctx context.Context, r Request) (Answer, error) {
+	var stream func(Piece) error
+	if r.Stream != nil {
+		stream = func(p Piece) error {
+			if p.Text == "" {
+				return nil
+			}
+			return r.Stream(p.Text)
+		}
+	}
+	answers, err := g.GenerateMany(ctx, r, 1, stream)
+	if len(answers) == 0 {
+		return Answer{}, err
+	}
+	return answers[0], err
+}
+
+// GenerateMany is Generate for n answers, which share one reading of the prompt. The first is the one that Generate gives. In
+// place of the request's Stream it calls stream, unless that is nil, for each token.
+func (g *Generator) GenerateMany(ctx context.Context, r Request, n int, stream func(Piece) error) ([]Answer, error) {
 	if err := r.Validate(); err != nil {
-		return a, err
+		return nil, err
 	}
-	if r.Seed != 0 {
-		g.random = newRandom(r.Seed)
+	if n < 1 || n > maxAnswers {
+		return nil, fmt.Errorf("%d answers are asked for; ask for 1 to %d", n, maxAnswers)
 	}
-	answer, err := g.decoder.Generate(ctx, g.runner, g.format, infer.Request{
-		Messages: turns(r.Messages), MaxTokens: r.MaxTokens, Stream: r.Stream,
-		Sampler: infer.Sampler{Temperature: r.Temperature, TopP: cmp.Or(r.TopP, 1), Random: g.random},
-	})
-	return Answer(answer), err
+	prompt, err := g.format.Encode(turns(r.Messages))
+	if err != nil {
+		return nil, err
+	}
+	request := r.applyTo(g.format.Request(prompt))
+	request.Seeds = g.seeds(r.Seed, n)
+	var onPiece func(infer.Piece) error
+	if stream != nil {
+		onPiece = func(p infer.Piece) error { return stream(pieceOf(p)) }
+	}
+	written, err := g.service.Generate(ctx, request, onPiece)
+	answers := slices.Repeat([]Answer{{PromptTokens: len(prompt)}}, n)
+	for i, a := range written {
+		answers[i] = answerOf(a, len(prompt))
+	}
+	return answers, err
+}
+
+// seeds returns those of a request's answers.
+func (g *Generator) seeds(afresh int64, n int) []uint64 {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	if afresh != 0 {
+		g.seed, g.asked = afresh, 0
+	}
+	g.asked++
+	seeds, request := make([]uint64, n), splitmix.After(splitmix.Scramble(uint64(g.seed)), g.asked)
+	for i := range seeds {
+		seeds[i] = splitmix.After(request, uint64(i))
+	}
+	return seeds
 }

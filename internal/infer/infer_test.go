@@ -1,7 +1,6 @@
 package infer
 
 import (
-	"context"
 	"encoding/json/v2"
 	"errors"
 	"fmt"
@@ -14,7 +13,6 @@ import (
 	"github.com/shoal/shoal/engine"
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/data/dataset"
-	"github.com/shoal/shoal/internal/data/feed"
 	"github.com/shoal/shoal/internal/format/safetensors"
 	"github.com/shoal/shoal/internal/model/family"
 	"github.com/shoal/shoal/tensor"
@@ -33,7 +31,7 @@ func must[T any](value T, err error) T {
 type golden struct {
 	Model          string
 	Prompt, Tokens []int32
-	Logits         []float64
+	LogProbs       []float64
 	Loss           float64
 	Correct        int
 }
@@ -72,65 +70,6 @@ func start(t *testing.T, name string, m *family.Model, options engine.Options, g
 		t.Fatal(err)
 	}
 	return runner
-}
-
-func TestGreedyTokensAreThoseOfTransformers(t *testing.T) {
-	eachGolden(t, func(t *testing.T, want golden) {
-		for _, unfused := range []bool{false, true} {
-			m := load(want.Model, tensor.Float32)
-			d := NewDecoder(m, len(want.Prompt)+len(want.Tokens)-1)
-			runner, ids := start(t, want.Model, m, engine.Options{Unfused: unfused}, d.Graphs()), slices.Clone(want.Prompt)
-			for i, token := range want.Tokens {
-				logits := must(d.Logits(t.Context(), runner, ids))
-				id := must(new(Sampler).Choose(logits))
-				if id != token || !(math.Abs(float64(logits[id])-want.Logits[i]) <= 1e-5) {
-					t.Fatalf("unfused=%v: token %d is %d at %v, want %d at %v", unfused, i, id, logits[id], token, want.Logits[i])
-				}
-				ids = append(ids, id)
-			}
-		}
-	})
-}
-
-// Whatever the decoder read before, it gives what training's graph does for the whole text.
-func TestTheCacheFollowsTheText(t *testing.T) {
-	long := make([]int32, 2*promptChunk+1)
-	for i := range long {
-		long[i] = int32(i * i % 37)
-	}
-	forked := append(slices.Clone(long[:700]), 3, 1, 4)
-	for working, tolerance := range map[tensor.DType]float64{tensor.Float32: 1e-5, tensor.BFloat16: 3e-2} {
-		m, whole, tokens := load("qwen2", working), graph.New("whole"), graph.Dynamic("tokens", len(long))
-		whole.Output(outLogits, m.Logits(m.Hidden(whole.Input(feed.IDs, tensor.Int32, tokens), whole.Iota(tokens))))
-		d := NewDecoder(m, len(long))
-		runner := start(t, "qwen2", m, engine.Options{}, append(d.Graphs(), whole))
-		for _, ids := range [][]int32{long, long, forked, forked[:702], long[:900], long[5:9], {7}} {
-			all := must(runner.Run(whole, engine.Tensors{feed.IDs: feed.Vector(ids...)}))[outLogits].Float32s()
-			for id, got := range must(d.Logits(t.Context(), runner, ids)) {
-				if want := all[(len(ids)-1)*m.Vocabulary+id]; !(math.Abs(float64(got-want)) <= tolerance) {
-					t.Fatalf("%v, after %d tokens: logit %d is %v, want %v", working, len(ids), id, got, want)
-				}
-			}
-		}
-		if _, err := d.Logits(t.Context(), runner, append(long, 0)); err == nil {
-			t.Error("a text beyond the capacity was read")
-		}
-		cancelled, cancel := context.WithCancel(t.Context())
-		cancel()
-		if _, err := d.Logits(cancelled, runner, long); !errors.Is(err, context.Canceled) {
-			t.Errorf("after cancelling: %v", err)
-		}
-	}
-}
-
-// A copy of the cache at each token would make decoding as slow as the context is large.
-func TestTheCacheIsUpdatedInPlace(t *testing.T) {
-	const capacity = 1 << 16
-	m := must(family.Load(filepath.Join(modelsDir, "llama"), map[string]any{"head_dim": 64}, tensor.Float32))
-	memory := must(engine.Compile(engine.Options{Threads: 1}, NewDecoder(m, capacity).step)).Memory()
-	if oneCache := int64(capacity * 2 * 64 * 4); memory.Workspace >= oneCache {
-		t.Errorf("the workspace has %d bytes, and one layer's keys have %d", memory.Workspace, oneCache)
-	}
 }
 
 // document returns a micro-batch in which every token but the first is a label.

@@ -35,7 +35,7 @@ type selector interface {
 	Select(p *pass, x graph.Value, options *graph.AttentionOptions)
 }
 
-// memory is the keys and values that a layer attends to. With a cache, they are those of all positions.
+// memory is the keys and values that a layer attends to. With a cache, they are all its pages.
 type memory struct{ keys, values graph.Value }
 
 // Forward implements mixer.
@@ -87,9 +87,9 @@ func attend(p *pass, q, k, v graph.Value, options graph.AttentionOptions) (graph
 		return attendWithin(p, q, k, v, options), memory{k, v}
 	}
 	g, heads := q.Graph(), k.Dim(1).Size()
-	keys := p.state("keys", k.DType(), heads, p.cache.capacity, k.Dim(2).Size())
-	values := p.state("values", v.DType(), heads, p.cache.capacity, v.Dim(2).Size())
-	out, allKeys, allValues := graph.CachedAttention(q, k, v, p.positions, g.Read(keys), g.Read(values), options)
+	keys := p.paged(store{"keys", []int{heads, k.Dim(2).Size(), p.cache.PageSize}, 1}, k.DType())
+	values := p.paged(store{"values", []int{heads, p.cache.PageSize, v.Dim(2).Size()}, 1}, v.DType())
+	out, allKeys, allValues := graph.PagedAttention(q, k, v, p.positions, p.pages, g.Read(keys), g.Read(values), options)
 	g.Write(keys, allKeys)
 	g.Write(values, allValues)
 	return out, memory{allKeys, allValues}
@@ -112,7 +112,7 @@ func attendAgain(p *pass, q graph.Value, m memory, options graph.AttentionOption
 	if p.cache == nil {
 		return attendWithin(p, q, m.keys, m.values, options)
 	}
-	return graph.AttendToCache(q, p.positions, m.keys, m.values, options)
+	return graph.AttendToPages(q, p.positions, p.pages, m.keys, m.values, options)
 }
 
 // rotate turns heads by the layer's rope.

@@ -2,46 +2,87 @@ package family
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/tensor"
 )
 
-// A Cache lets a model read one document a few tokens at a time. Its variables, which the graphs that it builds
+// CacheSize is how much a Cache holds.
+type CacheSize struct {
+	// Context is the most tokens in a sequence.
+	Context int
+	// What a mixer keeps of each token lies in pages, which sequences can share.
+	Pages, PageSize int
+	// What it keeps of a whole sequence lies in a slot.
+	Slots int
+}
+
+// A Cache lets a model read many sequences, each a few tokens at a time. Its variables, which the graphs that it builds
 // share, hold what the mixers must keep of earlier tokens.
 type Cache struct {
+	CacheSize
 	model     *Model
-	capacity  int
-	variables map[string]*graph.Variable
+	variables []CacheVariable
+	named     map[string]*graph.Variable
 }
 
-// NewCache returns a cache for that many tokens.
-func (m *Model) NewCache(capacity int) *Cache {
-	return &Cache{model: m, capacity: capacity, variables: map[string]*graph.Variable{}}
+// A CacheVariable has a row for each page, or for each slot.
+type CacheVariable struct {
+	*graph.Variable
+	Slotted bool
+	// HeadDim is the dimension that tensor parallelism splits, or -1.
+	HeadDim int
 }
 
-// Rewinds reports whether the next tokens may start at any earlier position, and replace those from there on. If not, they
-// must follow the last ones or start again at 0.
-func (c *Cache) Rewinds() bool { return !c.model.recurrent }
-
-// Hidden is the model's Hidden for tokens that follow those in the cache.
-func (c *Cache) Hidden(ids, positions graph.Value) graph.Value {
-	return c.model.decoder.Forward(&pass{ids: ids, positions: positions, cache: c}, c.model.tokens.Forward(ids))
+// NewCache returns a cache of that size.
+func (m *Model) NewCache(size CacheSize) *Cache {
+	return &Cache{CacheSize: size, model: m, named: map[string]*graph.Variable{}}
 }
 
-// state returns the variable that the pass's cache has under a name for this layer. The first call declares it.
-func (p *pass) state(name string, dtype tensor.DType, shape ...int) *graph.Variable {
-	name = fmt.Sprintf("cache.%d.%s", p.layer, name)
-	if p.cache.variables[name] == nil {
-		p.cache.variables[name] = p.cache.model.Params.NewVariable(name, dtype, shape...)
-	}
-	return p.cache.variables[name]
+// Variables returns those that Hidden has declared.
+func (c *Cache) Variables() []CacheVariable { return c.variables }
+
+// IsRecurrent reports whether Hidden has used the slots. A sequence cannot then be taken back to an earlier token.
+func (c *Cache) IsRecurrent() bool {
+	return slices.ContainsFunc(c.variables, func(v CacheVariable) bool { return v.Slotted })
 }
 
-// carry runs a recurrence from the float32 state that the pass's cache has under a name, and keeps the state that it leaves.
-func (p *pass) carry(name string, shape []int, run func(state graph.Value) (out, next graph.Value)) graph.Value {
-	g, state := p.positions.Graph(), p.state(name, tensor.Float32, shape...)
-	out, next := run(g.Read(state))
-	g.Write(state, next)
+// Hidden is the model's Hidden for tokens that follow those in the cache. pages and slots have one row if the tokens are a run
+// of one sequence, or else a row for each token; see graph.PagedAttention.
+func (c *Cache) Hidden(ids, positions, pages, slots graph.Value) graph.Value {
+	p := &pass{ids: ids, positions: positions, cache: c, pages: pages, slots: slots}
+	return c.model.decoder.Forward(p, c.model.tokens.Forward(ids))
+}
+
+// A store describes a variable of the cache, but for its first dimension.
+type store struct {
+	name    string
+	shape   []int
+	headDim int // as in CacheVariable
+}
+
+// wholeStore is the headDim of a store that every rank has all of.
+const wholeStore = -1
+
+// paged returns the layer's variable that has that store in each page. The first call declares it.
+func (p *pass) paged(s store, dtype tensor.DType) *graph.Variable {
+	return p.variable(s, dtype, p.cache.Pages, false)
+}
+
+// carry runs a recurrence from the layer's float32 store in each slot, and keeps the states that it leaves.
+func (p *pass) carry(s store, run func(states graph.Value) (out, next graph.Value)) graph.Value {
+	g, states := p.positions.Graph(), p.variable(s, tensor.Float32, p.cache.Slots, true)
+	out, next := run(g.Read(states))
+	g.Write(states, next)
 	return out
+}
+
+func (p *pass) variable(s store, dtype tensor.DType, rows int, slotted bool) *graph.Variable {
+	c, name := p.cache, fmt.Sprintf("cache.%d.%s", p.layer, s.name)
+	if c.named[name] == nil {
+		c.named[name] = graph.NewBatchVariable(name, dtype, append([]int{rows}, s.shape...)...)
+		c.variables = append(c.variables, CacheVariable{c.named[name], slotted, s.headDim})
+	}
+	return c.named[name]
 }

@@ -23,7 +23,7 @@ func (c *convolution) apply(p *pass, parts ...graph.Value) []graph.Value {
 		if c.bias != nil {
 			options.Bias = c.bias.SectionValues(g, tensor.Float32)[i]
 		}
-		results[i] = convolve(p, fmt.Sprint("convolution.", i), parts[i], weight, options)
+		results[i] = convolve(p, store{name: fmt.Sprint("convolution.", i), headDim: 2}, parts[i], weight, options)
 		if c.activation.apply != nil && !options.SiLU {
 			results[i] = c.activation.apply(results[i])
 		}
@@ -31,15 +31,16 @@ func (c *convolution) apply(p *pass, parts ...graph.Value) []graph.Value {
 	return results
 }
 
-func convolve(p *pass, name string, x, weight graph.Value, options graph.ConvOptions) graph.Value {
+// convolve is the convolution of x. With a cache, it gives the store its shape, and keeps the latest tokens there.
+func convolve(p *pass, recent store, x, weight graph.Value, options graph.ConvOptions) graph.Value {
 	if p.cache == nil {
 		return p.across(func(whole unfolder) graph.Value {
 			return graph.CausalConv(whole(x), weight, whole(p.positions), options)
 		})
 	}
-	shape := []int{weight.Dim(1).Size() - 1, weight.Dim(0).Size()}
-	return p.carry(name, shape, func(state graph.Value) (out, next graph.Value) {
-		return graph.CachedCausalConv(x, weight, p.positions, state, options)
+	recent.shape = []int{weight.Dim(1).Size() - 1, weight.Dim(0).Size()}
+	return p.carry(recent, func(states graph.Value) (out, next graph.Value) {
+		return graph.SlottedCausalConv(x, weight, p.positions, p.slots, states, options)
 	})
 }
 
@@ -56,7 +57,6 @@ func (c *convolutionConfig) read(f *fields, tapsField string, taps int) {
 // convolution builds one over parts with that many channels each. The activation may be the zero value.
 func (b layerBuilder) convolution(name string, then activation, channels ...int) *convolution {
 	b = b.in(name)
-	b.model.recurrent = true
 	param := func(name string, init nn.Init, shape ...int) *nn.Param {
 		p := b.model.Params.New(b.name(name), init, shape...)
 		p.SetSections(channels...)

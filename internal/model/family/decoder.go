@@ -29,7 +29,9 @@ type pass struct {
 	ids       graph.Value
 	positions graph.Value // each token's index in its document
 	forks     Forks       // the zero value unless documents share their starts
-	cache     *Cache      // nil unless the tokens follow those of earlier passes
+
+	cache        *Cache      // nil unless the tokens follow those of earlier passes
+	pages, slots graph.Value // their places in it
 
 	// The layer that the tokens have reached, its rope, the rotation by that, and the factors of its temperature.
 	layer    int

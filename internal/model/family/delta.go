@@ -59,8 +59,8 @@ func (d *deltaNet) recur(p *pass, q, k, v, logDecay, beta graph.Value) graph.Val
 			return graph.DeltaRule(whole(q), whole(k), whole(v), whole(logDecay), whole(beta), whole(p.positions))
 		})
 	}
-	return p.carry("delta", []int{d.heads, d.keySize, d.valueSize}, func(state graph.Value) (out, next graph.Value) {
-		return graph.CachedDeltaRule(q, k, v, logDecay, beta, p.positions, state)
+	return p.carry(store{"delta", []int{d.heads, d.keySize, d.valueSize}, 1}, func(states graph.Value) (out, next graph.Value) {
+		return graph.SlottedDeltaRule(q, k, v, logDecay, beta, p.positions, p.slots, states)
 	})
 }
 

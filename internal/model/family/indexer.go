@@ -24,7 +24,7 @@ func (ix *indexer) Select(p *pass, x graph.Value, options *graph.AttentionOption
 	k := ix.blockKeys(p, qk[1])
 	longest := x.Dim(0).Longest()
 	if p.cache != nil {
-		longest = p.cache.capacity
+		longest = p.cache.Context
 	}
 	if longest/ix.blockSize <= ix.count { // every block would be picked, and plain attention is faster
 		return
@@ -36,8 +36,8 @@ func (ix *indexer) Select(p *pass, x graph.Value, options *graph.AttentionOption
 		})
 		return
 	}
-	g, keys := x.Graph(), p.state("indexer.keys", k.DType(), p.cache.capacity, ix.headSize)
-	blocks, allKeys := graph.CachedPickBlocks(q, k, p.positions, g.Read(keys), ix.blockSize, ix.count)
+	g, keys := x.Graph(), p.paged(store{"indexer.keys", []int{p.cache.PageSize, ix.headSize}, wholeStore}, k.DType())
+	blocks, allKeys := graph.PagedPickBlocks(q, k, p.positions, p.pages, g.Read(keys), ix.blockSize, ix.count)
 	g.Write(keys, allKeys)
 	options.Blocks = blocks
 }
@@ -47,7 +47,7 @@ func (ix *indexer) blockKeys(p *pass, k graph.Value) graph.Value {
 	g := k.Graph()
 	if ix.blockSize > 1 {
 		mean := graph.Broadcast(g.Scalar(1/float64(ix.blockSize)), graph.Fixed(ix.headSize), graph.Fixed(ix.blockSize))
-		k = convolve(p, "indexer.recent", k, mean, graph.ConvOptions{})
+		k = convolve(p, store{name: "indexer.recent", headDim: wholeStore}, k, mean, graph.ConvOptions{})
 	}
 	firsts := graph.Sub(p.positions, g.Constant(tensor.FromInt32s([]int32{int32(ix.blockSize - 1)})))
 	return joinHeads(p.rope.at(firsts).apply(splitHeads(ix.kNorm.Forward(k), ix.headSize)))
@@ -70,7 +70,6 @@ func (b layerBuilder) indexer(f *fields) selector {
 	}
 
 	b = b.in("indexer")
-	b.model.recurrent = true
 	ix.qk = b.linear("index_qk_proj", b.width, false, heads*ix.headSize, ix.headSize)
 	ix.qNorm = b.model.Params.OffsetRMSNorm(b.name("q_layernorm"), ix.headSize, b.epsilon)
 	ix.kNorm = b.model.Params.OffsetRMSNorm(b.name("k_layernorm"), ix.headSize, b.epsilon)

@@ -55,8 +55,8 @@ func (m *mamba) recur(p *pass, c, b, x, logDecay graph.Value) graph.Value {
 			return graph.StateSpace(whole(c), whole(b), whole(x), whole(logDecay), whole(p.positions))
 		})
 	}
-	return p.carry("mamba", []int{m.heads, m.stateSize, m.headSize}, func(state graph.Value) (out, next graph.Value) {
-		return graph.CachedStateSpace(c, b, x, logDecay, p.positions, state)
+	return p.carry(store{"mamba", []int{m.heads, m.stateSize, m.headSize}, 1}, func(states graph.Value) (out, next graph.Value) {
+		return graph.SlottedStateSpace(c, b, x, logDecay, p.positions, p.slots, states)
 	})
 }
 

@@ -42,36 +42,6 @@ func TestMissingFieldsTakeTransformersDefaults(t *testing.T) {
 	}
 }
 
-func TestDecodingInPiecesGivesTheLogitsOfTheWhole(t *testing.T) {
-	const first, length = 8, 35 // the third document
-	eachGolden(t, func(t *testing.T, folder string) {
-		m, err := Load(folder, nil, tensor.Float32)
-		check(t, err)
-		build := func(name string, hidden func(ids, positions graph.Value) graph.Value) *graph.Graph {
-			g, tokens := graph.New(name), graph.Dynamic("tokens", length)
-			g.Output("logits", m.Logits(hidden(g.Input("ids", tensor.Int32, tokens), g.Input("positions", tensor.Int32, tokens))))
-			return g
-		}
-		whole, cached := build("whole", m.Hidden), build("cached", m.NewCache(length+3).Hidden)
-		h, batch := harness{T: t, runner: startModel(t, m, folder, engine.Options{}, whole, cached)}, readBatch(t)
-		read := func(g *graph.Graph, cuts ...int) (logits []float32) {
-			for i, end := range cuts[1:] {
-				part := engine.Tensors{}
-				for _, name := range []string{"ids", "positions"} {
-					part[name] = tensor.FromInt32s(batch[name].Int32s()[first+cuts[i]:first+end], end-cuts[i])
-				}
-				logits = append(logits, h.run(g, part)["logits"]...)
-			}
-			return logits
-		}
-		want := results{"logits": read(whole, 0, length)}
-		// The second reading finds the cache full.
-		for _, cuts := range [][]int{{0, 13, 14, 15, 16, 17, 30, length}, {0, 1, 2, 4, length}} {
-			compare(t, results{"logits": read(cached, cuts...)}, want, 1e-5)
-		}
-	})
-}
-
 func TestTemperatureCountsWholePeriods(t *testing.T) {
 	positions := []int32{0, 8190, 8191, 8192, 24574, 24575, maxPositions - 1}
 	g := graph.New("temperature")

@@ -61,7 +61,6 @@ type Model struct {
 	settings    *decoderConfig // nil unless it descends from Llama
 	shipped     *scheme        // nil unless the weights ship quantized
 	logitScale  float64
-	recurrent   bool // some mixer keeps a state that cannot be taken back to an earlier token
 }
 
 // Load builds the model that folder's config.json describes, with activations of the working type. It reads no other

@@ -63,7 +63,7 @@ func TestTrainingAndDecodingAreRefusedByTheSameLimit(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, decoding := Forward(p.Site, p.Config, small, infer.NewDecoder(p.Model.Model, 8).Graphs(), "ask for less")
+	_, decoding := Forward(p.Site, p.Config, small, infer.NewGraphs(p.Model.Model, infer.Limits{Context: 8, Sequences: 1}, nil).All(), "ask for less")
 	for _, err := range []error{p.CheckFit(t.Context(), Footprint{}, false), decoding} {
 		if !errors.Is(err, ErrDoesNotFit) {
 			t.Errorf("got %v, want ErrDoesNotFit", err)
