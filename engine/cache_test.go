@@ -65,7 +65,7 @@ func mixers(c *cache, oneSequence bool) *graph.Graph {
 		ys[4] = graph.CausalConv(x, weight, positions, conv)
 	} else {
 		rows := map[bool]graph.Dim{true: graph.Fixed(1), false: tokens}[oneSequence]
-		pages, slots := g.Input("pages", tensor.Int32, rows, graph.Dynamic("width", c.width())), g.Input("slots", tensor.Int32, rows)
+		pages, slots := g.Input("pages", tensor.Int32, rows, graph.Steady("width", c.width())), g.Input("slots", tensor.Int32, rows)
 		next := make(values, 6)
 		picked.Blocks, next[2] = graph.PagedPickBlocks(q, blockKey, positions, pages, g.Read(c.blockKeys), picked.BlockSize, 2)
 		ys[0], next[0], next[1] = graph.PagedAttention(q, k, v, positions, pages, g.Read(c.keys), g.Read(c.values), picked)
