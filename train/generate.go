@@ -3,6 +3,7 @@ package train
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"github.com/shoal/shoal/internal/base/splitmix"
 	"github.com/shoal/shoal/internal/infer"
 	"github.com/shoal/shoal/internal/model/assemble"
+	"github.com/shoal/shoal/internal/run/outdir"
 	"github.com/shoal/shoal/internal/text/chat"
 )
 
@@ -41,6 +43,8 @@ type GeneratorOptions struct {
 	CacheTokens int
 	// Queue, unless 0, is the most answers that wait for a place in the batch. A request beyond that gets ErrBusy.
 	Queue int
+	// Shrink halves Sequences and CacheTokens until the model fits in memory, instead of failing.
+	Shrink bool
 }
 
 // limits returns the sizes that the options come to for a model that was trained on rows of that length.
@@ -65,7 +69,12 @@ func (o GeneratorOptions) limits(m *assemble.Model, sequenceLen int) (l infer.Li
 // It is safe for concurrent use. Requests that overlap share a batch, which does not change their answers.
 type Generator struct {
 	format  *infer.Format
+	graphs  *infer.Graphs
 	service *infer.Service
+
+	limits    GeneratorOptions
+	out       outdir.Dir
+	firstSeed int64 // the config's
 
 	mutex  sync.Mutex
 	runner *engine.Runner
@@ -91,23 +100,42 @@ func NewGenerator(ctx context.Context, cfg *Config, options Options, which Gener
 	if err != nil {
 		return nil, err
 	}
-	g := &Generator{seed: int64(cfg.settings.Seed)}
+	seed := int64(cfg.settings.Seed)
+	g := &Generator{limits: which, out: outdir.New(r.at, r.config), firstSeed: seed, seed: seed}
 	g.format, err = infer.NewFormat(r.config, m, r.Record.Parts)
 	if err != nil {
 		return nil, err
 	}
+	if err := g.start(ctx, r, m, limits); err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+// start loads the model, and sets the batcher going.
+func (g *Generator) start(ctx context.Context, r forwardRun, m *assemble.Model, limits infer.Limits) (err error) {
 	remedy := fmt.Sprint("choose a context length below ", limits.Context)
 	if limits.Sequences > 1 {
 		remedy += ", fewer sequences or a smaller cache"
 	}
-	graphs := infer.NewGraphs(m.Model, limits, nil)
-	g.runner, err = r.start(ctx, m, graphs.All(), remedy)
-	if err != nil {
-		return nil, err
+	g.graphs = infer.NewGraphs(m.Model, limits, nil)
+	g.runner, err = r.start(ctx, m, g.graphs.All(), remedy)
+	if errors.Is(err, ErrDoesNotFit) && g.limits.Shrink && limits.Sequences > 1 {
+		limits.Sequences /= 2
+		limits.CacheTokens -= limits.CacheTokens / 2
+		return g.start(ctx, r, m, limits)
+	} else if err != nil {
+		return err
 	}
-	g.service = infer.NewService(infer.NewBatcher(graphs, g.runner), which.Queue)
-	return g, nil
+	whole := limits.Sequences * limits.Context
+	g.limits.ContextLength, g.limits.Sequences = limits.Context, limits.Sequences
+	g.limits.CacheTokens = min(max(cmp.Or(limits.CacheTokens, whole), limits.Context), whole)
+	g.service = infer.NewService(infer.NewBatcher(g.graphs, g.runner), g.limits.Queue)
+	return nil
 }
+
+// Limits returns the options that the Generator was made with, with the sizes that they came to.
+func (g *Generator) Limits() GeneratorOptions { return g.limits }
 
 // Close fails the requests that are left, frees the model's memory and stops its threads. Closing twice is harmless.
 func (g *Generator) Close() error {
@@ -155,26 +183,51 @@ func (g *Generator) Generate(ctx context.Context, r Request) (Answer, error) {
 // GenerateMany is Generate for n answers, which share one reading of the prompt. The first is the one that Generate gives. In
 // place of the request's Stream it calls stream, unless that is nil, for each token.
 func (g *Generator) GenerateMany(ctx context.Context, r Request, n int, stream func(Piece) error) ([]Answer, error) {
-	if err := r.Validate(); err != nil {
-		return nil, err
-	}
 	if n < 1 || n > maxAnswers {
 		return nil, fmt.Errorf("%d answers are asked for; ask for 1 to %d", n, maxAnswers)
 	}
-	prompt, err := g.format.Encode(turns(r.Messages))
+	return g.generate(ctx, r, g.seeds(r.Seed, n), stream)
+}
+
+// Check returns the error with which Generate would refuse a request, unless that is ErrBusy.
+func (g *Generator) Check(r Request) error {
+	request, err := g.prepare(&r, []uint64{0})
+	if err != nil {
+		return err
+	}
+	return g.graphs.Check(&request)
+}
+
+// generate returns an answer for each seed.
+func (g *Generator) generate(ctx context.Context, r Request, seeds []uint64, stream func(Piece) error) ([]Answer, error) {
+	request, err := g.prepare(&r, seeds)
 	if err != nil {
 		return nil, err
 	}
-	request := r.applyTo(g.format.Request(prompt))
-	request.Seeds = g.seeds(r.Seed, n)
+	var callers []caller
+	if r.Prompt.calls != nil {
+		callers = g.newCallers(r, len(seeds))
+	}
 	var onPiece func(infer.Piece) error
-	if stream != nil {
-		onPiece = func(p infer.Piece) error { return stream(pieceOf(p)) }
+	if stream != nil || callers != nil {
+		onPiece = func(written infer.Piece) error {
+			p := pieceOf(written)
+			if callers != nil {
+				callers[p.Answer].sift(&p)
+			}
+			if stream == nil {
+				return nil
+			}
+			return stream(p)
+		}
 	}
 	written, err := g.service.Generate(ctx, request, onPiece)
-	answers := slices.Repeat([]Answer{{PromptTokens: len(prompt)}}, n)
+	answers := slices.Repeat([]Answer{{PromptTokens: len(request.Prompt)}}, len(seeds))
 	for i, a := range written {
-		answers[i] = answerOf(a, len(prompt))
+		answers[i] = answerOf(a, len(request.Prompt))
+	}
+	for i := range callers {
+		answers[i].Text, answers[i].Calls = callers[i].text.String(), callers[i].calls
 	}
 	return answers, err
 }

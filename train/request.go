@@ -22,10 +22,16 @@ type Message struct {
 type Request struct {
 	// Messages is the conversation so far. A model that was not trained on conversations sees only the user's last.
 	Messages []Message
+	// Prompt, if it has tokens, takes the place of Messages.
+	Prompt Prompt
 	// MaxTokens, unless 0, is the most tokens in the answer.
 	MaxTokens int
 	// Stop lists texts that end the answer, besides the model's own endings.
 	Stop []string
+	// IgnoreEndings has the answer go on past the model's own endings, as a benchmark needs.
+	IgnoreEndings bool
+	// SkipSpecialTokens leaves them out of the answer's text.
+	SkipSpecialTokens bool
 
 	// Temperature divides the logits. At 0 the likeliest token is always taken.
 	Temperature float64
@@ -92,6 +98,8 @@ type Answer struct {
 	LogProbs []float32
 	// Top has the likeliest tokens at each place, from the first, if TopLogProbs asked for any.
 	Top [][]Choice
+	// Calls has those of the prompt's tools, which Text then leaves out.
+	Calls []Call
 }
 
 // Choice is a token that the model could have written.
@@ -111,6 +119,8 @@ type Piece struct {
 	Top     []Choice
 	// Last says that the answer is complete, and Ended is then as in Answer.
 	Last, Ended bool
+	// Calls has those of the whole answer, in its last piece.
+	Calls []Call
 }
 
 func answerOf(a infer.Answer, promptTokens int) Answer {

@@ -41,11 +41,12 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	verb, _, _ := root.Find(args) // a mistake is reported below
 	training := verb.Name() == trainVerb
 	ctx := untilSignal(training)
-	if training {
+	lasting := training || verb.Name() == serveVerb // It goes on whatever becomes of its output's reader.
+	if lasting {
 		signal.Ignore(syscall.SIGPIPE)
 	}
-	results := &outlet{ctx: ctx, to: stdout, ofRun: training}
-	remarks := &outlet{ctx: ctx, to: stderr, ofRun: training}
+	results := &outlet{ctx: ctx, to: stdout, ofRun: lasting}
+	remarks := &outlet{ctx: ctx, to: stderr, ofRun: lasting}
 	root.SetArgs(args)
 	root.SetOut(results)
 	root.SetErr(remarks)
@@ -113,6 +114,7 @@ func newRoot() *cobra.Command {
   shoal plan finetune.yml      # see the steps and the memory that the run needs
   shoal train finetune.yml
   shoal inference finetune.yml # chat with the result
+  shoal serve finetune.yml     # offer it through OpenAI's API
   shoal export finetune.yml    # write it for llama.cpp and Ollama`,
 		Version:       version(),
 		Args:          refuseUnknownVerb,
@@ -120,8 +122,8 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newTrain(), newPlan(), newPreprocess(), newEvaluate(), newInference(), newMergeLoRA(), newExport(),
-		newInit(), newDevices(), newVersion())
+	root.AddCommand(newTrain(), newPlan(), newPreprocess(), newEvaluate(), newInference(), newServe(), newMergeLoRA(),
+		newExport(), newInit(), newDevices(), newVersion())
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 110 "))
 	root.SetFlagErrorFunc(explainFlagError)

@@ -29,6 +29,7 @@ var relevantFlags = map[string]string{
 	"preprocess": modelFlags + dataFlags + "ranks tensor_parallel_size deepspeed",
 	"evaluate":   modelFlags + tunedFlags + forwardFlags + dataFlags + "eval_batch_size eval_sample_packing",
 	"inference":  modelFlags + tunedFlags + forwardFlags + promptFlags + "sequence_len",
+	serveVerb:    modelFlags + tunedFlags + forwardFlags + promptFlags + "sequence_len",
 	"merge-lora": modelFlags + tunedFlags + precisionFlags,
 	"export":     modelFlags + tunedFlags + promptFlags,
 	"plan": modelFlags + forwardFlags + dataFlags + `adapter lora_model_dir lora_r lora_alpha lora_dropout peft_use_rslora

@@ -21,7 +21,8 @@ const maxPromptBytes = 16 << 20
 
 // inference is the flags of that verb, and then its state.
 type inference struct {
-	which                 train.GeneratorOptions
+	loader
+	file                  train.FileRequest
 	request               train.Request
 	prompt, system, input string
 	chat, verbose         bool
@@ -32,13 +33,14 @@ type inference struct {
 
 func newInference() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "inference CONFIG.yml",
-		Short: "Ask the tuned model a question, or chat with it",
+		Use:   "inference MODEL_OR_CONFIG",
+		Short: "Ask the tuned model a question or a file of them, or chat with it",
 		Long: "Print the tuned model's answer, using the prompt format and the stop tokens that it was trained with.\n" +
-			"The question comes from --prompt, or else from standard input. If that is a terminal, a chat starts.",
+			"The question comes from --prompt, or else from standard input. If that is a terminal, a chat starts.\n" + modelHelp,
 		Example: `  shoal inference finetune.yml
   shoal inference finetune.yml --prompt 'What is the capital of Peru?' --base
-  shoal inference finetune.yml --temperature 0.7 --top-p 0.9 --seed 1 < question.txt`,
+  shoal inference finetune.yml --temperature 0.7 --top-p 0.9 --seed 1 < question.txt
+  shoal inference finetune.yml --prompts questions.jsonl --answers answers.jsonl`,
 	}
 	in, flags := &inference{cmd: cmd}, cmd.Flags()
 	flags.StringVar(&in.prompt, "prompt", "", "The question to answer, or the text to continue.")
@@ -47,25 +49,35 @@ func newInference() *cobra.Command {
 		"The input that goes with the instruction, for a model trained on alpaca or custom rows.")
 	flags.BoolVar(&in.chat, "chat", false,
 		"Treat each line of standard input as a turn of a chat, even if it is not a terminal.")
+	flags.StringVar(&in.file.Prompts, "prompts", "",
+		"A file of prompts to answer: rows in any format of a data set, or a .txt file with one on each line.")
+	flags.StringVar(&in.file.Answers, "answers", "", "The JSONL file to which each row of --prompts is written with its answer.")
 	flags.IntVar(&in.request.MaxTokens, "max-tokens", 1024, "The maximum length of an answer, in tokens. 0 means no limit.")
 	flags.Float64Var(&in.request.Temperature, "temperature", 0, "The sampling temperature. "+
 		"At 0, the likeliest token is always chosen.")
 	flags.Float64Var(&in.request.TopP, "top-p", 1, "Sample from only the likeliest tokens whose probabilities add up to this.")
-	flags.IntVar(&in.which.ContextLength, "context-length", 0,
-		"The maximum length of a conversation, in tokens. The default is the larger of 4096 and sequence_len.")
-	flags.BoolVar(&in.which.Model.Base, "base", false, "Use the base model instead of the tuned one.")
-	flags.StringVar(&in.which.Model.Checkpoint, "checkpoint", "", checkpointHelp)
+	flags.IntVar(&in.request.TopK, "top-k", 0, "Sample from only this many of the likeliest tokens. 0 means all.")
+	flags.Float64Var(&in.request.MinP, "min-p", 0, "Sample from only the tokens with this share of the likeliest one's probability.")
+	flags.Float64Var(&in.request.RepetitionPenalty, "repetition-penalty", 1,
+		"Make the tokens of the prompt and the answer less likely by this factor on their logits, as transformers does.")
+	flags.Float64Var(&in.request.PresencePenalty, "presence-penalty", 0, "Take this from the logit of each token in the answer.")
+	flags.Float64Var(&in.request.FrequencyPenalty, "frequency-penalty", 0, "Take this from it for each time that it is there.")
+	flags.StringArrayVar(&in.request.Stop, "stop", nil, "A text that ends an answer, and is left out of it. It can be repeated.")
+	in.addFlags(cmd, ", with --prompts")
 	flags.BoolVar(&in.verbose, "verbose", false, "Also print the full prompt that the model reads, and the speed.")
-	return readConfig(cmd, in.run)
+	return readModel(cmd, in.run)
 }
 
-func (in *inference) run(cfg *train.Config, options train.Options) (err error) {
+func (in *inference) run(model source, options train.Options) (err error) {
 	ctx, stdin := in.cmd.Context(), in.cmd.InOrStdin()
 	if in.request.TopP == 0 {
 		return errors.New("--top-p: 0 leaves no token to sample; use a value above 0 and at most 1")
 	}
 	if err := in.request.Validate(); err != nil {
 		return err
+	}
+	if in.file.Prompts != "" || in.file.Answers != "" {
+		return in.answerFile(model, options)
 	}
 	switch given := in.cmd.Flags().Changed("prompt"); {
 	case given && in.chat:
@@ -81,7 +93,7 @@ func (in *inference) run(cfg *train.Config, options train.Options) (err error) {
 	if !in.chat && strings.TrimSpace(in.prompt) == "" {
 		return errors.New("the prompt is empty; give one with --prompt or on standard input")
 	}
-	in.generator, err = train.NewGenerator(ctx, cfg, options, in.which)
+	in.generator, err = train.OpenGenerator(ctx, model.name, model.overrides, options, in.which)
 	if err != nil {
 		return err
 	}
@@ -90,8 +102,12 @@ func (in *inference) run(cfg *train.Config, options train.Options) (err error) {
 		return in.converse(stdin)
 	}
 	_, err = in.answer(ctx, nil, in.prompt)
+	return explainLength(err)
+}
+
+func explainLength(err error) error {
 	if errors.Is(err, train.ErrPromptTooLong) {
-		err = fmt.Errorf("%w; shorten it, or raise --context-length", err)
+		return fmt.Errorf("%w; shorten it, or raise --context-length", err)
 	}
 	return err
 }

@@ -28,7 +28,7 @@ var errReaderLeft = errors.New("the output's reader has left")
 type outlet struct {
 	ctx context.Context // cancelled by a signal
 	to  io.Writer
-	// ofRun marks the output of training, whose results are files. It goes on whatever becomes of its reader.
+	// ofRun marks the output of training or serving, whose results go elsewhere. It goes on whatever becomes of its reader.
 	ofRun bool
 
 	mu      sync.Mutex

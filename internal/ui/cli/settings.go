@@ -19,8 +19,30 @@ import (
 // configAction is the work of a verb that reads a config. The options report to the console.
 type configAction func(cfg *train.Config, options train.Options) error
 
+// A source is a verb's argument, with the keys that its flags set.
+type source struct {
+	name      string
+	overrides map[string]string
+}
+
 // readConfig makes cmd a verb of the form `shoal VERB CONFIG.yml`, with a flag for every key of the config.
 func readConfig(cmd *cobra.Command, action configAction) *cobra.Command {
+	cmd.ValidArgsFunction = cobra.FixedCompletions([]string{"yml", "yaml"}, cobra.ShellCompDirectiveFilterFileExt)
+	return readSource(cmd, "config", func(file source, options train.Options) error {
+		cfg, err := train.LoadConfig(file.name, file.overrides)
+		if err != nil {
+			return err
+		}
+		return action(cfg, options)
+	})
+}
+
+// readModel is readConfig for a verb that takes a model's name too.
+func readModel(cmd *cobra.Command, action func(source, train.Options) error) *cobra.Command {
+	return readSource(cmd, "config or model", action)
+}
+
+func readSource(cmd *cobra.Command, kind string, action func(source, train.Options) error) *cobra.Command {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
@@ -43,8 +65,7 @@ func readConfig(cmd *cobra.Command, action configAction) *cobra.Command {
 	}
 	cmd.Long = cmp.Or(cmd.Long, cmd.Short+".") + "\n\n" + flagsHelp
 	cmd.SetUsageFunc(printUsage)
-	cmd.Args = wantConfig
-	cmd.ValidArgsFunction = cobra.FixedCompletions([]string{"yml", "yaml"}, cobra.ShellCompDirectiveFilterFileExt)
+	cmd.Args = func(cmd *cobra.Command, args []string) error { return wantOne(cmd, kind, args) }
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *ranks < 1 {
 			return fmt.Errorf("--ranks: %d is not 1 or more", *ranks)
@@ -52,13 +73,9 @@ func readConfig(cmd *cobra.Command, action configAction) *cobra.Command {
 		if *threads < 0 || *threads > engine.MaxThreads {
 			return fmt.Errorf("--threads: %d is not between 1 and %d, or 0 for every core", *threads, engine.MaxThreads)
 		}
-		cfg, err := train.LoadConfig(args[0], overrides)
-		if err != nil {
-			return err
-		}
 		screen := console.New(cmd.OutOrStdout(), cmd.ErrOrStderr())
 		defer screen.Close()
-		return action(cfg, train.Options{Ranks: *ranks, Threads: *threads, Callbacks: screen.Callbacks()})
+		return action(source{args[0], overrides}, train.Options{Ranks: *ranks, Threads: *threads, Callbacks: screen.Callbacks()})
 	}
 	return cmd
 }
@@ -73,14 +90,14 @@ func complete(cmd *cobra.Command, flag string, words []string) {
 	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
 }
 
-func wantConfig(cmd *cobra.Command, args []string) error {
+func wantOne(cmd *cobra.Command, kind string, args []string) error {
 	switch len(args) {
 	case 0:
-		return fmt.Errorf("name a config, as in `%s config.yml`; `shoal init` lists examples", cmd.CommandPath())
+		return fmt.Errorf("name a %s, as in `%s config.yml`; `shoal init` lists examples", kind, cmd.CommandPath())
 	case 1:
 		return nil
 	}
-	return fmt.Errorf("expected one config, but got %q; settings are flags, such as --learning-rate 1e-5", args)
+	return fmt.Errorf("expected one %s, but got %q; settings are flags, such as --learning-rate 1e-5", kind, args)
 }
 
 // override is the flag of a config key. Package config parses and checks its text.
