@@ -72,7 +72,7 @@ lint-go: bin/golangci-lint
 lint-python: $(LINT_ENV)/installed
 	$(LINT_ENV)/bin/ruff check .
 	$(LINT_ENV)/bin/ruff format --check . --exclude '*.md'
-	$(LINT_ENV)/bin/mypy --config-file reference/pyproject.toml reference
+	$(LINT_ENV)/bin/mypy --config-file reference/pyproject.toml reference internal/base/python
 
 # The assembly kernels, and the page that lists the config keys.
 generate:

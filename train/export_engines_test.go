@@ -15,7 +15,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/shoal/shoal/engine"
+	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/base/tooltest"
+	"github.com/shoal/shoal/internal/data/feed"
+	"github.com/shoal/shoal/internal/infer"
+	"github.com/shoal/shoal/tensor"
 )
 
 // A server is llama.cpp's or Ollama's, on loopback.
@@ -170,7 +175,7 @@ func TestEnginesFollowEachFamily(t *testing.T) {
 			}.with(c.changes))
 			must(Run(t.Context(), cfg, Options{Threads: 1}))
 			e := must(Export(t.Context(), cfg, Options{}, ExportOptions{}))
-			llama, ours := serveLlama(t, e.GGUF), generator(t, cfg, GeneratorOptions{})
+			llama, ours := serveLlama(t, e.GGUF), openOriginal(t, cfg, ModelChoice{})
 
 			var got struct {
 				Prompt string
@@ -193,7 +198,7 @@ func TestEnginesFollowEachFamily(t *testing.T) {
 
 // comparePredictions checks the log-probabilities of the likeliest tokens after ids. That is stricter than comparing
 // greedy text, and does not depend on how a near tie falls.
-func (s server) comparePredictions(ours *Generator, ids []int32) {
+func (s server) comparePredictions(ours original, ids []int32) {
 	var got struct {
 		Steps []struct {
 			Top []struct {
@@ -207,7 +212,7 @@ func (s server) comparePredictions(ours *Generator, ids []int32) {
 	s.ask("/completion", settings{
 		"prompt": ids, "n_predict": 1, "n_probs": 5, "temperature": 0, "logit_bias": [][]int32{{letter[len(letter)-1], 100}},
 	}, &got)
-	want := logProbabilities(s.t, ours, ids)
+	want := logProbabilities(ours, ids)
 	for i := range 5 {
 		if token := got.Steps[0].Top[i]; !(math.Abs(token.LogProb-want[token.ID]) <= engineTolerance) {
 			s.t.Errorf("after %d tokens, llama.cpp has %.3f for token %d, not %.3f", len(ids), token.LogProb, token.ID, want[token.ID])
@@ -217,8 +222,27 @@ func (s server) comparePredictions(ours *Generator, ids []int32) {
 
 const engineTolerance = 0.03
 
-func logProbabilities(t *testing.T, ours *Generator, ids []int32) (logs []float64) {
-	logits, total := must(ours.decoder.Logits(t.Context(), ours.runner, ids)), 0.0
+// An original is the model that an export was made from, as shoal runs it.
+type original struct {
+	format *infer.Format
+	logits func(ids []int32) []float32 // of the next token
+}
+
+func openOriginal(t *testing.T, cfg *Config, choice ModelChoice) original {
+	r := must(newForwardRun(cfg, Options{Threads: 1}, choice))
+	m, g, tokens := must(r.open(t.Context(), choice.Base)), graph.New("next"), graph.Dynamic("tokens", 1024)
+	states := m.Hidden(g.Input("ids", tensor.Int32, tokens), g.Iota(tokens))
+	g.Output("logits", m.Logits(graph.Gather(states, g.Input("last", tensor.Int32, graph.Fixed(1)))))
+	runner := must(r.start(t.Context(), m, []*graph.Graph{g}, ""))
+	t.Cleanup(func() { check(t, runner.Close()) })
+	return original{must(infer.NewFormat(r.config, m, r.Record.Parts)), func(ids []int32) []float32 {
+		inputs := engine.Tensors{"ids": feed.Vector(ids...), "last": feed.Vector(int32(len(ids) - 1))}
+		return must(runner.Run(g, inputs))["logits"].Float32s()
+	}}
+}
+
+func logProbabilities(ours original, ids []int32) (logs []float64) {
+	logits, total := ours.logits(ids), 0.0
 	for _, logit := range logits {
 		total += math.Exp(float64(logit))
 	}
@@ -230,7 +254,7 @@ func logProbabilities(t *testing.T, ours *Generator, ids []int32) (logs []float6
 
 // compareChat checks Ollama's template, tokenizer and arithmetic together, by the highest log-probabilities of an answer's
 // first token.
-func (s server) compareChat(ours *Generator, model string, talk []Message) {
+func (s server) compareChat(ours original, model string, talk []Message) {
 	var got struct {
 		Length int `json:"prompt_eval_count"`
 		Steps  []struct {
@@ -246,7 +270,7 @@ func (s server) compareChat(ours *Generator, model string, talk []Message) {
 	if got.Length != len(ids) || len(got.Steps) == 0 {
 		s.t.Fatalf("Ollama answers %+v to a prompt of %d tokens", got, len(ids))
 	}
-	want := slices.Sorted(slices.Values(logProbabilities(s.t, ours, ids)))
+	want := slices.Sorted(slices.Values(logProbabilities(ours, ids)))
 	slices.Reverse(want)
 	for i := range 5 {
 		if logProb := got.Steps[0].Top[i].LogProb; !(math.Abs(logProb-want[i]) <= engineTolerance) {
@@ -292,7 +316,7 @@ func TestAnswersStopWhereTheyShould(t *testing.T) {
 							Prompt int `json:"prompt_tokens"`
 						}
 					}
-					length := len(must(generator(t, cfg, GeneratorOptions{}).format.Encode(turns(ask(question)))))
+					length := len(must(openOriginal(t, cfg, ModelChoice{}).format.Encode(turns(ask(question)))))
 					for engine, s := range map[string]server{"llama.cpp": llama, "Ollama": {t, ollama.address}} {
 						if engine == "Ollama" && !withOllama {
 							continue
@@ -326,7 +350,7 @@ func TestEnginesPromptAsTheRowsDid(t *testing.T) {
 			cfg := configure(t, settings{"base_model": baseWith(t, nil, nil), "datasets": []settings{{"path": rows, "type": rowType}}})
 			must(Run(t.Context(), cfg, Options{}))
 			e := must(Export(t.Context(), cfg, Options{}, ExportOptions{Model: base}))
-			llama, ours := serveLlama(t, e.GGUF), generator(t, cfg, GeneratorOptions{Model: base})
+			llama, ours := serveLlama(t, e.GGUF), openOriginal(t, cfg, base)
 			for _, messages := range [][]Message{talk, talk[1:], talk[:2], talk[1:2], talk[:4]} {
 				var got struct{ Prompt string }
 				llama.ask("/apply-template", settings{"messages": asJSON(messages)}, &got)

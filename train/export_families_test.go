@@ -153,10 +153,10 @@ func TestLlamaFollowsTheNewerFamilies(t *testing.T) {
 			}
 			cfg := configure(t, changes)
 			must(Run(t.Context(), cfg, Options{Threads: 1}))
-			e, ours := must(Export(t.Context(), cfg, Options{}, ExportOptions{})), generator(t, cfg, GeneratorOptions{})
+			e, ours := must(Export(t.Context(), cfg, Options{}, ExportOptions{})), openOriginal(t, cfg, ModelChoice{})
 			ids, got := llamaLogits(t, e.GGUF, text)
 			worst := 0.0
-			for id, want := range must(ours.decoder.Logits(t.Context(), ours.runner, ids)) {
+			for id, want := range ours.logits(ids) {
 				worst = max(worst, math.Abs(float64(got[id]-want)))
 			}
 			if !(worst <= engineTolerance) {

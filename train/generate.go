@@ -23,12 +23,11 @@ const (
 	maxAnswers           = 1 << 16
 )
 
-var (
-	// ErrPromptTooLong is matched by the error of a request whose prompt leaves no room for an answer.
-	ErrPromptTooLong = infer.ErrPromptTooLong
-	// ErrBusy is the error of a request that finds a Generator's queue full.
-	ErrBusy = infer.ErrBusy
-)
+// ErrPromptTooLong is matched by the error of a request whose prompt leaves no room for an answer.
+var ErrPromptTooLong = infer.ErrPromptTooLong
+
+// ErrBusy is the error of a request that finds a Generator's queue full.
+var ErrBusy = infer.ErrBusy
 
 // GeneratorOptions says what NewGenerator loads. The zero value is the result of the config's run.
 type GeneratorOptions struct {
