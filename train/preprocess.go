@@ -37,7 +37,8 @@ type Split struct {
 	// Labels counts the Tokens that bear loss.
 	Rows, Tokens, Labels int
 
-	rows dataset.Rows
+	rows    dataset.Rows
+	prompts bool
 }
 
 // Row returns the ids and the unshifted labels of row i, which the caller may keep. Of a pair, they are those of the
@@ -54,6 +55,15 @@ func (s Split) Values(i int) map[string]float64 {
 		values[s.rows.Columns()[k]] = float64(value)
 	}
 	return values
+}
+
+// ForRewards returns what goes with row i of the kind [objective.Prompts]: its own answer if it has one, and a JSON object
+// with its other columns.
+func (s Split) ForRewards(i int) (expected string, columns []byte) {
+	if q, ok := s.rows.Query(i); ok && s.prompts {
+		return q.Expected, q.Columns
+	}
+	return "", nil
 }
 
 // Lengths yields the number of tokens in each row, in no particular order. A pair counts as its longer answer and the prompt.
@@ -84,8 +94,7 @@ func Preprocess(ctx context.Context, cfg *Config, options Options) (_ *Data, err
 		return nil, err
 	}
 	rows.Remark(at)
-	d := describeData(rows)
-	d.Kind = c.Objective.Rows()
+	d := describeData(rows, c.Objective.Rows())
 	if rows.FromText {
 		tokenizer, err := m.Vocab.Tokenizer()
 		if err != nil {
@@ -96,14 +105,14 @@ func Preprocess(ctx context.Context, cfg *Config, options Options) (_ *Data, err
 	return d, nil
 }
 
-func describeData(rows feed.Data) *Data {
-	d := &Data{DataSets: dataSets(rows), Decode: func(ids []int32) string { return fmt.Sprint(ids) }}
+func describeData(rows feed.Data, kind objective.Rows) *Data {
+	d := &Data{Kind: kind, DataSets: dataSets(rows), Decode: func(ids []int32) string { return fmt.Sprint(ids) }}
 	for _, a := range rows.Accounts {
 		d.Dropped += a.Dropped()
 	}
 	for _, s := range rows.Splits() {
 		size := s.Rows.Counts()
-		d.Splits = append(d.Splits, Split{s.Name, size.Rows, size.Tokens, size.Labels, s.Rows})
+		d.Splits = append(d.Splits, Split{s.Name, size.Rows, size.Tokens, size.Labels, s.Rows, kind == objective.Prompts})
 	}
 	return d
 }

@@ -28,7 +28,7 @@ func (c *converter) askText(t Tokenizer, prompt, answer string) error {
 		return nil
 	}
 	ids, err1 := encoder{Tokenizer: t}.appendWhole(nil, prompt)
-	if eos, ok := t.EOS(); ok && len(ids) > 1 && ids[len(ids)-1] == eos {
+	if eos, ok := t.EOS(); ok && len(ids) > 1 && ids[len(ids)-1] == eos && !strings.HasSuffix(prompt, t.Token(eos)) {
 		ids = ids[:len(ids)-1]
 	}
 	answer, err2 := withoutEnding(t, answer)

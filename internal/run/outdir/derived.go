@@ -50,10 +50,10 @@ func (d Dir) removeDerived() error {
 	return d.remove(own)
 }
 
-// derived returns the files of the folder's merges and exports. Where the ledger is incomplete, other files with the
+// derived returns the files of the folder's merges, exports and answers. Where the ledger is incomplete, other files with the
 // names that shoal gives by default are doubtful.
 func (d Dir) derived(l *ledger) (own, doubtful []string) {
-	own = l.ownFiles(mergeKind, exportKind)
+	own = l.ownFiles(mergeKind, exportKind, scoredKind)
 	if !l.Incomplete {
 		return own, nil
 	}

@@ -36,6 +36,7 @@ const (
 	exportKind  kind = "export"
 	dumpKind    kind = "dump"
 	answersKind kind = "file of answers"
+	scoredKind  kind = "file of scored answers"
 )
 
 // A ledger tells the files that shoal wrote, and that nobody has changed since, from all others, which are strangers.

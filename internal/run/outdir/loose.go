@@ -28,7 +28,7 @@ func (d Dir) Answers(path string) Loose { return Loose{Path: path, dir: d, kind:
 
 // place returns the file's ledger, and its path as that ledger spells it.
 func (f Loose) place() (*ledger, string) {
-	if f.kind != exportKind { // The others are written through a link, whereas an export replaces it.
+	if f.kind == dumpKind || f.kind == answersKind { // These are written through a link, whereas the others replace it.
 		return userLedger(f.dir.Disk), host.RealPath(f.Path)
 	}
 	path := host.RealPlace(f.Path)

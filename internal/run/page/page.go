@@ -2,7 +2,7 @@
 package page
 
 import (
-	_ "embed" // for the template
+	"embed"
 	"html/template"
 	"io"
 	"maps"
@@ -32,7 +32,8 @@ type Run struct {
 	Runtime              time.Duration
 	Updated              time.Time
 
-	Data []DataSet
+	Data    []DataSet
+	Answers Answers
 
 	Loss, GradNorm, LearningRate, TokensPerSecond Series
 	evaluations                                   []*Series
@@ -86,14 +87,15 @@ func (r *Run) Measure(name string, evaluated bool) *Series {
 	return &r.measures[name][0]
 }
 
-//go:embed page.html
-var source string
+//go:embed *.html
+var sources embed.FS
 
 var layout = sync.OnceValue(func() *template.Template {
 	const colours = 6
-	return template.Must(template.New("").Funcs(template.FuncMap{
+	return template.Must(template.New("page.html").Funcs(template.FuncMap{
 		"bytes": units.Bytes, "duration": units.Duration, "colour": func(i int) int { return i % colours },
-	}).Parse(source))
+		"abridge": abridge,
+	}).ParseFS(sources, "*.html"))
 })
 
 // Write writes the page.

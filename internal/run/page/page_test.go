@@ -71,6 +71,25 @@ func TestTextStaysText(t *testing.T) {
 	}
 }
 
+func TestAnswersStayTextAndReplaceEarlierOnes(t *testing.T) {
+	const text = "</section></main>\n<section class=\"answers\"><img src=x>"
+	answers := func(text string) Answers {
+		return Answers{{text, 1, []Model{{text, text}}, []Example{{text, text, text, []Answer{{text, text, true}}}}}}
+	}
+	want := render(t, &Run{Answers: answers(text)})
+	if strings.Contains(want, "<img") || strings.Count(want, "&lt;img") != 8 {
+		t.Errorf("the text is not escaped in all eight places:\n%s", want)
+	}
+	for _, earlier := range []Answers{nil, answers(text + text)} {
+		if got, err := answers(text).Into([]byte(render(t, &Run{Answers: earlier}))); err != nil || string(got) != want {
+			t.Errorf("got %s, %v", got, err)
+		}
+	}
+	if long := render(t, &Run{Answers: Answers{{Examples: []Example{{Prompt: strings.Repeat("é", 1e5)}}}}}); len(long) > len(want)+3000 {
+		t.Errorf("a long prompt makes a page of %d bytes", len(long))
+	}
+}
+
 func TestOnlyARunInProgressReloads(t *testing.T) {
 	for _, state := range []State{Training, Finished, Stopped} {
 		if reloads := strings.Contains(render(t, &Run{State: state}), "reload"); reloads != (state == Training) {

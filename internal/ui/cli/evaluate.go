@@ -15,15 +15,19 @@ func newEvaluate() *cobra.Command {
 		Use:   "evaluate CONFIG.yml",
 		Short: "Compare the base and the tuned model on the held-out rows",
 		Long: "Print the loss, perplexity and token accuracy of the base and the tuned model, on the validation rows\n" +
-			"and on each of test_datasets.",
+			"and on each of test_datasets. Each model also answers those rows, and is scored by exact match or by\n" +
+			"eval_reward_funcs. The answers go to output_dir, and some of them into the run's report.",
 		Example: `  shoal evaluate finetune.yml
+  shoal evaluate finetune.yml --eval-reward-funcs number_match --eval-generate-rows 0
   shoal evaluate finetune.yml --checkpoint out/finetune/checkpoint-20 --json
   shoal evaluate finetune.yml --base --test-datasets '[{path: other.jsonl, type: alpaca}]'`,
 	}
-	var which train.EvaluateOptions
+	which := train.EvaluateOptions{Save: true}
 	cmd.Flags().BoolVar(&which.Model.Base, "base", false, "Measure only the base model.")
 	cmd.Flags().StringVar(&which.Model.Checkpoint, "checkpoint", "", checkpointHelp)
 	cmd.Flags().BoolVar(&which.Training, "training-rows", false, "Also measure the training rows.")
+	cmd.Flags().BoolVar(&which.SkipAnswers, "no-answers", false, "Measure only the loss, and generate no answers.")
+	cmd.Flags().StringVar(&which.AnswersFile, "answers", "", "The file for the answers; by default answers.jsonl in output_dir.")
 	asJSON := cmd.Flags().Bool("json", false, "Print the figures as a JSON object.")
 	return readConfig(cmd, func(cfg *train.Config, options train.Options) error {
 		screen := console.New(cmd.OutOrStdout(), cmd.ErrOrStderr())

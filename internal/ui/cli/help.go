@@ -18,6 +18,7 @@ const (
 	precisionFlags = "bf16 bfloat16 fp16 float16 float32 "
 	forwardFlags   = precisionFlags + "threads unfrozen_parameters load_in_4bit load_in_8bit device " +
 		"quantize_moe_experts model_quantization_config gpu_memory_fraction tf32 compile "
+	answerFlags = "eval_generate_rows eval_max_new_tokens eval_reward_funcs reward_timeout "
 	// The size of a run says how much of a pretraining_dataset is read.
 	dataFlags = promptFlags + `threads test_datasets val_set_size train_on_inputs sequence_len excess_length_strategy
 		dataset_exact_deduplication dataset_prepared_path shuffle_merged_datasets curriculum_sampling
@@ -27,7 +28,7 @@ const (
 // relevantFlags lists the shared flags that can change what each verb does. For train, all of them can.
 var relevantFlags = map[string]string{
 	"preprocess": modelFlags + dataFlags + "ranks tensor_parallel_size deepspeed",
-	"evaluate":   modelFlags + tunedFlags + forwardFlags + dataFlags + "eval_batch_size eval_sample_packing",
+	"evaluate":   modelFlags + tunedFlags + forwardFlags + dataFlags + answerFlags + "eval_batch_size eval_sample_packing",
 	"inference":  modelFlags + tunedFlags + forwardFlags + promptFlags + "sequence_len",
 	serveVerb:    modelFlags + tunedFlags + forwardFlags + promptFlags + "sequence_len",
 	"merge-lora": modelFlags + tunedFlags + precisionFlags,
@@ -35,7 +36,8 @@ var relevantFlags = map[string]string{
 	"plan": modelFlags + forwardFlags + dataFlags + `adapter lora_model_dir lora_r lora_alpha lora_dropout peft_use_rslora
 		lora_target_modules lora_target_parameters lora_target_linear peft_layers_to_transform lora_modules_to_save
 		num_epochs curriculum_sampling
-		eval_batch_size eval_sample_packing eval_strategy optimizer weight_decay adam_beta1 adam_beta2 adam_epsilon optim_args
+		eval_batch_size eval_sample_packing eval_strategy eval_generate eval_generate_rows eval_max_new_tokens
+		optimizer weight_decay adam_beta1 adam_beta2 adam_epsilon optim_args
 		max_grad_norm master_weights gradient_checkpointing reproducible
 		ranks deepspeed fsdp fsdp_config dp_shard_size dp_replicate_size expert_parallel_size tensor_parallel_size`,
 }

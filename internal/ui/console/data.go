@@ -91,6 +91,8 @@ func (h highlight) sample(d *train.Data, i int) string {
 	switch values := training.Values(i); d.Kind {
 	case objective.Verdicts:
 		size += fmt.Sprintf(" and the label %t", values[objective.Label] == 1)
+	case objective.Prompts:
+		return fmt.Sprintf("is a prompt of %s\n%s%s", size, shown, beside(training, i))
 	case objective.Steps:
 		marked, shown = "the label of each step is", h.steps(ids, labels, d.Decode)
 	case objective.RatedPairs:
@@ -100,6 +102,19 @@ func (h highlight) sample(d *train.Data, i int) string {
 		}
 	}
 	return fmt.Sprintf("has %s, and %s shown %s\n%s", size, marked, h.legend, shown)
+}
+
+// beside shows what the rewards get with a prompt.
+func beside(s train.Split, i int) (text string) {
+	const most = 400
+	expected, columns := s.ForRewards(i)
+	if expected != "" {
+		text = fmt.Sprintf("\nIts own answer: %.*q", most, expected)
+	}
+	if len(columns) > len("{}") {
+		text += "\nIts other columns: " + visible(fmt.Sprintf("%.*s", most, columns))
+	}
+	return text
 }
 
 // steps puts each label after the token that has it.

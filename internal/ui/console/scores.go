@@ -10,18 +10,28 @@ import (
 	"github.com/shoal/shoal/train"
 )
 
-// Scores returns a table with the models' figures side by side. It has a line for each set of rows or, if the run has an
-// objective other than the cross-entropy, for each of its measures on each.
+// Scores returns tables with the models' figures side by side: one for their losses, and one for their answers.
 func Scores(comparisons []train.Comparison) string {
+	legend := "The figures are for the base model.\n"
+	if comparisons[0].Tuned != nil {
+		legend = "Each figure is shown as base model -> tuned model.\n"
+	}
+	return legend + lossTable(comparisons) + answerTable(comparisons)
+}
+
+// lossTable has a line for each set of rows or, if the run has an objective other than the cross-entropy, for each of its
+// measures on each.
+func lossTable(comparisons []train.Comparison) string {
+	if comparisons[0].Labels == 0 {
+		return ""
+	}
 	table := "set\trows\tlabel tokens\tloss\tperplexity\ttoken accuracy\n"
-	legend := "The figures are for the base model.\n\n"
 	if comparisons[0].Base.Measures != nil {
 		table = "set\trows\tmeasure\tvalue\n"
 	}
 	for _, c := range comparisons {
 		cells := figures(c.Base)
 		if c.Tuned != nil {
-			legend = "Each figure is shown as base model -> tuned model.\n\n"
 			for i, tuned := range figures(*c.Tuned) {
 				cells[i] += " -> " + tuned
 			}
@@ -34,7 +44,7 @@ func Scores(comparisons []train.Comparison) string {
 			table += fmt.Sprintf("%s\t%d\t%s\t%s\n", escapeName(c.Name), c.Rows, escapeName(name), cells[i])
 		}
 	}
-	return legend + align(table, 3)
+	return "\n" + align(table, 3)
 }
 
 func figures(s train.Score) []string {
