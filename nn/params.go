@@ -66,8 +66,8 @@ func (ps *Params) SetScope(prefix string) {
 	ps.scope = prefix
 }
 
-// NewVariable returns a variable in the model's scope, for state that is not a parameter.
-func (ps *Params) NewVariable(name string, dtype tensor.DType, shape ...int) *graph.Variable {
+// newVariable returns a variable in the model's scope.
+func (ps *Params) newVariable(name string, dtype tensor.DType, shape ...int) *graph.Variable {
 	return graph.NewVariable(ps.scope+name, dtype, shape...)
 }
 

@@ -94,16 +94,16 @@ func (p *Param) newSection(index int) *section {
 	}
 	switch {
 	case count == s.rows():
-		s.training = p.owner.NewVariable(name, trained, s.size...)
+		s.training = p.owner.newVariable(name, trained, s.size...)
 	case p.quantized():
 		codes, scales := p.quantization.Shapes(s.quantizedSize())
-		s.frozen = p.owner.NewVariable(name+" codes", tensor.Uint8, codes...)
-		s.scales = p.owner.NewVariable(name+" scales", tensor.Float32, scales...)
+		s.frozen = p.owner.newVariable(name+" codes", tensor.Uint8, codes...)
+		s.scales = p.owner.newVariable(name+" scales", tensor.Float32, scales...)
 	case count > 0:
-		s.training = p.owner.NewVariable(name+" training rows", trained, slices.Concat([]int{count}, s.size[1:])...)
+		s.training = p.owner.newVariable(name+" training rows", trained, slices.Concat([]int{count}, s.size[1:])...)
 		fallthrough
 	default:
-		s.frozen = p.owner.NewVariable(name, frozen, s.size...)
+		s.frozen = p.owner.newVariable(name, frozen, s.size...)
 	}
 	return s
 }
