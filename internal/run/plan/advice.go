@@ -10,43 +10,68 @@ import (
 	"github.com/shoal/shoal/internal/config"
 )
 
-// advise lists the settings that would bring the run closer to a limit, each with the memory of the run compiled that way.
+// An adviser finds the settings that would bring a run closer to a limit, each with the memory of the run compiled that way.
+type adviser struct {
+	limit
+	plan    *Plan
+	process Footprint
+
+	lines    []string
+	together config.Config // with all the settings so far
+	least    int64         // that any one of them needs
+}
+
+// advise lists the settings that would help. Training and sampling use the same memory in turn, so if both are too large, the
+// saving in one shows only when the other is left out.
 func (p *Plan) advise(ctx context.Context, process Footprint, l limit) string {
-	need := l.need(p.Memory(process))
-	needWith := func(c config.Config) int64 {
-		variant, err := p.with(ctx, &c)
-		if err != nil {
-			return need // settings that cannot run, such as a sequence_len that leaves no row, save nothing
-		}
-		return l.need(variant.Memory(process))
+	m := p.Memory(process)
+	a := adviser{limit: l, plan: p, process: process, together: *p.Config, least: l.need(m)}
+	phase := Memory.whileTraining
+	if l.need(m.whileTraining()) <= l.bytes {
+		phase = Memory.whileSampling
 	}
-	var lines []string
-	together, least := *p.Config, need
 	for _, apply := range p.remedies() {
-		alone, change, bytes, times := *p.Config, "", need, 0
-		for ; bytes > l.bytes; times++ {
-			next := apply(&alone)
-			if next == "" {
-				break
-			}
-			change, bytes = next, needWith(alone)
-		}
-		if bytes >= need-need/100 {
-			continue // a saving below a hundredth is within the forecast's error
-		}
-		lines = append(lines, l.verdict(change, bytes))
-		least = min(least, bytes)
-		for range times {
-			apply(&together)
-		}
+		a.try(ctx, apply, phase)
 	}
-	if len(lines) == 0 {
+	for _, apply := range p.samplingRemedies() {
+		a.try(ctx, apply, Memory.whileSampling)
+	}
+	if len(a.lines) == 0 {
 		return "no setting would help, so use a smaller model or a larger machine"
 	}
-	if len(lines) > 1 && least > l.bytes {
-		lines = append(lines, l.verdict("all of these together", needWith(together)))
+	if len(a.lines) > 1 && a.least > l.bytes {
+		a.lines = append(a.lines, l.verdict("all of these together", l.need(a.memoryWith(ctx, a.together))))
 	}
-	return "these settings would help:\n" + strings.Join(lines, "\n")
+	return "these settings would help:\n" + strings.Join(a.lines, "\n")
+}
+
+// try applies a remedy until a phase of the run fits, and lists it if that saves memory.
+func (a *adviser) try(ctx context.Context, apply remedy, phase func(Memory) Memory) {
+	alone, m, change, times := *a.plan.Config, a.plan.Memory(a.process), "", 0
+	before := a.need(phase(m))
+	for ; a.need(phase(m)) > a.bytes; times++ {
+		next := apply(&alone)
+		if next == "" {
+			break
+		}
+		change, m = next, a.memoryWith(ctx, alone)
+	}
+	if a.need(phase(m)) >= before-before/100 {
+		return // a saving below a hundredth is within the forecast's error
+	}
+	a.lines = append(a.lines, a.verdict(change, a.need(m)))
+	a.least = min(a.least, a.need(m))
+	for range times {
+		apply(&a.together)
+	}
+}
+
+func (a *adviser) memoryWith(ctx context.Context, c config.Config) Memory {
+	variant, err := a.plan.with(ctx, &c)
+	if err != nil {
+		variant = a.plan // settings that cannot run, such as a sequence_len that leaves no row, save nothing
+	}
+	return variant.Memory(a.process)
 }
 
 func (l limit) verdict(change string, bytes int64) string {

@@ -18,6 +18,16 @@ func (m Memory) ofRank() int64 {
 	return m.Weights + m.Gradients + m.Optimizer + max(m.Workspace, m.Sampling)
 }
 
+func (m Memory) whileTraining() Memory {
+	m.Sampling = 0
+	return m
+}
+
+func (m Memory) whileSampling() Memory {
+	m.Workspace = 0
+	return m
+}
+
 // ofProcess returns the total for a process with that many ranks, which share the data and the program.
 func (m Memory) ofProcess(ranks int) int64 { return m.Data + m.Process + int64(ranks)*m.ofRank() }
 

@@ -96,7 +96,11 @@ func (p *Plan) check(ctx context.Context, process Footprint, l limit) error {
 		return nil
 	}
 	advice := p.advise(ctx, process, l)
-	return cmp.Or(ctx.Err(), l.refuse(p.Config, "the run", m, advice))
+	work := "the run"
+	if m.Sampling > m.Workspace {
+		work = "the run, while it samples,"
+	}
+	return cmp.Or(ctx.Err(), l.refuse(p.Config, work, m, advice))
 }
 
 // Forward compiles graphs that only run a model forward, on one rank. If they do not fit, the error gives the remedy.
