@@ -11,6 +11,7 @@ func FuzzParse(f *testing.F) {
 	for _, text := range []string{
 		"", "optimizer: sgd\noptim_args: momentum=0.9,nesterov=1", "batch_size: 4\nmicro_batch_size: 2e0",
 		"a: &a {seed: 1}\n<<: [*a]", "model_config:\n  ? a\n  : [1.5, !!str b, ~, {c: 'd'}]\n  e: |\n    f\n",
+		"rl: gdpo\ntrl: {reward_funcs: [a.b, o/m, {type: regex, pattern: a}], reward_weights: [1, 0, 2], beta: 0}",
 		"plugins:\n  - a.LigerPlugin\nspecial_tokens: {pad_token: \"\\u00e9\"}\n...\n%YAML 1.2\n---\n",
 	} {
 		f.Add(minimal+text, "{a: 0.5}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import faulthandler
 import functools
 import importlib
@@ -93,9 +92,9 @@ def find(name: str) -> Any:
 
 
 @functools.cache
-def event_loop() -> asyncio.AbstractEventLoop:
+def event_loop() -> Any:
     """One loop serves all calls, since a client that a function keeps is bound to it."""
-    return asyncio.new_event_loop()
+    return importlib.import_module("asyncio").new_event_loop()  # the import would double the time to start
 
 
 def finish(result: Any) -> Any:

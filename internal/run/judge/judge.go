@@ -66,7 +66,8 @@ type Judge struct {
 // Open finds the rewards, and compiles any models. It neither starts Python nor reads weights: the first call that needs
 // those does. The caller closes the judge.
 func Open(ctx context.Context, o Options) (*Judge, error) {
-	if err := o.Config.CheckRewards(); err != nil {
+	// An evaluation with other rewards needs none to learn from.
+	if err := o.Config.CheckRewards(); err != nil && slices.Equal(o.Rewards, o.Config.Rewards()) {
 		return nil, err
 	}
 	o.Site.Processes = comm.Alone()

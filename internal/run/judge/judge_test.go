@@ -204,6 +204,12 @@ func TestCancellingIsNoFailureOfTheReward(t *testing.T) {
 	}
 }
 
+func TestGRPONeedsAReward(t *testing.T) {
+	if _, err := open(t, ""); !strings.Contains(fmt.Sprint(err), "GRPO needs a reward") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAMissingColumnIsRefusedFirst(t *testing.T) {
 	err := mustOpen(t, "trl: {reward_funcs: {type: number_match, column: level, name: right}}").Check(t.Context(), slices.Values(samples))
 	if want := "the reward right failed on d.jsonl:3"; !strings.Contains(fmt.Sprint(err), want) {
