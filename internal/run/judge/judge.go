@@ -61,6 +61,7 @@ type Judge struct {
 	models  []*model
 	child   *child
 	limit   time.Duration
+	warn    func(message string) // nil once it has been used
 }
 
 // Open finds the rewards, and compiles any models. It neither starts Python nor reads weights: the first call that needs
@@ -72,6 +73,7 @@ func Open(ctx context.Context, o Options) (*Judge, error) {
 	}
 	o.Site.Processes = comm.Alone()
 	j := &Judge{funcs: o.Rewards, child: &child{options: o.Config.Python()}, limit: o.Config.Python().Timeout}
+	j.warn = o.Site.Warning
 	for _, f := range o.Rewards {
 		name := f.Name
 		for n := 2; slices.Contains(j.Names, name); n++ {
@@ -186,7 +188,19 @@ func (j *Judge) Score(ctx context.Context, samples []reward.Sample, state State)
 			}
 		}
 	}
+	j.warnOfUnscored(samples, all)
 	return all, nil
+}
+
+// warnOfUnscored tells of the first sample that no reward applies to.
+func (j *Judge) warnOfUnscored(samples []reward.Sample, all Scores) {
+	for i, s := range samples {
+		applies := func(scores []float64) bool { return !math.IsNaN(scores[i]) }
+		if j.warn != nil && !slices.ContainsFunc(all.ByReward, applies) {
+			j.warn(s.Origin + ": every reward returned None for a completion of this row; make at least one apply to each row")
+			j.warn = nil
+		}
+	}
 }
 
 // Close ends Python, and frees the models.

@@ -204,6 +204,17 @@ func TestCancellingIsNoFailureOfTheReward(t *testing.T) {
 	}
 }
 
+func TestAnUnscoredSampleDrawsOneWarning(t *testing.T) {
+	j := mustOpen(t, "", reward.Each("own", func(s reward.Sample) (float64, error) {
+		return map[bool]float64{false: reward.None}[s.Expected != ""], nil
+	}))
+	var warnings []string
+	j.warn = func(message string) { warnings = append(warnings, message) }
+	if _, err := j.Score(t.Context(), samples, State{}); err != nil || len(warnings) != 1 || !strings.HasPrefix(warnings[0], "d.jsonl:2: ") {
+		t.Errorf("got %q and %v", warnings, err)
+	}
+}
+
 func TestGRPONeedsAReward(t *testing.T) {
 	if _, err := open(t, ""); !strings.Contains(fmt.Sprint(err), "GRPO needs a reward") {
 		t.Errorf("got %v", err)
