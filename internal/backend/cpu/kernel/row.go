@@ -21,8 +21,10 @@ const (
 	maxRowDepth = 2048
 	// Weights that must be converted pass through a block of this size, in the first-level cache.
 	stagedFloats = 7 << 10
-	// The heights of a band, in stored rows.
-	dotBand, combineBand = 32, 8
+	// A band has at least this many weights, to repay the calls.
+	bandWeights = 4 << 10
+	// combineDepth is the stored rows in a band that run across k.
+	combineDepth = 8
 )
 
 // rowProduct is one call's plan. A task has some of the columns, and all the rows.
@@ -114,7 +116,7 @@ func (r *rowProduct) colUnit() int {
 	if r.spreads {
 		return r.gemm.spreadCols()
 	}
-	return dotBand
+	return dotCols
 }
 
 // maxCols returns the width of the widest task.
@@ -148,7 +150,7 @@ func (r *rowProduct) multiplyCols(space *rowSpace, col, cols int) Tile {
 	t := rowTask{rowProduct: r, rowSpace: space, col: col, cols: cols, sumStride: r.height}
 	lines := roundUp(cols, r.colUnit())
 	if !r.spreads {
-		lines, t.sumStride = r.height, paddedStride(lines)
+		lines, t.sumStride = r.height, paddedStride(roundUp(cols, 2*r.gemm.lanes))
 	}
 	clear(t.sums[:lines*t.sumStride])
 	t.addTerm(0, r.K, &r.A, &r.B)

@@ -17,7 +17,11 @@ type rowTile = struct {
 	pace  int
 }
 
-const paceBits = 16
+const (
+	paceBits = 16
+	// dotCols is as many stored rows as memory streams well at once.
+	dotCols = 16
+)
 
 // A rowShape is one of three ways to keep each element's chain of multiply-adds in one lane.
 type rowShape uint8
@@ -67,7 +71,11 @@ func (s *Set) rowKernel(shape rowShape, f format, paired bool) rowKernel {
 	}
 	switch shape {
 	case dotShape:
-		return rowKernel{run, lanes, perWord * lanes, 4 * perWord * lanes}
+		perLine := cacheLine / 4
+		if f == formatBF16 || f == formatF16 {
+			perLine *= 2
+		}
+		return rowKernel{run, dotCols, perLine, 4 * perWord * lanes}
 	case combineShape:
 		return rowKernel{run, 2 * lanes, 1, 4 * lanes}
 	default:

@@ -7,6 +7,9 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
+// cacheWay is the distance between addresses that compete for a set of the first-level cache.
+const cacheWay = 4096
+
 // rowTask is a worker's state while it computes some columns of a product of few rows.
 type rowTask struct {
 	*rowProduct
@@ -30,6 +33,8 @@ type rowTask struct {
 // patch is a rectangle of B.
 type patch struct{ k, depth, col, cols int }
 
+func (p patch) isEmpty() bool { return p.depth == 0 || p.cols == 0 }
+
 // addTerm adds the term of that number to the sums.
 func (t *rowTask) addTerm(index, depth int, a, b *Operand) {
 	if depth == 0 {
@@ -45,16 +50,18 @@ func (t *rowTask) addTerm(index, depth int, a, b *Operand) {
 		k, count := evenPart(depth, 2*depthUnit, parts, part)
 		return patch{k, count, t.col, t.cols}
 	}
-	band, _ := t.cutBand(blockAt(0))
-	t.hintBand(band)
-	t.row.fetch(t.hints.addresses)
+	t.fetchStart(blockAt(0))
 	for part := range parts {
 		rest := blockAt(part)
 		t.packX(a, picked, rest.k, rest.depth)
-		for rest.depth > 0 && rest.cols > 0 {
+		if t.canStream(rest) {
+			rest = t.multiplyStreams(rest)
+		}
+		for !rest.isEmpty() {
+			var band patch
 			band, rest = t.cutBand(rest)
 			next, _ := t.cutBand(rest)
-			if (next.depth == 0 || next.cols == 0) && part+1 < parts {
+			if next.isEmpty() && part+1 < parts {
 				next, _ = t.cutBand(blockAt(part + 1))
 			}
 			t.hintBand(next)
@@ -76,7 +83,6 @@ func (t *rowTask) chooseKernels(b *Operand, paired bool) {
 	}
 	t.inPlace, t.converted = rowKernel{}, t.rowKernel(t.shape, staged, paired)
 	// Spread comes back to each line many times, so its rows must not all fall into one set of the cache.
-	const cacheWay = 4096
 	if b.Format == 0 && (t.shape != spreadShape || b.Stride*b.DType.Size()%cacheWay != 0) {
 		t.inPlace = t.rowKernel(t.shape, b.format(), paired)
 	}
@@ -86,10 +92,10 @@ func (t *rowTask) chooseKernels(b *Operand, paired bool) {
 func (t *rowTask) cutBand(p patch) (band, rest patch) {
 	band, rest = p, p
 	if t.shape == combineShape {
-		band.depth = min(p.depth, combineBand)
+		band.depth = min(p.depth, combineDepth)
 		rest.k, rest.depth = p.k+band.depth, p.depth-band.depth
 	} else {
-		band.cols = min(p.cols, t.colUnit())
+		band.cols = min(p.cols, roundUp(arith.CeilDiv(bandWeights, p.depth), t.colUnit()))
 		rest.col, rest.cols = p.col+band.cols, p.cols-band.cols
 	}
 	return band, rest
@@ -97,7 +103,7 @@ func (t *rowTask) cutBand(p patch) (band, rest patch) {
 
 func (t *rowTask) hintBand(p patch) {
 	t.hints.reset()
-	if p.cols > 0 {
+	if !p.isEmpty() {
 		t.hints.add(t.b, p.k, p.col, p.depth, p.cols)
 	}
 	if len(t.hints.addresses) == 0 {
@@ -111,8 +117,8 @@ func (t *rowTask) packX(a *Operand, picked []int32, k, depth int) {
 	t.k, t.words = k, arith.CeilDiv(depth, 1<<t.wordShift)
 	t.xStride = paddedStride(t.words)
 	if !t.spreads {
+		clear(t.x[:t.height*t.xStride])
 		t.packRows(t.x, a, picked, 0, t.M, depth)
-		clear(t.x[t.M*t.xStride : t.height*t.xStride])
 		return
 	}
 	turned := Operand{Buf: Float32Buf(t.turned), Stride: t.xStride, Transposed: true}
@@ -162,31 +168,95 @@ func (t *rowTask) multiplyBand(p patch) {
 	t.multiplyConverted(patch{p.k, p.depth, p.col + whole.cols, p.cols - whole.cols})
 }
 
+// canStream reports whether a patch suits multiplyStreams.
+func (t *rowTask) canStream(p patch) bool {
+	const minDepth = 128
+	return t.shape == dotShape && t.inPlace.run != nil && p.cols >= 2*dotCols &&
+		p.depth >= minDepth && p.depth%t.inPlace.depth == 0
+}
+
+// streamRows returns how many stored rows each stream has.
+func (t *rowTask) streamRows(p patch) int {
+	run := p.cols / dotCols
+	if run%2 == 0 && run*t.b.Stride*t.b.DType.Size()%(cacheWay/2) == 0 {
+		return run - 1 // The streams would all compete for a set or two of the cache.
+	}
+	return run
+}
+
+// fetchStart asks for the first weights of a patch, which then arrive while x is packed.
+func (t *rowTask) fetchStart(p patch) {
+	if t.canStream(p) {
+		starts := Operand{Buf: t.b.From(p.col*t.b.Stride + p.k), Stride: t.streamRows(p) * t.b.Stride}
+		t.hints.reset()
+		t.hints.add(&starts, 0, 0, dotCols, min(p.depth, 4*t.inPlace.depth))
+	} else {
+		first, _ := t.cutBand(p)
+		t.hintBand(first)
+	}
+	t.row.fetch(t.hints.addresses)
+}
+
+// multiplyStreams gives each lane a run of neighbouring stored rows to go through, and returns the columns that are left.
+// Memory delivers such long streams a fifth faster than it does bands.
+func (t *rowTask) multiplyStreams(p patch) (rest patch) {
+	run, stride := t.streamRows(p), t.b.Stride*t.b.DType.Size()
+	weights, sums := t.b.span(p.k, p.col, p.depth, run*dotCols).Data, t.staged[:t.height*dotCols]
+	t.hintBand(patch{})
+	tile := rowTile{
+		rows: t.passRows, cols: dotCols, depth: p.depth, sumStride: 4 * dotCols, xStride: 4 * t.xStride,
+		stride: run * stride, swap: 1, hints: &t.hints.addresses[0],
+	}
+	clear(sums)
+	for step := range run {
+		spaced := t.sums[p.col-t.col+step:]
+		for row := range t.M {
+			copySpaced(sums[row*dotCols:], 1, spaced[row*t.sumStride:], run, dotCols)
+		}
+		for row := 0; row < t.M; row += t.passRows {
+			tile.x, tile.sums, tile.weights = &t.x[row*t.xStride], &sums[row*dotCols], &weights[step*stride]
+			t.inPlace.run(tile)
+		}
+		for row := range t.M {
+			copySpaced(spaced[row*t.sumStride:], run, sums[row*dotCols:], 1, dotCols)
+		}
+	}
+	return patch{p.k, p.depth, p.col + run*dotCols, p.cols - run*dotCols}
+}
+
+func copySpaced(dst []float32, dstStep int, src []float32, srcStep, count int) {
+	for i := range count {
+		dst[i*dstStep] = src[i*srcStep]
+	}
+}
+
 // multiplyConverted passes a patch through the staged block, where it is padded with zeros.
 func (t *rowTask) multiplyConverted(p patch) {
-	if p.depth == 0 || p.cols == 0 {
+	if p.isEmpty() {
 		return
 	}
 	stored, kernel := *t.b, &t.converted
 	stored.Transposed = false
-	row, col := t.b.stored(p.k, p.col)
+	firstRow, firstCol := t.b.stored(p.k, p.col)
 	rows, cols := t.b.stored(p.depth, p.cols)
-	height, _ := t.b.stored(p.depth, roundUp(p.cols, kernel.cols))
-	const unit = tensor.BlockSize
-	parts := arith.CeilDiv(cols, (stagedFloats/height-depthUnit)/unit*unit)
+	rowUnit, _ := t.b.stored(combineDepth, kernel.cols)
+	const colUnit = tensor.BlockSize
+	parts := arith.CeilDiv(cols, (stagedFloats/rowUnit-depthUnit)/colUnit*colUnit)
 	for part := range parts {
-		first, width := evenPart(cols, unit, parts, part)
-		piece, stride := p, paddedStride(roundUp(width, unit))
-		if t.b.Transposed {
-			piece.k, piece.depth = p.k+first, width
-		} else {
-			piece.col, piece.cols = p.col+first, width
+		col, width := evenPart(cols, colUnit, parts, part)
+		stride := paddedStride(roundUp(width, 2*depthUnit))
+		most := stagedFloats / stride / rowUnit * rowUnit
+		for row := 0; row < rows; row += most {
+			var piece patch
+			height := min(most, rows-row)
+			piece.k, piece.col = t.b.stored(firstRow+row, firstCol+col)
+			piece.depth, piece.cols = t.b.stored(height, width)
+			if piece.cols%kernel.cols != 0 || piece.depth%kernel.depth != 0 {
+				clear(t.staged[:roundUp(height, rowUnit)*stride])
+			}
+			t.readWords(t.staged, stride, &stored, firstRow+row, firstCol+col, height, width)
+			t.multiplyPatch(kernel, piece, firstByte(t.staged), 4*stride, 0)
 		}
-		if piece.cols%kernel.cols != 0 {
-			clear(t.staged[:height*stride]) // Leftovers could be subnormal, which is slow.
-		}
-		t.readWords(t.staged, stride, &stored, row, col+first, rows, width)
-		t.multiplyPatch(kernel, piece, firstByte(t.staged), 4*stride, 0)
 	}
 }
 

@@ -169,7 +169,7 @@ func (v *isa) transpose(square []reg.VecVirtual) []reg.VecVirtual {
 	for i := 0; i < len(square); i += 4 {
 		square[i+1], square[i+2] = square[i+2], square[i+1]
 	}
-	for distance := 4; distance < v.lanes; distance *= 2 {
+	for distance := 4; distance < len(square); distance *= 2 {
 		round(distance, quarters(0x20, 0b10_00_10_00), quarters(0x31, 0b11_01_11_01))
 	}
 	return square

@@ -198,71 +198,6 @@ func (c cursor) advance(words int) {
 	}
 }
 
-// dot transposes squares of weights, so that each lane follows one stored row. The squares of a tile take turns, which
-// lets the CPU overlap their chains.
-func (g *rower) dot() {
-	order, words := g.wordOrder(), g.lanes // of x, for a square
-	depth, width := g.lanes, g.lanes*g.stored.size()
-	if g.stored == bf16 {
-		depth, width = 2*g.lanes, g.bytes()
-		if !g.paired {
-			words = depth
-		}
-	}
-	g.byRows(1, g.lanes/2, func(rows int) {
-		weights, x := g.value("weights"), newCursor(g.value("x"), g.value("xStride"), rows)
-		g.countDown("depth", depth, func() {
-			at, corner := GP64(), g.value("sums")
-			MOVQ(weights, at)
-			g.countDown("cols", g.lanes, func() {
-				columns := g.transpose(g.loadSquare(at, order))
-				g.withSums(corner, rows, 1, func(tile sums) { g.addColumns(tile, columns, x) })
-				ADDQ(U8(g.bytes()), corner)
-			})
-			ADDQ(U8(width), weights)
-			x.advance(words)
-		})
-	})
-}
-
-// loadSquare takes a vector from each of the next rows. Bfloat16 stays two to a lane, which halves the shuffles.
-func (g *rower) loadSquare(at, order reg.Register) []reg.VecVirtual {
-	square, as := make([]reg.VecVirtual, g.lanes), g.stored
-	if as == bf16 {
-		as = f32
-	}
-	for i := range square {
-		if i%4 == 0 {
-			g.beat()
-		}
-		square[i] = g.load(as, Mem{Base: at}, nil)
-		if g.paired {
-			VPSHUFB(order, square[i], square[i])
-		}
-		ADDQ(g.stride, at)
-	}
-	return square
-}
-
-func (g *rower) addColumns(tile sums, columns []reg.VecVirtual, x cursor) {
-	k := 0
-	add := func(column reg.Register) {
-		for i, row := range tile {
-			g.multiplyAdd(column, g.broadcast(x.word(i, k)), row[0])
-		}
-		k++
-	}
-	for _, column := range columns {
-		if g.stored == bf16 && !g.paired {
-			first := g.vec()
-			VPSLLD(U8(16), column, first)
-			add(first)
-			VANDPS(g.bits(0xffff0000), column, column)
-		}
-		add(column)
-	}
-}
-
 // combine adds up multiples of stored rows. With pairs each lane has one bfloat16 and a zero, which is no faster
 // than a multiply-add but treats subnormals as the other routines do.
 func (g *rower) combine() {
@@ -306,20 +241,26 @@ func (g *rower) addOuter(tile sums, vectors []reg.VecVirtual, factors cursor, k 
 func (g *rower) spread() {
 	cols, order := g.registers*3/8, g.wordOrder()
 	g.byRows(g.lanes, 2*g.lanes, func(rows int) {
-		vectors := rows / g.lanes
-		g.withSums(g.value("sums"), cols, vectors, func(tile sums) {
-			x, weights := g.value("x"), newCursor(g.value("weights"), g.stride, cols)
-			g.steps(4/g.stored.size(), 4, func(steps int) {
-				for k := range steps {
-					var column []reg.VecVirtual
-					for j := range vectors {
-						column = append(column, g.copy(Mem{Base: x, Disp: (k*vectors + j) * g.bytes()}))
+		vectors, first, corner := rows/g.lanes, g.value("weights"), g.value("sums")
+		g.countDown("cols", cols, func() {
+			g.withSums(corner, cols, vectors, func(tile sums) {
+				x, at := g.value("x"), GP64()
+				MOVQ(first, at)
+				weights := newCursor(at, g.stride, cols)
+				g.steps(4/g.stored.size(), 4, func(steps int) {
+					for k := range steps {
+						var column []reg.VecVirtual
+						for j := range vectors {
+							column = append(column, g.copy(Mem{Base: x, Disp: (k*vectors + j) * g.bytes()}))
+						}
+						g.addOuter(tile, column, weights, k, order)
 					}
-					g.addOuter(tile, column, weights, k, order)
-				}
-				ADDQ(U32(steps*vectors*g.bytes()), x)
-				weights.advance(steps)
+					ADDQ(U32(steps*vectors*g.bytes()), x)
+					weights.advance(steps)
+				})
 			})
+			ADDQ(scaled(Param("t").Field("stride"), cols), first)
+			ADDQ(scaled(Param("t").Field("sumStride"), cols), corner)
 		})
 	})
 }
