@@ -190,6 +190,25 @@ func TestASequencesBitsOnTheCPUDependOnNothingElse(t *testing.T) {
 	}
 }
 
+func TestCachedAttentionInPiecesIsAttention(t *testing.T) {
+	g, rng := graph.New("cached"), rand.New(rand.NewPCG(1, 2))
+	q, k, v := g.Constant(random(rng, 5, 4, 3)), g.Constant(random(rng, 5, 2, 3)), g.Constant(random(rng, 5, 2, 6))
+	positions, keys, values := g.Iota(graph.Fixed(5)), g.Constant(random(rng, 2, 7, 3)), g.Constant(random(rng, 2, 7, 6))
+	outs := make([]graph.Value, 2)
+	for i, span := range []graph.Range{{Start: 0, End: 3}, {Start: 3, End: 5}} {
+		piece := func(x graph.Value) graph.Value { return graph.Slice(x, 0, span.Start, span.End) }
+		outs[i], keys, values = graph.CachedAttention(piece(q), piece(k), piece(v), piece(positions), keys, values,
+			graph.AttentionOptions{})
+	}
+	g.Output("got", graph.Concat(0, outs...))
+	g.Output("want", graph.Attention(q, k, v, positions, graph.AttentionOptions{}))
+	g.Output("keys", graph.Transpose(graph.Slice(keys, 1, 0, 5), 1, 0, 2))
+	g.Output("k", k)
+	got := run(t, engine.Options{}, g, nil)
+	requireClose(t, "the output", got["got"], got["want"], 1e-6)
+	requireClose(t, "the keys", got["keys"], got["k"], 0)
+}
+
 func TestBadPagesSlotsAndPositionsFailTheRun(t *testing.T) {
 	d := startDecoder(t, engine.Options{Threads: 1}, 20)
 	type row = []int32

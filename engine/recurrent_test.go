@@ -36,81 +36,26 @@ func TestSoftplusKeepsItsDigitsForAnyInput(t *testing.T) {
 
 const mixerHeads, mixerSize = 2, 4
 
-// recurrentMixer is a convolution and the delta rule over the inputs x and positions, with NaNs in any padding. With
-// variables for their states it is cached. It also returns what it can be differentiated by.
-func recurrentMixer(g *graph.Graph, bound int, states ...*graph.Variable) (y graph.Value, xs values) {
+// recurrentMixer is a convolution and the delta rule over the inputs x and positions, with NaNs in any padding. It also
+// returns what it can be differentiated by.
+func recurrentMixer(g *graph.Graph, bound int) (y graph.Value, xs values) {
 	tokens, rng := graph.Dynamic("tokens", bound), rand.New(rand.NewPCG(1, 2))
 	x := opcases.NaNPadded(g.Input("x", tensor.Float32, tokens, graph.Fixed(mixerHeads*mixerSize)))
 	positions, weight := g.Input("positions", tensor.Int32, tokens), g.Constant(random(rng, mixerHeads*mixerSize, 4))
 	options := graph.ConvOptions{Bias: g.Constant(random(rng, mixerHeads*mixerSize)), SiLU: true}
-	var mixed, state graph.Value
-	if len(states) == 0 {
-		mixed = graph.CausalConv(x, weight, positions, options)
-	} else {
-		mixed, state = graph.CachedCausalConv(x, weight, positions, g.Read(states[0]), options)
-		g.Write(states[0], state)
-	}
+	mixed := graph.CausalConv(x, weight, positions, options)
 	v := graph.Reshape(mixed, tokens, graph.Fixed(mixerHeads), graph.Fixed(mixerSize))
 	q := graph.Slice(v, 1, 1, 2)
 	k := graph.Scale(graph.Tanh(graph.Slice(v, 1, 0, 1)), 0.5)
 	beta := graph.Sigmoid(graph.Sum(v, 2))
 	logDecay := graph.Scale(beta, -0.02)
-	if len(states) == 0 {
-		return graph.DeltaRule(q, k, v, logDecay, beta, positions), values{x, weight, options.Bias}
-	}
-	y, state = graph.CachedDeltaRule(q, k, v, logDecay, beta, positions, g.Read(states[1]))
-	g.Write(states[1], state)
-	return y, nil
+	return graph.DeltaRule(q, k, v, logDecay, beta, positions), values{x, weight, options.Bias}
 }
 
 func mixerInputs(documents ...int) engine.Tensors {
 	positions := sample.Positions(documents...)
 	x := random(rand.New(rand.NewPCG(3, 4)), len(positions), mixerHeads*mixerSize)
 	return engine.Tensors{"x": x, "positions": ints(positions...)}
-}
-
-func rowsOf(x *tensor.Tensor, first, end int) *tensor.Tensor {
-	shape := append(tensor.Shape{end - first}, x.Shape()[1:]...)
-	width := shape[1:].Len()
-	return tensor.FromFloat32s(x.Float32s()[first*width:end*width], shape...)
-}
-
-// The states start as NaNs, and the second pass starts from those that the first has left.
-func TestARecurrenceInPiecesIsTheWhole(t *testing.T) {
-	whole, cached, inputs := graph.New("whole"), graph.New("cached"), mixerInputs(80)
-	y, _ := recurrentMixer(whole, 80)
-	whole.Output("y", y)
-	want := run(t, engine.Options{}, whole, inputs)["y"]
-	states := []*graph.Variable{
-		graph.NewVariable("rows", tensor.Float32, 3, mixerHeads*mixerSize),
-		graph.NewVariable("matrices", tensor.Float32, mixerHeads, mixerSize, mixerSize),
-	}
-	y, _ = recurrentMixer(cached, 75, states...)
-	cached.Output("y", y)
-	inPieces := func(t *testing.T, options engine.Options) {
-		runner := start(t, options, cached)
-		for _, state := range states {
-			spoiled := tensor.New(tensor.Float32, state.Shape()...)
-			for i := range spoiled.Float32s() {
-				spoiled.Float32s()[i] = float32(math.NaN())
-			}
-			check(t, runner.Set(state, spoiled))
-		}
-		for _, pieces := range [][]int{{1, 1, 0, 70, 2, 6}, {75, 1}} {
-			first := 0
-			for _, count := range pieces {
-				positions := ints(inputs["positions"].Int32s()[first : first+count]...)
-				piece := engine.Tensors{"x": rowsOf(inputs["x"], first, first+count), "positions": positions}
-				got := must(runner.Run(cached, piece))(t)["y"]
-				requireClose(t, fmt.Sprint("y from token ", first), got, rowsOf(want, first, first+count), 1e-5)
-				first += count
-			}
-		}
-		_, err := runner.Run(cached, mixerInputs(2, 2))
-		requireError(t, err, "token 2 has position 0; positions count up by one")
-	}
-	onEachDevice(t, func(t *testing.T, d engine.Device) { inPieces(t, engine.Options{Device: d}) })
-	inPieces(t, engine.Options{Unfused: true})
 }
 
 func TestARecurrenceOverPackedDocumentsIsTheSameOnEachDevice(t *testing.T) {
@@ -137,8 +82,8 @@ func TestRecurrencesRefuseArgumentsThatDoNotFit(t *testing.T) {
 		"are not [tokens channels] and [channels taps]": func(x input, positions graph.Value) {
 			graph.CausalConv(x(2, 5), x(4, 5), positions, graph.ConvOptions{})
 		},
-		"the state is float32[4 5], not float32[3 5]": func(x input, positions graph.Value) {
-			graph.CachedCausalConv(x(2, 5), x(5, 4), positions, x(4, 5), graph.ConvOptions{})
+		"the table of states is float32[2 4 5], not float32[2 3 5]": func(x input, positions graph.Value) {
+			graph.SlottedCausalConv(x(2, 5), x(5, 4), positions, positions, x(2, 4, 5), graph.ConvOptions{})
 		},
 		"the value heads (3) must be a fixed multiple of the key heads (2)": func(x input, positions graph.Value) {
 			graph.StateSpace(x(2, 2, 4), x(2, 2, 4), x(2, 3, 4), x(2, 3), positions)

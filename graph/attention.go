@@ -102,37 +102,10 @@ func Attention(q, k, v, positions Value, options AttentionOptions) Value {
 	return options.attend("Attention", ir.Attention, 1, q, k, v, positions, seeds)[0]
 }
 
-// CachedAttention is Attention for one document that arrives a few tokens at a time. keys and values, both
-// [heads capacity size], hold the k and v of each earlier position. It returns them with those of these tokens put in:
-// written back to the variables that they were read from, they are updated in place. positions count up by one, and
-// one outside the capacity fails the run. What the caches hold beyond them is ignored, if it is finite.
-func CachedAttention(q, k, v, positions, keys, values Value, options AttentionOptions) (out, newKeys, newValues Value) {
-	all := options.attend("CachedAttention", ir.CachedAttention, 3, q, k, v, positions, keys, values)
-	return all[0], all[1], all[2]
-}
-
-// AttendToCache is CachedAttention for caches that already hold these tokens, such as those that it has returned to an
-// earlier layer. It only reads them.
-func AttendToCache(q, positions, keys, values Value, options AttentionOptions) Value {
-	return options.attend("AttendToCache", ir.CachedAttention, 1, q, Value{}, Value{}, positions, keys, values)[0]
-}
-
 // PickBlocks chooses the blocks that each token attends to, for AttentionOptions. It cuts each document into blocks of that
 // size, whose key is the row of k [tokens size] at their last token. With q [tokens heads size], a block scores the sum over the
 // heads of max(0, q·key). The result is int32 [tokens count]: the best of the blocks that end at the token or before it, in
 // order and with the earlier of two that tie first, and then -1 if there are too few. It has no gradient.
 func PickBlocks(q, k, positions Value, blockSize, count int) Value {
-	return derive("PickBlocks", func(b *ir.Builder, args []*ir.Value) *ir.Value {
-		return b.Emit(ir.PickBlocks, ir.Picking{BlockSize: blockSize, Count: count}, args[0], args[1], args[2], nil)
-	}, q, k, positions)
-}
-
-// CachedPickBlocks is to PickBlocks what CachedAttention is to Attention. keys is [capacity size]. Neither result has a
-// gradient.
-func CachedPickBlocks(q, k, positions, keys Value, blockSize, count int) (blocks, newKeys Value) {
-	args := []Value{q, k, positions, keys}
-	all := graphOf(args).several("CachedPickBlocks", 2, args, func(b *ir.Builder, args []*ir.Value) []*ir.Value {
-		return b.EmitAll(ir.PickBlocks, ir.Picking{BlockSize: blockSize, Count: count}, args...)
-	})
-	return all[0], all[1]
+	return apply("PickBlocks", ir.PickBlocks, ir.Picking{BlockSize: blockSize, Count: count}, q, k, positions)
 }

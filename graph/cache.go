@@ -1,6 +1,9 @@
 package graph
 
-import "github.com/shoal/shoal/internal/compiler/ir"
+import (
+	"github.com/shoal/shoal/internal/compiler/ir"
+	"github.com/shoal/shoal/tensor"
+)
 
 // PagedAttention is Attention for sequences that arrive a few tokens at a time. Their earlier k and v lie in pages of
 // pageSize tokens: keys is [pages kvHeads size pageSize], and values is [pages kvHeads pageSize valueSize]. It returns both
@@ -21,6 +24,16 @@ func PagedAttention(q, k, v, positions, pages, keys, values Value, options Atten
 // earlier layer. It only reads them.
 func AttendToPages(q, positions, pages, keys, values Value, options AttentionOptions) Value {
 	return options.attend("AttendToPages", ir.PagedAttention, 1, q, Value{}, Value{}, positions, keys, values, pages)[0]
+}
+
+// CachedAttention is PagedAttention for one document and one page. keys and values, both [heads capacity size], hold the k
+// and v of each earlier position, and it returns them with those of these tokens put in. positions count up by one, and one
+// outside the capacity fails the run. It transposes the keys in each run, which PagedAttention avoids.
+func CachedAttention(q, k, v, positions, keys, values Value, options AttentionOptions) (out, newKeys, newValues Value) {
+	page := func(x Value) Value { return Reshape(x, append([]Dim{Fixed(1)}, x.Dims()...)...) }
+	pages := q.g.Constant(tensor.New(tensor.Int32, 1, 1))
+	out, newKeys, newValues = PagedAttention(q, k, v, positions, pages, page(Transpose(keys, 0, 2, 1)), page(values), options)
+	return out, Reshape(Transpose(newKeys, 0, 1, 3, 2), keys.Dims()...), Reshape(newValues, values.Dims()...)
 }
 
 // PagedPickBlocks is to PickBlocks what PagedAttention is to Attention. keys is [pages pageSize size]. Neither result has a

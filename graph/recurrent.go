@@ -26,17 +26,7 @@ type ConvOptions struct {
 // CausalConv convolves each channel of x [tokens channels] with its row of weight [channels taps]. The last tap multiplies
 // the token itself, and the others the tokens before it. positions is as in Attention, and no token sees another document.
 func CausalConv(x, weight, positions Value, options ConvOptions) Value {
-	return withOptional("CausalConv", ir.Conv, ir.Convolving{SiLU: options.SiLU}, []Value{x, weight, positions},
-		options.Bias, Value{})[0]
-}
-
-// CachedCausalConv is CausalConv for one document that arrives a few tokens at a time, so positions count up by one. state,
-// float32 [taps-1 channels], holds the x of the tokens before these, and is ignored if the first position is 0. Written back
-// to the variable that state was read from, newState is updated in place.
-func CachedCausalConv(x, weight, positions, state Value, options ConvOptions) (out, newState Value) {
-	all := withOptional("CachedCausalConv", ir.Conv, ir.Convolving{SiLU: options.SiLU}, []Value{x, weight, positions},
-		options.Bias, required(state, x))
-	return all[0], all[1]
+	return withOptional("CausalConv", ir.Conv, ir.Convolving{SiLU: options.SiLU}, []Value{x, weight, positions}, options.Bias)[0]
 }
 
 // DeltaRule is the gated delta rule over a flat run of documents, in memory that is linear in the tokens. Each head has a
@@ -50,30 +40,16 @@ func CachedCausalConv(x, weight, positions, state Value, options ConvOptions) (o
 // head. k should be no longer than 1. logDecay, which is at most 0, and beta are float32 [tokens heads]. positions is as in
 // Attention. The gradient has no gradient of its own.
 func DeltaRule(q, k, v, logDecay, beta, positions Value) Value {
-	return withOptional("DeltaRule", ir.Scan, nil, []Value{q, k, v, logDecay, positions}, required(beta, q), Value{})[0]
-}
-
-// CachedDeltaRule is DeltaRule for one document that arrives a few tokens at a time. state, float32
-// [heads keySize valueSize], holds S after the tokens before these, and is treated as CachedCausalConv's is.
-func CachedDeltaRule(q, k, v, logDecay, beta, positions, state Value) (out, newState Value) {
-	all := withOptional("CachedDeltaRule", ir.Scan, nil, []Value{q, k, v, logDecay, positions},
-		required(beta, q), required(state, q))
-	return all[0], all[1]
+	return apply("DeltaRule", ir.Scan, nil, q, k, v, logDecay, positions, beta)
 }
 
 // StateSpace is Mamba-2's scan. It is DeltaRule with c, b and x for q, k and v, except that a token simply adds bᵀx to the
 // decayed state. The caller multiplies x by the step size.
 func StateSpace(c, b, x, logDecay, positions Value) Value {
-	return withOptional("StateSpace", ir.Scan, nil, []Value{c, b, x, logDecay, positions}, Value{}, Value{})[0]
+	return withOptional("StateSpace", ir.Scan, nil, []Value{c, b, x, logDecay, positions}, Value{})[0]
 }
 
-// CachedStateSpace is to StateSpace what CachedDeltaRule is to DeltaRule.
-func CachedStateSpace(c, b, x, logDecay, positions, state Value) (out, newState Value) {
-	all := withOptional("CachedStateSpace", ir.Scan, nil, []Value{c, b, x, logDecay, positions}, Value{}, required(state, c))
-	return all[0], all[1]
-}
-
-// withOptional builds one node of an op that has two results. Its last arguments are absent where they are the zero Value.
+// withOptional builds one node of an op that has up to two results. Its last arguments are absent where they are the zero Value.
 func withOptional(name string, op ir.Op, attr any, args []Value, optional ...Value) []Value {
 	var all []*ir.Value
 	for _, arg := range args {

@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"fmt"
-
 	"github.com/shoal/shoal/internal/backend/cpu/kernel"
 	"github.com/shoal/shoal/internal/compiler/ir"
 )
@@ -52,51 +50,6 @@ func runAttention(c *call) error {
 	return nil
 }
 
-func cachedAttentionArgs(c *call) *kernel.CachedAttentionArgs {
-	attr, q, keys, values := c.Attr.(ir.Attending), &c.args[ir.QArg], &c.args[ir.KeysArg], &c.args[ir.ValuesArg]
-	if c.Args[ir.KArg] != nil {
-		keys, values = &c.results[1], &c.results[2]
-	}
-	return &kernel.CachedAttentionArgs{
-		Tokens: q.shape[0], Heads: q.shape[1], HeadDim: q.shape[2],
-		KVHeads: values.shape[0], Capacity: values.shape[1], ValueDim: values.shape[2],
-		Scale: attr.Scale, Window: attr.Window, Chunk: attr.Chunk, SoftCap: attr.SoftCap,
-		Q: q.Buf, K: c.args[ir.KArg].Buf, V: c.args[ir.VArg].Buf, Sinks: c.args[ir.SinksArg].Float32s(), Picks: attentionPicks(c),
-		Out: c.results[0].Buf, Keys: keys.Buf, Values: values.Buf,
-	}
-}
-
-func cachedAttentionScratch(c *call) int {
-	return c.kernels.CachedAttentionScratch(cachedAttentionArgs(c), c.threads)
-}
-
-func runCachedAttention(c *call) (err error) {
-	args := cachedAttentionArgs(c)
-	args.Past, err = tokensBefore(c.args[ir.PositionsArg].Int32s(), args.Capacity)
-	if err != nil {
-		return err
-	}
-	c.copyUnlessSame(args.Keys.Data, c.args[ir.KeysArg].Data)
-	c.copyUnlessSame(args.Values.Data, c.args[ir.ValuesArg].Data)
-	c.kernels.CachedAttention(c.pool, c.scratch, args)
-	return nil
-}
-
-// tokensBefore checks the positions of tokens that join a cache, and returns the first.
-func tokensBefore(positions []int32, capacity int) (past int, err error) {
-	if err := checkIndices("position", positions, capacity); err != nil {
-		return 0, err
-	}
-	for t, position := range positions {
-		if t == 0 {
-			past = int(position)
-		} else if int(position) != past+t {
-			return 0, fmt.Errorf("token %d has position %d; positions count up by one", t, position)
-		}
-	}
-	return past, nil
-}
-
 func pickBlocksArgs(c *call) *kernel.PickBlocksArgs {
 	attr, q := c.Attr.(ir.Picking), &c.args[0]
 	args := &kernel.PickBlocksArgs{
@@ -111,20 +64,10 @@ func pickBlocksArgs(c *call) *kernel.PickBlocksArgs {
 
 func pickBlocksScratch(c *call) int { return c.kernels.PickBlocksScratch(pickBlocksArgs(c), c.threads) }
 
-func runPickBlocks(c *call) (err error) {
+func runPickBlocks(c *call) error {
 	args := pickBlocksArgs(c)
-	if c.Args[3] == nil {
-		err = kernel.CheckPositions(args.Positions, false)
-	} else {
-		args.Past, err = tokensBefore(args.Positions, c.args[3].shape[0])
-	}
-	if err != nil {
+	if err := kernel.CheckPositions(args.Positions, false); err != nil {
 		return err
-	}
-	if c.Args[3] != nil {
-		args.Keys = c.results[1].Buf
-		c.copyUnlessSame(args.Keys.Data, c.args[3].Data)
-		copy(args.Keys.From(args.Past*args.HeadDim).Data, c.args[1].Data)
 	}
 	c.kernels.PickBlocks(c.pool, c.scratch, args)
 	return nil

@@ -90,7 +90,6 @@ var routines = [ir.OpCount]routine{
 	ir.Rope:              byKernel(ropeArgs, (*kernel.Set).Rope, (*kernel.Set).RopeScratch),
 	ir.Attention:         {run: runAttention, scratch: attentionScratch},
 	ir.AttentionGrad:     byKernel(attentionArgs, (*kernel.Set).AttentionGrad, (*kernel.Set).AttentionGradScratch),
-	ir.CachedAttention:   {run: runCachedAttention, scratch: cachedAttentionScratch},
 	ir.PickBlocks:        {run: runPickBlocks, scratch: pickBlocksScratch},
 	ir.LinearSoftmax:     {run: runLoss, scratch: lossScratch},
 	ir.LinearSoftmaxGrad: {run: runLoss, scratch: lossScratch},

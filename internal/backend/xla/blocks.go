@@ -8,21 +8,14 @@ import (
 )
 
 // pickBlocks puts the keys of all finished blocks in one table, and ranks that table for some of the tokens at a time.
-func (l *lowering) pickBlocks(n *ir.Node, args []hlo.Value) []hlo.Value {
+func (l *lowering) pickBlocks(n *ir.Node, _ []hlo.Value) hlo.Value {
 	picking, q, k, positions := n.Attr.(ir.Picking), l.clean(n.Args[0]), l.clean(n.Args[1]), l.clean(n.Args[2])
 	tokens, size := q.Dims[0], picking.BlockSize
 	finished := positions.Add(1).Div(size)
-	var keys, firsts, cache hlo.Value // firsts says where each token's document begins in keys
-	if n.Args[3] == nil {
-		isLast := positions.Add(1).Apply("remainder", size).Equal(0)
-		ends := isLast.To(hlo.I32).RunningSum()
-		keys = l.Full(k.Resized(0, max(picking.Count, tokens/size)), 0).AddRows(ends.Sub(1).Where(isLast, nowhere), k)
-		firsts = ends.Sub(finished)
-	} else {
-		cache = l.putRows(n, args[3], k, positions)
-		ends := l.Iota(max(picking.Count, cache.Dims[0]/size)).Mul(size).Add(size - 1)
-		keys, firsts = cache.Take(0, ends), l.Full(positions.Type, 0)
-	}
+	isLast := positions.Add(1).Apply("remainder", size).Equal(0)
+	ends := isLast.To(hlo.I32).RunningSum()
+	keys := l.Full(k.Resized(0, max(picking.Count, tokens/size)), 0).AddRows(ends.Sub(1).Where(isLast, nowhere), k)
+	firsts := ends.Sub(finished) // where each token's document begins in keys
 
 	turns, each := cut(tokens, l.tuning.attentionBlock)
 	q, firsts, finished = q.Fit(0, turns*each), firsts.Fit(0, turns*each), finished.Fit(0, turns*each)
@@ -37,14 +30,7 @@ func (l *lowering) pickBlocks(n *ir.Node, args []hlo.Value) []hlo.Value {
 		best = best.Where(best.Within(0, own(finished).Spread(best.Dims, 0)), -1)
 		return []hlo.Value{state[0].WithBlock(0, turn.Mul(each), best)}
 	})[0]
-	return []hlo.Value{picks.Fit(0, tokens), cache}
-}
-
-// putRows returns PickBlocks' cache with the tokens' rows at their positions.
-func (l *lowering) putRows(n *ir.Node, cache, rows, positions hlo.Value) hlo.Value {
-	l.verifyRange(n, "position", 2, positions, n.Args[3].Shape[0])
-	token := l.Iota(cache.Dims[0]).Sub(positions.Fit(0, 1).Reshape())
-	return rows.Take(0, token).Where(token.Within(0, l.length(n.Args[2].Shape[0])).Spread(cache.Dims, 0), cache)
+	return picks.Fit(0, tokens)
 }
 
 // sortedCopies counts the scores and their indices, before and after a sort.
@@ -53,8 +39,5 @@ const sortedCopies = 4
 // pickBlocksScratch is that of one turn's products and of sorting their sums.
 func pickBlocksScratch(d *Device, n *ir.Node) int {
 	q, keys := n.Args[0].Shape, n.Args[0].Shape[0].Size
-	if cache := n.Args[3]; cache != nil {
-		keys = cache.Shape[0].Size
-	}
 	return 4 * min(q[0].Size, d.tuning.attentionBlock) * (q[1].Size + sortedCopies) * (keys / n.Attr.(ir.Picking).BlockSize)
 }

@@ -58,18 +58,9 @@ func (c *convolution) result(n *ir.Node) hlo.Value {
 	return y
 }
 
-func (l *lowering) conv(n *ir.Node, args []hlo.Value) []hlo.Value {
-	state := args[4]
-	l.verifyOrder(n, 2, state.Exists())
-	c := l.newConvolution(args)
-	if state.Exists() && c.taps > 1 {
-		rows := hlo.Concat(0, state, args[0].To(hlo.F32))
-		c.earlier = c.shifting(rows)
-		length := l.length(n.Args[0].Shape[0])
-		seen := c.positions.Block(0, length.Sub(1), 1).Reshape().Add(1).Where(length.AtLeast(1), c.taps)
-		state = rows.Block(0, length, c.taps-1).Where(l.Iota(c.taps-1).Add(seen).AtLeast(c.taps-1).Spread(state.Dims, 0), 0)
-	}
-	return []hlo.Value{c.result(n), state}
+func (l *lowering) conv(n *ir.Node, args []hlo.Value) hlo.Value {
+	l.verifyOrder(n, 2)
+	return l.newConvolution(args).result(n)
 }
 
 func (l *lowering) convGrad(n *ir.Node, args []hlo.Value) []hlo.Value {
@@ -91,12 +82,8 @@ func (l *lowering) convGrad(n *ir.Node, args []hlo.Value) []hlo.Value {
 	return []hlo.Value{dx, hlo.Concat(1, dTaps...), unpadded(slope).Sum(0)}
 }
 
-// verifyOrder checks the positions in an argument: those of whole documents, or of one that continues.
-func (l *lowering) verifyOrder(n *ir.Node, arg int, continues bool) {
-	if continues {
-		l.verifySequences(n, arg, true)
-		return
-	}
+// verifyOrder checks that the positions in an argument are those of whole documents.
+func (l *lowering) verifyOrder(n *ir.Node, arg int) {
 	positions := l.value(n.Args[arg])
 	l.verify(checkOfPositions(n, arg, inDocuments), positions, func() hlo.Value { return follows(positions).Or(positions.Equal(0)) })
 }

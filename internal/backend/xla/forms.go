@@ -76,7 +76,7 @@ func init() {
 
 		ir.Attention:         {several: (*lowering).attend, keepsZeros: true},
 		ir.AttentionGrad:     {several: (*lowering).attend, keepsZeros: true, scratch: attentionGradScratch},
-		ir.PickBlocks:        {several: (*lowering).pickBlocks, scratch: pickBlocksScratch},
+		ir.PickBlocks:        {one: (*lowering).pickBlocks, scratch: pickBlocksScratch},
 		ir.LinearSoftmax:     {several: (*lowering).linearSoftmax, scratch: softmaxScratch},
 		ir.LinearSoftmaxGrad: {several: (*lowering).linearSoftmax, scratch: softmaxScratch},
 		ir.Distil:            {several: (*lowering).distil, scratch: distilScratch},
@@ -88,9 +88,9 @@ func init() {
 		ir.RoutedProduct: {one: (*lowering).routedProduct, keepsZeros: true, scratch: routedScratch},
 		ir.RoutedOuter:   {one: (*lowering).routedOuter, keepsZeros: true, scratch: routedScratch},
 
-		ir.Conv:     {several: (*lowering).conv},
+		ir.Conv:     {one: (*lowering).conv},
 		ir.ConvGrad: {several: (*lowering).convGrad},
-		ir.Scan:     {several: (*lowering).scan, scratch: scanScratch},
+		ir.Scan:     {one: (*lowering).scan, scratch: scanScratch},
 		ir.ScanGrad: {several: (*lowering).scanGrad, scratch: scanScratch},
 
 		ir.PagedAttention:  {several: (*lowering).attendToPages, scratch: pagedAttentionScratch},

@@ -3,7 +3,6 @@ package xla
 import (
 	"math/bits"
 	"slices"
-	"strings"
 
 	"github.com/shoal/shoal/internal/backend/xla/hlo"
 	"github.com/shoal/shoal/internal/base/arith"
@@ -15,9 +14,7 @@ const (
 	logDecayArg = vArg + 1 + iota
 	scanPositionsArg
 	betaArg
-	stateArg
 	dScanArg
-	dStateArg
 )
 
 const (
@@ -87,23 +84,12 @@ func (s *scan) inChunks(x hlo.Value, labels string) labelled {
 // arg has zeros in its padding, with which a token leaves the state as it is.
 func (s *scan) arg(i int, labels string) labelled { return s.inChunks(s.clean(s.node.Args[i]), labels) }
 
-// stateIn returns an optional argument like the state, or zeros.
-func (s *scan) stateIn(arg int) labelled {
-	if s.node.Args[arg] == nil {
-		return s.filled("hmkv", 0)
-	}
-	return labelled{s.value(s.node.Args[arg]).Reshape(s.dims("hmkv")...), "hmkv"}
-}
-
 // result gives x, in the order of the labels, the shape of a result, if the node has that.
 func (s *scan) result(i int, x labelled, labels string) hlo.Value {
 	if s.node.Results[i] == nil {
 		return hlo.Value{}
 	}
 	dims, value := s.sizes(s.node.Results[i].Shape), x.ordered(labels).value
-	if !strings.HasPrefix(labels, "c") {
-		return value.Reshape(dims...)
-	}
 	return value.Reshape(slices.Concat([]int{s.lengths['c'] * s.lengths['i']}, dims[1:])...).Fit(0, dims[0])
 }
 
@@ -200,11 +186,11 @@ func (s *scan) forward(first labelled) (out hlo.Value, final labelled) {
 	return s.result(0, read.plus(s.product(s.q, states, "k").times(s.sinceStart)), "cihmv"), final
 }
 
-func (l *lowering) scan(n *ir.Node, args []hlo.Value) []hlo.Value {
-	l.verifyOrder(n, scanPositionsArg, args[stateArg].Exists())
+func (l *lowering) scan(n *ir.Node, _ []hlo.Value) hlo.Value {
+	l.verifyOrder(n, scanPositionsArg)
 	s := l.newScan(n)
-	out, final := s.forward(s.stateIn(stateArg))
-	return []hlo.Value{out, s.result(1, final, "hmkv")}
+	out, _ := s.forward(s.filled("hmkv", 0))
+	return out
 }
 
 // scanScratch counts, for each token and head, a share of a state, rows of a chunk's square matrices, and rows of values.

@@ -16,9 +16,9 @@ type scanGrads struct {
 
 func (l *lowering) scanGrad(n *ir.Node, _ []hlo.Value) []hlo.Value {
 	s := &scanGrads{scan: l.newScan(n)}
-	s.states, s.written, _ = s.passState(s.stateIn(stateArg))
+	s.states, s.written, _ = s.passState(s.filled("hmkv", 0))
 	dOut := s.arg(dScanArg, "cihmv").to(hlo.F32)
-	dNext, dV, dState := s.passBack(dOut)
+	dNext, dV := s.passBack(dOut)
 
 	s.dK = s.product(s.written.times(s.untilEnd), dNext, "mv")
 	s.dSinceStart, s.dWeights = s.filled("chmi", 0), s.filled("chmij", 0)
@@ -37,14 +37,14 @@ func (l *lowering) scanGrad(n *ir.Node, _ []hlo.Value) []hlo.Value {
 		plus(s.states.to(hlo.F32).times(dNext.to(hlo.F32)).sum("kv").times(s.across))
 	return []hlo.Value{
 		s.result(0, dQ, "cihk"), s.result(1, s.dK, "cjhk"), s.result(2, dV, "cjhmv"),
-		s.result(3, dLogDecay, "cthm"), s.result(4, dBeta, "cjhm"), s.result(5, dState, "hmkv"),
+		s.result(3, dLogDecay, "cthm"), s.result(4, dBeta, "cjhm"),
 	}
 }
 
-// passBack returns the gradients of the state after each chunk, of v, and of the state before the first chunk.
-func (s *scanGrads) passBack(dOut labelled) (dNext, dV, dState labelled) {
+// passBack returns the gradients of the state after each chunk, and of v.
+func (s *scanGrads) passBack(dOut labelled) (dNext, dV labelled) {
 	dWritten := s.product(s.weights.times(s.product(s.q, s.k, "k")), dOut, "i").ordered("chmjv")
-	carried := []labelled{s.stateIn(dStateArg), s.filled("chmkv", 0).to(s.operands), dWritten}
+	carried := []labelled{s.filled("hmkv", 0), s.filled("chmkv", 0).to(s.operands), dWritten}
 	carried = s.loop(s.lengths['c'], carried, func(step hlo.Value, carried []labelled) []labelled {
 		c := s.Int(s.lengths['c'] - 1).Sub(step)
 		dAfter, k, sinceStart := carried[0], s.k.at("c", c), s.sinceStart.at("c", c)
@@ -56,7 +56,7 @@ func (s *scanGrads) passBack(dOut labelled) (dNext, dV, dState labelled) {
 		}
 		return []labelled{dBefore, carried[1].with(c, dAfter.to(s.operands)), carried[2].with(c, dValues)}
 	})
-	return carried[1], carried[2], carried[0]
+	return carried[1], carried[2]
 }
 
 // readerGrad takes rows that read the state and the tokens which they see, and the gradient of what they read. It returns

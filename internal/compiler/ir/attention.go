@@ -31,9 +31,6 @@ const (
 
 // keyHeads returns the number of heads that an op of attention has for its keys and values.
 func keyHeads(n *Node) Dim {
-	if n.Op == CachedAttention {
-		return n.Args[KeysArg].Shape[0]
-	}
 	if n.Op == PagedAttention {
 		return n.Args[KeysArg].Shape[1]
 	}
@@ -107,24 +104,6 @@ func inferAttentionGrad(n *Node) []Type {
 	return []Type{n.Args[QArg].Type, n.Args[KArg].Type, n.Args[VArg].Type, dSinks}
 }
 
-func inferCachedAttention(n *Node) []Type {
-	q, keys, values := n.Args[QArg], n.Args[KeysArg], n.Args[ValuesArg]
-	n.require(q.Rank() == 3, "%v is not [tokens heads size]", q.Shape)
-	n.require(keys.Rank() == 3 && values.Rank() == 3,
-		"the caches %v and %v are not [heads capacity size]", keys.Shape, values.Shape)
-	n.require((n.Args[KArg] == nil) == (n.Args[VArg] == nil), "k and v must come together")
-	n.require(n.Attr.(Attending).Dropout == 0, "has no dropout")
-	n.require(!n.Attr.(Attending).Branches, "has no branches")
-	cache := func(size Dim) Type { return Type{q.DType, Shape{keys.Shape[0], Fixed(keys.Shape[1].Size), size}} }
-	results := []Type{inferAttending(n, values), cache(q.Shape[2]), cache(values.Shape[2])}
-	n.require(keys.Equal(results[1]) && values.Equal(results[2]),
-		"the caches are %v and %v, not %v and %v", keys.Type, values.Type, results[1], results[2])
-	if n.Args[KArg] == nil {
-		clear(results[1:])
-	}
-	return results
-}
-
 func attentionGrad(p *pullback) []*Value {
 	dOut := p.Cast(p.dy(0), p.y().DType)
 	grads := p.EmitAll(AttentionGrad, p.node.Attr, slices.Concat(p.node.Args, p.node.Results, []*Value{dOut})...)
@@ -178,13 +157,6 @@ func (p pairs) branched() pairs {
 	seen := p.Apply(Add, within(trunk, p.Apply(Add, trunk, shared)), within(ownStart, p.Apply(Add, index, p.Scalar(1))))
 	p.age = p.Apply(Select, seen, age, p.Scalar(-1))
 	return p
-}
-
-// cachePairs is for some tokens of one document, and a cache with a place for each of its positions.
-func (b *Builder) cachePairs(positions *Value, capacity Dim) pairs {
-	keys := b.Emit(Iota, capacity)
-	age := b.Apply(Sub, b.Broadcast(b.float32(positions), 1, capacity), b.Broadcast(b.float32(keys), 0, positions.Shape[0]))
-	return pairs{b, positions, keys, age}
 }
 
 // ofQuery and ofKey repeat a number that each query, or each key, has.
@@ -275,26 +247,4 @@ func decomposeAttentionGrad(b *Builder, attr any, args []*Value) []*Value {
 	}
 	grads := b.differentiateComposite(Attention, attr, args[:OutArg], args[DOutArg:], wants)
 	return []*Value{grads[QArg], grads[KArg], grads[VArg], grads[SinksArg]}
-}
-
-// putRows returns a cache [capacity ...] as float32, with rows put in at their positions.
-func (b *Builder) putRows(cache, rows, positions *Value) *Value {
-	place := func(x *Value) *Value {
-		return b.Emit(Scatter, Lookup{Rows: cache.Shape[0], Out: tensor.Float32}, b.float32(x), positions, nil)
-	}
-	placed, isNew := place(rows), place(b.Broadcast(b.Scalar(1), 0, positions.Shape[0]))
-	return b.Apply(Select, b.perRow(isNew, placed), placed, b.float32(cache))
-}
-
-func decomposeCachedAttention(b *Builder, attr any, args []*Value) []*Value {
-	positions, keys, values := args[PositionsArg], args[KeysArg], args[ValuesArg]
-	results := make([]*Value, 3)
-	if args[KArg] != nil {
-		keys = b.swap(b.putRows(b.swap(b.float32(keys)), args[KArg], positions))
-		values = b.swap(b.putRows(b.swap(b.float32(values)), args[VArg], positions))
-		results[1], results[2] = keys, values
-	}
-	weights, _ := b.cachePairs(positions, keys.Shape[1]).weights(attr.(Attending), args, b.dots(args[QArg], keys))
-	results[0] = b.mix(weights, values)
-	return results
 }

@@ -23,16 +23,7 @@ func inferPicks(n *Node) Type {
 	return Type{tensor.Int32, Shape{tokens, Fixed(picking.Count)}}
 }
 
-func inferPickBlocks(n *Node) []Type {
-	results := []Type{inferPicks(n), {}}
-	q, cache, size := n.Args[0], n.Args[3], n.Args[0].Shape[2]
-	if cache != nil {
-		n.require(cache.Rank() == 2 && cache.Equal(Type{q.DType, Shape{Fixed(cache.Shape[0].Size), size}}),
-			"the cache is %v, not %v [capacity %v]", cache.Type, q.DType, size)
-		results[1] = cache.Type
-	}
-	return results
-}
+func inferPickBlocks(n *Node) []Type { return []Type{inferPicks(n)} }
 
 // pickBlocksGrad is zero, since a small change picks the same blocks.
 func pickBlocksGrad(*pullback) []*Value { return nil }
@@ -44,19 +35,11 @@ func pickBlocksFLOPs(n *Node, count counter) float64 {
 }
 
 func decomposePickBlocks(b *Builder, attr any, args []*Value) []*Value {
-	picking, q, positions, cache := attr.(Picking), b.float32(args[0]), args[2], args[3]
-	tokens := q.Shape[0]
-	// keys has a fixed number of rows, and starts says where each token's document begins in it.
-	var keys, starts, newCache *Value
-	if cache == nil {
-		index := b.Emit(Iota, tokens)
-		keys = b.Emit(Scatter, Lookup{Rows: Fixed(tokens.Size), Out: tensor.Float32}, b.float32(args[1]), index, nil)
-		starts = b.Apply(Sub, index, positions)
-	} else {
-		keys, starts = b.putRows(cache, args[1], positions), b.Zeros(positions.Type)
-		newCache = keys
-	}
-	return []*Value{b.bestBlocks(picking, b.dots(q, b.Broadcast(keys, 0, Fixed(1))), positions, starts), newCache}
+	tokens, positions := args[0].Shape[0], args[2]
+	index := b.Emit(Iota, tokens)
+	keys := b.Emit(Scatter, Lookup{Rows: Fixed(tokens.Size), Out: tensor.Float32}, b.float32(args[1]), index, nil) // a fixed number
+	dots := b.dots(args[0], b.Broadcast(keys, 0, Fixed(1)))
+	return []*Value{b.bestBlocks(attr.(Picking), dots, positions, b.Apply(Sub, index, positions))}
 }
 
 // bestBlocks picks by dots [heads tokens keys]. starts says at which key each token's document begins.

@@ -20,8 +20,7 @@ func checkConv(n *Node) {
 
 func inferConv(n *Node) []Type {
 	checkConv(n)
-	x, taps := n.Args[0], n.Args[1].Shape[1].Size
-	return []Type{x.Type, n.requireFloat32("the state", n.Args[4], Fixed(taps-1), x.Shape[1])}
+	return []Type{n.Args[0].Type}
 }
 
 func inferConvGrad(n *Node) []Type {
@@ -43,25 +42,17 @@ func (n *Node) requireFloat32(what string, v *Value, shape ...Dim) Type {
 
 func convGrad(p *pullback) []*Value {
 	args, attr := p.node.Args, p.node.Attr.(Convolving)
-	if args[4] != nil {
-		return throughDecomposition(p)
-	}
 	attr.Grads = [3]tensor.DType{p.wants[0], p.wants[1], p.wants[3]}
 	grads := p.EmitAll(ConvGrad, attr, args[0], args[1], args[2], args[3], p.dy(0))
 	return []*Value{grads[0], grads[1], nil, grads[2]}
 }
 
 func decomposeConv(b *Builder, attr any, args []*Value) []*Value {
-	x, state := b.float32(args[0]), args[4]
-	seen := make([]*Value, args[1].Shape[1].Size)
+	x, seen := b.float32(args[0]), make([]*Value, args[1].Shape[1].Size)
 	for tap := range seen {
-		seen[tap] = b.earlier(x, args[2], state, len(seen)-1-tap)
+		seen[tap] = b.earlier(x, args[2], nil, len(seen)-1-tap)
 	}
-	y := b.convolve(attr.(Convolving), seen, args[1], args[3])
-	if state == nil || len(seen) == 1 {
-		return []*Value{y, state}
-	}
-	return []*Value{y, b.lastRows(seen[1:], state)}
+	return []*Value{b.convolve(attr.(Convolving), seen, args[1], args[3])}
 }
 
 // convolve returns the convolution, given for each tap the rows that it multiplies.
@@ -104,7 +95,7 @@ func (b *Builder) unlessBeforeStart(rows, positions *Value, distance int) *Value
 
 func decomposeConvGrad(b *Builder, attr any, args []*Value) []*Value {
 	wants := attr.(Convolving).Grads
-	forward := []*Value{b.float32(args[0]), args[1], args[2], args[3], nil}
+	forward := []*Value{b.float32(args[0]), args[1], args[2], args[3]}
 	grads := b.differentiateComposite(Conv, attr, forward, args[4:], []tensor.DType{wants[0], wants[1], 0, wants[2]})
 	return []*Value{grads[0], grads[1], grads[3]}
 }

@@ -94,8 +94,7 @@ const (
 	Rope              // x, cos, sin {Rotation}
 	Attention         // q, k, v, positions, sinks?, picks?, seeds? {Attending}: out, logSumExp
 	AttentionGrad     // Attention's arguments, out, logSumExp, dOut {Attending}: dq, dk, dv, dSinks?
-	CachedAttention   // q, k?, v?, positions, sinks?, picks?, keys, values {Attending}: out, and the caches if k and v go in
-	PickBlocks        // q, k, positions, cache? {Picking}: the picks for an Attention, and the cache with k put in
+	PickBlocks        // q, k, positions {Picking}: the picks for an Attention
 	LinearSoftmax     // x, weight, labels {Softmax}: the logits' logSumExp, the labels' logits
 	LinearSoftmaxGrad // x, weight, labels, logSumExp?, dLogSumExp, dPicked, addend? {Softmax}:
 	//                   dx?, dWeight?, and LinearSoftmax's results if logSumExp is absent
@@ -110,11 +109,11 @@ const (
 	RoutedProduct // addend?, then x, weights, scales? for each term, and ids {Routing}: x times the matrices of its experts
 	RoutedOuter   // addend?, then dy, x, nothing for each term, and ids {Routing}: for each expert, the sum of its dyᵀ·x
 
-	// These carry something from token to token. With a state they continue one document, and return its next state.
-	Conv     // x, weight, positions, bias?, state? {Convolving}: out, state?
+	// These carry something from token to token.
+	Conv     // x, weight, positions, bias? {Convolving}
 	ConvGrad // x, weight, positions, bias?, dOut {Convolving}: dx?, dWeight?, dBias?
-	Scan     // q, k, v, logDecay, positions, beta?, state?: out, state?
-	ScanGrad // those, dOut, dState?: dq, dk, dv, dLogDecay, dBeta?, dState?
+	Scan     // q, k, v, logDecay, positions, beta?
+	ScanGrad // those, dOut: dq, dk, dv, dLogDecay, dBeta?
 
 	// These are for decoding. Pages and slots have one row for all tokens, whose positions then count up by one, or a row for
 	// each token, whose sequences then all differ. Package graph defines them.

@@ -69,6 +69,22 @@ type paging struct {
 	places *Value // [pages pageSize]: the cache's rows, numbered
 }
 
+// cachePairs is for tokens whose sequences have a key at each position below a capacity.
+func (b *Builder) cachePairs(positions *Value, capacity Dim) pairs {
+	keys := b.Emit(Iota, capacity)
+	age := b.Apply(Sub, b.Broadcast(b.float32(positions), 1, capacity), b.Broadcast(b.float32(keys), 0, positions.Shape[0]))
+	return pairs{b, positions, keys, age}
+}
+
+// putRows returns a table as float32, with rows put in at their indices.
+func (b *Builder) putRows(table, rows, indices *Value) *Value {
+	place := func(x *Value) *Value {
+		return b.Emit(Scatter, Lookup{Rows: table.Shape[0], Out: tensor.Float32}, b.float32(x), indices, nil)
+	}
+	placed, isNew := place(rows), place(b.Broadcast(b.Scalar(1), 0, indices.Shape[0]))
+	return b.Apply(Select, b.perRow(isNew, placed), placed, b.float32(table))
+}
+
 func (b *Builder) paging(positions, pages *Value, count, size Dim) paging {
 	width, flip := Fixed(pages.Shape[1].Size), []int{1, 0}
 	return paging{

@@ -27,15 +27,15 @@ func checkScan(n *Node) Shape {
 }
 
 func inferScan(n *Node) []Type {
-	return []Type{n.Args[2].Type, n.requireFloat32("the state", n.Args[6], checkScan(n)...)}
+	checkScan(n)
+	return []Type{n.Args[2].Type}
 }
 
 func inferScanGrad(n *Node) []Type {
 	forward, logDecay := inferScan(n), n.Args[3]
-	n.requireShape("the output's gradient", n.Args[7], forward[0].Shape...)
-	n.requireFloat32("the new state's gradient", n.Args[8], forward[1].Shape...)
+	n.requireShape("the output's gradient", n.Args[6], forward[0].Shape...)
 	beta := n.requireFloat32("beta", n.Args[5], logDecay.Shape...)
-	return []Type{n.Args[0].Type, n.Args[1].Type, n.Args[2].Type, logDecay.Type, beta, forward[1]}
+	return []Type{n.Args[0].Type, n.Args[1].Type, n.Args[2].Type, logDecay.Type, beta}
 }
 
 // byScanHeads is labelled for a scan, whose key heads k split along with the heads h. A lone key head, as Mamba-2 often
@@ -52,7 +52,7 @@ func byScanHeads(text string) func(*Node) Signature {
 }
 
 func scanGrad(p *pullback) []*Value {
-	grads := p.EmitAll(ScanGrad, nil, slices.Concat(p.node.Args, []*Value{p.dy(0), p.dys[1]})...)
+	grads := p.EmitAll(ScanGrad, nil, slices.Concat(p.node.Args, []*Value{p.dy(0)})...)
 	return slices.Insert(slices.Clone(grads), 4, nil) // positions have none
 }
 

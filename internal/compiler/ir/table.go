@@ -127,14 +127,9 @@ func init() {
 			sign:      signAttention("_h_ _h_ _h_ _ _h __ _h _h_ _h _h_ -> _h_ _h_ _h_ _h"),
 			decompose: decomposeAttentionGrad, flops: pairingFLOPs(3, 2),
 		},
-		CachedAttention: {
-			name: "CachedAttention", args: "fFFiFIff", infer: inferCachedAttention,
-			sign:      signAttention("_h_ _h_ _h_ _ _h __ h__ h__ -> _h_ h__ h__"),
-			decompose: decomposeCachedAttention, inPlace: map[int]int{KeysArg: 1, ValuesArg: 2},
-		},
 		PickBlocks: {
-			name: "PickBlocks", args: "ffiF", infer: inferPickBlocks, sign: signWhole, grad: pickBlocksGrad,
-			decompose: decomposePickBlocks, flops: pickBlocksFLOPs, inPlace: map[int]int{3: 1},
+			name: "PickBlocks", args: "ffi", infer: inferPickBlocks, sign: signWhole, grad: pickBlocksGrad,
+			decompose: decomposePickBlocks, flops: pickBlocksFLOPs,
 		},
 		LinearSoftmax: {
 			name: "LinearSoftmax", args: "ffi", infer: inferLinearSoftmax, sign: labelled("r_ v_ r -> r r"),
@@ -170,20 +165,20 @@ func init() {
 		},
 
 		Conv: {
-			name: "Conv", args: "ffiFF", traits: Cheap, infer: inferConv, sign: labelled("_c c_ _ c _c -> _c _c"),
-			grad: convGrad, decompose: decomposeConv, inPlace: map[int]int{4: 1},
+			name: "Conv", args: "ffiF", traits: Cheap, infer: inferConv, sign: labelled("_c c_ _ c -> _c"),
+			grad: convGrad, decompose: decomposeConv,
 		},
 		ConvGrad: {
 			name: "ConvGrad", args: "ffiFf", infer: inferConvGrad, sign: labelled("_c c_ _ c _c -> _c c_ c"),
 			decompose: decomposeConvGrad,
 		},
 		Scan: {
-			name: "Scan", args: "ffffiFF", infer: inferScan, sign: byScanHeads("_k_ _k_ _h_ _h _ _h h__ -> _h_ h__"),
-			grad: scanGrad, inPlace: map[int]int{6: 1}, flops: scanFLOPs(1),
+			name: "Scan", args: "ffffiF", infer: inferScan, sign: byScanHeads("_k_ _k_ _h_ _h _ _h -> _h_"),
+			grad: scanGrad, flops: scanFLOPs(1),
 		},
 		ScanGrad: {
-			name: "ScanGrad", args: "ffffiFFfF", infer: inferScanGrad, flops: scanFLOPs(2),
-			sign: byScanHeads("_k_ _k_ _h_ _h _ _h h__ _h_ h__ -> _k_ _k_ _h_ _h _h h__"),
+			name: "ScanGrad", args: "ffffiFf", infer: inferScanGrad, flops: scanFLOPs(2),
+			sign: byScanHeads("_k_ _k_ _h_ _h _ _h _h_ -> _k_ _k_ _h_ _h _h"),
 		},
 
 		PagedAttention: {

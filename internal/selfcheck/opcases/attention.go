@@ -8,12 +8,8 @@ import (
 	"github.com/shoal/shoal/tensor"
 )
 
-// These are q, k and v, and then any caches, which have room beyond the new tokens.
-var (
-	usualHeads   = [][]int{{7, 4, 6}, {7, 2, 6}, {7, 2, 6}}
-	usualCaches  = [][]int{{3, 4, 6}, {3, 2, 6}, {3, 2, 6}, {2, 6, 6}, {2, 6, 6}}
-	narrowCaches = [][]int{{3, 4, 6}, {3, 2, 6}, {3, 2, 3}, {2, 6, 6}, {2, 6, 3}, {4}}
-)
+// usualHeads is q, k and v.
+var usualHeads = [][]int{{7, 4, 6}, {7, 2, 6}, {7, 2, 6}}
 
 // attentionCase takes a fourth shape for sinks.
 func attentionCase(name string, shapes [][]int, options graph.AttentionOptions) Case {
@@ -35,25 +31,6 @@ func attentionCase(name string, shapes [][]int, options graph.AttentionOptions) 
 	}}
 }
 
-// cachedCase reads all three results. Given a sixth shape, for sinks, it also attends to the new caches once more.
-func cachedCase(name string, shapes [][]int, options graph.AttentionOptions) Case {
-	return Case{name, shapes, func(x values) graph.Value {
-		g, options := x[0].Graph(), options
-		positions := g.Constant(Ints(2, 3, 4))
-		if len(x) > 5 {
-			options.Sinks = x[5]
-		}
-		if options.BlockSize > 0 {
-			options.Blocks = g.Constant(tensor.FromInt32s([]int32{-1, 0, 1}, 3, 1))
-		}
-		out, k, v := graph.CachedAttention(x[0], x[1], x[2], positions, x[3], x[4], options)
-		if len(x) > 5 {
-			out = graph.Add(out, graph.AttendToCache(graph.Neg(x[0]), positions, k, v, options))
-		}
-		return graph.Concat(2, graph.Reshape(out, v.Dims()...), k, v)
-	}}
-}
-
 // rotateCase has fixed angles, so that its gradient is a rotation too.
 func rotateCase(name string, pairs int, options graph.RotateOptions) Case {
 	return Case{name, [][]int{{5, 3, 8}}, func(x values) graph.Value {
@@ -62,16 +39,10 @@ func rotateCase(name string, pairs int, options graph.RotateOptions) Case {
 	}}
 }
 
-// pickBlocksCase picks by constants, since a finite difference or a rounding could change the picks. They weigh its input.
-var pickBlocksCase = Case{"PickBlocks", [][]int{{9, 2}}, func(x values) graph.Value {
-	g, rng := x[0].Graph(), rand.New(rand.NewPCG(1, 1))
-	random := func(shape ...int) graph.Value { return g.Constant(sample.Random(rng, shape...)) }
-	q, k, keys := random(9, 3, 4), random(9, 4), random(16, 4)
-	whole := graph.PickBlocks(q, k, g.Constant(Ints(0, 1, 0, 1, 2, 3, 4, 5, 6)), 2, 2)
-	cached, keys := graph.CachedPickBlocks(q, k, g.Constant(Ints(5, 6, 7, 8, 9, 10, 11, 12, 13)), keys, 3, 2)
-	weights := graph.Add(graph.Scale(graph.Cast(cached, tensor.Float32), 0.3), graph.Cast(whole, tensor.Float32))
-	return graph.Mul(x[0], graph.Cast(graph.Add(weights, graph.Scale(graph.Sum(keys), 0.1)), x[0].DType()))
-}}
+// pickBlocksCase picks by constants, since a finite difference could change the picks.
+var pickBlocksCase = constantCase("PickBlocks", func(g *graph.Graph, random func(...int) graph.Value) graph.Value {
+	return graph.PickBlocks(random(9, 3, 4), random(9, 4), g.Constant(Ints(0, 1, 0, 1, 2, 3, 4, 5, 6)), 2, 2)
+})
 
 var attention = []Case{
 	{"RoPE", [][]int{{5, 3, 8}, {5, 4}}, func(x values) graph.Value {
@@ -85,7 +56,5 @@ var attention = []Case{
 	attentionCase("AttentionSinksChunks", [][]int{{7, 4, 6}, {7, 2, 6}, {7, 2, 3}, {4}}, graph.AttentionOptions{Chunk: 2}),
 	attentionCase("AttentionDropoutBlocks", usualHeads, graph.AttentionOptions{Dropout: 0.25, BlockSize: 2}),
 	attentionCase("AttentionBranches", usualHeads, graph.AttentionOptions{Branches: true, Window: 4, Dropout: 0.25}),
-	cachedCase("CachedAttention", usualCaches, graph.AttentionOptions{BlockSize: 2}),
-	cachedCase("CachedAttentionWindow", narrowCaches, graph.AttentionOptions{Window: 2, SoftCap: 1.5, Chunk: 3}),
 	pickBlocksCase, gradientOf(attentionCase("Attention", usualHeads, graph.AttentionOptions{})),
 }

@@ -14,10 +14,9 @@ var recurrent = []Case{
 	{"StateSpace", [][]int{{3, 1, 3}, {3, 1, 3}, {3, 6, 2}, {3, 6}}, func(x values) graph.Value {
 		return graph.StateSpace(x[0], x[1], x[2], logDecay(x[3]), x[0].Graph().Constant(Ints(0, 0, 1)))
 	}},
-	{"CachedDeltaRule", [][]int{{2, 2, 3}, {2, 2, 3}, {2, 4, 2}, {2, 4}, {2, 4}, {4, 3, 2}}, func(x values) graph.Value {
-		beta, positions := graph.Sigmoid(wide(x[4])), x[0].Graph().Constant(Ints(2, 3))
-		out, state := graph.CachedDeltaRule(x[0], graph.Scale(x[1], 0.5), x[2], logDecay(x[3]), beta, positions, wide(x[5]))
-		return graph.Concat(0, out, graph.Reshape(graph.Cast(state, out.DType()), Fixed(3, 4, 2)...))
+	{"DeltaRule", [][]int{{3, 2, 3}, {3, 2, 3}, {3, 4, 2}, {3, 4}, {3, 4}}, func(x values) graph.Value {
+		beta, positions := graph.Sigmoid(wide(x[4])), x[0].Graph().Constant(Ints(0, 1, 2))
+		return graph.DeltaRule(x[0], graph.Scale(x[1], 0.5), x[2], logDecay(x[3]), beta, positions)
 	}},
 }
 

@@ -12,9 +12,8 @@ import (
 // is that of its last token, and its score is the sum over the heads of max(0, q·key).
 type PickBlocksArgs struct {
 	Tokens, Heads, HeadDim int
-	// Q is [Tokens, Heads, HeadDim]. Keys has a row of HeadDim for each of the Past tokens before these, and then for these.
+	// Q is [Tokens, Heads, HeadDim], and Keys is [Tokens, HeadDim].
 	Q, Keys   Buf
-	Past      int
 	Positions []int32
 	// With Pages, the tokens continue sequences, and their keys join the earlier ones in Cache, [pages, Pages.Size, HeadDim].
 	Pages Pages
@@ -91,7 +90,7 @@ func (a *PickBlocksArgs) keysOf(space *pickingSpace, token int, blocks tokenRun)
 	size := a.Picks.BlockSize
 	first := (blocks.first+1)*size - 1
 	if a.Pages.Size == 0 {
-		start := a.Past + token - int(a.Positions[token])
+		start := token - int(a.Positions[token])
 		return Operand{Buf: a.Keys.From((start + first) * a.HeadDim), Stride: size * a.HeadDim, Transposed: true}
 	}
 	keys := Buf{a.Cache.DType, space.keys}

@@ -20,12 +20,9 @@ type ScanArgs struct {
 	Q, K, V, Out Buf
 	// LogDecay and Beta are [Tokens, Heads].
 	LogDecay, Beta []float32
-	// State and NewState are optional, and only for one document. They hold each head's S before and after the tokens, and
-	// may be the same. State is not read if the first position is 0.
-	State, NewState []float32
-	// The gradients are for ScanGrad, which reads DOut and the optional DNewState, and overwrites the others.
-	DOut, DQ, DK, DV                    Buf
-	DNewState, DLogDecay, DBeta, DState []float32
+	// The gradients are for ScanGrad, which reads DOut and overwrites the others.
+	DOut, DQ, DK, DV Buf
+	DLogDecay, DBeta []float32
 }
 
 // scanChunk is how many tokens pass the state together. Their products with each other grow with it, and the passes over
@@ -59,9 +56,6 @@ func (s *scan) findDocuments() {
 		}
 		s.documents[len(s.documents)-1].count++
 	}
-	if len(s.documents) > 1 && len(s.State) > 0 {
-		panic("kernel: a scan with a state has several documents")
-	}
 	slices.SortFunc(s.documents, func(a, b tokenRun) int { return cmp.Compare(b.count, a.count) })
 }
 
@@ -76,10 +70,6 @@ func (s *scan) valuesOf(b Buf, head int) *Operand {
 	return &Operand{Buf: b.From(head * s.ValueDim), Stride: s.Heads * s.ValueDim}
 }
 
-func (s *scan) stateOf(states []float32, head int) *Operand {
-	return &Operand{Buf: Float32Buf(states[head*s.KeyDim*s.ValueDim:]), Stride: s.ValueDim}
-}
-
 // chunk returns the part of a document that is in the chunk at a token.
 func (r tokenRun) chunk(first int) tokenRun { return tokenRun{first, min(scanChunk, r.end()-first)} }
 
@@ -91,11 +81,10 @@ func (s *Set) ScanScratch(args *ScanArgs, threads int) int {
 	return c.used
 }
 
-// Scan writes Out and NewState. It works chunk by chunk, and lays the chunks from each document's start, so a document's
+// Scan writes Out. It works chunk by chunk, and lays the chunks from each document's start, so a document's
 // bits do not depend on its neighbours.
 func (s *Set) Scan(p *pool.Pool, scratch []byte, args *ScanArgs) {
 	if args.Tokens == 0 || args.Heads == 0 {
-		copy(args.NewState, args.State)
 		return
 	}
 	requireLen("Scan's scratch", len(scratch), s.ScanScratch(args, p.Threads()))
@@ -109,7 +98,7 @@ func (s *Set) Scan(p *pool.Pool, scratch []byte, args *ScanArgs) {
 }
 
 func (t *scanTask) forward(document tokenRun, head int) {
-	t.begin(document, head)
+	t.head = head
 	for first := document.first; first < document.end(); first += scanChunk {
 		t.load(document.chunk(first), true)
 		next := document.chunk(t.tokens.end())
@@ -125,11 +114,8 @@ func (t *scanTask) forward(document tokenRun, head int) {
 		t.apply(OpMul, scores, scores, t.weights)
 		t.multiply(out, scores, t.written, t.continues())
 		t.write(t.valuesOf(t.Out, head), first, out)
-		if t.tokens.end() < document.end() || len(t.NewState) > 0 {
+		if t.tokens.end() < document.end() {
 			t.advance()
 		}
-	}
-	if len(t.NewState) > 0 {
-		t.write(t.stateOf(t.NewState, head), 0, t.state)
 	}
 }

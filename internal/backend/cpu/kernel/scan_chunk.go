@@ -45,13 +45,6 @@ func (s *scan) carveTask(c *carver) scanTask {
 	}
 }
 
-func (t *scanTask) begin(document tokenRun, head int) {
-	t.head = head
-	if t.Positions[document.first] != 0 {
-		t.read(t.state, t.stateOf(t.State, head), 0)
-	}
-}
-
 // continues reports whether the chunk has a state before it. If not, t.state may hold anything.
 func (t *scanTask) continues() bool { return t.Positions[t.tokens.first] != 0 }
 

@@ -43,9 +43,7 @@ func (s *Set) ScanGradScratch(args *ScanArgs, threads int) int {
 
 // ScanGrad writes the gradients of all that Scan reads. It needs none of Scan's results.
 func (s *Set) ScanGrad(p *pool.Pool, scratch []byte, args *ScanArgs) {
-	clear(args.DState)
 	if args.Tokens == 0 || args.Heads == 0 {
-		copy(args.DState, args.DNewState)
 		return
 	}
 	requireLen("ScanGrad's scratch", len(scratch), s.ScanGradScratch(args, p.Threads()))
@@ -67,7 +65,7 @@ func (g *scanGrad) work(worker, task int) {
 	}
 	first := t.bundle % g.bundlesPerGroup() * scanBundle
 	for member := first; member < min(first+scanBundle, g.group()); member++ {
-		t.begin(document, t.bundle/g.bundlesPerGroup()*g.group()+member)
+		t.head = t.bundle/g.bundlesPerGroup()*g.group() + member
 		t.replay(document)
 		t.backward(document)
 	}
@@ -148,10 +146,7 @@ func (t *scanGradTask) replay(document tokenRun) {
 }
 
 func (t *scanGradTask) backward(document tokenRun) {
-	t.passedOn = len(t.DNewState) > 0
-	if t.passedOn {
-		t.read(t.state, t.stateOf(t.DNewState, t.head), 0)
-	}
+	t.passedOn = false
 	for first := document.first + (document.count-1)/scanChunk*scanChunk; first >= document.first; first -= scanChunk {
 		t.load(document.chunk(first), true)
 		if first > document.first {
@@ -168,8 +163,5 @@ func (t *scanGradTask) backward(document tokenRun) {
 		across := t.keyGrads()
 		t.gateGrads(across)
 		t.passedOn = true
-	}
-	if len(t.DState) > 0 && t.continues() {
-		t.write(t.stateOf(t.DState, t.head), 0, t.state)
 	}
 }

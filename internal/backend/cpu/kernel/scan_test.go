@@ -16,17 +16,15 @@ type scanCase struct {
 	shape     ScanArgs
 	dtype     tensor.DType
 	documents []int
-	past      int     // the first position; unless it is 0, the scan has states
 	decay     float64 // the usual size of a log decay
 }
 
 var scanCases = []scanCase{
-	{"delta", ScanArgs{Heads: 2, KeyHeads: 2, KeyDim: 20, ValueDim: 70, Delta: true}, tensor.Float32, []int{49, 1, 150}, 0, 0.02},
-	{"shared", ScanArgs{Heads: 4, KeyHeads: 2, KeyDim: 70, ValueDim: 5, Delta: true}, tensor.BFloat16, []int{5, 96}, 0, 0.3},
-	{"bundles", ScanArgs{Heads: 12, KeyHeads: 2, KeyDim: 16, ValueDim: 3}, tensor.Float32, []int{70, 48, 52}, 0, 0.05},
-	{"strong", ScanArgs{Heads: 1, KeyHeads: 1, KeyDim: 8, ValueDim: 8, Delta: true}, tensor.Float32, []int{110}, 0, 300},
-	{"continued", ScanArgs{Heads: 2, KeyHeads: 1, KeyDim: 9, ValueDim: 17, Delta: true}, tensor.Float32, []int{99}, 5, 0.02},
-	{"one token", ScanArgs{Heads: 2, KeyHeads: 1, KeyDim: 9, ValueDim: 17}, tensor.Float16, []int{1}, 3, 0.5},
+	{"delta", ScanArgs{Heads: 2, KeyHeads: 2, KeyDim: 20, ValueDim: 70, Delta: true}, tensor.Float32, []int{49, 1, 150}, 0.02},
+	{"shared", ScanArgs{Heads: 4, KeyHeads: 2, KeyDim: 70, ValueDim: 5, Delta: true}, tensor.BFloat16, []int{5, 96}, 0.3},
+	{"bundles", ScanArgs{Heads: 12, KeyHeads: 2, KeyDim: 16, ValueDim: 3}, tensor.Float32, []int{70, 48, 52}, 0.05},
+	{"strong", ScanArgs{Heads: 1, KeyHeads: 1, KeyDim: 8, ValueDim: 8, Delta: true}, tensor.Float32, []int{110}, 300},
+	{"one token", ScanArgs{Heads: 2, KeyHeads: 1, KeyDim: 9, ValueDim: 17}, tensor.Float16, []int{1}, 0.5},
 }
 
 func (c scanCase) inputs(t testing.TB) ScanArgs {
@@ -46,13 +44,6 @@ func (c scanCase) inputs(t testing.TB) ScanArgs {
 	if c.decay > 1 {
 		a.LogDecay[40] = float32(math.Inf(-1))
 	}
-	if c.past > 0 {
-		for i := range a.Positions {
-			a.Positions[i] += int32(c.past)
-		}
-		a.State = randomBuf(t, rng, tensor.Float32, a.Heads*a.KeyDim*a.ValueDim).Float32s()
-		a.DNewState = randomBuf(t, rng, tensor.Float32, len(a.State)).Float32s()
-	}
 	return a
 }
 
@@ -65,7 +56,7 @@ func withScanOutputs(t testing.TB, a ScanArgs) (*ScanArgs, map[string]Buf) {
 	}
 	floats := func(name string, x []float32) []float32 { return like(name, Float32Buf(x)).Float32s() }
 	a.Out, a.DQ, a.DK, a.DV = like("Out", a.V), like("DQ", a.Q), like("DK", a.K), like("DV", a.V)
-	a.DLogDecay, a.NewState, a.DState = floats("DLogDecay", a.LogDecay), floats("NewState", a.State), floats("DState", a.State)
+	a.DLogDecay = floats("DLogDecay", a.LogDecay)
 	if a.Delta {
 		a.DBeta = floats("DBeta", a.Beta)
 	}
@@ -85,7 +76,7 @@ func scanByTokens(a *ScanArgs) map[string][]float64 {
 	r := map[string][]float64{}
 	for name, size := range map[string]int{
 		"Out": a.V.Len(), "DV": a.V.Len(), "DQ": a.Q.Len(), "DK": a.K.Len(),
-		"DLogDecay": len(a.Beta), "DBeta": len(a.Beta), "NewState": len(a.State), "DState": len(a.State),
+		"DLogDecay": len(a.Beta), "DBeta": len(a.Beta),
 	} {
 		r[name] = make([]float64, size)
 	}
@@ -99,10 +90,6 @@ func scanByTokens(a *ScanArgs) map[string][]float64 {
 
 func scanColumn(a *ScanArgs, r map[string][]float64, head, column int) {
 	state, dState := make([]float64, a.KeyDim), make([]float64, a.KeyDim)
-	stateAt := func(i int) int { return (head*a.KeyDim+i)*a.ValueDim + column }
-	for i := range min(a.KeyDim, len(a.State)) {
-		state[i], dState[i] = float64(a.State[stateAt(i)]), float64(a.DNewState[stateAt(i)])
-	}
 	var undo []func()
 	out, dQ, dK, dLogDecay := r["Out"], r["DQ"], r["DK"], r["DLogDecay"]
 	for token := range a.Tokens {
@@ -143,9 +130,6 @@ func scanColumn(a *ScanArgs, r map[string][]float64, head, column int) {
 	for _, step := range slices.Backward(undo) {
 		step()
 	}
-	for i := range min(a.KeyDim, len(a.State)) {
-		r["NewState"][stateAt(i)], r["DState"][stateAt(i)] = state[i], dState[i]
-	}
 }
 
 func TestScanMatchesItsDefinitionAtAnyThreadCount(t *testing.T) {
@@ -164,6 +148,37 @@ func TestScanMatchesItsDefinitionAtAnyThreadCount(t *testing.T) {
 			})
 		})
 	}
+}
+
+// The documents take turns in one slot, which starts as NaNs.
+func TestSlottedScanMatchesItsDefinition(t *testing.T) {
+	for _, c := range scanCases {
+		inputs := c.inputs(t)
+		want := scanByTokens(&inputs)["Out"]
+		eachLevel(t, func(t *testing.T, s *Set) {
+			whole, _ := withScanOutputs(t, inputs)
+			states := guardedBuf(t, tensor.Float32, 2*whole.Heads*whole.KeyDim*whole.ValueDim).Float32s()
+			p, first := newPool(t, 3), 0
+			for _, length := range c.documents {
+				a := &SlottedScanArgs{ScanArgs: whole.from(first), Slots: []int32{1}, States: states}
+				a.Tokens = length
+				s.SlottedScan(p, guardedScratch(t, s.SlottedScanScratch(a, 3)), a)
+				first += length
+			}
+			checkAgainstLargest(t, c.name, whole.Out, want)
+		})
+	}
+}
+
+// from returns the inputs and the output from a token on.
+func (a *ScanArgs) from(token int) ScanArgs {
+	rest := *a
+	rest.Tokens, rest.Positions = a.Tokens-token, a.Positions[token:]
+	for _, b := range []*Buf{&rest.Q, &rest.K, &rest.V, &rest.Out, &rest.DOut} {
+		*b = b.From(b.Len() / a.Tokens * token)
+	}
+	rest.LogDecay, rest.Beta = a.LogDecay[token*a.Heads:], a.Beta[token*a.Heads:]
+	return rest
 }
 
 // checkAgainstLargest allows for the rounding of got's type, and for float32 sums of terms like the largest result.
@@ -188,12 +203,7 @@ func TestScanKeepsTheDigitsOfAStrongDecaysGradient(t *testing.T) {
 func TestScanGivesADocumentTheSameBitsAlone(t *testing.T) {
 	for _, c := range scanCases[:3] {
 		packed, last := c.inputs(t), c.documents[len(c.documents)-1]
-		alone, skip := packed, packed.Tokens-last
-		alone.Tokens, alone.Positions = last, packed.Positions[skip:]
-		for _, b := range []*Buf{&alone.Q, &alone.K, &alone.V, &alone.DOut} {
-			*b = b.From(b.Len() / packed.Tokens * skip)
-		}
-		alone.LogDecay, alone.Beta = packed.LogDecay[skip*packed.Heads:], packed.Beta[skip*packed.Heads:]
+		alone := packed.from(packed.Tokens - last)
 		all := runScan(t, Best(), 2, packed)
 		for name, got := range runScan(t, Best(), 2, alone) {
 			if !bytes.HasSuffix(all[name].Data, got.Data) {
