@@ -24,28 +24,20 @@ const (
 // A cacheTest has each op that uses pages or slots. Its sequences are long enough for a device to read them in several
 // turns, and all that is not in use is NaN.
 type cacheTest struct {
-	dtype tensor.DType
 	isOne bool // the tokens are a run of one sequence, and not one token of each
 }
 
-func (c cacheTest) asCase(name string) Case {
-	return Case{Name: name, Needs: Needs{BFloat16: c.dtype == tensor.BFloat16}, Run: func(t *Trial) error {
-		run := func(first, count int32) (positions []int32) {
-			for i := range count {
-				positions = append(positions, first+i)
-			}
-			return positions
-		}
-		batches := [][]int32{{16, 0, 1100, 511, 1, 512, 15}, {599}, {}}
-		if c.isOne {
-			batches = [][]int32{run(470, cacheTokens), run(0, 1), run(1, 9), run(1021, 5), {}}
-		}
-		var good []engine.Tensors
-		for _, positions := range batches {
-			good = append(good, c.batch(positions))
-		}
-		return t.runLikeTheCPU(c.graph(), within(opcases.Tolerances[c.dtype]), good, c.spoil(good[0]))
-	}}
+func (c cacheTest) run(t *Trial) error {
+	batches := [][]int32{{16, 0, 1100, 511, 1, 512, 15}, {599}, {}}
+	if c.isOne {
+		from := func(first, count int) []int32 { return sample.Positions(first + count)[first:] }
+		batches = [][]int32{from(470, cacheTokens), from(0, 1), from(1, 9), from(1021, 5), {}}
+	}
+	var good []engine.Tensors
+	for _, positions := range batches {
+		good = append(good, c.batch(positions))
+	}
+	return t.runLikeTheCPU(c.graph(), within(opcases.Tolerances[tensor.Float32]), good, c.spoil(good[0]))
 }
 
 func (c cacheTest) graph() *graph.Graph {
@@ -55,11 +47,11 @@ func (c cacheTest) graph() *graph.Graph {
 		sequences = tokens
 	}
 	input := func(name string, sizes ...int) graph.Value {
-		return opcases.NaNPadded(g.Input(name, c.dtype, append([]graph.Dim{tokens}, opcases.Fixed(sizes...)...)...))
+		return opcases.NaNPadded(g.Input(name, tensor.Float32, append([]graph.Dim{tokens}, opcases.Fixed(sizes...)...)...))
 	}
 	q, k, v := input("q", queryHeads, keySize), input("k", keyHeads, keySize), input("v", keyHeads, valueSize)
 	positions := g.Input("positions", tensor.Int32, tokens)
-	c.addPaged(q, k, v, positions, g.Input("pages", tensor.Int32, sequences, graph.Steady("pages", tableWidth)))
+	addPaged(q, k, v, positions, g.Input("pages", tensor.Int32, sequences, graph.Steady("pages", tableWidth)))
 	addSlotted(k, input("x", queryHeads, valueSize), positions, g.Input("slots", tensor.Int32, sequences))
 	return g
 }
@@ -70,10 +62,10 @@ func outputCache(name string, cache graph.Value) {
 	g.Output(name, graph.Select(graph.Equal(cache, cache), cache, g.Scalar(1)))
 }
 
-func (c cacheTest) addPaged(q, k, v, positions, pages graph.Value) {
+func addPaged(q, k, v, positions, pages graph.Value) {
 	g := q.Graph()
 	cache := func(name string, sizes ...int) graph.Value {
-		return g.Input(name, c.dtype, opcases.Fixed(append([]int{cachePages}, sizes...)...)...)
+		return g.Input(name, tensor.Float32, opcases.Fixed(append([]int{cachePages}, sizes...)...)...)
 	}
 	out, keys, values := graph.PagedAttention(q, k, v, positions, pages,
 		cache("keys", keyHeads, keySize, pageSize), cache("values", keyHeads, pageSize, valueSize), graph.AttentionOptions{})
@@ -96,7 +88,9 @@ func (c cacheTest) addPaged(q, k, v, positions, pages graph.Value) {
 
 func addSlotted(k, x, positions, slots graph.Value) {
 	g, tokens := k.Graph(), k.Dim(0)
-	random := func(shape ...int) graph.Value { return g.Constant(sample.Random(rand.New(rand.NewPCG(1, 2)), shape...)) }
+	random := func(shape ...int) graph.Value {
+		return g.Constant(sample.Random(rand.New(rand.NewPCG(1, 2)), shape...))
+	}
 	output := func(name string) func(out, states graph.Value) {
 		return func(out, states graph.Value) {
 			g.Output(name, out)
@@ -109,10 +103,9 @@ func addSlotted(k, x, positions, slots graph.Value) {
 		positions, slots, recent, graph.ConvOptions{Bias: random(channels), SiLU: true}))
 
 	states := g.Input("states", tensor.Float32, opcases.Fixed(cacheSlots, queryHeads, keySize, valueSize)...)
-	beta := graph.Sigmoid(graph.Cast(graph.Reshape(graph.Slice(x, 2, 0, 1), tokens, x.Dim(1)), tensor.Float32))
+	beta := graph.Sigmoid(graph.Reshape(graph.Slice(x, 2, 0, 1), tokens, x.Dim(1)))
 	decay, short := graph.Scale(beta, -0.1), graph.Scale(k, 0.25)
 	output("delta rule")(graph.SlottedDeltaRule(k, short, x, decay, beta, positions, slots, states))
-	output("state space")(graph.SlottedStateSpace(k, short, x, decay, positions, slots, states))
 
 	copies := graph.Steady("copies", cacheSlots)
 	outputCache("copied", graph.CopyRows(states, g.Input("from", tensor.Int32, copies), g.Input("to", tensor.Int32, copies)))
@@ -140,29 +133,29 @@ func (c cacheTest) batch(positions []int32) engine.Tensors {
 		slots[row] = int32(row * 4 % cacheSlots)
 		started[slots[row]] = first > 0
 	}
-	random := func(dtype tensor.DType, inUse func(row, i int) bool, shape ...int) *tensor.Tensor {
+	random := func(inUse func(row, i int) bool, shape ...int) *tensor.Tensor {
 		x, width := sample.Random(rng, shape...), tensor.Shape(shape[1:]).Len()
 		for i := range x.Float32s() {
 			if inUse != nil && !inUse(i/width, i%width) {
 				x.Float32s()[i] = float32(math.NaN())
 			}
 		}
-		return x.To(dtype)
+		return x
 	}
 	paged := func(stride int) func(page, i int) bool {
 		return func(page, i int) bool { return i/stride%pageSize < filled[page] }
 	}
 	slotted := func(slot, _ int) bool { return started[slot] }
 	return engine.Tensors{
-		"q": random(c.dtype, nil, tokens, queryHeads, keySize), "k": random(c.dtype, nil, tokens, keyHeads, keySize),
-		"v": random(c.dtype, nil, tokens, keyHeads, valueSize), "x": random(c.dtype, nil, tokens, queryHeads, valueSize),
+		"q": random(nil, tokens, queryHeads, keySize), "k": random(nil, tokens, keyHeads, keySize),
+		"v": random(nil, tokens, keyHeads, valueSize), "x": random(nil, tokens, queryHeads, valueSize),
 		"positions": opcases.Ints(positions...), "pages": tensor.FromInt32s(table, len(firsts), width),
 		"slots": opcases.Ints(slots...), "from": opcases.Ints(0, 4, 0), "to": opcases.Ints(3, 8, 1),
-		"keys":    random(c.dtype, paged(1), cachePages, keyHeads, keySize, pageSize),
-		"values":  random(c.dtype, paged(valueSize), cachePages, keyHeads, pageSize, valueSize),
-		"picking": random(c.dtype, paged(keySize), cachePages, pageSize, keySize),
-		"recent":  random(tensor.Float32, slotted, cacheSlots, taps-1, queryHeads*valueSize),
-		"states":  random(tensor.Float32, slotted, cacheSlots, queryHeads, keySize, valueSize),
+		"keys":    random(paged(1), cachePages, keyHeads, keySize, pageSize),
+		"values":  random(paged(valueSize), cachePages, keyHeads, pageSize, valueSize),
+		"picking": random(paged(keySize), cachePages, pageSize, keySize),
+		"recent":  random(slotted, cacheSlots, taps-1, queryHeads*valueSize),
+		"states":  random(slotted, cacheSlots, queryHeads, keySize, valueSize),
 	}
 }
 

@@ -59,7 +59,9 @@ func samplingBatch(rows, adjusted int) engine.Tensors {
 	for i := range keys {
 		keys[i] = int32(rng.Uint32())
 	}
-	floats := func(choices ...float32) *tensor.Tensor { return tensor.FromFloat32s(drawFrom(rng, rows, choices), rows) }
+	floats := func(choices ...float32) *tensor.Tensor {
+		return tensor.FromFloat32s(drawFrom(rng, rows, choices), rows)
+	}
 	ints := func(choices ...int32) *tensor.Tensor { return opcases.Ints(drawFrom(rng, rows, choices)...) }
 	perID := func(choices ...float32) *tensor.Tensor {
 		return tensor.FromFloat32s(drawFrom(rng, len(ids), choices), rows, adjusted)

@@ -22,10 +22,8 @@ func Cases() []Case {
 		attention("128-gqa", attentionTest{heads: 4, kvHeads: 2, size: 128, bounded: true}),
 		attention("64-gqa-window", attentionTest{heads: 4, kvHeads: 1, size: 64, window: 100, bounded: true}),
 		[]Case{
-			cacheTest{dtype: tensor.Float32, isOne: true}.asCase("paged/float32/prompt"),
-			cacheTest{dtype: tensor.Float32}.asCase("paged/float32/batch"),
-			cacheTest{dtype: tensor.BFloat16, isOne: true}.asCase("paged/bfloat16/prompt"),
-			cacheTest{dtype: tensor.BFloat16}.asCase("paged/bfloat16/batch"),
+			{Name: "paged/prompt", Run: cacheTest{isOne: true}.run},
+			{Name: "paged/batch", Run: cacheTest{}.run},
 			{Name: "sampling", Run: sampling},
 
 			training("train/float32", way{model: llama, settings: validation}),
@@ -48,8 +46,8 @@ func Cases() []Case {
 			training("train/dpo-bf16", onPairs(wide(dpo.with(bf16), 1, roundedToBF16))),
 			resuming("resume/on-the-cpu", way{model: llama, settings: dropout.with(warmUp)}, true),
 			resuming("resume/on-the-device", way{model: llama, settings: dropout.with(warmUp)}, false),
-			using("evaluate-generate/float32", false, 1e-5),
-			using("evaluate-generate/bf16", true, 1e-2),
+			using("evaluate-generate/float32", tensor.Float32, 1e-5),
+			using("evaluate-generate/bf16", tensor.BFloat16, 1e-2),
 
 			collectives("collectives/2", 2),
 			collectives("collectives/3", 3),

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 
 	"github.com/shoal/shoal/internal/config/starter"
+	"github.com/shoal/shoal/tensor"
 	"github.com/shoal/shoal/train"
 )
 
@@ -13,7 +14,8 @@ import (
 var lessons = []struct{ question, answer string }{{"A?", "ay é🐟"}, {"B?", "bee"}}
 
 // using teaches a model on the CPU, and then evaluates it and has it answer on the device. limit is for the losses.
-func using(name string, bf16 bool, limit float64) Case {
+func using(name string, dtype tensor.DType, limit float64) Case {
+	bf16 := dtype == tensor.BFloat16
 	return Case{Name: name, Needs: Needs{BFloat16: bf16}, Run: func(t *Trial) error {
 		cpu, device, err := t.teach(bf16)
 		if err != nil {
@@ -22,7 +24,7 @@ func using(name string, bf16 bool, limit float64) Case {
 		if err := t.evaluate(device, cpu, limit); err != nil {
 			return err
 		}
-		return t.generate(device)
+		return t.withGenerator(device, func(g *train.Generator) error { return errors.Join(t.batches(g, cpu, dtype), t.recite(g)) })
 	}}
 }
 
@@ -71,14 +73,9 @@ func (t *Trial) evaluate(device, cpu *train.Config, limit float64) error {
 	return nil
 }
 
-func (t *Trial) generate(device *train.Config) (err error) {
-	generator, err := train.NewGenerator(t.ctx, device, t.trainOptions(), train.GeneratorOptions{ContextLength: 32})
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, generator.Close()) }()
+func (t *Trial) recite(g *train.Generator) error {
 	for _, lesson := range lessons {
-		got, err := generator.Generate(t.ctx, train.Request{Messages: []train.Message{{Role: "user", Content: lesson.question}}})
+		got, err := g.Generate(t.ctx, asking(lesson.question))
 		if err != nil {
 			return err
 		}
