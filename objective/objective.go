@@ -19,7 +19,11 @@ type Objective struct {
 	// ScorePrompts gives the tokens of each prompt labels too, in the part [Prompt].
 	ScorePrompts bool
 	// NoDropout switches off the dropout of the model and of its adapter, which would add noise to a comparison of answers.
+	// Prompts imply it.
 	NoDropout bool
+	// Temperature divides the logits that [Batch.LogProbs] and [Batch.ReferenceLogProbs] come from. 0 means 1, or for Prompts
+	// the temperature of sampling.
+	Temperature float64
 	// Means builds the [Loss] for a micro-batch, and any other measures to log. It is called once for each graph, before
 	// the run starts.
 	Means func(Batch) Means
@@ -43,6 +47,12 @@ const (
 const (
 	Label  = "label"  // 1 for a good answer, and 0 for a bad one
 	Margin = "margin" // 0 if the row has none
+
+	// Advantage, for Prompts, says how much better an answer's reward is than those of the other answers to its prompt.
+	Advantage = "advantage"
+	// Span, for Prompts, is the length that the config's loss_type divides an answer's sum by: its own for grpo, the longest
+	// allowed for dr_grpo, and the mean of all answers for dapo.
+	Span = "span"
 )
 
 // Part is a set of parts of a row. Combine them with |.
@@ -74,6 +84,11 @@ type Batch interface {
 	// Reference returns what ByRow(LogProbs(), answer) was for the model as the run started. The answer is Chosen or
 	// Rejected. These numbers are computed once, before the first step, so no second model is held.
 	Reference(answer Part) graph.Value
+	// ReferenceLogProbs returns LogProbs for the model as the run started. It costs a forward pass and a copy of the
+	// weights that train, and needs rows that are Prompts.
+	ReferenceLogProbs() graph.Value
+	// SampledLogProbs returns the log-probability that each label had when it was sampled. It needs rows that are Prompts.
+	SampledLogProbs() graph.Value
 	// KL returns one number, which estimates how far the model has moved from the reference, as KTO does. It is the mean
 	// over the step of the log-ratio of each answer after the next row's prompt, or 0 if that is negative. It has no
 	// gradient, costs a forward pass, and needs rows that are Verdicts.

@@ -1,6 +1,7 @@
 package train
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -79,12 +80,22 @@ func (w *worker) checkpointFiles() (map[string][]byte, error) {
 	if w.steps.NeedsReference() {
 		files[loss.ReferenceFile] = w.steps.Reference.Encode()
 	}
+	if w.sampler != nil {
+		if err := w.sampler.AddTo(files, w.progress.Step); err != nil {
+			return nil, err
+		}
+	}
 	files[record.StateFile], err = w.log.State()
-	return files, err
+	return files, cmp.Or(err, w.log.Sync())
 }
 
 // restore replaces the rank's part of all that trains, and its progress, with those of a checkpoint.
 func (w *worker) restore(ctx context.Context, from *checkpoint.Checkpoint) error {
 	w.progress, w.saved, w.spare = from.Progress, savePoint{step: from.Progress.Step}, true
+	if w.sampler != nil && !w.start.RowsChanged() { // or the samples might not fit the program
+		if err := w.sampler.Restore(from); err != nil {
+			return err
+		}
+	}
 	return w.initial.Restore(ctx, w.runner, from, w.plan.Graphs.Saved(false))
 }

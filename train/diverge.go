@@ -3,10 +3,12 @@ package train
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/shoal/shoal/internal/data/dataset"
 	"github.com/shoal/shoal/internal/data/feed"
+	"github.com/shoal/shoal/internal/infer"
 	"github.com/shoal/shoal/internal/run/step"
 )
 
@@ -63,20 +65,32 @@ func (w *worker) checkFinalWeights(ctx context.Context) error {
 	case updated == 0:
 		return nil
 	}
-	rows, err := w.rows(ctx, updated-1)
-	if err != nil {
-		return err
-	}
-	result, err := w.steps.Run(ctx, firstOf(rows), 0)
-	switch {
+	switch failed, err := w.try(ctx, updated-1); {
 	case err != nil:
 		return err
-	case w.fails(result):
+	case failed:
 		return w.diverged("after the last update")
 	case w.progress.HighLossesInARow == 0:
 		w.prune(1)
 	}
 	return nil
+}
+
+// try reports whether the weights fail on the rows of step n. Those of a run that samples must still give an answer.
+func (w *worker) try(ctx context.Context, n int) (failed bool, _ error) {
+	if w.sampler != nil {
+		err := w.sampler.Try(ctx, n)
+		if errors.Is(err, infer.ErrNotFinite) {
+			return true, nil
+		}
+		return false, err
+	}
+	rows, err := w.rows(ctx, n)
+	if err != nil {
+		return false, err
+	}
+	result, err := w.steps.Run(ctx, firstOf(rows), 0)
+	return w.fails(result), err
 }
 
 // firstOf returns a step with only its first micro-batch.

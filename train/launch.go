@@ -129,6 +129,9 @@ func (p *process) admit(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := p.checkRewards(ctx); err != nil {
+		return err
+	}
 	for _, m := range p.plan.Loss.Models() {
 		if err := p.openWeights(ctx, m); err != nil {
 			return err
@@ -194,7 +197,10 @@ func (p *process) findStart(ctx context.Context) error {
 		}
 		maps.Copy(identity, facts)
 	}
-	if p.plan.Graphs.NeedsReference() { // which a resumed run may have to score again
+	if err := p.identifyRewards(ctx, identity); err != nil {
+		return err
+	}
+	if p.plan.Graphs.NeedsReference() || p.plan.Graphs.NeedsSnapshot() { // which a resumed run may have to score again
 		identity["the reference's adapter, from lora_model_dir"], err = p.weights[0].AdapterContent()
 		if err != nil {
 			return err

@@ -32,6 +32,7 @@ type worker struct {
 	runner  *engine.Runner
 	steps   step.Runner
 	rows    feed.Reader
+	sampler *sampler          // nil unless the run samples its rows
 	log     *record.Recorder  // nil but on rank 0
 	profile *profile.Recorder // nil without Options.Profile
 
@@ -93,7 +94,7 @@ func (w *worker) betweenSteps(ctx context.Context) error {
 func (w *worker) advance(ctx context.Context) error {
 	done, err := w.step(ctx, w.progress.Step)
 	if err != nil {
-		return err
+		return w.interrupted(ctx, err)
 	}
 	w.progress.Step = done.Number
 	w.progress.Evaluated, w.validated = false, false

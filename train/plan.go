@@ -35,6 +35,9 @@ type Forecast struct {
 	Packed    bool    `json:"sample_packing"`
 	Steps     int     `json:"steps"`
 	Epochs    float64 `json:"epochs"`
+	// Generations, if the run samples its rows, is how many each prompt gets. BatchSize then counts completions, Tokens
+	// takes each to be of the greatest length, and FLOPs leaves out sampling and the reference.
+	Generations int `json:"num_generations,omitzero"`
 	// Tokens and FLOPs are sums over all steps, without evaluation. FLOPs takes each row to be of the mean length.
 	Tokens int64   `json:"tokens"`
 	FLOPs  float64 `json:"flops"`
@@ -161,6 +164,7 @@ func forecast(p *plan.Plan, process plan.Footprint) Forecast {
 		Threads: p.Site.Threads, Device: p.Device.String(), DeviceBytes: p.Device.Bytes,
 		Kernels: p.Program.Kernels(), Attention: p.Program.Attention(),
 		Memory: Memory(p.Memory(process)), program: p.Program,
+		Generations: p.Config.Objective.GRPO.Generations,
 	}
 	f.Parameters, f.TrainableParameters = p.Model.Parameters()
 	if p.Teacher != nil {

@@ -51,8 +51,8 @@ func (p *process) newWorker(ctx context.Context, rank *comm.Rank) (*worker, erro
 		w.options.Callbacks = Callbacks{}
 	}
 	dataRank, _ := p.plan.Mesh.Batch(rank.ID())
-	w.rows = p.plan.Feed.Open(dataRank)
 	w.steps = step.Runner{Graphs: p.plan.Graphs, Engine: runner, Rank: rank, DataRank: dataRank, Reference: &p.reference}
+	w.openRows(dataRank)
 	if err := p.load(ctx, w); err != nil {
 		return nil, errors.Join(err, runner.Close())
 	}
@@ -70,6 +70,9 @@ func (p *process) load(ctx context.Context, w *worker) error {
 	}
 	// A rank that failed to load waits too, or it might close the files under the others.
 	if err := cmp.Or(err, w.rank.Barrier()); err != nil {
+		return err
+	}
+	if err := w.steps.TakeSnapshot(ctx); err != nil {
 		return err
 	}
 	if err := w.scoreReference(ctx); err != nil || p.start.From == nil {
@@ -90,7 +93,10 @@ func (p *process) lead(ctx context.Context, w *worker) (end ending, err error) {
 		return end, err
 	}
 	w.log.OnStep = func(m record.Metrics) { tell(p.options.Step, Metrics(m)) }
-	w.log.OnLine = func(m record.Metrics) { tell(p.options.Log, Metrics(m)) }
+	w.log.OnLine = func(m record.Metrics) {
+		tell(p.options.Log, Metrics(m))
+		w.showCompletions()
+	}
 
 	table, err := w.trainProfiled(ctx)
 	progress := w.log.Complete(w.progress)

@@ -33,7 +33,7 @@ func (w *worker) scoreReference(ctx context.Context) error {
 	if from := w.start.From; from != nil {
 		first = max(0, from.Progress.Step-from.Progress.FailedInARow-1) // the final weights are tried on an earlier step
 	}
-	spans := []step.Span{{Fixed: w.plan.Training, First: first, End: max(first+1, w.plan.Steps.Total)}}
+	spans := []step.Span{{Fixed: w.plan.Fixed(), First: first, End: max(first+1, w.plan.Steps.Total)}}
 	for _, set := range w.plan.Evaluation {
 		spans = append(spans, step.Span{Fixed: set, End: set.Steps})
 	}

@@ -64,6 +64,8 @@ type Callbacks struct {
 	// Log is called with each line of the log, which covers the steps since the one before: every logging_steps, and
 	// after the last step. A step that was skipped has a line of its own.
 	Log func(Metrics)
+	// Completions is called after Log, with num_completions_to_print of the latest samples of a run with rl: grpo.
+	Completions func([]Completion)
 	// Evaluate is called after each pass over the validation rows and the test sets.
 	Evaluate func(Evaluation)
 	// Checkpoint is called for each checkpoint, once it is whole.
@@ -77,6 +79,14 @@ type Download struct {
 	File string
 	// Done and Total count bytes.
 	Done, Total int64
+}
+
+// Completion is an answer that the model has sampled to learn from.
+type Completion struct {
+	// Prompt is the text that the model saw, without special tokens.
+	Prompt, Text string
+	// Reward is the weighted sum of the rewards, or NaN if none applies.
+	Reward, Advantage float64
 }
 
 // Progress is how far some work has got, in units of its own.

@@ -251,6 +251,9 @@ func (g GRPOOptions) StepsPerGeneration(stepBatch int) int {
 	return max(1, g.GenerationBatch/stepBatch)
 }
 
+// Reuses reports whether some step trains on what earlier weights have sampled. The config must have its layout.
+func (g GRPOOptions) Reuses() bool { return g.Iterations > 1 || g.GenerationBatch > 0 }
+
 // checkGroups returns an error unless each step of the layout takes whole groups of completions.
 func (c *Config) checkGroups(l Layout) error {
 	g, perPass := c.Objective.GRPO, l.MicroBatchSize*l.DataRanks()

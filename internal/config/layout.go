@@ -189,6 +189,9 @@ func (c *Config) WithLayout(l Layout) *Config {
 	settled := *c
 	settled.GlobalBatchSize = 0
 	settled.setBatch(l.MicroBatchSize, l.Accumulation)
+	if g := &settled.Objective.GRPO; g.GenerationBatch <= settled.BatchSize*l.DataRanks() {
+		g.GenerationBatch = 0
+	}
 	return &settled
 }
 

@@ -14,7 +14,8 @@ type MicroBatch struct {
 	// Keys has random bits for each token's dropout. They depend on the seed, the step, the row's index in the global
 	// batch and the position, but not on how the batch is split.
 	Keys []int32
-	// For pairs, Spread has the index of each token of the whole documents, and Fold each token's first place among those.
+	// Where documents share their starts, Spread has the index of each token of the whole documents, and Fold each token's
+	// first place among those.
 	Spread, Fold []int32
 
 	LabelAt []int32 // the token that predicts each label, or that a class judges
@@ -22,6 +23,7 @@ type MicroBatch struct {
 	Parts   []objective.Part // of each label
 	RowOf   []int32          // likewise
 	Top     [][]TopToken     // likewise, for TopTokens
+	Sampled []float32        // likewise, for Prompts: its log-probability when it was drawn
 
 	Rows []RowFacts
 

@@ -206,7 +206,7 @@ func (s *Schedule) Fill(b *MicroBatch, step, j int) {
 // rows.
 func (s *Schedule) FillMismatched(b *MicroBatch, step, j, length int) {
 	b.reset()
-	own := s.rowsOf(step, j)
+	own := s.RowsOf(step, j)
 	for k, i := range own {
 		var next int
 		switch {
@@ -215,7 +215,7 @@ func (s *Schedule) FillMismatched(b *MicroBatch, step, j, length int) {
 		case k+1 < len(own):
 			next = own[k+1]
 		default:
-			next = s.rowsOf(step, (j+1)%s.MicroBatches(step))[0]
+			next = s.RowsOf(step, (j+1)%s.MicroBatches(step))[0]
 		}
 		s.rows.read(&b.row, next)
 		s.rows.read(&b.other, i)
@@ -238,7 +238,8 @@ func (s *Schedule) MismatchedBounds(own Counts, length int) Counts {
 	return own
 }
 
-func (s *Schedule) rowsOf(step, j int) (rows []int) {
+// RowsOf returns the index of each row in micro-batch j of a step.
+func (s *Schedule) RowsOf(step, j int) (rows []int) {
 	for _, i := range s.microBatch(step, j) {
 		rows = append(rows, i)
 	}

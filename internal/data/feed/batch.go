@@ -20,8 +20,9 @@ const (
 // serves every packing.
 type Shape struct {
 	Tokens, Labels, Rows graph.Dim
-	// Pairs says that each row is two documents which share their start. Whole is then the tokens of all documents.
-	Pairs bool
+	Pairs                bool // each row is two documents
+	// Forks says that documents share their starts, as a pair's do. Whole is then the tokens of all documents.
+	Forks bool
 	Whole graph.Dim
 	Top   graph.Dim // the most of a teacher's likeliest tokens that a label has
 }
@@ -33,9 +34,14 @@ func NewShape(largest dataset.Counts) Shape { return ShapeFor(objective.Objectiv
 func ShapeFor(o objective.Objective, largest dataset.Counts) Shape {
 	s := Shape{Rows: graph.Dynamic("rows", largest.Rows), Pairs: o.Rows == dataset.Pairs || o.Rows == dataset.RatedPairs}
 	documents, longest, labels := largest.Rows, largest.Longest, largest.Labels
+	branches := largest.Rows // the most that share a start
 	if s.Pairs {
-		s.Whole = graph.Packed("whole", largest.Whole, 2*documents, longest)
-		documents, longest = 2*documents, min(2*longest, largest.Tokens)
+		documents, branches = 2*documents, 2
+	}
+	s.Forks = s.Pairs || o.Rows == objective.Prompts
+	if s.Forks {
+		s.Whole = graph.Packed("whole", largest.Whole, documents, longest)
+		longest = min(branches*longest, largest.Tokens)
 	}
 	if o.ScorePrompts {
 		labels = min(labels+largest.Prompt, largest.Tokens)

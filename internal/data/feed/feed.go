@@ -10,15 +10,21 @@ import (
 	"github.com/shoal/shoal/internal/data/dataset"
 )
 
-// A Feed supplies the steps of a run. What a step holds depends on nothing but its number, so a resumed run may start at
-// any step.
+// A Feed describes the steps of a run. Which rows a step takes depends on nothing but its number, so a resumed run may start
+// at any step.
 type Feed interface {
 	// Bounds returns the most that any micro-batch holds. The program is compiled for that size.
 	Bounds() dataset.Counts
 	// MismatchedBounds is Bounds for a step's Mismatched.
 	MismatchedBounds() dataset.Counts
-	// Open returns the reader of one rank. Ranks that have the same index along the data axes get the same rows.
-	Open(dataRank int) Reader
+	// EpochAfter returns how many epochs have passed once a step is done.
+	EpochAfter(step int) float64
+	// RowsIn returns the rows in that many full micro-batches. If they are packed, it is their mean number.
+	RowsIn(microBatches int) int
+	// Volume adds up all the steps. Its first call may visit an epoch's rows.
+	Volume() Volume
+	// Bytes returns the memory that the feed holds besides the data.
+	Bytes() int64
 }
 
 // A Reader returns one rank's share of step n. The first step is 0.
@@ -33,6 +39,8 @@ type Step struct {
 	Batches iter.Seq[*dataset.MicroBatch]
 	// Mismatched, for Verdicts, yields the same with each answer after the next row's prompt.
 	Mismatched iter.Seq[*dataset.MicroBatch]
+	// Measures has what is to be logged of the rows themselves. Only rank 0 need have them.
+	Measures map[string]float64
 }
 
 // A Fixed feed has all its rows before the run starts.
@@ -40,12 +48,11 @@ type Fixed struct {
 	*dataset.Schedule
 	Split
 	Steps int
-	// Volume adds up all the steps. Its first call may visit an epoch's rows.
-	Volume func() Volume
 
 	batching  dataset.Batching
 	dataRanks int
 	bounds    func() dataset.Counts
+	volume    func() Volume
 	limit     int // the most tokens in a document
 }
 
@@ -95,7 +102,7 @@ func (d Data) newFixed(split Split, batching dataset.Batching, dataRanks int) (*
 		return nil, err
 	}
 	f := &Fixed{Schedule: schedule, Split: split, Steps: schedule.StepsPerEpoch(), batching: batching, dataRanks: dataRanks}
-	f.limit, f.Volume = d.limit, sync.OnceValue(f.addUp)
+	f.limit, f.volume = d.limit, sync.OnceValue(f.addUp)
 	f.bounds = sync.OnceValue(func() dataset.Counts { return schedule.Bounds(f.Steps) })
 	return f, nil
 }
@@ -108,11 +115,14 @@ func (f *Fixed) MismatchedBounds() dataset.Counts {
 	return f.Schedule.MismatchedBounds(f.Bounds(), f.limit)
 }
 
-// Open implements Feed. Micro-batch j of a step goes to data rank j mod their number.
+// Volume implements Feed.
+func (f *Fixed) Volume() Volume { return f.volume() }
+
+// Open returns the reader of one rank. Micro-batch j of a step goes to data rank j mod their number.
 func (f *Fixed) Open(dataRank int) Reader {
 	r := &prefetcher{Fixed: f, dataRank: dataRank, step: -1}
 	return func(_ context.Context, n int) (Step, error) {
-		return Step{f.StepCounts(n), r.batches(n), r.mismatched(n)}, nil
+		return Step{Size: f.StepCounts(n), Batches: r.batches(n), Mismatched: r.mismatched(n)}, nil
 	}
 }
 
@@ -158,7 +168,7 @@ func (r *prefetcher) mismatched(step int) iter.Seq[*dataset.MicroBatch] {
 	}
 }
 
-// RowsIn returns the rows in that many full micro-batches. If they are packed, it is their mean number.
+// RowsIn implements Feed.
 func (f *Fixed) RowsIn(microBatches int) int {
 	if !f.batching.Pack {
 		return microBatches * f.batching.MicroBatchSize

@@ -5,6 +5,8 @@
 package loss
 
 import (
+	"cmp"
+
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/model/assemble"
@@ -25,7 +27,11 @@ type Loss struct {
 func Of(c config.Objective) objective.Objective {
 	switch c.Method {
 	case config.OwnLoss:
-		return *c.Own
+		own := *c.Own
+		if c.Samples() { // the model that trains must be the one that sampled
+			own.Temperature, own.NoDropout = cmp.Or(own.Temperature, c.GRPO.Temperature), true
+		}
+		return own
 	case config.DPO, config.IPO:
 		return dpo(c)
 	case config.ORPO:
@@ -34,6 +40,8 @@ func Of(c config.Objective) objective.Objective {
 		return simpo(c)
 	case config.KTO:
 		return kto(c)
+	case config.GRPO:
+		return grpo(c)
 	case config.Reward:
 		return reward(c)
 	case config.ProcessReward:

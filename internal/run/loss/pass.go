@@ -17,8 +17,8 @@ import (
 // the inputs that the objective turns out to need.
 type Pass struct {
 	Loss
-	// NeedsReference and NeedsKL say what a [Given] must have.
-	NeedsReference, NeedsKL bool
+	// NeedsReference, NeedsKL and NeedsSnapshot say what a [Given] must have.
+	NeedsReference, NeedsKL, NeedsSnapshot bool
 
 	g      *graph.Graph
 	shape  feed.Shape
@@ -33,6 +33,7 @@ type Given struct {
 	*dataset.MicroBatch
 	Reference *Reference
 	KL        float64
+	Snapshot  []float32 // the reference's log-probability of each label
 }
 
 type input struct {
@@ -108,7 +109,7 @@ func (p *Pass) rowOf() graph.Value {
 }
 
 func (p *Pass) forks() family.Forks {
-	if !p.shape.Pairs {
+	if !p.shape.Forks {
 		return family.Forks{}
 	}
 	return family.Forks{
@@ -155,10 +156,22 @@ func (p *Pass) checkPart(method string, part objective.Part) {
 func (p *Pass) LogProbs() graph.Value {
 	p.checkPredicts("LogProbs")
 	if p.logProbs == (graph.Value{}) {
-		p.logProbs = graph.Neg(p.Model.LossesOf(p.forward(), p.labelAt(), p.labels()))
+		p.logProbs = p.logProbsOf(p.forward())
 	}
 	return p.logProbs
 }
+
+func (p *Pass) logProbsOf(states graph.Value) graph.Value {
+	if !p.isTempered() {
+		return graph.Neg(p.Model.LossesOf(states, p.labelAt(), p.labels()))
+	}
+	p.checkTemperature("LogProbs", p.Temperature)
+	column := graph.Reshape(p.labels(), p.shape.Labels, graph.Fixed(1))
+	logProbs, _ := graph.LinearLogProbs(p.Model.LogitsAt(states, p.labelAt()), column, p.labels(), p.Temperature)
+	return graph.Reshape(logProbs, p.shape.Labels)
+}
+
+func (p *Pass) isTempered() bool { return p.Temperature != 0 && p.Temperature != 1 }
 
 // ByRow implements objective.Batch.
 func (p *Pass) ByRow(x graph.Value, part objective.Part) graph.Value {
@@ -195,7 +208,11 @@ func (p *Pass) Lengths(part objective.Part) graph.Value {
 
 // Column implements objective.Batch.
 func (p *Pass) Column(name string) graph.Value {
-	i := slices.Index(dataset.ColumnsOf(p.Rows, p.Columns), name)
+	columns := dataset.ColumnsOf(p.Rows, p.Columns)
+	if p.Rows == objective.Prompts {
+		columns = SampledColumns
+	}
+	i := slices.Index(columns, name)
 	if i < 0 {
 		p.g.Failf("Column", "%q is not among the objective's Columns; add it there", name)
 	}
@@ -213,6 +230,9 @@ func (p *Pass) Answers() []objective.Part {
 // Reference implements objective.Batch.
 func (p *Pass) Reference(answer objective.Part) graph.Value {
 	p.checkPredicts("Reference")
+	if p.Rows == objective.Prompts {
+		p.g.Failf("Reference", "the answers to Prompts are not known before the run; use ReferenceLogProbs")
+	}
 	i := slices.Index(p.Answers(), answer)
 	if i < 0 {
 		p.g.Failf("Reference", "the part must be Chosen or, for Pairs, Rejected")

@@ -26,6 +26,9 @@ const amongSuffix = " among"
 var takenNames = append(strings.Fields(`step epoch grad_norm learning_rate tokens_per_second memory_bytes device_peak_bytes
 	skipped runtime expert_imbalance`), "", Balance, ExpertLoad)
 
+// IsTaken reports whether a line of the log has a name whatever the objective.
+func IsTaken(name string) bool { return name == objective.Loss || slices.Contains(takenNames, name) }
+
 // A Sum is a float32 measure of a micro-batch. It is a scalar, or a table that is only recorded.
 type Sum struct {
 	graph.Value
@@ -91,15 +94,15 @@ func (p *Pass) ExpertSums() map[string]Sum {
 	if p.Model.Balance == 0 {
 		return sums
 	}
-	routes, positions, documents := slices.Clone(p.routes), p.positions(), 1
-	if p.shape.Pairs {
+	routes, positions := slices.Clone(p.routes), p.positions()
+	if p.shape.Forks {
 		whole := p.forks().Spread
 		for i, r := range routes {
 			routes[i].Chances, routes[i].IDs = graph.Gather(r.Chances, whole), graph.Gather(r.IDs, whole)
 		}
-		positions, documents = graph.Gather(positions, whole), 2
+		positions = graph.Gather(positions, whole)
 	}
-	per := func(c dataset.Counts) int { return documents * c.Rows }
+	per := func(c dataset.Counts) int { return len(p.Answers()) * c.Rows }
 	sums[Balance] = Sum{Value: balance(routes, positions), Per: per, Weight: p.Model.Balance}
 	return sums
 }

@@ -71,7 +71,7 @@ func topTable[T any](b Given, k int, field func(dataset.TopToken) T) []T {
 
 // offerLogProbs saves LogProbs a pass over the logits, unless it has made one already.
 func (p *Pass) offerLogProbs(crossEntropy graph.Value) {
-	if p.logProbs == (graph.Value{}) {
+	if p.logProbs == (graph.Value{}) && !p.isTempered() {
 		p.logProbs = graph.Neg(crossEntropy)
 	}
 }

@@ -61,7 +61,7 @@ func (d Dir) ledger() *ledger {
 	l := &ledger{disk: d.Disk, path: filepath.Join(d.Dir, LedgerFile), root: d.Dir}
 	if !l.read() && d.Run().Identity != nil {
 		l.Incomplete = true
-		for _, path := range d.logs() {
+		for _, path := range d.usualLogs() {
 			l.Files = append(l.Files, entry{l.name(path), logKind, anyContent})
 		}
 	}

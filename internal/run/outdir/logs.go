@@ -9,8 +9,16 @@ import (
 	"github.com/shoal/shoal/internal/store/checkpoint"
 )
 
-// logs returns the paths of the files that a run rewrites as it goes.
-func (d Dir) logs() (paths []string) {
+// logs returns the paths of the files that this run rewrites as it goes.
+func (d Dir) logs() []string {
+	if d.config.Objective.GRPO.LogCompletions {
+		return append(d.usualLogs(), filepath.Join(d.Dir, record.CompletionsFile))
+	}
+	return d.usualLogs()
+}
+
+// usualLogs returns those that every run has.
+func (d Dir) usualLogs() (paths []string) {
 	for _, name := range []string{checkpoint.RunFile, record.MetricsFile, record.StateFile, record.ReportFile} {
 		paths = append(paths, filepath.Join(d.Dir, name))
 	}

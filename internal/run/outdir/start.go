@@ -27,8 +27,8 @@ type Start struct {
 	Finished *checkpoint.Progress   // set if the folder has the run's final model, so that nothing is left to do
 }
 
-// rowsChanged reports whether the run goes on with other training rows than it has had.
-func (s Start) rowsChanged() bool {
+// RowsChanged reports whether the run goes on with other training rows than it has had.
+func (s Start) RowsChanged() bool {
 	return s.From != nil && s.From.Identity[plan.RowsFact] != s.Identity[plan.RowsFact]
 }
 
@@ -156,7 +156,7 @@ func (d Dir) checkResumable(s Start, steps int) error {
 		return fmt.Errorf("cannot resume %s: %s\nundo that, or start a new run in another output_dir, "+
 			"which may take the checkpoint as its %s", s.From.Dir, changes, key)
 	}
-	if s.rowsChanged() && !d.config.ResumeWithChangedRows {
+	if s.RowsChanged() && !d.config.ResumeWithChangedRows {
 		cause := "the data, the tokenizer or a setting about rows has changed"
 		if !durable.Exists(s.From.Dir, provenance.File) {
 			cause = "it was saved by an earlier release, and this one corrects the tokens, labels or order of some rows " +

@@ -71,7 +71,7 @@ func (p *Plan) referenceBytes() int64 {
 		return 0
 	}
 	var answers int64
-	for _, f := range append([]*feed.Fixed{p.Training}, p.Evaluation...) {
+	for _, f := range append([]*feed.Fixed{p.Fixed()}, p.Evaluation...) {
 		answers += min(f.Volume().Rows, int64(f.Rows.Len())) * int64(p.Graphs.AnswersPerRow())
 		if p.Graphs.NeedsKL() {
 			answers += f.Volume().Rows
@@ -97,6 +97,13 @@ func (p *Plan) Memory(process Footprint) Memory {
 	m.Workspace = padding + planned.WithoutTransient
 	if p.Samples() {
 		m.Sampling = padding + planned.WithTransient
+	}
+	if p.Judge != nil {
+		if models := p.Judge.Memory(); p.Device.Bytes > 0 {
+			m.Weights += models.Variables + models.Workspace
+		} else { // the ranks of a process share them
+			m.Process += models.Variables + models.Workspace
+		}
 	}
 	return m
 }
@@ -143,7 +150,7 @@ func (p *Plan) meanLengths(count int) map[graph.Dim]int {
 		shape.Tokens: mean(all.Tokens, shape.Tokens), shape.Labels: mean(all.Labels, shape.Labels),
 		shape.Rows: mean(all.Rows, shape.Rows),
 	}
-	if shape.Pairs {
+	if shape.Forks {
 		lengths[shape.Whole] = mean(all.Whole, shape.Whole)
 	}
 	return lengths

@@ -39,6 +39,9 @@ func (p *Plan) Identity(baseContent string) (checkpoint.Identity, error) {
 		weights.ContentFact:        baseContent,
 	}
 	maps.Copy(id, p.Loss.Identity())
+	if rollouts := p.Rollouts(); rollouts != nil {
+		maps.Copy(id, rollouts.Identity())
+	}
 	if c.SamplePacking { // these two decide which rows share a step
 		id["sample_packing"] = fmt.Sprintf("micro_batch_size %d times sequence_len %d", c.MicroBatchSize, c.SequenceLen)
 	}

@@ -14,7 +14,9 @@ import (
 	"github.com/shoal/shoal/internal/data/feed"
 	"github.com/shoal/shoal/internal/infer"
 	"github.com/shoal/shoal/internal/model/assemble"
+	"github.com/shoal/shoal/internal/run/judge"
 	"github.com/shoal/shoal/internal/run/loss"
+	"github.com/shoal/shoal/internal/run/rollout"
 	"github.com/shoal/shoal/internal/run/step"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/optim"
@@ -31,16 +33,18 @@ type Plan struct {
 	Model      *assemble.Model // the one that trains
 	Teacher    *assemble.Model // nil if there is none
 	Data       feed.Data
-	Training   *feed.Fixed   // the rows from which the run is forecast
-	Evaluation []*feed.Fixed // empty if the run never evaluates
+	Training   feed.Feed     // a *rollout.Feed if the run samples its rows, and otherwise a *feed.Fixed
+	Evaluation []*feed.Fixed // empty if the run never evaluates its loss
 	Steps      config.Steps
 
-	Feed    feed.Feed
 	Loss    loss.Loss
 	Graphs  *step.Graphs
 	Program *engine.Program
 	// Sampling is what each data rank can sample at once. It is zero if the run never samples.
 	Sampling infer.Limits
+
+	// Judge scores the samples of a run that has any. Only the leading process has one, and only rank 0 may use it.
+	Judge *judge.Judge
 
 	rateShare optim.Schedule
 }
@@ -89,11 +93,17 @@ func newOn(ctx context.Context, at site.Site, c *config.Config, layout config.La
 	if err := p.compile(nil); err != nil {
 		return nil, err
 	}
+	if err := p.openJudge(ctx); err != nil {
+		return nil, err
+	}
 	if p.Loss.NoDropout && c.Adapter != "" && c.LoRA.Dropout > 0 {
-		at.Notice(c.Errorf("lora_dropout", "it has no effect, since this loss switches dropout off, as TRL does").Error())
+		at.Notice(c.Errorf("lora_dropout", "it has no effect, since this loss switches dropout off").Error())
 	}
 	p.Model.Remark(at)
 	p.Data.Remark(at)
+	if rollouts := p.Rollouts(); rollouts != nil {
+		rollouts.Remark(at)
+	}
 	return p, nil
 }
 
@@ -117,7 +127,7 @@ func (p *Plan) with(ctx context.Context, c *config.Config) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &Plan{Site: p.Site, Device: p.Device, Config: c.WithLayout(layout), Layout: layout, Data: p.Data}
+	v := &Plan{Site: p.Site, Device: p.Device, Config: c.WithLayout(layout), Layout: layout, Data: p.Data, Judge: p.Judge}
 	v.Model, v.Teacher, err = p.build(c, layout.Spread)
 	if err != nil {
 		return nil, err
@@ -140,28 +150,20 @@ func (p *Plan) compile(similar *engine.Program) (err error) {
 	if err := p.Data.CheckPositions(p.Loss.Models()...); err != nil {
 		return err
 	}
-	p.Training, p.Steps, err = p.Data.Training(c, dataRanks)
-	if err != nil {
+	if err := p.chooseFeeds(); err != nil {
 		return err
-	}
-	if p.Steps.Eval > 0 {
-		p.Evaluation, err = p.Data.Evaluation(c, p.Data.Splits()[1:], dataRanks)
-		if err != nil {
-			return err
-		}
 	}
 	p.Mesh, err = p.Layout.Mesh()
 	if err != nil {
 		return err
 	}
 	p.rateShare = rateSchedule(c, p.Steps)
-	p.Feed = p.Training
-	p.Graphs = step.Build(p.Loss, c, p.Layout, p.Feed, p.Evaluation)
+	p.Graphs = step.Build(p.Loss, c, p.Layout, p.Training, p.Evaluation)
 	if p.Graphs.NeedsKL() && p.Training.RowsIn(c.GradientAccumulationSteps*dataRanks) < 2 {
 		return c.Errorf("micro_batch_size", "a step has one row, but this loss compares each answer with another row's prompt; "+
 			"raise this key or gradient_accumulation_steps")
 	}
-	p.addSampling() // with what each part of the run needs
+	p.addSampling(p.rolloutNeeds())
 	p.Program, err = engine.Compile(engine.Options{
 		Device: p.Device.Device, Threads: p.Site.Threads, Recompute: c.GradientCheckpointing, Unfused: !c.Compile,
 		Mesh: p.Mesh, Layouts: p.Graphs.Layouts, Reproducible: c.Reproducible, EstimateFrom: similar,
@@ -172,6 +174,20 @@ func (p *Plan) compile(similar *engine.Program) (err error) {
 		return fmt.Errorf("compiling %s: %w", c.BaseModel, err)
 	}
 	return nil
+}
+
+// chooseFeeds settles the steps. Prompts have no answers, and so no loss to evaluate.
+func (p *Plan) chooseFeeds() (err error) {
+	c, dataRanks := p.Config, p.Layout.DataRanks()
+	if c.Objective.Samples() {
+		p.Training, p.Steps, err = rollout.New(c, p.Loss, p.Data, dataRanks)
+		return err
+	}
+	p.Training, p.Steps, err = p.Data.Training(c, dataRanks)
+	if err == nil && p.Steps.Eval > 0 {
+		p.Evaluation, err = p.Data.Evaluation(c, p.Data.Splits()[1:], dataRanks)
+	}
+	return err
 }
 
 // Rate returns the learning rate of the step that follows that many.

@@ -22,6 +22,7 @@ import (
 	"github.com/shoal/shoal/internal/run/loss"
 	"github.com/shoal/shoal/internal/run/page"
 	"github.com/shoal/shoal/internal/run/plan"
+	"github.com/shoal/shoal/internal/run/rollout"
 	"github.com/shoal/shoal/internal/store/checkpoint"
 )
 
@@ -62,6 +63,9 @@ func newCharts(p *plan.Plan, m plan.Memory) *charts {
 		c.run.Memory = append(c.run.Memory, page.Share{Name: "Sampling, beyond the workspace", Bytes: m.Sampling - m.Workspace})
 	}
 	c.run.Experts.Layers, c.measures = p.Model.ExpertLayers, append(p.Graphs.Measures(), loss.RewardMargin)
+	if p.Judge != nil {
+		c.measures = append(c.measures, rollout.Measures(p.Judge.Names)...)
+	}
 	for _, test := range p.Data.Tests {
 		c.tests = append(c.tests, test.Name+"_")
 	}

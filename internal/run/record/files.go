@@ -86,19 +86,48 @@ func (s trainerState) encode() ([]byte, error) {
 	return append(text, '\n'), err
 }
 
+// A logFile grows at its end. It is unbuffered, so that a reader can follow it.
+type logFile struct {
+	io.Writer
+	file durable.File
+}
+
+// createLogFile replaces any old file in one move, so a reader never finds it missing.
+func createLogFile(disk durable.Disk, path string, start sizedReader) (*logFile, error) {
+	if err := durable.Replace(disk, path, start); err != nil {
+		return nil, err
+	}
+	file, err := disk.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	return &logFile{io.NewOffsetWriter(file, start.Size()), file}, nil
+}
+
+type sizedReader interface {
+	io.Reader
+	Size() int64
+}
+
+// close makes the file durable. It does nothing for nil.
+func (f *logFile) close() error {
+	if f == nil {
+		return nil
+	}
+	return errors.Join(f.file.Sync(), f.file.Close())
+}
+
 // logFiles writes each entry to MetricsFile as it comes, and all of them to StateFile at the end.
 type logFiles struct {
 	disk    durable.Disk
 	dir     string
-	metrics durable.File
-	end     io.Writer // of metrics
+	metrics *logFile
 	history []jsontext.Value
 }
 
 // createLogFiles starts the logs anew with the entries of a checkpoint, if any. Those of the steps after it, which will
-// be made again, are dropped. The old log is replaced in one move, so a reader never finds it missing.
+// be made again, are dropped.
 func createLogFiles(disk durable.Disk, dir string, earlier []jsontext.Value) (*logFiles, error) {
-	path := filepath.Join(dir, MetricsFile)
 	var lines []byte
 	for i := range earlier {
 		_ = earlier[i].Compact() // it was decoded as JSON
@@ -107,31 +136,27 @@ func createLogFiles(disk durable.Disk, dir string, earlier []jsontext.Value) (*l
 	if err := disk.Remove(filepath.Join(dir, StateFile)); err != nil {
 		return nil, err
 	}
-	if err := durable.Replace(disk, path, bytes.NewReader(lines)); err != nil {
-		return nil, err
-	}
-	metrics, err := disk.Open(path)
+	metrics, err := createLogFile(disk, filepath.Join(dir, MetricsFile), bytes.NewReader(lines))
 	if err != nil {
 		return nil, err
 	}
-	end := io.NewOffsetWriter(metrics, int64(len(lines)))
-	return &logFiles{disk: disk, dir: dir, metrics: metrics, end: end, history: earlier}, nil
+	return &logFiles{disk: disk, dir: dir, metrics: metrics, history: earlier}, nil
 }
 
-// append writes a whole line at once and unbuffered, so that a reader can follow the file.
+// append writes a whole line at once.
 func (f *logFiles) append(entry any) error {
 	line, err := json.Marshal(entry, json.Deterministic(true))
 	if err != nil {
 		return err
 	}
 	f.history = append(f.history, line)
-	_, err = f.end.Write(append(line, '\n'))
+	_, err = f.metrics.Write(append(line, '\n'))
 	return err
 }
 
 // close makes both files whole and durable.
 func (f *logFiles) close(state trainerState, summary summaryEntry) error {
-	if err := errors.Join(f.metrics.Sync(), f.metrics.Close()); err != nil {
+	if err := f.metrics.close(); err != nil {
 		return err
 	}
 	last, err := json.Marshal(summary)

@@ -2,6 +2,7 @@
 package record
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -47,6 +48,7 @@ type Recorder struct {
 	charts *charts
 	start  time.Time // as if the run had never been interrupted
 
+	completions     *logFile // nil without log_completions
 	sinceLog, whole checkpoint.Totals
 	unlogged        *Metrics // the latest step, unless the log has it
 }
@@ -66,6 +68,12 @@ func New(p *plan.Plan, memory plan.Memory, from *checkpoint.Checkpoint) (r *Reco
 	r.files, err = createLogFiles(p.Site.Disk, p.Config.OutputDir, earlier.LogHistory)
 	if err != nil {
 		return nil, err
+	}
+	if p.Config.Objective.GRPO.LogCompletions {
+		r.completions, err = openCompletions(p.Site.Disk, p.Config.OutputDir, from)
+		if err != nil {
+			return nil, errors.Join(err, r.files.metrics.close())
+		}
 	}
 	r.charts = newCharts(p, memory)
 	for _, line := range r.files.history {
@@ -91,7 +99,7 @@ func (r *Recorder) Step(s Step) error {
 	if r == nil {
 		return nil
 	}
-	if load := s.Tables[loss.ExpertLoad]; load != nil && !s.Skipped() {
+	if load := s.Tables[loss.ExpertLoad]; load != nil && !s.Skipped() && slices.Max(load.Float32s()) > 0 {
 		s.Others[imbalanceKey] = imbalance(load)
 		r.charts.run.Experts.Add(s.Number, s.Size.Tokens, load.Float32s())
 	}
@@ -232,11 +240,12 @@ func (r *Recorder) Close(runtime float64, finished bool) error {
 		r.show(page.Stopped)
 	}
 	state, whole := r.trainerState(), r.whole
-	return r.files.close(state, summaryEntry{
+	err := r.files.close(state, summaryEntry{
 		Step: whole.Steps, Epoch: state.Epoch, Loss: number(MeanLoss(whole)), SkippedSteps: whole.Skipped,
 		Runtime: runtime, TotalFLOs: state.TotalFLOs,
 		SamplesPerSecond: perSecond(whole.Rows, runtime), StepsPerSecond: perSecond(int64(whole.Steps), runtime),
 	})
+	return errors.Join(err, r.completions.close())
 }
 
 // MeanLoss returns the mean loss of the steps that were not skipped.

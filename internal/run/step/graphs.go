@@ -38,7 +38,8 @@ type Graphs struct {
 	measures []string            // their names, sorted
 
 	evaluation *evaluation // nil if the run never evaluates
-	scoring    *scoring    // nil if the objective has no reference
+	scoring    *scoring    // nil unless the objective's reference is scored before the run
+	snapshot   *snapshot   // nil unless it is scored in each step
 	sampling   *sampling   // nil if the run never samples
 }
 
@@ -60,6 +61,9 @@ func Build(l loss.Loss, c *config.Config, layout config.Layout, training feed.Fe
 		gs.evaluation = newEvaluation(l, largest(feeds, false), layout.DataRanks())
 	}
 	gs.addScoring(gs.training, append(feeds, training))
+	if gs.training.NeedsSnapshot {
+		gs.addSnapshot(l, training.Bounds())
+	}
 	return gs
 }
 
@@ -108,6 +112,9 @@ func (gs *Graphs) All() (all []*graph.Graph) {
 	}
 	if gs.scoring != nil {
 		all = append(all, gs.scoring.graph)
+	}
+	if gs.snapshot != nil {
+		all = append(all, gs.snapshot.take, gs.snapshot.score)
 	}
 	if gs.sampling != nil {
 		all = append(all, gs.sampling.all()...)

@@ -22,7 +22,7 @@ type Runner struct {
 	Reference *loss.Reference
 }
 
-// A Result is what a step measured. It is the same on every rank.
+// A Result is what a step measured. It is the same on every rank, but for the measures of its [feed.Step].
 type Result struct {
 	Loss, GradNorm float64
 	Others         map[string]float64        // the objective's other measures that are scalars
@@ -41,6 +41,10 @@ func (r Runner) Run(ctx context.Context, s feed.Step, rate float64) (result Resu
 	given, rateInput := loss.Given{Reference: r.Reference, KL: drift.kl()}, tensor.Scalar(float32(rate))
 	var outputs engine.Tensors
 	for given.MicroBatch = range s.Batches {
+		given.Snapshot, err = r.scoreSnapshot(ctx, given.MicroBatch)
+		if err != nil {
+			return result, err
+		}
 		inputs := r.training.Tensors(given)
 		for name, sum := range r.sums {
 			inputs[inScale+name] = tensor.Scalar(1 / float32(max(1, sum.Per(s.Size))))
@@ -69,6 +73,11 @@ func (r Runner) Run(ctx context.Context, s feed.Step, rate float64) (result Resu
 		}
 	}
 	loss.Finish(result.Others)
+	for name, value := range s.Measures {
+		if _, taken := result.Others[name]; !taken {
+			result.Others[name] = value
+		}
+	}
 	return result, nil
 }
 

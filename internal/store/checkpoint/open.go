@@ -133,10 +133,16 @@ func (c *Checkpoint) Checksum() string {
 
 // ReadFile returns one of the files that go with the tensors.
 func (c *Checkpoint) ReadFile(name string) ([]byte, error) {
-	if _, listed := c.manifest.Files[name]; !listed {
+	if !c.HasFile(name) {
 		return nil, damaged(c.Dir, "%s does not list %s", ManifestFile, name)
 	}
 	return os.ReadFile(filepath.Join(c.Dir, name))
+}
+
+// HasFile reports whether the manifest lists a file.
+func (c *Checkpoint) HasFile(name string) bool {
+	_, listed := c.manifest.Files[name]
+	return listed
 }
 
 // Close closes the files.

@@ -57,16 +57,17 @@ func canDraw(w io.Writer) bool {
 // Callbacks returns the functions through which a run reports to c.
 func (c *Console) Callbacks() train.Callbacks {
 	return train.Callbacks{
-		Notice:     func(message string) { c.printf(c.remarks, "note: %s", message) },
-		Warning:    func(message string) { c.printf(c.remarks, "warning: %s", message) },
-		Download:   c.showDownload,
-		Reference:  c.showReference,
-		Start:      c.start,
-		Step:       c.step,
-		Log:        c.log,
-		Evaluate:   c.evaluation,
-		Checkpoint: func(saved train.Checkpoint) { c.printf(c.results, "saved %s", saved.Dir) },
-		Finish:     c.finish,
+		Notice:      func(message string) { c.printf(c.remarks, "note: %s", message) },
+		Warning:     func(message string) { c.printf(c.remarks, "warning: %s", message) },
+		Download:    c.showDownload,
+		Reference:   c.showReference,
+		Start:       c.start,
+		Step:        c.step,
+		Log:         c.log,
+		Completions: c.completions,
+		Evaluate:    c.evaluation,
+		Checkpoint:  func(saved train.Checkpoint) { c.printf(c.results, "saved %s", saved.Dir) },
+		Finish:      c.finish,
 	}
 }
 
@@ -201,9 +202,19 @@ func (c *Console) log(m train.Metrics) {
 		units.Bytes(cmp.Or(m.DevicePeakBytes, m.MemoryBytes)), end)
 }
 
+// completions quotes the texts, so that each keeps to its line.
+func (c *Console) completions(shown []train.Completion) {
+	for i, s := range shown {
+		if i == 0 || s.Prompt != shown[i-1].Prompt {
+			c.printf(c.results, "  prompt %q", s.Prompt)
+		}
+		c.printf(c.results, "    reward %.3f  advantage %+.3f  %q", s.Reward, s.Advantage, s.Text)
+	}
+}
+
 // headlines returns the few of an objective's measures that a line has room for. The log files have them all.
 func headlines(prefix string, measures map[string]float64) (text string) {
-	for _, name := range []string{"rewards/margins", "rewards/accuracies", "kl", "margin", "accuracy"} {
+	for _, name := range []string{"reward", "rewards/margins", "rewards/accuracies", "kl", "margin", "accuracy"} {
 		if value, found := measures[name]; found {
 			text += fmt.Sprintf("  %s%s %.3f", prefix, name, value)
 		}

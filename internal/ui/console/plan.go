@@ -32,14 +32,18 @@ func Plan(f train.Forecast) string {
 	}
 	fact("Rows", "%d to train on, %d to evaluate on", f.Rows, f.ValidationRows)
 	fact("Steps", "%d of %s (%.2f epochs)", f.Steps, describeBatch(f), f.Epochs)
-	fact("Tokens", "%s", units.Count(f.Tokens))
+	bound, besides := "", ""
+	if f.Generations > 0 {
+		bound, besides = "up to about ", ", besides sampling"
+	}
+	fact("Tokens", "%s%s", bound, units.Count(f.Tokens))
 	each, heading := "", "Memory"
 	if f.Ranks > 1 {
 		each, heading = " per rank", "Memory of each rank"
 		fact("Ranks", "%d (%s)", f.Ranks, describe(f.Layout))
 		fact("Traffic", "%s sent by each rank per step", units.Bytes(f.BytesSent))
 	}
-	fact("Compute", "%s on %s", units.FLOPs(f.FLOPs), describeProcessor(f, each))
+	fact("Compute", "%s%s on %s%s", bound, units.FLOPs(f.FLOPs), describeProcessor(f, each), besides)
 	if f.Attention != "" {
 		fact("Attention", "%s", f.Attention)
 	}
@@ -86,6 +90,9 @@ func describeProcessor(f train.Forecast, each string) string {
 }
 
 func describeBatch(f train.Forecast) string {
+	if f.Generations > 0 {
+		return fmt.Sprintf("%s with %d completions each", units.Plural(f.BatchSize/f.Generations, "prompt"), f.Generations)
+	}
 	if f.Packed {
 		return "about " + units.Plural(f.BatchSize, "packed row")
 	}
