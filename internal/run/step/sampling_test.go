@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"reflect"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -173,7 +173,7 @@ func TestAnswersKeepTheirBitsOnAnyNumberOfDataRanks(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			settings := c.settings + "bf16: true, reproducible: true"
 			want := newSampler(t, engine.Device{}, c.family, 1, settings).answers(t, narrowTolerance)
-			if reflect.DeepEqual(want[0][0][0].LogProbs, want[1][0][0].LogProbs) {
+			if slices.Equal(want[0][0][0].LogProbs, want[1][0][0].LogProbs) {
 				t.Error("training has not changed the answers")
 			}
 			got := newSampler(t, engine.Device{}, c.family, 3, settings+", fsdp: full_shard").answers(t, narrowTolerance)
@@ -211,11 +211,18 @@ func TestAnswersAreAlikeUnderEveryLayout(t *testing.T) {
 }
 
 func TestDeviceSamplesWithinARun(t *testing.T) {
+	if os.Getenv("SHOAL_TEST_DEVICE") == "" {
+		t.Skip("compiling takes a minute; set SHOAL_TEST_DEVICE to xla:cpu, or to cuda with four GPUs")
+	}
 	d, err := engine.OpenDevice(tooltest.Device(), 4)
 	if err != nil {
-		tooltest.Missing(t, err.Error())
+		t.Skip(err)
 	}
-	answersAlike(t, d, samplingLayout{"llama", 4, "fsdp: full_shard, tensor_parallel_size: 2"})
+	answersAlike(t, d,
+		samplingLayout{"qwen3_moe", 4, "fsdp: full_shard, expert_parallel_size: 2"},
+		samplingLayout{"qwen3_5_text", 4, "fsdp: full_shard, tensor_parallel_size: 2"},
+	)
+	newSampler(t, d, "llama", 3, "bf16: true, fsdp: full_shard").answers(t, narrowTolerance)
 }
 
 func TestOnlyWeightsThatAreSlowToReadAreCopied(t *testing.T) {
