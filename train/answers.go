@@ -45,7 +45,7 @@ func (e *evaluator) prepareTask(ctx context.Context, base *assemble.Model) (err 
 	e.task.Remark(e.at)
 	e.sheet = e.task.Sheet()
 	e.judge, err = judge.Open(ctx, judge.Options{
-		Site: e.at, Config: e.config, Rewards: e.config.EvalRewards(), Device: e.device.Device, Longest: e.task.Limits(1).Context,
+		Site: e.at, Config: e.config, Rewards: e.config.EvalRewards(), Device: e.device.Device, Longest: e.task.Need(1).Context,
 	})
 	if err != nil {
 		return err

@@ -86,7 +86,7 @@ func (w *worker) checkpointFiles() (map[string][]byte, error) {
 		}
 	}
 	files[record.StateFile], err = w.log.State()
-	return files, cmp.Or(err, w.log.Sync())
+	return files, cmp.Or(err, w.log.AddAnswers(files), w.log.Sync())
 }
 
 // restore replaces the rank's part of all that trains, and its progress, with those of a checkpoint.

@@ -113,7 +113,7 @@ var errStoppedAtOnce = fmt.Errorf("%w before the first step", ErrStopped)
 func (w *worker) errStopped() error {
 	done := w.progress.Step
 	switch from := w.start.From; {
-	case w.sampler != nil && w.sampler.failure != nil:
+	case w.unjudged != nil:
 		return w.errUnjudged()
 	case done == 0:
 		return errStoppedAtOnce

@@ -215,7 +215,7 @@ func (e *evaluator) describe(models int) (comparisons []Comparison) {
 		}
 		if e.task != nil && e.task.Sets[i].Asked > 0 {
 			c.Answered, c.MaxTokens = e.task.Sets[i].Asked, e.task.MaxTokens
-			tokens += c.Answered * e.task.Limits(1).Context
+			tokens += c.Answered * e.task.Need(1).Context
 		}
 		e.total += int64(models) * int64(tokens)
 		comparisons = append(comparisons, c)
@@ -242,8 +242,8 @@ func (e *evaluator) score(ctx context.Context, m *assemble.Model, isBase bool) (
 	var sampling *infer.Graphs
 	remedy := "lower eval_batch_size"
 	if e.task != nil {
-		sampling = infer.NewGraphs(m.Model, e.task.Limits(1), nil)
-		graphs, remedy = append(graphs, sampling.All()...), "lower eval_batch_size, eval_generate_rows or eval_max_new_tokens"
+		sampling = infer.NewGraphs(m.Model, e.device.Bound(e.config, m.Model, e.task.Need(1)), nil)
+		graphs, remedy = append(graphs, sampling.All()...), "lower eval_batch_size, sampling_batch_size or eval_max_new_tokens"
 	}
 	runner, err := e.start(ctx, m, graphs, remedy)
 	if err != nil {

@@ -132,6 +132,9 @@ func (p *process) admit(ctx context.Context) error {
 	if err := p.checkRewards(ctx); err != nil {
 		return err
 	}
+	if err := p.checkTask(ctx); err != nil {
+		return err
+	}
 	for _, m := range p.plan.Loss.Models() {
 		if err := p.openWeights(ctx, m); err != nil {
 			return err

@@ -28,13 +28,14 @@ type worker struct {
 	start   outdir.Start
 	made    provenance.Record
 
-	rank    *comm.Rank
-	runner  *engine.Runner
-	steps   step.Runner
-	rows    feed.Reader
-	sampler *sampler          // nil unless the run samples its rows
-	log     *record.Recorder  // nil but on rank 0
-	profile *profile.Recorder // nil without Options.Profile
+	rank     *comm.Rank
+	runner   *engine.Runner
+	steps    step.Runner
+	rows     feed.Reader
+	sampler  *sampler          // nil unless the run samples its rows
+	unjudged error             // the failure of a reward that has stopped the run; only rank 0 reports it
+	log      *record.Recorder  // nil but on rank 0
+	profile  *profile.Recorder // nil without Options.Profile
 
 	// These are the same on every rank, so all of them take each decision alike.
 	progress  checkpoint.Progress // without the totals that the log adds

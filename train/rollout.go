@@ -18,7 +18,6 @@ import (
 type sampler struct {
 	rollout.Source
 	unshown []rollout.Line
-	failure error // of a reward, on rank 0
 }
 
 // openRows gives the worker its reader.
@@ -53,7 +52,7 @@ func (w *worker) interrupted(ctx context.Context, err error) error {
 		return w.diverged("in sampling")
 	case errors.Is(err, context.Canceled): // by a request to stop
 	case errors.Is(err, rollout.ErrUnjudged):
-		w.sampler.failure = err
+		w.unjudged = fmt.Errorf("step %d: %w", w.progress.Step+1, err)
 	default:
 		return err
 	}
@@ -65,14 +64,14 @@ func (w *worker) interrupted(ctx context.Context, err error) error {
 func (w *worker) errUnjudged() error {
 	done := w.progress.Step
 	if done == 0 {
-		return fmt.Errorf("step 1: %w", w.sampler.failure)
+		return w.unjudged
 	}
 	saved := w.out.Path(done)
 	if from := w.start.From; from != nil && done == from.Progress.Step {
 		saved = from.Dir
 	}
-	return fmt.Errorf("step %d: %w\nthe run is saved in %s; mend the reward, and run again with --auto-resume-from-checkpoints",
-		done+1, w.sampler.failure, saved)
+	return fmt.Errorf("%w\nthe run is saved in %s; mend the reward, and run again with --auto-resume-from-checkpoints",
+		w.unjudged, saved)
 }
 
 // showCompletions passes on some of the latest round, once.

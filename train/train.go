@@ -133,8 +133,11 @@ type Evaluation struct {
 	// Tests has an entry for each of test_datasets.
 	Tests   []TestLoss
 	Runtime time.Duration
-	// Measures is as in [Metrics], for the same rows as Loss.
+	// Measures is as in [Metrics], for the same rows as Loss. If the run generates answers, it has their scores too, such as
+	// "exact_match" or "reward", and those of each test set after its name and an underscore.
 	Measures map[string]float64
+	// NoLoss says that there is neither Loss nor Tests, as under GRPO, whose rows have no answers to predict.
+	NoLoss bool
 }
 
 // TestLoss is the mean loss over one test set.

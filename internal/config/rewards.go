@@ -186,6 +186,11 @@ func (f RewardFunc) checkArguments() error {
 	return nil
 }
 
+// AnswersInRun reports whether the evaluations of a run generate answers. They are all that GRPO has to go by.
+func (c *Config) AnswersInRun() bool {
+	return c.evaluates() && (c.Answering.InRun || c.Objective.Samples())
+}
+
 // Rewards returns those that GRPO learns from: the config's, and then the program's.
 func (c *Config) Rewards() []RewardFunc {
 	if !c.Objective.Samples() {

@@ -31,7 +31,7 @@ type Split struct {
 // to how much of a pretraining_dataset is read. Every process of the site must call it.
 func Load(ctx context.Context, at site.Site, c *config.Config, m *assemble.Model, dataRanks int) (Data, error) {
 	ask := dataset.AskNone
-	if c.Answering.InRun && (c.ValSetSize > 0 || len(c.TestDatasets) > 0) {
+	if c.AnswersInRun() {
 		ask = dataset.AskHeldOut
 	}
 	return LoadAsking(ctx, at, c, m, dataRanks, ask)

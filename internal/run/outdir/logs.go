@@ -11,10 +11,14 @@ import (
 
 // logs returns the paths of the files that this run rewrites as it goes.
 func (d Dir) logs() []string {
+	paths := d.usualLogs()
 	if d.config.Objective.GRPO.LogCompletions {
-		return append(d.usualLogs(), filepath.Join(d.Dir, record.CompletionsFile))
+		paths = append(paths, filepath.Join(d.Dir, record.CompletionsFile))
 	}
-	return d.usualLogs()
+	if d.config.AnswersInRun() {
+		paths = append(paths, filepath.Join(d.Dir, record.AnswersFile))
+	}
+	return paths
 }
 
 // usualLogs returns those that every run has.

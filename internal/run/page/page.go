@@ -98,35 +98,67 @@ var layout = sync.OnceValue(func() *template.Template {
 	}).ParseFS(sources, "*.html"))
 })
 
+// mainScores are the measures that say best whether the model does its task, so they come first.
+var mainScores = []string{"exact_match", "reward"}
+
+// A tile shows the latest value of a series at the top of the page.
+type tile struct {
+	Title string
+	*Series
+}
+
 // Write writes the page.
 func (r *Run) Write(w io.Writer) error {
 	view := struct {
 		*Run
-		Charts     []chart
-		Evaluation *Series
-		Planned    int64
-		Heat       *heatMap
-	}{Run: r, Heat: r.Experts.draw(), Evaluation: new(Series), Charts: []chart{
-		newChart("Loss", r.Steps, false, &r.Loss), newChart("Evaluation loss", r.Steps, false, r.evaluations...),
-		newChart("Gradient norm", r.Steps, false, &r.GradNorm), newChart("Learning rate", r.Steps, true, &r.LearningRate),
-		newChart("Tokens per second", r.Steps, true, &r.TokensPerSecond),
-	}}
-	for _, name := range slices.Sorted(maps.Keys(r.measures)) {
-		view.Charts = append(view.Charts, newChart(name, r.Steps, false, &r.measures[name][0], &r.measures[name][1]))
-	}
-	for _, c := range []chart{
-		newChart("Balancing loss", r.Steps, false, &r.Balance),
-		newChart("Busiest expert's load, in even shares", r.Steps, false, &r.Imbalance),
-	} {
-		if len(c.Lines) > 0 {
-			view.Charts = append(view.Charts, c)
-		}
-	}
-	if len(r.evaluations) > 0 {
-		view.Evaluation = r.evaluations[0]
-	}
+		Tiles   []tile
+		Charts  []chart
+		Planned int64
+		Heat    *heatMap
+	}{Run: r, Heat: r.Experts.draw(), Tiles: r.tiles(), Charts: r.charts()}
 	for _, share := range r.Memory {
 		view.Planned += share.Bytes
 	}
 	return layout().Execute(w, view)
+}
+
+// tiles leaves out the evaluation loss of a run that has only scores.
+func (r *Run) tiles() (tiles []tile) {
+	for _, name := range mainScores {
+		for i := range 2 {
+			if both := r.measures[name]; both != nil && len(both[i].buckets) > 0 {
+				tiles = append(tiles, tile{both[i].Name, &both[i]})
+			}
+		}
+	}
+	if len(r.evaluations) > 0 {
+		return append([]tile{{"Evaluation loss", r.evaluations[0]}}, tiles...)
+	} else if len(tiles) == 0 {
+		return []tile{{"Evaluation loss", new(Series)}}
+	}
+	return tiles
+}
+
+func (r *Run) charts() []chart {
+	var first, last []chart
+	for _, name := range slices.Sorted(maps.Keys(r.measures)) {
+		c := newChart(name, r.Steps, false, &r.measures[name][0], &r.measures[name][1])
+		if slices.Contains(mainScores, name) {
+			first = append(first, c)
+		} else {
+			last = append(last, c)
+		}
+	}
+	losses := []chart{newChart("Loss", r.Steps, false, &r.Loss)}
+	if len(r.evaluations) > 0 || len(first) == 0 {
+		losses = append(losses, newChart("Evaluation loss", r.Steps, false, r.evaluations...))
+	}
+	experts := slices.DeleteFunc([]chart{
+		newChart("Balancing loss", r.Steps, false, &r.Balance),
+		newChart("Busiest expert's load, in even shares", r.Steps, false, &r.Imbalance),
+	}, func(c chart) bool { return len(c.Lines) == 0 })
+	return slices.Concat(first, losses, []chart{
+		newChart("Gradient norm", r.Steps, false, &r.GradNorm), newChart("Learning rate", r.Steps, true, &r.LearningRate),
+		newChart("Tokens per second", r.Steps, true, &r.TokensPerSecond),
+	}, last, experts)
 }

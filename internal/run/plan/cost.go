@@ -98,8 +98,8 @@ func (p *Plan) Memory(process Footprint) Memory {
 	if p.Samples() {
 		m.Sampling = padding + planned.WithTransient
 	}
-	if p.Judge != nil {
-		if models := p.Judge.Memory(); p.Device.Bytes > 0 {
+	for _, j := range p.judges() {
+		if models := j.Memory(); p.Device.Bytes > 0 {
 			m.Weights += models.Variables + models.Workspace
 		} else { // the ranks of a process share them
 			m.Process += models.Variables + models.Workspace

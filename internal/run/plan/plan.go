@@ -18,6 +18,7 @@ import (
 	"github.com/shoal/shoal/internal/run/loss"
 	"github.com/shoal/shoal/internal/run/rollout"
 	"github.com/shoal/shoal/internal/run/step"
+	"github.com/shoal/shoal/internal/run/task"
 	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/optim"
 )
@@ -45,6 +46,9 @@ type Plan struct {
 
 	// Judge scores the samples of a run that has any. Only the leading process has one, and only rank 0 may use it.
 	Judge *judge.Judge
+	// Task has the questions that each evaluation asks, if it asks any. TaskJudge, which may be Judge, scores their answers.
+	Task      *task.Task
+	TaskJudge *judge.Judge
 
 	rateShare optim.Schedule
 }
@@ -96,6 +100,9 @@ func newOn(ctx context.Context, at site.Site, c *config.Config, layout config.La
 	if err := p.openJudge(ctx); err != nil {
 		return nil, err
 	}
+	if err := p.openTaskJudge(ctx); err != nil {
+		return nil, err
+	}
 	if p.Loss.NoDropout && c.Adapter != "" && c.LoRA.Dropout > 0 {
 		at.Notice(c.Errorf("lora_dropout", "it has no effect, since this loss switches dropout off").Error())
 	}
@@ -104,6 +111,7 @@ func newOn(ctx context.Context, at site.Site, c *config.Config, layout config.La
 	if rollouts := p.Rollouts(); rollouts != nil {
 		rollouts.Remark(at)
 	}
+	p.remarkOnTask()
 	return p, nil
 }
 
@@ -127,7 +135,8 @@ func (p *Plan) with(ctx context.Context, c *config.Config) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &Plan{Site: p.Site, Device: p.Device, Config: c.WithLayout(layout), Layout: layout, Data: p.Data, Judge: p.Judge}
+	v := &Plan{Site: p.Site, Device: p.Device, Config: c.WithLayout(layout), Layout: layout, Data: p.Data}
+	v.Judge, v.TaskJudge = p.Judge, p.TaskJudge
 	v.Model, v.Teacher, err = p.build(c, layout.Spread)
 	if err != nil {
 		return nil, err
@@ -163,7 +172,10 @@ func (p *Plan) compile(similar *engine.Program) (err error) {
 		return c.Errorf("micro_batch_size", "a step has one row, but this loss compares each answer with another row's prompt; "+
 			"raise this key or gradient_accumulation_steps")
 	}
-	p.addSampling(p.rolloutNeeds())
+	if err := p.chooseTask(); err != nil {
+		return err
+	}
+	p.addSampling(p.rolloutNeeds(), p.Task.Need(dataRanks))
 	p.Program, err = engine.Compile(engine.Options{
 		Device: p.Device.Device, Threads: p.Site.Threads, Recompute: c.GradientCheckpointing, Unfused: !c.Compile,
 		Mesh: p.Mesh, Layouts: p.Graphs.Layouts, Reproducible: c.Reproducible, EstimateFrom: similar,

@@ -32,16 +32,22 @@ func (p *Plan) addSampling(needs ...infer.Limits) {
 	if !p.Samples() {
 		return
 	}
+	p.Sampling = p.Device.Bound(p.Config, p.Model.Model, p.Sampling)
+	p.Graphs.AddSampling(p.Model, p.Sampling)
+}
+
+// Bound returns how much of a need the device samples at once.
+func (d Device) Bound(c *config.Config, m *family.Model, need infer.Limits) infer.Limits {
 	usual := usualDeviceSequences
-	if p.Device.IsHost() {
+	if d.IsHost() {
 		usual = usualHostSequences
 	}
-	p.Sampling.Sequences = min(p.Sampling.Sequences, cmp.Or(p.Config.SamplingBatch, usual))
-	p.Sampling.CacheTokens = p.Sampling.Sequences * p.Sampling.Context
-	if p.Config.SamplingBatch == 0 {
-		p.Sampling.CacheTokens = min(p.Sampling.CacheTokens, usualCacheTokens(p.Model.Model, p.Sampling.Context))
+	need.Sequences = min(need.Sequences, cmp.Or(c.SamplingBatch, usual))
+	need.CacheTokens = need.Sequences * need.Context
+	if c.SamplingBatch == 0 {
+		need.CacheTokens = min(need.CacheTokens, usualCacheTokens(m, need.Context))
 	}
-	p.Graphs.AddSampling(p.Model, p.Sampling)
+	return need
 }
 
 // usualCacheTokens returns about how many tokens take as much memory as the weights. Each token of a batch reads both, so a
@@ -118,7 +124,7 @@ func shortenAnswers(original *config.Config) remedy {
 		if c.Objective.Samples() {
 			halve("trl.max_completion_length", &c.Objective.GRPO.MaxCompletion, original.Objective.GRPO.MaxCompletion)
 		}
-		if c.Answering.InRun {
+		if c.AnswersInRun() {
 			halve("eval_max_new_tokens", &c.Answering.MaxTokens, original.Answering.MaxTokens)
 		}
 		return strings.Join(changes, ", ")

@@ -66,6 +66,9 @@ func newCharts(p *plan.Plan, m plan.Memory) *charts {
 	if p.Judge != nil {
 		c.measures = append(c.measures, rollout.Measures(p.Judge.Names)...)
 	}
+	if p.TaskJudge != nil {
+		c.measures = append(c.measures, p.Task.Charted(p.TaskJudge.Names)...)
+	}
 	for _, test := range p.Data.Tests {
 		c.tests = append(c.tests, test.Name+"_")
 	}

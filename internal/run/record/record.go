@@ -15,6 +15,7 @@ import (
 	"github.com/shoal/shoal/internal/run/page"
 	"github.com/shoal/shoal/internal/run/plan"
 	"github.com/shoal/shoal/internal/run/step"
+	"github.com/shoal/shoal/internal/run/task"
 	"github.com/shoal/shoal/internal/store/checkpoint"
 	"github.com/shoal/shoal/objective"
 	"github.com/shoal/shoal/tensor"
@@ -48,7 +49,8 @@ type Recorder struct {
 	charts *charts
 	start  time.Time // as if the run had never been interrupted
 
-	completions     *logFile // nil without log_completions
+	completions     *logFile   // nil without log_completions
+	sheet           task.Sheet // nil unless evaluations generate answers
 	sinceLog, whole checkpoint.Totals
 	unlogged        *Metrics // the latest step, unless the log has it
 }
@@ -76,6 +78,9 @@ func New(p *plan.Plan, memory plan.Memory, from *checkpoint.Checkpoint) (r *Reco
 		}
 	}
 	r.charts = newCharts(p, memory)
+	if err := r.openAnswers(from); err != nil {
+		return nil, errors.Join(err, r.files.metrics.close(), r.completions.close())
+	}
 	for _, line := range r.files.history {
 		r.charts.add(line)
 	}

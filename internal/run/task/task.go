@@ -15,15 +15,9 @@ import (
 	"github.com/shoal/shoal/internal/model/assemble"
 )
 
-const (
-	// More sequences would gain little speed, and the cache takes memory for as long as a run lasts.
-	maxSequences   = 32
-	maxCacheTokens = 1 << 14
-
-	// An answer may have twice the tokens of the longest expected one and this many more, since a model may spell a right answer
-	// in other tokens, or put white space around it.
-	spareTokens = 16
-)
+// An answer may have twice the tokens of the longest expected one and this many more, since a model may spell a right answer in
+// other tokens, or put white space around it.
+const spareTokens = 16
 
 // A Task is the questions of an evaluation. It never changes, so ranks share it.
 type Task struct {
@@ -122,13 +116,12 @@ func (t *Task) Remark(at site.Site) {
 	}
 }
 
-// Limits returns what each of that many data ranks needs to answer its share. That is nothing for a nil task.
-func (t *Task) Limits(dataRanks int) infer.Limits {
+// Need returns the longest sequence, and how many each of that many data ranks must answer. A nil task needs nothing.
+func (t *Task) Need(dataRanks int) infer.Limits {
 	if t == nil {
 		return infer.Limits{}
 	}
-	sequences := min(arith.CeilDiv(len(t.questions), dataRanks), maxSequences)
-	return infer.Limits{Context: t.context, Sequences: sequences, CacheTokens: maxCacheTokens}
+	return infer.Limits{Context: t.context, Sequences: arith.CeilDiv(len(t.questions), dataRanks)}
 }
 
 // Requests returns a data rank's share, which is every question whose index leaves that remainder. The answers are greedy.

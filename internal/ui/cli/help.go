@@ -18,7 +18,7 @@ const (
 	precisionFlags = "bf16 bfloat16 fp16 float16 float32 "
 	forwardFlags   = precisionFlags + "threads unfrozen_parameters load_in_4bit load_in_8bit device " +
 		"quantize_moe_experts model_quantization_config gpu_memory_fraction tf32 compile "
-	answerFlags = "eval_generate_rows eval_max_new_tokens eval_reward_funcs reward_timeout "
+	answerFlags = "eval_generate_rows eval_max_new_tokens eval_reward_funcs reward_timeout sampling_batch_size "
 	// The size of a run says how much of a pretraining_dataset is read.
 	dataFlags = promptFlags + `threads test_datasets val_set_size train_on_inputs sequence_len excess_length_strategy
 		dataset_exact_deduplication dataset_prepared_path shuffle_merged_datasets curriculum_sampling

@@ -91,3 +91,20 @@ func answerColumns(comparisons []train.Comparison) (columns []answerColumn) {
 		answerColumn{"mean tokens", "%.1f", func(a *train.AnswerScores) (float64, bool) { return a.MeanTokens, true }},
 		answerColumn{"cut off", "%.0f", func(a *train.AnswerScores) (float64, bool) { return float64(a.CutOff), true }})
 }
+
+// answerNotes ends the line of a run's evaluation with the main score of each test set, and with any answers that were cut off.
+func answerNotes(measures map[string]float64) (text string) {
+	const cutOff = "completions/clipped_ratio"
+	for _, key := range slices.Sorted(maps.Keys(measures)) {
+		set, isSet := strings.CutSuffix(key, "_"+cutOff)
+		for _, name := range []string{exactMatch, "reward"} {
+			if score, found := measures[set+"_"+name]; found && isSet {
+				text += fmt.Sprintf("  eval_%s_%s %.3f", escapeName(set), name, score)
+			}
+		}
+	}
+	if share := measures[cutOff]; share > 0 {
+		text += fmt.Sprintf("  (%.3g%% cut off)", 100*share)
+	}
+	return text
+}

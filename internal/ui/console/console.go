@@ -214,7 +214,7 @@ func (c *Console) completions(shown []train.Completion) {
 
 // headlines returns the few of an objective's measures that a line has room for. The log files have them all.
 func headlines(prefix string, measures map[string]float64) (text string) {
-	for _, name := range []string{"reward", "rewards/margins", "rewards/accuracies", "kl", "margin", "accuracy"} {
+	for _, name := range []string{exactMatch, "reward", "rewards/margins", "rewards/accuracies", "kl", "margin", "accuracy"} {
 		if value, found := measures[name]; found {
 			text += fmt.Sprintf("  %s%s %.3f", prefix, name, value)
 		}
@@ -226,11 +226,15 @@ func (c *Console) evaluation(e train.Evaluation) {
 	if e.Step == 0 {
 		c.pace.start = time.Now() // or the first steps would seem as slow as a whole evaluation
 	}
-	line := fmt.Sprintf("%s  eval_loss %.4f%s", c.position(e.Step, e.Epoch), e.Loss, headlines("eval_", e.Measures))
+	line := c.position(e.Step, e.Epoch)
+	if !e.NoLoss {
+		line += fmt.Sprintf("  eval_loss %.4f", e.Loss)
+	}
+	line += headlines("eval_", e.Measures)
 	for _, test := range e.Tests {
 		line += fmt.Sprintf("  eval_%s_loss %.4f", escapeName(test.Name), test.Loss)
 	}
-	c.printf(c.results, "%s", line)
+	c.printf(c.results, "%s%s", line, answerNotes(e.Measures))
 }
 
 func (c *Console) position(step int, epoch float64) string {
