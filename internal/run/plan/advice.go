@@ -30,11 +30,13 @@ func (p *Plan) advise(ctx context.Context, process Footprint, l limit) string {
 	if l.need(m.whileTraining()) <= l.bytes {
 		phase = Memory.whileSampling
 	}
+	a.try(ctx, sampleFewer(p.Sampling.Sequences), Memory.whileSampling) // first, since it keeps the results
 	for _, apply := range p.remedies() {
 		a.try(ctx, apply, phase)
 	}
-	for _, apply := range p.samplingRemedies() {
-		a.try(ctx, apply, Memory.whileSampling)
+	if p.Samples() {
+		a.try(ctx, p.splitLayers, Memory.whileSampling)
+		a.try(ctx, shortenAnswers(p.Config), Memory.whileSampling)
 	}
 	if len(a.lines) == 0 {
 		return "no setting would help, so use a smaller model or a larger machine"

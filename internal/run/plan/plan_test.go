@@ -18,13 +18,18 @@ import (
 // planOn plans a model of 34M parameters, with a row of four tokens for each of that many ranks, on a pretended device.
 func planOn(t *testing.T, ranks int, d Device, more string) (*Plan, string, error) {
 	t.Helper()
+	more += ", overrides_of_model_config: {hidden_size: 512, intermediate_size: 2048, num_hidden_layers: 8}"
+	return planRow(t, ranks, d, more, `{"input_ids": [1, 2, 3, 4], "labels": [1, 2, 3, 4]}`)
+}
+
+func planRow(t *testing.T, ranks int, d Device, more, row string) (*Plan, string, error) {
+	t.Helper()
 	c, err := config.Parse(`{base_model: ../../config/starter/files/from-scratch/tiny-llama, datasets: [{path: rows}],
-overrides_of_model_config: {hidden_size: 512, intermediate_size: 2048, num_hidden_layers: 8}, learning_rate: 1,
-micro_batch_size: 1, `+more+`}`, nil)
+learning_rate: 1, micro_batch_size: 1, `+more+`}`, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
-	c, err = c.WithRows("rows", []byte(`{"input_ids": [1, 2, 3, 4], "labels": [1, 2, 3, 4]}`+"\n"))
+	c, err = c.WithRows("rows", []byte(row+"\n"))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/config"
 	"github.com/shoal/shoal/internal/infer"
 	"github.com/shoal/shoal/internal/model/family"
@@ -62,22 +61,13 @@ func usualCacheTokens(m *family.Model, context int) int {
 	}
 	for _, v := range infer.NewGraphs(m, infer.Limits{Context: context, Sequences: 1}, nil).Cache() {
 		if !v.Slotted {
-			oneContext += wholeBytes(v.Variable)
+			oneContext += int64(v.Shape().Len()) * int64(v.DType().Size())
 		}
 	}
 	return max(context, int(max(weights, leastCacheBytes)*int64(context)/max(1, oneContext)))
 }
 
-func wholeBytes(v *graph.Variable) int64 { return int64(v.Shape().Len()) * int64(v.DType().Size()) }
-
-// samplingRemedies returns the remedies that are meant for the memory of sampling, with those that keep a run's results first.
-func (p *Plan) samplingRemedies() []remedy {
-	if !p.Samples() {
-		return nil
-	}
-	return []remedy{sampleFewer(p.Sampling.Sequences), p.splitLayers, shortenAnswers(p.Config)}
-}
-
+// sampleFewer halves the sequences, of which a plan has that many.
 func sampleFewer(sequences int) remedy {
 	return func(c *config.Config) string {
 		fewer := min(cmp.Or(c.SamplingBatch, sequences), sequences) / 2
