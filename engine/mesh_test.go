@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
+	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -126,6 +127,21 @@ func computesOpsUnderLayouts(t *rapid.T, options engine.Options) {
 		requireAllClose(t, got[0], run(t, engine.Options{Threads: 1}, whole, inputs), 2e-5)
 		requireAllClose(t, got[len(got)-1], got[0], 0)
 	}
+}
+
+// Twelve pairs of ranks share 11 classes, so the last pair has none.
+func TestASoftmaxSurvivesRanksWithoutClasses(t *testing.T) {
+	options := engine.Options{Mesh: newMesh(t, mesh.Axis{Name: "inner", Size: 2}, mesh.Axis{Name: "outer", Size: 12})}
+	cases := allCases()
+	c := cases[slices.IndexFunc(cases, func(c opcases.Case) bool { return c.Name == "Divergence" })]
+	whole, inputs := graphOf(c, tensor.Float32)
+	g, layouts := graph.New(c.Name), []mesh.Layout{nil, {"inner": mesh.Shard(0), "outer": mesh.Shard(0)}}
+	c.AddTo(g, "", tensor.Float32, func(int) (next mesh.Layout) {
+		next, layouts = layouts[0], layouts[1:]
+		return next
+	})
+	got := onEveryRank(t, options, g, func(r *engine.Runner, _ *engine.Rank) (engine.Tensors, error) { return r.Run(g, inputs) })
+	requireAllClose(t, got[0], run(t, engine.Options{Threads: 1}, whole, inputs), 2e-5)
 }
 
 func TestARandomProgramGivesTheSameOnAnyMesh(t *testing.T) {

@@ -92,10 +92,13 @@ func decomposeNormGrad(b *Builder, attr any, args []*Value) []*Value {
 	return b.differentiateComposite(Norm, attr, []*Value{b.float32(args[0]), args[1], anyBias}, args[2:3], wants[:])
 }
 
+// Finite raises -Inf to the lowest float32, which can be subtracted from -Inf without making a NaN.
+func (b *Builder) Finite(x *Value) *Value { return b.Apply(Maximum, x, b.Scalar(-math.MaxFloat32)) }
+
 // LogSumExp reduces the last dimension.
 func (b *Builder) LogSumExp(x *Value) *Value {
 	last := x.Rank() - 1
-	top := b.Apply(Detach, b.Reduce(Max, x, last, last+1))
+	top := b.Apply(Detach, b.Finite(b.Reduce(Max, x, last, last+1)))
 	total := b.Reduce(Sum, b.Apply(Exp, b.Apply(Sub, x, b.perRow(top, x))), last, last+1)
 	return b.Apply(Add, top, b.Apply(Log, total))
 }

@@ -19,7 +19,7 @@ func (pl *placing) combineClasses(n *ir.Node, results []form, axis int) {
 	if own := logSum.local; own != nil {
 		pl.combineLogSumExp(logSum, axis)
 		// A rank's expectation counts by the probability that the teacher gives to its classes.
-		share := pl.b.Apply(ir.Exp, pl.b.Apply(ir.Sub, own, logSum.local))
+		share := pl.b.Apply(ir.Exp, pl.b.Apply(ir.Sub, own, pl.b.Finite(logSum.local)))
 		gap.local = pl.b.Apply(ir.Mul, gap.local, share)
 	}
 }

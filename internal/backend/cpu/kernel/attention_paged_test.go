@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"testing"
 
@@ -77,38 +76,4 @@ func attendInPieces(t *testing.T, s *Set, whole *AttentionArgs, pageSize, thread
 		past += a.Tokens
 	}
 	return out
-}
-
-// BenchmarkPagedAttention has the heads of SmolLM2-135M, and goes through the caches of its 30 layers.
-func BenchmarkPagedAttention(b *testing.B) {
-	const heads, kvHeads, size, pageSize, layers = 9, 3, 64, 16, 30
-	s, rng := New(slices.Max(Levels())), rand.New(rand.NewPCG(1, 2))
-	for _, c := range []struct{ sequences, tokens, context int }{{1, 1, 200}, {1, 1, 4096}, {32, 32, 200}, {1, 256, 1024}} {
-		for _, dtype := range floatTypes()[:2] {
-			b.Run(fmt.Sprintf("%+v/%v", c, dtype), func(b *testing.B) {
-				pages := Pages{Size: pageSize, Width: arith.CeilDiv(c.context, pageSize), Sequences: c.sequences}
-				for _, page := range rng.Perm(pages.Width * c.sequences) {
-					pages.Table = append(pages.Table, int32(page))
-				}
-				random := func(heads int) Buf { return randomBuf(b, rng, dtype, c.tokens*heads*size) }
-				a := PagedAttentionArgs{
-					Tokens: c.tokens, Heads: heads, KVHeads: kvHeads, HeadDim: size, ValueDim: size, Scale: 0.125, Pages: pages,
-					Q: random(heads), K: random(kvHeads), V: random(kvHeads), Out: random(heads),
-				}
-				for token := range c.tokens {
-					a.Positions = append(a.Positions, int32(c.context-1-(c.tokens-1-token)/c.sequences))
-				}
-				layer := len(pages.Table) * pageSize * kvHeads * size
-				caches := Buf{dtype, guardedScratch(b, 2*layers*layer*dtype.Size())}
-				clear(caches.Data)
-				p := newPool(b, runtime.GOMAXPROCS(0))
-				scratch := guardedScratch(b, s.PagedAttentionScratch(&a, p.Threads()))
-				b.SetBytes(int64(2 * layer * dtype.Size()))
-				for i := 0; b.Loop(); i = (i + 2) % (2 * layers) {
-					a.Keys, a.Values = caches.From(i*layer), caches.From((i+1)*layer)
-					s.PagedAttention(p, scratch, &a)
-				}
-			})
-		}
-	}
 }

@@ -2,7 +2,6 @@ package kernel
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -93,23 +92,6 @@ func TestNoiseIsGumbelAndWithinItsBound(t *testing.T) {
 		above, want := -math.Expm1(-math.Exp(-float64(noise(hash)))), (float64(hash)+0.5)/(1<<32)
 		if !(math.Abs(above-want) < 1e-5*want) || !isFinite(noise(hash)) || noise(hash) > noiseBound(hash)+1e-4 {
 			t.Fatalf("hash %d has noise %v, and its bound is %v", hash, noise(hash), noiseBound(hash))
-		}
-	}
-}
-
-func BenchmarkSample(b *testing.B) {
-	s, p := New(slices.Max(Levels())), newPool(b, 1)
-	for _, vocabulary := range []int{49152, 262144} {
-		for _, c := range []struct{ temperature, k, p float32 }{{0, 0, 1}, {1, 0, 1}, {1, 0, 0.9}, {0.7, 50, 0.9}} {
-			b.Run(fmt.Sprintf("%d/%+v", vocabulary, c), func(b *testing.B) {
-				a := randomSampling(rand.New(rand.NewPCG(1, 2)), 1, vocabulary)
-				a.Temperature[0], a.TopK[0], a.TopP[0], a.MinP[0], a.Top[0] = c.temperature, int32(c.k), c.p, 0, 0
-				scratch := guardedScratch(b, s.SampleScratch(a, 1))
-				for b.Loop() {
-					a.Keys[0]++
-					s.Sample(p, scratch, a)
-				}
-			})
 		}
 	}
 }

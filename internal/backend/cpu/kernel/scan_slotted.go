@@ -1,6 +1,8 @@
 package kernel
 
 import (
+	"math"
+
 	"github.com/shoal/shoal/internal/base/pool"
 	"github.com/shoal/shoal/tensor"
 )
@@ -53,7 +55,7 @@ func (s *Set) SlottedScan(p *pool.Pool, scratch []byte, a *SlottedScanArgs) {
 
 // scanToken advances a state by one head of one token, which has that index among all tokens' heads.
 func (s *Set) scanToken(space *slottedSpace, a *SlottedScanArgs, state []float32, index int) {
-	key, decay := index/(a.Heads/a.KeyHeads)*a.KeyDim, expNormal(a.LogDecay[index])
+	key, decay := index/(a.Heads/a.KeyHeads)*a.KeyDim, unlessNegligible(math.Exp(float64(a.LogDecay[index])))
 	q, k, v := s.loadRow(a.Q, key, space.q), s.loadRow(a.K, key, space.k), s.loadRow(a.V, index*a.ValueDim, space.v)
 	if a.Delta {
 		copy(space.decayed, k)
