@@ -23,7 +23,7 @@ const bucketUnit = 128
 // size returns the padded length of a dimension.
 func (b bucket) size(d ir.Dim) int {
 	switch {
-	case d.Extent == nil || d.Extent.Steady:
+	case d.Extent == nil || isSteady(d):
 		return d.Size
 	case d.Extent.Part != nil:
 		return arith.CeilDiv(b.size(d.Extent.Part.Whole), d.Extent.Part.Count)
@@ -32,6 +32,8 @@ func (b bucket) size(d ir.Dim) int {
 	}
 	return arith.CeilDiv(d.Size*int(b), int(fullBucket)*bucketUnit) * bucketUnit
 }
+
+func isSteady(d ir.Dim) bool { return d.Extent != nil && d.Extent.Steady }
 
 func (b bucket) sizes(shape ir.Shape) []int { return shape.Lengths(b.size) }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/shoal/shoal/internal/backend/xla/hlo"
 	"github.com/shoal/shoal/internal/compiler/ir"
+	"github.com/shoal/shoal/tensor"
 )
 
 // routedOperands returns the two operands as the term reads them.
@@ -32,18 +33,28 @@ func (l *lowering) routedProduct(n *ir.Node, _ []hlo.Value) hlo.Value {
 		matrices := weights.Take(0, r.stackRows(r.ofTurn(r.experts, turn)))
 		return r.rowsOf(x, r.ofTurn(r.slots, turn)).Dot(matrices, as, 1, []int{2}, []int{over}).Reshape(perTurn, width)
 	}
-	if attr.Sum { // Each token fetches its terms. A scatter would add them in any order.
-		result.Element = hlo.F32
+	rounded := attr.Out
+	if attr.Sum {
+		result.Element, rounded = hlo.F32, tensor.Float32
+	}
+	if sumsEachTurn(n) { // Each token fetches its terms. A scatter would add them in any order.
 		return r.loop(l.Full(result, 0), func(turn, sums hlo.Value) hlo.Value {
 			return sums.Add(takeOrZeros(multiply(turn, hlo.F32), r.placeOf.Sub(turn.Mul(perTurn))).Sum(1))
 		})
 	}
 	sorted := l.Full(hlo.Type{Element: result.Element, Dims: []int{r.places(), width}}, 0)
 	sorted = r.loop(sorted, func(turn, rows hlo.Value) hlo.Value {
-		return rows.WithBlock(0, turn.Mul(perTurn), multiply(turn, productType(x, attr.Out)).To(result.Element))
+		return rows.WithBlock(0, turn.Mul(perTurn), multiply(turn, productType(x, rounded)).To(result.Element))
 	})
+	if attr.Sum {
+		return takeOrZeros(sorted, r.placeOf).Sum(1)
+	}
 	return takeOrZeros(sorted, r.placeOf)
 }
+
+// sumsEachTurn reports whether a product's terms are added up as they come, which saves holding them. The other tokens then
+// decide how a token's terms are grouped, and so its last bits, which a steady dimension forbids.
+func sumsEachTurn(n *ir.Node) bool { return n.Attr.(ir.Routing).Sum && !isSteady(n.IDs().Shape[0]) }
 
 // takeOrZeros returns rows of a matrix for a matrix of indices, and zeros for an index outside it.
 func takeOrZeros(rows, indices hlo.Value) hlo.Value {
@@ -93,8 +104,10 @@ func routedScratch(d *Device, n *ir.Node) int {
 	switch {
 	case n.Op == ir.RoutedOuter:
 		return plan.elements * result.DType.Size()
-	case attr.Sum:
+	case sumsEachTurn(n):
 		return plan.elements * attr.Terms[0].B.Size()
+	case attr.Sum:
+		return plan.elements*attr.Terms[0].B.Size() + plan.places()*result.Shape[1].Size*tensor.Float32.Size()
 	}
 	return plan.elements*attr.Terms[0].B.Size() + plan.places()*result.Shape[2].Size*result.DType.Size()
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -76,6 +77,32 @@ func TestRoutedGradientsAddUpOverBlocksAndTurns(t *testing.T) {
 			if !(math.Abs(float64(got-want[i])) <= 1e-5) {
 				t.Fatalf("with large matrices from %d on, element %d is %v, want %v", large, i, got, want[i])
 			}
+		}
+	}
+}
+
+// The other tokens decide in which turns a token's terms fall.
+func TestASteadyTokensSumDoesNotDependOnTheOthers(t *testing.T) {
+	const tokens, slots, experts, in, out = 8, 4, 8, 3, 16
+	rng, g, steady := rand.New(rand.NewPCG(1, 2)), graph.New("routed"), graph.Steady("tokens", tokens)
+	x := g.Input("x", tensor.Float32, steady, graph.Fixed(slots), graph.Fixed(in))
+	w := g.Constant(sample.Random(rng, experts*out, in))
+	g.Output("y", graph.RoutedSum(x, w, g.Input("ids", tensor.Int32, steady, graph.Fixed(slots)), experts))
+	d := openCPU(t)
+	d.tuning.routed = 400
+	s, rows, ids := startGraphs(t, d.Device, false, g), sample.Random(rng, tokens, slots, in).Float32s(), []int32{}
+	var alone []float32
+	for count := 1; count <= tokens; count++ {
+		for _, id := range rng.Perm(experts)[:slots] {
+			ids = append(ids, int32(id))
+		}
+		got := must(s.run(g, count, map[string]*tensor.Tensor{
+			"x": tensor.FromFloat32s(rows[:count*slots*in], count, slots, in), "ids": tensor.FromInt32s(ids, count, slots),
+		}))(t)["y"].Float32s()[:out]
+		if count == 1 {
+			alone = got
+		} else if !slices.Equal(got, alone) {
+			t.Fatalf("among %d tokens the first has %v, but alone %v", count, got, alone)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -32,6 +33,18 @@ func TestAFewBucketsHoldEveryLength(t *testing.T) {
 			}
 			sizes[size] = chosen
 		}
+	}
+}
+
+func TestASteadyDimensionKeepsItsSizeAndChoosesNoBucket(t *testing.T) {
+	steady := ir.Dim{Size: 1000, Extent: &ir.Extent{Steady: true}}
+	dynamic := ir.Dim{Size: 1024, Extent: &ir.Extent{}}
+	team := team{calls: []*call{{length: func(d ir.Dim) int { return map[ir.Dim]int{steady: 1000, dynamic: 1}[d] }}}}
+	if got := team.bucketFor(ir.Shape{steady, dynamic}).sizes(ir.Shape{steady, dynamic}); !slices.Equal(got, []int{1000, 128}) {
+		t.Errorf("the sizes are %v", got)
+	}
+	if got := team.bucketFor(ir.Shape{steady}); got != fullBucket {
+		t.Errorf("alone it takes bucket %d, which is not the one that is compiled already", got)
 	}
 }
 
