@@ -28,7 +28,7 @@ func TestOneGraphReadsAPartlyFrozenMatrixWithAndWithoutASubstitute(t *testing.T)
 	check(t, err)
 	runner, err := program.Start()
 	check(t, err)
-	defer runner.Close()
+	t.Cleanup(func() { check(t, runner.Close()) })
 	check(t, errors.Join(p.Load(runner, reader(p.Shape(), []float32{1, 2, 3})), runner.Set(other, tensor.FromFloat32s([]float32{7}, 1, 1))))
 	for _, substitute := range []float32{7, 14} {
 		got, err := runner.Run(g, nil)

@@ -74,7 +74,7 @@ func (s *sampler) onEveryRank(t *testing.T, work func(context.Context, Runner) e
 		if err != nil {
 			return err
 		}
-		defer runner.Close()
+		defer func() { _ = runner.Close() }()
 		if err := s.initial.Load(ctx, runner); err != nil {
 			return err
 		}
