@@ -1,7 +1,6 @@
 package train
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/shoal/shoal/internal/text/chat"
@@ -10,42 +9,35 @@ import (
 // A caller parts an answer to a prompt with tools into its text and its calls.
 type caller struct {
 	stream *chat.CallStream
-	hides  func(token int32) string // returns a token's text if that was spelt only for the calls' sake
-	hidden []string
-
-	text  strings.Builder
-	calls []Call
+	hider  *strings.Replacer // removes the special tokens that were spelt only for the calls' sake
+	text   strings.Builder
+	calls  []Call
 }
 
 func (g *Generator) newCallers(r Request, n int) []caller {
-	hides := func(token int32) string {
-		if t := g.format.Tokenizer; r.SkipSpecialTokens && t.IsSpecial(token) && r.Prompt.calls.Uses(t.Token(token)) {
-			return t.Token(token)
+	var hidden []string
+	for _, id := range g.format.Tokenizer.Specials() {
+		if token := g.format.Tokenizer.Token(id); r.SkipSpecialTokens && r.Prompt.calls.Uses(token) {
+			hidden = append(hidden, token, "")
 		}
-		return ""
 	}
-	callers := make([]caller, n)
+	callers, hider := make([]caller, n), strings.NewReplacer(hidden...)
 	for i := range callers {
-		callers[i].stream, callers[i].hides = r.Prompt.calls.Stream(), hides
+		callers[i].stream, callers[i].hider = r.Prompt.calls.Stream(), hider
 	}
 	return callers
 }
 
 // sift leaves a piece only the text that is known to be no call. The last piece gets the calls.
 func (c *caller) sift(p *Piece) {
-	if text := c.hides(p.Token); text != "" && !slices.Contains(c.hidden, text) {
-		c.hidden = append(c.hidden, text)
-	}
-	p.Text = c.stream.Add(p.Text)
+	text := c.stream.Add(p.Text)
 	if p.Last {
 		rest, calls := c.stream.End()
 		for _, call := range calls {
 			c.calls = append(c.calls, Call(call))
 		}
-		p.Text, p.Calls = p.Text+rest, c.calls
+		text += rest
 	}
-	for _, text := range c.hidden {
-		p.Text = strings.ReplaceAll(p.Text, text, "")
-	}
+	p.Text, p.Calls = c.hider.Replace(text), c.calls
 	c.text.WriteString(p.Text)
 }

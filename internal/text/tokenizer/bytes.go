@@ -1,6 +1,8 @@
 package tokenizer
 
 import (
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -30,3 +32,8 @@ func fallbackByte(token string) (byte, bool) {
 
 // IsSpecial reports whether id is one of the tokens that [Tokenizer.Decode] can skip.
 func (t *Tokenizer) IsSpecial(id int32) bool { return t.special[id] }
+
+// Specials returns all of those tokens, in order.
+func (t *Tokenizer) Specials() []int32 {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(t.special)), func(id int32) bool { return !t.special[id] })
+}

@@ -39,7 +39,7 @@ type conversation struct {
 
 func (s *server) readChat(p *params) (*job, error) {
 	j := s.readJob(p, 0)
-	j.shape = chatShape{s.model, p.flag("parallel_tool_calls", true)}
+	j.shape, j.opensEmpty = chatShape{s.model, p.flag("parallel_tool_calls", true)}, true
 	j.request.MaxTokens = p.count("max_completion_tokens", j.request.MaxTokens, 1, math.MaxInt32)
 	j.logProbs, j.request.TopLogProbs = p.flag("logprobs", false), p.count("top_logprobs", 0, 0, infer.MaxTopLogProbs)
 	if j.request.TopLogProbs > 0 && !j.logProbs {

@@ -122,16 +122,23 @@ func (j *job) streamer(prompt int, send func(part) error) func(train.Piece) erro
 	}
 	begun := make([]bool, j.n)
 	return func(p train.Piece) error {
-		first := !begun[p.Answer]
+		next := part{prompt: prompt, index: prompt*j.n + p.Answer, first: !begun[p.Answer]}
 		begun[p.Answer] = true
-		if p.Text == "" && !first && !p.Last && !j.logProbs {
+		if next.first && j.opensEmpty {
+			if err := send(next); err != nil {
+				return err
+			}
+			next.first = false
+		}
+		if p.Text == "" && !next.first && !p.Last && !j.logProbs {
 			return nil
 		}
-		token := train.Answer{
+		next.last, next.logProbs = p.Last, j.logProbs
+		next.Answer = train.Answer{
 			Text: p.Text, Calls: p.Calls, Ended: p.Ended,
 			Tokens: []int32{p.Token}, LogProbs: []float32{p.LogProb}, Top: [][]train.Choice{p.Top},
 		}
-		return send(part{prompt, prompt*j.n + p.Answer, first, p.Last, token, j.logProbs})
+		return send(next)
 	}
 }
 

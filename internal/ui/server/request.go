@@ -33,6 +33,9 @@ type job struct {
 
 	stream, streamUsage bool
 	logProbs            bool
+	// opensEmpty gives a streamed answer a first part with no tokens. OpenAI's client would count the log-probabilities
+	// in a chat's first part twice.
+	opensEmpty bool
 }
 
 // readJob reads what both endpoints share.
