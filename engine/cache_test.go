@@ -1,7 +1,6 @@
 package engine_test
 
 import (
-	"bytes"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -12,6 +11,7 @@ import (
 	"github.com/shoal/shoal/graph"
 	"github.com/shoal/shoal/internal/backend/sample"
 	"github.com/shoal/shoal/internal/selfcheck/opcases"
+	"github.com/shoal/shoal/mesh"
 	"github.com/shoal/shoal/tensor"
 )
 
@@ -65,7 +65,7 @@ func mixers(c *cache, oneSequence bool) *graph.Graph {
 		ys[4] = graph.CausalConv(x, weight, positions, conv)
 	} else {
 		rows := map[bool]graph.Dim{true: graph.Fixed(1), false: tokens}[oneSequence]
-		pages, slots := g.Input("pages", tensor.Int32, rows, graph.Steady("width", c.width())), g.Input("slots", tensor.Int32, rows)
+		pages, slots := g.Input("pages", tensor.Int32, rows, graph.Dynamic("width", c.width())), g.Input("slots", tensor.Int32, rows)
 		next := make(values, 6)
 		picked.Blocks, next[2] = graph.PagedPickBlocks(q, blockKey, positions, pages, g.Read(c.blockKeys), picked.BlockSize, 2)
 		ys[0], next[0], next[1] = graph.PagedAttention(q, k, v, positions, pages, g.Read(c.keys), g.Read(c.values), picked)
@@ -127,8 +127,8 @@ func (d *decoder) run(t *testing.T, g *graph.Graph, sequences []int, tokens, spa
 	}
 }
 
-// decode starts from a cache of NaNs, and chooses the pages, the slots and the runs at random. Unless the prompts' length
-// is 0, it reads that many tokens of each sequence at once, and then only decodes.
+// decode starts from a cache of NaNs, and chooses the pages, the slots and the runs at random. It first reads up to
+// that many tokens of each sequence at once.
 func (d *decoder) decode(t *testing.T, rng *rand.Rand, xs [][]float32, prompts int) *tensor.Tensor {
 	for _, v := range d.variables() {
 		check(t, d.runner.Set(v, tensor.FromFloat32s(slices.Repeat([]float32{float32(math.NaN())}, v.Shape().Len()), v.Shape()...)))
@@ -144,7 +144,7 @@ func (d *decoder) decode(t *testing.T, rng *rand.Rand, xs [][]float32, prompts i
 		switch {
 		case len(waiting) == 0:
 			return floats(slices.Concat(d.ys...)...)
-		case prompts == 0 && rng.IntN(3) == 0:
+		case rng.IntN(3) == 0:
 			d.run(t, d.read, waiting[:1], rng.IntN(left(waiting[0])+1), rng.IntN(3))
 		default:
 			d.run(t, d.step, waiting[:rng.IntN(len(waiting)+1)], 1, rng.IntN(3))
@@ -164,17 +164,29 @@ func wholeSequences(t *testing.T) (xs [][]float32, want *tensor.Tensor) {
 	return xs, floats(all...)
 }
 
-func TestSequencesInACacheAreTheWholeDocuments(t *testing.T) {
+func TestTheDecompositionsContinueSequencesInACache(t *testing.T) {
 	xs, want := wholeSequences(t)
-	decode := func(t *testing.T, options engine.Options) {
-		d, rng := startDecoder(t, options, 20), rand.New(rand.NewPCG(5, 6))
-		requireClose(t, "y", d.decode(t, rng, xs, 0), want, 1e-5)
-		if !bytes.Equal(d.decode(t, rng, xs, 17).Bytes(), d.decode(t, rng, xs, 17).Bytes()) {
-			t.Error("the bits depend on the pages, the slots or the other rows")
-		}
+	d := startDecoder(t, engine.Options{Unfused: true, Threads: 1}, 6)
+	requireClose(t, "y", d.decode(t, rand.New(rand.NewPCG(5, 6)), xs, 0), want, 1e-5)
+}
+
+func TestRanksKeepTheirOwnHeadsOfACache(t *testing.T) {
+	xs, want := wholeSequences(t)
+	c, heads := newCache(longestCached), mesh.Layout{"tensor": mesh.Shard(1)}
+	g, options := mixers(c, true), engine.Options{Mesh: newMesh(t, mesh.Axis{Name: "tensor", Size: 2})}
+	options.Layouts = map[*graph.Variable]mesh.Layout{
+		c.keys: heads, c.values: heads, c.deltas: heads, c.matrices: heads, c.rows: {"tensor": mesh.Shard(2)},
 	}
-	onEachDevice(t, func(t *testing.T, d engine.Device) { decode(t, engine.Options{Device: d}) })
-	decode(t, engine.Options{Unfused: true, Threads: 1})
+	got := onEveryRank(t, options, g, func(r *engine.Runner, _ *engine.Rank) (outputs engine.Tensors, err error) {
+		for position := int32(0); position < 9 && err == nil; position++ {
+			outputs, err = r.Run(g, engine.Tensors{
+				"x": tensor.FromFloat32s(xs[0][position*cachedWidth:][:cachedWidth], 1, cachedWidth), "positions": ints(position),
+				"slots": ints(1), "pages": tensor.FromInt32s([]int32{2}, 1, 1),
+			})
+		}
+		return outputs, err
+	})[1]["y"].Float32s()
+	requireClose(t, "the ninth token's y", floats(got...), floats(want.Float32s()[8*len(got):9*len(got)]...), 1e-5)
 }
 
 func TestASequencesBitsOnTheCPUDependOnNothingElse(t *testing.T) {

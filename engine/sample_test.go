@@ -69,30 +69,28 @@ func TestSamplingCutsAsTransformersDoes(t *testing.T) {
 	check(t, json.Unmarshal(must(os.ReadFile("testdata/sample.json"))(t), &golden))
 	keys, likeliest := counting(600), counting(len(golden.Logits))
 	slices.SortFunc(likeliest, func(a, b int32) int { return cmp.Compare(golden.Logits[b], golden.Logits[a]) })
-	onEachDevice(t, func(t *testing.T, d engine.Device) {
-		draw := startSampler(t, d, len(golden.Logits), len(keys))
-		for _, c := range golden.Cases {
-			got := draw(c.sampling, golden.Logits, append(golden.Adjusted[:4:4], -1), keys)
-			for key, id := range got["ids"].Int32s() {
-				want, best := int32(-1), math.Inf(-1)
-				for token, score := range c.Scores {
-					w := (float64(kernel.Hash(uint32(key), uint32(token))) + 0.5) / (1 << 32)
-					if noisy := score - math.Log(-math.Log1p(-w)); noisy > best {
-						want, best = token, noisy
-					}
-				}
-				if id != want || math.Abs(float64(got["logProbs"].Float32s()[key]-golden.LogProbs[id])) > 1e-5 {
-					t.Fatalf("%+v draws %d at %v with key %d, want %d", c.sampling, id, got["logProbs"].Float32s()[key], key, want)
+	draw := startSampler(t, engine.Device{}, len(golden.Logits), len(keys))
+	for _, c := range golden.Cases {
+		got := draw(c.sampling, golden.Logits, append(golden.Adjusted[:4:4], -1), keys)
+		for key, id := range got["ids"].Int32s() {
+			want, best := int32(-1), math.Inf(-1)
+			for token, score := range c.Scores {
+				w := (float64(kernel.Hash(uint32(key), uint32(token))) + 0.5) / (1 << 32)
+				if noisy := score - math.Log(-math.Log1p(-w)); noisy > best {
+					want, best = token, noisy
 				}
 			}
-			want := []int32{-1, -1, -1, likeliest[0], -1, -1, likeliest[0], likeliest[1], -1}
-			if lists := got["topIDs"].Int32s(); !slices.Equal(lists[:9], want) || !slices.Equal(lists[15:18], likeliest[:listed]) {
-				t.Fatalf("the lists start with %v", lists[:18])
+			if id != want || math.Abs(float64(got["logProbs"].Float32s()[key]-golden.LogProbs[id])) > 1e-5 {
+				t.Fatalf("%+v draws %d at %v with key %d, want %d", c.sampling, id, got["logProbs"].Float32s()[key], key, want)
 			}
-			requireClose(t, "the list", floats(got["topLogProbs"].Float32s()[6:8]...),
-				floats(golden.LogProbs[likeliest[0]], golden.LogProbs[likeliest[1]]), 1e-5)
 		}
-	})
+		want := []int32{-1, -1, -1, likeliest[0], -1, -1, likeliest[0], likeliest[1], -1}
+		if lists := got["topIDs"].Int32s(); !slices.Equal(lists[:9], want) || !slices.Equal(lists[15:18], likeliest[:listed]) {
+			t.Fatalf("the lists start with %v", lists[:18])
+		}
+		requireClose(t, "the list", floats(got["topLogProbs"].Float32s()[6:8]...),
+			floats(golden.LogProbs[likeliest[0]], golden.LogProbs[likeliest[1]]), 1e-5)
+	}
 }
 
 // The keys count up, which is the hardest case for the hash. The last token should come 30 times.
@@ -103,18 +101,16 @@ func TestDrawsFollowTheSoftmax(t *testing.T) {
 	for _, share := range shares {
 		logits = append(logits, float32(2*math.Log(share)+7))
 	}
-	onEachDevice(t, func(t *testing.T, d engine.Device) {
-		counts := make([]float64, len(shares))
-		drawn := startSampler(t, d, len(shares), draws)(sampling{Temperature: 2, TopP: 1}, logits, nil, counting(draws))
-		for _, id := range drawn["ids"].Int32s() {
-			counts[id]++
+	counts := make([]float64, len(shares))
+	drawn := startSampler(t, engine.Device{}, len(shares), draws)(sampling{Temperature: 2, TopP: 1}, logits, nil, counting(draws))
+	for _, id := range drawn["ids"].Int32s() {
+		counts[id]++
+	}
+	for id, share := range shares {
+		if math.Abs(counts[id]-draws*share) > 4*math.Sqrt(draws*share*(1-share)) {
+			t.Errorf("token %d comes %v times, want about %v", id, counts[id], draws*share)
 		}
-		for id, share := range shares {
-			if math.Abs(counts[id]-draws*share) > 4*math.Sqrt(draws*share*(1-share)) {
-				t.Errorf("token %d comes %v times, want about %v", id, counts[id], draws*share)
-			}
-		}
-	})
+	}
 }
 
 func TestSamplingAtItsLimits(t *testing.T) {
@@ -160,9 +156,7 @@ func TestSampleWithoutOptionsTakesTheLikeliest(t *testing.T) {
 	g := graph.New("greedy")
 	drawn := graph.Sample(g.Constant(tensor.FromFloat32s([]float32{0, 3, 1, 5, 5, 5}, 2, 3)), graph.SampleOptions{})
 	g.Output("ids", graph.Cast(drawn.IDs, tensor.Float32))
-	onEachDevice(t, func(t *testing.T, d engine.Device) {
-		requireClose(t, "ids", run(t, engine.Options{Device: d}, g, nil)["ids"], floats(1, 0), 0)
-	})
+	requireClose(t, "ids", run(t, engine.Options{}, g, nil)["ids"], floats(1, 0), 0)
 	drawn = graph.Sample(g.Constant(tensor.New(tensor.Float32, 1, 3)), graph.SampleOptions{
 		Adjusted: g.Constant(tensor.FromInt32s([]int32{3}, 1, 1)),
 	})

@@ -21,7 +21,7 @@ func (n *Node) requirePages(pages *Value, count, size Dim) {
 
 func inferPagedAttention(n *Node) []Type {
 	q, keys, values := n.Args[QArg], n.Args[KeysArg], n.Args[ValuesArg]
-	n.require(q.Rank() == 3, "%v is not [tokens heads size]", q.Shape)
+	n.require(q.Rank() == 3 && q.Shape[2].Extent == nil && q.Shape[1:].Len() > 0, "%v is not [tokens heads size]", q.Shape)
 	n.require(keys.Rank() == 4 && values.Rank() == 4,
 		"the caches %v and %v are not [pages heads size pageSize] and [pages heads pageSize size]", keys.Shape, values.Shape)
 	n.require((n.Args[KArg] == nil) == (n.Args[VArg] == nil), "k and v must come together")
