@@ -63,7 +63,7 @@ def read_round(measured: Measurement, step_tokens: list[int]) -> Round:
     if len(measured.log) != len(step_tokens):
         raise Failure(f"logged {len(measured.log)} steps of {len(step_tokens)}")
     losses, norms = ([entry[key] for entry in measured.log] for key in ("loss", "grad_norm"))
-    if not all(value and math.isfinite(value) for value in losses + norms):
+    if not all(norms) or not all(value is not None and math.isfinite(value) for value in losses + norms):
         raise Failure(f"logged the losses {losses} and the gradient norms {norms}")
     seconds = [tokens / entry["tokens_per_second"] for tokens, entry in zip(step_tokens, measured.log, strict=True)]
     # The outside clock misses nothing between steps. A side's own only matters for steps shorter than its tick.

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import string
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -16,6 +17,10 @@ MASKED = -100
 DOCUMENTS = 8
 # It gives each ASCII character one token.
 TOKENIZER = Path(__file__).resolve().parents[1] / "internal/config/starter/files/from-scratch/tiny-llama"
+# For GRPO: about as many as a chat template and a short question take.
+PROMPT_TOKENS = 48
+# It differs between any two completions, so no side can skip a group.
+REWARD = "bench_reward.mean_id"
 LORA: Settings = {"adapter": "lora", "lora_r": 16, "lora_alpha": 32, "lora_target_linear": True}
 
 
@@ -35,7 +40,7 @@ def llama(vocabulary: int, width: int, inner: int, layers: int, heads: int, kv_h
 
 
 SHAPES = {
-    "tiny": llama(256, 64, 128, 10, 4, 2, True),
+    "tiny": llama(257, 64, 128, 10, 4, 2, True),
     "135m": llama(49152, 576, 1536, 30, 9, 3, True),
     "0.5b": llama(151936, 896, 4864, 24, 14, 2, True) | {"model_type": "qwen2"},
     "1b": llama(128256, 2048, 8192, 16, 32, 8, True),
@@ -61,6 +66,7 @@ class Case:
     uneven: bool = False
     packed: bool = False  # each row is filled with documents
     pairs: bool = False  # each row is a prompt with two answers, each an eighth of its tokens, for DPO
+    samples: int = 0  # for GRPO, the completions of each prompt; a row is then a completion of that many tokens
     # How many packed rows are done at a time. The steps are the same whatever it is, so results stay comparable.
     micro_rows: int = field(default=2, compare=False)
     lora: bool = False
@@ -71,7 +77,7 @@ class Case:
 
     @property
     def micro_batch_size(self) -> int:
-        return self.micro_rows if self.packed else self.rows // self.ranks
+        return self.micro_rows if self.packed else self.samples or self.rows // self.ranks
 
     @property
     def untimed_steps(self) -> int:
@@ -80,7 +86,7 @@ class Case:
 
     def peers(self) -> list[str]:
         """Returns the ways in which PyTorch can do this work."""
-        if self.pairs:
+        if self.pairs or self.samples:
             return ["trl"]
         if self.ranks > 1:
             return ["fsdp2", "deepspeed"]
@@ -114,6 +120,10 @@ class Case:
             settings |= LORA | {"lora_model_dir": f"{model}-adapter"}
         if self.pairs:
             settings |= {"rl": "dpo", "tokenizer_config": str(TOKENIZER), "learning_rate": 1e-6}
+        if self.samples:
+            trl = {"num_generations": self.samples, "max_completion_length": self.tokens, "reward_funcs": [REWARD]}
+            settings |= {"rl": "grpo", "trl": trl, "tokenizer_config": str(TOKENIZER), "learning_rate": 1e-6}
+            settings["sequence_len"] = PROMPT_TOKENS + self.tokens
         if self.ranks > 1:
             settings["deepspeed"] = {"zero_optimization": {"stage": 3}}
         return settings
@@ -144,6 +154,12 @@ def write_rows(path: Path, case: Case) -> list[list[int]]:
     if case.pairs:
         path.write_text("".join(json.dumps(draw_pair(rng, case.tokens)) + "\n" for _ in range(case.steps * case.rows)))
         return [[case.tokens] * case.rows] * case.steps
+    if case.samples:
+        groups = case.rows // case.samples
+        prompts = ("".join(rng.choices(string.ascii_letters, k=PROMPT_TOKENS)) for _ in range(case.steps * groups))
+        path.write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
+        shutil.copy(Path(__file__).with_name("bench_reward.py"), path.parent)  # shoal looks beside its config
+        return [[PROMPT_TOKENS] * groups + [case.tokens] * case.rows] * case.steps
     steps: list[list[int]] = [[] for _ in range(case.steps)]
     with path.open("w") as file:
         for row in range(case.steps * case.rows):
@@ -170,6 +186,7 @@ SUITES = {
         Case("uneven", "Uneven rows, masked prompts", rows=8, tokens=256, uneven=True),
         Case("zero3", "ZeRO-3 on 2 ranks", ranks=2),
         Case("dpo", "DPO", pairs=True),
+        Case("grpo", "GRPO", rows=32, tokens=64, samples=8),
     ],
     "shapes": [
         *full_and_lora(Case("qwen", SHAPE_NAMES["0.5b"], shape="0.5b", rows=1, steps=2)),

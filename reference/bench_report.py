@@ -64,9 +64,9 @@ def trends(outcomes: list[Outcome]) -> list[str]:
 
 
 def notes(outcomes: list[Outcome]) -> list[str]:
-    lines = []
+    lines, alike = [], [outcome for outcome in outcomes if not outcome.case.samples]
     for bf16, precision in ((False, "fp32"), (True, "bf16")):
-        gaps = [o.differences(side) for o in outcomes if o.case.bf16 == bf16 for side in o.comparable()]
+        gaps = [o.differences(side) for o in alike if o.case.bf16 == bf16 for side in o.comparable()]
         if gaps:
             loss, norm = map(max, zip(*gaps, strict=True))
             lines.append(f"- In {precision}, losses are within {loss:.1e} of shoal's and gradient norms {norm:.1e}.")

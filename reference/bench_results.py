@@ -13,6 +13,8 @@ SHOAL = "shoal"
 # loss hardly depends on the rows or the backward pass, so the gradient's norm is compared too.
 LOSS_TOLERANCE = {False: 1e-4, True: 2e-3}
 NORM_TOLERANCE = {False: 1e-2, True: 5e-2}
+# Sides that sample draw different completions, and their loss is 0 but for rounding. Their gradients are of one size.
+SAMPLED_NORM_TOLERANCE = 0.25
 
 
 @dataclass
@@ -73,13 +75,17 @@ class Outcome:
     def differences(self, side: Side) -> tuple[float, float]:
         """Returns the largest relative differences from shoal's losses and from its gradient norms."""
         ours = self.sides[SHOAL].rounds[0]
-        return (
-            max(abs(a / b - 1) for each in side.rounds for a, b in zip(each.losses, ours.losses, strict=True)),
-            max(abs(a / b - 1) for each in side.rounds for a, b in zip(each.grad_norms, ours.grad_norms, strict=True)),
-        )
+
+        def largest(theirs: list[list[float]], wanted: list[float]) -> float:
+            return max(abs(a / b - 1) for values in theirs for a, b in zip(values, wanted, strict=True))
+
+        loss = 0 if self.case.samples else largest([each.losses for each in side.rounds], ours.losses)
+        return loss, largest([each.grad_norms for each in side.rounds], ours.grad_norms)
 
     def agrees(self, side: Side) -> bool:
         loss, norm = self.differences(side)
+        if self.case.samples:
+            return norm <= SAMPLED_NORM_TOLERANCE
         return loss <= LOSS_TOLERANCE[self.case.bf16] and norm <= NORM_TOLERANCE[self.case.bf16]
 
     def comparable(self) -> list[Side]:
