@@ -20,6 +20,12 @@ const (
 	maxLoss = 709
 )
 
+// The symptoms of weights that are wrecked.
+const (
+	badLoss   = "the loss or its gradient was huge or not finite"
+	badLogits = "the logits were not finite"
+)
+
 // fails reports whether a step was skipped, or has a loss that only wrecked weights give.
 func (w *worker) fails(r step.Result) bool {
 	return r.Skipped() || r.Loss > max(maxLoss, w.plan.Config.LossWatchdogThreshold)
@@ -35,7 +41,7 @@ func (w *worker) checkDivergence(r step.Result) error {
 	p.HighLossesInARow = streak(p.HighLossesInARow, c.LossWatchdogThreshold != 0 && !(r.Loss <= c.LossWatchdogThreshold))
 	switch {
 	case p.FailedInARow >= min(maxFailedInARow, w.plan.Steps.Total):
-		return w.diverged(fmt.Sprintf("%d times in a row", p.FailedInARow))
+		return w.diverged(fmt.Sprintf("%s %d times in a row", badLoss, p.FailedInARow))
 	case p.HighLossesInARow >= c.LossWatchdogPatience:
 		return fmt.Errorf("the loss, now %.4g, was above loss_watchdog_threshold (%v) %d times in a row; "+
 			"lower learning_rate, or raise the threshold", r.Loss, c.LossWatchdogThreshold, p.HighLossesInARow)
@@ -61,36 +67,39 @@ func (w *worker) checkFinalWeights(ctx context.Context) error {
 	updated := w.progress.Step - failed
 	switch {
 	case failed > 1 || failed == 1 && updated == 0:
-		return w.diverged(fmt.Sprintf("in the last %d steps", failed))
+		return w.diverged(fmt.Sprintf("%s in the last %d steps", badLoss, failed))
 	case updated == 0:
 		return nil
 	}
-	switch failed, err := w.try(ctx, updated-1); {
+	switch symptom, err := w.try(ctx, updated-1); {
 	case err != nil:
 		return err
-	case failed:
-		return w.diverged("after the last update")
+	case symptom != "":
+		return w.diverged(symptom + " after the last update")
 	case w.progress.HighLossesInARow == 0:
 		w.prune(1)
 	}
 	return nil
 }
 
-// try reports whether the weights fail on the rows of step n. Those of a run that samples must still give an answer.
-func (w *worker) try(ctx context.Context, n int) (failed bool, _ error) {
+// try returns a symptom if the weights fail on the rows of step n. Those of a run that samples must still give an answer.
+func (w *worker) try(ctx context.Context, n int) (symptom string, _ error) {
 	if w.sampler != nil {
 		err := w.sampler.Try(ctx, n)
 		if errors.Is(err, infer.ErrNotFinite) {
-			return true, nil
+			return badLogits, nil
 		}
-		return false, err
+		return "", err
 	}
 	rows, err := w.rows(ctx, n)
 	if err != nil {
-		return false, err
+		return "", err
 	}
 	result, err := w.steps.Run(ctx, firstOf(rows), 0)
-	return w.fails(result), err
+	if err != nil || !w.fails(result) {
+		return "", err
+	}
+	return badLoss, nil
 }
 
 // firstOf returns a step with only its first micro-batch.
@@ -105,7 +114,7 @@ func firstOf(s feed.Step) feed.Step {
 
 // diverged sets aside the checkpoints that have the failing weights, so that a resumed run starts before them, and
 // returns the error that ends the run.
-func (w *worker) diverged(when string) error {
+func (w *worker) diverged(symptom string) error {
 	remedy := "lower learning_rate, or check the model's weights"
 	var moving error
 	if updated := w.progress.Step - w.progress.FailedInARow; w.rank.ID() == 0 && updated > 0 {
@@ -119,5 +128,5 @@ func (w *worker) diverged(when string) error {
 	if err := cmp.Or(moving, w.rank.Barrier()); err != nil {
 		return err
 	}
-	return fmt.Errorf("the run has diverged: the loss or its gradient was huge or not finite %s; %s", when, remedy)
+	return fmt.Errorf("the run has diverged: %s; %s", symptom, remedy)
 }

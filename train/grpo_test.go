@@ -151,6 +151,14 @@ func TestGRPOWithNothingToLearnChangesNothing(t *testing.T) {
 	}
 }
 
+func TestANewRunLeavesNoEarlierCompletions(t *testing.T) {
+	dir := succeed(t, sampling(t, nil).with(settings{"max_steps": 1})).dir
+	succeed(t, settings{"output_dir": dir, "overwrite_output_dir": true, "max_steps": 1})
+	if durable.Exists(dir, record.CompletionsFile) {
+		t.Error("they are still there")
+	}
+}
+
 func TestOneUpdateARoundMakesOneSweepOverTheLogits(t *testing.T) {
 	for _, temperature := range []float64{1, 0.7} {
 		flops := func(iterations int) float64 {

@@ -49,7 +49,7 @@ func (w *worker) interrupted(ctx context.Context, err error) error {
 	case w.sampler == nil || ctx.Err() != nil:
 		return err
 	case errors.Is(err, infer.ErrNotFinite):
-		return w.diverged("in sampling")
+		return w.diverged(badLogits + " in sampling")
 	case errors.Is(err, context.Canceled): // by a request to stop
 	case errors.Is(err, rollout.ErrUnjudged):
 		w.unjudged = fmt.Errorf("step %d: %w", w.progress.Step+1, err)

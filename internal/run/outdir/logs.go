@@ -38,6 +38,14 @@ func (d Dir) openLogs() error {
 	return l.save(logKind, d.logs(), func(string) string { return anyContent })
 }
 
+// dropCompletions removes those of an earlier run, which would pass for this one's.
+func (d Dir) dropCompletions() error {
+	if path := filepath.Join(d.Dir, record.CompletionsFile); d.ledger().owns(logKind, path) && d.checkInputs(path) == nil {
+		return d.Disk.Remove(path)
+	}
+	return nil
+}
+
 // CloseLogs notes what the logs hold once the run is over, so that a later change to them is noticed.
 func (d Dir) CloseLogs() error { return d.ledger().record(logKind, d.logs()...) }
 

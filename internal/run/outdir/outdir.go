@@ -155,6 +155,11 @@ func (d Dir) TakeOver(s Start) error {
 	case !d.resumes() && durable.Exists(d.Dir, record.MetricsFile):
 		d.at.Warning(d.Dir + " holds the logs of a run that saved nothing, and this run replaces them")
 	}
+	if s.From == nil {
+		if err := d.dropCompletions(); err != nil {
+			return err
+		}
+	}
 	if err := d.openLogs(); err != nil {
 		return err
 	}

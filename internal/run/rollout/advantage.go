@@ -110,17 +110,18 @@ func scaled(values, stds []float64) (result []float64) {
 // moments returns the mean and the sample standard deviation of the values that are not NaN, or NaN if there are too few.
 // Equal values have exactly their own mean, so their advantages are exactly 0.
 func moments(values []float64) (mean, std float64) {
-	var count, squares float64
-	for _, x := range values {
-		if !math.IsNaN(x) {
-			count++
-			step := x - mean
-			mean += step / count
-			squares += float64(step * (x - mean))
-		}
-	}
-	if count == 0 {
+	values = slices.DeleteFunc(slices.Clone(values), math.IsNaN)
+	if len(values) == 0 {
 		return math.NaN(), math.NaN()
+	}
+	var sum, squares float64
+	for _, x := range values {
+		sum += x
+	}
+	count := float64(len(values))
+	mean = min(max(sum/count, slices.Min(values)), slices.Max(values))
+	for _, x := range values {
+		squares += float64((x - mean) * (x - mean))
 	}
 	return mean, math.Sqrt(squares / (count - 1))
 }
