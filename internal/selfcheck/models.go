@@ -99,6 +99,14 @@ func spellingPairs() (rows []settings) {
 	return rows
 }
 
+// spellingPrompts returns the prompts of spellingPairs.
+func spellingPrompts() (rows []settings) {
+	for _, pair := range spellingPairs() {
+		rows = append(rows, settings{"prompt": pair["prompt"]})
+	}
+	return rows
+}
+
 // rowsPath stands for the rows in a config. They stay in memory, and so out of the user's cache of tokens.
 const rowsPath = "rows.jsonl"
 

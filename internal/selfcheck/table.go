@@ -44,6 +44,7 @@ func Cases() []Case {
 			training("train/gpt2", way{model: gpt2}),
 			training("train/hybrid", way{model: hybrid, settings: packing}),
 			training("train/dpo-bf16", onPairs(wide(dpo.with(bf16), 1, roundedToBF16))),
+			training("train/grpo", way{model: llama, settings: grpo, text: spellingPrompts}),
 			resuming("resume/on-the-cpu", way{model: llama, settings: dropout.with(warmUp)}, true),
 			resuming("resume/on-the-device", way{model: llama, settings: dropout.with(warmUp)}, false),
 			using("evaluate-generate/float32", tensor.Float32, 1e-5),
@@ -85,7 +86,11 @@ var (
 	tensorParallel  = settings{"tensor_parallel_size": 2}
 	fsdpByTensor    = tensorParallel.with(settings{"dp_shard_size": 2})
 	expertsByTensor = tensorParallel.with(settings{"expert_parallel_size": 2})
-	someRows        = settings{
+	grpo            = settings{"rl": "grpo", "micro_batch_size": 8, "trl": settings{
+		"num_generations": 4, "max_completion_length": 6, "num_iterations": 2, "beta": 0.1, "temperature": 0.8,
+		"reward_funcs": []settings{{"type": "regex", "pattern": "[a-z]"}},
+	}}
+	someRows = settings{
 		"unfrozen_parameters": []string{"^model.embed_tokens.weight$[3:20]", "^lm_head.weight$[:9]", "model.layers.1.mlp"},
 	}
 )
@@ -103,6 +108,6 @@ func wide(changes settings, ranks int, coarse *limits) way {
 }
 
 func onPairs(w way) way {
-	w.pairs = true
+	w.text = spellingPairs
 	return w
 }

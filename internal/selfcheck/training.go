@@ -40,8 +40,8 @@ var (
 // A way is a short run, which must go on the device as it does on the CPU.
 type way struct {
 	model    settings
-	settings settings // that differ from usualRun
-	pairs    bool     // its rows are text, for a preference loss
+	settings settings          // that differ from usualRun
+	text     func() []settings // its rows, if they need a tokenizer
 	ranks    int
 	coarse   *limits // nil for a run that is all in float32
 }
@@ -75,11 +75,11 @@ func resuming(name string, w way, deviceFirst bool) Case {
 // compare compares the run that carryOut completes with one on the CPU.
 func (w way) compare(t *Trial, carryOut func(*run) error) error {
 	rows, tokenizer := countingRows(), settings{}
-	if w.pairs {
+	if w.text != nil {
 		if _, err := starter.Write("from-scratch", t.dir); err != nil { // its model has a token for each byte
 			return err
 		}
-		rows, tokenizer["tokenizer_config"] = spellingPairs(), filepath.Join(t.dir, "tiny-llama")
+		rows, tokenizer["tokenizer_config"] = w.text(), filepath.Join(t.dir, "tiny-llama")
 		w.model = w.model.with(settings{"vocab_size": 257})
 	}
 	model, err := t.writeModel(w.model)
@@ -148,9 +148,13 @@ func (t *Trial) logs(got, want *run, limit *limits) {
 		len(got.steps), len(got.evaluations), len(want.steps), len(want.evaluations)) {
 		return
 	}
+	offset := 0.0
+	if want.settings["rl"] == "grpo" {
+		offset = 1 // its terms are about that large, and cancel
+	}
 	for i, wanted := range want.steps {
 		step := got.steps[i]
-		t.near(fmt.Sprint("the loss of step ", wanted.Step), step.Loss, wanted.Loss, limit.loss)
+		t.near(fmt.Sprint("the loss of step ", wanted.Step), step.Loss+offset, wanted.Loss+offset, limit.loss)
 		t.near(fmt.Sprint("the gradient norm of step ", wanted.Step), step.GradNorm, wanted.GradNorm, limit.norm)
 		t.near(fmt.Sprint("the learning rate of step ", wanted.Step), step.LearningRate, wanted.LearningRate, 0)
 		t.near(fmt.Sprint("the epoch of step ", wanted.Step), step.Epoch, wanted.Epoch, 0)
