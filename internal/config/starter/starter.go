@@ -27,6 +27,7 @@ var Examples = map[string]string{
 	"dpo":          "Teach SmolLM2-135M-Instruct to prefer short answers, with DPO (downloads the model)",
 	"finetune":     "Fine-tune SmolLM2-135M-Instruct to answer like a ship's captain (downloads the model)",
 	"from-scratch": "Train a tiny Llama from random weights (needs no download)",
+	"grpo":         "Reward SmolLM2-135M-Instruct for answering sums rightly and briefly, with GRPO (downloads the model)",
 }
 
 // Write puts the named example into dir, from where its config runs, and returns the paths of its files.

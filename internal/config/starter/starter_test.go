@@ -14,6 +14,7 @@ import (
 func TestEveryExampleLoadsWithoutRemark(t *testing.T) {
 	columns := map[string][]string{
 		"finetune": {"instruction", "output"}, "from-scratch": {"text"}, "dpo": {"messages", "chosen", "rejected"},
+		"grpo": {"prompt", "answer"},
 	}
 	for name := range Examples {
 		t.Run(name, func(t *testing.T) {
@@ -101,7 +102,7 @@ func TestWriteKeepsAnEditedFileAndWritesNothing(t *testing.T) {
 }
 
 func TestUnknownNameListsTheExamples(t *testing.T) {
-	const want = `unknown example "fine-tune" (the examples are dpo, finetune, from-scratch); did you mean finetune?`
+	const want = `unknown example "fine-tune" (the examples are dpo, finetune, from-scratch, grpo); did you mean finetune?`
 	if _, err := Write("fine-tune", t.TempDir()); err == nil || err.Error() != want {
 		t.Errorf("got %v", err)
 	}
