@@ -63,6 +63,7 @@ type Options struct {
 type Program struct {
 	graphs  []*graph.Graph
 	funcs   map[*graph.Graph]*ir.Func
+	device  Device
 	mesh    mesh.Mesh
 	layouts map[*ir.Variable]mesh.Layout
 	locals  map[*graph.Variable]*ir.Variable // a rank's part of each variable in use
@@ -92,7 +93,7 @@ func Compile(options Options, graphs ...*graph.Graph) (*Program, error) {
 		return nil, err
 	}
 	p := &Program{
-		graphs: slices.Clone(graphs), funcs: map[*graph.Graph]*ir.Func{}, mesh: options.Mesh,
+		graphs: slices.Clone(graphs), funcs: map[*graph.Graph]*ir.Func{}, device: options.Device, mesh: options.Mesh,
 		locals: map[*graph.Variable]*ir.Variable{},
 	}
 	p.layouts, err = checkLayouts(options, variables)

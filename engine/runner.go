@@ -42,6 +42,9 @@ func (p *Program) StartOn(rank *Rank) (*Runner, error) {
 	return &Runner{program: p, machine: machine, rank: (*comm.Rank)(rank)}, nil
 }
 
+// Device returns where the runner's program runs.
+func (r *Runner) Device() Device { return r.program.device }
+
 // Close frees the memory and stops the threads. Closing twice is harmless.
 func (r *Runner) Close() error {
 	machine := r.machine

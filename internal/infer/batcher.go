@@ -29,7 +29,7 @@ type Batcher struct {
 
 // NewBatcher returns one with an empty cache. It may serve only while the weights stay as they are.
 func NewBatcher(graphs *Graphs, runner *engine.Runner) *Batcher {
-	return &Batcher{graphs: graphs, runner: runner, cache: newCache(graphs)}
+	return &Batcher{graphs: graphs, runner: runner, cache: newCache(graphs, runner.Device())}
 }
 
 // A task is a set of the things that ranks must do together.

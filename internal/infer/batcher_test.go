@@ -152,8 +152,13 @@ func TestASharedStartIsReadOnce(t *testing.T) {
 	long := text(60)
 	other := append(slices.Clone(long[:37]), 1, 2, 3)
 	// The last token of each prompt is decoded. A recurrent state serves only a prompt that continues it.
-	for name, want := range map[string]int{windowed: 49 + 10 + 2, hybrid: 49 + 10 + 39} {
-		b, read, steps := batcher(t, name, tensor.Float32, Limits{Context: 64, Sequences: 10}, engine.Options{}), 0, 0
+	for _, c := range []struct {
+		name     string
+		stepwise bool
+		want     int
+	}{{windowed, false, 49 + 10 + 2}, {hybrid, true, 49 + 10 + 39}, {hybrid, false, 49 + 59 + 39}} {
+		b, read, steps := batcher(t, c.name, tensor.Float32, Limits{Context: 64, Sequences: 10}, engine.Options{}), 0, 0
+		b.cache.stepwise = b.cache.stepwise && c.stepwise
 		watch := func(next task) {
 			if next&readTask != 0 {
 				read += len(b.reading.tokens) - b.reading.read
@@ -164,8 +169,8 @@ func TestASharedStartIsReadOnce(t *testing.T) {
 		}
 		drive(t, b, watch, Request{Prompt: long[:50], Seeds: make([]uint64, 8), MaxTokens: 4},
 			Request{Prompt: long, Seeds: []uint64{0}}, Request{Prompt: other, Seeds: []uint64{0}, MaxTokens: 4})
-		if read != want || steps != 4 {
-			t.Errorf("%s read %d tokens and made %d steps, want %d and 4", name, read, steps, want)
+		if read != c.want || steps != 4 {
+			t.Errorf("%+v: it read %d tokens, and made %d steps in place of 4", c, read, steps)
 		}
 	}
 }

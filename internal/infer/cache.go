@@ -66,17 +66,20 @@ type trail struct {
 type cache struct {
 	pages, slots stock
 	recurrent    bool
-	kept         []*trail // from the one that was used longest ago
-	mostKept     int
+	// stepwise says that a recurrence takes a prompt token by token, as on the CPU. XLA works in chunks, so there the bits
+	// depend on where a prompt is cut.
+	stepwise bool
+	kept     []*trail // from the one that was used longest ago
+	mostKept int
 }
 
-func newCache(gs *Graphs) cache {
+func newCache(gs *Graphs, device engine.Device) cache {
 	size := gs.cacheSize()
 	// Each new prompt is compared with every kept one, so their number is bounded.
 	const spareKept = 32
 	return cache{
 		pages: newStock(size.Pages), slots: newStock(size.Slots),
-		recurrent: gs.cache.IsRecurrent(), mostKept: gs.Sequences + spareKept,
+		recurrent: gs.cache.IsRecurrent(), stepwise: device == engine.Device{}, mostKept: gs.Sequences + spareKept,
 	}
 }
 
@@ -89,7 +92,8 @@ func (c *cache) nearest(tokens []int32) (best *trail, shared int) {
 		for n < min(len(t.tokens), len(tokens)) && t.tokens[n] == tokens[n] {
 			n++
 		}
-		if n > shared && (n == len(t.tokens) || !c.recurrent) {
+		continues := n == len(t.tokens) && (c.stepwise || n == len(tokens))
+		if n > shared && (continues || !c.recurrent) {
 			best, shared = t, n
 		}
 	}
