@@ -20,6 +20,7 @@ type binder struct {
 
 func (m *Machine) bind(f *ir.Func, layout *passes.Layout) *entry {
 	b := binder{Machine: m, layout: layout, buckets: map[*ir.Node]*bucket{}}
+	b.dims = map[ir.Dim]*dynamicDim{}
 	for _, n := range f.Nodes {
 		if n.Op == ir.Await || n.Op == ir.AwaitSum {
 			b.addWait(b.buckets[n.Args[0].Node])
@@ -98,6 +99,6 @@ func (b *binder) call(n *ir.Node) *call {
 	if l := b.program.loops[n]; l != nil {
 		c.loop = l.bind(c)
 	}
-	b.calls = append(b.calls, c)
+	b.track(c)
 	return c
 }

@@ -30,6 +30,7 @@ type call struct {
 	pool          *pool.Pool
 	machine       *Machine
 	loop          *loopCall
+	resized       bool        // since matMul was last filled in
 	matMul        *matMulCall // made by the first run
 }
 
@@ -53,6 +54,7 @@ func (p *Program) callAtBounds(n *ir.Node) *call {
 
 // resize gives the views the lengths of one run.
 func (c *call) resize(length func(ir.Dim) int) {
+	c.resized = true
 	for i := range c.views {
 		v := &c.views[i]
 		for d := range v.shape {

@@ -31,8 +31,45 @@ type Machine struct {
 
 // entry is a function bound to a Machine's memory.
 type entry struct {
-	calls []*call
+	dims  map[ir.Dim]*dynamicDim
 	steps []step
+}
+
+// dynamicDim is the calls that have a dimension, and the length that they last had.
+type dynamicDim struct {
+	calls  []*call
+	length int
+}
+
+// track gives a call the lengths of the bounds, and lists it under the dimensions that may change.
+func (e *entry) track(c *call) {
+	c.resize(ir.Dim.Bound)
+	for _, v := range c.views {
+		for d := range v.shape {
+			dim := v.value.Shape[d]
+			if dim.Extent == nil {
+				continue
+			}
+			if e.dims[dim] == nil {
+				e.dims[dim] = &dynamicDim{length: dim.Bound()}
+			}
+			if users := e.dims[dim]; len(users.calls) == 0 || users.calls[len(users.calls)-1] != c {
+				users.calls = append(users.calls, c)
+			}
+		}
+	}
+}
+
+// resize visits only the calls whose lengths have changed, which from one decoded token to the next are few.
+func (e *entry) resize(length func(ir.Dim) int) {
+	for dim, users := range e.dims {
+		if now := length(dim); now != users.length {
+			users.length = now
+			for _, c := range users.calls {
+				c.resize(length)
+			}
+		}
+	}
 }
 
 // step is what runs between two barriers of the pool, or a few: one call, a batch of loops, or an end of a bucket.
@@ -104,9 +141,7 @@ func (m *Machine) Run(f *ir.Func, inputs map[string]*tensor.Tensor, length func(
 ) {
 	e := m.entries[f]
 	m.inputs, m.outputs, m.length = inputs, map[string]*tensor.Tensor{}, length
-	for _, c := range e.calls {
-		c.resize(length)
-	}
+	e.resize(length)
 	for i := range e.steps {
 		if err := m.runStep(&e.steps[i]); err != nil {
 			return nil, err

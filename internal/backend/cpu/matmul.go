@@ -21,7 +21,7 @@ func operand(v *view, index int, transposed bool, as tensor.DType) kernel.Operan
 // viewOf returns the argument that a member of c's node takes.
 func (c *call) viewOf(v *ir.Value) *view { return &c.args[slices.Index(c.Args, v)] }
 
-// matMulCall is a product's arguments, which each run fills in again, so that it allocates nothing.
+// matMulCall is a product's arguments, which are kept from run to run.
 type matMulCall struct {
 	*call
 	kernel.MatMulArgs
@@ -75,22 +75,32 @@ func firstMatMul(c *call) *kernel.MatMulArgs {
 
 func matMulScratch(c *call) int { return c.kernels.MatMulScratch(firstMatMul(c), c.threads) }
 
+// aim fills in where the matrix in hand goes.
+func (m *matMulCall) aim() {
+	first := m.firstRow * m.N
+	if l := m.loop; l != nil {
+		l.args.Width, m.Touched = m.N, l.appendMatrices(m.Touched[:0], first)
+		return
+	}
+	m.Out = m.results[0].From(first).Float32s()
+	if m.Args[0] != nil {
+		m.Addend = m.args[0].From(first).Float32s()
+	}
+}
+
 func runMatMul(c *call) error {
 	if c.matMul == nil {
 		c.matMul = newMatMulCall(c)
 	}
-	m, out := c.matMul, &c.results[0]
-	for i := range out.shape[:len(out.shape)-2].Len() {
-		m.describe(i)
-		if first, l := m.firstRow*m.N, c.loop; l != nil {
-			l.args.Width, m.Touched = m.N, l.appendMatrices(m.Touched[:0], first)
-		} else {
-			m.Out = out.From(first).Float32s()
-			if c.Args[0] != nil {
-				m.Addend = c.args[0].From(first).Float32s()
-			}
+	m, shape := c.matMul, c.results[0].shape
+	count := shape[:len(shape)-2].Len()
+	for i := range count {
+		if c.resized || count > 1 {
+			m.describe(i)
+			m.aim()
 		}
 		c.kernels.MatMul(c.pool, c.scratch, &m.MatMulArgs)
 	}
+	c.resized = false
 	return nil
 }

@@ -5736,6 +5736,17 @@ band:
 	MOVQ SI, R8
 	MOVQ cols+72(FP), R9
 
+whole:
+	CMPQ    R9, $0x20
+	JLE     along
+	VMOVUPS (R8), Z0
+	VPROLD  $0x10, Z0, Z0
+	VMOVUPS Z0, (DI)
+	ADDQ    $0x40, DI
+	ADDQ    $0x00000040, R8
+	SUBQ    $0x20, R9
+	JMP     whole
+
 along:
 	MOVQ        $0x00000020, R10
 	CMPQ        R9, R10
@@ -6454,6 +6465,19 @@ band:
 	MOVQ BX, DI
 	MOVQ SI, R8
 	MOVQ cols+72(FP), R9
+
+whole:
+	CMPQ           R9, $0x20
+	JLE            along
+	VMOVUPS        (R8), Z0
+	VMOVUPS        64(R8), Z1
+	LONG $0x4877f262; WORD $0xc072 // VCVTNE2PS2BF16 Z0, Z1, Z0
+	VPROLD         $0x10, Z0, Z0
+	VMOVUPS        Z0, (DI)
+	ADDQ           $0x40, DI
+	ADDQ           $0x00000080, R8
+	SUBQ           $0x20, R9
+	JMP            whole
 
 along:
 	MOVQ           $0x00000020, R10

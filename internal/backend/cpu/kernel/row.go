@@ -22,7 +22,7 @@ const (
 	// Weights that must be converted pass through a block of this size, in the first-level cache.
 	stagedFloats = 7 << 10
 	// A band has at least this many weights, to repay the calls.
-	bandWeights = 4 << 10
+	bandWeights = 8 << 10
 	// combineDepth is the stored rows in a band that run across k.
 	combineDepth = 8
 )
@@ -68,7 +68,7 @@ func (a *MatMulArgs) storesAlongK() bool {
 // rowSpace is a worker's own memory.
 type rowSpace struct {
 	x, sums []float32
-	turned  []float32 // for spread: rows of x before they are transposed, and sums after
+	turned  []float32 // rows of x before they are transposed, or transposed sums
 	staged  []float32
 	hints   hintList
 }

@@ -15,6 +15,7 @@ type rowTask struct {
 	*rowProduct
 	*rowSpace
 	col, cols, sumStride int
+	begun                bool // the sums are no longer zeros
 
 	// Of the term in hand.
 	b                  *Operand
@@ -67,6 +68,7 @@ func (t *rowTask) addTerm(index, depth int, a, b *Operand) {
 			t.hintBand(next)
 			t.multiplyBand(band)
 		}
+		t.begun = true
 	}
 }
 
@@ -201,32 +203,37 @@ func (t *rowTask) fetchStart(p patch) {
 // Memory delivers such long streams a fifth faster than it does bands.
 func (t *rowTask) multiplyStreams(p patch) (rest patch) {
 	run, stride := t.streamRows(p), t.b.Stride*t.b.DType.Size()
-	weights, sums := t.b.span(p.k, p.col, p.depth, run*dotCols).Data, t.staged[:t.height*dotCols]
+	weights := t.b.span(p.k, p.col, p.depth, run*dotCols).Data
+	// Lane l has column l*run+step at a step, so the sums are transposed until the end.
+	width := run * dotCols
+	sums, turned := t.sums[p.col-t.col:], t.turned[:t.height*width]
+	clear(turned)
+	for row := 0; row < t.M && t.begun; row++ {
+		transposeInto(turned[row*width:], sums[row*t.sumStride:], dotCols, run)
+	}
 	t.hintBand(patch{})
 	tile := rowTile{
-		rows: t.passRows, cols: dotCols, depth: p.depth, sumStride: 4 * dotCols, xStride: 4 * t.xStride,
+		rows: t.passRows, cols: dotCols, depth: p.depth, sumStride: 4 * width, xStride: 4 * t.xStride,
 		stride: run * stride, swap: 1, hints: &t.hints.addresses[0],
 	}
-	clear(sums)
 	for step := range run {
-		spaced := t.sums[p.col-t.col+step:]
-		for row := range t.M {
-			copySpaced(sums[row*dotCols:], 1, spaced[row*t.sumStride:], run, dotCols)
-		}
 		for row := 0; row < t.M; row += t.passRows {
-			tile.x, tile.sums, tile.weights = &t.x[row*t.xStride], &sums[row*dotCols], &weights[step*stride]
+			tile.x, tile.sums, tile.weights = &t.x[row*t.xStride], &turned[row*width+step*dotCols], &weights[step*stride]
 			t.inPlace.run(tile)
 		}
-		for row := range t.M {
-			copySpaced(spaced[row*t.sumStride:], run, sums[row*dotCols:], 1, dotCols)
-		}
 	}
-	return patch{p.k, p.depth, p.col + run*dotCols, p.cols - run*dotCols}
+	for row := range t.M {
+		transposeInto(sums[row*t.sumStride:], turned[row*width:], run, dotCols)
+	}
+	return patch{p.k, p.depth, p.col + width, p.cols - width}
 }
 
-func copySpaced(dst []float32, dstStep int, src []float32, srcStep, count int) {
-	for i := range count {
-		dst[i*dstStep] = src[i*srcStep]
+// transposeInto transposes a dense matrix, and unlike packing writes no padding.
+func transposeInto(dst, src []float32, rows, cols int) {
+	for j := range cols {
+		for i, column := 0, dst[j*rows:][:rows]; i < len(column); i++ {
+			column[i] = src[i*cols+j]
+		}
 	}
 }
 

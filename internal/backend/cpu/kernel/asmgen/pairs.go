@@ -51,6 +51,9 @@ func (g *pairer) routine(name string, transposed bool) {
 	MOVQ(dstBand, dst)
 	MOVQ(srcBand, src)
 	Load(Param("cols"), cols)
+	if !transposed && g.colsPerPair == 2 {
+		g.wholeVectors(dst, src, cols)
+	}
 	Label("along")
 	MOVQ(U32(width), count)
 	CMPQ(cols, count)
@@ -83,6 +86,23 @@ func (g *pairer) routine(name string, transposed bool) {
 	SUBQ(U8(height*g.rowsPerPair), g.rows)
 	JG(LabelRef("band"))
 	g.ret()
+}
+
+// wholeVectors pairs the columns of a row without masks, and leaves at least one.
+func (g *pairer) wholeVectors(dst, src, cols reg.Register) {
+	Label("whole")
+	CMPQ(cols, U8(2*g.lanes))
+	JLE(LabelRef("along"))
+	x := g.copy(Mem{Base: src})
+	if g.stored == f32 {
+		narrowTwo(x, g.copy(Mem{Base: src, Disp: g.bytes()}), x)
+	}
+	VPROLD(U8(16), x, x)
+	VMOVUPS(x, Mem{Base: dst})
+	ADDQ(U8(g.bytes()), dst)
+	ADDQ(U32(2*g.lanes*g.stored.size()), src)
+	SUBQ(U8(2*g.lanes), cols)
+	JMP(LabelRef("whole"))
 }
 
 // loadBand returns height vectors of words, from count columns. What lies past the source counts as zero.
