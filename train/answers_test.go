@@ -19,21 +19,24 @@ import (
 	"github.com/shoal/shoal/reward"
 )
 
-// quiz returns rows whose answers are mostly the same words, and then a letter from the key.
+var slight = settings{"num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 64}
+
+// quiz returns rows whose answers are a letter from the key, and then always the same words.
 func quiz(t *testing.T, key string) []settings {
 	var rows []settings
 	for i, letter := range key {
-		rows = append(rows, settings{"instruction": fmt.Sprint(i, "?"), "output": fmt.Sprintf("<b>it is %c", letter), "number": i})
+		rows = append(rows, settings{"instruction": fmt.Sprint("?", i), "output": fmt.Sprintf("%c, <b>sir", letter), "number": i})
 	}
-	return []settings{{"path": writeJSON(t, key+".jsonl", rows...), "type": settings{"no_input_format": "{instruction}>"}}}
+	return []settings{{"path": writeJSON(t, key+".jsonl", rows...), "type": settings{"no_input_format": ">{instruction}"}}}
 }
 
 // quizzed trains on one key, and is tested on that and on another.
 func quizzed(t *testing.T) settings {
 	return settings{
-		"base_model": textModel, "overrides_of_model_config": settings{"num_hidden_layers": 1}, "output_dir": t.TempDir(),
+		"base_model": textModel, "overrides_of_model_config": slight, "output_dir": t.TempDir(),
 		"datasets": quiz(t, "xyz"), "test_datasets": slices.Concat(quiz(t, "xyz"), quiz(t, "yzx")),
-		"micro_batch_size": 3, "max_steps": 150, "learning_rate": 0.005, "logging_steps": 1000, "eval_steps": 1000,
+		"micro_batch_size": 3, "max_steps": 80, "learning_rate": 0.005, "logging_steps": 1000, "eval_steps": 1000,
+		"save_strategy": "no",
 	}
 }
 
@@ -77,14 +80,14 @@ func TestAnswersShowWhatTokenAccuracyHides(t *testing.T) {
 		base := generator(t, cfg, GeneratorOptions{Model: ModelChoice{Base: true}})
 		inRun := readSheet(t, o.dir, record.AnswersFile)
 		for i, line := range readSheet(t, o.dir, "answers.jsonl") {
-			want := must(base.Generate(t.Context(), Request{Messages: ask(fmt.Sprint(i%3, "?")), MaxTokens: sets[0].MaxTokens}))
+			want := must(base.Generate(t.Context(), Request{Messages: ask(fmt.Sprint("?", i%3)), MaxTokens: sets[0].MaxTokens}))
 			if line.Base.Text != want.Text || inRun[i].Base.Text != want.Text || line.Base.CutOff == want.Ended ||
 				line.Tuned.Text != inRun[i].Tuned.Text || (line.Tuned.Text == line.Expected) != (i < 3) {
 				t.Errorf("line %d has %+v and %+v, but the base says %q", i+1, line.Base, line.Tuned, want.Text)
 			}
 		}
 		report := string(must(os.ReadFile(filepath.Join(o.dir, record.ReportFile))))
-		wantWords(t, report, "Tuned model", "&lt;b&gt;it is x", "eval_xyz_exact_match")
+		wantWords(t, report, "Tuned model", "x, &lt;b&gt;sir", "eval_xyz_exact_match")
 	})
 	t.Run("a user's file is kept", func(t *testing.T) {
 		path, warnings := filepath.Join(o.dir, "answers.jsonl"), ""
@@ -166,7 +169,7 @@ func TestHeldOutPromptsAreScoredByTheRunsRewards(t *testing.T) {
 		rows = append(rows, settings{"prompt": fmt.Sprint(i, "?"), "number": i})
 	}
 	changes := settings{
-		"base_model": textModel, "overrides_of_model_config": settings{"num_hidden_layers": 1}, "output_dir": t.TempDir(),
+		"base_model": textModel, "overrides_of_model_config": slight, "output_dir": t.TempDir(),
 		"rl": "grpo", "datasets": dataOf(t, rows...), "val_set_size": 2, "micro_batch_size": 4, "max_steps": 2, "eval_steps": 2,
 		"trl": settings{"num_generations": 4, "max_completion_length": 3},
 	}

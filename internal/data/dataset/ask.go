@@ -16,7 +16,7 @@ func (c *converter) askConversation(template *chat.Encoder, whole chat.Encoding)
 	}
 	q, err := template.LastExchange(whole)
 	if err != nil {
-		return err
+		return nil //nolint:nilerr // A template may refuse the start of a row that it shows whole, which can still be trained.
 	}
 	return c.ask(Query{IDs: q.IDs, Prompt: q.Messages, Expected: q.Answer})
 }
@@ -52,7 +52,10 @@ func (c *converter) askExchange(t Tokenizer, ids []int32, prompt, answer string)
 
 // askSegments asks all before the last run of trained segments that says something.
 func (c *converter) askSegments(t Tokenizer, texts []string, trained []bool) error {
-	for end := len(texts); c.asking && end > 0; end-- {
+	if !c.asking {
+		return nil
+	}
+	for end := len(texts); end > 0; end-- {
 		start := end
 		for start > 0 && trained[start-1] {
 			start--
