@@ -2,7 +2,7 @@ package engine_test
 
 import (
 	"cmp"
-	"encoding/json"
+	"encoding/json/v2"
 	"math"
 	"os"
 	"slices"
@@ -66,7 +66,10 @@ func TestSamplingCutsAsTransformersDoes(t *testing.T) {
 			Scores map[int32]float64
 		}
 	}
-	check(t, json.Unmarshal(must(os.ReadFile("testdata/sample.json"))(t), &golden))
+	check(t, json.Unmarshal(must(os.ReadFile("testdata/sample.json"))(t), &golden, json.MatchCaseInsensitiveNames(true)))
+	if len(golden.Cases) == 0 {
+		t.Fatal("the golden file has no cases")
+	}
 	keys, likeliest := counting(600), counting(len(golden.Logits))
 	slices.SortFunc(likeliest, func(a, b int32) int { return cmp.Compare(golden.Logits[b], golden.Logits[a]) })
 	draw := startSampler(t, engine.Device{}, len(golden.Logits), len(keys))

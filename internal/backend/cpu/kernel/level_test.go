@@ -81,6 +81,7 @@ func TestAWrongRoutineMakesTheLevelFallBack(t *testing.T) {
 			s.pairs.rounding = s.pairs.exact
 		}},
 		{"attention", func(s *Set) { s.attend.dropScores = func([]float32, []int32, uint32, float32, float32, int, int) {} }},
+		{"decoding", func(s *Set) { s.sumWeights = func([]float32, float32, float32, float32) float32 { return 1 } }},
 	} {
 		got, err := chooseLevel("", []Level{Plain, AVX2, AVX512}, pretended(c.spoil, AVX512))
 		if err != nil || got.Level() != AVX2 || len(got.Warnings) != 1 {
