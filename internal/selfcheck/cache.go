@@ -111,28 +111,46 @@ func addSlotted(k, x, positions, slots graph.Value) {
 	outputCache("copied", graph.CopyRows(states, g.Input("from", tensor.Int32, copies), g.Input("to", tensor.Int32, copies)))
 }
 
-// batch gives the sequences pages and slots in a random order. Page 0 and slot 0, at which padding points, are in use.
-func (c cacheTest) batch(positions []int32) engine.Tensors {
-	rng, tokens := rand.New(rand.NewPCG(3, uint64(len(positions)))), len(positions)
+// A placement is where some sequences lie.
+type placement struct {
+	pages, slots *tensor.Tensor
+	filled       [cachePages]int  // the earlier tokens in each page
+	started      [cacheSlots]bool // the slots that hold a state
+}
+
+// place hands out pages in a random order. Page 0 and slot 0, at which padding points, are always in use.
+func (c cacheTest) place(rng *rand.Rand, positions []int32) (p placement) {
 	firsts, lasts := positions, positions
-	if c.isOne {
-		firsts, lasts = append(slices.Clone(positions), 0)[:1], append([]int32{-1}, positions...)[tokens:]
+	switch {
+	case c.isOne && len(positions) == 0:
+		firsts, lasts = []int32{0}, []int32{-1}
+	case c.isOne:
+		firsts, lasts = positions[:1], positions[len(positions)-1:]
 	}
 	width := 0
-	if tokens > 0 {
+	if len(positions) > 0 {
 		width = int(slices.Max(positions))/pageSize + 1
 	}
-	table, slots := slices.Repeat([]int32{-7}, len(firsts)*width), make([]int32, len(firsts))
-	filled, started := make([]int, cachePages), make([]bool, cacheSlots) // the tokens in each page, and the slots with a state
-	free := append([]int{-1}, rng.Perm(cachePages-1)...)
+	const unused = -7
+	table, slots := slices.Repeat([]int32{unused}, len(firsts)*width), make([]int32, len(firsts))
+	free := slices.DeleteFunc(rng.Perm(cachePages), func(page int) bool { return page == 0 })
+	page := 0
 	for row, first := range firsts {
 		for column := 0; column*pageSize <= int(lasts[row]); column++ {
-			page := free[0] + 1
-			table[row*width+column], filled[page], free = int32(page), int(first)-column*pageSize, free[1:]
+			table[row*width+column] = int32(page)
+			p.filled[page] = int(first) - column*pageSize
+			page, free = free[0], free[1:]
 		}
 		slots[row] = int32(row * 4 % cacheSlots)
-		started[slots[row]] = first > 0
+		p.started[slots[row]] = first > 0
 	}
+	p.pages, p.slots = tensor.FromInt32s(table, len(firsts), width), opcases.Ints(slots...)
+	return p
+}
+
+func (c cacheTest) batch(positions []int32) engine.Tensors {
+	rng, tokens := rand.New(rand.NewPCG(3, uint64(len(positions)))), len(positions)
+	p := c.place(rng, positions)
 	random := func(inUse func(row, i int) bool, shape ...int) *tensor.Tensor {
 		x, width := sample.Random(rng, shape...), tensor.Shape(shape[1:]).Len()
 		for i := range x.Float32s() {
@@ -143,14 +161,14 @@ func (c cacheTest) batch(positions []int32) engine.Tensors {
 		return x
 	}
 	paged := func(stride int) func(page, i int) bool {
-		return func(page, i int) bool { return i/stride%pageSize < filled[page] }
+		return func(page, i int) bool { return i/stride%pageSize < p.filled[page] }
 	}
-	slotted := func(slot, _ int) bool { return started[slot] }
+	slotted := func(slot, _ int) bool { return p.started[slot] }
 	return engine.Tensors{
 		"q": random(nil, tokens, queryHeads, keySize), "k": random(nil, tokens, keyHeads, keySize),
 		"v": random(nil, tokens, keyHeads, valueSize), "x": random(nil, tokens, queryHeads, valueSize),
-		"positions": opcases.Ints(positions...), "pages": tensor.FromInt32s(table, len(firsts), width),
-		"slots": opcases.Ints(slots...), "from": opcases.Ints(0, 4, 0), "to": opcases.Ints(3, 8, 1),
+		"positions": opcases.Ints(positions...), "pages": p.pages, "slots": p.slots,
+		"from": opcases.Ints(0, 4, 0), "to": opcases.Ints(3, 8, 1),
 		"keys":    random(paged(1), cachePages, keyHeads, keySize, pageSize),
 		"values":  random(paged(valueSize), cachePages, keyHeads, pageSize, valueSize),
 		"picking": random(paged(keySize), cachePages, pageSize, keySize),
@@ -165,7 +183,8 @@ func (c cacheTest) spoil(batch engine.Tensors) []engine.Tensors {
 		withIndex(batch, "positions", 1, -1), withIndex(batch, "positions", 1, 1<<30),
 		withIndex(batch, "pages", 0, cachePages), withIndex(batch, "pages", 1, -1),
 		withIndex(batch, "slots", 0, cacheSlots), withIndex(batch, "slots", 0, -1),
-		withIndex(batch, "from", 1, cacheSlots), withIndex(batch, "to", 1, -1), withIndex(batch, "to", 1, 3), withIndex(batch, "to", 2, 4),
+		withIndex(batch, "from", 1, cacheSlots), withIndex(batch, "to", 1, -1),
+		withIndex(batch, "to", 1, 3), withIndex(batch, "to", 2, 4),
 	}
 	pages := batch["pages"]
 	if c.isOne {

@@ -22,7 +22,8 @@ func sampling(t *Trial) error {
 	ints := func(name string) graph.Value { return g.Input(name, tensor.Int32, rows) }
 	drawn := graph.Sample(floats("logits", graph.Fixed(sampledIDs)), graph.SampleOptions{
 		Temperature: floats("temperature"), TopK: ints("top_k"), TopP: floats("top_p"), MinP: floats("min_p"), Keys: ints("keys"),
-		Adjusted: g.Input("adjusted", tensor.Int32, rows, adjusted), Penalty: floats("penalty", adjusted), Bias: floats("bias", adjusted),
+		Adjusted: g.Input("adjusted", tensor.Int32, rows, adjusted),
+		Penalty:  floats("penalty", adjusted), Bias: floats("bias", adjusted),
 		LogScale: floats("log_scale"), Top: ints("top"), MaxTop: mostListed,
 	})
 	g.Output("ids", drawn.IDs)
@@ -30,7 +31,9 @@ func sampling(t *Trial) error {
 	g.Output("listed ids", drawn.TopIDs)
 	g.Output("listed log-probabilities", drawn.TopLogProbs)
 
-	good := []engine.Tensors{samplingBatch(sampledRows, mostAdjusted), samplingBatch(20, 1), samplingBatch(1, 0), samplingBatch(0, 0)}
+	good := []engine.Tensors{
+		samplingBatch(sampledRows, mostAdjusted), samplingBatch(20, 1), samplingBatch(1, 0), samplingBatch(0, 0),
+	}
 	bad := []engine.Tensors{withIndex(good[1], "adjusted", 5, sampledIDs), withIndex(good[1], "adjusted", 0, -2)}
 	return t.runLikeTheCPU(g, within(opcases.Tolerances[tensor.Float32]), good, bad)
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/shoal/shoal/internal/compiler/ir"
 )
 
-// A bucket is how many eighths of their bounds the dynamic dimensions of inputs are padded to. One bucket for all of them
-// keeps a function's compilations few.
+// A bucket is how many eighths of their bounds the dynamic dimensions of inputs are padded to, but for the steady ones. One
+// bucket for all of them keeps a function's compilations few.
 type bucket int
 
 // buckets lists them from the smallest.

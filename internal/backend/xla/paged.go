@@ -172,7 +172,7 @@ func (l *lowering) pickPagedBlocks(n *ir.Node, args []hlo.Value) []hlo.Value {
 
 	each, finished := blocksInTurn(l.device, n), p.positions.value.Add(1).Div(picking.BlockSize)
 	dims := append(finished.Dims[:2:2], picking.Count)
-	best := []hlo.Value{l.Full(hlo.Type{Element: hlo.F32, Dims: dims}, math.Inf(1)), l.Full(hlo.Type{Element: hlo.I32, Dims: dims}, -1)}
+	best := []hlo.Value{l.Scalar(hlo.F32, math.Inf(1)).Spread(dims), l.Int(-1).Spread(dims)} // these sort before unfinished blocks
 	best = l.Loop(share(finished.Largest(0, 1), each), best, func(turn hlo.Value, best []hlo.Value) []hlo.Value {
 		blocks := l.Iota(each).Add(turn.Mul(each))
 		ends := blocks.Add(1).Mul(picking.BlockSize).Sub(1).Spread([]int{dims[0], each}, 1)
