@@ -49,7 +49,7 @@ func TestAPairUnfoldsIntoItsTwoDocuments(t *testing.T) {
 		s.Fill(&b, 0, 0)
 		var want [][]int32
 		var size Counts
-		for _, i := range s.rowsOf(0, 0) {
+		for _, i := range s.RowsOf(0, 0) {
 			chosen, _ := rows.Row(i)
 			rejected, _ := rows.Rejected(i)
 			want = append(want, chosen, rejected)
@@ -100,7 +100,7 @@ func TestEachAnswerIsMismatchedWithTheNextPromptWithinTheBounds(t *testing.T) {
 				for i := range all {
 					all[i] = int32(i)
 				}
-				order, got = append(order, s.rowsOf(step, j)...), append(got, documentsOf(&b, all)...)
+				order, got = append(order, s.RowsOf(step, j)...), append(got, documentsOf(&b, all)...)
 			}
 			for k, i := range order {
 				next := order[(k+1)%len(order)]
