@@ -3,6 +3,9 @@
 Start it with an interpreter that has requirements-bench.txt, on Linux. It fails if a side fails, or if a peer's losses
 or gradient norms are not shoal's. results.json, results.md and a chart for each suite are rewritten after every
 process. They keep the earlier results of whatever is not run again.
+
+The suite decode is bench_decode.py, which compares decoding with llama.cpp and writes decode.md. It is run by default
+if llama.cpp is on PATH.
 """
 
 import argparse
@@ -21,6 +24,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+import bench_decode
 import bench_report
 from bench_card import Card, model_flops, peer_bytes
 from bench_cases import DOCUMENTS, SHAPES, SUITES, Case, Settings, write_rows
@@ -41,6 +45,7 @@ LABELS = {
 }
 LORA_LABELS = {"eager": "PEFT", "compile": "PEFT, compiled"}
 COMPILING = {"compile", "deepspeed"}
+DECODE = "decode"
 CASES = {case.name: case for suite in SUITES.values() for case in suite}
 
 
@@ -214,6 +219,13 @@ class Bench:
                     self.add_round(outcome, name, side, settings)
         return outcome.problems()
 
+    def decode(self) -> list[str]:
+        """Measures decoding, and returns the bars that shoal missed."""
+        rounds = max(self.options.rounds, bench_decode.Decoding.rounds)
+        table, problems = bench_decode.Decoding(self.options.shoal, rounds=rounds).run()
+        (self.output / "decode.md").write_text(f"{table}\n{self.results.runs[self.started]}.\n", encoding="utf-8")
+        return problems
+
     def add_round(self, outcome: Outcome, name: str, side: Side, settings: Settings) -> None:
         case = outcome.case
         try:
@@ -231,6 +243,7 @@ class Bench:
 
 def parse_options() -> tuple[argparse.Namespace, list[Case]]:
     suites = "\n".join(f"  {suite:8} {' '.join(case.name for case in cases)}" for suite, cases in SUITES.items())
+    suites += f"\n  {DECODE}"
     parser = argparse.ArgumentParser(
         description=__doc__,
         epilog=f"suites and cases:\n{suites}",
@@ -238,7 +251,8 @@ def parse_options() -> tuple[argparse.Namespace, list[Case]]:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("shoal", help="the binary")
-    parser.add_argument("cases", nargs="*", default=["default"], help="suites and cases, in the order to run them")
+    usual = ["default", DECODE] if bench_decode.has_peer() else ["default"]
+    parser.add_argument("cases", nargs="*", default=usual, help="suites and cases, in the order to run them")
     parser.add_argument("--rounds", type=int, default=1, help="the processes of each side on each case")
     parser.add_argument("--prepare", action="store_true", help="only make the models and fill the caches")
     parser.add_argument("--mpirun", default="mpirun", help="MPICH's or Open MPI's launcher, with any flags")
@@ -250,7 +264,7 @@ def parse_options() -> tuple[argparse.Namespace, list[Case]]:
     options.peers = set(options.peers.split(",")) - {"none"}
     if unknown := options.peers - {*LABELS}:
         parser.error(f"unknown peer {min(unknown)!r}; choose from {', '.join(LABELS)}, or none")
-    if unknown := {*options.cases} - {*SUITES, *CASES}:
+    if unknown := {*options.cases} - {*SUITES, *CASES, DECODE}:
         parser.error(f"unknown suite or case {min(unknown)!r}; choose from\n{suites}")
     if options.rounds < 1 or (options.steps is not None and options.steps < 2):
         parser.error("it takes at least 1 round and 2 steps, as the first step is not timed")
@@ -261,6 +275,7 @@ def parse_options() -> tuple[argparse.Namespace, list[Case]]:
     cases = [
         replace(case, **{key: value for key, value in changes.items() if value is not None})
         for name in options.cases
+        if name != DECODE
         for case in SUITES.get(name) or [CASES[name]]
     ]
     for case in cases:
@@ -285,12 +300,17 @@ def main() -> None:
     bench = Bench(options)
     try:
         problems = [problem for case in cases for problem in bench.run(case)]
+        pages = ["results.md"] if cases else []
+        if DECODE in options.cases and not options.prepare:
+            problems += bench.decode()
+            pages.append("decode.md")
     except Failure as failure:
         raise SystemExit(str(failure)) from None
     except KeyboardInterrupt:
         raise SystemExit(f"Stopped. What was measured is in {bench.output}") from None
     if not options.prepare:
-        print(f"\n{(bench.output / 'results.md').read_text(encoding='utf-8')}\nThe results are in {bench.output}")
+        texts = [(bench.output / page).read_text(encoding="utf-8") for page in pages]
+        print("", *texts, f"The results are in {bench.output}", sep="\n")
     if problems:
         raise SystemExit("\n".join(problem.splitlines()[0] for problem in problems))
 
