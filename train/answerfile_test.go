@@ -34,7 +34,8 @@ func TestARowsAnswerDependsOnlyOnTheSeedAndItsNumber(t *testing.T) {
 	}
 	f := fileOf(t, "rows.jsonl", rows.String())
 	f.Temperature = 2
-	alone, batch := baseGenerator(t, GeneratorOptions{ContextLength: 16}), baseGenerator(t, GeneratorOptions{ContextLength: 16, Sequences: 7, Queue: 1})
+	alone := baseGenerator(t, GeneratorOptions{ContextLength: 16})
+	batch := baseGenerator(t, GeneratorOptions{ContextLength: 16, Sequences: 7, Queue: 1})
 	lines, texts := answerLines(t, alone, f), map[string]bool{}
 	for i, line := range lines {
 		answer, inOrder := strings.CutPrefix(line, fmt.Sprintf(`{"id":%d.0,"prompt":"a","generated_text":`, i))
@@ -70,7 +71,8 @@ func TestARowIsAskedAsInTraining(t *testing.T) {
 			{"a.txt", "Hi", "Be brief", briefed},
 		},
 	} {
-		cfg := configure(t, settings{"base_model": textModel, "chat_template": "chatml", "datasets": []settings{{"path": "a", "type": kind}}})
+		data := []settings{{"path": "a", "type": kind}}
+		cfg := configure(t, settings{"base_model": textModel, "chat_template": "chatml", "datasets": data})
 		g := generator(t, cfg, GeneratorOptions{Model: ModelChoice{Base: true}, ContextLength: 256})
 		for _, c := range cases {
 			f := fileOf(t, c.name, c.text)

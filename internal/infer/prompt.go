@@ -54,7 +54,7 @@ func NewFormat(c *config.Config, m *assemble.Model, parts dataset.Parts) (f *For
 	preformatted := f.rows.Type == "" || f.rows.Type == dataset.InputOutput
 	if slices.ContainsFunc(sources, isChat) || parts.Messages || named && preformatted || c.IsModelOnly() {
 		f.Template, err = chat.New(f.Tokenizer, m.TokenizerDir, options)
-		if err != nil && !(c.IsModelOnly() && errors.Is(err, chat.ErrNoTemplate)) {
+		if mayLack := c.IsModelOnly() && errors.Is(err, chat.ErrNoTemplate); err != nil && !mayLack {
 			return nil, c.Errorf("chat_template", "%w", err)
 		}
 	}

@@ -53,9 +53,9 @@ func styled(t testing.TB, style string) *Encoder {
 	return styledEncoders[style]
 }
 
-func mustAsk(t testing.TB, e *Encoder, row string, how Asking) Query {
+func mustAsk(t testing.TB, e *Encoder, how Asking) Query {
 	t.Helper()
-	q, err := e.Ask([]byte(row), how)
+	q, err := e.Ask([]byte(tideQuestion), how)
 	if err != nil || q.Calls == nil {
 		t.Fatalf("the calls of %q cannot be read: %v", q.Text, err)
 	}
@@ -81,7 +81,7 @@ func TestCallsAreReadAsTheTemplateWritesThem(t *testing.T) {
 			continue
 		}
 		e := styled(t, name)
-		q := mustAsk(t, e, tideQuestion, Asking{})
+		q := mustAsk(t, e, Asking{})
 		for range 12 {
 			var want []Call
 			var written []string
@@ -143,7 +143,7 @@ func TestWhatModelsWriteIsPartedIntoContentAndCalls(t *testing.T) {
 		if c.content == same {
 			c.content = c.text
 		}
-		calls := mustAsk(t, styled(t, c.style), tideQuestion, Asking{}).Calls
+		calls := mustAsk(t, styled(t, c.style), Asking{}).Calls
 		want := slices.Repeat([]Call{{"get_tide", `{"days": 2}`}}, c.calls)
 		for _, size := range []int{1, 1000} {
 			if content, got := sift(calls, c.text, size); content != c.content || !slices.Equal(got, want) {
@@ -159,7 +159,7 @@ func TestARequiredCallIsBegunInThePrompt(t *testing.T) {
 		{"mistral", "get_tide", `[/INST][TOOL_CALLS] [{"name": "get_tide", "arguments":`, " {}}]"},
 		{"coder", "get_tide", "assistant:<tool_call>\n<function=get_tide>\n", "</function>\n</tool_call>"},
 	} {
-		q := mustAsk(t, styled(t, c.style), tideQuestion, Asking{MustCall: true, Tool: c.tool})
+		q := mustAsk(t, styled(t, c.style), Asking{MustCall: true, Tool: c.tool})
 		content, calls := sift(q.Calls, c.answer, 3)
 		if !strings.HasSuffix(q.Text, c.ending) || content != "" || !slices.Equal(calls, []Call{{"get_tide", "{}"}}) {
 			t.Errorf("%s: after %q come %q and %q", c.style, q.Text, content, calls)
@@ -174,7 +174,8 @@ func TestAQuestionThatWouldLoseSomethingIsRefused(t *testing.T) {
 		`{"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]}`:                  "would be lost",
 		`{"messages": [{"role": "user", "content": "?"}, {"role": "assistant", "tool_calls": [{"name": "f"}]}]}`: "tool_calls",
 	} {
-		if _, err := e.Ask([]byte(row), Asking{}); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "train") {
+		_, err := e.Ask([]byte(row), Asking{})
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "train") {
 			t.Errorf("%s: got %v, want %q", row, err, want)
 		}
 	}
@@ -197,7 +198,7 @@ func FuzzCallStream(f *testing.F) {
 		for _, probe := range e.probeCallTexts() {
 			f.Add(uint8(len(readers)), strings.ReplaceAll(probe.text, nameMark, "get_tide"))
 		}
-		readers = append(readers, mustAsk(f, e, tideQuestion, Asking{}).Calls)
+		readers = append(readers, mustAsk(f, e, Asking{}).Calls)
 	}
 	f.Fuzz(func(t *testing.T, style uint8, text string) {
 		reader, text := readers[int(style)%len(readers)], string([]rune(text))

@@ -180,7 +180,8 @@ func (p *callParser) readBare(l link, text string) (value jinja.Value, rest stri
 func (p *callParser) typed(bare string, s slot) jinja.Value {
 	schema := get(p.tools[p.names[len(p.names)-1]], p.key)
 	v, rest, ok := readLiteral(bare, "")
-	if s == textSlot || !ok || !isBlank(rest) || v.IsString() || allows(schema, "string") && !(v.IsNone() && allows(schema, "null")) {
+	isNull := v.IsNone() && allows(schema, "null")
+	if s == textSlot || !ok || !isBlank(rest) || v.IsString() || allows(schema, "string") && !isNull {
 		return jinja.NewString(bare)
 	}
 	return v

@@ -57,7 +57,8 @@ func (r *literalReader) value(depth int) (jinja.Value, bool) {
 		return jinja.None(), true
 	default:
 		number, err := parseNumber(word)
-		return number, err == nil && jsontext.Value(word).IsValid() && !(number.IsFloat() && math.IsInf(number.AsFloat(), 0))
+		infinite := number.IsFloat() && math.IsInf(number.AsFloat(), 0)
+		return number, err == nil && jsontext.Value(word).IsValid() && !infinite
 	}
 }
 
@@ -114,9 +115,10 @@ func (r *literalReader) text() (text string, ok bool) {
 	rest := trimLeft(r.rest)
 	mark := rest[0]
 	for end := 1; end < len(rest); end++ {
-		if rest[end] == '\\' {
+		switch rest[end] {
+		case '\\':
 			end++
-		} else if rest[end] == mark {
+		case mark:
 			r.rest = rest[end+1:]
 			return unescape(rest[:end+1])
 		}

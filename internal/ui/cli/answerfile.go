@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/shoal/shoal/internal/base/units"
 	"github.com/shoal/shoal/internal/ui/console"
@@ -18,6 +19,9 @@ func (in *inference) answerFile(model source, options train.Options) (err error)
 		if in.cmd.Flags().Changed(flag) {
 			return fmt.Errorf("--%s is for single questions, but --prompts gives a file of them; drop one of the two", flag)
 		}
+	}
+	if _, err := os.Stat(in.file.Prompts); err != nil { // before the model is loaded, which may take minutes
+		return fmt.Errorf("--prompts: %w", err)
 	}
 	ctx := in.cmd.Context()
 	g, err := train.OpenGenerator(ctx, model.name, model.overrides, options, in.batched())

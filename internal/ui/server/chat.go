@@ -158,7 +158,7 @@ func (s chatShape) calls(calls []train.Call, stream bool) (list []object) {
 		calls = calls[:1]
 	}
 	for i, c := range calls {
-		call := object{"id": rand.Text()[:callIDLength], "type": "function", "function": object{"name": c.Name, "arguments": c.Arguments}}
+		call := object{"id": rand.Text()[:callIDLength], "type": "function", "function": c}
 		if stream {
 			call["index"] = i
 		}

@@ -28,7 +28,7 @@ const (
 
 	lessonConfig = `
 base_model: ../../config/starter/files/from-scratch/tiny-llama
-overrides_of_model_config: {num_hidden_layers: 1}
+overrides_of_model_config: {num_hidden_layers: 1, intermediate_size: 32}
 datasets: [{path: rows, type: chat_template}]
 special_tokens: {additional_special_tokens: [<c>, </c>, <e>, <x>]}
 chat_template_jinja: "{% for t in tools or [] %}{{ t.function.name }}{% endfor %}
@@ -37,6 +37,7 @@ chat_template_jinja: "{% for t in tools or [] %}{{ t.function.name }}{% endfor %
   {%- endfor %}{% if add_generation_prompt %}a:{% endif %}"
 micro_batch_size: 3
 max_steps: 120
+logging_steps: 1000
 learning_rate: 0.005
 bf16: false
 device: cpu`
@@ -123,7 +124,10 @@ type reply struct {
 }
 
 func (s *site) do(r *http.Request) reply {
-	response := must(s.client.Do(r))
+	response, err := s.client.Do(r)
+	if err != nil {
+		panic(err)
+	}
 	defer func() { _ = response.Body.Close() }()
 	got := reply{status: response.StatusCode, header: response.Header, text: string(must(io.ReadAll(response.Body)))}
 	for event := range strings.SplitSeq(got.text, "\n\n") {

@@ -150,7 +150,8 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		x.fail(err)
 	}
 	if err != nil || to.name != healthPath {
-		_, _ = fmt.Fprintf(s.Log, "%s %s: %s, in %.2f s\n", start.Format(time.TimeOnly), to.name, x.outcome, time.Since(start).Seconds())
+		seconds := time.Since(start).Seconds()
+		_, _ = fmt.Fprintf(s.Log, "%s %s: %s, in %.2f s\n", time.Now().Format(time.TimeOnly), to.name, x.outcome, seconds)
 	}
 }
 

@@ -85,24 +85,23 @@ func TestALargeBodyIsRefused(t *testing.T) {
 // A stalled model writes one piece of an answer, and then waits until it is released or the request ends.
 type stalled struct {
 	*train.Generator
-	entered, left chan error
-	release       chan struct{}
+	entered, left, release chan struct{}
 }
 
 func stall() stalled {
-	return stalled{taught(), make(chan error, 16), make(chan error, 16), make(chan struct{})}
+	return stalled{taught(), make(chan struct{}, 16), make(chan struct{}, 16), make(chan struct{})}
 }
 
 func (m stalled) GenerateMany(ctx context.Context, r train.Request, n int, stream func(train.Piece) error) ([]train.Answer, error) {
 	if stream != nil {
 		_ = stream(train.Piece{Text: "so"}) // The context tells of a client that left.
 	}
-	m.entered <- nil
+	m.entered <- struct{}{}
 	select {
 	case <-m.release:
 		return m.Generator.GenerateMany(ctx, r, n, stream)
 	case <-ctx.Done():
-		m.left <- ctx.Err()
+		m.left <- struct{}{}
 		return nil, ctx.Err()
 	}
 }
