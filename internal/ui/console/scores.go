@@ -22,7 +22,7 @@ func Scores(comparisons []train.Comparison) string {
 // lossTable has a line for each set of rows or, if the run has an objective other than the cross-entropy, for each of its
 // measures on each.
 func lossTable(comparisons []train.Comparison) string {
-	if comparisons[0].Labels == 0 {
+	if first := comparisons[0]; first.Labels == 0 && first.Answered > 0 { // as under GRPO
 		return ""
 	}
 	table := "set\trows\tlabel tokens\tloss\tperplexity\ttoken accuracy\n"
