@@ -74,7 +74,6 @@ func (s *Set) MatMul(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 	if args.M == 0 || args.N == 0 {
 		return
 	}
-	requireLen("MatMul's scratch", len(scratch), s.MatMulScratch(args, p.Threads()))
 	if args.Epilogue == nil && args.Addend != nil {
 		requireLen("MatMul's addend", len(args.Addend), extent(args.M, args.N, args.OutStride))
 	}
@@ -83,12 +82,14 @@ func (s *Set) MatMul(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 			panic("kernel: MatMul's A is quantized")
 		}
 	}
-	switch {
-	case s.isNarrow(args):
-		s.multiplyFlipped(p, scratch, args)
-	case s.hasFewRows(args):
+	if s.hasFewRows(args) && !s.isNarrow(args) {
 		s.multiplyFewRows(p, scratch, args)
-	default:
+		return
+	}
+	requireLen("MatMul's scratch", len(scratch), s.MatMulScratch(args, p.Threads()))
+	if s.isNarrow(args) {
+		s.multiplyFlipped(p, scratch, args)
+	} else {
 		s.multiply(p, scratch, args)
 	}
 }

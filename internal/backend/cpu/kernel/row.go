@@ -134,6 +134,7 @@ func (s *Set) multiplyFewRows(p *pool.Pool, scratch []byte, args *MatMulArgs) {
 	r := rowProducts.Get().(*rowProduct)
 	r.plan(s, args)
 	r.tasks, r.workers, r.workerBytes = r.split(p.Threads()), scratch, s.rowWorkerBytes(args)
+	requireLen("MatMul's scratch", len(scratch), p.Threads()*r.workerBytes)
 	p.Run(r.tasks, r.job)
 	*r = rowProduct{job: r.job}
 	rowProducts.Put(r)

@@ -200,7 +200,7 @@ func (t *rowTask) fetchStart(p patch) {
 }
 
 // multiplyStreams gives each lane a run of neighbouring stored rows to go through, and returns the columns that are left.
-// Memory delivers such long streams a fifth faster than it does bands.
+// Memory delivers such long streams faster than it does bands.
 func (t *rowTask) multiplyStreams(p patch) (rest patch) {
 	run, stride := t.streamRows(p), t.b.Stride*t.b.DType.Size()
 	weights := t.b.span(p.k, p.col, p.depth, run*dotCols).Data
@@ -208,8 +208,10 @@ func (t *rowTask) multiplyStreams(p patch) (rest patch) {
 	width := run * dotCols
 	sums, turned := t.sums[p.col-t.col:], t.turned[:t.height*width]
 	clear(turned)
-	for row := 0; row < t.M && t.begun; row++ {
-		transposeInto(turned[row*width:], sums[row*t.sumStride:], dotCols, run)
+	if t.begun {
+		for row := range t.M {
+			transposeInto(turned[row*width:], sums[row*t.sumStride:], dotCols, run)
+		}
 	}
 	t.hintBand(patch{})
 	tile := rowTile{

@@ -44,9 +44,11 @@ func lastRows(t *testing.T, s *Set, p *pool.Pool, scratch []byte, args MatMulArg
 func TestRowsKeepTheirBitsAmongAnyNumberOfOthers(t *testing.T) {
 	const all = maxSpreadRows + 1
 	rng := rand.New(rand.NewPCG(1, 2))
-	shapes := [][]int{{1, 1}, {6200, 2}, {800, 33}, {14, 1024}, {13, 2048}, {5, 4200, 8}, {64, 64, 16}} // N, and each K
+	shapes := [][]int{{1, 1}, {6200, 2}, {800, 33}, {14, 1024}, {13, 2048}, {5, 4200, 8}, {33, 2112}} // N, and each K
 	for range 16 {
-		shapes = append(shapes, []int{1 + rng.IntN(100), 1 + rng.IntN(200), 1 + rng.IntN(70)}[:2+rng.IntN(2)])
+		ragged := []int{1 + rng.IntN(100), 1 + rng.IntN(200), 1 + rng.IntN(70)}[:2+rng.IntN(2)]
+		streamed := []int{32 + rng.IntN(50), 128 + 32*rng.IntN(2), 128}
+		shapes = append(shapes, ragged, streamed)
 	}
 	pools := []*pool.Pool{newPool(t, 1), newPool(t, 2), newPool(t, 5)}
 	sameBits := func(a, b float32) bool { return math.Float32bits(a) == math.Float32bits(b) }
