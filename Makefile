@@ -18,6 +18,7 @@ LINT_ENV := .cache/lint
 REFERENCE_ENV := reference/.venv
 BENCH_ENV := .cache/peers
 XLA_ENV := .cache/xla
+OPENAI_ENV := .cache/openai
 CUDA_ENV := .cache/cuda
 OLD_CUDA_ENV := .cache/cuda-old
 # With linux/amd64 these select every file that has a build constraint, and those all lie in these packages.
@@ -103,10 +104,11 @@ $(LINT_ENV)/installed: reference/requirements-lint.txt
 $(REFERENCE_ENV)/installed: reference/requirements.txt
 $(BENCH_ENV)/installed: reference/requirements-bench.txt reference/requirements.txt
 $(XLA_ENV)/installed: reference/requirements-xla.txt
+$(OPENAI_ENV)/installed: reference/requirements-openai.txt
 $(CUDA_ENV)/installed: reference/requirements-cuda.txt
 $(OLD_CUDA_ENV)/installed: reference/requirements-cuda-old.txt
 $(LINT_ENV)/installed $(REFERENCE_ENV)/installed $(BENCH_ENV)/installed $(XLA_ENV)/installed $(CUDA_ENV)/installed \
-$(OLD_CUDA_ENV)/installed:
+$(OLD_CUDA_ENV)/installed $(OPENAI_ENV)/installed:
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<
 	touch $@
