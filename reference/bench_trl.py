@@ -63,7 +63,9 @@ def main() -> None:
         trainer, tokens = trl.DPOTrainer, batch * settings["sequence_len"]
     log = Log(Path(settings["output_dir"], "metrics.jsonl"), tokens)
     data = datasets.Dataset.from_list(rows)
-    trainer(settings["base_model"], args=config, train_dataset=data, processing_class=tokenizer, callbacks=[log]).train()
+    trainer(
+        settings["base_model"], args=config, train_dataset=data, processing_class=tokenizer, callbacks=[log]
+    ).train()
 
 
 if __name__ == "__main__":

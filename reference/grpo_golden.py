@@ -106,7 +106,11 @@ def train(keys: Settings, groups: list[Settings], tokenizer: Any) -> Settings:
         run.given, run.sampled = given, []
         run.train()
     log = [
-        {name: float(f"{value:.7g}") for name, value in entry.items() if name.startswith(MEASURES) and name not in NO_SUMS}
+        {
+            name: float(f"{value:.7g}")
+            for name, value in entry.items()
+            if name.startswith(MEASURES) and name not in NO_SUMS
+        }
         for entry in run.state.log_history
         if "loss" in entry
     ]
