@@ -44,7 +44,7 @@ def make_groups(eos: int) -> list[Settings]:
         ids = [rng.randrange(40, 90) for _ in range(rng.randint(0, LONGEST + 1))]
         return [*ids, eos][:LONGEST]
 
-    scores = [
+    scores: list[list[list[float | None]]] = [
         [[1, 0], [0, 2], [0.5, None]],
         [[1, 3], [1, 3], [1, 3]],  # nothing to learn from
         [[None, None], [2, -1], [0, 1]],

@@ -213,7 +213,9 @@ func (p *Pass) Column(name string) graph.Value {
 		columns = SampledColumns
 	}
 	i := slices.Index(columns, name)
-	if i < 0 {
+	if i < 0 && p.Rows == objective.Prompts {
+		p.g.Failf("Column", "answers to Prompts have only the columns %q; read %q in a reward", columns, name)
+	} else if i < 0 {
 		p.g.Failf("Column", "%q is not among the objective's Columns; add it there", name)
 	}
 	return p.perRow("column."+name, func(_ Given, row dataset.RowFacts) float32 { return row.Values[i] })
