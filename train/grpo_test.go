@@ -151,10 +151,11 @@ func TestGRPOWithNothingToLearnChangesNothing(t *testing.T) {
 	}
 }
 
-func TestANewRunLeavesNoEarlierCompletions(t *testing.T) {
-	dir := succeed(t, sampling(t, nil).with(settings{"max_steps": 1})).dir
+func TestANewRunLeavesNoEarlierSamples(t *testing.T) {
+	dir := succeed(t, sampling(t, nil).with(settings{"max_steps": 1, "val_set_size": 1})).dir
+	must(os.Stat(filepath.Join(dir, record.AnswersFile)))
 	succeed(t, settings{"output_dir": dir, "overwrite_output_dir": true, "max_steps": 1})
-	if durable.Exists(dir, record.CompletionsFile) {
+	if durable.Exists(dir, record.CompletionsFile) || durable.Exists(dir, record.AnswersFile) {
 		t.Error("they are still there")
 	}
 }

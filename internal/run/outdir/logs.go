@@ -2,6 +2,7 @@ package outdir
 
 import (
 	"bytes"
+	"errors"
 	"path/filepath"
 
 	"github.com/shoal/shoal/internal/base/durable"
@@ -38,12 +39,14 @@ func (d Dir) openLogs() error {
 	return l.save(logKind, d.logs(), func(string) string { return anyContent })
 }
 
-// dropCompletions removes those of an earlier run, which would pass for this one's.
-func (d Dir) dropCompletions() error {
-	if path := filepath.Join(d.Dir, record.CompletionsFile); d.ledger().owns(logKind, path) && d.checkInputs(path) == nil {
-		return d.Disk.Remove(path)
+// dropSamples removes the completions and the answers of an earlier run, which would pass for this one's.
+func (d Dir) dropSamples() (err error) {
+	for _, name := range []string{record.CompletionsFile, record.AnswersFile} {
+		if path := filepath.Join(d.Dir, name); d.ledger().owns(logKind, path) && d.checkInputs(path) == nil {
+			err = errors.Join(err, d.Disk.Remove(path))
+		}
 	}
-	return nil
+	return err
 }
 
 // CloseLogs notes what the logs hold once the run is over, so that a later change to them is noticed.

@@ -156,7 +156,7 @@ func (d Dir) TakeOver(s Start) error {
 		d.at.Warning(d.Dir + " holds the logs of a run that saved nothing, and this run replaces them")
 	}
 	if s.From == nil {
-		if err := d.dropCompletions(); err != nil {
+		if err := d.dropSamples(); err != nil {
 			return err
 		}
 	}
