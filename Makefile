@@ -31,8 +31,9 @@ build:
 	go build -o bin/shoal ./cmd/shoal
 
 # The tests of the CPU must not be led to a GPU by device: auto, and no test may use the user's compiled programs.
+# The slowest packages start first, so that none is left to run alone at the end.
 test:
-	CUDA_VISIBLE_DEVICES= SHOAL_XLA_CACHE=off go test ./...
+	CUDA_VISIBLE_DEVICES= SHOAL_XLA_CACHE=off go test ./engine ./train ./internal/selfcheck ./internal/ui/cli ./...
 
 # Capturing the errors of the real run would hide its progress bar, so a failure is explained by a trial of one step.
 demo: build

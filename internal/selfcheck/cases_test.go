@@ -3,6 +3,7 @@ package selfcheck
 import (
 	"math"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -30,8 +31,12 @@ func TestDeviceHoldsTheCases(t *testing.T) {
 	}
 	ownFolder(t, "TMPDIR", "TMP")
 	ownFolder(t, "XDG_CACHE_HOME")
+	// The engine's tests run these same cases.
+	chosen := slices.DeleteFunc(mustChoose(t, Cases(), pattern), func(c Case) bool {
+		return strings.HasPrefix(c.Name, "ops/") && !strings.HasPrefix(c.Name, "ops/float32/")
+	})
 	var out strings.Builder
-	switch err := Run(t.Context(), &out, mustChoose(t, Cases(), pattern), optionsFor("real", 5*time.Minute)); {
+	switch err := Run(t.Context(), &out, chosen, optionsFor("real", 5*time.Minute)); {
 	case err != nil && strings.Contains(err.Error(), "cannot be used"): // only the child may open a GPU
 		tooltest.Missing(t, err.Error())
 	case err != nil:
