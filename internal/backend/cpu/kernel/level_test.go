@@ -79,6 +79,7 @@ func TestAWrongRoutineMakesTheLevelFallBack(t *testing.T) {
 			nothing := func([]float32, int, []byte, int, int, int) {}
 			s.pairs.exact = pairPackers{nothing, nothing, nothing, nothing}
 			s.pairs.rounding = s.pairs.exact
+			s.row.fetch = nil // a level without pairs has none for few rows either
 		}},
 		{"attention", func(s *Set) { s.attend.dropScores = func([]float32, []int32, uint32, float32, float32, int, int) {} }},
 		{"decoding", func(s *Set) { s.sumWeights = func([]float32, float32, float32, float32) float32 { return 1 } }},
