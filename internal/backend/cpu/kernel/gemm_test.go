@@ -198,7 +198,11 @@ func TestMatMul(t *testing.T) {
 		{25, 1300, 37, 400, 3}, {400, 30, 21, 390, 9}, {200, 4, 1100}, {8, 300, 1100}, {70, 33, 1500, 4},
 		{49, 70, 769, 16}, {20, 1300, 1551}, {400, 20, 801, 33}, {230, 330, 200},
 	}
-	for range 150 {
+	drawn := 150
+	if testing.Short() {
+		drawn = 30
+	}
+	for range drawn {
 		shape := []int{1 + rng.IntN(20), 1 + rng.IntN(140), 1 + rng.IntN(40)}
 		for range rng.IntN(3) {
 			shape = append(shape, rng.IntN(1+rng.IntN(300)))
@@ -207,7 +211,7 @@ func TestMatMul(t *testing.T) {
 	}
 	pools := []*pool.Pool{newPool(t, 1), newPool(t, 2), newPool(t, 5)}
 	for _, shape := range shapes {
-		if testing.Short() && shape[0]*shape[1]*slices.Max(shape[2:]) > 4e6 {
+		if testing.Short() && shape[0]*shape[1]*slices.Max(shape[2:]) > 3e6 {
 			continue // These few take minutes under emulation or the race detector.
 		}
 		t.Run(fmt.Sprint(shape), func(t *testing.T) {
