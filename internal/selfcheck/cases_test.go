@@ -26,7 +26,7 @@ func TestDeviceHoldsTheCases(t *testing.T) {
 		pattern = ""
 	}
 	if tooltest.Device() == "xla:cpu" {
-		// Half of the time goes to LLVM's optimizer.
+		// Half of the time goes to LLVM's optimizer, which the engine's tests leave on for the same ops.
 		t.Setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")
 	}
 	ownFolder(t, "TMPDIR", "TMP")
