@@ -96,7 +96,7 @@ func (s *Source) sample(ctx context.Context, n, maxTokens int) (*round, []datase
 			own.Completions = append(own.Completions, completion{IDs: a.Tokens, LogProbs: a.LogProbs, Ended: a.Ended})
 		}
 	}
-	shares, err := exchange(s.Rank, own)
+	shares, err := comm.ShareValue(s.Rank, own)
 	all := r.completions()
 	for _, other := range shares {
 		for i, c := range other.Completions {
@@ -139,7 +139,7 @@ func (s *Source) judge(ctx context.Context, n int, r *round, queries []dataset.Q
 			v = weigh(s.GRPOOptions, scores, s.Judge.Weights)
 		}
 	}
-	advantages, err := exchange(s.Rank, v.advantages)
+	advantages, err := comm.ShareValue(s.Rank, v.advantages)
 	switch {
 	case err != nil:
 		return nil, err
@@ -155,25 +155,6 @@ func (s *Source) judge(ctx context.Context, n int, r *round, queries []dataset.Q
 		return nil, nil
 	}
 	return measure(r, v, s.Judge.Names), s.Log(s.lines(n, r, queries, samples, v))
-}
-
-// exchange returns every rank's value.
-func exchange[T any](rank *comm.Rank, own T) ([]T, error) {
-	message, err := json.Marshal(own)
-	if err != nil {
-		return nil, err
-	}
-	messages, err := rank.Share(message)
-	if err != nil {
-		return nil, err
-	}
-	all := make([]T, len(messages))
-	for i, message := range messages {
-		if err := json.Unmarshal(message, &all[i]); err != nil {
-			return nil, err
-		}
-	}
-	return all, nil
 }
 
 // AddTo adds a RoundFile to the files of a checkpoint after that many steps, if it needs one.

@@ -1,7 +1,6 @@
 package task
 
 import (
-	"encoding/json/v2"
 	"slices"
 
 	"github.com/shoal/shoal/internal/cluster/comm"
@@ -22,20 +21,12 @@ func (t *Task) Gather(rank *comm.Rank, m mesh.Mesh, own [][]infer.Answer) ([]inf
 	for _, a := range slices.Concat(own...) {
 		share = append(share, written{a.Text, a.Tokens, a.Ended})
 	}
-	message, err := json.Marshal(share, lenient)
-	if err != nil {
-		return nil, err
-	}
-	messages, err := rank.Share(message)
+	shares, err := comm.ShareValue(rank, share, lenient)
 	if err != nil {
 		return nil, err
 	}
 	answers := make([]infer.Answer, len(t.questions))
-	for id, message := range messages {
-		var share []written
-		if err := json.Unmarshal(message, &share, lenient); err != nil {
-			return nil, err
-		}
+	for id, share := range shares {
 		dataRank, dataRanks := m.Batch(id) // The ranks of one data rank have the same answers.
 		for k, w := range share {
 			answers[dataRank+k*dataRanks] = infer.Answer{Text: w.Text, Tokens: w.Tokens, Ended: w.Ended}
